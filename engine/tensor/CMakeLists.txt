@@ -1,0 +1,1 @@
+traind_library(tensor SOURCES type.cpp PUBLIC traind_base)

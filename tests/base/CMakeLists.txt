@@ -1,0 +1,1 @@
+traind_test(base SOURCES text_test.cpp LIBRARIES traind_base)
