@@ -25,4 +25,5 @@ traind_library(messages SOURCES ${outputs} PUBLIC PkgConfig::GRPC PkgConfig::PRO
 target_include_directories(traind_messages SYSTEM PUBLIC ${generated})
 target_compile_options(traind_messages PRIVATE -O1 -w)
 
-traind_library(proto SOURCES json.cpp status.cpp PUBLIC traind_base traind_messages)
+traind_library(proto SOURCES job_file.cpp json.cpp status.cpp PUBLIC traind_base traind_messages
+               PRIVATE nlohmann_json::nlohmann_json)
