@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "server/grpc/grpc_server.h"
+#include "server/http/http_server.h"
+
+namespace traind {
+
+// All the parts of traind, put together. It serves from its construction on. Its destruction is the staged shutdown.
+class Daemon {
+ public:
+  struct Options {
+    Address grpc;
+    Address http;
+    std::string token;
+    std::filesystem::path worker_program;
+    Scheduler::Options scheduler;
+    std::chrono::milliseconds plan_timeout = std::chrono::minutes(5);
+    // Whether trainctl started it for its own use.
+    bool is_private = false;
+    bool trains = true;
+  };
+
+  // `folder` must outlive it. If this throws, no job has been started.
+  Daemon(StateFolder& folder, const Options& options);
+  ~Daemon();
+
+  const Address& grpc_address() const { return grpc_.address(); }
+  const Address& http_address() const { return http_.address(); }
+
+ private:
+  Store store_;
+  Checkpoints checkpoints_;
+  Metrics metrics_;
+  std::unique_ptr<Launcher> launcher_;
+  Facilities facilities_;
+  Scheduler scheduler_;
+  Planner planner_;
+  JobService service_;
+  Token token_;
+  GrpcServer grpc_;
+  HttpServer http_;
+};
+
+}  // namespace traind

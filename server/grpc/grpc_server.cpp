@@ -1,0 +1,151 @@
+#include "server/grpc/grpc_server.h"
+
+#include <grpc/support/log.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <array>
+
+#include "proto/status.h"
+#include "server/log.h"
+#include "traind/v1/job_service.grpc.pb.h"
+
+namespace traind {
+namespace {
+
+using namespace std::chrono_literals;
+using grpc::ServerContext;
+using grpc::ServerWriter;
+using grpc::Status;
+
+// Above the limit on a job, so that a job just past that limit is told of it.
+constexpr int kMaxRequestBytes = 4 << 20;
+constexpr int kHandshakeMilliseconds = 10'000;
+
+// By grpc::StatusCode.
+constexpr std::array kCodeNames{
+    "OK",        "CANCELLED",      "UNKNOWN",           "INVALID_ARGUMENT",   "DEADLINE_EXCEEDED",
+    "NOT_FOUND", "ALREADY_EXISTS", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION",
+    "ABORTED",   "OUT_OF_RANGE",   "UNIMPLEMENTED",     "INTERNAL",           "UNAVAILABLE",
+    "DATA_LOSS", "UNAUTHENTICATED"};
+
+std::string_view authorization(const ServerContext& context) {
+  const auto found = context.client_metadata().find("authorization");
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
+Caller caller_of(ServerContext* context) {
+  return {.has_left = [context] { return context->IsCancelled(); }};
+}
+
+template <typename Message>
+Sink<Message> sink_of(ServerWriter<Message>* writer) {
+  return [writer](const Message& message) {
+    if (!writer->Write(message)) fail(ErrorCode::kUnavailable, "the caller has left");
+  };
+}
+
+}  // namespace
+
+class GrpcServer::Adapter final : public v1::JobService::Service {
+ public:
+  Adapter(JobService& service, const Token& token, Metrics& metrics)
+      : service_(service), token_(token), metrics_(metrics) {}
+  ~Adapter() override {
+    if (server_) server_->Shutdown(std::chrono::system_clock::now() + 1s);
+  }
+
+  // Returns the port.
+  int listen(const Address& address) {
+    int port = 0;
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address.text(), grpc::InsecureServerCredentials(), &port);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two daemons would share the port's callers.
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
+    builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(2 * JobService::kMaxLongCalls));
+    server_ = builder.RegisterService(this).BuildAndStart();
+    if (!server_) {
+      fail(
+          ErrorCode::kUnavailable,
+          "cannot listen for gRPC on {}: the port is in use, or the address is not this machine's; give another --grpc",
+          address.text());
+    }
+    return port;
+  }
+
+  Status SubmitJob(ServerContext* context, const v1::SubmitJobRequest* request, v1::Job* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.submit(*request, caller_of(context)); });
+  }
+  Status PlanJob(ServerContext* context, const v1::PlanJobRequest* request, v1::Plan* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.plan(*request, caller_of(context)); });
+  }
+  Status GetJob(ServerContext* context, const v1::GetJobRequest* request, v1::Job* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.get(*request); });
+  }
+  Status ListJobs(ServerContext* context, const v1::ListJobsRequest* request, v1::ListJobsResponse* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.list(*request); });
+  }
+  Status WatchJob(ServerContext* context, const v1::WatchJobRequest* request, ServerWriter<v1::Job>* writer) override {
+    return serve(__func__, context, [&] { service_.watch(*request, caller_of(context), sink_of(writer)); });
+  }
+  Status CancelJob(ServerContext* context, const v1::CancelJobRequest* request, v1::Job* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.cancel(*request); });
+  }
+  Status GetHistory(ServerContext* context, const v1::GetHistoryRequest* request, v1::History* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.history(*request); });
+  }
+  Status StreamLogs(ServerContext* context, const v1::StreamLogsRequest* request,
+                    ServerWriter<v1::Chunk>* writer) override {
+    return serve(__func__, context, [&] { service_.stream_logs(*request, caller_of(context), sink_of(writer)); });
+  }
+  Status ListCheckpoints(ServerContext* context, const v1::ListCheckpointsRequest* request,
+                         v1::ListCheckpointsResponse* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.list_checkpoints(*request); });
+  }
+  Status ExportWeights(ServerContext* context, const v1::ExportWeightsRequest* request,
+                       ServerWriter<v1::Chunk>* writer) override {
+    return serve(__func__, context, [&] { service_.export_weights(*request, caller_of(context), sink_of(writer)); });
+  }
+  Status ListDevices(ServerContext* context, const v1::ListDevicesRequest* request,
+                     v1::ListDevicesResponse* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.list_devices(*request); });
+  }
+
+ private:
+  // What every call goes through: the token, the mapping of errors, and the metrics.
+  Status serve(const char* method, const ServerContext* context, const std::function<void()>& handle) {
+    const auto start = std::chrono::steady_clock::now();
+    Status status;
+    try {
+      token_.check(authorization(*context));
+      handle();
+    } catch (const Error& error) {
+      status = {to_status_code(error.code()), as_message(error.what())};
+    } catch (const std::exception& error) {
+      status = {grpc::INTERNAL, as_message(error.what())};
+    }
+    if (!status.ok() && context->IsCancelled()) status = Status::CANCELLED;
+    if (status.error_code() == grpc::INTERNAL) log_warning("{} failed: {}", method, status.error_message());
+    metrics_.observe_call(method, kCodeNames.at(status.error_code()), std::chrono::steady_clock::now() - start);
+    return status;
+  }
+
+  JobService& service_;
+  const Token& token_;
+  Metrics& metrics_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+GrpcServer::GrpcServer(Address address, JobService& service, const Token& token, Metrics& metrics)
+    : address_(std::move(address)), adapter_(std::make_unique<Adapter>(service, token, metrics)) {
+  gpr_set_log_function([](gpr_log_func_args* entry) { write_log(LogLevel::kDebug, entry->message); });
+  address_.port = adapter_->listen(address_);
+}
+
+GrpcServer::~GrpcServer() = default;
+
+}  // namespace traind

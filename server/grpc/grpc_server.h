@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "server/service/job_service.h"
+#include "server/service/token.h"
+#include "server/strings.h"
+
+namespace traind {
+
+// Serves a JobService over gRPC, on threads of its own, until it is destroyed. Calls that are still open then have a
+// second to end.
+class GrpcServer {
+ public:
+  // Throws if it cannot listen.
+  GrpcServer(Address address, JobService& service, const Token& token, Metrics& metrics);
+  ~GrpcServer();
+
+  // With the port that was really bound.
+  const Address& address() const { return address_; }
+
+ private:
+  class Adapter;
+
+  Address address_;
+  std::unique_ptr<Adapter> adapter_;
+};
+
+}  // namespace traind

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "traind/internal/worker.pb.h"
+
+namespace traind {
+
+// One worker with one task. Destroying it kills the worker and waits for it to go.
+// One thread receives and waits; any thread may suspend and kill.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+
+  // The next message; nothing if none came in time or none can come any more. Messages are taken from the worker as
+  // they arrive, so a slow caller does not slow it.
+  virtual std::optional<internal::WorkerMessage> receive(std::chrono::milliseconds timeout) = 0;
+  // True once its stream has ended and every message has been received.
+  virtual bool hung_up() const = 0;
+
+  virtual void suspend() = 0;
+  virtual void kill() = 0;
+
+  // Gives the worker a moment to exit, then kills it. Returns how it went and its last words, to follow "the worker".
+  virtual std::string wait() = 0;
+};
+
+// Starts workers. Thread-safe. It must outlive them.
+class Launcher {
+ public:
+  // Called from another thread with what the worker prints, until the Worker is destroyed.
+  using Output = std::function<void(std::string_view)>;
+
+  virtual ~Launcher() = default;
+  virtual std::unique_ptr<Worker> launch(internal::DaemonMessage task, const v1::Device& device, Output output) = 0;
+};
+
+// Runs `program` as a child process on the device's cores.
+std::unique_ptr<Launcher> make_local_launcher(std::filesystem::path program);
+
+}  // namespace traind

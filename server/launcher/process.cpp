@@ -1,0 +1,115 @@
+#include "server/launcher/process.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <string_view>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace traind {
+namespace {
+
+void run_on(std::span<const int> cores) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int core : cores) CPU_SET(core, &set);
+  if (::sched_setaffinity(0, sizeof set, &set) != 0) {
+    fail(ErrorCode::kInternal, "cannot choose a worker's cores: {}", std::generic_category().message(errno));
+  }
+}
+
+std::vector<char*> environment_without_token() {
+  std::vector<char*> kept;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!std::string_view(*entry).starts_with("TRAIND_TOKEN=")) kept.push_back(*entry);
+  }
+  kept.push_back(nullptr);
+  return kept;
+}
+
+// posix_spawn's two sets of options.
+struct SpawnOptions {
+  SpawnOptions(const File& output, const File& channel) {
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_adddup2(&files, output.descriptor(), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&files, output.descriptor(), STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&files, channel.descriptor(), Process::kChannelDescriptor);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_addclosefrom_np(&files, Process::kChannelDescriptor + 1);  // Asio sets no CLOEXEC.
+
+    sigset_t signals;
+    posix_spawnattr_init(&attributes);
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(&attributes, &signals);
+    sigfillset(&signals);
+    posix_spawnattr_setsigdefault(&attributes, &signals);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  }
+  SpawnOptions(const SpawnOptions&) = delete;
+  ~SpawnOptions() {
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&files);
+  }
+
+  posix_spawn_file_actions_t files{};
+  posix_spawnattr_t attributes{};
+};
+
+}  // namespace
+
+Process::Process(std::vector<std::string> command, std::span<const int> cores, const File& output,
+                 const File& channel) {
+  std::vector<char*> arguments(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
+  const std::vector<char*> environment = environment_without_token();
+  const SpawnOptions options(output, channel);
+
+  // The child inherits this thread's cores. Setting them afterwards would race with its libraries counting them.
+  const std::vector<int> own_cores = allowed_cores();
+  run_on(cores);
+  const int error =
+      ::posix_spawn(&pid_, arguments[0], &options.files, &options.attributes, arguments.data(), environment.data());
+  run_on(own_cores);
+  if (error != 0) fail(ErrorCode::kInternal, "cannot start {}: {}", command[0], std::generic_category().message(error));
+}
+
+Process::~Process() { reap(); }
+
+void Process::kill() {
+  const std::lock_guard lock(mutex_);
+  if (!status_) ::kill(-pid_, SIGKILL);
+}
+
+std::string Process::reap() {
+  kill();
+  siginfo_t exited{};
+  if (!status_) TEMP_FAILURE_RETRY(::waitid(P_PID, pid_, &exited, WEXITED | WNOWAIT));  // kill() never waits for this.
+  const std::lock_guard lock(mutex_);
+  if (!status_) ::waitpid(pid_, &status_.emplace(), 0);
+  if (WIFEXITED(*status_)) return fmt::format("exited with status {}", WEXITSTATUS(*status_));
+  const int signal = WTERMSIG(*status_);
+  const char* name = ::sigabbrev_np(signal);
+  return name ? fmt::format("was killed by SIG{} ({})", name, ::sigdescr_np(signal))
+              : fmt::format("was killed by signal {}", signal);
+}
+
+std::vector<int> allowed_cores() {
+  cpu_set_t set;
+  if (::sched_getaffinity(0, sizeof set, &set) != 0) {
+    fail(ErrorCode::kInternal, "cannot list the cores: {}", std::generic_category().message(errno));
+  }
+  std::vector<int> cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &set)) cores.push_back(core);
+  }
+  return cores;
+}
+
+}  // namespace traind

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+
+namespace traind {
+
+// A child process in a session of its own, out of the reach of a terminal's Ctrl-C. It inherits neither the daemon's
+// token nor any descriptor that is not named here. Destroying this object kills it and waits for it.
+class Process {
+ public:
+  // The number under which the child finds `channel`.
+  static constexpr int kChannelDescriptor = 3;
+
+  // `output` becomes its standard output and error.
+  Process(std::vector<std::string> command, std::span<const int> cores, const File& output, const File& channel);
+  ~Process();
+
+  // Thread-safe, and harmless once it has gone.
+  void kill();
+
+  // Kills it unless it has exited. Returns "exited with status 1" or "was killed by SIGSEGV (Segmentation fault)".
+  std::string reap();
+
+ private:
+  pid_t pid_ = 0;
+  std::mutex mutex_;
+  // Set once it is reaped, after which its pid may be another process's.
+  std::optional<int> status_;
+};
+
+// The cores that the calling thread may run on.
+std::vector<int> allowed_cores();
+
+}  // namespace traind

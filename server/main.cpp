@@ -1,0 +1,168 @@
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <limits>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "server/daemon.h"
+#include "server/log.h"
+#include "server/scheduler/devices.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kBadUsage = 2;
+
+constexpr const char* kExamples = R"(Examples:
+  traind                                       serve the working directory's data on this machine
+  traind --data-root /data --data-root /models let jobs read these two folders
+  traind --devices cpu:0,cpu:1                 run two jobs at a time, each on half of the cores
+  traind --device-memory 8GiB --jobs-per-device 2
+
+Calls need the token in $TRAIND_TOKEN or, if that is not set, in the file `token` in the state directory.
+SIGTERM or Ctrl-C makes running jobs checkpoint; the next daemon goes on with them.)";
+
+struct Flags {
+  std::string state_dir;
+  std::string grpc = "127.0.0.1:7070";
+  std::string http = "127.0.0.1:7071";
+  std::vector<std::string> data_roots;
+  std::vector<std::string> devices;
+  std::optional<std::string> device_memory;
+  int jobs_per_device = 1;
+  std::optional<std::string> tls_cert;
+  std::optional<std::string> tls_key;
+  std::string launcher = "local";
+  std::string private_mode;
+};
+
+void declare_flags(CLI::App& app, Flags& flags) {
+  app.footer(kExamples);
+  app.get_formatter()->column_width(32);
+  app.set_version_flag("--version", "traind " TRAIND_VERSION);
+  const auto flag = [&](const char* name, const char* value_name, auto& value, const char* help) {
+    return app.add_option(name, value, help)->option_text(value_name);
+  };
+  flag("--state-dir", "DIR", flags.state_dir, "Where jobs and checkpoints are kept (default $XDG_STATE_HOME/traind)");
+  flag("--grpc", "HOST:PORT", flags.grpc, "Where trainctl connects (default 127.0.0.1:7070)");
+  flag("--http", "HOST:PORT", flags.http, "Serves /metrics, /healthz and /readyz (default 127.0.0.1:7071)");
+  flag("--data-root", "DIR", flags.data_roots,
+       "A folder that jobs may read; repeatable (default the working directory)")
+      ->check(CLI::ExistingDirectory);
+  flag("--devices", "LIST", flags.devices, "cpu, or cpu:0,cpu:1 to split the cores (default cpu)")->delimiter(',');
+  flag("--device-memory", "BYTES", flags.device_memory, "The most to hand out on each device, such as 8GiB");
+  flag("--jobs-per-device", "N", flags.jobs_per_device, "How many jobs may share a device (default 1)")
+      ->check(CLI::Range(1, 1024));
+  flag("--tls-cert", "FILE", flags.tls_cert, "Not supported yet");
+  flag("--tls-key", "FILE", flags.tls_key, "Not supported yet");
+  flag("--launcher", "NAME", flags.launcher, "local; slurm is not supported yet")
+      ->check(CLI::IsMember({"local", "slurm"}));
+  app.add_option("--private", flags.private_mode)
+      ->check(CLI::IsMember({"idle", "queue"}))
+      ->excludes("--grpc", "--http")
+      ->group("");
+}
+
+// All but the token, which needs the state directory.
+Daemon::Options options_from(const Flags& flags) {
+  if (flags.tls_cert || flags.tls_key) {
+    fail(ErrorCode::kUnimplemented, "--tls-cert and --tls-key are not supported yet; use an SSH tunnel or a proxy");
+  }
+  if (flags.launcher != "local") fail(ErrorCode::kUnimplemented, "--launcher {} is not supported yet", flags.launcher);
+  const int64_t cap = flags.device_memory ? parse_bytes(*flags.device_memory) : std::numeric_limits<int64_t>::max();
+  if (cap == 0) refuse("--device-memory is 0, so no job could run");
+
+  const bool is_private = !flags.private_mode.empty();
+  Daemon::Options options{
+      .grpc = Address::parse(is_private ? "127.0.0.1:0" : flags.grpc),
+      .http = Address::parse(is_private ? "127.0.0.1:0" : flags.http),
+      .worker_program = fs::read_symlink("/proc/self/exe").replace_filename("traind-worker"),
+      .scheduler = {.devices = find_devices(flags.devices, cap),
+                    .jobs_per_device = flags.jobs_per_device,
+                    .jobs_keep_data_roots = is_private},
+      .is_private = is_private,
+      .trains = flags.private_mode != "idle",
+  };
+  for (const std::string& root : flags.data_roots) options.scheduler.data_roots.push_back(fs::canonical(root));
+  if (flags.data_roots.empty()) options.scheduler.data_roots.push_back(fs::current_path());
+  return options;
+}
+
+// Makes SIGTERM and SIGINT readable instead of fatal. Threads inherit this, so it comes before any of them.
+File catch_stop_signals() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGCHLD, SIG_DFL);  // If the parent ignored it, workers' exit statuses would be lost.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  const int descriptor = ::signalfd(-1, &signals, SFD_CLOEXEC);
+  if (descriptor < 0) throw std::system_error(errno, std::generic_category(), "signalfd");
+  return {descriptor, "signals"};
+}
+
+void wait_for_stop(const File& signals, bool until_end_of_input) {
+  std::array<pollfd, 2> watched{{{signals.descriptor(), POLLIN}, {until_end_of_input ? STDIN_FILENO : -1, POLLIN}}};
+  std::array<char, 256> input{};
+  do {
+    TEMP_FAILURE_RETRY(::poll(watched.data(), watched.size(), -1));
+  } while (watched[1].revents != 0 && watched[0].revents == 0 && ::read(STDIN_FILENO, input.data(), input.size()) > 0);
+}
+
+void serve(const Flags& flags) {
+  const File signals = catch_stop_signals();
+  Daemon::Options options = options_from(flags);
+  StateFolder folder(flags.state_dir.empty() ? StateFolder::default_root() : fs::path(flags.state_dir));
+  start_log(options.is_private ? folder.daemon_log() : fs::path());
+  if (flags.devices.empty()) log_info("using the CPU, because this version of traind does not support GPUs");
+  for (const v1::Device& device : options.scheduler.devices) {
+    log_info("device {}: {}, {}", device.name(), device.description(), format_bytes(device.capacity_bytes()));
+  }
+  for (const std::string& root : options.scheduler.data_roots) log_info("jobs may read {}", root);
+  const char* given_token = std::getenv("TRAIND_TOKEN");
+  options.token = given_token && *given_token ? given_token : folder.token();
+
+  const Daemon daemon(folder, options);
+  if (options.is_private) {
+    std::puts("ready");
+    std::fflush(stdout);
+  }
+  wait_for_stop(signals, options.is_private);
+}
+
+int report(const char* message, int status) {
+  fmt::print(stderr, "traind: {}\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace traind
+
+int main(int argc, char** argv) {
+  using namespace traind;
+  CLI::App app("Trains the jobs that trainctl submits, each within the memory that its plan promises.", "traind");
+  Flags flags;
+  declare_flags(app, flags);
+  try {
+    app.parse(argc, argv);
+    serve(flags);
+    return EXIT_SUCCESS;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kBadUsage;
+  } catch (const Error& error) {
+    const bool usage = error.code() == ErrorCode::kInvalidArgument || error.code() == ErrorCode::kUnimplemented;
+    return report(error.what(), usage ? kBadUsage : EXIT_FAILURE);
+  } catch (const std::exception& error) {
+    return report(error.what(), EXIT_FAILURE);
+  }
+}

@@ -1,0 +1,141 @@
+#include "server/metrics/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <mutex>
+
+#include "server/job_state.h"
+
+namespace traind {
+namespace {
+
+using prometheus::BuildCounter;
+using prometheus::BuildGauge;
+using prometheus::Labels;
+using prometheus::Registry;
+
+const prometheus::Histogram::BucketBoundaries kLatencyBuckets{0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60};
+
+struct Observation {
+  v1::Job job;
+  Metrics::Extras extras;
+  Metrics::Clock::time_point expiry;
+};
+
+// Adds series with one set of labels to a scrape.
+struct Series {
+  void gauge(const char* name, double value, const char* help) const {
+    BuildGauge().Name(name).Help(help).Register(scrape).Add(labels).Set(value);
+  }
+  void counter(const char* name, double value, const char* help) const {
+    BuildCounter().Name(name).Help(help).Register(scrape).Add(labels).Increment(value);
+  }
+
+  Registry& scrape;
+  Labels labels;
+};
+
+void add_job(Registry& scrape, const Observation& seen, Metrics::Clock::time_point now) {
+  const v1::Job& job = seen.job;
+  const v1::MemoryUsage& memory = job.memory();
+  const Series series{scrape, {{"job_id", job.id()}, {"device", job.device()}}};
+  series.gauge("traind_memory_allocated_bytes", memory.allocated_bytes(), "Memory held by live tensors.");
+  series.gauge("traind_memory_max_allocated_bytes", memory.max_allocated_bytes(), "The most held by live tensors.");
+  series.gauge("traind_memory_cached_bytes", memory.cached_bytes(),
+               "Memory taken from the device, allocated included.");
+  series.gauge("traind_memory_max_cached_bytes", memory.max_cached_bytes(), "The most taken from the device.");
+  series.gauge("traind_memory_planned_bytes", job.planned_bytes(), "The most that the job's plan takes.");
+  series.gauge("traind_worker_resident_bytes", memory.resident_bytes(), "The worker's host memory.");
+  series.counter("traind_memory_cache_releases_total", memory.cache_releases(),
+                 "Times that memory was handed back between phases.");
+  series.gauge("traind_step", job.step(), "Optimiser steps done.");
+  series.gauge("traind_planned_steps", job.total_steps(), "Optimiser steps in the whole job.");
+  series.gauge("traind_samples_per_second", job.samples_per_second(), "Training speed.");
+  series.counter("traind_data_wait_seconds_total", seen.extras.data_wait_seconds, "Time spent waiting for data.");
+  series.gauge("traind_checkpoint_age_seconds", std::chrono::duration<double>(now - seen.extras.saved_time).count(),
+               "Time since the latest checkpoint or, without one, since the worker started.");
+  if (job.step() > 0) {
+    series.gauge("traind_loss", job.loss(), "The latest step's training loss.");
+    series.gauge("traind_learning_rate", job.lr(), "The latest step's learning rate.");
+  }
+  if (job.has_validation()) {
+    series.gauge("traind_validation_loss", job.validation().loss(), "The latest validation's loss.");
+    series.gauge("traind_validation_top1_ratio", job.validation().top1(), "The latest validation's top-1 accuracy.");
+  }
+}
+
+}  // namespace
+
+struct Metrics::State {
+  // Series that last as long as the daemon. The others are made anew for each scrape.
+  Registry lasting;
+  prometheus::Family<prometheus::Counter>& calls =
+      BuildCounter().Name("traind_rpc_requests_total").Help("Calls that have ended.").Register(lasting);
+  prometheus::Family<prometheus::Histogram>& latencies =
+      prometheus::BuildHistogram().Name("traind_rpc_duration_seconds").Help("How long calls took.").Register(lasting);
+  prometheus::Counter& crashes = BuildCounter()
+                                     .Name("traind_worker_crashes_total")
+                                     .Help("Training workers that died without an outcome.")
+                                     .Register(lasting)
+                                     .Add({});
+  prometheus::Counter& checkpoint_failures = BuildCounter()
+                                                 .Name("traind_checkpoint_failures_total")
+                                                 .Help("Checkpoints that could not be published.")
+                                                 .Register(lasting)
+                                                 .Add({});
+
+  std::mutex mutex;
+  std::map<std::string, Observation> jobs;
+};
+
+Metrics::Metrics() : state_(std::make_unique<State>()) {
+  Series{state_->lasting, {{"version", TRAIND_VERSION}}}.gauge("traind_build_info", 1, "The daemon's version.");
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::observe_job(const v1::Job& job, const Extras& extras) {
+  const Clock::time_point now = Clock::now();
+  const bool running = job.state() == v1::JOB_STATE_RUNNING;
+  const std::lock_guard lock(state_->mutex);
+  std::erase_if(state_->jobs, [&](const auto& entry) { return entry.second.expiry < now; });
+  state_->jobs[job.id()] = {job, extras, running ? Clock::time_point::max() : now + kLinger};
+}
+
+void Metrics::count_worker_crash() { state_->crashes.Increment(); }
+
+void Metrics::count_checkpoint_failure() { state_->checkpoint_failures.Increment(); }
+
+void Metrics::observe_call(const std::string& method, const std::string& code, std::chrono::duration<double> duration) {
+  state_->calls.Add({{"method", method}, {"code", code}}).Increment();
+  state_->latencies.Add({{"method", method}}, kLatencyBuckets).Observe(duration.count());
+}
+
+std::string Metrics::render(const std::vector<v1::Device>& devices, const std::map<v1::JobState, int64_t>& job_counts,
+                            Clock::time_point now) const {
+  Registry scrape;
+  for (const v1::Device& device : devices) {
+    const Series series{scrape, {{"device", device.name()}}};
+    series.gauge("traind_device_capacity_bytes", device.capacity_bytes(), "Memory that the daemon may hand out.");
+    series.gauge("traind_device_reserved_bytes", device.reserved_bytes(), "Memory that running jobs' plans hold.");
+  }
+  for (int number = v1::JOB_STATE_QUEUED; number <= v1::JobState_MAX; ++number) {
+    const auto state = static_cast<v1::JobState>(number);
+    const int64_t count = job_counts.contains(state) ? job_counts.at(state) : 0;
+    Series{scrape, {{"state", state_name(state)}}}.gauge("traind_jobs", count, "Jobs in each state.");
+  }
+  {
+    const std::lock_guard lock(state_->mutex);
+    for (const auto& [id, seen] : state_->jobs) {
+      if (now <= seen.expiry) add_job(scrape, seen, now);
+    }
+  }
+  const prometheus::TextSerializer serializer;
+  return serializer.Serialize(scrape.Collect()) + serializer.Serialize(state_->lasting.Collect());
+}
+
+}  // namespace traind

@@ -1,0 +1,228 @@
+#include "server/scheduler/attempt.h"
+
+#include "base/error.h"
+#include "server/job_state.h"
+#include "server/log.h"
+
+namespace traind {
+namespace {
+
+using namespace std::chrono_literals;
+using internal::WorkerMessage;
+
+constexpr auto kCommitInterval = 2s;
+constexpr int kMaxCrashes = 3;
+
+}  // namespace
+
+Attempt::Attempt(const Facilities& facilities, v1::Job job, v1::Device device, std::vector<std::string> data_roots,
+                 std::function<void()> on_change)
+    : facilities_(facilities),
+      id_(job.id()),
+      device_(std::move(device)),
+      data_roots_(std::move(data_roots)),
+      staging_(facilities.folder.staging() / fmt::format("{}-{}", id_, job.attempt() + 1)),
+      on_change_(std::move(on_change)),
+      job_(std::move(job)),
+      extras_{.saved_time = Metrics::Clock::now()} {
+  job_.set_state(v1::JOB_STATE_RUNNING);
+  job_.set_device(device_.name());
+  job_.set_attempt(job_.attempt() + 1);
+  job_.clear_reason();
+  job_.clear_memory();
+  if (!job_.has_start_time()) *job_.mutable_start_time() = timestamp_now();
+}
+
+Ending Attempt::run() {
+  Ending ending{Ending::kInterrupted};
+  try {
+    if (start_worker()) ending = supervise();
+  } catch (const std::exception& error) {
+    ending = {Ending::kFailed, error.what()};
+  }
+  std::unique_ptr<Worker> leaving;
+  {
+    const std::lock_guard lock(mutex_);
+    leaving.swap(worker_);
+  }
+  leaving.reset();
+  discard_folder(staging_);
+  return ending;
+}
+
+bool Attempt::start_worker() {
+  facilities_.folder.create_job(id_);
+  std::filesystem::create_directories(staging_);
+  const std::vector<v1::Checkpoint> saved = facilities_.checkpoints.list(id_);
+  const v1::Checkpoint latest = saved.empty() ? v1::Checkpoint() : saved.back();
+
+  const std::lock_guard lock(mutex_);
+  log_ = std::make_unique<JobLog>(facilities_.folder.job_log(id_));
+  if (has_ended(job_) || suspending_) return false;
+  facilities_.store.begin_attempt(job_, latest.step());
+  commit_time_ = Clock::now();
+  if (!saved.empty()) extras_.saved_time = Metrics::Clock::from_time_t(latest.create_time().seconds());
+  facilities_.metrics.observe_job(job_, extras_);
+  note(fmt::format("attempt {} starts on {}{}", job_.attempt(), device_.name(),
+                   saved.empty() ? "" : fmt::format(" from the checkpoint of step {}", latest.step())));
+
+  internal::DaemonMessage message;
+  internal::TrainTask& task = *message.mutable_train();
+  task.set_job_id(id_);
+  *task.mutable_spec() = job_.spec();
+  task.mutable_data_roots()->Assign(data_roots_.begin(), data_roots_.end());
+  *task.mutable_device() = device_;
+  task.set_staging_folder(staging_);
+  task.set_resume_folder(latest.path());
+  task.set_planned_bytes(job_.planned_bytes());
+  worker_ =
+      facilities_.launcher.launch(std::move(message), device_, [this](std::string_view text) { log_->append(text); });
+  return true;
+}
+
+Ending Attempt::supervise() {
+  std::optional<Ending> outcome;
+  while (!worker_->hung_up()) {
+    const std::optional<WorkerMessage> message = worker_->receive(1h);
+    if (!message) continue;
+    switch (message->kind_case()) {
+      case WorkerMessage::kProgress: apply(message->progress()); break;
+      case WorkerMessage::kValidation: apply(message->validation()); break;
+      case WorkerMessage::kCheckpoint: publish(message->checkpoint()); break;
+      case WorkerMessage::kFailure: outcome = {Ending::kFailed, message->failure().message()}; break;
+      case WorkerMessage::kFinished:
+        outcome = {message->finished().suspended() ? Ending::kSuspended : Ending::kFinished,
+                   message->finished().reason()};
+        break;
+      default: fail(ErrorCode::kInternal, "the worker broke the protocol; is it from the same build as the daemon?");
+    }
+  }
+  const std::string fate = worker_->wait();
+  return outcome.value_or(Ending{Ending::kCrashed, "the worker " + fate});
+}
+
+void Attempt::update(bool commit, const std::function<void()>& change) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (has_ended(job_)) return;
+    change();
+    facilities_.metrics.observe_job(job_, extras_);
+    if (commit || Clock::now() - commit_time_ >= kCommitInterval) {
+      facilities_.store.save(job_);
+      commit_time_ = Clock::now();
+    }
+  }
+  on_change_();
+}
+
+void Attempt::apply(const internal::Progress& progress) {
+  update(/*commit=*/false, [&] {
+    if (!progress.steps().empty()) {
+      facilities_.store.buffer_steps(id_, progress.steps());
+      const v1::StepRecord& last = *progress.steps().rbegin();
+      job_.set_step(last.step());
+      job_.set_loss(last.loss());
+      job_.set_lr(last.lr());
+    }
+    job_.set_epoch(progress.epoch());
+    job_.set_phase(progress.phase());
+    job_.set_samples_per_second(progress.samples_per_second());
+    job_.set_eta_seconds(progress.eta_seconds());
+    job_.set_skipped_samples(progress.skipped_samples());
+    *job_.mutable_memory() = progress.memory();
+    extras_.data_wait_seconds = progress.data_wait_seconds();
+  });
+}
+
+void Attempt::apply(const v1::Validation& validation) {
+  update(/*commit=*/true, [&] { *job_.mutable_validation() = validation; });
+}
+
+void Attempt::publish(const internal::StagedCheckpoint& staged) {
+  update(/*commit=*/true, [] {});  // The history must reach a checkpoint before a job can go on from it.
+  const v1::Job current = job();
+  if (has_ended(current)) return;
+  try {
+    facilities_.checkpoints.publish(id_, staged);
+  } catch (const std::exception& error) {
+    facilities_.metrics.count_checkpoint_failure();
+    fail(ErrorCode::kInternal, "the checkpoint of step {} could not be published: {}", staged.step(), error.what());
+  }
+  update(/*commit=*/false, [&] { extras_.saved_time = Metrics::Clock::now(); });
+  facilities_.checkpoints.prune(id_, current.spec());
+}
+
+void Attempt::decide(const Ending& ending) {
+  switch (ending.outcome) {
+    case Ending::kFinished: return set_stopped(job_, v1::JOB_STATE_SUCCEEDED, ending.detail);
+    case Ending::kFailed: return set_stopped(job_, v1::JOB_STATE_FAILED, ending.detail);
+    case Ending::kCancelled: return;
+    case Ending::kSuspended:
+    case Ending::kInterrupted: return set_stopped(job_, v1::JOB_STATE_QUEUED, "");
+    case Ending::kCrashed:
+      facilities_.metrics.count_worker_crash();
+      if (facilities_.store.crashes_since_checkpoint(id_) + 1 >= kMaxCrashes) {
+        return set_stopped(job_, v1::JOB_STATE_FAILED,
+                           fmt::format("{} attempts made no new checkpoint; {}", kMaxCrashes, ending.detail));
+      }
+      note(ending.detail.substr(0, ending.detail.find(';')));  // Its last words are in the log already.
+      return set_stopped(job_, v1::JOB_STATE_QUEUED, "");
+  }
+}
+
+bool Attempt::conclude(Ending ending) {
+  const std::lock_guard lock(mutex_);
+  if (has_ended(job_)) ending = {Ending::kCancelled};
+  if (suspending_ && ending.outcome == Ending::kCrashed) ending.outcome = Ending::kInterrupted;
+  bool recorded = true;
+  try {
+    decide(ending);
+    facilities_.store.end_attempt(job_, ending);
+  } catch (const std::exception& error) {
+    recorded = false;
+    if (ending.outcome != Ending::kCancelled) {
+      set_stopped(job_, v1::JOB_STATE_FAILED, fmt::format("{}; the next daemon will queue it again", error.what()));
+    }
+  }
+  facilities_.metrics.observe_job(job_, extras_);
+  note(fmt::format("{} at step {}{}{}", state_name(job_.state()), job_.step(), job_.reason().empty() ? "" : ": ",
+                   job_.reason()));
+  return recorded;
+}
+
+v1::Job Attempt::job() const {
+  const std::lock_guard lock(mutex_);
+  return job_;
+}
+
+void Attempt::cancel() {
+  const std::lock_guard lock(mutex_);
+  job_ = commit_cancellation(facilities_.store, job_);
+  if (worker_) worker_->kill();
+}
+
+void Attempt::suspend() {
+  const std::lock_guard lock(mutex_);
+  suspending_ = true;
+  if (worker_) worker_->suspend();
+}
+
+void Attempt::kill() {
+  const std::lock_guard lock(mutex_);
+  if (worker_) worker_->kill();
+}
+
+void Attempt::note(const std::string& line) {
+  log_info("job {}: {}", id_, line);
+  if (log_) log_->append(fmt::format("traind: {}\n", line));
+}
+
+v1::Job commit_cancellation(Store& store, v1::Job job) {
+  if (job.state() == v1::JOB_STATE_CANCELLED) return job;
+  if (has_ended(job)) fail(ErrorCode::kFailedPrecondition, "job {} has already {}", job.id(), state_name(job.state()));
+  set_stopped(job, v1::JOB_STATE_CANCELLED, "cancelled on request");
+  store.save(job);
+  return job;
+}
+
+}  // namespace traind

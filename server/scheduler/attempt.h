@@ -1,0 +1,84 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "server/launcher/launcher.h"
+#include "server/metrics/metrics.h"
+#include "server/store/checkpoints.h"
+#include "server/store/job_log.h"
+#include "server/store/state_folder.h"
+#include "server/store/store.h"
+
+namespace traind {
+
+// The parts of the daemon that running a job takes. They outlive whatever is given them.
+struct Facilities {
+  const StateFolder& folder;
+  Store& store;
+  Checkpoints& checkpoints;
+  Launcher& launcher;
+  Metrics& metrics;
+};
+
+// One worker's turn at a job. While it exists, it alone changes the job.
+// One thread calls run() and then conclude(); the other methods are thread-safe.
+class Attempt {
+ public:
+  // `on_change` is called from run(), with no lock held.
+  Attempt(const Facilities& facilities, v1::Job job, v1::Device device, std::vector<std::string> data_roots,
+          std::function<void()> on_change);
+
+  // Trains from the latest checkpoint, and returns once the worker has gone. An error becomes a failed ending.
+  Ending run();
+  // Commits what the ending leads to: the job is queued again, or has ended.
+  // Returns false if that could not be written; job() then says that it has failed, and why.
+  bool conclude(Ending ending);
+
+  v1::Job job() const;
+  // Commits the cancellation, then kills the worker. If this throws, the job runs on.
+  void cancel();
+  // Asks the worker to checkpoint and stop. However it then goes, that is not held against the job.
+  void suspend();
+  void kill();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Ending supervise();
+  // False if the attempt was stopped before it began.
+  bool start_worker();
+  void apply(const internal::Progress& progress);
+  void apply(const v1::Validation& validation);
+  void publish(const internal::StagedCheckpoint& staged);
+  // Runs `change` on the job unless it was cancelled, commits if asked to or due, and tells observers.
+  void update(bool commit, const std::function<void()>& change);
+  void decide(const Ending& ending);
+  // Writes a line to the job's log and to the daemon's.
+  void note(const std::string& line);
+
+  const Facilities facilities_;
+  const std::string id_;
+  const v1::Device device_;
+  const std::vector<std::string> data_roots_;
+  const std::filesystem::path staging_;
+  const std::function<void()> on_change_;
+
+  mutable std::mutex mutex_;
+  v1::Job job_;
+  Metrics::Extras extras_;
+  Clock::time_point commit_time_;
+  bool suspending_ = false;
+  // Only run() sets these two, under the mutex.
+  std::unique_ptr<JobLog> log_;
+  std::unique_ptr<Worker> worker_;
+};
+
+// Returns the job as it is now stored. Cancelling twice is harmless; a job that has ended otherwise is refused.
+v1::Job commit_cancellation(Store& store, v1::Job job);
+
+}  // namespace traind

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <future>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/attempt.h"
+#include "server/scheduler/queue.h"
+
+namespace traind {
+
+// Takes accepted jobs to their end: queues them, runs an Attempt for each on a thread of its own, and knows the
+// present state of every job. Thread-safe. Each change is committed before it shows; if that fails, nothing changes.
+class Scheduler {
+ public:
+  struct Options {
+    std::vector<v1::Device> devices;
+    int jobs_per_device = 1;
+    std::vector<std::string> data_roots;
+    // Lets a later daemon with other data roots finish the jobs that this one accepts.
+    bool jobs_keep_data_roots = false;
+    size_t max_queued_jobs = 10'000;
+    // How long a suspended worker has to write its checkpoint.
+    std::chrono::milliseconds suspend_timeout = std::chrono::seconds(20);
+  };
+
+  struct Snapshot {
+    v1::Job job;
+    // It has ended and its worker has gone, so neither it nor its log will change again.
+    bool settled = false;
+    uint64_t revision = 0;
+  };
+
+  // Queues again the jobs that the last daemon left running. Nothing runs before start().
+  Scheduler(const Facilities& facilities, Options options);
+  ~Scheduler() { stop(); }
+
+  void start();
+  // Suspends the running jobs, kills the workers that do not stop in time, and queues the jobs again.
+  void stop();
+
+  // Throws if the queue is full.
+  void check_room() const;
+  // Makes a job of the plan, unless one was made for `request_id` before. Returns its id.
+  std::string submit(const v1::Plan& plan, const std::string& request_id);
+  void cancel(const std::string& id);
+
+  // Throws kNotFound for an unknown id.
+  Snapshot snapshot(const std::string& id) const;
+  // Whether the job may have changed since `seen`, after waiting at most `timeout` for that.
+  bool wait_for_change(const Snapshot& seen, std::chrono::milliseconds timeout) const;
+  std::vector<v1::Device> devices() const;
+
+ private:
+  struct Running {
+    std::shared_ptr<Attempt> attempt;
+    uint64_t revision = 0;
+  };
+
+  void recover();
+  void run(const std::string& id, int64_t sequence, Attempt& attempt);
+
+  // These need the mutex.
+  JobRecord load(const std::string& id) const;
+  void enqueue(const v1::Job& job, int64_t sequence);
+  void dispatch();
+  void start_attempt(const Queue::Placement& placement);
+  uint64_t revision_of(const std::string& id) const;
+
+  const Facilities facilities_;
+  const Options options_;
+
+  // Taken before an Attempt's own.
+  mutable std::mutex mutex_;
+  mutable std::condition_variable changed_;
+  Queue queue_;
+  bool dispatching_ = false;
+  std::map<std::string, Running> running_;
+  // Jobs whose end could not be written to the store.
+  std::map<std::string, v1::Job> unrecorded_;
+  std::list<std::future<void>> threads_;
+  // Progress wakes only a running job's watchers. All other jobs share one revision.
+  uint64_t last_revision_ = 0;
+  uint64_t queue_revision_ = 0;
+};
+
+}  // namespace traind

@@ -1,0 +1,196 @@
+#include "server/service/job_service.h"
+
+#include <fcntl.h>
+#include <google/protobuf/util/message_differencer.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "server/job_state.h"
+
+namespace traind {
+namespace {
+
+using namespace std::chrono_literals;
+
+// How soon a waiting stream notices new log lines, a caller that has left, or the shutdown.
+constexpr auto kPollInterval = 200ms;
+constexpr auto kCancelTimeout = 5s;
+constexpr int64_t kChunkBytes = 1 << 20;
+// Replies stay under the 4 MiB that gRPC clients accept by default.
+constexpr size_t kMaxPageBytes = 2 << 20;
+
+struct PageLimits {
+  int usual;
+  int most;
+};
+constexpr PageLimits kJobPages{.usual = 100, .most = 1000};
+constexpr PageLimits kHistoryPages{.usual = 10'000, .most = 20'000};
+
+int page_size(int asked, PageLimits limits) {
+  if (asked < 0) refuse("page_size is {}, and cannot be negative", asked);
+  return asked == 0 ? limits.usual : std::min(asked, limits.most);
+}
+
+template <typename Position>
+Position page_position(const std::string& token, Position first_page) {
+  if (token.empty()) return first_page;
+  const std::optional<int64_t> position = parse_count(token);
+  if (!position || !std::in_range<Position>(*position)) refuse("page_token {:?} is not from an earlier reply", token);
+  return static_cast<Position>(*position);
+}
+
+}  // namespace
+
+// Counts a call against kMaxLongCalls, and knows when it must end.
+class JobService::LongCall {
+ public:
+  LongCall(JobService& service, const Caller& caller, Stage ends_at)
+      : service_(service), caller_(caller), ends_at_(ends_at) {
+    if (++service_.long_calls_ > kMaxLongCalls) {
+      --service_.long_calls_;
+      fail(ErrorCode::kResourceExhausted, "{} streams and submissions are open, which is the limit", kMaxLongCalls);
+    }
+  }
+  LongCall(const LongCall&) = delete;
+  ~LongCall() { --service_.long_calls_; }
+
+  void check_wanted() const {
+    if (service_.stage_ >= ends_at_) fail(ErrorCode::kUnavailable, "the daemon is shutting down");
+    if (caller_.has_left()) fail(ErrorCode::kUnavailable, "the caller has left");
+  }
+
+  // Sends the file from `offset` to its present end, and returns that end.
+  int64_t send_file(const File& file, int64_t offset, const Sink<v1::Chunk>& send) const {
+    v1::Chunk chunk;
+    for (const int64_t end = file.size(); offset < end; offset += std::ssize(chunk.data())) {
+      check_wanted();
+      chunk.mutable_data()->resize(std::min(kChunkBytes, end - offset));
+      file.read_at(offset, std::as_writable_bytes(std::span(*chunk.mutable_data())));
+      send(chunk);
+    }
+    return offset;
+  }
+
+ private:
+  JobService& service_;
+  const Caller& caller_;
+  Stage ends_at_;
+};
+
+v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& caller) {
+  check_name("request_id", request.request_id());
+  if (const auto earlier = facilities_.store.find_request(request.request_id())) {
+    return scheduler_.snapshot(*earlier).job;
+  }
+  scheduler_.check_room();
+  const LongCall call(*this, caller, Stage::kDraining);
+  const v1::Plan plan = planner_.plan(request.spec(), request.job_file(), [&] { call.check_wanted(); });
+  if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
+  call.check_wanted();
+  return scheduler_.snapshot(scheduler_.submit(plan, request.request_id())).job;
+}
+
+v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& caller) {
+  const LongCall call(*this, caller, Stage::kDraining);
+  v1::Plan plan = planner_.plan(request.spec(), request.job_file(), [&] { call.check_wanted(); });
+  if (const auto misfit = planner_.misfit(plan)) plan.add_warnings("this job would be refused: " + *misfit);
+  return plan;
+}
+
+v1::Job JobService::get(const v1::GetJobRequest& request) const { return scheduler_.snapshot(request.id()).job; }
+
+v1::ListJobsResponse JobService::list(const v1::ListJobsRequest& request) const {
+  check_labels(request.labels());
+  const int limit = page_size(request.page_size(), kJobPages);
+  int64_t position = page_position(request.page_token(), std::numeric_limits<int64_t>::max());
+  v1::ListJobsResponse page;
+  size_t bytes = 0;
+  facilities_.store.scan(request.labels(), position, [&](int64_t sequence, v1::Job job) {
+    if (page.jobs_size() == limit || bytes >= kMaxPageBytes) {
+      page.set_next_page_token(std::to_string(position));
+      return false;
+    }
+    position = sequence;
+    bytes += job.ByteSizeLong();
+    *page.add_jobs() = std::move(job);
+    return true;
+  });
+  for (v1::Job& job : *page.mutable_jobs()) {
+    if (!has_ended(job)) job = scheduler_.snapshot(job.id()).job;
+  }
+  return page;
+}
+
+void JobService::watch(const v1::WatchJobRequest& request, const Caller& caller, const Sink<v1::Job>& send) {
+  const LongCall call(*this, caller, Stage::kStopped);
+  v1::Job sent;
+  while (true) {
+    const Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
+    if (seen.settled) return send(seen.job);
+    if (!has_ended(seen.job) && !google::protobuf::util::MessageDifferencer::Equals(seen.job, sent)) {
+      sent = seen.job;
+      send(sent);
+    }
+    do {
+      call.check_wanted();
+    } while (!scheduler_.wait_for_change(seen, kPollInterval));
+  }
+}
+
+v1::Job JobService::cancel(const v1::CancelJobRequest& request) {
+  scheduler_.cancel(request.id());
+  // The reply waits for the worker to go, so that the caller finds the device free.
+  Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
+  while (!seen.settled && scheduler_.wait_for_change(seen, kCancelTimeout)) seen = scheduler_.snapshot(request.id());
+  return seen.job;
+}
+
+v1::History JobService::history(const v1::GetHistoryRequest& request) const {
+  return facilities_.store.history(scheduler_.snapshot(request.id()).job.id(),
+                                   page_position(request.page_token(), int32_t{0}),
+                                   page_size(request.page_size(), kHistoryPages));
+}
+
+void JobService::stream_logs(const v1::StreamLogsRequest& request, const Caller& caller, const Sink<v1::Chunk>& send) {
+  const LongCall call(*this, caller, Stage::kStopped);
+  int64_t offset = 0;
+  while (true) {
+    const Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
+    const std::filesystem::path log = facilities_.folder.job_log(seen.job.id());
+    if (std::filesystem::exists(log)) offset = call.send_file(File::open(log, O_RDONLY), offset, send);
+    if (seen.settled || !request.follow()) return;
+    call.check_wanted();
+    scheduler_.wait_for_change(seen, kPollInterval);
+  }
+}
+
+v1::ListCheckpointsResponse JobService::list_checkpoints(const v1::ListCheckpointsRequest& request) const {
+  const std::vector<v1::Checkpoint> found = facilities_.checkpoints.list(scheduler_.snapshot(request.id()).job.id());
+  v1::ListCheckpointsResponse response;
+  response.mutable_checkpoints()->Assign(found.begin(), found.end());
+  return response;
+}
+
+void JobService::export_weights(const v1::ExportWeightsRequest& request, const Caller& caller,
+                                const Sink<v1::Chunk>& send) {
+  const LongCall call(*this, caller, Stage::kStopped);
+  const v1::Job job = scheduler_.snapshot(request.id()).job;
+  call.send_file(facilities_.checkpoints.open_weights(job, request.checkpoint()), 0, send);
+}
+
+v1::ListDevicesResponse JobService::list_devices(const v1::ListDevicesRequest& /*request*/) const {
+  const std::vector<v1::Device> devices = scheduler_.devices();
+  v1::ListDevicesResponse response;
+  response.mutable_devices()->Assign(devices.begin(), devices.end());
+  return response;
+}
+
+void JobService::stop() {
+  stage_ = Stage::kDraining;
+  scheduler_.stop();
+  stage_ = Stage::kStopped;
+}
+
+}  // namespace traind

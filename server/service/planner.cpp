@@ -1,0 +1,126 @@
+#include "server/service/planner.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/unknown_field_set.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "proto/status.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using google::protobuf::FieldDescriptor;
+
+constexpr size_t kMaxNameBytes = 128;
+constexpr size_t kMaxLabels = 64;
+constexpr size_t kMaxSpecBytes = 1 << 20;
+constexpr auto kPollInterval = 100ms;
+
+// A newer client's field would otherwise be ignored.
+void check_known_fields(const google::protobuf::Message& message, const std::string& path) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
+    refuse("{} has field number {}, which traind {} does not know; is the client newer?", path,
+           unknown.field(0).number(), TRAIND_VERSION);
+  }
+  std::vector<const FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    const std::string name = path + "." + field->name();
+    if (!field->is_repeated()) {
+      check_known_fields(reflection.GetMessage(message, field), name);
+      continue;
+    }
+    for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+      check_known_fields(reflection.GetRepeatedMessage(message, field, i), fmt::format("{}[{}]", name, i));
+    }
+  }
+}
+
+void check_spec(const v1::JobSpec& spec) {
+  if (const size_t bytes = spec.ByteSizeLong(); bytes > kMaxSpecBytes) {
+    refuse("the job takes {} bytes, and the limit is {}", bytes, format_bytes(kMaxSpecBytes));
+  }
+  check_name("name", spec.name());
+  check_labels(spec.labels());
+  check_known_fields(spec, "spec");
+}
+
+}  // namespace
+
+void check_name(std::string_view what, const std::string& name) {
+  if (name.size() > kMaxNameBytes) refuse("{} has {} bytes, and the limit is {}", what, name.size(), kMaxNameBytes);
+}
+
+void check_labels(const google::protobuf::Map<std::string, std::string>& labels) {
+  if (labels.size() > kMaxLabels) refuse("there are {} labels, and the limit is {}", labels.size(), kMaxLabels);
+  for (const auto& [key, value] : labels) {
+    if (key.empty()) refuse("a key in labels is empty");
+    check_name("a key in labels", key);
+    check_name(fmt::format("the value of the label {:?}", key), value);
+  }
+}
+
+std::string Planner::base_folder(const std::string& job_file) const {
+  const fs::path file(job_file);
+  std::error_code absent;
+  if (file.is_absolute() && fs::is_regular_file(file, absent)) {
+    const fs::path folder = fs::canonical(file.parent_path(), absent);
+    const auto holds_it = [&](const fs::path& root) { return std::ranges::mismatch(root, folder).in1 == root.end(); };
+    if (std::ranges::any_of(options_.data_roots, holds_it)) return folder;
+  }
+  return options_.data_roots.front();
+}
+
+v1::Plan Planner::plan(const v1::JobSpec& spec, const std::string& job_file,
+                       const std::function<void()>& check_wanted) {
+  check_spec(spec);
+  internal::DaemonMessage message;
+  internal::PlanTask& task = *message.mutable_plan();
+  *task.mutable_spec() = spec;
+  task.set_base_folder(base_folder(job_file));
+  task.mutable_data_roots()->Assign(options_.data_roots.begin(), options_.data_roots.end());
+  *task.mutable_device() = options_.device;
+
+  do {
+    check_wanted();
+  } while (!free_workers_.try_acquire_for(kPollInterval));
+  const std::unique_ptr<Planner, void (*)(Planner*)> turn(this, [](Planner* self) { self->free_workers_.release(); });
+
+  const std::unique_ptr<Worker> worker = launcher_.launch(std::move(message), options_.device, [](std::string_view) {});
+  const auto deadline = std::chrono::steady_clock::now() + options_.timeout;
+  while (!worker->hung_up()) {
+    std::optional<internal::WorkerMessage> reply = worker->receive(kPollInterval);
+    if (reply && reply->has_plan()) return std::move(*reply->mutable_plan());
+    if (reply && reply->has_failure()) throw Error(to_error_code(reply->failure().code()), reply->failure().message());
+    check_wanted();
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail(ErrorCode::kResourceExhausted, "planning took more than {:g} s, which is the limit; can the data be read?",
+           std::chrono::duration<double>(options_.timeout).count());
+    }
+  }
+  fail(ErrorCode::kInternal, "the worker that planned the job {}", worker->wait());
+}
+
+std::optional<std::string> Planner::misfit(const v1::Plan& plan) const {
+  const v1::Device& device = options_.device;
+  if (plan.peak_bytes() <= device.capacity_bytes()) return std::nullopt;
+  const auto& phases = plan.phases();
+  const auto largest = std::ranges::max_element(phases, {}, &v1::PhasePlan::peak_bytes);
+  const std::string culprit = largest == phases.end()
+                                  ? "the job"
+                                  : fmt::format("phase {} (size {}, batch {})", largest - phases.begin() + 1,
+                                                fmt::join(largest->shape(), "x"), largest->batch());
+  return fmt::format("{} needs {} ({} bytes), and {} has {}; use a smaller batch or size", culprit,
+                     format_bytes(plan.peak_bytes()), plan.peak_bytes(), device.name(),
+                     format_bytes(device.capacity_bytes()));
+}
+
+}  // namespace traind

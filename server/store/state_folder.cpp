@@ -1,0 +1,103 @@
+#include "server/store/state_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <sstream>
+#include <thread>
+
+#include "base/error.h"
+#include "server/log.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+fs::path create_root(const fs::path& root) {
+  std::error_code error;
+  if (fs::create_directories(root, error)) fs::permissions(root, fs::perms::owner_all);
+  if (error) refuse("cannot create the state directory {}: {}", root.string(), error.message());
+  return fs::canonical(root);
+}
+
+void write_text(File& file, std::string_view text) { file.write(std::as_bytes(std::span(text))); }
+
+// Readers see the old contents or the new, and only the owner reads them.
+void replace_file(const fs::path& path, std::string_view text) {
+  File draft = File::open(path.string() + ".new", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  write_text(draft, text);
+  draft.sync();
+  fs::rename(draft.path(), path);
+}
+
+// Waits a moment, since a client holds the lock briefly to see whether a daemon lives.
+void take_lock(const File& lock) {
+  const auto deadline = std::chrono::steady_clock::now() + 500ms;
+  while (::flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) throw std::system_error(errno, std::generic_category(), lock.path().string());
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail(ErrorCode::kFailedPrecondition, "another daemon ({}) is using {}; stop it, or give another --state-dir",
+           lock.read_all(), lock.path().parent_path().string());
+    }
+    std::this_thread::sleep_for(20ms);
+  }
+}
+
+}  // namespace
+
+StateFolder::StateFolder(const fs::path& root)
+    : root_(create_root(root)), lock_(File::open(root_ / "lock", O_RDWR | O_CREAT, 0600)) {
+  take_lock(lock_);
+  fs::remove(announcement());
+  fs::resize_file(lock_.path(), 0);
+  write_text(lock_, fmt::format("pid {}", ::getpid()));
+}
+
+StateFolder::~StateFolder() {
+  std::error_code ignored;  // Clients trust it only while the lock is held.
+  fs::remove(announcement(), ignored);
+}
+
+fs::path StateFolder::default_root() {
+  if (const char* state = std::getenv("XDG_STATE_HOME"); state && *state) return fs::path(state) / "traind";
+  if (const char* home = std::getenv("HOME"); home && *home) return fs::path(home) / ".local/state/traind";
+  refuse("neither XDG_STATE_HOME nor HOME is set; give --state-dir");
+}
+
+void StateFolder::create_job(const std::string& id) const {
+  if (!fs::create_directories(checkpoints(id))) return;
+  for (const fs::path& parent : {root_ / "jobs" / id, root_ / "jobs", root_}) sync_folder(parent);
+}
+
+std::string StateFolder::token() const {
+  const fs::path path = root_ / "token";
+  std::string token;
+  if (fs::exists(path)) {
+    fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
+    std::istringstream(File::open(path, O_RDONLY).read_all()) >> token;
+  }
+  if (token.empty()) {
+    token = random_name(48);
+    replace_file(path, token + "\n");
+  }
+  return token;
+}
+
+void StateFolder::announce(const Address& grpc, const Address& http, bool is_private) {
+  write_text(lock_, fmt::format(", at {}{}", grpc.text(), is_private ? ", started by trainctl" : ""));
+  replace_file(announcement(), fmt::format("{{\"pid\": {}, \"grpc\": {:?}, \"http\": {:?}, \"private\": {}}}\n",
+                                           ::getpid(), grpc.text(), http.text(), is_private));
+}
+
+void discard_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::remove_all(folder, error);
+  if (error) log_warning("cannot remove {}: {}", folder.string(), error.message());
+}
+
+}  // namespace traind
