@@ -1,0 +1,202 @@
+#include "client/client.h"
+
+#include <grpcpp/create_channel.h>
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+
+#include "base/error.h"
+#include "proto/status.h"
+#include "traind/v1/job_service.grpc.pb.h"
+
+namespace traind {
+namespace {
+
+using namespace std::chrono_literals;
+using Stub = v1::JobService::Stub;
+
+constexpr std::chrono::milliseconds kConnectTimeout = 10s;
+constexpr std::chrono::seconds kQueryTimeout = 60s;
+constexpr std::chrono::seconds kPlanningTimeout = 1h;  // Planning scans the data.
+
+void check_form(const Endpoint& endpoint) {
+  const std::string_view address = endpoint.address;
+  const size_t port_start = address.rfind(':') + 1;
+  uint16_t port = 0;
+  const auto [rest, error] = std::from_chars(address.begin() + port_start, address.end(), port);
+  if (port_start < 2 || error != std::errc{} || rest != address.end() || address.find('/') != std::string_view::npos) {
+    refuse("\"{}\" is not an address; write it as HOST:PORT, such as 127.0.0.1:7070", address);
+  }
+  if (!std::ranges::all_of(endpoint.token, [](char letter) { return letter >= ' ' && letter <= '~'; })) {
+    refuse("the token has a character that is not printable ASCII");
+  }
+}
+
+std::shared_ptr<grpc::Channel> open_channel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new client does not inherit an old one's back-off.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeout.count());  // gRPC's name for that timeout.
+  arguments.SetMaxReceiveMessageSize(-1);
+  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
+}
+
+template <typename Request>
+Request about(const std::string& id) {
+  Request request;
+  request.set_id(id);
+  return request;
+}
+
+template <typename Request, typename Fetch>
+auto join_pages(Request request, Fetch fetch) {
+  auto all = fetch(request);
+  while (!all.next_page_token().empty()) {
+    request.set_page_token(std::exchange(*all.mutable_next_page_token(), {}));
+    all.MergeFrom(fetch(request));
+  }
+  return all;
+}
+
+bool has_ended(const v1::Job& job) {
+  return job.state() == v1::JOB_STATE_SUCCEEDED || job.state() == v1::JOB_STATE_FAILED ||
+         job.state() == v1::JOB_STATE_CANCELLED;
+}
+
+}  // namespace
+
+class Client::Transport {
+ public:
+  explicit Transport(Endpoint endpoint)
+      : endpoint_(std::move(endpoint)), channel_(open_channel(endpoint_.address)), stub_(channel_) {}
+
+  bool connect() {
+    const auto deadline = std::chrono::system_clock::now() + kConnectTimeout;
+    grpc_connectivity_state state = channel_->GetState(true);
+    while ((state == GRPC_CHANNEL_IDLE || state == GRPC_CHANNEL_CONNECTING) &&
+           channel_->WaitForStateChange(state, deadline)) {
+      state = channel_->GetState(true);
+    }
+    return state == GRPC_CHANNEL_READY;
+  }
+
+  template <typename Request, typename Reply>
+  Reply call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*), const Request& request,
+             std::chrono::seconds timeout = kQueryTimeout) {
+    grpc::ClientContext context;
+    authorize(context);
+    context.set_deadline(std::chrono::system_clock::now() + timeout);
+    Reply reply;
+    check((stub_.*method)(&context, request, &reply));
+    return reply;
+  }
+
+  template <typename Request, typename Reply, typename Sink>
+  void stream(std::unique_ptr<grpc::ClientReader<Reply>> (Stub::*method)(grpc::ClientContext*, const Request&),
+              const Request& request, const std::stop_token& stop, const Sink& on_reply) {
+    grpc::ClientContext context;
+    authorize(context);
+    const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+    const auto reader = (stub_.*method)(&context, request);
+    for (Reply reply; reader->Read(&reply);) on_reply(reply);
+    const grpc::Status status = reader->Finish();
+    if (!status.ok() && stop.stop_requested()) throw Stopped();
+    check(status);
+  }
+
+  [[noreturn]] void fail_unavailable(std::string_view cause) const {
+    fail(ErrorCode::kUnavailable, "no daemon answers at {}: {}", endpoint_.address, cause);
+  }
+
+ private:
+  void authorize(grpc::ClientContext& context) const {
+    if (!endpoint_.token.empty()) context.AddMetadata("authorization", "Bearer " + endpoint_.token);
+  }
+
+  void check(const grpc::Status& status) const {
+    switch (status.error_code()) {
+      case grpc::OK: return;
+      case grpc::UNAVAILABLE:
+      case grpc::CANCELLED:
+      case grpc::DEADLINE_EXCEEDED: fail_unavailable(status.error_message());
+      case grpc::UNAUTHENTICATED:
+        fail(ErrorCode::kUnauthenticated,
+             "the daemon at {} {}; set TRAIND_TOKEN to its token, or --state-dir to its state directory",
+             endpoint_.address, endpoint_.token.empty() ? "needs a token" : "refused the token");
+      default: throw Error(to_error_code(status.error_code()), status.error_message());
+    }
+  }
+
+  Endpoint endpoint_;
+  std::shared_ptr<grpc::Channel> channel_;
+  Stub stub_;
+};
+
+Client::Client(Endpoint endpoint) {
+  check_form(endpoint);
+  transport_ = std::make_unique<Transport>(std::move(endpoint));
+}
+
+Client::~Client() = default;
+
+bool Client::is_reachable() const { return transport_->connect(); }
+
+v1::Job Client::submit(const v1::SubmitJobRequest& request) const {
+  return transport_->call(&Stub::SubmitJob, request, kPlanningTimeout);
+}
+
+v1::Plan Client::plan(const v1::PlanJobRequest& request) const {
+  return transport_->call(&Stub::PlanJob, request, kPlanningTimeout);
+}
+
+v1::Job Client::job(const std::string& id) const {
+  return transport_->call(&Stub::GetJob, about<v1::GetJobRequest>(id));
+}
+
+v1::Job Client::cancel(const std::string& id) const {
+  return transport_->call(&Stub::CancelJob, about<v1::CancelJobRequest>(id));
+}
+
+v1::ListCheckpointsResponse Client::checkpoints(const std::string& id) const {
+  return transport_->call(&Stub::ListCheckpoints, about<v1::ListCheckpointsRequest>(id));
+}
+
+v1::ListDevicesResponse Client::devices() const {
+  return transport_->call(&Stub::ListDevices, v1::ListDevicesRequest());
+}
+
+v1::ListJobsResponse Client::jobs(v1::ListJobsRequest request) const {
+  return join_pages(std::move(request), [&](const auto& page) { return transport_->call(&Stub::ListJobs, page); });
+}
+
+v1::History Client::history(const std::string& id) const {
+  return join_pages(about<v1::GetHistoryRequest>(id),
+                    [&](const auto& page) { return transport_->call(&Stub::GetHistory, page); });
+}
+
+v1::Job Client::watch(const std::string& id, const JobSink& on_change, const std::stop_token& stop) const {
+  v1::Job latest;
+  transport_->stream(&Stub::WatchJob, about<v1::WatchJobRequest>(id), stop, [&](const v1::Job& job) {
+    latest = job;
+    on_change(job);
+  });
+  if (!has_ended(latest)) transport_->fail_unavailable("it closed the stream before the job had ended");
+  return latest;
+}
+
+void Client::logs(const std::string& id, bool follow, const ByteSink& on_bytes) const {
+  auto request = about<v1::StreamLogsRequest>(id);
+  request.set_follow(follow);
+  transport_->stream(&Stub::StreamLogs, request, {}, [&](const v1::Chunk& chunk) { on_bytes(chunk.data()); });
+}
+
+void Client::export_weights(const std::string& id, const std::string& checkpoint, const ByteSink& on_bytes,
+                            const std::stop_token& stop) const {
+  auto request = about<v1::ExportWeightsRequest>(id);
+  request.set_checkpoint(checkpoint);
+  transport_->stream(&Stub::ExportWeights, request, stop, [&](const v1::Chunk& chunk) { on_bytes(chunk.data()); });
+}
+
+}  // namespace traind

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "traind/v1/job_service.pb.h"
+
+namespace traind {
+
+struct Endpoint {
+  std::string address;  // HOST:PORT
+  std::string token;
+};
+
+// Thrown by a stream whose stop token was triggered.
+struct Stopped : std::exception {};
+
+// Calls one daemon, directly and never through a proxy. Thread-safe. A failed call throws an Error with the daemon's
+// code and message, or with kUnavailable if the daemon cannot be reached or goes away.
+class Client {
+ public:
+  using JobSink = std::function<void(const v1::Job&)>;
+  using ByteSink = std::function<void(std::string_view)>;
+
+  // Checks the endpoint's form. The first call connects.
+  explicit Client(Endpoint endpoint);
+  ~Client();
+
+  // Whether the daemon accepts a connection. Sends no token.
+  bool is_reachable() const;
+
+  v1::Job submit(const v1::SubmitJobRequest& request) const;
+  v1::Plan plan(const v1::PlanJobRequest& request) const;
+  v1::Job job(const std::string& id) const;
+  v1::Job cancel(const std::string& id) const;
+  v1::ListCheckpointsResponse checkpoints(const std::string& id) const;
+  v1::ListDevicesResponse devices() const;
+
+  // These two join all pages into one.
+  v1::ListJobsResponse jobs(v1::ListJobsRequest request) const;
+  v1::History history(const std::string& id) const;
+
+  // Reports the job now and as it changes, and returns it once it has ended.
+  v1::Job watch(const std::string& id, const JobSink& on_change, const std::stop_token& stop = {}) const;
+  void logs(const std::string& id, bool follow, const ByteSink& on_bytes) const;
+  // `checkpoint` is "best", "latest", a step, or empty for the best if there is one.
+  void export_weights(const std::string& id, const std::string& checkpoint, const ByteSink& on_bytes,
+                      const std::stop_token& stop = {}) const;
+
+ private:
+  class Transport;
+  std::unique_ptr<Transport> transport_;
+};
+
+}  // namespace traind

@@ -1,0 +1,83 @@
+#include "client/state_directory.h"
+
+#include <fcntl.h>
+#include <google/protobuf/struct.pb.h>
+#include <sys/file.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "proto/json.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr auto kStartTimeout = 30s;
+
+std::optional<File> open_if_present(const fs::path& path) {
+  try {
+    return File::open(path, O_RDONLY);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+    return std::nullopt;
+  }
+}
+
+bool is_held(const fs::path& state_directory) {
+  const auto lock = open_if_present(state_directory / "lock");
+  return lock && ::flock(lock->descriptor(), LOCK_SH | LOCK_NB) != 0;
+}
+
+LocalDaemon read_announcement(const File& file) {
+  google::protobuf::Struct announcement;
+  from_json(file.read_all(), announcement);
+  auto& fields = *announcement.mutable_fields();
+  return {.pid = static_cast<int>(fields["pid"].number_value()),
+          .address = fields["grpc"].string_value(),
+          .is_private = fields["private"].bool_value()};
+}
+
+}  // namespace
+
+fs::path default_state_directory() {
+  const std::string state_home = environment_variable("XDG_STATE_HOME");
+  if (!state_home.empty()) return fs::path(state_home) / "traind";
+  const std::string home = environment_variable("HOME");
+  if (home.empty()) refuse("neither XDG_STATE_HOME nor HOME is set; give --state-dir");
+  return fs::path(home) / ".local/state/traind";
+}
+
+std::optional<LocalDaemon> find_daemon(const fs::path& state_directory) {
+  const auto deadline = std::chrono::steady_clock::now() + kStartTimeout;
+  while (is_held(state_directory)) {
+    if (const auto file = open_if_present(state_directory / "daemon.json")) return read_announcement(*file);
+    if (std::chrono::steady_clock::now() > deadline) {
+      fail(ErrorCode::kUnavailable, "a daemon holds {}, but has not listened for {} s", state_directory.string(),
+           kStartTimeout.count());
+    }
+    std::this_thread::sleep_for(20ms);
+  }
+  return std::nullopt;
+}
+
+std::string find_token(const fs::path& state_directory) {
+  std::string token = environment_variable("TRAIND_TOKEN");
+  if (token.empty()) {
+    if (const auto file = open_if_present(state_directory / "token")) token = file->read_all();
+  }
+  token.erase(token.find_last_not_of(" \t\r\n") + 1);
+  return token;
+}
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+}  // namespace traind

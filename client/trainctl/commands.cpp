@@ -1,0 +1,245 @@
+#include "client/trainctl/commands.h"
+
+#include <google/protobuf/struct.pb.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "client/trainctl/interrupt.h"
+#include "client/trainctl/job_source.h"
+#include "client/trainctl/output_file.h"
+#include "client/trainctl/progress.h"
+#include "client/trainctl/terminal.h"
+#include "client/trainctl/views.h"
+#include "proto/json.h"
+
+namespace traind::trainctl {
+namespace {
+
+void print_json(const google::protobuf::Message& message) { print_result(to_json(message) + '\n'); }
+
+// For results that no message of the API describes.
+void print_json(std::initializer_list<std::pair<const char*, std::string>> fields) {
+  google::protobuf::Struct object;
+  for (const auto& [name, text] : fields) (*object.mutable_fields())[name].set_string_value(printable_lines(text));
+  print_json(object);
+}
+
+template <typename Reply>
+void print_reply(const Arguments& arguments, const Reply& reply) {
+  arguments.json ? print_json(reply) : print_result(describe(reply));
+}
+
+template <typename Ask>
+ExitStatus query(const Arguments& arguments, const Ask& ask) {
+  Connection connection(arguments.location, Purpose::kQuery);
+  print_reply(arguments, connection.call(ask));
+  return kDone;
+}
+
+template <typename Request>
+Request request_for(const JobSource& source) {
+  Request request;
+  *request.mutable_spec() = source.spec;
+  request.set_job_file(source.file);
+  return request;
+}
+
+void announce(const v1::Job& job) {
+  print_note("job {}: {}, {} steps, {} planned", job.id(), printable(job.spec().model().name()), job.total_steps(),
+             format_bytes(job.planned_bytes()));
+}
+
+v1::Job watch(Connection& connection, const v1::Job& job, const std::stop_token& stop) {
+  announce(job);
+  Progress progress;
+  const auto show = [&](const v1::Job& update) { progress.update(update); };
+  return connection.follow([&](const Client& client) { return client.watch(job.id(), show, stop); }, stop);
+}
+
+v1::Job watch_or_detach(Connection& connection, const v1::Job& job) {
+  try {
+    const Interrupt interrupt;
+    return watch(connection, job, interrupt.token());
+  } catch (const Stopped&) {
+    print_note("detached: job {} goes on{}. Follow it with `trainctl wait`, or end it with `trainctl cancel`", job.id(),
+               connection.owns_daemon() ? " once a daemon runs again" : "");
+    throw;
+  }
+}
+
+// Ctrl-C during the submission takes effect once there is a job to cancel.
+v1::Job submit_and_watch_or_cancel(Connection& connection, const JobSource& source) {
+  const Interrupt interrupt;
+  const v1::Job job = connection.client().submit(request_for<v1::SubmitJobRequest>(source));
+  try {
+    return watch(connection, job, interrupt.token());
+  } catch (const Stopped&) {
+    print_note("cancelling job {}; its checkpoints stay", job.id());
+    connection.client().cancel(job.id());
+    return connection.client().watch(job.id(), [](const v1::Job&) {});
+  }
+}
+
+ExitStatus conclude(const Arguments& arguments, const v1::Job& job) {
+  print_reply(arguments, job);
+  if (job.state() == v1::JOB_STATE_SUCCEEDED) return kDone;
+  print_note("trainctl: job {} {}{}", job.id(), state_name(job), job.reason().empty() ? "" : ": " + job.reason());
+  return kFailed;
+}
+
+// Returns the file's size.
+int64_t download(Connection& connection, const std::string& id, const Arguments& arguments) {
+  const Interrupt interrupt;
+  return connection.call([&](const Client& client) {
+    OutputFile file(arguments.output);
+    client.export_weights(
+        id, arguments.checkpoint, [&](std::string_view bytes) { file.write(bytes); }, interrupt.token());
+    return file.commit();
+  });
+}
+
+std::string describe_download(const Arguments& arguments, int64_t bytes) {
+  return fmt::format("wrote {} ({})", printable(arguments.output), format_bytes(bytes));
+}
+
+}  // namespace
+
+ExitStatus submit(const Arguments& arguments) {
+  const JobSource source = read_job(arguments.job_file, arguments.assignments);
+  Connection connection(arguments.location, Purpose::kSubmit);
+  const v1::Job job = connection.client().submit(request_for<v1::SubmitJobRequest>(source));
+  if (arguments.wait) return conclude(arguments, watch_or_detach(connection, job));
+  for (const std::string& warning : job.warnings()) print_warning(warning);
+  arguments.json ? print_json(job) : print_result(printable(job.id()) + '\n');
+  return kDone;
+}
+
+ExitStatus run(const Arguments& arguments) {
+  const JobSource source = read_job(arguments.job_file, arguments.assignments);
+  const bool exports = !arguments.output.empty();
+  if (exports) {
+    const OutputFile trial(arguments.output);  // A bad path is found now, not after the training.
+  }
+  Connection connection(arguments.location, Purpose::kRun, data_roots_for(source));
+  const v1::Job job = submit_and_watch_or_cancel(connection, source);
+  const ExitStatus outcome = conclude(arguments, job);
+  if (exports && outcome == kDone)
+    print_note_text(describe_download(arguments, download(connection, job.id(), arguments)));
+  return outcome;
+}
+
+ExitStatus plan(const Arguments& arguments) {
+  const JobSource source = read_job(arguments.job_file, arguments.assignments);
+  const Connection connection(arguments.location, Purpose::kPlan, data_roots_for(source));
+  print_reply(arguments, connection.client().plan(request_for<v1::PlanJobRequest>(source)));
+  return kDone;
+}
+
+ExitStatus list(const Arguments& arguments) {
+  v1::ListJobsRequest request;
+  for (const std::string& label : arguments.labels) {
+    const size_t equals = label.find('=');
+    if (equals == std::string::npos) refuse("--label {}: expected KEY=VALUE, as in team=vision", label);
+    const std::string key = label.substr(0, equals);
+    if (!request.mutable_labels()->insert({key, label.substr(equals + 1)}).second) {
+      refuse("--label {} is given twice, and a job has one value for each key", key);
+    }
+  }
+  return query(arguments, [&](const Client& client) { return client.jobs(request); });
+}
+
+ExitStatus status(const Arguments& arguments) {
+  return query(arguments, [&](const Client& client) { return client.job(arguments.id); });
+}
+
+ExitStatus wait(const Arguments& arguments) {
+  Connection connection(arguments.location, Purpose::kWait);
+  std::vector<v1::Job> jobs(arguments.ids.size());  // A wrong id is refused before any waiting.
+  std::ranges::transform(arguments.ids, jobs.begin(), [&](const std::string& id) {
+    return connection.call([&](const Client& client) { return client.job(id); });
+  });
+  ExitStatus worst = kDone;
+  for (const v1::Job& job : jobs) {
+    if (!arguments.json && &job != jobs.data()) print_result("\n");
+    worst = std::max(worst, conclude(arguments, watch_or_detach(connection, job)));
+  }
+  return worst;
+}
+
+ExitStatus logs(const Arguments& arguments) {
+  Connection connection(arguments.location, Purpose::kQuery);
+  const auto print = [&](const std::string& text) {
+    arguments.json ? print_json({{"id", arguments.id}, {"text", text}}) : print_result(printable_lines(text));
+  };
+  const bool prints_as_it_comes = arguments.follow || !arguments.json;
+  size_t received = 0;
+  std::string pending;
+  const auto read = [&](const Client& client) {
+    size_t repeated = received;  // A stream starts at the log's first byte, after a restart too.
+    // Nothing can be added to the log while this command's own idle daemon holds the state directory.
+    client.logs(arguments.id, arguments.follow && !connection.owns_daemon(), [&](std::string_view bytes) {
+      const size_t skipped = std::min(repeated, bytes.size());
+      repeated -= skipped;
+      received += bytes.size() - skipped;
+      pending += bytes.substr(skipped);
+      // Whole lines only, as a chunk may end inside a character.
+      if (const size_t end = prints_as_it_comes ? pending.rfind('\n') + 1 : 0; end > 0) {
+        print(pending.substr(0, end));
+        pending.erase(0, end);
+      }
+    });
+  };
+  if (arguments.follow) connection.call([&](const Client& client) { return client.job(arguments.id); });
+  arguments.follow ? connection.follow(read) : connection.call(read);
+  if (!pending.empty() || !prints_as_it_comes) print(pending);
+  return kDone;
+}
+
+ExitStatus history(const Arguments& arguments) {
+  return query(arguments, [&](const Client& client) { return client.history(arguments.id); });
+}
+
+ExitStatus cancel(const Arguments& arguments) {
+  Connection connection(arguments.location, Purpose::kQuery);
+  ExitStatus worst = kDone;
+  for (const std::string& id : arguments.ids) {
+    try {
+      const v1::Job job = connection.call([&](const Client& client) { return client.cancel(id); });
+      arguments.json ? print_json(job) : print_result(fmt::format("{} {}\n", printable(job.id()), state_name(job)));
+    } catch (const Error& error) {
+      worst = std::max(worst, report(error));
+      if (worst == kNoDaemon) break;
+    }
+  }
+  return worst;
+}
+
+ExitStatus checkpoints(const Arguments& arguments) {
+  return query(arguments, [&](const Client& client) { return client.checkpoints(arguments.id); });
+}
+
+ExitStatus export_weights(const Arguments& arguments) {
+  Connection connection(arguments.location, Purpose::kQuery);
+  const int64_t bytes = download(connection, arguments.id, arguments);
+  arguments.json ? print_json({{"id", arguments.id}, {"path", arguments.output}, {"bytes", std::to_string(bytes)}})
+                 : print_result(describe_download(arguments, bytes) + '\n');
+  return kDone;
+}
+
+ExitStatus devices(const Arguments& arguments) {
+  return query(arguments, [](const Client& client) { return client.devices(); });
+}
+
+ExitStatus report(const std::exception& error) {
+  print_note("trainctl: {}", error.what());
+  const auto* known = dynamic_cast<const Error*>(&error);
+  switch (known ? known->code() : ErrorCode::kInternal) {
+    case ErrorCode::kUnavailable: return kNoDaemon;
+    case ErrorCode::kDataLoss:
+    case ErrorCode::kInternal: return kFailed;
+    default: return kRefused;
+  }
+}
+
+}  // namespace traind::trainctl

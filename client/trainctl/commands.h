@@ -1,0 +1,46 @@
+#pragma once
+
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "client/trainctl/connection.h"
+
+namespace traind::trainctl {
+
+// In order of severity: a command that acts on several jobs exits with the worst.
+enum ExitStatus { kDone = 0, kFailed = 1, kRefused = 2, kNoDaemon = 3 };
+
+// The parsed command line. Each command reads the members that it declares.
+struct Arguments {
+  Location location;
+  bool json = false;
+  std::string job_file;
+  std::vector<std::string> assignments;
+  std::string id;
+  std::vector<std::string> ids;
+  std::vector<std::string> labels;
+  std::string output;
+  std::string checkpoint;
+  bool wait = false;
+  bool follow = false;
+};
+
+// Each throws an Error, or Stopped after Ctrl-C, if it cannot go on.
+ExitStatus submit(const Arguments& arguments);
+ExitStatus run(const Arguments& arguments);
+ExitStatus plan(const Arguments& arguments);
+ExitStatus list(const Arguments& arguments);
+ExitStatus status(const Arguments& arguments);
+ExitStatus wait(const Arguments& arguments);
+ExitStatus logs(const Arguments& arguments);
+ExitStatus history(const Arguments& arguments);
+ExitStatus cancel(const Arguments& arguments);
+ExitStatus checkpoints(const Arguments& arguments);
+ExitStatus export_weights(const Arguments& arguments);
+ExitStatus devices(const Arguments& arguments);
+
+// Prints the error, and returns the exit status that it stands for.
+ExitStatus report(const std::exception& error);
+
+}  // namespace traind::trainctl

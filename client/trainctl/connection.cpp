@@ -1,0 +1,137 @@
+#include "client/trainctl/connection.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "base/file.h"
+#include "client/trainctl/terminal.h"
+
+namespace traind::trainctl {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr const char* kDefaultAddress = "127.0.0.1:7070";
+constexpr auto kRestartTimeout = 30s;
+constexpr auto kPollInterval = 200ms;
+
+// Only one trainctl at a time looks for a daemon and starts one.
+File take_turn(const fs::path& state_directory) {
+  std::error_code error;
+  if (fs::create_directories(state_directory, error)) fs::permissions(state_directory, fs::perms::owner_all, error);
+  if (error) refuse("cannot use {} as the state directory: {}", state_directory.string(), error.message());
+  File folder = File::open(state_directory, O_RDONLY | O_DIRECTORY);
+  ::flock(folder.descriptor(),
+          LOCK_EX);  // If the file system cannot, the daemon's own lock still keeps a second one out.
+  return folder;
+}
+
+fs::path make_scratch_folder() {
+  std::string path = fs::temp_directory_path() / "trainctl-XXXXXX";
+  if (!::mkdtemp(path.data())) throw std::system_error(errno, std::generic_category(), "cannot create " + path);
+  return path;
+}
+
+}  // namespace
+
+Connection::Connection(Location location, Purpose purpose, std::vector<fs::path> data_roots)
+    : named_address_(location.address.empty() ? environment_variable("TRAIND_ADDRESS") : location.address),
+      state_directory_(location.state_directory.empty() ? default_state_directory() : location.state_directory),
+      is_default_state_directory_(location.state_directory.empty()),
+      purpose_(purpose),
+      data_roots_(std::move(data_roots)) {
+  connect();
+}
+
+Connection::~Connection() {
+  client_.reset();
+  own_daemon_.reset();
+  std::error_code ignored;
+  if (is_scratch_) fs::remove_all(state_directory_, ignored);
+}
+
+void Connection::connect() {
+  if (!named_address_.empty()) return attach(named_address_);
+  if (connect_to_default_port() || connect_or_start()) return;
+  print_note("waiting for another trainctl to finish with {}; start traind to queue jobs side by side",
+             state_directory_.string());
+  while (!connect_or_start()) std::this_thread::sleep_for(kPollInterval);
+}
+
+// Finds a daemon that keeps its state elsewhere, such as a system service. Only $TRAIND_TOKEN could open it.
+bool Connection::connect_to_default_port() {
+  if (!is_default_state_directory_ || environment_variable("TRAIND_TOKEN").empty() || find_daemon(state_directory_)) {
+    return false;
+  }
+  attach(kDefaultAddress);
+  if (!client_->is_reachable()) return false;
+  named_address_ = kDefaultAddress;
+  return true;
+}
+
+// False if another trainctl's private daemon is in the way.
+bool Connection::connect_or_start() {
+  const File turn = purpose_ == Purpose::kSubmit ? File() : take_turn(state_directory_);
+  const std::optional<LocalDaemon> daemon = find_daemon(state_directory_);
+  const bool can_share = purpose_ == Purpose::kQuery || purpose_ == Purpose::kWait;
+  is_shared_ = daemon && daemon->is_private && can_share;
+  if (daemon && (!daemon->is_private || can_share)) {
+    attach(daemon->address);
+    return true;
+  }
+  if (purpose_ == Purpose::kSubmit) {
+    fail(ErrorCode::kUnavailable,
+         "no daemon is running on {}{}. Start one with `traind{}`, name one with --address, or train without one: "
+         "`trainctl run JOB.json`",
+         state_directory_.string(), daemon ? ", but for another trainctl's private one" : "",
+         is_default_state_directory_ ? "" : " --state-dir " + state_directory_.string());
+  }
+  if (daemon && purpose_ == Purpose::kRun) return false;
+  if (daemon) {
+    state_directory_ = make_scratch_folder();
+    is_scratch_ = true;
+  }
+  start_own_daemon();
+  return true;
+}
+
+void Connection::attach(const std::string& address) {
+  client_.emplace(Endpoint{.address = address, .token = find_token(state_directory_)});
+}
+
+void Connection::start_own_daemon() {
+  const bool trains = purpose_ == Purpose::kRun || purpose_ == Purpose::kWait;
+  own_daemon_.emplace(state_directory_, trains ? PrivateDaemon::Mode::kRunsQueue : PrivateDaemon::Mode::kIdle,
+                      data_roots_);
+  const std::optional<LocalDaemon> daemon = find_daemon(state_directory_);
+  if (!daemon) fail(ErrorCode::kUnavailable, "the private daemon ended; see {}/daemon.log", state_directory_.string());
+  attach(daemon->address);
+}
+
+bool Connection::reconnect(Patience patience, const std::stop_token& stop) {
+  if (owns_daemon() || (!is_shared_ && patience == Patience::kNone)) return false;
+  if (!is_shared_) print_note("lost the daemon; trying again for {} s", kRestartTimeout.count());
+  const auto deadline = std::chrono::steady_clock::now() + kRestartTimeout;
+  while (std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(kPollInterval);
+    if (stop.stop_requested()) throw Stopped();
+    if (is_shared_ || !named_address_.empty()) {
+      connect();
+    } else if (const auto daemon = find_daemon(state_directory_)) {
+      // No private daemon is started here: it would lock out the one that is coming back.
+      attach(daemon->address);
+      is_shared_ = daemon->is_private;
+    } else {
+      continue;
+    }
+    if (client_->is_reachable()) return true;
+    if (owns_daemon()) break;
+  }
+  return false;
+}
+
+}  // namespace traind::trainctl

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "client/client.h"
+#include "client/private_daemon.h"
+#include "client/state_directory.h"
+
+namespace traind::trainctl {
+
+// As on the command line: empty where not given.
+struct Location {
+  std::string address;
+  std::filesystem::path state_directory;
+};
+
+// Decides what happens where no lasting daemon runs.
+enum class Purpose {
+  kQuery,   // Shares another trainctl's private daemon, or starts one that trains nothing.
+  kWait,    // Shares one, or starts one that runs the queue.
+  kPlan,    // Needs its own data roots: beside another trainctl's daemon, uses a scratch state directory.
+  kRun,     // Needs its own data roots and the real state directory: waits its turn.
+  kSubmit,  // Fails, as nothing would be left to run the job.
+};
+
+// One command's way to a daemon. Owns the private daemon, if it had to start one.
+class Connection {
+ public:
+  Connection(Location location, Purpose purpose, std::vector<std::filesystem::path> data_roots = {});
+  ~Connection();
+
+  const Client& client() const { return *client_; }
+  bool owns_daemon() const { return own_daemon_.has_value(); }
+
+  // Runs `use(client)`, and again if another trainctl took its private daemon away.
+  template <typename Use>
+  auto call(const Use& use) {
+    return retry(use, Patience::kNone, {});
+  }
+
+  // Like call(), and also rides out a daemon's restart.
+  template <typename Use>
+  auto follow(const Use& use, const std::stop_token& stop = {}) {
+    return retry(use, Patience::kForRestart, stop);
+  }
+
+ private:
+  enum class Patience { kNone, kForRestart };
+
+  template <typename Use>
+  auto retry(const Use& use, Patience patience, const std::stop_token& stop) {
+    while (true) {
+      try {
+        return use(client());
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::kUnavailable || !reconnect(patience, stop)) throw;
+      }
+    }
+  }
+
+  void connect();
+  bool connect_to_default_port();
+  bool connect_or_start();
+  void attach(const std::string& address);
+  void start_own_daemon();
+  bool reconnect(Patience patience, const std::stop_token& stop);
+
+  std::string named_address_;
+  std::filesystem::path state_directory_;
+  bool is_default_state_directory_;
+  Purpose purpose_;
+  std::vector<std::filesystem::path> data_roots_;
+  bool is_scratch_ = false;
+  bool is_shared_ = false;
+  std::optional<PrivateDaemon> own_daemon_;
+  std::optional<Client> client_;
+};
+
+}  // namespace traind::trainctl

@@ -1,0 +1,80 @@
+#include "client/trainctl/job_source.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+
+#include "base/error.h"
+#include "proto/job_file.h"
+
+namespace traind::trainctl {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Stops one byte past the limit, which is enough for the parser to refuse it.
+std::string read_bounded(const fs::path& path) {
+  std::ifstream stream(path, std::ios::binary);
+  std::string text(kMaxJobFileBytes + 1, '\0');
+  stream.read(text.data(), std::ssize(text));
+  if (!stream.is_open() || stream.bad()) refuse("cannot read it: {}", std::generic_category().message(errno));
+  text.resize(stream.gcount());
+  return text;
+}
+
+template <typename Step>
+void in_context(const std::string& context, const Step& step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", context, error.what());
+  }
+}
+
+std::vector<std::string> named_paths(const v1::JobSpec& spec) {
+  std::vector<std::string> paths{spec.model().weights(), spec.model().onnx(), spec.data().train(),
+                                 spec.data().validation()};
+  for (const v1::PhaseSpec& phase : spec.phases()) {
+    paths.insert(paths.end(), {phase.data().train(), phase.data().validation()});
+  }
+  std::erase_if(paths, [](const std::string& path) { return path.empty() || path.find("://") != std::string::npos; });
+  return paths;
+}
+
+// A file stands for its folder, where its labels may lie. A missing path stands for the nearest folder above it, so
+// that the daemon can say that it is missing.
+fs::path enclosing_folder(fs::path path) {
+  std::error_code error;
+  while (path.has_relative_path() && !fs::is_directory(path, error)) path = path.parent_path();
+  return fs::canonical(path);
+}
+
+}  // namespace
+
+JobSource read_job(const std::string& path, std::span<const std::string> assignments) {
+  JobSource job;
+  in_context(path, [&] { job.spec = parse_job_file(read_bounded(path == "-" ? "/dev/stdin" : path)); });
+  for (const std::string& assignment : assignments) {
+    in_context("--set " + assignment, [&] { override_field(job.spec, assignment); });
+  }
+  if (path != "-" && fs::is_regular_file(path)) job.file = fs::canonical(path);
+  return job;
+}
+
+std::vector<fs::path> data_roots_for(const JobSource& job) {
+  std::vector<fs::path> roots{fs::current_path()};
+  const auto add = [&](const fs::path& path) {
+    const fs::path folder = enclosing_folder(path);
+    if (std::ranges::find(roots, folder) == roots.end()) roots.push_back(folder);
+  };
+  const fs::path base = job.file.empty() ? roots.front() : job.file.parent_path();
+  add(base);
+  for (const std::string& path : named_paths(job.spec)) {
+    add(base / path);
+    std::error_code error;
+    if (const fs::path target = fs::canonical(base / path, error); !error) add(target);  // A link's target.
+  }
+  return roots;
+}
+
+}  // namespace traind::trainctl

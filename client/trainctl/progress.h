@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <set>
+#include <string>
+
+#include "traind/v1/job.pb.h"
+
+namespace traind::trainctl {
+
+// The job's progress as one printable line of at most `columns`. On a narrow one the bar goes first, then the details.
+std::string progress_bar(const v1::Job& job, size_t columns);
+
+// Shows one job's changes on standard error: a bar on a terminal, else a line now and then. Each warning and validation
+// is shown once.
+class Progress {
+ public:
+  Progress() = default;
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  void update(const v1::Job& job);
+
+ private:
+  void note_news(const v1::Job& job);
+
+  std::set<std::string> warnings_;
+  std::string waiting_note_;
+  int validated_step_ = 0;
+  std::chrono::steady_clock::time_point next_line_;
+};
+
+}  // namespace traind::trainctl
