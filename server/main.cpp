@@ -130,7 +130,8 @@ void serve(const Flags& flags) {
   }
   for (const std::string& root : options.scheduler.data_roots) log_info("jobs may read {}", root);
   const char* given_token = std::getenv("TRAIND_TOKEN");
-  options.token = given_token && *given_token ? given_token : folder.token();
+  options.token = trimmed(given_token ? given_token : "");
+  if (options.token.empty()) options.token = folder.token();
 
   const Daemon daemon(folder, options);
   if (options.is_private) {

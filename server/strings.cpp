@@ -24,6 +24,11 @@ std::string as_message(std::string_view bytes) {
   return boost::locale::conv::utf_to_utf<char>(std::string(bytes.substr(0, 2048)));
 }
 
+std::string trimmed(std::string text) {
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  return text;
+}
+
 std::optional<int64_t> parse_count(std::string_view text) {
   int64_t count = 0;
   const auto [rest, error] = std::from_chars(text.begin(), text.end(), count);

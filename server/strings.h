@@ -14,6 +14,9 @@ std::string random_name(size_t length);
 // Valid UTF-8 of at most 2 KiB, which a protobuf string and a gRPC status can both carry.
 std::string as_message(std::string_view bytes);
 
+// Without white space at its end.
+std::string trimmed(std::string text);
+
 // Reads decimal digits and nothing else.
 std::optional<int64_t> parse_count(std::string_view text);
 

@@ -152,8 +152,8 @@ class LocalWorker final : public Worker {
     link_->wait_for_exit(kExitGrace);
     const std::string fate = process_.reap();
     relay_.join();
-    last_words_.erase(last_words_.find_last_not_of(" \r\n") + 1);
-    return last_words_.empty() ? fate : fmt::format("{}; its last words: {}", fate, last_words_);
+    const std::string words = trimmed(last_words_);
+    return words.empty() ? fate : fmt::format("{}; its last words: {}", fate, words);
   }
 
  private:

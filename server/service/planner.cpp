@@ -18,7 +18,7 @@ using namespace std::chrono_literals;
 using google::protobuf::FieldDescriptor;
 
 constexpr size_t kMaxNameBytes = 128;
-constexpr size_t kMaxLabels = 64;
+constexpr size_t kMaxLabels = 256;
 constexpr size_t kMaxSpecBytes = 1 << 20;
 constexpr auto kPollInterval = 100ms;
 
@@ -64,7 +64,6 @@ void check_labels(const google::protobuf::Map<std::string, std::string>& labels)
   for (const auto& [key, value] : labels) {
     if (key.empty()) refuse("a key in labels is empty");
     check_name("a key in labels", key);
-    check_name(fmt::format("the value of the label {:?}", key), value);
   }
 }
 

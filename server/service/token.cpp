@@ -4,6 +4,9 @@
 #include <openssl/sha.h>
 #include <strings.h>
 
+#include <algorithm>
+#include <string>
+
 #include "base/error.h"
 
 namespace traind {
@@ -19,7 +22,11 @@ auto sha256(std::string_view text) {
 
 }  // namespace
 
-Token::Token(std::string_view secret) : digest_(sha256(secret)) {}
+Token::Token(std::string_view secret) : digest_(sha256(secret)) {
+  if (!std::ranges::all_of(secret, [](char symbol) { return symbol >= ' ' && symbol <= '~'; })) {
+    refuse("the token must be one line of printable ASCII, as it travels in a header");
+  }
+}
 
 void Token::check(std::string_view authorization) const {
   const std::string scheme = "Bearer ";

@@ -6,7 +6,6 @@
 
 #include <chrono>
 #include <cstdlib>
-#include <sstream>
 #include <thread>
 
 #include "base/error.h"
@@ -79,7 +78,7 @@ std::string StateFolder::token() const {
   std::string token;
   if (fs::exists(path)) {
     fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
-    std::istringstream(File::open(path, O_RDONLY).read_all()) >> token;
+    token = trimmed(File::open(path, O_RDONLY).read_all());
   }
   if (token.empty()) {
     token = random_name(48);

@@ -1,0 +1,107 @@
+#include <atomic>
+
+#include "server/http/http_server.h"
+#include "server/metrics/metrics.h"
+#include "tests/server/http_client.h"
+#include "tests/server/support.h"
+
+namespace traind {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::AllOf;
+using testing::EndsWith;
+using testing::HasSubstr;
+using testing::Not;
+using testing::StartsWith;
+
+class HttpTest : public testing::Test {
+ protected:
+  HttpClient connect() {
+    if (!server) server.emplace(Address{"127.0.0.1", 0}, options);
+    return HttpClient(server->address().port);
+  }
+
+  std::atomic<bool> ready = true;
+  HttpServer::Options options{.metrics = [] { return "up 1\n"; }, .is_ready = [this] { return ready.load(); }};
+  std::optional<HttpServer> server;
+};
+
+TEST_F(HttpTest, ServesItsRoutes) {
+  EXPECT_THAT(connect().get("/metrics?x=1"), AllOf(StartsWith("HTTP/1.0 200"), EndsWith("\r\n\r\nup 1\n")));
+  EXPECT_THAT(connect().get("/readyz"), StartsWith("HTTP/1.0 200"));
+  ready = false;
+  EXPECT_THAT(connect().get("/readyz"), StartsWith("HTTP/1.0 503"));
+  EXPECT_THAT(connect().get("/healthz"), StartsWith("HTTP/1.0 200"));
+  EXPECT_THAT(connect().get("/v1/jobs"), HasSubstr(R"({"error": {"code": 404, "status": "NOT_FOUND", "message": ")"));
+  EXPECT_THAT(connect().exchange("POST /metrics HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}"), StartsWith("HTTP/1.1 405"));
+  EXPECT_THAT(connect().exchange("hello\r\n\r\n"), StartsWith("HTTP/1.1 400"));
+}
+
+TEST_F(HttpTest, KeepsAConnectionAlive) {
+  EXPECT_THAT(connect().exchange("HEAD /metrics HTTP/1.1\r\n\r\nGET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n"),
+              AllOf(HasSubstr("Content-Length: 5\r\n\r\nHTTP/1.1 200"), EndsWith("ok\n")));
+}
+
+TEST_F(HttpTest, RefusesLargeHeaders) {
+  const auto request_of = [](size_t bytes) {
+    std::string request = "GET /healthz HTTP/1.0\r\n";
+    while (request.size() + 200 < bytes) request += "X: " + std::string(90, 'x') + "\r\n";
+    return request + "Y: " + std::string(bytes - request.size() - 7, 'y') + "\r\n\r\n";
+  };
+  EXPECT_THAT(connect().exchange(request_of(16384)), StartsWith("HTTP/1.0 200"));
+  EXPECT_THAT(connect().exchange(request_of(16385)), StartsWith("HTTP/1.1 431"));
+  EXPECT_THAT(connect().exchange(request_of(100'000)), StartsWith("HTTP/1.1 431"));
+}
+
+TEST_F(HttpTest, DropsAClientThatStalls) {
+  options.timeout = 50ms;
+  EXPECT_EQ(connect().exchange("GET /healthz HTTP/1.1\r\n"), "");
+}
+
+TEST_F(HttpTest, RefusesConnectionsPastTheLimit) {
+  options.max_connections = 1;
+  HttpClient first = connect();
+  EXPECT_THAT(connect().get("/healthz"), HasSubstr("too many connections"));
+  EXPECT_THAT(first.get("/healthz"), StartsWith("HTTP/1.0 200"));
+}
+
+TEST_F(HttpTest, APortInUseIsAnError) {
+  connect();
+  EXPECT_THAT(error_of([&] { HttpServer(server->address(), options); }), HasSubstr("Address already in use"));
+}
+
+v1::Job running_job() {
+  return parse<v1::Job>(
+      "id: 'j' device: 'cpu' state: JOB_STATE_RUNNING step: 3 validation { top1: 0.5 } memory { cached_bytes: 4096 }");
+}
+
+TEST(Metrics, AJobsSeriesGoAwayShortlyAfterItsEnd) {
+  const std::string series = "traind_memory_cached_bytes{device=\"cpu\",job_id=\"j\"} 4096";
+  Metrics metrics;
+  v1::Job job = running_job();
+  metrics.observe_job(job, {});
+  EXPECT_THAT(metrics.render({}, {}, Metrics::Clock::now() + 1h), HasSubstr(series));
+
+  job.set_state(v1::JOB_STATE_SUCCEEDED);
+  const auto end = Metrics::Clock::now();
+  metrics.observe_job(job, {});
+  EXPECT_THAT(metrics.render({}, {}, end + Metrics::kLinger), HasSubstr(series));
+  EXPECT_THAT(metrics.render({}, {}, Metrics::Clock::now() + Metrics::kLinger + 1s), Not(HasSubstr("job_id")));
+}
+
+TEST(Metrics, AreCleanUnderPromtool) {
+  const auto succeeds = [](const std::string& command) {
+    return std::system(command.c_str()) == 0;  // NOLINT(bugprone-command-processor): the text is the test's own.
+  };
+  if (!succeeds("command -v promtool >/dev/null")) GTEST_SKIP() << "promtool is not installed";
+  Metrics metrics;
+  metrics.observe_job(running_job(), {});
+  metrics.observe_call("GetJob", "OK", 2ms);
+  const ScratchFolder scratch;
+  write_file(scratch.path / "metrics", metrics.render({parse<v1::Device>("name: 'cpu'")}, {}));
+  EXPECT_TRUE(succeeds(fmt::format("promtool check metrics < '{}/metrics'", scratch.path.string())));
+}
+
+}  // namespace
+}  // namespace traind

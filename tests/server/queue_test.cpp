@@ -1,0 +1,134 @@
+#include "server/scheduler/queue.h"
+
+#include <map>
+#include <random>
+
+#include "server/launcher/process.h"
+#include "server/scheduler/devices.h"
+#include "tests/server/support.h"
+
+namespace traind {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+std::vector<v1::Device> devices_of(int count, int64_t capacity) {
+  std::vector<v1::Device> devices;
+  devices.reserve(count);
+  for (int i = 0; i < count; ++i) {
+    devices.push_back(parse<v1::Device>(fmt::format("name: 'cpu:{}' capacity_bytes: {}", i, capacity)));
+  }
+  return devices;
+}
+
+std::vector<std::string> place_all(Queue& queue) {
+  std::vector<std::string> placed;
+  while (const auto placement = queue.place_next()) placed.push_back(placement->id + "@" + placement->device.name());
+  return placed;
+}
+
+TEST(Queue, RunsByPriorityThenAge) {
+  Queue queue(devices_of(1, 100), 3);
+  queue.push({"young", 0, 4, 1});
+  queue.push({"low", std::numeric_limits<int32_t>::min(), 1, 1});
+  queue.push({"old", 0, 2, 1});
+  queue.push({"high", 5, 3, 1});
+  EXPECT_THAT(place_all(queue), ElementsAre("high@cpu:0", "old@cpu:0", "young@cpu:0"));
+  EXPECT_THAT(queue.reason("low"), HasSubstr("running high, old, young (--jobs-per-device is 3)"));
+}
+
+TEST(Queue, TheHeadKeepsFreedBytesFromSmallerJobs) {
+  Queue queue(devices_of(1, 100), 4);
+  queue.push({"a", 0, 1, 40});
+  queue.push({"b", 0, 2, 40});
+  queue.push({"large", 0, 3, 90});
+  queue.push({"small", 0, 4, 10});
+  EXPECT_THAT(place_all(queue), ElementsAre("a@cpu:0", "b@cpu:0"));
+  queue.remove("a");
+  EXPECT_THAT(place_all(queue), IsEmpty());
+  EXPECT_EQ(queue.reason("large"), "waiting for memory on cpu:0: it needs 90 B, and 60 B of 100 B is free");
+  EXPECT_EQ(queue.reason("small"), "waiting behind 1 queued job");
+  queue.remove("b");
+  EXPECT_THAT(place_all(queue), ElementsAre("large@cpu:0", "small@cpu:0"));
+}
+
+TEST(Queue, TheHeadClaimsOnlyOneDevice) {
+  Queue queue(devices_of(2, 100), 4);
+  queue.push({"a", 0, 1, 30});
+  queue.push({"b", 0, 2, 60});
+  queue.push({"large", 0, 3, 90});
+  queue.push({"small", 0, 4, 10});
+  EXPECT_THAT(place_all(queue), ElementsAre("a@cpu:0", "b@cpu:1", "small@cpu:1"));
+}
+
+TEST(Queue, AJobThatNoDeviceCanHoldBlocksNothing) {
+  Queue queue(devices_of(1, 100), 1);
+  queue.push({"huge", 0, 1, 101});
+  queue.push({"small", 0, 2, 1});
+  EXPECT_THAT(place_all(queue), ElementsAre("small@cpu:0"));
+  EXPECT_THAT(queue.reason("huge"), HasSubstr("it needs 101 B, and the largest device has 100 B"));
+}
+
+TEST(Queue, TheLedgerNeverOverdrawsAndEveryJobRuns) {
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
+  Queue queue(devices_of(3, 100), 3);
+  std::map<std::string, int64_t> sizes;
+  for (int i = 0; i < 300; ++i) {
+    const std::string id = std::to_string(i);
+    sizes[id] = 1 + random() % 100;
+    queue.push({id, static_cast<int32_t>(random() % 3), i, sizes[id]});
+  }
+  std::vector<std::string> running;
+  for (size_t ended = 0; ended < sizes.size(); ++ended) {
+    while (const auto placement = queue.place_next()) running.push_back(placement->id);
+    for (const v1::Device& device : queue.devices()) {
+      int64_t held = 0;
+      for (const std::string& id : device.job_ids()) held += sizes[id];
+      ASSERT_EQ(device.reserved_bytes(), held);
+      ASSERT_LE(held, 100);
+      ASSERT_LE(device.job_ids_size(), 3);
+    }
+    ASSERT_FALSE(running.empty());
+    std::ranges::shuffle(running, random);
+    queue.remove(running.back());
+    running.pop_back();
+  }
+  EXPECT_EQ(queue.waiting(), 0);
+}
+
+TEST(Devices, CapacityIsTheTightestCgroupLimit) {
+  const ScratchFolder v2;
+  write_file(v2.path / "proc/self/cgroup", "0::/slice/service\n");
+  write_file(v2.path / "sys/fs/cgroup/slice/memory.max", "4096\n");
+  write_file(v2.path / "sys/fs/cgroup/slice/service/memory.max", "max\n");
+  EXPECT_EQ(host_memory_bytes(v2.path), 4096);
+
+  const ScratchFolder container;
+  write_file(container.path / "proc/self/cgroup", "5:cpu,cpuacct:/docker/1\n4:memory:/docker/1\n0::/\n");
+  write_file(container.path / "sys/fs/cgroup/memory/memory.limit_in_bytes", "8192\n");
+  EXPECT_EQ(host_memory_bytes(container.path), 8192);
+
+  write_file(container.path / "sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+  EXPECT_EQ(host_memory_bytes(container.path), host_memory_bytes(ScratchFolder().path));
+}
+
+TEST(Devices, SplitTheCores) {
+  if (allowed_cores().size() < 2) GTEST_SKIP() << "needs two cores";
+  std::vector<int> cores;
+  for (const v1::Device& device : find_devices({"cpu:1", "cpu:0"}, 1000)) {
+    EXPECT_EQ(device.capacity_bytes(), 1000);
+    EXPECT_THAT(device.cores(), testing::Not(IsEmpty()));
+    cores.insert(cores.end(), device.cores().begin(), device.cores().end());
+  }
+  EXPECT_EQ(cores, allowed_cores());
+}
+
+TEST(Devices, RefuseWhatIsNotThere) {
+  EXPECT_THAT(error_of([] { find_devices({"cuda:0"}, 1); }), HasSubstr("cuda:0: GPUs are not supported yet"));
+  EXPECT_THAT(error_of([] { find_devices({"cpu:0", "cpu:0"}, 1); }), HasSubstr("give cpu, or cpu:0,cpu:1"));
+}
+
+}  // namespace
+}  // namespace traind

@@ -1,0 +1,181 @@
+// Stands in for traind-worker. It plays a script of words from the job's spec: data.format while planning, and
+// data.train while training, where "|" separates the scripts of the first attempts and the last one repeats.
+// A plan takes `batch` MiB.
+
+#include <fcntl.h>
+#include <grpcpp/create_channel_posix.h>
+#include <grpcpp/grpcpp.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <sstream>
+
+#include "base/error.h"
+#include "traind/internal/worker.grpc.pb.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+using internal::DaemonMessage;
+using internal::WorkerMessage;
+
+class Player {
+ public:
+  Player(int descriptor, const std::string& ticket)
+      : stub_(internal::Supervisor::NewStub(grpc::CreateInsecureChannelFromFd("daemon", descriptor))),
+        stream_(stub_->Attach(&context_)) {
+    message_.mutable_hello()->set_ticket(ticket);
+    send();
+    if (!stream_->Read(&task_)) std::_Exit(1);
+  }
+
+  void plan() {
+    const v1::JobSpec& spec = task_.plan().spec();
+    play(spec.data().format());
+    v1::Plan& plan = *message_.mutable_plan();
+    *plan.mutable_spec() = spec;
+    plan.add_warnings(task_.plan().base_folder());
+    plan.set_total_steps(100);
+    plan.set_peak_bytes(int64_t{spec.batch()} << 20);
+    plan.add_phases()->set_peak_bytes(1);
+    v1::PhasePlan& largest = *plan.add_phases();
+    largest.set_peak_bytes(plan.peak_bytes());
+    largest.set_batch(spec.batch());
+    largest.add_shape(288);
+    conclude();
+  }
+
+  void train() {
+    const internal::TrainTask& task = task_.train();
+    std::ifstream(task.resume_folder() + "/step") >> step_;
+    const int attempt = std::stoi(task.staging_folder().substr(task.staging_folder().rfind('-') + 1));
+    std::string script = task.spec().data().train();
+    for (int i = 1; i < attempt; ++i) script.erase(0, script.find('|') + 1);
+    play(script.substr(0, script.find('|')));
+    message_.mutable_finished();
+    conclude();
+  }
+
+  bool has_plan_task() const { return task_.has_plan(); }
+
+ private:
+  void send() {
+    stream_->Write(message_);
+    message_.Clear();
+  }
+
+  [[noreturn]] void conclude() {
+    send();
+    stream_->WritesDone();
+    for (DaemonMessage ignored; stream_->Read(&ignored);) continue;
+    std::_Exit(0);
+  }
+
+  void play(const std::string& script) {
+    std::istringstream words(script);
+    for (std::string word; words >> word;) {
+      const std::string argument = word.substr(word.find('=') + 1);
+      if (word.starts_with("steps=")) take_steps(std::stoi(argument));
+      if (word.starts_with("validate=")) validate(std::stod(argument));
+      if (word.starts_with("say=")) std::cerr << argument << "\xff\n";
+      if (word.starts_with("fail=")) give_up(argument);
+      if (word == "checkpoint") checkpoint(/*written=*/true);
+      if (word == "lost_checkpoint") checkpoint(/*written=*/false);
+      if (word == "describe") describe();
+      if (word == "until_suspended") suspend();
+      if (word == "hang_up") context_.TryCancel();
+      if (word == "hang") ::pause();
+      if (word == "crash") std::raise(SIGSEGV);
+      if (word == "flush") flush();
+    }
+  }
+
+  void take_steps(int count) {
+    internal::Progress& progress = *message_.mutable_progress();
+    for (int i = 0; i < count; ++i) {
+      v1::StepRecord& record = *progress.add_steps();
+      record.set_step(++step_);
+      record.set_loss(1.0 / step_);
+      record.set_elapsed_seconds(::getpid());  // Tells the attempts apart.
+    }
+    progress.mutable_memory()->set_allocated_bytes(1000);
+    progress.mutable_memory()->set_max_allocated_bytes(2000);
+    send();
+  }
+
+  void validate(double top1) {
+    validation_.set_step(step_);
+    validation_.set_top1(top1);
+    *message_.mutable_validation() = validation_;
+    send();
+  }
+
+  void checkpoint(bool written) {
+    const fs::path folder = fs::path(task_.train().staging_folder()) / std::to_string(step_);
+    if (written) {
+      fs::create_directory(folder);
+      std::ofstream(folder / "step") << step_;
+      std::ofstream(folder / "model.safetensors") << std::string(3 << 20, 'w') << step_;
+    }
+    internal::StagedCheckpoint& staged = *message_.mutable_checkpoint();
+    staged.set_folder(folder);
+    staged.set_step(step_);
+    if (validation_.step() == step_) *staged.mutable_validation() = validation_;
+    send();
+  }
+
+  // Stages a checkpoint, and waits until the daemon has taken it and so has read everything before it.
+  void flush() {
+    checkpoint(/*written=*/true);
+    while (!fs::is_empty(task_.train().staging_folder())) ::usleep(1000);
+  }
+
+  void describe() const {
+    cpu_set_t cores;
+    ::sched_getaffinity(0, sizeof cores, &cores);
+    std::cerr << fmt::format("cores {}; token {}; roots {};\n", CPU_COUNT(&cores),
+                             std::getenv("TRAIND_TOKEN") ? "seen" : "absent", task_.train().data_roots_size());
+  }
+
+  void suspend() {
+    if (DaemonMessage order; !stream_->Read(&order) || !order.has_suspend()) std::_Exit(1);
+    take_steps(1);
+    checkpoint(/*written=*/true);
+    message_.mutable_finished()->set_suspended(true);
+    conclude();
+  }
+
+  void give_up(const std::string& reason) {
+    message_.mutable_failure()->set_code(grpc::NOT_FOUND);
+    message_.mutable_failure()->set_message(reason);
+    conclude();
+  }
+
+  std::unique_ptr<internal::Supervisor::Stub> stub_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReaderWriter<WorkerMessage, DaemonMessage>> stream_;
+  DaemonMessage task_;
+  WorkerMessage message_;
+  v1::Validation validation_;
+  int step_ = 0;
+};
+
+}  // namespace
+}  // namespace traind
+
+int main(int /*argc*/, char** argv) {
+  const rlimit no_core_files{};
+  ::setrlimit(RLIMIT_CORE, &no_core_files);
+  const int channel = std::stoi(argv[2]);
+  for (int descriptor = channel + 1; descriptor < 256; ++descriptor) {
+    if (::fcntl(descriptor, F_GETFD) >= 0) return 99;  // The daemon leaked it.
+  }
+  traind::Player player(channel, argv[4]);
+  player.has_plan_task() ? player.plan() : player.train();
+}

@@ -1,0 +1,191 @@
+#include "server/store/store.h"
+
+#include <SQLiteCpp/Database.h>
+#include <fcntl.h>
+
+#include "server/store/checkpoints.h"
+#include "server/store/job_log.h"
+#include "tests/server/support.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+class StoreTest : public testing::Test {
+ protected:
+  StoreTest() {
+    store.insert(job, "", {});
+    folder.create_job(job.id());
+  }
+
+  void take_steps(int first, int last) {
+    v1::History taken;
+    for (int step = first; step <= last; ++step) {
+      *taken.add_steps() = parse<v1::StepRecord>(fmt::format("step: {0} loss: {0}.5", step));
+    }
+    store.buffer_steps(job.id(), taken.steps());
+    job.set_step(last);
+  }
+
+  void validate(int step) {
+    job.mutable_validation()->set_step(step);
+    store.save(job);
+  }
+
+  void publish(int step, const std::string& validation = "") {
+    auto staged = parse<internal::StagedCheckpoint>(fmt::format("step: {} {}", step, validation));
+    staged.set_folder(folder.staging() / "staged");
+    write_file(staged.folder() + "/model.safetensors", fmt::format("weights {}", step));
+    checkpoints.publish(job.id(), staged);
+    checkpoints.prune(job.id(), job.spec());
+  }
+
+  std::vector<int> kept() {
+    const std::vector<v1::Checkpoint> listed = checkpoints.list(job.id());
+    for (const v1::Checkpoint& checkpoint : listed) EXPECT_TRUE(fs::exists(checkpoint.path()));
+    EXPECT_EQ(std::distance(fs::directory_iterator(folder.checkpoints(job.id())), {}), std::ssize(listed));
+    return steps_of(listed);
+  }
+
+  std::string weights(const std::string& choice) { return checkpoints.open_weights(job, choice).read_all(); }
+
+  ScratchFolder scratch;
+  StateFolder folder{scratch.path};
+  Store store{folder.database()};
+  Checkpoints checkpoints{folder, store};
+  v1::Job job = parse<v1::Job>("id: 'j' state: JOB_STATE_RUNNING spec { checkpoint { keep_last: 2 keep_best: 1 } }");
+};
+
+TEST_F(StoreTest, HistoryPagesJoinCommittedAndBufferedSteps) {
+  take_steps(1, 3);
+  validate(3);
+  take_steps(4, 5);
+  const v1::History first = store.history("j", 0, 2);
+  EXPECT_THAT(steps_of(first.steps()), ElementsAre(1, 2));
+  EXPECT_THAT(first.validations(), IsEmpty());
+  EXPECT_EQ(first.next_page_token(), "2");
+  const v1::History second = store.history("j", 2, 3);
+  EXPECT_THAT(steps_of(second.steps()), ElementsAre(3, 4, 5));
+  EXPECT_THAT(steps_of(second.validations()), ElementsAre(3));
+  EXPECT_EQ(second.next_page_token(), "");
+  EXPECT_THAT(steps_of(Store(folder.database()).history("j", 0, 9).steps()), ElementsAre(1, 2, 3));
+}
+
+TEST_F(StoreTest, AJobThatIsQueuedAgainGoesBackToItsCheckpoint) {
+  take_steps(1, 2);
+  validate(2);
+  publish(2);
+  take_steps(3, 4);
+  validate(4);
+  take_steps(5, 6);
+  job.set_state(v1::JOB_STATE_QUEUED);
+  store.end_attempt(job, {Ending::kCrashed});
+
+  const v1::Job stored = store.find("j")->job;
+  EXPECT_EQ(stored.step(), 2);
+  EXPECT_EQ(stored.loss(), 2.5);
+  EXPECT_EQ(stored.validation().step(), 2);
+  EXPECT_THAT(steps_of(store.history("j", 0, 9).steps()), ElementsAre(1, 2));
+  take_steps(3, 6);
+  EXPECT_THAT(steps_of(store.history("j", 0, 9).validations()), ElementsAre(2));
+}
+
+TEST_F(StoreTest, AFailedWriteChangesNothing) {
+  store.insert(parse<v1::Job>("id: 'first'"), "request", {});
+  EXPECT_THROW(store.insert(parse<v1::Job>("id: 'second'"), "request", {}), Error);
+  EXPECT_FALSE(store.find("second"));
+  EXPECT_EQ(store.find_request("request"), "first");
+  EXPECT_FALSE(store.find_request(""));
+}
+
+TEST(Schema, ANewerDatabaseIsRefusedUntouched) {
+  const ScratchFolder scratch;
+  const fs::path path = scratch.path / "traind.db";
+  SQLite::Database(path.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE).exec("PRAGMA user_version = 99");
+  const std::string before = File::open(path, O_RDONLY).read_all();
+  EXPECT_THAT(error_of([&] { Store{path}; }), HasSubstr("has schema version 99"));
+  EXPECT_EQ(File::open(path, O_RDONLY).read_all(), before);
+}
+
+TEST_F(StoreTest, RetentionKeepsTheLastAndTheEarliestBest) {
+  publish(1, "validation { top1: 0.5 }");
+  publish(2, "validation { top1: 0.9 }");
+  publish(3, "validation { top1: 0.9 }");
+  publish(4);
+  publish(5, "validation { top1: 0.7 }");
+  EXPECT_THAT(kept(), ElementsAre(2, 4, 5));
+  EXPECT_EQ(weights(""), "weights 2");
+  EXPECT_EQ(weights("latest"), "weights 5");
+  EXPECT_EQ(weights("4"), "weights 4");
+  EXPECT_THAT(error_of([&] { weights("3"); }), HasSubstr("no checkpoint at step 3; it has 2, 4, 5"));
+  EXPECT_THAT(error_of([&] { weights("../4"); }), HasSubstr("give best, latest or a step"));
+}
+
+TEST_F(StoreTest, TheBestLossIsTheLowestAndTheLatestAlwaysStays) {
+  *job.mutable_spec() = parse<v1::JobSpec>("validation { metric: 'loss' } checkpoint { keep_last: 0 keep_best: 1 }");
+  publish(1, "validation { loss: nan }");
+  publish(2, "validation { loss: 1 top1: 0.1 }");
+  publish(3, "validation { loss: 2 top1: 0.9 }");
+  publish(4, "validation { loss: 3 }");
+  EXPECT_THAT(kept(), ElementsAre(2, 4));
+}
+
+TEST_F(StoreTest, WithoutValidationTheDefaultIsTheLatest) {
+  EXPECT_THAT(error_of([&] { weights(""); }), HasSubstr("has no checkpoint"));
+  publish(1);
+  publish(2);
+  EXPECT_EQ(weights(""), "weights 2");
+  EXPECT_THAT(error_of([&] { weights("best"); }), HasSubstr("ask for latest"));
+}
+
+TEST_F(StoreTest, OpenWeightsOutliveTheirCheckpoint) {
+  publish(1);
+  const File exporting = checkpoints.open_weights(job, "latest");
+  publish(2);
+  publish(3);
+  EXPECT_THAT(kept(), ElementsAre(2, 3));
+  EXPECT_EQ(exporting.read_all(), "weights 1");
+}
+
+TEST_F(StoreTest, FoldersWithoutRowsBlockNothingAndGo) {
+  write_file(folder.checkpoints("j") / "step-00000001/model.safetensors", "from before the kill");
+  write_file(folder.checkpoints("j") / "step-00000007/model.safetensors", "from before the kill");
+  publish(1);
+  publish(1);
+  EXPECT_THAT(kept(), ElementsAre(1));
+  EXPECT_EQ(weights("1"), "weights 1");
+}
+
+TEST_F(StoreTest, ASecondDaemonIsToldOfTheFirst) {
+  folder.announce({"127.0.0.1", 1234}, {"127.0.0.1", 1235}, /*is_private=*/false);
+  EXPECT_THAT(error_of([&] { StateFolder{scratch.path}; }),
+              HasSubstr(fmt::format("another daemon (pid {}, at 127.0.0.1:1234)", ::getpid())));
+  EXPECT_TRUE(fs::exists(scratch.path / "daemon.json"));
+}
+
+TEST_F(StoreTest, TheTokenIsPrivateAndLasts) {
+  const std::string token = folder.token();
+  EXPECT_EQ(token.size(), 48);
+  EXPECT_EQ(fs::status(scratch.path / "token").permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  EXPECT_EQ(folder.token(), token);
+  write_file(scratch.path / "token", "chosen\r\n");
+  EXPECT_EQ(folder.token(), "chosen");
+}
+
+TEST_F(StoreTest, ALogStopsAtItsLimitOverAllAttempts) {
+  const std::string megabyte(1 << 20, 'x');
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    JobLog log(folder.job_log("j"));
+    for (int i = 0; i < 40; ++i) log.append(megabyte);
+  }
+  const std::string text = File::open(folder.job_log("j"), O_RDONLY).read_all();
+  EXPECT_EQ(text.size(), JobLog::kMaxBytes);
+  EXPECT_TRUE(text.ends_with("x\ntraind: the log has reached its limit; the rest is dropped\n"));
+}
+
+}  // namespace
+}  // namespace traind
