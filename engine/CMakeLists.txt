@@ -1,1 +1,3 @@
 add_subdirectory(tensor)
+add_subdirectory(data)
+add_subdirectory(checkpoint)

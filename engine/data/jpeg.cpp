@@ -1,0 +1,160 @@
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <string_view>
+#include <vector>
+
+#include <jpeglib.h>  // Needs <cstdio> before it.
+
+#include "base/error.h"
+#include "engine/data/picture.h"
+
+namespace traind {
+namespace {
+
+constexpr int kExifMarker = JPEG_APP0 + 1;
+
+// Feeds libjpeg through a buffer of fixed size. Unlike libjpeg's own source, it does not pad a truncated file.
+class Source : public jpeg_source_mgr {
+ public:
+  explicit Source(File file) : jpeg_source_mgr{}, file_(std::move(file)), size_(file_.size()) {
+    init_source = term_source = [](j_decompress_ptr) {};
+    fill_input_buffer = [](j_decompress_ptr jpeg) -> boolean {
+      static_cast<Source*>(jpeg->src)->fill();
+      return TRUE;
+    };
+    skip_input_data = [](j_decompress_ptr jpeg, long count) { static_cast<Source*>(jpeg->src)->skip(count); };
+    resync_to_restart = jpeg_resync_to_restart;
+  }
+
+  bool ends_with_end_marker() const {
+    std::array<uint8_t, 2> tail{};
+    file_.read_at(size_ - 2, std::as_writable_bytes(std::span(tail)));
+    return tail[0] == 0xff && tail[1] == JPEG_EOI;
+  }
+
+ private:
+  void fill() {
+    if (offset_ >= size_) fail_truncated();
+    // The first read is short, since a scan wants the header only.
+    const int64_t count = std::min<int64_t>(size_ - offset_, offset_ == 0 ? 4096 : buffer_.size());
+    file_.read_at(offset_, std::as_writable_bytes(std::span(buffer_).first(count)));
+    offset_ += count;
+    next_input_byte = buffer_.data();
+    bytes_in_buffer = count;
+  }
+
+  void skip(int64_t count) {
+    if (count <= 0) return;
+    const int64_t buffered = std::min<int64_t>(count, bytes_in_buffer);
+    next_input_byte += buffered;
+    bytes_in_buffer -= buffered;
+    offset_ += count - buffered;
+  }
+
+  File file_;
+  int64_t size_;
+  int64_t offset_ = 0;
+  std::array<JOCTET, 1 << 16> buffer_;
+};
+
+class Jpeg final : public Picture {
+ public:
+  explicit Jpeg(File file) : source_(std::move(file)) {
+    jpeg_.err = jpeg_std_error(&errors_);
+    errors_.error_exit = [](j_common_ptr jpeg) {
+      std::array<char, JMSG_LENGTH_MAX> message{};
+      jpeg->err->format_message(jpeg, message.data());
+      fail(ErrorCode::kDataLoss, "it is a damaged JPEG image ({})", message.data());
+    };
+    errors_.emit_message = [](j_common_ptr, int) {};  // Cameras write many harmless oddities.
+    jpeg_create_decompress(&jpeg_);
+    jpeg_.src = &source_;
+  }
+  ~Jpeg() override { jpeg_destroy_decompress(&jpeg_); }
+
+  void read_header() {
+    jpeg_save_markers(&jpeg_, kExifMarker, 0xffff);
+    jpeg_read_header(&jpeg_, TRUE);
+    header_ = {.width = jpeg_.image_width,
+               .height = jpeg_.image_height,
+               .channels = jpeg_.out_color_space == JCS_GRAYSCALE ? 1 : 3,
+               .orientation = orientation(),
+               .most_shrink = DCTSIZE,
+               .buffer_bytes = jpeg_has_multiple_scans(&jpeg_) ? coefficient_bytes() : 0};
+    if (jpeg_.out_color_space == JCS_UNKNOWN) fail(ErrorCode::kDataLoss, "its JPEG colour space is unknown");
+  }
+
+  void start(const Window& window) override {
+    jpeg_.scale_denom = window.shrink;
+    jpeg_start_decompress(&jpeg_);
+    // Chroma is interpolated from neighbours, so the margin keeps the window's pixels what a whole decode gives.
+    constexpr int64_t kMargin = 8;
+    JDIMENSION left = std::max<int64_t>(window.left - kMargin, 0);
+    JDIMENSION width = std::min<int64_t>(window.left + window.width + kMargin, jpeg_.output_width) - left;
+    jpeg_crop_scanline(&jpeg_, &left, &width);
+    if (window.top > 0) jpeg_skip_scanlines(&jpeg_, window.top);
+    margin_ = window.left - left;
+    row_.resize(size_t{jpeg_.output_width} * jpeg_.output_components);
+  }
+
+  const uint8_t* next_row() override {
+    JSAMPROW row = row_.data();
+    jpeg_read_scanlines(&jpeg_, &row, 1);
+    if (jpeg_.out_color_space == JCS_CMYK) ink_to_rgb();
+    return row_.data() + margin_ * header_.channels;
+  }
+
+  void finish() override {
+    if (source_.ends_with_end_marker()) return;
+    // Either it is truncated or other data follows the image, and only decoding the rest tells which.
+    while (jpeg_.output_scanline < jpeg_.output_height) next_row();
+    jpeg_finish_decompress(&jpeg_);
+  }
+
+ private:
+  int orientation() const {
+    for (jpeg_saved_marker_ptr marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
+      if (std::string_view(reinterpret_cast<const char*>(marker->data), marker->data_length).starts_with("Exif")) {
+        return exif_orientation({marker->data, marker->data_length});
+      }
+    }
+    return 1;
+  }
+
+  int64_t coefficient_bytes() const {
+    int64_t blocks = 0;
+    for (const jpeg_component_info& component : std::span(jpeg_.comp_info, jpeg_.num_components)) {
+      blocks += int64_t{component.width_in_blocks + component.h_samp_factor} *
+                (component.height_in_blocks + component.v_samp_factor);
+    }
+    return blocks * sizeof(JBLOCK);
+  }
+
+  // A file with Adobe's marker stores the paper left uncovered, and any other the ink.
+  void ink_to_rgb() {
+    const int to_paper = jpeg_.saw_Adobe_marker ? 0 : 255;
+    for (size_t x = 0; x < jpeg_.output_width; ++x) {
+      const int key = row_[4 * x + 3] ^ to_paper;
+      for (int channel = 0; channel < 3; ++channel) {
+        row_[3 * x + channel] = ((row_[4 * x + channel] ^ to_paper) * key + 127) / 255;
+      }
+    }
+  }
+
+  Source source_;
+  jpeg_error_mgr errors_{};
+  jpeg_decompress_struct jpeg_{};
+  std::vector<uint8_t> row_;
+  int64_t margin_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Picture> open_jpeg(File file) {
+  auto picture = std::make_unique<Jpeg>(std::move(file));
+  picture->read_header();
+  return picture;
+}
+
+}  // namespace traind

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "base/file.h"
+
+namespace traind {
+
+// An image that is read once, a row at a time, so that a large one need not be held whole.
+// Damage throws kDataLoss with a message that goes after the file's name; the picture is then of no further use.
+class Picture {
+ public:
+  struct Header {
+    // As stored, before the orientation is applied.
+    int64_t width = 0;
+    int64_t height = 0;
+    // Grey (1) or RGB (3), a byte each.
+    int channels = 0;
+    // EXIF's, from 1 to 8.
+    int orientation = 1;
+    // The most that the decoder can shrink the image for less than the price of decoding it: a power of two.
+    int most_shrink = 1;
+    // What the decoder holds beyond a few rows: progressive and interlaced files cannot be streamed.
+    int64_t buffer_bytes = 0;
+  };
+
+  // The part to read, in pixels of the image after shrinking, which rounds its sides up.
+  struct Window {
+    int shrink = 1;
+    int64_t left = 0;
+    int64_t width = 0;
+    int64_t top = 0;
+  };
+
+  Picture() = default;
+  Picture(const Picture&) = delete;
+  Picture& operator=(const Picture&) = delete;
+  virtual ~Picture() = default;
+
+  const Header& header() const { return header_; }
+
+  virtual void start(const Window& window) = 0;
+  // The window's part of its next row, valid until the next call.
+  virtual const uint8_t* next_row() = 0;
+  // Throws if the file is truncated, whichever rows were read.
+  virtual void finish() = 0;
+
+ protected:
+  Header header_;
+};
+
+// Whether the file starts as a format that open_picture reads.
+bool is_picture(const File& file);
+
+// Chooses the decoder by the file's content and reads the header. Throws kDataLoss for what it cannot read.
+std::unique_ptr<Picture> open_picture(File file);
+
+// The decoders, and what they share.
+std::unique_ptr<Picture> open_jpeg(File file);
+std::unique_ptr<Picture> open_png(File file);
+// `exif` starts with "Exif\0\0". Gives 1, upright, if it says nothing usable.
+int exif_orientation(std::span<const uint8_t> exif);
+[[noreturn]] void fail_truncated();
+
+}  // namespace traind

@@ -1,0 +1,105 @@
+#include <png.h>
+
+#include <new>
+#include <vector>
+
+#include "base/error.h"
+#include "engine/data/picture.h"
+
+namespace traind {
+namespace {
+
+class Png final : public Picture {
+ public:
+  explicit Png(File file) : file_(std::move(file)), size_(file_.size()) {}
+  ~Png() override { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  void read_header() {
+    png_ = png_create_read_struct(
+        PNG_LIBPNG_VER_STRING, nullptr,
+        [](png_structp, png_const_charp message) {
+          fail(ErrorCode::kDataLoss, "it is a damaged PNG image ({})", message);
+        },
+        [](png_structp, png_const_charp) {});
+    info_ = png_create_info_struct(png_);
+    if (info_ == nullptr) throw std::bad_alloc();
+    png_set_read_fn(png_, this, [](png_structp png, png_bytep into, size_t count) {
+      static_cast<Png*>(png_get_io_ptr(png))->read({into, count});
+    });
+    // Text and colour profiles are of no use here, and may be compressed from any size.
+    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+    png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
+    png_read_info(png_, info_);
+
+    header_ = {.width = png_get_image_width(png_, info_),
+               .height = png_get_image_height(png_, info_),
+               .channels = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1,
+               .orientation = orientation()};
+    if (interlaced()) header_.buffer_bytes = row_bytes() * header_.height;
+  }
+
+  void start(const Window& window) override {
+    window_ = window;
+    png_set_expand(png_);
+    png_set_strip_16(png_);
+    png_set_strip_alpha(png_);
+    const int passes = png_set_interlace_handling(png_);
+    png_read_update_info(png_, info_);
+    pixels_.resize(interlaced() ? header_.buffer_bytes : row_bytes());
+    // The last pass completes the rows as they are asked for.
+    for (int pass = 1; pass < passes; ++pass) {
+      for (int64_t y = 0; y < header_.height; ++y) read_row(y);
+    }
+    while (next_ < window.top) next_row();
+  }
+
+  const uint8_t* next_row() override { return read_row(next_++) + window_.left * header_.channels; }
+
+  void finish() override {
+    while (next_ < header_.height) next_row();
+  }
+
+ private:
+  bool interlaced() const { return png_get_interlace_type(png_, info_) != PNG_INTERLACE_NONE; }
+  int64_t row_bytes() const { return header_.width * header_.channels; }
+
+  uint8_t* read_row(int64_t y) {
+    uint8_t* row = pixels_.data() + (interlaced() ? y * row_bytes() : 0);
+    png_read_row(png_, row, nullptr);
+    return row;
+  }
+
+  void read(std::span<uint8_t> into) {
+    if (std::ssize(into) > size_ - offset_) fail_truncated();
+    file_.read_at(offset_, std::as_writable_bytes(into));
+    offset_ += std::ssize(into);
+  }
+
+  int orientation() const {
+    png_uint_32 size = 0;
+    png_bytep data = nullptr;
+    if (png_get_eXIf_1(png_, info_, &size, &data) == 0) return 1;
+    std::vector<uint8_t> exif{'E', 'x', 'i', 'f', 0, 0};
+    for (const uint8_t byte : std::span(data, size)) exif.push_back(byte);
+    return exif_orientation(exif);
+  }
+
+  File file_;
+  int64_t size_;
+  int64_t offset_ = 0;
+  png_structp png_ = nullptr;
+  png_infop info_ = nullptr;
+  Window window_;
+  std::vector<uint8_t> pixels_;
+  int64_t next_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Picture> open_png(File file) {
+  auto picture = std::make_unique<Png>(std::move(file));
+  picture->read_header();
+  return picture;
+}
+
+}  // namespace traind

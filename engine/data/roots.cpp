@@ -1,0 +1,114 @@
+#include "engine/data/roots.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string link_to(const File& file) { return fmt::format("/proc/self/fd/{}", file.descriptor()); }
+
+[[noreturn]] void fail_to_read(const fs::path& path) {
+  const int error = errno;
+  fail(error == EACCES ? ErrorCode::kPermissionDenied : ErrorCode::kInternal, "cannot read {}: {}", path.string(),
+       std::generic_category().message(error));
+}
+
+struct stat status_of(const File& file) {
+  struct stat status{};
+  if (::fstat(file.descriptor(), &status) != 0) fail_to_read(file.path());
+  return status;
+}
+
+DataRoots::Kind kind_of(const struct stat& status, const fs::path& folder, const std::string& name) {
+  if (S_ISREG(status.st_mode)) return DataRoots::Kind::kFile;
+  if (S_ISDIR(status.st_mode)) return DataRoots::Kind::kFolder;
+  refuse("{} is a FIFO, a socket or a device; only regular files are read", (folder / name).string());
+}
+
+bool is_folder(const File& file) {
+  return kind_of(status_of(file), {}, file.path().string()) == DataRoots::Kind::kFolder;
+}
+
+}  // namespace
+
+DataRoots::DataRoots(const std::vector<fs::path>& roots) {
+  for (const fs::path& root : roots) {
+    std::error_code gone;
+    if (fs::path real = fs::canonical(root, gone); !gone) roots_.push_back(std::move(real));
+  }
+}
+
+void DataRoots::require_inside(const fs::path& named, const fs::path& real) const {
+  const auto holds = [&](const fs::path& root) {
+    return std::mismatch(root.begin(), root.end(), real.begin(), real.end()).first == root.end();
+  };
+  if (std::ranges::any_of(roots_, holds)) return;
+  std::string roots;
+  for (const fs::path& root : roots_) roots += (roots.empty() ? "" : ", ") + root.string();
+  fail(ErrorCode::kPermissionDenied, "{} leads outside the data roots ({}); move it there, or add a --data-root",
+       named.string(), roots);
+}
+
+// O_PATH does not open the file, so it neither waits on a FIFO nor wakes a device.
+File DataRoots::locate(const fs::path& path) const {
+  File place;
+  try {
+    place = File::open(path, O_PATH);
+  } catch (const Error&) {
+    // Whether a path outside the roots exists is not the caller's to learn.
+    std::error_code unresolved;
+    const fs::path real = fs::weakly_canonical(path, unresolved);
+    require_inside(path, unresolved ? path.lexically_normal() : real);
+    throw;
+  }
+  require_inside(path, fs::read_symlink(link_to(place)));
+  return place;
+}
+
+File DataRoots::open(const fs::path& path) const {
+  const File place = locate(path);
+  if (is_folder(place)) refuse("{} is a folder, where a file is needed", path.string());
+  const int descriptor = ::open(link_to(place).c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail_to_read(path);
+  return {descriptor, path};
+}
+
+std::vector<DataRoots::Entry> DataRoots::list(const fs::path& folder) const {
+  const File place = locate(folder);
+  if (!is_folder(place)) refuse("{} is a file, where a folder is needed", folder.string());
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(link_to(place).c_str()), ::closedir);
+  if (!stream) fail_to_read(folder);
+
+  std::vector<Entry> entries;
+  for (const dirent* found = nullptr; errno = 0, (found = ::readdir(stream.get())) != nullptr;) {
+    std::string name = found->d_name;
+    if (name.starts_with('.')) continue;
+    struct stat status{};
+    if (::fstatat(place.descriptor(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) fail_to_read(folder / name);
+    if (S_ISLNK(status.st_mode)) {
+      if (::fstatat(place.descriptor(), name.c_str(), &status, 0) != 0) {
+        entries.push_back({std::move(name), Kind::kBrokenLink, 0});
+        continue;
+      }
+      status = status_of(locate(folder / name));
+    }
+    const Kind kind = kind_of(status, folder, name);
+    entries.push_back({std::move(name), kind, status.st_size});
+  }
+  if (errno != 0) fail_to_read(folder);
+  std::ranges::sort(entries, {}, &Entry::name);
+  return entries;
+}
+
+}  // namespace traind

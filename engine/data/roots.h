@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+
+namespace traind {
+
+// The folders that a job may read from. Every file that a user names is opened here. What is checked is where the
+// opened descriptor really is, so neither `..` nor a link, even one swapped in meanwhile, leads outside. Thread-safe.
+class DataRoots {
+ public:
+  enum class Kind { kFile, kFolder, kBrokenLink };
+  struct Entry {
+    std::string name;
+    Kind kind;
+    int64_t bytes;
+  };
+
+  explicit DataRoots(const std::vector<std::filesystem::path>& roots);
+
+  // Refuses anything but a regular file.
+  File open(const std::filesystem::path& path) const;
+
+  // Sorted by name, with links followed and without hidden entries. Refuses a folder that holds a FIFO, a device or a
+  // link that leaves the roots.
+  std::vector<Entry> list(const std::filesystem::path& folder) const;
+
+ private:
+  File locate(const std::filesystem::path& path) const;
+  void require_inside(const std::filesystem::path& named, const std::filesystem::path& real) const;
+
+  std::vector<std::filesystem::path> roots_;
+};
+
+}  // namespace traind
