@@ -13,6 +13,7 @@
 #include <boost/beast/http/write.hpp>
 #include <optional>
 #include <thread>
+#include <tuple>
 
 #include "base/error.h"
 #include "server/log.h"
@@ -86,7 +87,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void close_after(std::chrono::milliseconds timeout) {
     timer_.expires_after(timeout);
     timer_.async_wait([weak = weak_from_this()](error_code error) {
-      if (const auto self = weak.lock(); self && !error) self->socket_.close(error);
+      if (const auto self = weak.lock(); self && !error) std::ignore = self->socket_.close(error);
     });
   }
 
@@ -121,7 +122,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     http::async_write(socket_, response_, [self = shared_from_this(), keep_alive](error_code error, size_t) {
       if (error) return;
       if (keep_alive) return self->read();
-      self->socket_.shutdown(tcp::socket::shutdown_send, error);
+      std::ignore = self->socket_.shutdown(tcp::socket::shutdown_send, error);
       self->close_after(kLinger);
       self->drain();
     });

@@ -30,12 +30,12 @@ std::vector<int32_t> steps_of(const std::vector<v1::Checkpoint>& checkpoints) {
 }
 
 // The validated steps, best first. The earlier one wins a tie.
-std::vector<int32_t> ranked_steps(std::vector<v1::Checkpoint> oldest_first, const v1::JobSpec& spec) {
+std::vector<int32_t> ranked_steps(std::vector<v1::Checkpoint> checkpoints, const v1::JobSpec& spec) {
   const auto merit = [&](const v1::Checkpoint& one) { return score(one.validation(), spec.validation().metric()); };
-  std::erase_if(oldest_first,
+  std::erase_if(checkpoints,
                 [&](const v1::Checkpoint& one) { return !one.has_validation() || std::isnan(merit(one)); });
-  std::ranges::stable_sort(oldest_first, std::greater(), merit);
-  return steps_of(oldest_first);
+  std::ranges::sort(checkpoints, {}, [&](const v1::Checkpoint& one) { return std::pair(-merit(one), one.step()); });
+  return steps_of(checkpoints);
 }
 
 int32_t choose_step(const std::vector<v1::Checkpoint>& checkpoints, const v1::Job& job, const std::string& choice) {
@@ -88,7 +88,7 @@ void Checkpoints::prune(const std::string& id, const v1::JobSpec& spec) {
   const std::vector<v1::Checkpoint> all = store_.checkpoints(id);
   std::vector<int32_t> steps = steps_of(all);
   std::set<fs::path> kept;
-  const auto keep = [&](auto first, auto last, int count) {
+  const auto keep = [&](auto first, const auto& last, int count) {
     for (; first != last && count > 0; ++first, --count) kept.insert(path(id, *first));
   };
   keep(steps.rbegin(), steps.rend(), std::max(spec.checkpoint().keep_last(), 1));
