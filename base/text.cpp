@@ -70,4 +70,16 @@ std::string nearest(std::string_view word, std::span<const std::string> candidat
   return best == candidates.end() ? std::string() : *best;
 }
 
+std::string trimmed(std::string text) {
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  return text;
+}
+
+std::optional<int64_t> parse_count(std::string_view text) {
+  int64_t count = 0;
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc{} || rest != text.end() || count < 0) return std::nullopt;
+  return count;
+}
+
 }  // namespace traind

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,5 +16,11 @@ int64_t parse_bytes(std::string_view text);
 
 // The candidate that takes the fewest edits to reach from `word`; empty if there are no candidates.
 std::string nearest(std::string_view word, std::span<const std::string> candidates);
+
+// Without white space at its end.
+std::string trimmed(std::string text);
+
+// Reads decimal digits and nothing else.
+std::optional<int64_t> parse_count(std::string_view text);
 
 }  // namespace traind

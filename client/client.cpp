@@ -3,10 +3,11 @@
 #include <grpcpp/create_channel.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 
+#include "base/address.h"
 #include "base/error.h"
+#include "proto/job_state.h"
 #include "proto/status.h"
 #include "traind/v1/job_service.grpc.pb.h"
 
@@ -21,13 +22,7 @@ constexpr std::chrono::seconds kQueryTimeout = 60s;
 constexpr std::chrono::seconds kPlanningTimeout = 1h;  // Planning scans the data.
 
 void check_form(const Endpoint& endpoint) {
-  const std::string_view address = endpoint.address;
-  const size_t port_start = address.rfind(':') + 1;
-  uint16_t port = 0;
-  const auto [rest, error] = std::from_chars(address.begin() + port_start, address.end(), port);
-  if (port_start < 2 || error != std::errc{} || rest != address.end() || address.find('/') != std::string_view::npos) {
-    refuse("\"{}\" is not an address; write it as HOST:PORT, such as 127.0.0.1:7070", address);
-  }
+  Address::parse(endpoint.address);
   if (!std::ranges::all_of(endpoint.token, [](char letter) { return letter >= ' ' && letter <= '~'; })) {
     refuse("the token has a character that is not printable ASCII");
   }
@@ -58,11 +53,6 @@ auto join_pages(Request request, Fetch fetch) {
     all.MergeFrom(fetch(request));
   }
   return all;
-}
-
-bool has_ended(const v1::Job& job) {
-  return job.state() == v1::JOB_STATE_SUCCEEDED || job.state() == v1::JOB_STATE_FAILED ||
-         job.state() == v1::JOB_STATE_CANCELLED;
 }
 
 }  // namespace

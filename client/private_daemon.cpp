@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace traind {
 namespace {
@@ -80,8 +81,7 @@ PrivateDaemon::PrivateDaemon(const fs::path& state_directory, Mode mode, std::sp
     if (said.find("\nready\n") != std::string::npos) return;
   }
   stop();
-  said.erase(said.find_last_not_of('\n') + 1);
-  fail(ErrorCode::kUnavailable, "no daemon is running, and a private one did not start:{}", said);
+  fail(ErrorCode::kUnavailable, "no daemon is running, and a private one did not start:{}", trimmed(said));
 }
 
 PrivateDaemon::~PrivateDaemon() { stop(); }

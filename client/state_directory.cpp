@@ -5,11 +5,12 @@
 #include <sys/file.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <thread>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "proto/json.h"
 
 namespace traind {
@@ -38,20 +39,10 @@ LocalDaemon read_announcement(const File& file) {
   google::protobuf::Struct announcement;
   from_json(file.read_all(), announcement);
   auto& fields = *announcement.mutable_fields();
-  return {.pid = static_cast<int>(fields["pid"].number_value()),
-          .address = fields["grpc"].string_value(),
-          .is_private = fields["private"].bool_value()};
+  return {.address = fields["grpc"].string_value(), .is_private = fields["private"].bool_value()};
 }
 
 }  // namespace
-
-fs::path default_state_directory() {
-  const std::string state_home = environment_variable("XDG_STATE_HOME");
-  if (!state_home.empty()) return fs::path(state_home) / "traind";
-  const std::string home = environment_variable("HOME");
-  if (home.empty()) refuse("neither XDG_STATE_HOME nor HOME is set; give --state-dir");
-  return fs::path(home) / ".local/state/traind";
-}
 
 std::optional<LocalDaemon> find_daemon(const fs::path& state_directory) {
   const auto deadline = std::chrono::steady_clock::now() + kStartTimeout;
@@ -71,13 +62,7 @@ std::string find_token(const fs::path& state_directory) {
   if (token.empty()) {
     if (const auto file = open_if_present(state_directory / "token")) token = file->read_all();
   }
-  token.erase(token.find_last_not_of(" \t\r\n") + 1);
-  return token;
-}
-
-std::string environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
+  return trimmed(token);
 }
 
 }  // namespace traind

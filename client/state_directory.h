@@ -9,20 +9,14 @@ namespace traind {
 // What a client can learn from a daemon's state directory. Nothing here writes to it.
 
 struct LocalDaemon {
-  int pid = 0;
   std::string address;
   bool is_private = false;  // Started by a trainctl, and gone when that one ends.
 };
-
-std::filesystem::path default_state_directory();
 
 // The daemon that holds the directory, if one does. Waits a while for one that is starting or stopping.
 std::optional<LocalDaemon> find_daemon(const std::filesystem::path& state_directory);
 
 // $TRAIND_TOKEN, else the directory's token; empty if there is neither.
 std::string find_token(const std::filesystem::path& state_directory);
-
-// Empty if it is not set.
-std::string environment_variable(const char* name);
 
 }  // namespace traind

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "base/address.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
 

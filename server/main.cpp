@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "server/daemon.h"
@@ -122,15 +123,14 @@ void wait_for_stop(const File& signals, bool until_end_of_input) {
 void serve(const Flags& flags) {
   const File signals = catch_stop_signals();
   Daemon::Options options = options_from(flags);
-  StateFolder folder(flags.state_dir.empty() ? StateFolder::default_root() : fs::path(flags.state_dir));
+  StateFolder folder(flags.state_dir.empty() ? default_state_directory() : fs::path(flags.state_dir));
   start_log(options.is_private ? folder.daemon_log() : fs::path());
   if (flags.devices.empty()) log_info("using the CPU, because this version of traind does not support GPUs");
   for (const v1::Device& device : options.scheduler.devices) {
     log_info("device {}: {}, {}", device.name(), device.description(), format_bytes(device.capacity_bytes()));
   }
   for (const std::string& root : options.scheduler.data_roots) log_info("jobs may read {}", root);
-  const char* given_token = std::getenv("TRAIND_TOKEN");
-  options.token = trimmed(given_token ? given_token : "");
+  options.token = trimmed(environment_variable("TRAIND_TOKEN"));
   if (options.token.empty()) options.token = folder.token();
 
   const Daemon daemon(folder, options);

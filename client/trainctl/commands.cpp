@@ -11,6 +11,7 @@
 #include "client/trainctl/progress.h"
 #include "client/trainctl/terminal.h"
 #include "client/trainctl/views.h"
+#include "proto/job_state.h"
 #include "proto/json.h"
 
 namespace traind::trainctl {
@@ -84,7 +85,8 @@ v1::Job submit_and_watch_or_cancel(Connection& connection, const JobSource& sour
 ExitStatus conclude(const Arguments& arguments, const v1::Job& job) {
   print_reply(arguments, job);
   if (job.state() == v1::JOB_STATE_SUCCEEDED) return kDone;
-  print_note("trainctl: job {} {}{}", job.id(), state_name(job), job.reason().empty() ? "" : ": " + job.reason());
+  print_note("trainctl: job {} {}{}", job.id(), state_name(job.state()),
+             job.reason().empty() ? "" : ": " + job.reason());
   return kFailed;
 }
 
@@ -206,7 +208,8 @@ ExitStatus cancel(const Arguments& arguments) {
   for (const std::string& id : arguments.ids) {
     try {
       const v1::Job job = connection.call([&](const Client& client) { return client.cancel(id); });
-      arguments.json ? print_json(job) : print_result(fmt::format("{} {}\n", printable(job.id()), state_name(job)));
+      arguments.json ? print_json(job)
+                     : print_result(fmt::format("{} {}\n", printable(job.id()), state_name(job.state())));
     } catch (const Error& error) {
       worst = std::max(worst, report(error));
       if (worst == kNoDaemon) break;

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "client/trainctl/terminal.h"
 
@@ -38,7 +39,7 @@ fs::path make_scratch_folder() {
 
 }  // namespace
 
-Connection::Connection(Location location, Purpose purpose, std::vector<fs::path> data_roots)
+Connection::Connection(const Location& location, Purpose purpose, std::vector<fs::path> data_roots)
     : named_address_(location.address.empty() ? environment_variable("TRAIND_ADDRESS") : location.address),
       state_directory_(location.state_directory.empty() ? default_state_directory() : location.state_directory),
       is_default_state_directory_(location.state_directory.empty()),

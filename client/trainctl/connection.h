@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "client/client.h"
 #include "client/private_daemon.h"
@@ -32,7 +33,7 @@ enum class Purpose {
 // One command's way to a daemon. Owns the private daemon, if it had to start one.
 class Connection {
  public:
-  Connection(Location location, Purpose purpose, std::vector<std::filesystem::path> data_roots = {});
+  Connection(const Location& location, Purpose purpose, std::vector<std::filesystem::path> data_roots = {});
   ~Connection();
 
   const Client& client() const { return *client_; }

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "client/trainctl/terminal.h"
 #include "client/trainctl/views.h"
+#include "proto/job_state.h"
 
 namespace traind::trainctl {
 namespace {
@@ -67,7 +68,7 @@ void Progress::note_news(const v1::Job& job) {
   }
   const bool waits = job.state() == v1::JOB_STATE_QUEUED || job.state() == v1::JOB_STATE_PAUSED;
   const std::string note =
-      waits && !job.reason().empty() ? fmt::format("{}: {}", state_name(job), printable(job.reason())) : "";
+      waits && !job.reason().empty() ? fmt::format("{}: {}", state_name(job.state()), printable(job.reason())) : "";
   if (std::exchange(waiting_note_, note) != note && !note.empty()) print_note_text(note);
 }
 

@@ -10,8 +10,8 @@
 #include <cstdio>
 #include <cwchar>
 
+#include "base/environment.h"
 #include "base/error.h"
-#include "client/state_directory.h"
 
 namespace traind::trainctl {
 namespace {

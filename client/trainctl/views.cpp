@@ -4,12 +4,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <vector>
 
 #include "base/text.h"
 #include "client/trainctl/terminal.h"
+#include "proto/job_state.h"
 
 namespace traind::trainctl {
 namespace {
@@ -57,13 +57,6 @@ void add_field(Table& table, std::string label, std::string_view value) {
 
 }  // namespace
 
-std::string state_name(const v1::Job& job) {
-  std::string name = v1::JobState_Name(job.state());
-  name.erase(0, std::string_view("JOB_STATE_").size());
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return name;
-}
-
 std::string describe_scores(const v1::Validation& validation) {
   const std::string accuracy =
       has_accuracy(validation) ? fmt::format("top1 {:.4f}  top5 {:.4f}  ", validation.top1(), validation.top5()) : "";
@@ -81,7 +74,7 @@ std::string describe(const v1::Job& job) {
   add_field(table, "id", job.id());
   add_field(table, "name", printable(job.spec().name()));
   add_field(table, "labels", printable(format_labels(job.spec())));
-  add_field(table, "state", state_name(job));
+  add_field(table, "state", state_name(job.state()));
   add_field(table, "reason", job.reason());
   add_field(table, "model", job.spec().model().name());
   add_field(table, "device", job.device());
@@ -140,7 +133,8 @@ std::string describe(const v1::ListJobsResponse& list) {
   for (const v1::Job& job : list.jobs()) {
     const std::string_view reason = job.reason();
     table.add({job.id(), fit(printable(job.spec().name()), kMostNameColumns), job.spec().model().name(),
-               state_name(job), format_steps(job), headline_score(job.validation()), format_time(job.create_time()),
+               state_name(job.state()), format_steps(job), headline_score(job.validation()),
+               format_time(job.create_time()),
                fit(printable(reason.substr(0, reason.find('\n'))), kMostReasonColumns)});
   }
   return table.to_string();

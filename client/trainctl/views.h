@@ -15,7 +15,6 @@ std::string describe(const v1::ListCheckpointsResponse& list);
 std::string describe(const v1::ListDevicesResponse& list);
 
 // Parts of lines.
-std::string state_name(const v1::Job& job);
 std::string describe_scores(const v1::Validation& validation);
 std::string format_speed(double samples_per_second);
 

@@ -10,6 +10,7 @@
 
 #include "proto/status.h"
 #include "server/log.h"
+#include "server/strings.h"
 #include "traind/v1/job_service.grpc.pb.h"
 
 namespace traind {

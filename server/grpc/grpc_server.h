@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "base/address.h"
 #include "server/service/job_service.h"
 #include "server/service/token.h"
-#include "server/strings.h"
 
 namespace traind {
 

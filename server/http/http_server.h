@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "server/strings.h"
+#include "base/address.h"
 
 namespace traind {
 

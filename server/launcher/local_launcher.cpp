@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "server/launcher/launcher.h"
 #include "server/launcher/process.h"
 #include "server/strings.h"

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "server/job_state.h"
 #include "server/log.h"
+#include "server/strings.h"
 
 namespace traind {
 namespace {

@@ -5,11 +5,12 @@
 #include <unistd.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <thread>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "server/log.h"
+#include "server/strings.h"
 
 namespace traind {
 namespace {
@@ -60,12 +61,6 @@ StateFolder::StateFolder(const fs::path& root)
 StateFolder::~StateFolder() {
   std::error_code ignored;  // Clients trust it only while the lock is held.
   fs::remove(announcement(), ignored);
-}
-
-fs::path StateFolder::default_root() {
-  if (const char* state = std::getenv("XDG_STATE_HOME"); state && *state) return fs::path(state) / "traind";
-  if (const char* home = std::getenv("HOME"); home && *home) return fs::path(home) / ".local/state/traind";
-  refuse("neither XDG_STATE_HOME nor HOME is set; give --state-dir");
 }
 
 void StateFolder::create_job(const std::string& id) const {

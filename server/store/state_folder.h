@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <string>
 
+#include "base/address.h"
 #include "base/file.h"
-#include "server/strings.h"
 
 namespace traind {
 
@@ -14,9 +14,6 @@ class StateFolder {
   // Creates the folder if need be. If another daemon holds it, throws an Error that names that daemon.
   explicit StateFolder(const std::filesystem::path& root);
   ~StateFolder();
-
-  // $XDG_STATE_HOME/traind, else ~/.local/state/traind.
-  static std::filesystem::path default_root();
 
   const std::filesystem::path& root() const { return root_; }
   std::filesystem::path database() const { return root_ / "traind.db"; }
