@@ -1,0 +1,80 @@
+#include <cmath>
+#include <limits>
+
+#include "engine/backends/reference/kernels.h"
+
+namespace traind::reference {
+namespace {
+
+// For each position of the domain, the element of the view's Array that belongs to it.
+std::vector<int64_t> elements_over(const Shape& domain, const View& view) {
+  const Dims strides = Layout::dense(view.layout.shape).strides_over(domain);
+  std::vector<int64_t> elements(domain.count());
+  for (int64_t i = 0; i < std::ssize(elements); ++i) elements[i] = offset_of(i, domain, strides);
+  return elements;
+}
+
+double evaluate(const Instruction& instruction, const Arrays& registers, int64_t position) {
+  const auto operand = [&](int index) { return registers[instruction.arguments[index]][position]; };
+  switch (instruction.op) {
+    case ScalarOp::kConstant: return instruction.constant;
+    case ScalarOp::kIndex: return static_cast<double>(position);
+    case ScalarOp::kExp: return std::exp(operand(0));
+    case ScalarOp::kLog: return std::log(operand(0));
+    case ScalarOp::kSqrt: return std::sqrt(operand(0));
+    case ScalarOp::kSin: return std::sin(operand(0));
+    case ScalarOp::kAdd: return operand(0) + operand(1);
+    case ScalarOp::kSubtract: return operand(0) - operand(1);
+    case ScalarOp::kMultiply: return operand(0) * operand(1);
+    case ScalarOp::kDivide: return operand(0) / operand(1);
+    case ScalarOp::kMaximum: return std::max(operand(0), operand(1));
+    case ScalarOp::kGreater: return operand(0) > operand(1) ? 1 : 0;
+    case ScalarOp::kEqual: return operand(0) == operand(1) ? 1 : 0;
+    case ScalarOp::kSelect: return operand(0) != 0 ? operand(1) : operand(2);
+    case ScalarOp::kLoad:
+    case ScalarOp::kCopy: break;
+  }
+  return operand(0);
+}
+
+void write(const Store& store, const Array& values, const std::vector<int64_t>& elements, Arrays& outputs) {
+  Array& result = outputs[store.output];
+  const double share = static_cast<double>(result.size()) / static_cast<double>(values.size());
+  if (store.reduction == Reduction::kMax) std::ranges::fill(result, -std::numeric_limits<double>::infinity());
+  for (size_t i = 0; i < values.size(); ++i) {
+    double& element = result[elements[i]];
+    switch (store.reduction) {
+      case Reduction::kNone: element = values[i]; break;
+      case Reduction::kSum: element += values[i]; break;
+      case Reduction::kMax: element = std::max(element, values[i]); break;
+      case Reduction::kMoments: element += values[i] * share; break;
+    }
+  }
+  if (store.reduction != Reduction::kMoments) return;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double deviation = values[i] - result[elements[i]];
+    outputs[store.output + 1][elements[i]] += deviation * deviation * share;
+  }
+}
+
+}  // namespace
+
+void fused(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
+  const auto& kernel = launch.get<FusedKernel>();
+  Arrays registers;
+  for (const Instruction& instruction : kernel.instructions) {
+    Array values(kernel.domain.count());
+    if (instruction.op == ScalarOp::kLoad) {
+      const std::vector<int64_t> elements = elements_over(kernel.domain, launch.inputs[instruction.input]);
+      for (size_t i = 0; i < values.size(); ++i) values[i] = inputs[instruction.input][elements[i]];
+    } else {
+      for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = evaluate(instruction, registers, i);
+    }
+    registers.push_back(std::move(values));
+  }
+  for (const Store& store : kernel.stores) {
+    write(store, registers[store.source], elements_over(kernel.domain, launch.outputs[store.output]), outputs);
+  }
+}
+
+}  // namespace traind::reference

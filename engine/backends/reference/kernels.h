@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/passes/program.h"
+
+namespace traind::reference {
+
+// A tensor's elements in dense order. Kernels get their inputs gathered this way, and outputs that start as zeros.
+using Array = std::vector<double>;
+using Arrays = std::vector<Array>;
+
+// Where element `index` of `shape`, counted densely, lies under `strides`.
+int64_t offset_of(int64_t index, const Shape& shape, const Dims& strides);
+
+void fused(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void matmul(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void conv(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void conv_input_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void conv_weight_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void max_pool(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void max_pool_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+
+}  // namespace traind::reference

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <any>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/graph/value.h"
+#include "engine/tensor/layout.h"
+
+namespace traind {
+
+enum class OpKind {
+  kSource,       // Names memory that is filled from outside: an input or a state tensor.
+  kSink,         // Writes memory that is seen from outside. Keeps its place in the order and is never repeated.
+  kElementwise,  // Fuses.
+  kReduction,    // Fuses, at the end of a chain.
+  kView,         // Reads its input through another layout, with no kernel.
+  kConcat,       // Its inputs are written into slices of its output.
+  kKernel,       // Each back end has a kernel for it.
+  kComposite,    // Has a gradient of its own, and is then expanded into other ops.
+};
+
+using Types = std::vector<TensorType>;
+using Values = std::vector<Value>;
+
+// One use of an op, as its rules see it.
+struct Application {
+  Values inputs;
+  Values outputs;
+  std::any attributes;
+
+  template <typename Attributes>
+  const Attributes& get() const {
+    return std::any_cast<const Attributes&>(attributes);
+  }
+};
+
+// All that an op means. Each is one record in its family's file under engine/ops.
+struct OpDef {
+  std::string_view name;
+  OpKind kind;
+
+  // The outputs' types. Refuses inputs that do not fit.
+  Types (*infer)(const Types& inputs, const std::any& attributes);
+
+  // Emits the inputs' gradients from the outputs', of which at least one is set. An unset or missing result is zero.
+  // Results are summed over broadcast axes by the caller, and those that nobody wants are pruned. Null: all are zero.
+  Values (*gradient)(const Application& op, const Values& output_gradients) = nullptr;
+
+  // For kComposite: emits the outputs from other ops.
+  Values (*expand)(const Application& op) = nullptr;
+
+  // For kView: the output's layout, or nothing if the input must be copied to a dense one first.
+  std::optional<Layout> (*view)(const Layout& input, const std::any& attributes) = nullptr;
+
+  // For kKernel: whether its kernels read any strides. Otherwise they are given dense inputs.
+  bool reads_strided = false;
+
+  // Multiplications and additions, for ops whose time is spent on arithmetic.
+  double (*flops)(const Types& inputs, const std::any& attributes) = nullptr;
+
+  // The attributes, for the printer.
+  std::string (*describe)(const std::any& attributes) = nullptr;
+};
+
+}  // namespace traind

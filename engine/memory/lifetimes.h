@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/passes/program.h"
+
+namespace traind {
+
+// The launches [begin, end) during which a buffer holds data. Empty for one that takes no room in the arena.
+struct Lifetime {
+  int begin = 0;
+  int end = 0;
+
+  bool empty() const { return begin >= end; }
+  bool overlaps(const Lifetime& other) const { return std::max(begin, other.begin) < std::min(end, other.end); }
+};
+
+// By buffer.
+std::vector<Lifetime> find_lifetimes(const Program& program);
+
+// Lets each fused kernel write its outputs over inputs of the same layout that no later launch reads.
+void overwrite_dying_inputs(Program& program);
+
+}  // namespace traind

@@ -1,0 +1,42 @@
+#include "engine/memory/plan.h"
+
+#include "engine/memory/placement.h"
+#include "engine/passes/lower.h"
+#include "engine/passes/simplify.h"
+#include "engine/tensor/arithmetic.h"
+
+namespace traind {
+namespace {
+
+void add_workspaces(Program& program, const Target& target) {
+  for (Launch& launch : program.launches) {
+    if (const int64_t bytes = target.workspace_bytes(launch); bytes > 0) {
+      launch.workspace = program.add_buffer({BufferKind::kTemporary, bytes, launch.label});
+    }
+  }
+}
+
+std::vector<Request> arena_requests(const Program& program, const PlanOptions& options) {
+  const Lifetime whole_step{0, static_cast<int>(program.launches.size())};
+  std::vector<Request> requests;
+  for (const Lifetime& lifetime : find_lifetimes(program)) {
+    const int64_t bytes = round_up(program.buffers[requests.size()].bytes + options.guard_bytes, kAlignment);
+    requests.push_back({bytes, options.reuse_buffers || lifetime.empty() ? lifetime : whole_step});
+  }
+  return requests;
+}
+
+}  // namespace
+
+ProgramPlan make_plan(const Graph& graph, const Target& target, const PlanOptions& options) {
+  const Graph simple = prune(expand_composites(graph));
+  Program program = lower(simple, fuse(simple, options.fuse ? kMaxFusedNodes : 1));
+  if (options.reuse_buffers) overwrite_dying_inputs(program);
+  add_workspaces(program, target);
+
+  const std::vector<Request> requests = arena_requests(program, options);
+  Placement placement = place(requests);
+  return {std::move(program), std::move(placement.offsets), live_bytes_over_time(requests), placement.bytes};
+}
+
+}  // namespace traind

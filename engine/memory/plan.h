@@ -1,0 +1,37 @@
+#pragma once
+
+#include "engine/graph/graph.h"
+#include "engine/passes/program.h"
+
+namespace traind {
+
+// What planning needs to know of a device. It touches no device, and takes none of its memory.
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // Scratch memory that the launch's kernel needs while it runs.
+  virtual int64_t workspace_bytes(const Launch& launch) const = 0;
+};
+
+// The defaults are for training. The others let tests compare results and find stray writes.
+struct PlanOptions {
+  bool fuse = true;
+  bool reuse_buffers = true;
+  int64_t guard_bytes = 0;  // Left unused after each buffer.
+};
+
+// A program in which every buffer has its address.
+struct ProgramPlan {
+  Program program;
+  std::vector<int64_t> offsets;     // By buffer: where it starts in the arena.
+  std::vector<int64_t> live_bytes;  // By launch: how much of the arena is in use.
+  int64_t arena_bytes = 0;
+
+  int64_t peak_live_bytes() const { return std::ranges::max(live_bytes); }
+};
+
+// Runs every pass after differentiation. A pure function: the same graph and target give the same plan.
+ProgramPlan make_plan(const Graph& graph, const Target& target, const PlanOptions& options = {});
+
+}  // namespace traind

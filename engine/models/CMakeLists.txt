@@ -1,0 +1,1 @@
+traind_library(models SOURCES model.cpp resnet.cpp PUBLIC traind_nn)

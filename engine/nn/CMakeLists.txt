@@ -1,0 +1,1 @@
+traind_library(nn SOURCES layers.cpp scope.cpp PUBLIC traind_runtime)

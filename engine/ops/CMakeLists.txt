@@ -1,0 +1,3 @@
+traind_library(ops
+  SOURCES convolution.cpp elementwise.cpp loss.cpp matmul.cpp normalization.cpp pooling.cpp reduction.cpp view.cpp window.cpp
+  PUBLIC traind_graph)

@@ -1,0 +1,54 @@
+#pragma once
+
+// Operands broadcast as in NumPy, and must share one floating-point type.
+
+#include "engine/graph/graph.h"
+#include "engine/ops/scalar.h"
+
+namespace traind {
+
+// The attributes of every op of kind kElementwise.
+struct Elementwise {
+  ScalarOp scalar;
+  double constant = 0;
+  TensorType result;  // For ops whose inputs do not determine it.
+};
+
+// A scalar that is compiled into the kernels that use it. What changes from step to step must be an input or a state.
+Value constant(Graph& graph, double value, DType dtype = DType::kF32);
+Value constant_like(Value like, double value);
+
+// 0, 1, ..., count - 1.
+Value iota(Graph& graph, int64_t count, DType dtype = DType::kF32);
+
+// From any type to a floating-point one.
+Value cast(Value x, DType dtype);
+Value broadcast(Value x, const Shape& shape);
+
+Value exp(Value x);
+Value log(Value x);
+Value sqrt(Value x);
+Value sin(Value x);
+Value relu(Value x);
+
+Value operator+(Value a, Value b);
+Value operator-(Value a, Value b);
+Value operator*(Value a, Value b);
+Value operator/(Value a, Value b);
+inline Value operator+(Value a, double b) { return a + constant_like(a, b); }
+inline Value operator-(Value a, double b) { return a - constant_like(a, b); }
+inline Value operator-(double a, Value b) { return constant_like(b, a) - b; }
+inline Value operator*(Value a, double b) { return a * constant_like(a, b); }
+inline Value operator/(Value a, double b) { return a / constant_like(a, b); }
+inline Value operator/(double a, Value b) { return constant_like(b, a) / b; }
+inline Value operator-(Value x) { return x * -1.0; }
+
+// 1 where it holds, else 0.
+Value greater(Value a, Value b);
+Value equal(Value a, Value b);
+Value select(Value condition, Value if_true, Value if_false);
+
+// For the shape rules of ops: the one floating-point type of all `inputs`, or a refusal.
+DType common_float_type(const Types& inputs);
+
+}  // namespace traind

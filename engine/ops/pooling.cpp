@@ -1,0 +1,65 @@
+#include "engine/ops/pooling.h"
+
+#include "base/error.h"
+#include "engine/ops/elementwise.h"
+#include "engine/ops/reduction.h"
+#include "engine/ops/view.h"
+
+namespace traind {
+namespace {
+
+const Window& window_of(const std::any& attributes) { return std::any_cast<const Window&>(attributes); }
+
+Types infer_max_pool(const Types& inputs, const std::any& attributes) {
+  const Window& window = window_of(attributes);
+  if (window.taps() > 256) refuse("a window can have at most 256 taps, not {}", window.taps());
+  for (const WindowAxis& axis : window.axes) {
+    if (2 * axis.padding > axis.kernel) refuse("the padding can be at most half of the kernel");
+  }
+  const Shape shape = window.shape(inputs[0].shape[0], &WindowAxis::output, inputs[0].shape.back());
+  return {{common_float_type(inputs), shape}, {DType::kU8, shape}};
+}
+
+Types infer_max_pool_gradient(const Types& inputs, const std::any& attributes) {
+  const auto& [dtype, shape] = inputs[0];
+  return {{dtype, window_of(attributes).shape(shape[0], &WindowAxis::input, shape.back())}};
+}
+
+Values max_pool_gradient(const Application& op, const Values& dy) {
+  return {apply(kMaxPoolGradient, {dy[0], op.outputs[1]}, op.attributes)};
+}
+
+std::string describe_pool(const std::any& attributes) { return to_string(window_of(attributes)); }
+
+}  // namespace
+
+const OpDef kMaxPool{
+    .name = "max_pool",
+    .kind = OpKind::kKernel,
+    .infer = infer_max_pool,
+    .gradient = max_pool_gradient,
+    .describe = describe_pool,
+};
+
+const OpDef kMaxPoolGradient{
+    .name = "max_pool_gradient",
+    .kind = OpKind::kKernel,
+    .infer = infer_max_pool_gradient,
+    .gradient = [](const Application&, const Values&) -> Values {
+      fail(ErrorCode::kUnimplemented, "max_pool has no second derivative");
+    },
+    .describe = describe_pool,
+};
+
+Value max_pool(Value x, const PoolOptions& options) {
+  return apply(kMaxPool, {x}, Window::over(x.shape(), options.kernel, options.stride, options.padding, 1));
+}
+
+Value global_average_pool(Value x) {
+  Shape pooled = Shape::filled(x.shape().rank(), 1);
+  pooled[0] = x.shape()[0];
+  pooled.back() = x.shape().back();
+  return reshape(mean(x, pooled), {pooled[0], pooled.back()});
+}
+
+}  // namespace traind

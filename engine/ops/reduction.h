@@ -1,0 +1,31 @@
+#pragma once
+
+// A reduction is given the shape of its result, which must broadcast to the input's: it is broadcasting in reverse.
+// So sum(x, {}) adds everything, and moments(x, {channels}) gives the statistics of a batch norm.
+
+#include "engine/graph/graph.h"
+#include "engine/ops/scalar.h"
+
+namespace traind {
+
+// The attributes of every op of kind kReduction.
+struct Reduce {
+  Reduction reduction;
+  Shape result;
+};
+
+struct Moments {
+  Value mean;
+  Value variance;  // Biased: divided by the count.
+};
+
+Value sum(Value x, const Shape& result);
+Value mean(Value x, const Shape& result);
+// Equal maxima share the gradient.
+Value max(Value x, const Shape& result);
+Moments moments(Value x, const Shape& result);
+
+// `shape` with 1 as its last extent: the result of reducing over the last axis.
+Shape per_row(Shape shape);
+
+}  // namespace traind

@@ -1,0 +1,23 @@
+#pragma once
+
+// Ops that move no data where they can avoid it: their results share memory with their inputs.
+
+#include "engine/graph/graph.h"
+
+namespace traind {
+
+Value reshape(Value x, const Shape& shape);
+
+// Axis i of the result is axis order[i] of `x`.
+Value permute(Value x, const Dims& order);
+inline Value transpose(Value matrix) { return permute(matrix, {1, 0}); }
+
+Value slice(Value x, int axis, int64_t begin, int64_t length);
+
+// The attribute of the op, of kind kConcat, is the axis as an int.
+Value concat(const Values& parts, int axis);
+
+// The part of `whole` that slice() would give.
+Layout slice(Layout whole, int axis, int64_t begin, int64_t length);
+
+}  // namespace traind

@@ -1,0 +1,1 @@
+traind_library(optim SOURCES optimizer.cpp schedule.cpp PUBLIC traind_nn)

@@ -1,0 +1,197 @@
+#include "engine/passes/lower.h"
+
+#include <unordered_map>
+
+#include "base/error.h"
+#include "engine/graph/boundary.h"
+#include "engine/ops/elementwise.h"
+#include "engine/ops/reduction.h"
+#include "engine/ops/view.h"
+
+namespace traind {
+namespace {
+
+// Collects one fused launch.
+class FusedLaunch {
+ public:
+  explicit FusedLaunch(const Shape& domain) : kernel_{.domain = domain} {}
+
+  int emit(Instruction instruction) {
+    kernel_.instructions.push_back(std::move(instruction));
+    return static_cast<int>(kernel_.instructions.size()) - 1;
+  }
+
+  int load(const View& view) {
+    inputs_.push_back(view);
+    return emit({.op = ScalarOp::kLoad, .input = static_cast<int>(inputs_.size()) - 1});
+  }
+
+  void store(int source, const std::vector<View>& views, Reduction reduction = Reduction::kNone) {
+    kernel_.stores.push_back({source, static_cast<int>(outputs_.size()), reduction});
+    outputs_.insert(outputs_.end(), views.begin(), views.end());
+  }
+
+  Launch finish(std::string label) && {
+    return {&kFused, std::move(kernel_), std::move(inputs_), std::move(outputs_), std::move(label)};
+  }
+
+ private:
+  FusedKernel kernel_;
+  std::vector<View> inputs_;
+  std::vector<View> outputs_;
+};
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const std::vector<Group>& groups)
+      : graph_(graph), groups_(groups), views_(graph.value_count()), escapes_(graph.value_count()) {}
+
+  Program run() && {
+    for (const Group& group : groups_) {
+      for (const NodeId id : group) {
+        const Node& node = graph_.node(id);
+        for (const ValueId input : node.inputs) {
+          if (!std::ranges::binary_search(group, graph_.producer(input))) escapes_[input] = true;
+        }
+        if (node.op->kind == OpKind::kConcat) reserve_slices(node);
+      }
+    }
+    for (const Group& group : groups_) lower_group(group);
+    return std::move(program_);
+  }
+
+ private:
+  void lower_group(const Group& group) {
+    const Node& node = graph_.node(group.front());
+    switch (node.op->kind) {
+      case OpKind::kSource:
+        views_[node.outputs[0]] = port(node, node.op == &kState ? BufferKind::kState : BufferKind::kInput);
+        return;
+      case OpKind::kElementwise:
+      case OpKind::kReduction:
+      case OpKind::kSink: return lower_fused(group);
+      case OpKind::kView: return lower_view(node);
+      case OpKind::kConcat: return lower_concat(node);
+      case OpKind::kKernel: return lower_kernel(node);
+      case OpKind::kComposite: fail(ErrorCode::kInternal, "{} was not expanded before lowering", node.op->name);
+    }
+  }
+
+  void lower_fused(const Group& group) {
+    FusedLaunch launch(domain_of(graph_, graph_.node(group.front())));
+    std::unordered_map<ValueId, int> registers;
+    const auto read = [&](ValueId value) {
+      if (!registers.contains(value)) registers[value] = fetch(launch, value);
+      return registers[value];
+    };
+    for (const NodeId id : group) {
+      const Node& node = graph_.node(id);
+      if (node.op == &kAssign) {
+        launch.store(read(node.inputs[0]), {*views_[node.inputs[1]]});
+      } else if (node.op == &kOutput) {
+        launch.store(read(node.inputs[0]), {port(node, BufferKind::kOutput)});
+      } else if (node.op->kind == OpKind::kReduction) {
+        const int source = read(node.inputs[0]);
+        launch.store(source, homes(node), std::any_cast<const Reduce&>(node.attributes).reduction);
+      } else {
+        Instruction instruction{.op = std::any_cast<const Elementwise&>(node.attributes).scalar};
+        for (const ValueId input : node.inputs) instruction.arguments.push_back(read(input));
+        const int result = registers[node.outputs[0]] = launch.emit(std::move(instruction));
+        if (escapes_[node.outputs[0]]) launch.store(result, homes(node));
+      }
+    }
+    program_.launches.push_back(std::move(launch).finish(graph_.node(group.back()).label));
+  }
+
+  void lower_view(const Node& node) {
+    const ValueId input = node.inputs[0];
+    const bool in_place = views_[input] && node.op->view(views_[input]->layout, node.attributes);
+    View view = in_place ? *views_[input] : dense(input, node);
+    view.layout = *node.op->view(view.layout, node.attributes);
+    views_[node.outputs[0]] = view;
+  }
+
+  void lower_kernel(const Node& node) {
+    Launch launch{.op = node.op, .attributes = node.attributes, .outputs = homes(node), .label = node.label};
+    for (const ValueId input : node.inputs) {
+      launch.inputs.push_back(node.op->reads_strided && views_[input] ? *views_[input] : dense(input, node));
+    }
+    program_.launches.push_back(std::move(launch));
+  }
+
+  // Calls visit(part, the slice of the concat's output that it fills).
+  template <typename Visit>
+  void for_each_slice(const Node& concat, Visit visit) {
+    const int axis = std::any_cast<int>(concat.attributes);
+    const View whole = homes(concat).front();
+    int64_t begin = 0;
+    for (const ValueId part : concat.inputs) {
+      const int64_t length = graph_.type(part).shape[axis];
+      visit(part, View{whole.buffer, whole.dtype, slice(whole.layout, axis, begin, length)});
+      begin += length;
+    }
+  }
+
+  void reserve_slices(const Node& concat) {
+    for_each_slice(concat, [&](ValueId part, const View& target) {
+      if (!views_[part] && graph_.node(graph_.producer(part)).op->kind == OpKind::kElementwise) views_[part] = target;
+    });
+  }
+
+  void lower_concat(const Node& concat) {
+    for_each_slice(concat, [&](ValueId part, const View& target) {
+      if (views_[part] != target) copy(part, target, concat);
+    });
+  }
+
+  // The views that the node writes: those reserved for it, or new buffers.
+  std::vector<View> homes(const Node& node) {
+    std::vector<View> result;
+    for (const ValueId output : node.outputs) {
+      if (!views_[output]) views_[output] = allocate(BufferKind::kTemporary, graph_.type(output), node.label);
+      result.push_back(*views_[output]);
+    }
+    return result;
+  }
+
+  // The value in dense memory, copied there if it is strided or a constant.
+  View dense(ValueId value, const Node& user) {
+    if (views_[value] && views_[value]->layout.is_dense()) return *views_[value];
+    const View target = allocate(BufferKind::kTemporary, graph_.type(value), user.label);
+    copy(value, target, user);
+    return target;
+  }
+
+  void copy(ValueId value, const View& target, const Node& user) {
+    FusedLaunch launch(target.layout.shape);
+    launch.store(fetch(launch, value), {target});
+    program_.launches.push_back(std::move(launch).finish(user.label));
+  }
+
+  int fetch(FusedLaunch& launch, ValueId value) const {
+    if (!is_constant(graph_, value)) return launch.load(*views_[value]);
+    const auto& attributes = std::any_cast<const Elementwise&>(graph_.node(graph_.producer(value)).attributes);
+    return launch.emit({.op = ScalarOp::kConstant, .constant = attributes.constant});
+  }
+
+  View port(const Node& node, BufferKind kind) {
+    const auto& [name, type] = std::any_cast<const Port&>(node.attributes);
+    return allocate(kind, type, name);
+  }
+
+  View allocate(BufferKind kind, const TensorType& type, const std::string& name) {
+    return {program_.add_buffer({kind, type.bytes(), name}), type.dtype, Layout::dense(type.shape)};
+  }
+
+  const Graph& graph_;
+  const std::vector<Group>& groups_;
+  std::vector<std::optional<View>> views_;  // By value.
+  std::vector<bool> escapes_;               // By value: whether a node outside its group reads it.
+  Program program_;
+};
+
+}  // namespace
+
+Program lower(const Graph& graph, const std::vector<Group>& groups) { return Lowering(graph, groups).run(); }
+
+}  // namespace traind

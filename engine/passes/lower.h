@@ -1,0 +1,12 @@
+#pragma once
+
+#include "engine/passes/fuse.h"
+#include "engine/passes/program.h"
+
+namespace traind {
+
+// Gives each value that leaves its group a view of a buffer, and turns the groups into launches. Views cost no launch,
+// and an elementwise op writes straight into its slice of a concat; a copy is added only where a layout forces one.
+Program lower(const Graph& graph, const std::vector<Group>& groups);
+
+}  // namespace traind

@@ -1,0 +1,4 @@
+traind_library(runtime
+  SOURCES allocator.cpp executor.cpp host_backend.cpp state.cpp
+  PUBLIC traind_memory
+  PRIVATE PkgConfig::XXHASH)

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+
+#include "engine/runtime/backend.h"
+
+namespace traind {
+
+// These mean what PyTorch's do.
+struct MemoryStats {
+  int64_t allocated = 0;  // Held by live tensors.
+  int64_t max_allocated = 0;
+  int64_t cached = 0;  // Taken from the device, allocated included.
+  int64_t max_cached = 0;
+};
+
+// Takes all of a job's device memory, and counts it. Outlives that memory. Only stats() may be called from any thread.
+class Allocator {
+ public:
+  explicit Allocator(Backend& backend) : backend_(backend) {}
+
+  Backend& backend() const { return backend_; }
+  MemoryStats stats() const { return {allocated_.now, allocated_.most, cached_.now, cached_.most}; }
+
+  // Counts as cached until it is freed.
+  DeviceMemory take(int64_t bytes);
+
+  // Tensors of `bytes` came to life in taken memory or, if negative, died.
+  void count_tensors(int64_t bytes) { allocated_.add(bytes); }
+
+ private:
+  struct Gauge {
+    void add(int64_t bytes);
+
+    std::atomic<int64_t> now = 0;
+    std::atomic<int64_t> most = 0;
+  };
+
+  Backend& backend_;
+  Gauge allocated_;
+  Gauge cached_;
+};
+
+// The one block that a phase's programs take turns to use.
+class Arena {
+ public:
+  explicit Arena(Allocator& allocator) : allocator_(allocator) {}
+
+  // Makes the arena at least this large. It never holds two blocks: to grow, it releases first.
+  void reserve(int64_t bytes);
+
+  // Hands the block back to the device. Executors that were made on it must not run again.
+  void release();
+
+  Allocator& allocator() const { return allocator_; }
+  std::byte* data() const { return memory_.get(); }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  Allocator& allocator_;
+  DeviceMemory memory_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace traind

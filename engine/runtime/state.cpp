@@ -1,0 +1,125 @@
+#include "engine/runtime/state.h"
+
+#include <xxhash.h>
+
+#include "base/error.h"
+#include "engine/graph/boundary.h"
+#include "engine/memory/placement.h"
+#include "engine/tensor/arithmetic.h"
+#include "engine/tensor/random.h"
+
+namespace traind {
+namespace {
+
+int64_t padded_bytes(const StateSpec& spec) { return round_up(spec.shape.count() * size_of(DType::kF32), kAlignment); }
+
+int64_t taps_of(const StateSpec& spec) { return spec.shape.count() / spec.shape[0] / spec.shape.back(); }
+
+// Transposes each of the consecutive matrices in `values`.
+void transpose_each(std::span<float> values, int64_t rows, int64_t columns) {
+  std::vector<float> matrix(rows * columns);
+  for (; !values.empty(); values = values.subspan(matrix.size())) {
+    std::ranges::copy(values.first(matrix.size()), matrix.begin());
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) values[column * rows + row] = matrix[row * columns + column];
+    }
+  }
+}
+
+double draw(const Initializer& initializer, Random& random) {
+  switch (initializer.kind) {
+    case Initializer::kNormal: return initializer.scale * random.normal();
+    case Initializer::kUniform: return random.uniform(-initializer.scale, initializer.scale);
+    case Initializer::kConstant: break;
+  }
+  return initializer.scale;
+}
+
+}  // namespace
+
+Shape StateSpec::stored_shape() const {
+  if (!channels_last) return shape;
+  Shape stored{shape[0], shape.back()};
+  for (int axis = 1; axis < shape.rank() - 1; ++axis) stored.push_back(shape[axis]);
+  return stored;
+}
+
+Value StateTable::declare(Graph& graph, const StateSpec& spec) {
+  if (const StateSpec* known = find(spec.name); known == nullptr) {
+    positions_[spec.name] = specs_.size();
+    specs_.push_back(spec);
+  } else if (known->shape != spec.shape) {
+    refuse("{} cannot be both {} and {}", spec.name, to_string(known->stored_shape()), to_string(spec.stored_shape()));
+  }
+  return state(graph, spec.name, {DType::kF32, spec.shape});
+}
+
+const StateSpec* StateTable::find(const std::string& name) const {
+  const auto found = positions_.find(name);
+  return found == positions_.end() ? nullptr : &specs_[found->second];
+}
+
+int64_t StateTable::bytes() const {
+  int64_t total = 0;
+  for (const StateSpec& spec : specs_) total += padded_bytes(spec);
+  return total;
+}
+
+int64_t StateTable::parameter_count() const {
+  int64_t total = 0;
+  for (const StateSpec& spec : specs_) total += spec.role == StateRole::kParameter ? spec.shape.count() : 0;
+  return total;
+}
+
+State::State(Allocator& allocator, StateTable table)
+    : allocator_(allocator), table_(std::move(table)), memory_(allocator.take(table_.bytes())) {
+  int64_t offset = 0;
+  for (const StateSpec& spec : table_.specs()) {
+    offsets_[spec.name] = offset;
+    offset += padded_bytes(spec);
+  }
+  allocator_.count_tensors(table_.bytes());
+}
+
+State::~State() { allocator_.count_tensors(-table_.bytes()); }
+
+void State::initialize(uint64_t seed) {
+  for (const StateSpec& spec : table_.specs()) {
+    Random random{seed, XXH3_64bits(spec.name.data(), spec.name.size())};
+    std::vector<float> values(spec.shape.count());
+    for (float& value : values) value = static_cast<float>(draw(spec.initializer, random));
+    allocator_.backend().upload(std::as_bytes(std::span(values)), address(spec.name));
+  }
+}
+
+std::vector<float> State::read(const std::string& name) const {
+  const std::byte* from = address(name);
+  const StateSpec& spec = *table_.find(name);
+  std::vector<float> values(spec.shape.count());
+  allocator_.backend().download(from, std::as_writable_bytes(std::span(values)));
+  if (spec.channels_last) transpose_each(values, taps_of(spec), spec.shape.back());
+  return values;
+}
+
+void State::write(const std::string& name, std::span<const float> values) {
+  std::byte* to = address(name);
+  const StateSpec& spec = *table_.find(name);
+  if (std::ssize(values) != spec.shape.count()) {
+    refuse("{} has {} values, not {}", name, spec.shape.count(), values.size());
+  }
+  // One output channel at a time, so that no second copy of a large weight is held.
+  std::vector<float> piece(spec.channels_last ? values.size() / spec.shape[0] : values.size());
+  for (size_t begin = 0; begin < values.size(); begin += piece.size()) {
+    std::ranges::copy(values.subspan(begin, piece.size()), piece.begin());
+    if (spec.channels_last) transpose_each(piece, spec.shape.back(), taps_of(spec));
+    allocator_.backend().upload(std::as_bytes(std::span(piece)), to + begin * sizeof(float));
+  }
+}
+
+std::byte* State::address(const std::string& name) const {
+  const auto found = offsets_.find(name);
+  if (found == offsets_.end()) fail(ErrorCode::kNotFound, "there is no state named {}", name);
+  return memory_.get() + found->second;
+}
+
+}  // namespace traind

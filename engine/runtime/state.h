@@ -1,0 +1,75 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "engine/runtime/allocator.h"
+
+namespace traind {
+
+enum class StateRole {
+  kParameter,  // Trained.
+  kStatistic,  // A running mean or variance.
+  kCounter,    // A whole number, which PyTorch stores as int64.
+  kOptimizer,  // Not part of the model.
+};
+
+struct Initializer {
+  enum Kind { kConstant, kNormal, kUniform } kind = kConstant;
+  double scale = 0;  // The value, the standard deviation or the bound.
+};
+
+// One fp32 tensor that lasts for the whole job.
+struct StateSpec {
+  std::string name;
+  Shape shape;
+  StateRole role;
+  Initializer initializer;
+  bool channels_last = false;  // PyTorch has the last axis second, as with a convolution's weight.
+
+  // Its shape in PyTorch and in files.
+  Shape stored_shape() const;
+};
+
+// The state that a job's graphs name, in the order of first mention. It holds no tensors, so planning can use it.
+class StateTable {
+ public:
+  // Adds the tensor to `graph`, and to the table if it is new. All graphs must agree on a name's shape.
+  Value declare(Graph& graph, const StateSpec& spec);
+
+  const std::vector<StateSpec>& specs() const { return specs_; }
+  const StateSpec* find(const std::string& name) const;
+
+  // What a State of this table takes from the device.
+  int64_t bytes() const;
+  int64_t parameter_count() const;
+
+ private:
+  std::vector<StateSpec> specs_;
+  std::unordered_map<std::string, size_t> positions_;
+};
+
+// A table's tensors on a device, in one block. They start as zeros.
+class State {
+ public:
+  State(Allocator& allocator, StateTable table);
+  ~State();
+
+  const StateTable& table() const { return table_; }
+
+  // Runs every initializer. A tensor's values depend only on the seed and its name.
+  void initialize(uint64_t seed);
+
+  // Both use the order of the tensor's stored_shape().
+  std::vector<float> read(const std::string& name) const;
+  void write(const std::string& name, std::span<const float> values);
+
+  std::byte* address(const std::string& name) const;
+
+ private:
+  Allocator& allocator_;
+  StateTable table_;
+  DeviceMemory memory_;
+  std::unordered_map<std::string, int64_t> offsets_;
+};
+
+}  // namespace traind
