@@ -48,6 +48,12 @@ struct Window {
   int64_t output_pixels() const { return axes[0].output * axes[1].output * axes[2].output; }
   int64_t taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
 
+  // Whether each output pixel reads just the input pixel of the same number.
+  bool is_pointwise() const {
+    return std::ranges::all_of(axes,
+                               [](const WindowAxis& a) { return a.kernel == 1 && a.stride == 1 && a.padding == 0; });
+  }
+
   // One field of the axes in use, such as &WindowAxis::stride.
   Dims along(int64_t WindowAxis::* field) const;
   // {first, along(field)..., last}.

@@ -1,0 +1,63 @@
+#include "engine/backends/cpu/backend.h"
+
+#include <map>
+
+#include "base/error.h"
+#include "engine/backends/cpu/kernels.h"
+#include "engine/ops/convolution.h"
+#include "engine/ops/matmul.h"
+#include "engine/ops/pooling.h"
+#include "engine/runtime/host_backend.h"
+
+namespace traind {
+namespace cpu {
+namespace {
+
+using Factory = KernelPtr (*)(const Launch& launch);
+
+// The choice is a rule on the shape, never a timing, so that a job's bits do not depend on the machine's load.
+// bench/convolution.cpp measures both sides of it.
+template <Factory Own>
+KernelPtr choose_conv(const Launch& launch) {
+  const auto& conv = launch.get<Convolution>();
+  // Our forward and input passes fill a tile with one pixel of several samples.
+  const bool fills_tiles = conv.batch >= 4 || conv.window.is_pointwise() || launch.op == &kConvWeightGradient;
+  return conv.groups == 1 && fills_tiles ? Own(launch) : make_onednn_conv(launch);
+}
+
+KernelPtr choose_kernel(const Launch& launch) {
+  static const std::map<const OpDef*, Factory> factories{
+      {&kFused, make_fused},
+      {&kMatmul, make_matmul},
+      {&kConv, choose_conv<make_gemm_conv>},
+      {&kConvInputGradient, choose_conv<make_gemm_conv_input_gradient>},
+      {&kConvWeightGradient, choose_conv<make_gemm_conv_weight_gradient>},
+      {&kMaxPool, make_max_pool},
+      {&kMaxPoolGradient, make_max_pool_gradient},
+  };
+  const auto found = factories.find(launch.op);
+  const auto is_double = [](const View& view) { return view.dtype == DType::kF64; };
+  if (found == factories.end() || launch.outputs[0].dtype != DType::kF32 ||
+      std::ranges::any_of(launch.inputs, is_double) || std::ranges::any_of(launch.outputs, is_double)) {
+    fail(ErrorCode::kUnimplemented, "{}: the CPU has no {} kernel for these types", launch.label, launch.op->name);
+  }
+  return found->second(launch);
+}
+
+class CpuBackend final : public HostBackend {
+ public:
+  int64_t workspace_bytes(const Launch& launch) const override { return choose_kernel(launch)->workspace_bytes(); }
+
+  std::unique_ptr<Kernel> compile(const Launch& launch) override {
+    KernelPtr kernel = choose_kernel(launch);
+    kernel->prepare();
+    return kernel;
+  }
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<cpu::CpuBackend>(); }
+
+}  // namespace traind

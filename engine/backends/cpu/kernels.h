@@ -1,0 +1,31 @@
+#pragma once
+
+#include "engine/runtime/backend.h"
+
+namespace traind::cpu {
+
+// Cheap to make, since planning makes one just to ask for its workspace.
+class CpuKernel : public Kernel {
+ public:
+  virtual int64_t workspace_bytes() const { return 0; }
+
+  // Does the set-up that only running needs.
+  virtual void prepare() {}
+};
+
+using KernelPtr = std::unique_ptr<CpuKernel>;
+
+KernelPtr make_fused(const Launch& launch);
+KernelPtr make_matmul(const Launch& launch);
+KernelPtr make_max_pool(const Launch& launch);
+KernelPtr make_max_pool_gradient(const Launch& launch);
+
+// Our own passes of a convolution with one group.
+KernelPtr make_gemm_conv(const Launch& launch);
+KernelPtr make_gemm_conv_input_gradient(const Launch& launch);
+KernelPtr make_gemm_conv_weight_gradient(const Launch& launch);
+
+// Any pass of any convolution.
+KernelPtr make_onednn_conv(const Launch& launch);
+
+}  // namespace traind::cpu

@@ -1,0 +1,1 @@
+traind_test(training SOURCES training_test.cpp LIBRARIES traind_training traind_cpu)
