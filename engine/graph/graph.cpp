@@ -40,6 +40,11 @@ Types Graph::types(const std::vector<ValueId>& ids) const {
   return result;
 }
 
+Values no_gradient(const Application& op, const Values& /*output_gradients*/) {
+  const Graph& graph = op.outputs[0].graph();
+  fail(ErrorCode::kUnimplemented, "{} has no gradient", graph.node(graph.producer(op.outputs[0].id())).op->name);
+}
+
 Value apply(const OpDef& op, const Values& inputs, std::any attributes) {
   return inputs.front().graph().add(op, inputs, std::move(attributes)).front();
 }

@@ -50,6 +50,9 @@ class Graph {
 // Adds an op that has one output to the graph of its first input.
 Value apply(const OpDef& op, const Values& inputs, std::any attributes = {});
 
+// The gradient rule of an op that must not be differentiated, such as another op's gradient kernel. It throws.
+Values no_gradient(const Application& op, const Values& output_gradients);
+
 // Throws kInternal, naming the node, unless types agree with the ops' rules, names are unique, and no state is read or
 // written after it has been written.
 void verify(const Graph& graph);

@@ -59,6 +59,9 @@ struct OpDef {
   // For kKernel: whether its kernels read any strides. Otherwise they are given dense inputs.
   bool reads_strided = false;
 
+  // For kKernel: an output that stays in fp32 under mixed precision, as do the inputs that it becomes.
+  std::optional<int> fp32_output = std::nullopt;
+
   // Multiplications and additions, for ops whose time is spent on arithmetic.
   double (*flops)(const Types& inputs, const std::any& attributes) = nullptr;
 

@@ -30,7 +30,8 @@ std::vector<Request> arena_requests(const Program& program, const PlanOptions& o
 
 ProgramPlan make_plan(const Graph& graph, const Target& target, const PlanOptions& options) {
   const Graph simple = prune(expand_composites(graph));
-  Program program = lower(simple, fuse(simple, options.fuse ? kMaxFusedNodes : 1));
+  Program program =
+      lower(simple, fuse(simple, options.fuse ? kMaxFusedNodes : 1), choose_storage(simple, options.precision));
   if (options.reuse_buffers) overwrite_dying_inputs(program);
   add_workspaces(program, target);
 

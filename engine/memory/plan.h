@@ -14,8 +14,10 @@ class Target {
   virtual int64_t workspace_bytes(const Launch& launch) const = 0;
 };
 
-// The defaults are for training. The others let tests compare results and find stray writes.
 struct PlanOptions {
+  DType precision = DType::kF32;  // Or kBF16 or kF16, for mixed precision.
+
+  // Only tests change these, to compare results and to find stray writes.
   bool fuse = true;
   bool reuse_buffers = true;
   int64_t guard_bytes = 0;  // Left unused after each buffer.

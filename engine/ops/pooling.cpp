@@ -10,17 +10,22 @@ namespace {
 
 const Window& window_of(const std::any& attributes) { return std::any_cast<const Window&>(attributes); }
 
-Types infer_max_pool(const Types& inputs, const std::any& attributes) {
+Types infer_pool(const Types& inputs, const std::any& attributes) {
   const Window& window = window_of(attributes);
-  if (window.taps() > 256) refuse("a window can have at most 256 taps, not {}", window.taps());
   for (const WindowAxis& axis : window.axes) {
     if (2 * axis.padding > axis.kernel) refuse("the padding can be at most half of the kernel");
   }
-  const Shape shape = window.shape(inputs[0].shape[0], &WindowAxis::output, inputs[0].shape.back());
-  return {{common_float_type(inputs), shape}, {DType::kU8, shape}};
+  return {{common_float_type(inputs), window.shape(inputs[0].shape[0], &WindowAxis::output, inputs[0].shape.back())}};
 }
 
-Types infer_max_pool_gradient(const Types& inputs, const std::any& attributes) {
+Types infer_max_pool(const Types& inputs, const std::any& attributes) {
+  const int64_t taps = window_of(attributes).taps();
+  if (taps > 256) refuse("a window can have at most 256 taps, not {}", taps);
+  const TensorType result = infer_pool(inputs, attributes).front();
+  return {result, {DType::kU8, result.shape}};
+}
+
+Types infer_pool_gradient(const Types& inputs, const std::any& attributes) {
   const auto& [dtype, shape] = inputs[0];
   return {{dtype, window_of(attributes).shape(shape[0], &WindowAxis::input, shape.back())}};
 }
@@ -44,12 +49,31 @@ const OpDef kMaxPool{
 const OpDef kMaxPoolGradient{
     .name = "max_pool_gradient",
     .kind = OpKind::kKernel,
-    .infer = infer_max_pool_gradient,
-    .gradient = [](const Application&, const Values&) -> Values {
-      fail(ErrorCode::kUnimplemented, "max_pool has no second derivative");
-    },
+    .infer = infer_pool_gradient,
+    .gradient = no_gradient,
     .describe = describe_pool,
 };
+
+const OpDef kAveragePool{
+    .name = "average_pool",
+    .kind = OpKind::kKernel,
+    .infer = infer_pool,
+    .gradient = [](const Application& op,
+                   const Values& dy) { return Values{apply(kAveragePoolGradient, dy, op.attributes)}; },
+    .describe = describe_pool,
+};
+
+const OpDef kAveragePoolGradient{
+    .name = "average_pool_gradient",
+    .kind = OpKind::kKernel,
+    .infer = infer_pool_gradient,
+    .gradient = no_gradient,
+    .describe = describe_pool,
+};
+
+Value average_pool(Value x, const PoolOptions& options) {
+  return apply(kAveragePool, {x}, Window::over(x.shape(), options.kernel, options.stride, options.padding, 1));
+}
 
 Value max_pool(Value x, const PoolOptions& options) {
   return apply(kMaxPool, {x}, Window::over(x.shape(), options.kernel, options.stride, options.padding, 1));

@@ -9,6 +9,9 @@ namespace traind {
 extern const OpDef kMaxPool;          // x -> y, taps
 extern const OpDef kMaxPoolGradient;  // dy, taps -> dx
 
+extern const OpDef kAveragePool;          // x -> y
+extern const OpDef kAveragePoolGradient;  // dy -> dx
+
 struct PoolOptions {
   PerAxis kernel;
   PerAxis stride = kernel;
@@ -17,6 +20,9 @@ struct PoolOptions {
 
 // As in PyTorch, the first of equal values wins, and so does a NaN.
 Value max_pool(Value x, const PoolOptions& options);
+
+// As in PyTorch, padding counts as zeros.
+Value average_pool(Value x, const PoolOptions& options);
 
 // N,...,C to N,C.
 Value global_average_pool(Value x);

@@ -1,1 +1,1 @@
-traind_library(optim SOURCES optimizer.cpp schedule.cpp PUBLIC traind_nn)
+traind_library(optim SOURCES loss_scale.cpp optimizer.cpp schedule.cpp PUBLIC traind_nn)

@@ -28,6 +28,8 @@ struct OptimizerOptions {
 using Update = std::function<void(const Parameter& parameter, Value gradient)>;
 
 // Appends the work that all updates share. The optimiser's tensors go into `state`, which must outlive the result.
-Update begin_updates(const OptimizerOptions& options, Value lr, StateTable& state);
+// If `proceed`, a scalar, is set, a step in which it is 0 leaves the parameters and the optimiser's tensors as they
+// are.
+Update begin_updates(const OptimizerOptions& options, Value lr, StateTable& state, Value proceed = {});
 
 }  // namespace traind

@@ -1,5 +1,6 @@
 #include "engine/passes/lower.h"
 
+#include <map>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -43,8 +44,8 @@ class FusedLaunch {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const std::vector<Group>& groups)
-      : graph_(graph), groups_(groups), views_(graph.value_count()), escapes_(graph.value_count()) {}
+  Lowering(const Graph& graph, const std::vector<Group>& groups, const Storage& storage)
+      : graph_(graph), groups_(groups), storage_(storage), views_(graph.value_count()), escapes_(graph.value_count()) {}
 
   Program run() && {
     for (const Group& group : groups_) {
@@ -106,7 +107,7 @@ class Lowering {
   void lower_view(const Node& node) {
     const ValueId input = node.inputs[0];
     const bool in_place = views_[input] && node.op->view(views_[input]->layout, node.attributes);
-    View view = in_place ? *views_[input] : dense(input, node);
+    View view = in_place ? *views_[input] : dense_copy(input, storage_.of_value[input], node);
     view.layout = *node.op->view(view.layout, node.attributes);
     views_[node.outputs[0]] = view;
   }
@@ -114,7 +115,10 @@ class Lowering {
   void lower_kernel(const Node& node) {
     Launch launch{.op = node.op, .attributes = node.attributes, .outputs = homes(node), .label = node.label};
     for (const ValueId input : node.inputs) {
-      launch.inputs.push_back(node.op->reads_strided && views_[input] ? *views_[input] : dense(input, node));
+      const std::optional<View>& view = views_[input];
+      const DType dtype = storage_.as_operand[input];
+      const bool fits = view && view->dtype == dtype && (node.op->reads_strided || view->layout.is_dense());
+      launch.inputs.push_back(fits ? *view : dense_copy(input, dtype, node));
     }
     program_.launches.push_back(std::move(launch));
   }
@@ -134,7 +138,8 @@ class Lowering {
 
   void reserve_slices(const Node& concat) {
     for_each_slice(concat, [&](ValueId part, const View& target) {
-      if (!views_[part] && graph_.node(graph_.producer(part)).op->kind == OpKind::kElementwise) views_[part] = target;
+      const bool is_elementwise = graph_.node(graph_.producer(part)).op->kind == OpKind::kElementwise;
+      if (!views_[part] && is_elementwise && storage_.of_value[part] == target.dtype) views_[part] = target;
     });
   }
 
@@ -148,18 +153,17 @@ class Lowering {
   std::vector<View> homes(const Node& node) {
     std::vector<View> result;
     for (const ValueId output : node.outputs) {
-      if (!views_[output]) views_[output] = allocate(BufferKind::kTemporary, graph_.type(output), node.label);
+      if (!views_[output]) views_[output] = temporary(output, storage_.of_value[output], node);
       result.push_back(*views_[output]);
     }
     return result;
   }
 
-  // The value in dense memory, copied there if it is strided or a constant.
-  View dense(ValueId value, const Node& user) {
-    if (views_[value] && views_[value]->layout.is_dense()) return *views_[value];
-    const View target = allocate(BufferKind::kTemporary, graph_.type(value), user.label);
-    copy(value, target, user);
-    return target;
+  // Made once for a value and type, so that the forward and backward passes share a weight's 16-bit copy.
+  View dense_copy(ValueId value, DType dtype, const Node& user) {
+    const auto [entry, is_new] = copies_.try_emplace({value, dtype});
+    if (is_new) copy(value, entry->second = temporary(value, dtype, user), user);
+    return entry->second;
   }
 
   void copy(ValueId value, const View& target, const Node& user) {
@@ -179,12 +183,18 @@ class Lowering {
     return allocate(kind, type, name);
   }
 
+  View temporary(ValueId value, DType dtype, const Node& user) {
+    return allocate(BufferKind::kTemporary, {dtype, graph_.type(value).shape}, user.label);
+  }
+
   View allocate(BufferKind kind, const TensorType& type, const std::string& name) {
     return {program_.add_buffer({kind, type.bytes(), name}), type.dtype, Layout::dense(type.shape)};
   }
 
   const Graph& graph_;
   const std::vector<Group>& groups_;
+  const Storage& storage_;
+  std::map<std::pair<ValueId, DType>, View> copies_;
   std::vector<std::optional<View>> views_;  // By value.
   std::vector<bool> escapes_;               // By value: whether a node outside its group reads it.
   Program program_;
@@ -192,6 +202,8 @@ class Lowering {
 
 }  // namespace
 
-Program lower(const Graph& graph, const std::vector<Group>& groups) { return Lowering(graph, groups).run(); }
+Program lower(const Graph& graph, const std::vector<Group>& groups, const Storage& storage) {
+  return Lowering(graph, groups, storage).run();
+}
 
 }  // namespace traind

@@ -1,1 +1,1 @@
-traind_library(tensor SOURCES layout.cpp type.cpp PUBLIC traind_base)
+traind_library(tensor SOURCES elements.cpp layout.cpp type.cpp PUBLIC traind_base)

@@ -13,7 +13,14 @@ struct DTypeFacts {
   bool is_float;
 };
 
-constexpr std::array<DTypeFacts, 4> kDTypes{{{"f32", 4, true}, {"f64", 8, true}, {"i32", 4, false}, {"u8", 1, false}}};
+constexpr auto kDTypes = std::to_array<DTypeFacts>({
+    {"f32", 4, true},
+    {"f64", 8, true},
+    {"i32", 4, false},
+    {"u8", 1, false},
+    {"bf16", 2, true},
+    {"f16", 2, true},
+});
 
 const DTypeFacts& facts(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
 

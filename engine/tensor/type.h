@@ -10,8 +10,9 @@
 
 namespace traind {
 
-// Only the reference back end computes in kF64: it gives finite differences their precision.
-enum class DType : uint8_t { kF32, kF64, kI32, kU8 };
+// Only the reference back end computes in kF64: it gives finite differences their precision. kBF16 and kF16 are ways to
+// store an fp32 value, and kernels compute on them in fp32.
+enum class DType : uint8_t { kF32, kF64, kI32, kU8, kBF16, kF16 };
 
 int64_t size_of(DType dtype);
 bool is_float(DType dtype);

@@ -5,6 +5,7 @@
 #include "engine/ops/elementwise.h"
 #include "engine/ops/loss.h"
 #include "engine/ops/reduction.h"
+#include "engine/optim/loss_scale.h"
 #include "engine/passes/autodiff.h"
 
 namespace traind {
@@ -62,11 +63,18 @@ Graph training_graph(const Task& task, const OptimizerOptions& optimizer, const 
   graph.set_label("optimizer");
   const Value lr = learning_rate(schedule, input(graph, ports::kStep, {DType::kI32, {}}));
   output(ports::kLr, lr);
-  const Update update = begin_updates(optimizer, lr, state);
 
+  const std::vector<Parameter>& parameters = network.parameters;
   Values weights;
-  for (const Parameter& parameter : network.parameters) weights.push_back(parameter.value);
-  differentiate(loss, weights, [&](size_t index, Value gradient) { update(network.parameters[index], gradient); });
+  for (const Parameter& parameter : parameters) weights.push_back(parameter.value);
+  if (task.precision == DType::kF16) {
+    const ScaledGradients scaled = differentiate_scaled(loss, weights, state);
+    const Update update = begin_updates(optimizer, lr, state, scaled.all_finite);
+    for (size_t i = 0; i < parameters.size(); ++i) update(parameters[i], scaled.gradients[i] * scaled.inverse_scale);
+  } else {
+    const Update update = begin_updates(optimizer, lr, state);
+    differentiate(loss, weights, [&](size_t i, Value gradient) { update(parameters[i], gradient); });
+  }
   return graph;
 }
 

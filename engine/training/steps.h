@@ -28,9 +28,11 @@ struct Task {
   std::vector<double> std;
   Loss loss = Loss::kCrossEntropy;
   double label_smoothing = 0;
+  DType precision = DType::kF32;  // Plan with the same. kF16 adds dynamic loss scaling.
 };
 
-// Forward, backward and update. Each weight is updated as soon as its gradient is complete.
+// Forward, backward and update. Each weight is updated as soon as its gradient is complete, except in fp16, where an
+// overflow in any gradient must skip them all.
 Graph training_graph(const Task& task, const OptimizerOptions& optimizer, const Schedule& schedule, StateTable& state);
 
 // Changes no state, and its loss is not smoothed. Samples do not affect each other, so a short batch can be padded.

@@ -4,10 +4,12 @@
 
 #include "base/error.h"
 #include "engine/backends/reference/kernels.h"
+#include "engine/ops/attention.h"
 #include "engine/ops/convolution.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/pooling.h"
 #include "engine/runtime/host_backend.h"
+#include "engine/tensor/elements.h"
 
 namespace traind {
 namespace reference {
@@ -15,19 +17,9 @@ namespace {
 
 using Function = void (*)(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 
-// Calls visit(dense index, the element in its own type) for all of the view.
-template <typename Visit>
-void for_each_element(const View& view, std::byte* address, Visit visit) {
-  const auto walk = [&](auto* elements) {
-    const int64_t count = view.layout.shape.count();
-    for (int64_t i = 0; i < count; ++i) visit(i, elements[offset_of(i, view.layout.shape, view.layout.strides)]);
-  };
-  switch (view.dtype) {
-    case DType::kF32: return walk(reinterpret_cast<float*>(address));
-    case DType::kF64: return walk(reinterpret_cast<double*>(address));
-    case DType::kI32: return walk(reinterpret_cast<int32_t*>(address));
-    case DType::kU8: return walk(reinterpret_cast<uint8_t*>(address));
-  }
+// The address of the view's element `index`, counted densely.
+std::byte* element(const View& view, std::byte* start, int64_t index) {
+  return start + offset_of(index, view.layout.shape, view.layout.strides) * size_of(view.dtype);
 }
 
 Arrays zeros_like(const std::vector<View>& views) {
@@ -45,11 +37,15 @@ class ReferenceKernel final : public Kernel {
     Arrays inputs = zeros_like(launch_.inputs);
     Arrays outputs = zeros_like(launch_.outputs);
     for (size_t n = 0; n < inputs.size(); ++n) {
-      for_each_element(launch_.inputs[n], addresses.inputs[n], [&](int64_t i, auto value) { inputs[n][i] = value; });
+      const View& view = launch_.inputs[n];
+      for (int64_t i = 0; double& value : inputs[n])
+        value = load_element(view.dtype, element(view, addresses.inputs[n], i++));
     }
     function_(launch_, inputs, outputs);
     for (size_t n = 0; n < outputs.size(); ++n) {
-      for_each_element(launch_.outputs[n], addresses.outputs[n], [&](int64_t i, auto& to) { to = outputs[n][i]; });
+      const View& view = launch_.outputs[n];
+      for (int64_t i = 0; const double value : outputs[n])
+        store_element(view.dtype, value, element(view, addresses.outputs[n], i++));
     }
   }
 
@@ -71,6 +67,10 @@ class ReferenceBackend final : public HostBackend {
         {&kConvWeightGradient, conv_weight_gradient},
         {&kMaxPool, max_pool},
         {&kMaxPoolGradient, max_pool_gradient},
+        {&kAveragePool, average_pool},
+        {&kAveragePoolGradient, average_pool_gradient},
+        {&kAttention, attention},
+        {&kAttentionGradient, attention_gradient},
     };
     const auto found = functions.find(launch.op);
     if (found == functions.end()) fail(ErrorCode::kUnimplemented, "{} has no reference kernel", launch.op->name);

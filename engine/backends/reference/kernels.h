@@ -18,5 +18,9 @@ void conv_input_gradient(const Launch& launch, const Arrays& inputs, Arrays& out
 void conv_weight_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 void max_pool(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 void max_pool_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void average_pool(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void average_pool_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void attention(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void attention_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 
 }  // namespace traind::reference

@@ -81,4 +81,14 @@ void max_pool_gradient(const Launch& launch, const Arrays& inputs, Arrays& outpu
   });
 }
 
+void average_pool(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
+  const auto taps = static_cast<double>(launch.get<Window>().taps());
+  for_each_candidate(launch, [&](double /*tap*/, int64_t x, int64_t y) { outputs[0][y] += inputs[0][x] / taps; });
+}
+
+void average_pool_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
+  const auto taps = static_cast<double>(launch.get<Window>().taps());
+  for_each_candidate(launch, [&](double /*tap*/, int64_t x, int64_t y) { outputs[0][x] += inputs[0][y] / taps; });
+}
+
 }  // namespace traind::reference

@@ -1,0 +1,108 @@
+#pragma once
+
+// All that the GPU back end needs from a vendor. CUDA, HIP and the tests' emulator implement it.
+// Failures throw an Error that names the call and the vendor's reason; a lack of memory is kResourceExhausted.
+
+#include "engine/backends/gpu/recipe.h"
+#include "engine/runtime/backend.h"
+
+namespace traind::gpu {
+
+// Source to binary. Needs no device, and is thread-safe.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+
+  // Its version and options, for the keys of the disk cache.
+  virtual std::string identity() const = 0;
+
+  // A failure's message holds the compiler's log.
+  virtual std::string compile(const std::string& source, const DeviceInfo& device) const = 0;
+};
+
+// Work on a stream runs in order. The two streams are ordered only by events.
+enum class Stream { kCompute, kCopy };
+
+class Event {
+ public:
+  virtual ~Event() = default;
+  virtual void record(Stream stream) = 0;
+
+  // Each of these is about the last record(), and is at once satisfied if there was none.
+  virtual void hold(Stream stream) = 0;  // The stream's later work waits for it.
+  virtual void wait() = 0;               // The host waits for it.
+
+  // Both must have been waited for.
+  virtual double seconds_since(const Event& start) const = 0;
+};
+
+// A loaded binary.
+class Module {
+ public:
+  using Function = void*;
+
+  virtual ~Module() = default;
+  virtual Function find(const std::string& name) = 0;
+};
+
+// Captured work of the compute stream, with its arguments frozen.
+class CapturedGraph {
+ public:
+  virtual ~CapturedGraph() = default;
+  virtual void replay() = 0;
+};
+
+// One way in which a vendor's library can run a launch. It is deterministic, and runs on the compute stream.
+struct Candidate {
+  std::string name;  // The same in every process with this library's version, so that a choice can be stored.
+  std::function<std::unique_ptr<Kernel>()> build;
+};
+
+// One open device, used from one thread. It outlives all that it makes.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  virtual int64_t free_bytes() = 0;
+
+  // Neither is zeroed.
+  virtual DeviceMemory allocate(int64_t bytes) = 0;
+  virtual DeviceMemory allocate_pinned(int64_t bytes) = 0;
+
+  // These queue work and return. Host memory must be pinned, and stay as it is until the copy has run.
+  virtual void copy(Stream stream, const std::byte* from, std::byte* to, int64_t bytes) = 0;
+  virtual void fill(std::byte* to, uint8_t value, int64_t bytes) = 0;
+  virtual void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> arguments) = 0;
+
+  virtual std::unique_ptr<Module> load(const std::string& binary) = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+
+  // Records what `queue_work` puts on the compute stream, without running it.
+  virtual std::unique_ptr<CapturedGraph> capture(const std::function<void()>& queue_work) = 0;
+
+  // The libraries' kernels for the launch that fit in `workspace_bytes`, the likeliest first. May be empty.
+  virtual std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes) = 0;
+
+  // The versions of the driver and the libraries, for the keys of stored choices.
+  virtual std::string identity() const = 0;
+};
+
+// A vendor's entry point. Making one needs no driver.
+class Platform {
+ public:
+  virtual ~Platform() = default;
+
+  // Throws kUnavailable, saying why, if there is no driver or no device.
+  virtual std::vector<DeviceInfo> devices() = 0;
+  virtual std::unique_ptr<Driver> open(int index) = 0;
+  virtual const Compiler& compiler() = 0;
+
+  // The workspace that plans grant the libraries for the launch. A pure function, which needs no device.
+  virtual int64_t library_workspace_bytes(const Launch& launch, const DeviceInfo& device) const = 0;
+};
+
+}  // namespace traind::gpu
+
+// What a vendor's module exports. The platform lives until the process ends.
+extern "C" traind::gpu::Platform* traind_gpu_platform();
