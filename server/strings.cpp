@@ -1,7 +1,8 @@
 #include "server/strings.h"
 
-#include <boost/locale/encoding_utf.hpp>
 #include <random>
+
+#include "base/utf8.h"
 
 namespace traind {
 
@@ -18,7 +19,7 @@ std::string random_name(size_t length) {
 }
 
 std::string as_message(std::string_view bytes) {
-  return boost::locale::conv::utf_to_utf<char>(std::string(bytes.substr(0, 2048)));
+  return valid_utf8(std::string(bytes.substr(0, 2048)));
 }
 
 }  // namespace traind

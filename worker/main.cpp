@@ -1,0 +1,117 @@
+// traind-worker plans or trains one job for the daemon that started it.
+
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel_posix.h>
+#include <malloc.h>
+#include <sched.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <thread>
+
+#include "base/utf8.h"
+#include "engine/backends/cpu/backend.h"
+#include "proto/status.h"
+#include "traind/internal/worker.grpc.pb.h"
+#include "worker/trainer.h"
+
+namespace traind {
+namespace {
+
+using internal::DaemonMessage;
+using internal::WorkerMessage;
+
+// The stream to the daemon. The process ends when the stream does, at whatever point its other threads are.
+class Link final : public Reporter {
+ public:
+  Link(int descriptor, const std::string& ticket)
+      : stub_(internal::Supervisor::NewStub(grpc::CreateInsecureChannelFromFd("daemon", descriptor))),
+        stream_(stub_->Attach(&context_)) {
+    WorkerMessage hello;
+    hello.mutable_hello()->set_ticket(ticket);
+    if (!stream_->Write(hello) || !stream_->Read(&task_)) leave();
+    listener_ = std::thread([this] {
+      for (DaemonMessage message; stream_->Read(&message);) suspend_ = suspend_ || message.has_suspend();
+      leave();
+    });
+  }
+
+  const DaemonMessage& task() const { return task_; }
+  bool suspend_requested() override { return suspend_; }
+
+  void send(const WorkerMessage& message) override {
+    if (!stream_->Write(message)) leave();
+  }
+
+  // Waits for the daemon to end the stream, as closing the socket could lose what it has not read.
+  [[noreturn]] void conclude(const WorkerMessage& outcome) {
+    concluded_ = true;
+    send(outcome);
+    stream_->WritesDone();
+    listener_.join();
+    leave();
+  }
+
+ private:
+  [[noreturn]] void leave() const { std::_Exit(concluded_ ? EXIT_SUCCESS : EXIT_FAILURE); }
+
+  std::unique_ptr<internal::Supervisor::Stub> stub_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReaderWriter<WorkerMessage, DaemonMessage>> stream_;
+  DaemonMessage task_;
+  std::atomic<bool> suspend_ = false;
+  std::atomic<bool> concluded_ = false;
+  std::thread listener_;
+};
+
+// Left alone, glibc gives each thread a heap and learns to keep ever larger blocks, which no plan could bound.
+void bound_the_heap() {
+  ::mallopt(M_ARENA_MAX, 1);
+  ::mallopt(M_MMAP_THRESHOLD, 256 << 10);
+}
+
+int usable_cores() {
+  cpu_set_t cores;
+  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+WorkerMessage failure(ErrorCode code, const std::string& message) {
+  WorkerMessage outcome;
+  outcome.mutable_failure()->set_code(to_status_code(code));
+  outcome.mutable_failure()->set_message(valid_utf8(message));
+  return outcome;
+}
+
+WorkerMessage perform(Link& link) {
+  try {
+    const std::unique_ptr<Backend> backend = make_cpu_backend();
+    const Machine machine{*backend, usable_cores()};
+    WorkerMessage outcome;
+    if (link.task().has_plan()) {
+      *outcome.mutable_plan() = plan_job(link.task().plan(), machine);
+    } else {
+      *outcome.mutable_finished() = train_job(link.task().train(), machine, link);
+    }
+    return outcome;
+  } catch (const Error& error) {
+    return failure(error.code(), error.what());
+  } catch (const std::bad_alloc&) {
+    return failure(ErrorCode::kResourceExhausted, "the system refused the worker more memory");
+  } catch (const std::exception& error) {
+    return failure(ErrorCode::kInternal, error.what());
+  }
+}
+
+}  // namespace
+}  // namespace traind
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (arguments.size() != 4 || arguments[0] != "--channel-fd" || arguments[2] != "--ticket") {
+    fmt::print(stderr, "traind-worker " TRAIND_VERSION " is started by traind; to train, use trainctl run JOB.json\n");
+    return 2;
+  }
+  traind::bound_the_heap();
+  traind::Link link(std::stoi(arguments[1]), arguments[3]);
+  link.conclude(traind::perform(link));
+}

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "traind/internal/worker.pb.h"
+
+namespace traind {
+
+// A training job's link to whoever started it.
+class Reporter {
+ public:
+  virtual ~Reporter() = default;
+
+  // Takes progress, validations and checkpoints, in order. It is called from a thread of its own, so it may block, and
+  // it must not throw.
+  virtual void send(const internal::WorkerMessage& message) = 0;
+
+  // Asked by the training thread after every step, so it must not block.
+  virtual bool suspend_requested() = 0;
+};
+
+}  // namespace traind

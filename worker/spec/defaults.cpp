@@ -1,0 +1,175 @@
+#include "worker/spec/defaults.h"
+
+#include <algorithm>
+
+namespace traind {
+namespace {
+
+constexpr double kMomentum = 0.9;
+constexpr std::array kBetas{0.9, 0.999};
+
+// For a JobSpec or a PhaseSpec.
+template <typename Spec>
+void check_shape(const Spec& spec, const std::string& prefix) {
+  if (spec.shape().empty()) return;
+  if (spec.has_size()) refuse("{0}size and {0}shape say the same thing; give only one", prefix);
+  if (spec.shape_size() == 3)
+    fail(ErrorCode::kUnimplemented, "{}shape: volumes are unsupported in this version", prefix);
+  if (spec.shape_size() != 2) refuse("{}shape must be two numbers, the height and the width", prefix);
+}
+
+void resolve_phases(v1::JobSpec& spec) {
+  if (spec.has_epochs()) refuse("epochs cannot be given beside phases, each of which has its own; remove it");
+  for (int index = 0; index < spec.phases_size(); ++index) {
+    v1::PhaseSpec& phase = *spec.mutable_phases(index);
+    const std::string prefix = fmt::format("phases[{}].", index);
+    if (!phase.has_epochs()) refuse("{}epochs is required", prefix);
+    check_shape(phase, prefix);
+    if (!phase.has_batch()) phase.set_batch(spec.batch());
+    if (has_phase_rates(spec) && !(phase.has_lr() && phase.has_lr_end())) {
+      refuse("{}{} is missing: every phase gives lr and lr_end, or none does", prefix,
+             phase.has_lr() ? "lr_end" : "lr");
+    }
+  }
+}
+
+void resolve_schedule(v1::JobSpec& spec, Warnings& warnings) {
+  double epochs = spec.epochs();
+  for (const v1::PhaseSpec& phase : spec.phases()) epochs += phase.epochs();
+  v1::ScheduleSpec& schedule = *spec.mutable_schedule();
+  if (!schedule.has_name()) schedule.set_name("cosine");
+  if (!schedule.has_warmup_epochs()) schedule.set_warmup_epochs(epochs / 20);
+  if (schedule.warmup_epochs() > epochs) {
+    refuse("schedule.warmup_epochs is {}, and the job has only {} epochs", schedule.warmup_epochs(), epochs);
+  }
+  if (schedule.warmup_epochs() == 0 && schedule.warmup_lr() != 0) {
+    drop_field(schedule, "schedule.", "warmup_lr", true, "there is no warm-up", warnings);
+  }
+  schedule.set_warmup_lr(schedule.warmup_lr());
+  if (schedule.name() == "constant") {
+    drop_field(schedule, "schedule.", "min_lr", true, "the rate is constant", warnings);
+    return;
+  }
+  schedule.set_min_lr(schedule.min_lr());
+  if (schedule.min_lr() > spec.optimizer().lr()) {
+    refuse("schedule.min_lr is {}, which is above optimizer.lr, {}", schedule.min_lr(), spec.optimizer().lr());
+  }
+}
+
+void resolve_loss(v1::JobSpec& spec, const DatasetInfo& train, Warnings& warnings) {
+  v1::LossSpec& loss = *spec.mutable_loss();
+  const bool regression = is_float(train.target.dtype);
+  const std::string fitting = regression ? "mse" : "cross_entropy";
+  if (!loss.has_name()) loss.set_name(fitting);
+  if (loss.name() != fitting) {
+    refuse("loss.name is {:?}, which needs {}", loss.name(),
+           regression ? "integer labels, and y.npy holds floats; save it with astype(int)"
+                      : "float targets, and the data has class labels; npy data may have a y.npy of floats");
+  }
+  if (regression) {
+    drop_field(loss, "loss.", "label_smoothing", loss.label_smoothing() == 0, "mse has no labels", warnings);
+  } else {
+    loss.set_label_smoothing(loss.label_smoothing());
+  }
+}
+
+}  // namespace
+
+bool has_phase_rates(const v1::JobSpec& spec) {
+  return std::ranges::any_of(spec.phases(), [](const v1::PhaseSpec& one) { return one.has_lr() || one.has_lr_end(); });
+}
+
+void resolve_run(v1::JobSpec& spec, Warnings& warnings) {
+  spec.set_priority(spec.priority());
+  spec.set_seed(spec.seed());
+  spec.set_devices(1);
+  spec.set_nodes(1);
+  check_shape(spec, "");
+  if (!spec.has_batch()) spec.set_batch(32);
+  if (!spec.phases().empty()) {
+    resolve_phases(spec);
+  } else if (!spec.has_epochs()) {
+    spec.set_epochs(10);
+  }
+  if (spec.has_precision() && spec.precision() != "fp32") {
+    warnings.push_back(fmt::format("precision is {}, but a CPU trains in fp32", spec.precision()));
+  }
+  spec.set_precision("fp32");
+
+  if (!spec.memory().has_empty_cache_on_set_data()) spec.mutable_memory()->set_empty_cache_on_set_data(true);
+  v1::CheckpointSpec& checkpoint = *spec.mutable_checkpoint();
+  checkpoint.set_every_steps(checkpoint.every_steps());
+  if (!checkpoint.has_every_seconds()) checkpoint.set_every_seconds(600);
+  if (!checkpoint.has_keep_last()) checkpoint.set_keep_last(2);
+  if (!checkpoint.has_keep_best()) checkpoint.set_keep_best(1);
+}
+
+void resolve_optimizer(v1::JobSpec& spec, Warnings& warnings) {
+  v1::OptimizerSpec& optimizer = *spec.mutable_optimizer();
+  if (!optimizer.has_name()) optimizer.set_name("adamw");
+  const bool sgd = optimizer.name() == "sgd";
+  const auto drop = [&](const std::string& name, bool harmless, std::string_view why) {
+    drop_field(optimizer, "optimizer.", name, harmless, why, warnings);
+  };
+  if (sgd) {
+    drop("betas", std::ranges::equal(optimizer.betas(), kBetas), "sgd has momentum instead");
+    if (!optimizer.has_momentum()) optimizer.set_momentum(kMomentum);
+    optimizer.set_nesterov(optimizer.nesterov());
+    if (optimizer.nesterov() && optimizer.momentum() == 0) refuse("optimizer.nesterov needs a momentum above 0");
+  } else {
+    drop("momentum", optimizer.momentum() == kMomentum, "adamw has betas instead");
+    drop("nesterov", !optimizer.nesterov(), "only sgd has it");
+    if (optimizer.betas().empty()) optimizer.mutable_betas()->Assign(kBetas.begin(), kBetas.end());
+    if (optimizer.betas_size() != 2) refuse("optimizer.betas must be two numbers, such as [0.9, 0.999]");
+  }
+  if (!optimizer.has_weight_decay()) optimizer.set_weight_decay(sgd ? 0 : 0.01);
+  optimizer.set_decay_norm_and_bias(optimizer.decay_norm_and_bias());
+
+  if (has_phase_rates(spec)) {
+    constexpr std::string_view kWhy = "the phases give lr and lr_end";
+    drop("lr", true, kWhy);
+    drop_field(spec, "", "schedule", spec.schedule().ByteSizeLong() == 0, kWhy, warnings);
+    return;
+  }
+  if (!optimizer.has_lr()) optimizer.set_lr(sgd ? 0.01 : 0.001);
+  resolve_schedule(spec, warnings);
+}
+
+void resolve_model(v1::JobSpec& spec, const DatasetInfo& train, Warnings& warnings) {
+  v1::ModelSpec& model = *spec.mutable_model();
+  if (!model.has_num_classes()) model.set_num_classes(std::min(train.outputs, kMaxClasses));
+  if (!model.has_in_channels()) model.set_in_channels(train.input.shape.back());
+  if (train.input.dtype == DType::kU8 && model.in_channels() != 1 && model.in_channels() != 3) {
+    refuse("model.in_channels is {}, and images are read as grey (1) or RGB (3)", model.in_channels());
+  }
+  model.set_global_pool("avg");
+  if (!model.has_zero_init_last()) model.set_zero_init_last(true);
+  resolve_loss(spec, train, warnings);
+  if (spec.loss().name() == "cross_entropy" && model.num_classes() == 1) {
+    warnings.emplace_back("the data has only one class, so there is nothing to learn");
+  }
+}
+
+void resolve_validation(v1::JobSpec& spec, bool has_validation_set, Warnings& warnings) {
+  v1::ValidationSpec& validation = *spec.mutable_validation();
+  if (!has_validation_set) {
+    constexpr std::string_view kWhy = "there is no validation set (data.validation or data.validation_fraction)";
+    for (const char* name : {"target", "patience"}) drop_field(validation, "validation.", name, false, kWhy, warnings);
+    for (const char* name : {"every_epochs", "skip_until_epoch", "metric"}) {
+      drop_field(validation, "validation.", name, true, kWhy, warnings);
+    }
+    spec.clear_validation();
+    return;
+  }
+  if (!validation.has_every_epochs()) validation.set_every_epochs(1);
+  validation.set_skip_until_epoch(validation.skip_until_epoch());
+  const bool regression = spec.loss().name() == "mse";
+  if (!validation.has_metric()) validation.set_metric(regression ? "loss" : "top1");
+  if (validation.metric() == "loss") return;
+  if (regression) refuse("validation.metric is {:?}, and mse has only \"loss\"", validation.metric());
+  if (validation.target() > 1) {
+    refuse("validation.target is {}, and {} runs from 0 to 1", validation.target(), validation.metric());
+  }
+}
+
+}  // namespace traind

@@ -1,0 +1,239 @@
+#include "worker/spec/fields.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <optional>
+#include <variant>
+
+#include "base/text.h"
+#include "engine/data/dataset.h"
+
+namespace traind {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+constexpr int kMaxPhases = 256;
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+struct Range {
+  double least = -kUnbounded;
+  double most = kUnbounded;
+  bool above_least = false;
+  bool below_most = false;
+};
+
+struct Choice {
+  std::vector<std::string> supported;
+  std::vector<std::string> later;
+};
+
+struct Path {};
+
+// Accepted only with a value that changes nothing.
+struct Unsupported {
+  std::vector<double> harmless;
+};
+
+using Rule = std::variant<Range, Choice, Path, Unsupported>;
+
+constexpr Range kAnyNumber{};
+constexpr Range kNotNegative{0};
+constexpr Range kPositive{.least = 0, .above_least = true};
+constexpr Range kCount{1};
+constexpr Range kProbability{0, 1};
+constexpr Range kShare{.least = 0, .most = 1, .above_least = true};
+constexpr Range kBelowOne{.least = 0, .most = 1, .below_most = true};
+constexpr Range kSide{1, 32768};
+
+// By message and field. A phase's fields follow the job's rules.
+const std::map<std::string, Rule>& rules() {
+  static const Unsupported off{{0}};
+  static const std::map<std::string, Rule> table{
+      {"JobSpec.epochs", kCount},
+      {"JobSpec.size", kSide},
+      {"JobSpec.shape", kSide},
+      {"JobSpec.batch", kCount},
+      {"JobSpec.micro_batch", off},
+      {"JobSpec.max_steps", kCount},
+      {"JobSpec.precision", Choice{{"fp32", "bf16", "fp16"}}},
+      {"JobSpec.resume_from", Unsupported{}},
+      {"JobSpec.devices", Unsupported{{1}}},
+      {"JobSpec.nodes", Unsupported{{1}}},
+      {"PhaseSpec.lr", kNotNegative},
+      {"PhaseSpec.lr_end", kNotNegative},
+      {"ModelSpec.onnx", Unsupported{}},
+      {"ModelSpec.num_classes", Range{1, kMaxClasses}},
+      {"ModelSpec.in_channels", Range{1, 65536}},
+      {"ModelSpec.weights", Path{}},
+      {"ModelSpec.freeze", Unsupported{}},
+      {"ModelSpec.freeze_norm", off},
+      {"ModelSpec.drop_rate", off},
+      {"ModelSpec.drop_path_rate", off},
+      {"ModelSpec.global_pool", Choice{{"avg"}, {"max", "avgmax", "catavgmax", "token"}}},
+      {"ModelSpec.filters", Unsupported{}},
+      {"DataSpec.format", Choice{{"image_folder", "idx", "npy", "synthetic"}, {"volumes"}}},
+      {"DataSpec.train", Path{}},
+      {"DataSpec.validation", Path{}},
+      {"DataSpec.validation_list", Unsupported{}},
+      {"DataSpec.validation_fraction", kBelowOne},
+      {"DataSpec.samples", Range{1, 1e8}},
+      {"DataSpec.mean", kAnyNumber},
+      {"DataSpec.std", kPositive},
+      {"DataSpec.interpolation", Choice{{"bilinear", "bicubic"}}},
+      {"DataSpec.crop_pct", Range{0.01, 1}},
+      {"DataSpec.spacing", Unsupported{}},
+      {"DataSpec.clip", Unsupported{}},
+      {"DataSpec.foreground_probability", off},
+      {"AugmentSpec.crop_scale", kShare},
+      {"AugmentSpec.flip", kProbability},
+      {"AugmentSpec.rand_augment", off},
+      {"AugmentSpec.erase", off},
+      {"AugmentSpec.brightness", off},
+      {"AugmentSpec.noise", off},
+      {"AugmentSpec.mixup", off},
+      {"AugmentSpec.cutmix", off},
+      {"AugmentSpec.mix_batches", Unsupported{{0, 1}}},
+      {"OptimizerSpec.name", Choice{{"adamw", "sgd"}, {"lars"}}},
+      {"OptimizerSpec.lr", kNotNegative},
+      {"OptimizerSpec.momentum", kBelowOne},
+      {"OptimizerSpec.betas", kBelowOne},
+      {"OptimizerSpec.weight_decay", kNotNegative},
+      {"OptimizerSpec.layer_decay", Unsupported{{0, 1}}},
+      {"OptimizerSpec.clip_norm", off},
+      {"OptimizerSpec.ema", off},
+      {"ScheduleSpec.name", Choice{{"cosine", "linear", "constant"}}},
+      {"ScheduleSpec.warmup_epochs", kNotNegative},
+      {"ScheduleSpec.warmup_lr", kNotNegative},
+      {"ScheduleSpec.min_lr", kNotNegative},
+      {"LossSpec.name", Choice{{"cross_entropy", "mse"}, {"dice_ce"}}},
+      {"LossSpec.label_smoothing", kProbability},
+      {"MemorySpec.budget", Unsupported{}},
+      {"ValidationSpec.every_epochs", kCount},
+      {"ValidationSpec.skip_until_epoch", kNotNegative},
+      {"ValidationSpec.metric", Choice{{"top1", "top5", "loss"}, {"dice"}}},
+      {"ValidationSpec.target", kNotNegative},
+      {"ValidationSpec.patience", kCount},
+      {"ValidationSpec.overlap", off},
+      {"CheckpointSpec.every_steps", kNotNegative},
+      {"CheckpointSpec.every_seconds", kNotNegative},
+      {"CheckpointSpec.keep_last", kCount},
+      {"CheckpointSpec.keep_best", kNotNegative},
+  };
+  return table;
+}
+
+const Rule* rule_for(const FieldDescriptor& field) {
+  const std::string& owner = field.containing_type()->name();
+  auto found = rules().find(owner + "." + field.name());
+  if (found == rules().end() && owner == "PhaseSpec") found = rules().find("JobSpec." + field.name());
+  return found == rules().end() ? nullptr : &found->second;
+}
+
+// A field's value, or one of a list's.
+struct Setting {
+  const Message& message;
+  const FieldDescriptor* field;
+  int index;
+  std::string path;
+
+  double number() const {
+    const auto& access = *message.GetReflection();
+    if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) return access.GetBool(message, field) ? 1 : 0;
+    if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT32) {
+      return field->is_repeated() ? access.GetRepeatedInt32(message, field, index) : access.GetInt32(message, field);
+    }
+    return field->is_repeated() ? access.GetRepeatedDouble(message, field, index) : access.GetDouble(message, field);
+  }
+  std::string text() const { return message.GetReflection()->GetString(message, field); }
+};
+
+void check(const Setting& setting, const Range& range) {
+  const double value = setting.number();
+  if (std::isfinite(value) && (range.above_least ? value > range.least : value >= range.least) &&
+      (range.below_most ? value < range.most : value <= range.most)) {
+    return;
+  }
+  if (!std::isfinite(value)) refuse("{} must be a finite number, not {}", setting.path, value);
+  const std::string upper =
+      range.most == kUnbounded ? "" : fmt::format(" and {} {}", range.below_most ? "below" : "at most", range.most);
+  refuse("{} must be {} {}{}, not {}", setting.path, range.above_least ? "above" : "at least", range.least, upper,
+         value);
+}
+
+void check(const Setting& setting, const Choice& choice) {
+  const std::string value = setting.text();
+  if (std::ranges::count(choice.supported, value) > 0) return;
+  const std::string choices = fmt::format("{}", fmt::join(choice.supported, ", "));
+  if (std::ranges::count(choice.later, value) > 0) {
+    fail(ErrorCode::kUnimplemented, "{} {:?} is unsupported in this version; the choices are {}", setting.path, value,
+         choices);
+  }
+  refuse("{} cannot be {:?}; did you mean {:?}? The choices are {}", setting.path, value,
+         nearest(value, choice.supported), choices);
+}
+
+void check(const Setting& setting, const Path& /*rule*/) {
+  const std::string value = setting.text();
+  if (value.empty() || value.find('\0') != std::string::npos)
+    refuse("{} must be a path, not {:?}", setting.path, value);
+  if (value.find("://") != std::string::npos) {
+    fail(ErrorCode::kUnimplemented, "{} {:?} is unsupported in this version; give a path on the daemon's machine",
+         setting.path, value);
+  }
+}
+
+void check(const Setting& setting, const Unsupported& rule) {
+  if (rule.harmless.empty()) {
+    fail(ErrorCode::kUnimplemented, "{} is unsupported in this version; remove it",
+         setting.path.substr(0, setting.field->is_repeated() ? setting.path.rfind('[') : std::string::npos));
+  }
+  if (std::ranges::count(rule.harmless, setting.number()) == 0) {
+    fail(ErrorCode::kUnimplemented, "{} is unsupported in this version, but for the value {}; remove it", setting.path,
+         setting.field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL ? "false" : fmt::to_string(rule.harmless.back()));
+  }
+}
+
+void check_message(const Message& message, const std::string& prefix) {
+  const auto& access = *message.GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  access.ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    const bool list = field->is_repeated();
+    const Rule* rule = rule_for(*field);
+    for (int index = 0; index < (list ? access.FieldSize(message, field) : 1) && !field->is_map(); ++index) {
+      const Setting setting{message, field, index, prefix + field->name() + (list ? fmt::format("[{}]", index) : "")};
+      if (field->message_type() != nullptr) {
+        check_message(list ? access.GetRepeatedMessage(message, field, index) : access.GetMessage(message, field),
+                      setting.path + ".");
+      } else if (rule != nullptr) {
+        std::visit([&](const auto& kind) { check(setting, kind); }, *rule);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void check_fields(const v1::JobSpec& spec) {
+  if (spec.phases_size() > kMaxPhases)
+    refuse("phases has {} entries, and the limit is {}", spec.phases_size(), kMaxPhases);
+  check_message(spec, "");
+}
+
+void drop_field(Message& message, std::string_view prefix, const std::string& name, bool harmless, std::string_view why,
+                Warnings& warnings) {
+  const auto& access = *message.GetReflection();
+  const FieldDescriptor* field = message.GetDescriptor()->FindFieldByName(name);
+  if (field->is_repeated() ? access.FieldSize(message, field) == 0 : !access.HasField(message, field)) return;
+  if (!harmless) refuse("{}{} cannot be used here, as {}; remove it", prefix, name, why);
+  warnings.push_back(fmt::format("{}{} has no effect, as {}", prefix, name, why));
+  access.ClearField(&message, field);
+}
+
+}  // namespace traind
