@@ -41,10 +41,13 @@ fs::path make_scratch_folder() {
 
 Connection::Connection(const Location& location, Purpose purpose, std::vector<fs::path> data_roots)
     : named_address_(location.address.empty() ? environment_variable("TRAIND_ADDRESS") : location.address),
-      state_directory_(location.state_directory.empty() ? default_state_directory() : location.state_directory),
+      state_directory_(location.state_directory),
       is_default_state_directory_(location.state_directory.empty()),
       purpose_(purpose),
       data_roots_(std::move(data_roots)) {
+  // With an address and a token given, trainctl works where there is no home directory.
+  const bool needs_state_directory = named_address_.empty() || environment_variable("TRAIND_TOKEN").empty();
+  if (is_default_state_directory_ && needs_state_directory) state_directory_ = default_state_directory();
   connect();
 }
 
