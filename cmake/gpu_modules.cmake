@@ -1,0 +1,23 @@
+# A GPU module holds no copy of the engine: ops are told apart by their addresses, so each must exist once in a process.
+# Instead, a program that links traind_gpu_platform holds all of these libraries and exports their symbols.
+set(exported_libraries traind_base traind_tensor traind_graph traind_ops traind_passes)
+
+traind_library(gpu_platform
+  SOURCES ${PROJECT_SOURCE_DIR}/engine/backends/gpu/platform.cpp
+  PUBLIC traind_runtime
+  PRIVATE ${CMAKE_DL_LIBS})
+list(TRANSFORM exported_libraries REPLACE ".+" "$<TARGET_FILE:\\0>")
+list(JOIN exported_libraries "," exported_libraries)
+target_link_options(traind_gpu_platform INTERFACE
+  "LINKER:--export-dynamic,--whole-archive,${exported_libraries},--no-whole-archive")
+
+# traind_gpu_module(NAME [FOR_TESTS] SOURCES ... [LIBRARIES ...]) defines the target traind_NAME, which makes
+# lib/libtraind-NAME.so. With FOR_TESTS it goes to tests/lib, where test programs look by default.
+function(traind_gpu_module name)
+  cmake_parse_arguments(ARG "FOR_TESTS" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_library(traind_${name} MODULE ${ARG_SOURCES})
+  target_link_libraries(traind_${name} PRIVATE fmt::fmt ${ARG_LIBRARIES})
+  set_target_properties(traind_${name} PROPERTIES
+    OUTPUT_NAME traind-${name}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}$<$<BOOL:${ARG_FOR_TESTS}>:/tests>/lib)
+endfunction()
