@@ -5,8 +5,8 @@ find_library(ONEDNN dnnl REQUIRED)
 
 traind_library(cpu
   SOURCES
-    backend.cpp fused.cpp gemm.cpp onednn.cpp pixel_gemm.cpp pooling.cpp threads.cpp tile_program.cpp vector_ops.cpp
-    weight_gradient.cpp
+    attention.cpp backend.cpp fused.cpp gemm.cpp onednn.cpp pixel_gemm.cpp pooling.cpp threads.cpp tile_program.cpp
+    vector_ops.cpp weight_gradient.cpp
   PUBLIC traind_runtime
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::HIGHWAY ${ONEDNN})
 target_compile_options(traind_cpu PRIVATE -O3)

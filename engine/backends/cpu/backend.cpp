@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/backends/cpu/kernels.h"
+#include "engine/ops/attention.h"
 #include "engine/ops/convolution.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/pooling.h"
@@ -34,11 +35,15 @@ KernelPtr choose_kernel(const Launch& launch) {
       {&kConvWeightGradient, choose_conv<make_gemm_conv_weight_gradient>},
       {&kMaxPool, make_max_pool},
       {&kMaxPoolGradient, make_max_pool_gradient},
+      {&kAveragePool, make_average_pool},
+      {&kAveragePoolGradient, make_average_pool_gradient},
+      {&kAttention, make_attention},
+      {&kAttentionGradient, make_attention_gradient},
   };
   const auto found = factories.find(launch.op);
-  const auto is_double = [](const View& view) { return view.dtype == DType::kF64; };
+  const auto is_foreign = [](const View& view) { return is_float(view.dtype) && view.dtype != DType::kF32; };
   if (found == factories.end() || launch.outputs[0].dtype != DType::kF32 ||
-      std::ranges::any_of(launch.inputs, is_double) || std::ranges::any_of(launch.outputs, is_double)) {
+      std::ranges::any_of(launch.inputs, is_foreign) || std::ranges::any_of(launch.outputs, is_foreign)) {
     fail(ErrorCode::kUnimplemented, "{}: the CPU has no {} kernel for these types", launch.label, launch.op->name);
   }
   return found->second(launch);

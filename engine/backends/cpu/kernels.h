@@ -19,6 +19,10 @@ KernelPtr make_fused(const Launch& launch);
 KernelPtr make_matmul(const Launch& launch);
 KernelPtr make_max_pool(const Launch& launch);
 KernelPtr make_max_pool_gradient(const Launch& launch);
+KernelPtr make_average_pool(const Launch& launch);
+KernelPtr make_average_pool_gradient(const Launch& launch);
+KernelPtr make_attention(const Launch& launch);
+KernelPtr make_attention_gradient(const Launch& launch);
 
 // Our own passes of a convolution with one group.
 KernelPtr make_gemm_conv(const Launch& launch);

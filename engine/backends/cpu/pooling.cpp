@@ -35,6 +35,10 @@ void add_where_won(const float* HWY_RESTRICT dy, const uint8_t* HWY_RESTRICT tap
   }
 }
 
+void add_scaled(const float* HWY_RESTRICT from, float scale, int64_t channels, float* HWY_RESTRICT to) {
+  for (int64_t c = 0; c < channels; ++c) to[c] += scale * from[c];
+}
+
 }  // namespace
 
 void max_pool_sample(const Window& window, int64_t channels, const Addresses& addresses, int64_t sample) {
@@ -66,6 +70,28 @@ void max_pool_gradient_sample(const Window& window, int64_t channels, const Addr
   }
 }
 
+void average_pool_sample(const Window& window, int64_t channels, const Addresses& addresses, int64_t sample) {
+  const float share = 1 / static_cast<float>(window.taps());
+  const float* x = addresses.input(0) + sample * window.input_pixels() * channels;
+  float* y = addresses.output(0) + sample * window.output_pixels() * channels;
+  for (int64_t pixel = 0; pixel < window.output_pixels(); ++pixel, y += channels) {
+    std::fill_n(y, channels, 0.0F);
+    window.for_each_source(pixel,
+                           [&](int64_t, int64_t source) { add_scaled(x + source * channels, share, channels, y); });
+  }
+}
+
+void average_pool_gradient_sample(const Window& window, int64_t channels, const Addresses& addresses, int64_t sample) {
+  const float share = 1 / static_cast<float>(window.taps());
+  const float* dy = addresses.input(0) + sample * window.output_pixels() * channels;
+  float* dx = addresses.output(0) + sample * window.input_pixels() * channels;
+  std::fill_n(dx, window.input_pixels() * channels, 0.0F);
+  for (int64_t pixel = 0; pixel < window.output_pixels(); ++pixel, dy += channels) {
+    window.for_each_source(pixel,
+                           [&](int64_t, int64_t source) { add_scaled(dy, share, channels, dx + source * channels); });
+  }
+}
+
 }  // namespace traind::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -75,6 +101,8 @@ namespace {
 
 HWY_EXPORT(max_pool_sample);
 HWY_EXPORT(max_pool_gradient_sample);
+HWY_EXPORT(average_pool_sample);
+HWY_EXPORT(average_pool_gradient_sample);
 
 class PoolKernel final : public CpuKernel {
  public:
@@ -102,6 +130,14 @@ KernelPtr make_max_pool(const Launch& launch) {
 
 KernelPtr make_max_pool_gradient(const Launch& launch) {
   return std::make_unique<PoolKernel>(launch, HWY_DYNAMIC_DISPATCH(max_pool_gradient_sample));
+}
+
+KernelPtr make_average_pool(const Launch& launch) {
+  return std::make_unique<PoolKernel>(launch, HWY_DYNAMIC_DISPATCH(average_pool_sample));
+}
+
+KernelPtr make_average_pool_gradient(const Launch& launch) {
+  return std::make_unique<PoolKernel>(launch, HWY_DYNAMIC_DISPATCH(average_pool_gradient_sample));
 }
 
 }  // namespace traind::cpu
