@@ -1,0 +1,186 @@
+"""Runs the built programs as a user would."""
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = ROOT / "build" / "bin"
+SHARED = ROOT.parent / "shared"
+TIMEOUT = 600  # Only ends a hang: no test depends on speed.
+
+
+def environment(**variables):
+    return {key: value for key, value in os.environ.items() if not key.startswith("TRAIND_")} | variables
+
+
+def until(probe):
+    """Returns the first true value of probe()."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := probe()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return value
+
+
+def tiny_job(**fields):
+    """Four quick steps."""
+    return {
+        "model": {"name": "resnet18", "num_classes": 3},
+        "data": {"format": "synthetic", "samples": 16},
+        "size": 8,
+        "batch": 4,
+        "epochs": 1,
+        "optimizer": {"name": "sgd", "lr": 0.001},
+    } | fields
+
+
+def phased_job(phases, **fields):
+    job = tiny_job(phases=phases, **fields)
+    del job["epochs"], job["size"]
+    return job
+
+
+def endless_job(**fields):
+    return tiny_job(epochs=100_000, optimizer={"name": "sgd", "lr": 1e-6}, **fields)
+
+
+def state_of(job):
+    return job["state"].removeprefix("JOB_STATE_")
+
+
+class Trainctl:
+    """trainctl with a state directory of its own, run in `folder`. A dict among its arguments becomes a job file."""
+
+    def __init__(self, folder, state=None):
+        self.folder = folder
+        self.state = state or folder / "state"
+
+    def _argument(self, argument):
+        if not isinstance(argument, dict):
+            return str(argument)
+        with tempfile.NamedTemporaryFile("w", dir=self.folder, suffix=".json", delete=False) as file:
+            json.dump(argument, file)
+        return file.name
+
+    @contextmanager
+    def start(self, *arguments, env=None, **options):
+        command = [BIN / "trainctl", "--state-dir", self.state, *map(self._argument, arguments)]
+        options = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE) | options
+        with subprocess.Popen(
+            command, cwd=self.folder, env=environment(**env or {}), text=True, start_new_session=True, **options
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def __call__(self, *arguments, status=0, env=None, stdin=None):
+        with self.start(*arguments, env=env) as process:
+            return finish(process, status, stdin)
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def refusal(self, *arguments, **options):
+        result = self(*arguments, status=2, **options)
+        assert result.stdout == ""
+        return result.stderr
+
+    def submit(self, job):
+        return self("submit", job).stdout.strip()
+
+    def train(self, job, *arguments):
+        return self.json("run", job, *arguments)
+
+    def jobs(self):
+        return self.json("list")["jobs"]
+
+    def await_step(self, job_id, step=1):
+        def reached():
+            job = self.json("status", job_id)
+            assert state_of(job) in ("QUEUED", "RUNNING"), job
+            return job["step"] >= step and job
+
+        return until(reached)
+
+    def checkpoint_steps(self, job_id):
+        return [checkpoint["step"] for checkpoint in self.json("checkpoints", job_id)["checkpoints"]]
+
+    def losses(self, job_id):
+        return [(step["step"], step["loss"]) for step in self.json("history", job_id)["steps"]]
+
+    def weights(self, job_id, *arguments):
+        """The exported file's bytes."""
+        path = self.folder / "exported.safetensors"
+        self("export", job_id, "-o", path, *arguments)
+        return path.read_bytes()
+
+
+def finish(process, status=0, stdin=None):
+    stdout, stderr = process.communicate(stdin, timeout=TIMEOUT)
+    assert process.returncode == status, f"{process.args}\n{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+
+def press_ctrl_c(process):
+    os.killpg(process.pid, signal.SIGINT)
+
+
+class Daemon:
+    """traind on ports that the system chooses, with `folder` as its data root. `ctl` is its client."""
+
+    def __init__(self, folder, *arguments, env=None):
+        self.ctl = Trainctl(folder)
+        self._command = [BIN / "traind", "--state-dir", self.ctl.state, "--data-root", folder, *arguments]
+        self._command += ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+        self._env = environment(**env or {})
+        self._log = folder / "daemon.stderr"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop(signal.SIGKILL)
+
+    def start(self):
+        with self._log.open("a") as log:
+            self.process = subprocess.Popen(self._command, env=self._env, stderr=log)
+        announcement = until(self._announcement)
+        self.grpc, self.http = announcement["grpc"], announcement["http"]
+
+    def _announcement(self):
+        assert self.process.poll() is None, self._log.read_text()
+        with suppress(FileNotFoundError):
+            announcement = json.loads((self.ctl.state / "daemon.json").read_text())
+            return announcement["pid"] == self.process.pid and announcement
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(TIMEOUT)
+
+    def get(self, path):
+        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with without_proxy.open(f"http://{self.http}{path}", timeout=TIMEOUT) as response:
+            return response.read().decode()
+
+    def worker_pids(self):
+        statuses = {int(path.name): process_status(path.name) for path in Path("/proc").glob("[0-9]*")}
+        return [pid for pid, status in statuses.items() if status.get("PPid") == str(self.process.pid)]
+
+
+def process_status(pid):
+    """/proc/PID/status; empty once the process has ended."""
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+    except OSError:
+        return {}
+    status = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    return {} if status["State"].startswith("Z") else status
