@@ -1,5 +1,6 @@
 #include "server/grpc/grpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
@@ -61,6 +62,8 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
 
   // Returns the port.
   int listen(const Address& address) {
+    // Never undone: after a large reply, the last grpc_shutdown() would wait up to 10 s for an idle poller.
+    grpc_init();
     int port = 0;
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address.text(), grpc::InsecureServerCredentials(), &port);
