@@ -9,9 +9,9 @@ namespace traind {
 namespace {
 
 // What a worker holds beside its tensors and data. docs/data.md says how these were measured.
-constexpr int64_t kProcessBytes = 44 << 20;
+constexpr int64_t kProcessBytes = 34 << 20;
 constexpr int64_t kBytesPerCore = 512 << 10;
-constexpr int64_t kBytesPerKernel = 24 << 10;
+constexpr int64_t kBytesPerKernel = 10 << 10;
 constexpr int64_t kBytesPerClass = 512;
 
 int64_t reserve_bytes(const Recipe& recipe, const StateTable& table, int64_t kernels, int cores) {

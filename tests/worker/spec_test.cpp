@@ -1,0 +1,165 @@
+#include "proto/json.h"
+#include "tests/worker/jobs.h"
+
+namespace traind {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class Spec : public JobTest {
+ protected:
+  Spec() {
+    write_photos(root / "photos/cat", 20);
+    write_photos(root / "photos/dog", 20);
+    write_file(root / "a-images-idx3-ubyte", idx_file({40, 4, 6}, std::string(480, '\0') + std::string(480, '\xff')));
+    write_file(root / "a-labels-idx1-ubyte", idx_file({40}, std::string(40, '\4')));
+  }
+
+  Recipe resolved(const v1::JobSpec& spec) { return resolve(spec, root, DataRoots({root}), 2); }
+
+  std::string refusal(const v1::JobSpec& spec, ErrorCode expected = ErrorCode::kInvalidArgument) {
+    try {
+      plan(spec);
+    } catch (const Error& error) {
+      EXPECT_EQ(error.code(), expected) << error.what();
+      return error.what();
+    }
+    return "no error";
+  }
+
+  const std::string idx = R"("format": "idx", "train": "a-images-idx3-ubyte")";
+};
+
+TEST_F(Spec, FillsInEveryDefault) {
+  const v1::JobSpec expected = job(
+      R"("priority": 0, "seed": 0, "epochs": 10, "size": 224, "batch": 32, "precision": "fp32", "devices": 1, "nodes": 1,
+         "optimizer": {"name": "adamw", "lr": 0.001, "betas": [0.9, 0.999], "weight_decay": 0.01,
+                       "decay_norm_and_bias": false},
+         "schedule": {"name": "cosine", "warmup_epochs": 0.5, "warmup_lr": 0, "min_lr": 0},
+         "loss": {"name": "cross_entropy", "label_smoothing": 0}, "memory": {"empty_cache_on_set_data": true},
+         "validation": {"every_epochs": 1, "skip_until_epoch": 0, "metric": "top1"},
+         "checkpoint": {"every_steps": 0, "every_seconds": 600, "keep_last": 2, "keep_best": 1})",
+      R"("format": "image_folder", "validation_fraction": 0.1, "split_seed": 0, "shuffle": true, "crop_pct": 0.875,
+         "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225], "interpolation": "bilinear",
+         "augment": {"enabled": true, "crop_scale": [0.08, 1], "flip": 0.5}, "train": ")" +
+          (root / "photos").string() + "\"",
+      R"("num_classes": 2, "in_channels": 3, "global_pool": "avg", "zero_init_last": true)");
+  const Recipe recipe = resolved(job("", R"("train": "./set/../photos/")"));
+  EXPECT_EQ(to_json(recipe.spec), to_json(expected));
+  EXPECT_THAT(recipe.classes, ElementsAre("cat", "dog"));
+  EXPECT_EQ(recipe.phases[0].validation->samples.size(), 4);
+
+  const v1::JobSpec measured = resolved(job("", idx)).spec;
+  EXPECT_THAT(measured.shape(), ElementsAre(4, 6));
+  EXPECT_THAT(measured.data().mean(), ElementsAre(0.5));
+  EXPECT_THAT(measured.data().std(), ElementsAre(0.5));
+  EXPECT_EQ(measured.model().num_classes(), 5);
+}
+
+TEST_F(Spec, ResolvingAgainChangesNothing) {
+  for (const v1::JobSpec& spec :
+       {job("", photos), job("", idx), job(R"("precision": "bf16")", synthetic + R"(, "mean": [1])"),
+        job(R"("batch": 4, "optimizer": {"name": "sgd"}, "schedule": {"name": "constant"})", npy),
+        job(R"("phases": [{"epochs": 1, "size": 8, "lr": 1, "lr_end": 2, "data": {"validation": "photos", "std": [1]}},
+                          {"epochs": 2, "batch": 2, "lr": 2, "lr_end": 0, "data": {"augment": {"enabled": false}}}])",
+            photos)}) {
+    const v1::JobSpec once = resolved(spec).spec;
+    const Recipe twice = resolved(once);
+    EXPECT_EQ(to_json(twice.spec), to_json(once));
+    EXPECT_THAT(twice.warnings, ElementsAre());
+  }
+}
+
+TEST_F(Spec, PhasesInheritWhatTheyLeaveOut) {
+  const Recipe recipe = resolved(job(R"("size": 16, "batch": 4, "schedule": {"warmup_epochs": 2.5}, "phases": [
+      {"epochs": 2, "data": {"augment": {"crop_scale": [0.5, 0.6]}}},
+      {"epochs": 1, "size": 8, "batch": 10, "data": {"validation_fraction": 0, "augment": {"enabled": false}}}])",
+                                     photos));
+  const Transform& first = recipe.phases[0].train.options.transform;
+  const Transform& second = recipe.phases[1].train.options.transform;
+  EXPECT_THAT(*first.crop_scale, ElementsAre(0.5, 0.6));
+  EXPECT_EQ(std::tuple(first.width, first.flip, second.width, second.flip), std::tuple(16, 0.5, 8, 0));
+  EXPECT_FALSE(second.crop_scale || recipe.phases[1].validation);
+  EXPECT_EQ(recipe.total_steps, 2 * 9 + 4);
+  EXPECT_EQ(recipe.phases[1].schedule.warmup_steps, 2 * 9 + 2);
+
+  const v1::JobSpec inexact =
+      job(R"("batch": 1, "schedule": {"warmup_epochs": 0.29})", synthetic + R"(, "samples": 100)");
+  EXPECT_EQ(resolved(inexact).phases[0].schedule.warmup_steps, 29);
+}
+
+TEST_F(Spec, RefusalsNameTheFieldAndTheCause) {
+  std::filesystem::create_directory(root / "empty");
+  std::string phases = R"({"epochs": 1})";
+  for (int count = 1; count <= 256; ++count) phases += R"(,{"epochs": 1})";
+  v1::JobSpec misnamed = job("", synthetic);
+  misnamed.mutable_model()->set_name("resent50");
+  const std::vector<std::pair<v1::JobSpec, std::string>> cases{
+      {misnamed, "did you mean \"resnet50\""},
+      {job("", ""), "data.train is required"},
+      {job("", R"("train": "absent")"), "data.train: cannot open " + (root / "absent").string()},
+      {job("", R"("train": "empty")"), "empty has 0 images"},
+      {job("", npy), "has 12 training samples, fewer than one batch of 32"},
+      {job(R"("batch": 4)", npy, R"("num_classes": 2)"), "has the label 2, out of range for 2 classes"},
+      {job(R"("batch": 4, "size": 16)", npy), "npy data is used as it is"},
+      {job("", npy + R"(, "augment": {"crop_scale": [0.5, 1]})"), "data.augment.crop_scale cannot be used"},
+      {job("", photos + R"(, "samples": 5)"), "data.samples cannot be used"},
+      {job("", photos + R"(, "mean": [1, 2])"), "data.mean has 2 values"},
+      {job(R"("phases": [{"epochs": 1}, {"epochs": 1, "batch": 0}])", photos),
+       "phases[1].batch must be at least 1, not 0"},
+      {job(R"("phases": [{"epochs": 1, "lr": 1, "lr_end": 1}, {"epochs": 1}])", photos), "phases[1].lr is missing"},
+      {job(R"("phases": [{"epochs": 1, "lr": 1, "lr_end": 1}], "schedule": {"name": "linear"})", photos),
+       "schedule cannot"},
+      {job(R"("phases": [)" + phases + "]", photos), "the limit is 256"},
+      {job(R"("epochs": 2000000000)", synthetic), "over 2147483647 steps"},
+      {job(R"("optimizer": {"betas": [0.9, 1]})", photos), "optimizer.betas[1] must be at least 0 and below 1"},
+      {job(R"("optimizer": {"name": "adam"})", photos), "did you mean \"adamw\""},
+      {job(R"("optimizer": {"momentum": 0.5})", photos), "optimizer.momentum cannot be used"},
+      {job(R"("loss": {"name": "mse"})", photos), "needs float targets"},
+      {job(R"("validation": {"target": 93})", photos), "runs from 0 to 1"},
+      {job(R"("validation": {"patience": 2})", synthetic), "no validation set"}};
+  for (const auto& [spec, message] : cases) EXPECT_THAT(refusal(spec), HasSubstr(message));
+  EXPECT_THAT(refusal(job("", R"("train": "..")"), ErrorCode::kPermissionDenied), HasSubstr("outside the data roots"));
+}
+
+TEST_F(Spec, WhatIsNotBuiltIsRefusedUnlessItChangesNothing) {
+  const std::vector<std::pair<v1::JobSpec, std::string>> cases{
+      {job(R"("devices": 2)", synthetic), "devices"},
+      {job(R"("phases": [{"epochs": 1, "micro_batch": 2}])", synthetic), "phases[0].micro_batch"},
+      {job(R"("memory": {"budget": "min"})", synthetic), "memory.budget"},
+      {job(R"("optimizer": {"name": "lars"})", synthetic), "optimizer.name"},
+      {job("", synthetic + R"(, "augment": {"mixup": 0.2})"), "data.augment.mixup"},
+      {job("", synthetic, R"("freeze": ["conv1"])"), "model.freeze is"},
+      {job("", synthetic, R"("weights": "job://a")"), "model.weights"}};
+  for (const auto& [spec, field] : cases) {
+    EXPECT_THAT(refusal(spec, ErrorCode::kUnimplemented), AllOf(HasSubstr(field), HasSubstr("unsupported")));
+  }
+  const Recipe harmless = resolved(job(R"("precision": "fp16", "optimizer": {"ema": 0, "nesterov": false})",
+                                       synthetic + R"(, "augment": {"mixup": 0})", R"("freeze_norm": false)"));
+  EXPECT_THAT(harmless.warnings,
+              ElementsAre(HasSubstr("a CPU trains in fp32"), HasSubstr("optimizer.nesterov has no effect")));
+}
+
+TEST_F(Spec, EmptyPhotosAreAWarningUpToOnePercent) {
+  write_photos(root / "photos/cat", 80);
+  write_file(root / "photos/dog/a\xff.jpg", "");
+  EXPECT_THAT(plan(job("", photos)).warnings(),
+              ElementsAre(AllOf(HasSubstr("1 of 101 files"), HasSubstr("dog/a.jpg"))));
+  write_file(root / "photos/dog/b.jpg", "");
+  EXPECT_THAT(refusal(job("", photos)), HasSubstr("over 1%"));
+}
+
+TEST_F(Spec, ThePlanCountsAnArenaThatIsKept) {
+  const std::string phases = R"("phases": [{"epochs": 1, "size": 224}, {"epochs": 1, "size": 32}])";
+  const v1::Plan released = plan(job(phases, synthetic));
+  const v1::Plan kept = plan(job(phases + R"(, "memory": {"empty_cache_on_set_data": false})", synthetic));
+  EXPECT_EQ(released.parameters(), 11'689'512);  // timm's count.
+  EXPECT_EQ(released.peak_bytes(), released.phases(0).peak_bytes());
+  EXPECT_LT(released.phases(1).arena_bytes(), released.phases(0).arena_bytes());
+  EXPECT_EQ(kept.phases(1).arena_bytes(), released.phases(0).arena_bytes());
+}
+
+}  // namespace
+}  // namespace traind
