@@ -20,12 +20,12 @@ def environment(**variables):
     return {key: value for key, value in os.environ.items() if not key.startswith("TRAIND_")} | variables
 
 
-def until(probe):
+def until(probe, interval=0.02):
     """Returns the first true value of probe()."""
     deadline = time.monotonic() + TIMEOUT
     while not (value := probe()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
+        time.sleep(interval)
     return value
 
 

@@ -29,7 +29,7 @@ def observe_phases(daemon, job, steps_per_phase, measure):
         return waiter.poll() is not None
 
     with daemon.ctl.start("wait", job_id) as waiter:
-        until(has_ended)
+        until(has_ended, interval=steps_per_phase * 0.003)  # Several looks at each phase, without crowding the worker.
     assert state_of(daemon.ctl.json("status", job_id)) == "SUCCEEDED"
     assert sorted(seen) == list(range(len(job["phases"])))
     return list(seen.values())
