@@ -5,6 +5,7 @@ option(TRAIND_TESTS "Build the tests and benchmarks" ON)
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 
 add_subdirectory(base)
 add_subdirectory(proto)

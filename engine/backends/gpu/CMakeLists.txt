@@ -1,0 +1,10 @@
+traind_library(gpu
+  SOURCES backend.cpp disk_cache.cpp fused.cpp fused_mapping.cpp own_kernels.cpp target.cpp transfers.cpp unit.cpp
+  PUBLIC traind_runtime
+  PRIVATE PkgConfig::XXHASH Threads::Threads)
+traind_embed(traind_gpu kernels/fused.cuh kernels/prelude.cuh)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/layers/CMakeLists.txt)
+  add_subdirectory(layers)
+  target_link_libraries(traind_gpu PRIVATE traind_gpu_layers)
+endif()

@@ -1,0 +1,317 @@
+// Writes the source of a fused launch. In it, x3 holds input 3, y2 output 2, r5 register 5 and a1 the accumulator of
+// output 1; `v` counts through a vector and `b` through a batch of rows.
+
+#include <fmt/core.h>
+
+#include <bit>
+
+#include "base/error.h"
+#include "engine/backends/gpu/fused_mapping.h"
+#include "engine/backends/gpu/recipe.h"
+#include "engine/memory/placement.h"
+#include "engine/tensor/arithmetic.h"
+
+namespace traind::gpu {
+namespace {
+
+constexpr const char* kEachElement = "UNROLL for (int v = 0; v < kWidth; ++v)";
+
+class Text {
+ public:
+  template <typename... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_ += fmt::format(format, std::forward<Args>(args)...) + '\n';
+  }
+  std::string take() { return std::exchange(text_, {}); }
+
+ private:
+  std::string text_;
+};
+
+std::string_view element_type(DType dtype) {
+  if (dtype == DType::kF64) fail(ErrorCode::kUnimplemented, "a GPU has no kernels for f64");
+  return dtype == DType::kF32 ? "float" : to_string(dtype);
+}
+
+std::string_view accumulator_type(Reduction reduction) {
+  return reduction == Reduction::kSum ? "fused::Sum" : reduction == Reduction::kMax ? "fused::Max" : "fused::Moments";
+}
+
+int64_t accumulator_bytes(Reduction reduction) { return reduction == Reduction::kMoments ? 12 : 4; }
+
+// The operand's offset at position `index` of the axis, as terms that each start with a plus.
+std::string offset_terms(const Axis& axis, std::string_view index, int operand) {
+  std::string terms;
+  int64_t below = 1;
+  for (size_t end = axis.loops.size(); end > 0;) {
+    // Loops that are one for this operand cost one division.
+    const int64_t stride = axis.loops[--end].strides[operand];
+    int64_t extent = axis.loops[end].extent;
+    while (end > 0 && axis.loops[end - 1].strides[operand] == stride * extent) extent *= axis.loops[--end].extent;
+    if (stride != 0) {
+      terms += fmt::format(" + {}", index);
+      if (below > 1) terms += fmt::format(" / {}", below);
+      if (end > 0) terms += fmt::format(" % {}", extent);
+      if (stride > 1) terms += fmt::format(" * {}", stride);
+    }
+    below *= extent;
+  }
+  return terms;
+}
+
+class Generator {
+ public:
+  Generator(const Launch& launch, const DeviceInfo& device)
+      : launch_(launch), kernel_(launch.get<FusedKernel>()), mapping_(launch, device), lanes_(device.lanes) {
+    for (const Store& store : kernel_.stores)
+      (store.reduction == Reduction::kNone ? stores_ : reductions_).push_back(store);
+    for (const Instruction& instruction : kernel_.instructions) {
+      bool varies = std::ranges::any_of(instruction.arguments, [&](int argument) { return varies_[argument]; });
+      if (instruction.op == ScalarOp::kLoad) varies = mapping_.rows.moves(instruction.input);
+      if (instruction.op == ScalarOp::kIndex) varies = mapping_.rows.moves(mapping_.nest.index_operand());
+      varies_.push_back(varies);
+    }
+  }
+
+  Recipe run() && {
+    recipe_.dispatches.push_back(main_kernel());
+    if (mapping_.parts > 1) recipe_.dispatches.push_back(merging_kernel());
+    return std::move(recipe_);
+  }
+
+ private:
+  Dispatch main_kernel() {
+    text_.line("using Index = {};", mapping_.needs_64_bits ? "u64" : "u32");
+    text_.line("constexpr Index kColumns = {}, kRows = {}, kRowStep = {};", mapping_.columns.extent(),
+               mapping_.rows.extent(), mapping_.row_step);
+    text_.line("constexpr int kWidth = {}, kBatch = {};", mapping_.width, mapping_.batch);
+    for (int input = 0; input < std::ssize(launch_.inputs); ++input) add_view(Argument::kInput, input);
+    for (const Store& store : stores_) add_view(Argument::kOutput, store.output);
+    mapping_.parts > 1 ? add_parts() : add_results();
+    text_.line("KERNEL({})({}) {{", kFusedThreads, std::exchange(parameters_, {}));
+    place_thread();
+    for (const Store& store : reductions_) {
+      text_.line("{0} a{1}[kWidth];\n{2} a{1}[v] = {0}::empty();", accumulator_type(store.reduction), store.output,
+                 kEachElement);
+    }
+    text_.line("if (column < kColumns && first_row < kRows) {{");
+    hoist();
+    walk_rows();
+    text_.line("}}");
+    if (!reductions_.empty()) merge_block();
+    return finish(mapping_.blocks());
+  }
+
+  Dispatch merging_kernel() {
+    const int64_t results = mapping_.nest.result_count;
+    const auto group = std::min<int64_t>(std::bit_ceil<uint64_t>(mapping_.parts), lanes_);
+    add_parts();
+    add_results();
+    text_.line("KERNEL({})({}) {{", kFusedThreads, std::exchange(parameters_, {}));
+    text_.line("const u32 result = (blockIdx.x * {} + threadIdx.x) / {};", kFusedThreads, group);
+    for (const Store& store : reductions_) {
+      text_.line("const auto total{0} = fused::merge_parts<{1}, {2}, {3}, {4}>(parts{0}, result);", store.output, group,
+                 kFusedThreads, results, mapping_.parts);
+    }
+    text_.line("if (threadIdx.x % {} != 0 || result >= {}) return;", group, results);
+    write_results();
+    return finish(ceil_div(results * group, kFusedThreads));
+  }
+
+  Dispatch finish(int64_t blocks) {
+    text_.line("}}");
+    return {text_.take(), {{static_cast<uint32_t>(blocks), 1, 1}, kFusedThreads}, std::exchange(arguments_, {})};
+  }
+
+  void add_parameter(const Argument& argument, const std::string& declaration) {
+    parameters_ += (arguments_.empty() ? "" : ", ") + declaration;
+    arguments_.push_back(argument);
+  }
+
+  void add_view(Argument::Kind kind, int index) {
+    const bool is_input = kind == Argument::kInput;
+    const View& view = (is_input ? launch_.inputs : launch_.outputs)[index];
+    const bool may_alias =
+        std::ranges::count(is_input ? launch_.outputs : launch_.inputs, view.buffer, &View::buffer) > 0;
+    add_parameter({kind, index}, fmt::format("{}{}* {}{}{}", is_input ? "const " : "", element_type(view.dtype),
+                                             may_alias ? "" : "__restrict__ ", is_input ? "in" : "out", index));
+  }
+
+  void add_results() {
+    for (const Store& store : reductions_) {
+      add_view(Argument::kOutput, store.output);
+      if (store.reduction == Reduction::kMoments) add_view(Argument::kOutput, store.output + 1);
+    }
+  }
+
+  void add_parts() {
+    int64_t offset = 0;
+    for (const Store& store : reductions_) {
+      add_parameter({Argument::kWorkspace, 0, offset},
+                    fmt::format("{}* __restrict__ parts{}", accumulator_type(store.reduction), store.output));
+      offset += round_up(mapping_.nest.result_count * mapping_.parts * accumulator_bytes(store.reduction), kAlignment);
+    }
+    recipe_.workspace_bytes = offset;
+  }
+
+  // Neighbouring threads get neighbouring vectors.
+  void place_thread() {
+    if (mapping_.kind == FusedMapping::kElementwise) {
+      text_.line("const Index thread = Index{{blockIdx.x}} * {} + threadIdx.x;", kFusedThreads);
+      text_.line(
+          "const Index column = thread % kColumns, first_row = thread < kColumns * kRowStep ? thread / kColumns : "
+          "kRows;");
+      return;
+    }
+    const bool down = mapping_.kind == FusedMapping::kColumnReduction;
+    const int inner = down ? mapping_.block_columns : mapping_.block_rows;
+    text_.line("const Index tile = blockIdx.x % {0}, part = blockIdx.x / {0};", mapping_.blocks() / mapping_.parts);
+    text_.line("const Index column = tile * {} + threadIdx.x {} {};", mapping_.block_columns, down ? '%' : '/', inner);
+    text_.line("const Index first_row = part * {} + threadIdx.x {} {};", mapping_.block_rows, down ? '/' : '%', inner);
+  }
+
+  // All that is the same in every row.
+  void hoist() {
+    for (int input = 0; input < mapping_.nest.input_count; ++input) {
+      if (mapping_.rows.moves(input)) continue;
+      text_.line("{} x{};", vector_type(input, launch_.inputs[input]), input);
+      load(input);
+    }
+    for (int i = 0; i < std::ssize(varies_); ++i) {
+      if (!varies_[i]) text_.line("float r{}[kWidth];", i);
+    }
+    text_.line("{} {{", kEachElement);
+    for (int i = 0; i < std::ssize(varies_); ++i) {
+      if (!varies_[i]) text_.line("r{}[v] = {};", i, expression(kernel_.instructions[i]));
+    }
+    text_.line("}}");
+  }
+
+  // A batch's loads all come first: a compiler cannot move them past stores that may alias them.
+  void walk_rows() {
+    constexpr const char* kEachRow =
+        "UNROLL for (int b = 0; b < kBatch; ++b) if (const Index row = start + b * kRowStep; row < kRows)";
+    std::vector<int> streamed;
+    for (int input = 0; input < mapping_.nest.input_count; ++input) {
+      if (mapping_.rows.moves(input)) streamed.push_back(input);
+    }
+    if (!reductions_.empty()) text_.line("float seen = 0.0f;");
+    text_.line("for (Index start = first_row; start < kRows; start += kBatch * kRowStep) {{");
+    for (const int input : streamed) text_.line("{} x{}[kBatch];", vector_type(input, launch_.inputs[input]), input);
+    text_.line("{} {{", kEachRow);
+    for (const int input : streamed) load(input);
+    text_.line("}}\n{} {{", kEachRow);
+    compute_row();
+    text_.line("}}\n}}");
+  }
+
+  void compute_row() {
+    const LoopNest& nest = mapping_.nest;
+    for (const Store& store : stores_) {
+      text_.line("{} y{};", vector_type(nest.output_operand(store.output), launch_.outputs[store.output]),
+                 store.output);
+    }
+    if (!reductions_.empty()) text_.line("seen += 1.0f;\nconst float weight = 1.0f / seen;");
+    text_.line("{} {{", kEachElement);
+    for (int i = 0; i < std::ssize(varies_); ++i) {
+      if (varies_[i]) text_.line("const float r{} = {};", i, expression(kernel_.instructions[i]));
+    }
+    for (const Store& store : stores_) text_.line("y{}.set(v, {});", store.output, value(store.source));
+    for (const Store& store : reductions_)
+      text_.line("a{}[v].add({}, seen, weight);", store.output, value(store.source));
+    text_.line("}}");
+    for (const Store& store : stores_) {
+      text_.line("y{0}.store(out{0} + {1});", store.output, address(nest.output_operand(store.output)));
+    }
+  }
+
+  void merge_block() {
+    const bool down = mapping_.kind == FusedMapping::kColumnReduction;
+    for (const Store& store : reductions_) {
+      text_.line("const auto total{0} = fused::merge_{1}<{2}, {3}>(a{0});", store.output, down ? "down" : "across",
+                 mapping_.block_rows, down ? mapping_.block_columns : kFusedThreads);
+    }
+    const int tile_results = mapping_.block_columns * mapping_.width;
+    text_.line("const Index result = {};", down ? fmt::format("tile * {} + threadIdx.x", tile_results) : "column");
+    text_.line("if (threadIdx.x {} || result >= {}) return;",
+               down ? fmt::format(">= {}", tile_results) : fmt::format("% {} != 0", mapping_.block_rows),
+               mapping_.nest.result_count);
+    if (mapping_.parts == 1) return write_results();
+    for (const Store& store : reductions_)
+      text_.line("parts{0}[result * {1} + part] = total{0};", store.output, mapping_.parts);
+  }
+
+  void write_results() {
+    for (const Store& store : reductions_) {
+      const auto write = [&](int output, std::string_view member) {
+        text_.line("out{}[result] = from_float<{}>(total{}.{});", output, element_type(launch_.outputs[output].dtype),
+                   store.output, member);
+      };
+      write(store.output, "value");
+      if (store.reduction == Reduction::kMoments) write(store.output + 1, "variance()");
+    }
+  }
+
+  void load(int input) { text_.line("{}.load(in{} + {});", loaded(input), input, address(input)); }
+
+  std::string loaded(int input) const { return fmt::format("x{}{}", input, mapping_.rows.moves(input) ? "[b]" : ""); }
+  std::string value(int index) const { return fmt::format("r{}{}", index, varies_[index] ? "" : "[v]"); }
+
+  std::string vector_type(int operand, const View& view) const {
+    const Access& access = mapping_.accesses[operand];
+    return fmt::format("fused::Vector<{}, {}, {}>", element_type(view.dtype), access.count, access.pack);
+  }
+
+  std::string offset(int operand) const {
+    return "Index{0}" + offset_terms(mapping_.columns, "column", operand) + offset_terms(mapping_.rows, "row", operand);
+  }
+
+  // The end of the arguments of Vector's load() and store().
+  std::string address(int operand) const {
+    return fmt::format("({}), Index{{{}}}", offset(operand), mapping_.accesses[operand].step);
+  }
+
+  std::string expression(const Instruction& instruction) const {
+    const auto of = [&](int argument) { return value(instruction.arguments[argument]); };
+    switch (instruction.op) {
+      case ScalarOp::kLoad:
+        return loaded(instruction.input) + (mapping_.accesses[instruction.input].count == 1 ? ".get(0)" : ".get(v)");
+      case ScalarOp::kConstant:
+        return fmt::format("from_bits({:#x}u)", std::bit_cast<uint32_t>(static_cast<float>(instruction.constant)));
+      case ScalarOp::kIndex: return fmt::format("to_float({} + v)", offset(mapping_.nest.index_operand()));
+      case ScalarOp::kExp: return fmt::format("expf({})", of(0));
+      case ScalarOp::kLog: return fmt::format("logf({})", of(0));
+      case ScalarOp::kSqrt: return fmt::format("sqrtf({})", of(0));
+      case ScalarOp::kSin: return fmt::format("sinf({})", of(0));
+      case ScalarOp::kAdd: return fmt::format("{} + {}", of(0), of(1));
+      case ScalarOp::kSubtract: return fmt::format("{} - {}", of(0), of(1));
+      case ScalarOp::kMultiply: return fmt::format("{} * {}", of(0), of(1));
+      case ScalarOp::kDivide: return fmt::format("{} / {}", of(0), of(1));
+      case ScalarOp::kMaximum: return fmt::format("maximum({}, {})", of(0), of(1));
+      case ScalarOp::kGreater: return fmt::format("{} > {} ? 1.0f : 0.0f", of(0), of(1));
+      case ScalarOp::kEqual: return fmt::format("{} == {} ? 1.0f : 0.0f", of(0), of(1));
+      case ScalarOp::kSelect: return fmt::format("{} != 0.0f ? {} : {}", of(0), of(1), of(2));
+      case ScalarOp::kCopy: break;
+    }
+    return of(0);
+  }
+
+  const Launch& launch_;
+  const FusedKernel& kernel_;
+  FusedMapping mapping_;
+  int lanes_;
+  std::vector<Store> stores_;      // Those without a reduction.
+  std::vector<Store> reductions_;  // Those with one.
+  std::vector<bool> varies_;       // By register: whether it depends on the row.
+
+  Recipe recipe_;
+  Text text_;  // These three are of the kernel that is being written.
+  std::string parameters_;
+  std::vector<Argument> arguments_;
+};
+
+}  // namespace
+
+Recipe fused_recipe(const Launch& launch, const DeviceInfo& device) { return Generator(launch, device).run(); }
+
+}  // namespace traind::gpu

@@ -1,0 +1,114 @@
+// What generated fused kernels are built from. Every unit holds it once, after the prelude.
+
+namespace fused {
+
+// N elements in registers, as packs of P.
+template <typename T, int N, int P>
+struct Vector {
+  Pack<T, P> packs[N / P];
+
+  DEVICE float get(int i) const { return to_float(packs[i / P].v[i % P]); }
+  DEVICE void set(int i, float x) { packs[i / P].v[i % P] = from_float<T>(x); }
+
+  // `step` is the distance between packs, in elements.
+  template <typename Index>
+  DEVICE void load(const T* from, Index step) {
+    UNROLL for (int i = 0; i < N / P; ++i) packs[i] = *reinterpret_cast<const Pack<T, P>*>(from + i * step);
+  }
+  template <typename Index>
+  DEVICE void store(T* to, Index step) const {
+    UNROLL for (int i = 0; i < N / P; ++i) * reinterpret_cast<Pack<T, P>*>(to + i * step) = packs[i];
+  }
+};
+
+// An accumulator's add() is also given the number of its values so far, this one included, and that number's inverse.
+struct Sum {
+  float value;
+
+  static DEVICE Sum empty() { return {0.0f}; }
+  DEVICE void add(float x, float, float) { value += x; }
+  DEVICE void merge(Sum other) { value += other.value; }
+  DEVICE Sum of_lane(int mask) const { return {shuffle_xor(value, mask)}; }
+};
+
+struct Max {
+  float value;
+
+  static DEVICE Max empty() { return {-infinity()}; }
+  DEVICE void add(float x, float, float) { value = fmaxf(value, x); }
+  DEVICE void merge(Max other) { value = fmaxf(value, other.value); }
+  DEVICE Max of_lane(int mask) const { return {shuffle_xor(value, mask)}; }
+};
+
+// Welford's update and Chan's merge, which lose nothing to a large mean.
+struct Moments {
+  float value;  // The mean.
+  float squares;
+  float count;
+
+  static DEVICE Moments empty() { return {0.0f, 0.0f, 0.0f}; }
+  DEVICE void add(float x, float seen, float weight) {
+    const float deviation = x - value;
+    value += deviation * weight;
+    squares += deviation * (x - value);
+    count = seen;
+  }
+  DEVICE void merge(Moments other) {
+    const float share = other.count / fmaxf(count + other.count, 1.0f);
+    const float deviation = other.value - value;
+    value += deviation * share;
+    squares += other.squares + deviation * share * count * deviation;
+    count += other.count;
+  }
+  DEVICE Moments of_lane(int mask) const {
+    return {shuffle_xor(value, mask), shuffle_xor(squares, mask), shuffle_xor(count, mask)};
+  }
+  DEVICE float variance() const { return squares / count; }
+};
+
+// The merges below are called by all threads of a block, and go in a fixed order.
+
+// The block is [kRows][kColumns], and each thread has N results of its own column. Thread i gets the block's result i,
+// for i < kColumns * N.
+template <int kRows, int kColumns, typename Accumulator, int N>
+DEVICE Accumulator merge_down(const Accumulator (&mine)[N]) {
+  __shared__ Accumulator all[kRows * kColumns * N];
+  UNROLL for (int i = 0; i < N; ++i) all[threadIdx.x * N + i] = mine[i];
+  __syncthreads();
+  Accumulator total = Accumulator::empty();
+  if (threadIdx.x < kColumns * N) {
+    for (int row = 0; row < kRows; ++row) total.merge(all[row * kColumns * N + threadIdx.x]);
+  }
+  __syncthreads();
+  return total;
+}
+
+// Each kGroup consecutive threads share one result, which the first of them gets.
+template <int kGroup, int kThreads, typename Accumulator, int N>
+DEVICE Accumulator merge_across(const Accumulator (&mine)[N]) {
+  Accumulator total = mine[0];
+  UNROLL for (int i = 1; i < N; ++i) total.merge(mine[i]);
+  UNROLL for (int mask = 1; mask < (kGroup < kLanes ? kGroup : kLanes); mask *= 2) total.merge(total.of_lane(mask));
+  if constexpr (kGroup > kLanes) {
+    __shared__ Accumulator warps[kThreads / kLanes];
+    if (threadIdx.x % kLanes == 0) warps[threadIdx.x / kLanes] = total;
+    __syncthreads();
+    if (threadIdx.x % kGroup == 0) {
+      for (int i = 1; i < kGroup / kLanes; ++i) total.merge(warps[threadIdx.x / kLanes + i]);
+    }
+    __syncthreads();
+  }
+  return total;
+}
+
+// A reduction's second stage. `parts` is [kResults][kParts], and each group of threads merges the parts of one result.
+template <int kGroup, int kThreads, u32 kResults, u32 kParts, typename Accumulator>
+DEVICE Accumulator merge_parts(const Accumulator* parts, u32 result) {
+  Accumulator mine[1] = {Accumulator::empty()};
+  if (result < kResults) {
+    for (u32 part = threadIdx.x % kGroup; part < kParts; part += kGroup) mine[0].merge(parts[result * kParts + part]);
+  }
+  return merge_across<kGroup, kThreads>(mine);
+}
+
+}  // namespace fused

@@ -1,0 +1,64 @@
+// What a vendor's compiler has built in, for the host's. It comes between abi.h and the prelude.
+
+namespace traind::emulator {
+
+static Context* context;
+
+template <typename... Pointers>
+constexpr int count_arguments(void (*)(Pointers...)) {
+  return sizeof...(Pointers);
+}
+
+template <int... kIndices, typename... Pointers>
+inline void call(void (*body)(Pointers...), void* const* arguments) {
+  body(static_cast<Pointers>(arguments[kIndices])...);
+}
+
+template <int kCount, typename Body>
+inline void unpack(Body body, void* const* arguments) {
+  call<__integer_pack(kCount)...>(body, arguments);
+}
+
+}  // namespace traind::emulator
+
+#define KERNEL(threads)                      \
+  constexpr unsigned kThreadLimit = threads; \
+  static void kernel_body
+#define END_KERNEL                                                                                        \
+  extern "C" __attribute__((visibility("default"))) const traind::emulator::Entry KERNEL_NAME = {         \
+      [](traind::emulator::Context& context, void* const* arguments) {                                    \
+        traind::emulator::context = &context;                                                             \
+        traind::emulator::unpack<traind::emulator::count_arguments(kernel_body)>(kernel_body, arguments); \
+      },                                                                                                  \
+      traind::emulator::count_arguments(kernel_body), kThreadLimit};
+#define DEVICE inline
+#define UNROLL
+
+// The emulator finds these in the module's symbol table, to fill them with garbage before each block.
+#define __shared__ static __attribute__((used))
+
+#define threadIdx (traind::emulator::context->thread_index)
+#define blockIdx (traind::emulator::context->block_index)
+#define blockDim (traind::emulator::context->block_size)
+#define gridDim (traind::emulator::context->grid_size)
+#define __syncthreads() traind::emulator::context->barrier(*traind::emulator::context, __LINE__)
+#define __shfl_xor(value, mask, width) traind::emulator::context->shuffle_xor(*traind::emulator::context, value, mask)
+#define __uint_as_float(bits) __builtin_bit_cast(float, bits)
+#define __float_as_uint(value) __builtin_bit_cast(unsigned, value)
+
+extern "C" {
+float expf(float) noexcept;
+float logf(float) noexcept;
+float sqrtf(float) noexcept;
+float sinf(float) noexcept;
+float fmaf(float, float, float) noexcept;
+float fmaxf(float, float) noexcept;
+float fminf(float, float) noexcept;
+
+// -fsanitize=alignment calls this. `site` starts with a file's name and a line.
+__attribute__((visibility("hidden"))) void __ubsan_handle_type_mismatch_v1_abort(void* site, void*) {
+  traind::emulator::context->misaligned(*traind::emulator::context,
+                                        static_cast<int*>(site)[sizeof(char*) / sizeof(int)]);
+  __builtin_trap();
+}
+}

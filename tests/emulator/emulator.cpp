@@ -1,0 +1,318 @@
+#include "tests/emulator/emulator.h"
+
+#include <cstring>
+#include <deque>
+#include <map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "tests/emulator/multiprocessor.h"
+
+namespace traind::emulator {
+namespace {
+
+using gpu::Stream;
+using Work = std::function<void()>;
+
+template <typename... Args>
+void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
+  if (!condition) fail(ErrorCode::kInternal, format, std::forward<Args>(args)...);
+}
+
+// The live allocations of one kind.
+class Heap {
+ public:
+  std::byte* allocate(int64_t bytes) {
+    // Pages past this are left alone, so that a test of huge strides needs no huge memory.
+    constexpr int64_t kMostGarbage = 256 << 20;
+    auto* start = static_cast<std::byte*>(operator new(bytes, kBoundary));
+    std::fill_n(start, std::min(bytes, kMostGarbage), kGarbage);
+    used_ += sizes_[start] = bytes;
+    return start;
+  }
+
+  void free(std::byte* start) {
+    used_ -= sizes_.extract(start).mapped();
+    operator delete(start, kBoundary);
+  }
+
+  bool holds(const std::byte* start, int64_t bytes) const {
+    const auto after = sizes_.upper_bound(start);
+    return after != sizes_.begin() && start + bytes <= std::prev(after)->first + std::prev(after)->second;
+  }
+
+  int64_t used() const { return used_; }
+
+ private:
+  static constexpr std::align_val_t kBoundary{256};
+
+  std::map<const std::byte*, int64_t> sizes_;
+  int64_t used_ = 0;
+};
+
+// Two queues whose work runs only on demand.
+class Streams {
+ public:
+  // The end of what had been queued on a stream at some time.
+  struct Mark {
+    Stream stream = Stream::kCompute;
+    int64_t count = 0;
+  };
+
+  explicit Streams(bool eager_copies) : eager_copies_(eager_copies) {}
+
+  Mark end(Stream stream) { return {stream, queue(stream).done + std::ssize(queue(stream).items)}; }
+
+  void push(Stream stream, Work work, const Mark& after) {
+    if (capture_) {
+      require(stream == Stream::kCompute, "the copy stream was used during a capture");
+      capture_->push_back(std::move(work));
+      return;
+    }
+    queue(stream).items.push_back({std::move(work), after});
+    run_eager_copies();
+  }
+
+  void wait(const Mark& mark) {
+    refuse_in_capture("waiting");
+    run_until(mark);
+    require(fault_.empty(), "{}", fault_);
+  }
+
+  void drain() {
+    for (const Stream stream : {Stream::kCompute, Stream::kCopy}) run_until(end(stream));
+  }
+
+  std::vector<Work> capture(const Work& queue_work) {
+    refuse_in_capture("capturing");
+    capture_.emplace();
+    try {
+      queue_work();
+    } catch (...) {
+      capture_.reset();
+      throw;
+    }
+    return *std::exchange(capture_, std::nullopt);
+  }
+
+  void refuse_in_capture(std::string_view what) const {
+    require(!capture_, "{} is not allowed during a capture", what);
+  }
+
+ private:
+  struct Item {
+    Work work;
+    Mark after;
+  };
+
+  struct Queue {
+    std::deque<Item> items;
+    int64_t done = 0;
+  };
+
+  Queue& queue(Stream stream) { return queues_[static_cast<int>(stream)]; }
+  bool has_run(const Mark& mark) { return queue(mark.stream).done >= mark.count; }
+
+  void run_until(const Mark& mark) {
+    Queue& own = queue(mark.stream);
+    while (!has_run(mark)) {
+      if (const Mark after = own.items.front().after; !has_run(after)) {
+        run_until(after);
+      } else {
+        run_next(own);
+        run_eager_copies();
+      }
+    }
+  }
+
+  void run_eager_copies() {
+    Queue& copies = queue(Stream::kCopy);
+    while (eager_copies_ && !copies.items.empty() && has_run(copies.items.front().after)) run_next(copies);
+  }
+
+  void run_next(Queue& own) {
+    try {
+      if (fault_.empty()) own.items.front().work();
+    } catch (const Error& error) {
+      fault_ = error.what();
+    }
+    own.items.pop_front();
+    ++own.done;
+  }
+
+  bool eager_copies_;
+  std::array<Queue, 2> queues_;
+  std::optional<std::vector<Work>> capture_;
+  std::string fault_;
+};
+
+class EmulatedEvent final : public gpu::Event {
+ public:
+  EmulatedEvent(Streams& streams, const double& clock) : streams_(streams), clock_(clock) {}
+
+  void record(Stream stream) override {
+    streams_.refuse_in_capture("recording an event");
+    streams_.push(stream, [time = time_, &clock = clock_] { *time = clock; }, {});
+    mark_ = streams_.end(stream);
+    waited_ = false;
+  }
+
+  void hold(Stream stream) override {
+    streams_.refuse_in_capture("holding a stream");
+    streams_.push(stream, [] {}, mark_);
+  }
+
+  void wait() override {
+    streams_.wait(mark_);
+    waited_ = true;
+  }
+
+  double seconds_since(const Event& start) const override {
+    const auto& first = dynamic_cast<const EmulatedEvent&>(start);
+    require(waited_ && first.waited_, "an event was timed before it was waited for");
+    return *time_ - *first.time_;
+  }
+
+ private:
+  Streams& streams_;
+  const double& clock_;
+  Streams::Mark mark_;
+  std::shared_ptr<double> time_ = std::make_shared<double>();
+  bool waited_ = false;
+};
+
+class EmulatedGraph final : public gpu::CapturedGraph {
+ public:
+  EmulatedGraph(Streams& streams, std::vector<Work> work) : streams_(streams), work_(std::move(work)) {}
+
+  void replay() override {
+    for (const Work& work : work_) streams_.push(Stream::kCompute, work, {});
+  }
+
+ private:
+  Streams& streams_;
+  std::vector<Work> work_;
+};
+
+gpu::DeviceInfo describe(const Options& options) {
+  return {"Emulator",           fmt::format("emulated{}", options.lanes),
+          options.lanes,        options.multiprocessors,
+          options.memory_bytes, true};
+}
+
+class EmulatedDriver final : public gpu::Driver {
+ public:
+  explicit EmulatedDriver(const Options& options) : options_(options) {}
+
+  const gpu::DeviceInfo& info() const override { return info_; }
+  std::string identity() const override { return "emulator"; }
+  int64_t free_bytes() override { return info_.memory_bytes - device_.used(); }
+
+  DeviceMemory allocate(int64_t bytes) override {
+    if (bytes > free_bytes()) {
+      fail(ErrorCode::kResourceExhausted, "cannot allocate {}: the device has {} free", format_bytes(bytes),
+           format_bytes(free_bytes()));
+    }
+    return take(device_, bytes);
+  }
+
+  DeviceMemory allocate_pinned(int64_t bytes) override { return take(pinned_, bytes); }
+
+  void copy(Stream stream, const std::byte* from, std::byte* to, int64_t bytes) override {
+    for (const std::byte* end : {from, static_cast<const std::byte*>(to)}) {
+      require(device_.holds(end, bytes) || pinned_.holds(end, bytes),
+              "a copy of {} bytes is not within device or pinned memory", bytes);
+    }
+    require(from + bytes <= to || to + bytes <= from, "a copy's source and target overlap");
+    streams_.push(stream, [=] { std::memcpy(to, from, bytes); }, {});
+  }
+
+  void fill(std::byte* to, uint8_t value, int64_t bytes) override {
+    require(device_.holds(to, bytes), "a fill of {} bytes is not within device memory", bytes);
+    streams_.push(Stream::kCompute, [=] { std::memset(to, value, bytes); }, {});
+  }
+
+  void launch(gpu::Module::Function function, const gpu::Grid& grid, std::span<std::byte* const> arguments) override {
+    const auto& kernel = *static_cast<const LoadedKernel*>(function);
+    const auto [x, y, z] = grid.blocks;
+    require(std::min({x, y, z}) > 0 && x <= INT32_MAX && std::max(y, z) <= UINT16_MAX,
+            "{} cannot have a grid of {} by {} by {}", kernel.name, x, y, z);
+    const unsigned limit = std::min(kernel.entry.thread_limit, 1024U);
+    require(grid.threads > 0 && grid.threads % info_.lanes == 0 && grid.threads <= limit,
+            "{} cannot have {} threads: it takes whole warps, and at most {}", kernel.name, grid.threads, limit);
+    require(std::ssize(arguments) == kernel.entry.argument_count, "{} takes {} arguments, not {}", kernel.name,
+            kernel.entry.argument_count, arguments.size());
+    auto run = [this, kernel, grid, pointers = std::vector<void*>(arguments.begin(), arguments.end())] {
+      for (void* pointer : pointers) {
+        require(pointer == nullptr || device_.holds(static_cast<std::byte*>(pointer), 0),
+                "an argument of {} is not in device memory", kernel.name);
+      }
+      multiprocessor_->run(kernel, grid, pointers.data());
+      clock_ += 1e-9 * grid.threads * grid.blocks[0] * grid.blocks[1] * grid.blocks[2];
+    };
+    streams_.push(Stream::kCompute, std::move(run), {});
+  }
+
+  std::unique_ptr<gpu::Module> load(const std::string& binary) override {
+    streams_.refuse_in_capture("loading a module");
+    return load_module(binary);
+  }
+
+  std::unique_ptr<gpu::Event> make_event() override { return std::make_unique<EmulatedEvent>(streams_, clock_); }
+
+  std::unique_ptr<gpu::CapturedGraph> capture(const Work& queue_work) override {
+    return std::make_unique<EmulatedGraph>(streams_, streams_.capture(queue_work));
+  }
+
+  std::vector<gpu::Candidate> candidates(const Launch& launch, int64_t /*workspace_bytes*/) override {
+    return options_.candidates ? options_.candidates(*this, launch) : std::vector<gpu::Candidate>();
+  }
+
+ private:
+  // As with the vendors, freeing first waits for all queued work.
+  DeviceMemory take(Heap& heap, int64_t bytes) {
+    streams_.refuse_in_capture("allocating");
+    return {heap.allocate(bytes), [this, &heap](std::byte* start) {
+              streams_.drain();
+              heap.free(start);
+            }};
+  }
+
+  const Options& options_;
+  gpu::DeviceInfo info_ = describe(options_);
+  std::unique_ptr<Multiprocessor> multiprocessor_ = make_multiprocessor(options_.lanes, options_.reversed);
+  Streams streams_{options_.eager_copies};
+  Heap device_;
+  Heap pinned_;
+  double clock_ = 0;
+};
+
+class EmulatedPlatform final : public gpu::Platform {
+ public:
+  explicit EmulatedPlatform(Options options) : options_(std::move(options)) {}
+
+  std::vector<gpu::DeviceInfo> devices() override { return {describe(options_)}; }
+  const gpu::Compiler& compiler() override { return compiler_; }
+
+  std::unique_ptr<gpu::Driver> open(int index) override {
+    if (index != 0) fail(ErrorCode::kNotFound, "the emulator has no device {}", index);
+    return std::make_unique<EmulatedDriver>(options_);
+  }
+
+  int64_t library_workspace_bytes(const Launch& launch, const gpu::DeviceInfo& /*device*/) const override {
+    return launch.op == &kFused ? 0 : options_.library_workspace_bytes;
+  }
+
+ private:
+  Options options_;
+  HostCompiler compiler_;
+};
+
+}  // namespace
+
+std::unique_ptr<gpu::Platform> make_platform(Options options) {
+  if (options.lanes != 32 && options.lanes != 64) refuse("a warp has 32 or 64 lanes, not {}", options.lanes);
+  return std::make_unique<EmulatedPlatform>(std::move(options));
+}
+
+}  // namespace traind::emulator

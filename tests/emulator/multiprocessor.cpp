@@ -1,0 +1,151 @@
+#include "tests/emulator/multiprocessor.h"
+
+#include <boost/context/fiber.hpp>
+
+#include "base/error.h"
+
+namespace traind::emulator {
+namespace {
+
+using boost::context::fiber;
+
+// Lends a fiber its thread's memory.
+struct Stack {
+  static constexpr size_t kBytes = (128 << 10) + 320;  // Not a power of two, lest all stacks share their cache sets.
+
+  boost::context::stack_context allocate() const { return {kBytes, memory + kBytes}; }
+  void deallocate(boost::context::stack_context& /*stack*/) const {}
+
+  std::byte* memory;
+};
+
+// Why a thread gave way.
+struct Stop {
+  enum Kind { kEnd, kBarrier, kShuffle, kMisaligned } kind = kEnd;
+  int line = 0;
+
+  bool operator==(const Stop&) const = default;
+};
+
+std::string to_string(const Stop& stop) {
+  if (stop.kind == Stop::kBarrier) return fmt::format("at the barrier in line {}", stop.line);
+  return stop.kind == Stop::kShuffle ? "at a shuffle" : "finished";
+}
+
+class Fibers final : public Multiprocessor, private Context {
+ public:
+  Fibers(int lanes, bool reversed) : Context{}, lanes_(lanes), reversed_(reversed) {
+    barrier = [](Context& self, int line) { static_cast<Fibers&>(self).give_way({Stop::kBarrier, line}); };
+    misaligned = [](Context& self, int line) { static_cast<Fibers&>(self).give_way({Stop::kMisaligned, line}); };
+    shuffle_xor = [](Context& self, float value, int mask) { return static_cast<Fibers&>(self).shuffle(value, mask); };
+  }
+
+  void run(const LoadedKernel& kernel, const gpu::Grid& grid, void* const* arguments) override {
+    kernel_ = &kernel;
+    arguments_ = arguments;
+    block_size = {grid.threads, 1, 1};
+    grid_size = {grid.blocks[0], grid.blocks[1], grid.blocks[2]};
+    if (threads_.size() < grid.threads) threads_.resize(grid.threads);
+    const uint64_t blocks = uint64_t{grid_size.x} * grid_size.y * grid_size.z;
+    for (uint64_t turn = 0; turn < blocks; ++turn) {
+      const uint64_t block = in_order(turn, blocks);
+      block_index = {static_cast<unsigned>(block % grid_size.x),
+                     static_cast<unsigned>(block / grid_size.x % grid_size.y),
+                     static_cast<unsigned>(block / grid_size.x / grid_size.y)};
+      run_block();
+    }
+  }
+
+ private:
+  struct Thread {
+    std::unique_ptr<std::byte[]> stack = std::make_unique_for_overwrite<std::byte[]>(Stack::kBytes);
+    fiber suspended;  // Empty until the thread starts, and again once it has ended.
+    Stop stop;
+    int mask = 0;
+    float offered = 0;
+    float received = 0;
+  };
+
+  uint64_t in_order(uint64_t turn, uint64_t count) const { return reversed_ ? count - 1 - turn : turn; }
+
+  void run_block() {
+    for (const std::span<std::byte> array : kernel_->shared_arrays) std::ranges::fill(array, kGarbage);
+    const unsigned warps = block_size.x / lanes_;
+    do {
+      for (unsigned turn = 0; turn < warps; ++turn) run_warp(in_order(turn, warps) * lanes_);
+      for (unsigned warp = 1; warp < warps; ++warp) expect_together(0, warp * lanes_);
+    } while (threads_[0].stop.kind != Stop::kEnd);
+  }
+
+  // Until its next barrier, or its end.
+  void run_warp(unsigned first) {
+    while (true) {
+      for (unsigned turn = 0; turn < lanes_; ++turn) resume(first + in_order(turn, lanes_));
+      for (unsigned lane = 1; lane < lanes_; ++lane) expect_together(first, first + lane);
+      if (threads_[first].stop.kind != Stop::kShuffle) return;
+      for (unsigned lane = 0; lane < lanes_; ++lane) {
+        Thread& thread = threads_[first + lane];
+        const unsigned partner = lane ^ thread.mask;
+        if (partner >= lanes_) fault(fmt::format("a shuffle's mask is {}, with {} lanes", thread.mask, lanes_));
+        thread.received = threads_[first + partner].offered;
+      }
+    }
+  }
+
+  void resume(unsigned index) {
+    Thread& thread = threads_[index];
+    thread_index.x = index;
+    if (!thread.suspended) {
+      thread.suspended = fiber(std::allocator_arg, Stack{thread.stack.get()}, [this, &thread](fiber&& scheduler) {
+        scheduler_ = std::move(scheduler);
+        kernel_->entry.run(*this, arguments_);
+        thread.stop = {};
+        return std::move(scheduler_);
+      });
+    }
+    thread.suspended = std::move(thread.suspended).resume();
+    if (thread.stop.kind == Stop::kMisaligned) {
+      fault(fmt::format("thread {} made a misaligned access in line {}", index, thread.stop.line));
+    }
+  }
+
+  void give_way(const Stop& stop) {
+    threads_[thread_index.x].stop = stop;
+    scheduler_ = std::move(scheduler_).resume();
+  }
+
+  float shuffle(float value, int mask) {
+    Thread& thread = threads_[thread_index.x];
+    thread.offered = value;
+    thread.mask = mask;
+    give_way({Stop::kShuffle});
+    return thread.received;
+  }
+
+  void expect_together(unsigned one, unsigned other) {
+    if (threads_[one].stop == threads_[other].stop) return;
+    fault(fmt::format("threads diverge: {} is {}, and {} is {}", one, to_string(threads_[one].stop), other,
+                      to_string(threads_[other].stop)));
+  }
+
+  [[noreturn]] void fault(const std::string& what) {
+    threads_.clear();
+    fail(ErrorCode::kInternal, "{}, block ({}, {}, {}): {}", kernel_->name, block_index.x, block_index.y, block_index.z,
+         what);
+  }
+
+  unsigned lanes_;
+  bool reversed_;
+  const LoadedKernel* kernel_ = nullptr;
+  void* const* arguments_ = nullptr;
+  fiber scheduler_;
+  std::vector<Thread> threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Multiprocessor> make_multiprocessor(int lanes, bool reversed) {
+  return std::make_unique<Fibers>(lanes, reversed);
+}
+
+}  // namespace traind::emulator
