@@ -33,6 +33,7 @@ inline void unpack(Body body, void* const* arguments) {
       traind::emulator::count_arguments(kernel_body), kThreadLimit};
 #define DEVICE inline
 #define UNROLL
+#define UNROLL_BY(factor)
 
 // The emulator finds these in the module's symbol table, to fill them with garbage before each block.
 #define __shared__ static __attribute__((used))

@@ -4,7 +4,5 @@ traind_library(gpu
   PRIVATE PkgConfig::XXHASH Threads::Threads)
 traind_embed(traind_gpu kernels/fused.cuh kernels/prelude.cuh)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/layers/CMakeLists.txt)
-  add_subdirectory(layers)
-  target_link_libraries(traind_gpu PRIVATE traind_gpu_layers)
-endif()
+add_subdirectory(layers)
+target_link_libraries(traind_gpu PRIVATE traind_gpu_layers)

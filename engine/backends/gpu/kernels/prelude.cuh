@@ -13,6 +13,15 @@ using u8 = unsigned char;
 #define END_KERNEL
 #define DEVICE __device__ inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(factor) PRAGMA(unroll factor)
+#endif
+
+// A KERNEL that may use as many registers as leave room for `blocks` on a multiprocessor. AMD's have enough anyway.
+#ifdef __CUDACC__
+#define RESIDENT_KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks) KERNEL_NAME
+#else
+#define RESIDENT_KERNEL(threads, blocks) KERNEL(threads)
 #endif
 
 // Only for storage: all arithmetic is in fp32.

@@ -1,0 +1,168 @@
+// result[i][j] = the sum over k of left[i][k] * right[k][j], for each of kParts parts. See matrix.cuh.
+//
+// A block computes a tile of the result over one split of the depth, and a thread keeps kThreadRows by kThreadColumns
+// sums in registers. The operands pass through two stages of shared memory: while one slice of the depth is
+// multiplied, the next is on its way from global memory, and there is one barrier a slice.
+//
+// Needs: kRows, kColumns, depth_of(part); the matrices Left, Right and Result, each with its k...Vector;
+// kLeftDepthIsColumns and kRightDepthIsColumns; kTileRows, kTileColumns, kSlice, kThreadRows, kThreadColumns;
+// kResidentBlocks, kSplits, kSplitDepth, kResultCount and Sum, the result's element type.
+// Each split writes a result of its own.
+
+constexpr int kThreadsDown = kTileRows / kThreadRows;
+constexpr int kThreadsAcross = kTileColumns / kThreadColumns;
+constexpr int kThreads = kThreadsDown * kThreadsAcross;
+constexpr int kWidest = 16 / sizeof(T);  // Elements in a 16-byte access.
+
+// One operand's slice in shared memory, in fp32: kSlice lines of Extent values, of which a thread multiplies Share.
+template <int Extent, int Share>
+struct alignas(16) Stage {
+  // Eight 16-bit elements become two quads. Those go to two planes, 16 banks apart, so that neighbouring threads
+  // touch neighbouring quads.
+  static constexpr int kPlane = Extent / 2 | 16;
+  static constexpr int kPitch = kWidest == 8 ? kPlane + Extent / 2 : Extent;
+
+  // Each 16 bytes of depth skew the lines, which spreads the stores that transpose over all banks.
+  static constexpr int kSkew = kWidest == 8 ? 8 : 32 * kWidest / kSlice;
+
+  DEVICE float* at(int k, int i) {
+    return values + k * kPitch + k / kWidest * kSkew + (kWidest == 8 ? i / 8 * 4 + i % 4 + i / 4 % 2 * kPlane : i);
+  }
+
+  // The position of a thread's nth value. They come in runs of up to 16 bytes of the result.
+  DEVICE static int position(u32 thread, int n) {
+    constexpr int kRun = Share < kWidest ? Share : kWidest;
+    return (n / kRun * (Extent / Share) + thread) * kRun + n % kRun;
+  }
+
+  DEVICE void read_share(u32 thread, int k, float (&share)[Share]) {
+    UNROLL for (int n = 0; n < Share; n += 4) {
+      const Pack<float, 4> quad = read<4>(at(k, position(thread, n)));
+      UNROLL for (int i = 0; i < 4; ++i) share[n + i] = quad.v[i];
+    }
+  }
+
+  float values[kSlice * kPitch + kSlice / kWidest * kSkew];
+};
+
+// Carries an operand's slices from global memory, through registers, to a stage. The tile covers Extent of the Limit
+// rows or columns of the result. Those past the limit repeat the last, as their sums are never stored.
+template <typename Matrix, int Vector, bool DepthIsColumns, int Extent, Index Limit>
+class Loader {
+ public:
+  DEVICE Loader(Index part, Index first) : matrix_{part} {
+    if constexpr (DepthIsColumns) {
+      UNROLL for (int n = 0; n < kLoads; ++n) kept_[n] = matrix_.row(minimum(first + row(n), Limit - 1));
+    } else {
+      kept_[0] = matrix_.column(minimum(first + column(), Limit - Vector));
+    }
+  }
+
+  DEVICE void start_loading(const T* __restrict__ data, Index slice, Index end) {
+    UNROLL for (int n = 0; n < kLoads; ++n) {
+      const Index k = slice + (DepthIsColumns ? column() : row(n));
+      const Place place = DepthIsColumns ? kept_[n] + matrix_.column(k) : matrix_.row(k) + kept_[0];
+      loaded_[n] = fetch<Vector>(data, place.offset, is_busy() & (k < end) & matrix_.holds(place));
+    }
+  }
+
+  template <typename Target>
+  DEVICE void store(Target& stage) const {
+    if (!is_busy()) return;
+    UNROLL for (int n = 0; n < kLoads; ++n) {
+      if constexpr (DepthIsColumns) {
+        float* top = stage.at(column(), row(n));
+        UNROLL for (int i = 0; i < Vector; ++i) top[i * Target::kPitch] = loaded_[n][i];
+      } else {
+        loaded_[n].spread([&](int i) { return stage.at(row(n), column() + i); });
+      }
+    }
+  }
+
+ private:
+  static constexpr int kVectors = Extent * kSlice / Vector;
+  static constexpr int kLoads = (kVectors + kThreads - 1) / kThreads;
+  static constexpr int kVectorsInRow = (DepthIsColumns ? kSlice : Extent) / Vector;
+  static_assert(kThreads % kVectorsInRow == 0, "a thread stays in one column");
+
+  DEVICE static bool is_busy() { return kVectors >= kThreads || threadIdx.x < kVectors; }
+  DEVICE static int row(int n) { return threadIdx.x / kVectorsInRow + n * (kThreads / kVectorsInRow); }
+  DEVICE static int column() { return threadIdx.x % kVectorsInRow * Vector; }
+
+  Matrix matrix_;
+  Place kept_[kLoads];  // The shares of the places that are the same in every slice.
+  Fetched<T, Vector> loaded_[kLoads];
+};
+
+using LeftStage = Stage<kTileRows, kThreadRows>;
+using RightStage = Stage<kTileColumns, kThreadColumns>;
+
+// A thread's part of the tile. 32 neighbouring threads form a patch of 4 by 8, which reads the fewest distinct quads.
+class Sums {
+ public:
+  DEVICE void add_products(LeftStage& left, RightStage& right) {
+    // Unrolling the whole slice would mostly add compile time.
+    UNROLL_BY(1) for (int first = 0; first < kSlice; first += kWidest) {
+      UNROLL for (int k = 0; k < kWidest; ++k) {
+        float a[kThreadRows];
+        float b[kThreadColumns];
+        left.read_share(down(), first + k, a);
+        right.read_share(across(), first + k, b);
+        UNROLL for (int i = 0; i < kThreadRows; ++i) {
+          UNROLL for (int j = 0; j < kThreadColumns; ++j) sums_[i][j] = fmaf(a[i], b[j], sums_[i][j]);
+        }
+      }
+    }
+  }
+
+  DEVICE void store(Sum* __restrict__ data, const Result& matrix, Index first_row, Index first_column) const {
+    UNROLL for (int i = 0; i < kThreadRows; ++i) {
+      const Index row = first_row + LeftStage::position(down(), i);
+      const Place start = matrix.row(row);
+      UNROLL for (int j = 0; j < kThreadColumns; j += kResultVector) {
+        const Index column = first_column + RightStage::position(across(), j);
+        const Place place = start + matrix.column(column);
+        const bool in_range = (kRows % kTileRows == 0 || row < kRows) & (kColumns % kTileColumns == 0 || column < kColumns);
+        if (in_range & matrix.holds(place)) write<kResultVector>(data + place.offset, &sums_[i][j]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kPatch = kThreadsAcross < 8 ? kThreadsAcross : 8;
+
+  DEVICE static u32 down() { return threadIdx.x / kPatch % kThreadsDown; }
+  DEVICE static u32 across() { return threadIdx.x / kPatch / kThreadsDown * kPatch + threadIdx.x % kPatch; }
+
+  float sums_[kThreadRows][kThreadColumns] = {};
+};
+
+RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ left_data, const T* __restrict__ right_data, Sum* __restrict__ result) {
+  __shared__ LeftStage left_stages[2];
+  __shared__ RightStage right_stages[2];
+
+  // Blocks that run together share their rows of the left operand, which is the large one in a convolution.
+  Index block = blockIdx.x;
+  const Index first_column = take_digit(block, (kColumns + kTileColumns - 1) / kTileColumns) * kTileColumns;
+  const Index part = take_digit(block, kParts);
+  const Index first_row = take_digit(block, (kRows + kTileRows - 1) / kTileRows) * kTileRows;
+  const Index split = take_digit(block, kSplits);
+  const Index begin = split * kSplitDepth;
+  const Index end = minimum(begin + kSplitDepth, depth_of(part));
+
+  Loader<Left, kLeftVector, kLeftDepthIsColumns, kTileRows, kRows> left(part, first_row);
+  Loader<Right, kRightVector, kRightDepthIsColumns, kTileColumns, kColumns> right(part, first_column);
+  Sums sums;
+  int stage = 0;
+  // The first round only loads, and the last only multiplies.
+  UNROLL_BY(1) for (Index slice = begin;; slice += kSlice, stage ^= 1) {
+    left.start_loading(left_data, slice, end);
+    right.start_loading(right_data, slice, end);
+    if (slice > begin) sums.add_products(left_stages[stage ^ 1], right_stages[stage ^ 1]);
+    if (slice >= end) break;
+    left.store(left_stages[stage]);
+    right.store(right_stages[stage]);
+    __syncthreads();
+  }
+  sums.store(result + split * kResultCount, Result{part}, first_row, first_column);
+}

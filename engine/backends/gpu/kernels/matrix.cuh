@@ -1,0 +1,21 @@
+// The matrices that gemm.cuh multiplies are views of tensors. A matrix is made from the number of its part, which is
+// one of the independent products in a launch, and has:
+//   Place row(Index), Place column(Index)  each one's share of an element's place, so that either can be kept;
+//   bool holds(Place)                      whether the element exists; if not, it reads as zero and is not written.
+// Vector accesses run along a row.
+
+struct Place {
+  Index offset;
+  Point pixel;  // For matrices that have to check a border.
+};
+
+DEVICE Place operator+(Place a, Place b) { return {a.offset + b.offset, a.pixel + b.pixel}; }
+
+template <Index RowStride, Index ColumnStride, Index PartStride>
+struct Strided {
+  DEVICE Place row(Index i) const { return {part * PartStride + i * RowStride, {}}; }
+  DEVICE Place column(Index j) const { return {j * ColumnStride, {}}; }
+  DEVICE bool holds(Place) const { return true; }
+
+  Index part;
+};

@@ -1,0 +1,85 @@
+#include "engine/ops/convolution.h"
+
+#include <numeric>
+
+#include "embedded/patches.h"
+#include "embedded/phases.h"
+#include "engine/backends/gpu/layers/families.h"
+#include "engine/backends/gpu/layers/gemm.h"
+#include "engine/tensor/arithmetic.h"
+
+namespace traind::gpu {
+namespace {
+
+// A convolution's tensors as matrices, with a part for each group.
+struct Matrices {
+  explicit Matrices(const Launch& launch) : conv(launch.get<Convolution>().flattened()), source(gemm_source(launch)) {
+    source.window(conv.window).index("kInputs", conv.in_channels).index("kOutputs", conv.out_channels);
+    source.index("kGroupInputs", inputs).index("kGroupOutputs", outputs);
+  }
+
+  // A matrix of kernels/, whose rows are runs of `channels` neighbours.
+  static Matrix gathered(std::string type, const View& view, int64_t channels) {
+    return {std::move(type), widest_vector(view.dtype, {view.layout.offset, channels})};
+  }
+
+  Matrix patches(const View& x) const { return gathered("Patches", x, inputs); }
+  Matrix filters(const View& weight) const { return strided_matrix(weight, filter, filter, 1, outputs * filter); }
+  Matrix output_pixels(const View& y) const { return strided_matrix(y, outputs, conv.out_channels, 1, outputs); }
+
+  Convolution conv;
+  Source source;
+  int64_t inputs = conv.in_channels / conv.groups;
+  int64_t outputs = conv.out_channels / conv.groups;
+  int64_t filter = conv.window.taps() * inputs;
+  int64_t pixels = conv.batch * conv.window.output_pixels();
+};
+
+// Between the taps that reach one phase.
+int64_t tap_step(const WindowAxis& axis) { return axis.stride / std::gcd(axis.stride, axis.dilation); }
+
+}  // namespace
+
+Recipe conv_recipe(const Launch& launch, const DeviceInfo& device) {
+  Matrices m(launch);
+  return gemm_recipe(launch, device, m.source.code(embedded::patches),
+                     {.rows = m.pixels,
+                      .columns = m.outputs,
+                      .depth = m.filter,
+                      .parts = m.conv.groups,
+                      .left = {m.patches(launch.inputs[0]), true},
+                      .right = {m.filters(launch.inputs[1]), true},
+                      .result = m.output_pixels(launch.outputs[0])});
+}
+
+Recipe conv_weight_gradient_recipe(const Launch& launch, const DeviceInfo& device) {
+  Matrices m(launch);
+  return gemm_recipe(launch, device, m.source.code(embedded::patches),
+                     {.rows = m.outputs,
+                      .columns = m.filter,
+                      .depth = m.pixels,
+                      .parts = m.conv.groups,
+                      .left = {m.output_pixels(launch.inputs[1]), false},
+                      .right = {m.patches(launch.inputs[0]), false},
+                      .result = m.filters(launch.outputs[0]),
+                      .left_input = 1});
+}
+
+Recipe conv_input_gradient_recipe(const Launch& launch, const DeviceInfo& device) {
+  Matrices m(launch);
+  const Window& window = m.conv.window;
+  const Box pixels = box_of(window, [](const WindowAxis& a) { return ceil_div(a.input, a.stride); });
+  const Box taps = box_of(window, [](const WindowAxis& a) { return ceil_div(a.kernel, tap_step(a)); });
+  m.source.box("TapStep", box_of(window, tap_step)).box("PhasePixels", pixels).box("PhaseTaps", taps);
+  return gemm_recipe(launch, device, m.source.code(embedded::phases),
+                     {.rows = m.conv.batch * volume(pixels),
+                      .columns = m.inputs,
+                      .depth = volume(taps) * m.outputs,
+                      .parts = m.conv.groups * volume(box_of(window, &WindowAxis::stride)),
+                      .left = {Matrices::gathered("PhaseReaders", launch.inputs[0], m.outputs), true},
+                      .right = {Matrices::gathered("PhaseWeights", launch.inputs[1], m.inputs), false},
+                      .result = Matrices::gathered("PhaseInputs", launch.outputs[0], m.inputs),
+                      .depth_of_part = "Phase(part).depth()"});
+}
+
+}  // namespace traind::gpu

@@ -1,0 +1,120 @@
+#include "engine/backends/gpu/layers/gemm.h"
+
+#include <fmt/core.h>
+
+#include "embedded/gemm.h"
+#include "embedded/matrix.h"
+#include "engine/tensor/arithmetic.h"
+
+namespace traind::gpu {
+namespace {
+
+constexpr int64_t kSlice = 16;
+constexpr int64_t kLeastSplitDepth = 8 * kSlice;
+
+// A multiprocessor is kept busy by this many threads. As a thread has at most 64 sums, and splits only fill idle
+// threads, the workspace is at most 128 KiB a multiprocessor.
+constexpr int64_t kBusyThreads = 512;
+
+struct Tile {
+  int sums() const { return thread_rows * thread_columns; }
+  int threads() const { return rows * columns / sums(); }
+
+  int rows;
+  int columns;
+  int thread_rows;
+  int thread_columns;
+};
+
+constexpr std::array<Tile, 8> kTiles{{
+    {128, 128, 8, 8},
+    {128, 64, 8, 8},
+    {64, 128, 8, 8},
+    {128, 32, 8, 4},
+    {32, 128, 4, 8},
+    {64, 64, 8, 4},
+    {128, 16, 4, 4},
+    {32, 32, 4, 4},
+}};
+
+struct Tiling {
+  Tile tile;
+  int64_t blocks;  // Of one split.
+  int64_t split_depth;
+  int64_t splits;
+  int64_t cost;  // An estimate of the busiest multiprocessor's time, in multiplications.
+};
+
+Tiling tiling_with(const Tile& tile, const Product& product, const DeviceInfo& device) {
+  const int64_t blocks = product.parts * ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns);
+  const int64_t room = device.multiprocessors * kBusyThreads / tile.threads() / blocks;
+  const int64_t wanted = std::max<int64_t>(std::min(room, product.depth / kLeastSplitDepth), 1);
+  const int64_t split_depth = round_up(ceil_div(product.depth, wanted), kSlice);
+  const int64_t splits = ceil_div(product.depth, split_depth);
+
+  // Bringing an element to shared memory and reading it there costs about as much as 24 multiplications, and starting
+  // and ending a block about as much as two slices.
+  const int64_t step_cost = tile.rows * tile.columns + 24 * (tile.rows + tile.columns);
+  const int64_t cost = ceil_div(blocks * splits, device.multiprocessors) * (split_depth + 2 * kSlice) * step_cost;
+  return {tile, blocks, split_depth, splits, cost};
+}
+
+Tiling best_tiling(const Product& product, const DeviceInfo& device) {
+  std::vector<Tiling> tilings;
+  tilings.reserve(kTiles.size());
+  for (const Tile& tile : kTiles) tilings.push_back(tiling_with(tile, product, device));
+  return std::ranges::min(tilings, {}, &Tiling::cost);
+}
+
+// With 64 sums in its registers, a thread has room to prefetch only 32 bytes of depth.
+int64_t slice_of(const Tile& tile, DType dtype) { return tile.sums() == 64 ? 32 / size_of(dtype) : kSlice; }
+
+// How many threads the compiler must fit on a multiprocessor. Narrow accesses need more registers for their addresses,
+// and so does a small block with many sums, as each of its threads loads more.
+int64_t resident_threads(const Tile& tile, const Product& product) {
+  if (std::min(product.left.matrix.vector, product.right.matrix.vector) < 4) return kBusyThreads / 2;
+  return tile.sums() == 64 && tile.threads() < 256 ? kBusyThreads * 3 / 4 : kBusyThreads;
+}
+
+void define_operand(Source& source, std::string_view name, const Operand& operand) {
+  source.type(name, operand.matrix.type).number(fmt::format("k{}Vector", name), operand.matrix.vector);
+  source.flag(fmt::format("k{}DepthIsColumns", name), operand.depth_is_columns);
+}
+
+}  // namespace
+
+Matrix strided_matrix(const View& view, int64_t columns, int64_t row_stride, int64_t column_stride,
+                      int64_t part_stride) {
+  const int vector = widest_vector(view.dtype, {view.layout.offset, columns, row_stride, part_stride});
+  return {fmt::format("Strided<{}, {}, {}>", row_stride, column_stride, part_stride), column_stride == 1 ? vector : 1};
+}
+
+Source gemm_source(const Launch& launch) { return Source(launch).code(embedded::matrix); }
+
+Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, Source source, const Product& product) {
+  const Tiling tiling = best_tiling(product, device);
+  const Tile& tile = tiling.tile;
+  const SplitResult result(launch, tiling.splits);
+
+  source.index("kRows", product.rows).index("kColumns", product.columns).index("kParts", product.parts);
+  source.code(product.depth_of_part.empty()
+                  ? fmt::format("DEVICE Index depth_of(Index) {{ return {}; }}\n", product.depth)
+                  : fmt::format("DEVICE Index depth_of(Index part) {{ return {}; }}\n", product.depth_of_part));
+  define_operand(source, "Left", product.left);
+  define_operand(source, "Right", product.right);
+  source.type("Result", product.result.type).type("Sum", result.type());
+  source.number("kResultVector", widest_vector(result.dtype(), {product.result.vector, tile.thread_columns}));
+  source.number("kTileRows", tile.rows).number("kTileColumns", tile.columns);
+  source.number("kSlice", slice_of(tile, launch.inputs[0].dtype));
+  source.number("kResidentBlocks", resident_threads(tile, product) / tile.threads());
+  source.number("kThreadRows", tile.thread_rows).number("kThreadColumns", tile.thread_columns);
+  source.index("kSplits", tiling.splits).index("kSplitDepth", tiling.split_depth);
+  source.index("kResultCount", launch.outputs[0].layout.shape.count());
+
+  Recipe recipe = result.recipe(source.code(embedded::gemm), tiling.blocks, tile.threads());
+  std::vector<Argument>& arguments = recipe.dispatches.front().arguments;
+  std::swap(arguments[0], arguments[product.left_input]);
+  return recipe;
+}
+
+}  // namespace traind::gpu

@@ -1,0 +1,42 @@
+#pragma once
+
+// The host side of kernels/gemm.cuh, which matmul and convolution share.
+
+#include "engine/backends/gpu/layers/source.h"
+
+namespace traind::gpu {
+
+// A view of a tensor, as kernels/matrix.cuh defines it.
+struct Matrix {
+  std::string type;
+  int vector;  // The elements of a row that one access may take.
+};
+
+// `parts` matrices side by side in memory, each `part_stride` after the last.
+Matrix strided_matrix(const View& view, int64_t columns, int64_t row_stride, int64_t column_stride = 1,
+                      int64_t part_stride = 0);
+
+struct Operand {
+  Matrix matrix;
+  bool depth_is_columns;
+};
+
+// The left operand is the launch's input `left_input`, the right one is the other, and the result is its output.
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;  // The most that any part has.
+  int64_t parts = 1;
+  Operand left;
+  Operand right;
+  Matrix result;
+  int left_input = 0;
+  std::string depth_of_part;  // An expression in `part`, if the parts differ.
+};
+
+// A Source with matrix.cuh, for the definitions of further matrices.
+Source gemm_source(const Launch& launch);
+
+Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, Source source, const Product& product);
+
+}  // namespace traind::gpu
