@@ -3,7 +3,7 @@
 set(exported_libraries traind_base traind_tensor traind_graph traind_ops traind_passes)
 
 traind_library(gpu_platform
-  SOURCES ${PROJECT_SOURCE_DIR}/engine/backends/gpu/platform.cpp
+  SOURCES backends/gpu/known_devices.cpp backends/gpu/platform.cpp
   PUBLIC traind_runtime
   PRIVATE ${CMAKE_DL_LIBS})
 list(TRANSFORM exported_libraries REPLACE ".+" "$<TARGET_FILE:\\0>")

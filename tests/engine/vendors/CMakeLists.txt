@@ -8,3 +8,16 @@ set_target_properties(traind_stranded PROPERTIES SKIP_BUILD_RPATH ON)
 
 traind_test(modules SOURCES modules_test.cpp LIBRARIES traind_gpu_platform)
 add_dependencies(modules_test traind_probe traind_stranded)
+
+traind_library(workloads SOURCES workloads.cpp PUBLIC traind_conformance traind_training)
+
+if(TARGET traind_cuda)
+  add_library(libcuda_double SHARED libcuda_double.cpp)
+  set_target_properties(libcuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+  traind_test(cuda_libraries
+    SOURCES cublas_test.cpp cudnn_test.cpp
+    LIBRARIES traind_cuda_libraries traind_workloads traind_gpu_platform traind_reference -Wl,--no-as-needed libcuda_double)
+else()
+  add_test(NAME cuda_libraries COMMAND ${CMAKE_COMMAND} -E echo "skipped: no CUDA SDK; scripts/setup --dev installs one")
+  set_tests_properties(cuda_libraries PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endif()

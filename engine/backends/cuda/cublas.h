@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include "engine/backends/gpu/driver.h"
+#include "engine/backends/gpu/vendor/api.h"
+
+namespace traind::gpu::cuda {
+
+// cuBLASLt's kernels for matmul, and for the convolutions that are one. They sum in fp32, and never use TF32.
+// It outlives its candidates and their kernels.
+class Cublas {
+ public:
+  explicit Cublas(cudaStream_t stream);
+
+  static int64_t workspace_bytes(const Launch& launch);
+
+  // Empty for other ops, and for an operand whose rows and columns are both strided, or overlap.
+  std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes) const;
+
+ private:
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
+  cudaStream_t stream_;
+};
+
+}  // namespace traind::gpu::cuda

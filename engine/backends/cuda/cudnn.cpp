@@ -1,0 +1,152 @@
+#include "engine/backends/cuda/cudnn.h"
+
+#include "base/error.h"
+#include "engine/ops/convolution.h"
+
+namespace traind::gpu::cuda {
+namespace {
+
+constexpr int64_t kMaxSuggestions = 128;
+
+// Earlier releases need a padding mask in attention's gradient unless the keys fill whole tiles.
+constexpr size_t kOldestForAttention = 91501;
+static_assert(CUDNN_VERSION >= kOldestForAttention, "the cuda back end needs cuDNN 9.15.1 or later");
+
+bool is_convolution(const Launch& launch) { return launch.attributes.type() == typeid(Convolution); }
+
+class CudnnKernel final : public Kernel {
+ public:
+  CudnnKernel(cudnnHandle_t handle, Descriptor plan, CudnnGraph graph)
+      : handle_(handle), plan_(std::move(plan)), graph_(std::move(graph)) {}
+
+  void run(const Addresses& addresses) override {
+    std::vector<void*> pointers;
+    pointers.reserve(graph_.sources.size());
+    for (CudnnGraph::Source& source : graph_.sources) pointers.push_back(locate(source, addresses));
+    Descriptor arguments(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    arguments.set_array(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, graph_.ids.size(), graph_.ids.data())
+        .set_array(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.size(), pointers.data())
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, addresses.workspace + graph_.reserved_bytes)
+        .finalize();
+    CALL(cudnnBackendExecute, handle_, plan_.get(), arguments.get());
+  }
+
+ private:
+  static void* locate(CudnnGraph::Source& source, const Addresses& addresses) {
+    if (float* value = std::get_if<float>(&source)) return value;
+    const Argument& argument = std::get<Argument>(source);
+    if (argument.kind == Argument::kWorkspace) return addresses.workspace;
+    return (argument.kind == Argument::kInput ? addresses.inputs : addresses.outputs)[argument.index];
+  }
+
+  cudnnHandle_t handle_;
+  Descriptor plan_;
+  CudnnGraph graph_;
+};
+
+// Nothing if the engine's arithmetic is not what we promise.
+std::optional<std::string> name_if_sound(const Descriptor& configuration, DType dtype) {
+  const Descriptor engine =
+      configuration.read_children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  const auto notes = engine.read<cudnnBackendNumericalNote_t>(
+      CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  const auto has = [&](cudnnBackendNumericalNote_t note) { return std::ranges::count(notes, note) > 0; };
+  const bool uses_tensor_cores = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  if (has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) || has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
+      has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) || (uses_tensor_cores && dtype == DType::kF32)) {
+    return std::nullopt;
+  }
+
+  std::vector<std::pair<cudnnBackendKnobType_t, int64_t>> knobs;
+  for (const Descriptor& knob : configuration.read_children(
+           CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, CUDNN_KNOB_TYPE_COUNTS)) {
+    knobs.emplace_back(
+        knob.read<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1).at(0),
+        knob.read_integer(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE));
+  }
+  std::ranges::sort(knobs);
+  std::string name = fmt::format("cudnn:{}", engine.read_integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
+  for (const auto& [knob, value] : knobs) name += fmt::format(":{}={}", static_cast<int>(knob), value);
+  return uses_tensor_cores ? name + ":tc" : name;
+}
+
+// Calls `attempt`, and takes cuDNN's refusal for an answer.
+void if_supported(const auto& attempt) {
+  try {
+    attempt();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kUnimplemented) throw;
+  }
+}
+
+}  // namespace
+
+Cudnn::Cudnn(cudaStream_t stream) {
+  CALL(cudnnCreate, Into(handle_));
+  CALL(cudnnSetStream, handle_.get(), stream);
+}
+
+Cudnn::Cudnn(std::string_view device_properties) : absent_device_(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR) {
+  absent_device_
+      ->set_array(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, device_properties.size(),
+                  device_properties.data())
+      .finalize();
+}
+
+int64_t Cudnn::workspace_bytes(const Launch& launch) {
+  if (is_convolution(launch)) return convolution_workspace_bytes(launch);
+  return attention_is_supported(launch) ? attention_workspace_bytes(launch) : 0;
+}
+
+std::vector<Candidate> Cudnn::candidates(const Launch& launch, int64_t workspace_bytes, size_t count) const {
+  if (!is_convolution(launch) && (!attention_is_supported(launch) || cudnnGetVersion() < kOldestForAttention))
+    return {};
+  std::vector<Candidate> result;
+  if_supported([&] {
+    const CudnnGraph graph = is_convolution(launch) ? convolution_graph(launch) : attention_graph(launch);
+    const int64_t limit = workspace_bytes - graph.reserved_bytes;
+    Descriptor operations(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+    if (handle_) operations.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle_.get());
+    operations.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, graph.operations).finalize();
+
+    // The fallback engines are slow, but cover more shapes.
+    for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+      for (const Descriptor& configuration : suggest(operations, mode)) {
+        const std::optional<std::string> name = name_if_sound(configuration, launch.outputs[0].dtype);
+        if (!name || std::ranges::count(result, *name, &Candidate::name) > 0) continue;
+        const std::optional<Descriptor> ready = plan(configuration);
+        if (!ready || ready->read_integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) > limit) continue;
+        result.push_back({*name, [=, this] { return std::make_unique<CudnnKernel>(handle_.get(), *ready, graph); }});
+        if (result.size() == count) return;
+      }
+      if (!result.empty()) return;
+    }
+  });
+  return result;
+}
+
+std::vector<Descriptor> Cudnn::suggest(const Descriptor& operations, cudnnBackendHeurMode_t mode) const {
+  Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, operations)
+      .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+  if (absent_device_) heuristics.set(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, *absent_device_);
+  std::vector<Descriptor> configurations;
+  if_supported([&] {
+    configurations = heuristics.finalize().read_children(CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                                         CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMaxSuggestions);
+  });
+  return configurations;
+}
+
+// A suggested engine may still decline the shape, or fail to compile for it.
+std::optional<Descriptor> Cudnn::plan(const Descriptor& configuration) const {
+  Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  if (handle_) plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_.get());
+  if (absent_device_) plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *absent_device_);
+  plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
+  const cudnnStatus_t status = cudnnBackendFinalize(plan.get());
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) check(status, "making a cuDNN plan");
+  return status == CUDNN_STATUS_SUCCESS ? std::optional(plan) : std::nullopt;
+}
+
+}  // namespace traind::gpu::cuda

@@ -1,0 +1,156 @@
+// AMD's GPUs. They run our own kernels only, so HIP's runtime and hipRTC are all that is needed.
+
+#include <hip/hip_runtime_api.h>
+#include <hip/hiprtc.h>
+
+#include <mutex>
+
+#include "engine/backends/gpu/vendor/rtc_compiler.h"
+#include "engine/backends/gpu/vendor/runtime_driver.h"
+
+namespace traind::gpu::hip {
+namespace {
+
+class HipCompiler final : public Compiler {
+ public:
+  // hiprtcVersion() gives the same answer in every release.
+  std::string identity() const override {
+    int version = 0;
+    if (hipRuntimeGetVersion(&version) != hipSuccess) version = HIP_VERSION;  // Some releases want a device for it.
+    return fmt::format("hiprtc {} {} {}", version, kStandard, kOptimization);
+  }
+
+  std::string compile(const std::string& source, const DeviceInfo& device) const override {
+    const std::lock_guard lock(mutex_);  // The LLVM inside keeps its options in globals.
+    return compile_source<hiprtcGetCodeSize, hiprtcGetCode>(
+        source, {"--offload-arch=" + device.architecture, kStandard, kOptimization,
+                 device.lanes == 64 ? "-mwavefrontsize64" : "-mno-wavefrontsize64"});
+  }
+
+ private:
+  static constexpr const char* kStandard = "-std=c++17";
+  static constexpr const char* kOptimization = "-O3";
+  mutable std::mutex mutex_;
+};
+
+class HipModule final : public Module {
+ public:
+  explicit HipModule(std::string binary) : binary_(std::move(binary)) {
+    CALL(hipModuleLoadData, Into(module_), binary_.data());
+  }
+  ~HipModule() override { static_cast<void>(hipDeviceSynchronize()); }  // Its kernels may still be queued.
+
+  Function find(const std::string& name) override {
+    hipFunction_t function = nullptr;
+    CALL(hipModuleGetFunction, &function, module_.get(), name.c_str());
+    return function;
+  }
+
+ private:
+  std::string binary_;  // The runtime may go on reading it.
+  Owned<hipModule_t, hipModuleUnload> module_;
+};
+
+// HIP 5.2 runs a module's kernels at once even while their stream is being captured, so the host records the calls.
+struct Recording final : CapturedGraph {
+  void replay() override {
+    for (const auto& call : calls) call();
+  }
+
+  std::vector<std::function<void()>> calls;
+};
+
+class HipDriver final : public RuntimeDriver {
+ public:
+  using RuntimeDriver::RuntimeDriver;
+
+  DeviceMemory allocate_pinned(int64_t bytes) override {
+    void* memory = nullptr;
+    CALL(hipHostMalloc, &memory, bytes, hipHostMallocDefault);
+    return {static_cast<std::byte*>(memory), Destroyer<hipHostFree>()};
+  }
+
+  void copy(Stream stream, const std::byte* from, std::byte* to, int64_t bytes) override {
+    const auto call = [=, this] { RuntimeDriver::copy(stream, from, to, bytes); };
+    stream == Stream::kCompute ? run_or_record(call) : call();
+  }
+
+  void fill(std::byte* to, uint8_t value, int64_t bytes) override {
+    run_or_record([=, this] { RuntimeDriver::fill(to, value, bytes); });
+  }
+
+  void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> arguments) override {
+    run_or_record([=, this, frozen = std::vector(arguments.begin(), arguments.end())] {
+      CALL(hipModuleLaunchKernel, static_cast<hipFunction_t>(function), grid.blocks[0], grid.blocks[1], grid.blocks[2],
+           grid.threads, 1, 1, 0, compute_stream(), parameters(frozen).data(), nullptr);
+    });
+  }
+
+  std::unique_ptr<Module> load(const std::string& binary) override { return std::make_unique<HipModule>(binary); }
+
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& queue_work) override {
+    recording_ = std::make_unique<Recording>();
+    try {
+      queue_work();
+    } catch (...) {
+      recording_.reset();
+      throw;
+    }
+    return std::move(recording_);
+  }
+
+  std::vector<Candidate> candidates(const Launch& /*launch*/, int64_t /*workspace_bytes*/) override { return {}; }
+  std::string identity() const override { return versions(); }
+
+ private:
+  void run_or_record(const auto& call) {
+    if (!recording_) return call();
+    recording_->calls.emplace_back(call);
+  }
+
+  std::unique_ptr<Recording> recording_;  // Set during a capture.
+};
+
+DeviceInfo describe(int index) {
+  hipDeviceProp_t device{};
+  CALL(hipGetDeviceProperties, &device, index);
+  const std::string_view target = device.gcnArchName;  // Code for "gfx90a" runs on "gfx90a:sramecc+:xnack-".
+  return {.name = device.name,
+          .architecture = std::string(target.substr(0, target.find(':'))),
+          .lanes = device.warpSize,
+          .multiprocessors = device.multiProcessorCount,
+          .memory_bytes = static_cast<int64_t>(device.totalGlobalMem),
+          .has_bf16 = true};  // The kernels only store it, which takes no special instruction.
+}
+
+class HipPlatform final : public Platform {
+ public:
+  std::vector<DeviceInfo> devices() override {
+    int count = 0;
+    const hipError_t status = hipGetDeviceCount(&count);
+    if (status != hipSuccess || count == 0) {
+      fail(ErrorCode::kUnavailable,
+           "HIP finds no AMD GPU ({}); it needs the amdgpu driver, and access to /dev/kfd and /dev/dri",
+           hipGetErrorName(status == hipSuccess ? hipErrorNoDevice : status));
+    }
+    return describe_all(count, describe);
+  }
+
+  std::unique_ptr<Driver> open(int index) override {
+    return std::make_unique<HipDriver>(index, device_at(devices(), index));
+  }
+
+  const Compiler& compiler() override { return compiler_; }
+  int64_t library_workspace_bytes(const Launch& /*launch*/, const DeviceInfo& /*device*/) const override { return 0; }
+
+ private:
+  HipCompiler compiler_;
+};
+
+}  // namespace
+}  // namespace traind::gpu::hip
+
+traind::gpu::Platform* traind_gpu_platform() {
+  static traind::gpu::hip::HipPlatform platform;
+  return &platform;
+}
