@@ -43,7 +43,7 @@ void write_tensors(const fs::path& path, const Metadata& metadata, const State& 
     if (file_of(spec) != path.filename().native()) continue;
     tensors.push_back({spec.name, spec.role == StateRole::kCounter ? Type::kI64 : Type::kF32, spec.stored_shape()});
   }
-  std::ranges::stable_partition(tensors, [](const auto& tensor) { return tensor.type == Type::kI64; });
+  std::ranges::sort(tensors, {}, [](const auto& tensor) { return std::pair(tensor.type != Type::kI64, tensor.name); });
   SafetensorsWriter writer(path, tensors, metadata);
   for (const SafetensorsWriter::Tensor& tensor : tensors) {
     const std::vector<float> values = state.read(tensor.name);

@@ -53,8 +53,8 @@ void Renderer::Filter::prepare(Interpolation interpolation, Interval crop, int64
   weights.resize(outputs * pitch);
   for (int64_t output = 0; output < outputs; ++output) {
     const double centre = crop.start + (output + 0.5) * scale;
-    const int64_t first = std::clamp<int64_t>(centre - support + 0.5, 0, inputs - 1);
-    const int64_t end = std::clamp<int64_t>(centre + support + 0.5, first + 1, inputs);
+    const int64_t first = std::clamp<int64_t>(std::lround(centre - support), 0, inputs - 1);
+    const int64_t end = std::clamp<int64_t>(std::lround(centre + support), first + 1, inputs);
     taps[output] = {static_cast<int32_t>(first), static_cast<int32_t>(end - first)};
     const std::span own(&weights[output * pitch], end - first);
     float total = 0;

@@ -25,8 +25,9 @@ using Pixels = std::vector<uint8_t>;
 
 template <typename T>
 std::vector<T> values_of(const std::vector<std::byte>& bytes) {
-  const auto* first = reinterpret_cast<const T*>(bytes.data());
-  return {first, first + bytes.size() / sizeof(T)};
+  std::vector<T> values(bytes.size() / sizeof(T));
+  std::ranges::copy(bytes, std::as_writable_bytes(std::span(values)).begin());
+  return values;
 }
 
 Batch whole_set(const std::shared_ptr<const Dataset>& set, const Transform& transform) {
