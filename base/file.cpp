@@ -64,7 +64,8 @@ int64_t File::size() const {
 
 void File::read_at(int64_t offset, std::span<std::byte> into) const {
   while (!into.empty()) {
-    const ssize_t count = checked("read", path_, [&] { return ::pread(descriptor_, into.data(), into.size(), offset); });
+    const ssize_t count =
+        checked("read", path_, [&] { return ::pread(descriptor_, into.data(), into.size(), offset); });
     if (count == 0) fail(ErrorCode::kDataLoss, "{} ends early, at byte {}", path_.string(), offset);
     offset += count;
     into = into.subspan(count);

@@ -18,8 +18,6 @@ std::string random_name(size_t length) {
   return name;
 }
 
-std::string as_message(std::string_view bytes) {
-  return valid_utf8(std::string(bytes.substr(0, 2048)));
-}
+std::string as_message(std::string_view bytes) { return valid_utf8(std::string(bytes.substr(0, 2048))); }
 
 }  // namespace traind
