@@ -6,7 +6,7 @@
 namespace traind::cpu {
 namespace {
 
-constexpr int64_t kMaxTilesPerTask = 256;     // Also bounds how many terms one float sums in a row.
+constexpr int64_t kMaxTilesPerTask = 64;      // Also bounds how many terms one float sums in a row.
 constexpr int64_t kParallelElements = 16384;  // Below this, waking the other threads costs more than it saves.
 
 // How a tile of one operand lies in memory.

@@ -21,46 +21,68 @@ constexpr int64_t kLanes = hn::MaxLanes(kTag);
 constexpr int kMaxVectors = kLanes >= 16 ? 4 : 2;  // 24 of AVX-512's 32 registers hold sums, or 12 of AVX2's 16.
 using Vector = hn::Vec<hn::ScalableTag<float>>;
 
-// Computes Vectors whole vectors of each row, from `column` of the panel, into `c`.
+// Sums in registers, for Vectors whole vectors of each row.
 template <int Rows, int Vectors>
-void multiply_block(const TileProduct& product, int64_t column, float* c, int64_t c_row_stride) {
-  Vector sums[Rows][Vectors];
-#pragma GCC unroll 8
-  for (int row = 0; row < Rows; ++row) {
+struct Sums {
+  HWY_INLINE void clear() {
+#pragma GCC unroll 24
+    for (Vector& sum : sums) sum = hn::Zero(kTag);
+  }
+
+  HWY_INLINE void add_outer_product(const float* a, int64_t a_row_stride, const float* b) {
+    Vector factors[Vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) {
-      sums[row][v] = hn::Zero(kTag);
-      __builtin_prefetch(c + row * c_row_stride + v * kLanes, 1);
+    for (int v = 0; v < Vectors; ++v) factors[v] = hn::Load(kTag, b + v * kLanes);
+#pragma GCC unroll 6
+    for (int row = 0; row < Rows; ++row) {
+      const Vector scale = hn::Set(kTag, a[row * a_row_stride]);
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v)
+        sums[row * Vectors + v] = hn::MulAdd(scale, factors[v], sums[row * Vectors + v]);
     }
   }
+
+  HWY_INLINE void write(float* c, int64_t c_row_stride, bool accumulate) const {
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      float* to = c + i / Vectors * c_row_stride + i % Vectors * kLanes;
+      hn::StoreU(accumulate ? hn::Add(sums[i], hn::LoadU(kTag, to)) : sums[i], kTag, to);
+    }
+  }
+
+  Vector sums[Rows * Vectors];
+};
+
+// Computes the product's columns from `column` on into `c`.
+template <int Rows, int Vectors>
+void multiply_block(const TileProduct& product, int64_t column, float* c, int64_t c_row_stride) {
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) __builtin_prefetch(c + i / Vectors * c_row_stride + i % Vectors * kLanes, 1);
 
   const int64_t row_stride = product.a_row_stride;
   const int64_t depth_stride = product.a_depth_stride;
+  bool accumulate = product.accumulate;
+  int64_t room = product.longest_sum;
+  Sums<Rows, Vectors> sums;
+  sums.clear();
   for (const Segment& segment : product.segments) {
     const float* a = product.a + segment.a_offset;
     const float* b = product.panel + segment.panel_row * kPanelWidth + column;
-    for (const float* end = b + segment.length * kPanelWidth; b != end; a += depth_stride, b += kPanelWidth) {
-      Vector factors[Vectors];
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) factors[v] = hn::Load(kTag, b + v * kLanes);
-#pragma GCC unroll 8
-      for (int row = 0; row < Rows; ++row) {
-        const Vector scale = hn::Set(kTag, a[row * row_stride]);
-#pragma GCC unroll 4
-        for (int v = 0; v < Vectors; ++v) sums[row][v] = hn::MulAdd(scale, factors[v], sums[row][v]);
+    for (int64_t left = segment.length; left > 0;) {
+      if (room == 0) {
+        sums.write(c, c_row_stride, std::exchange(accumulate, true));
+        sums.clear();
+        room = product.longest_sum;
+      }
+      const int64_t run = std::min(left, room);
+      left -= run;
+      room -= run;
+      for (const float* end = b + run * kPanelWidth; b != end; a += depth_stride, b += kPanelWidth) {
+        sums.add_outer_product(a, row_stride, b);
       }
     }
   }
-
-  const bool accumulate = product.accumulate;
-#pragma GCC unroll 8
-  for (int row = 0; row < Rows; ++row) {
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) {
-      float* to = c + row * c_row_stride + v * kLanes;
-      hn::StoreU(accumulate ? hn::Add(sums[row][v], hn::LoadU(kTag, to)) : sums[row][v], kTag, to);
-    }
-  }
+  sums.write(c, c_row_stride, accumulate);
 }
 
 template <int... Index>

@@ -29,6 +29,7 @@ struct TileProduct {
   int64_t rows;     // At most kTileRows.
   int64_t columns;  // At most kPanelWidth. What the panel holds beyond them does not matter.
   bool accumulate;
+  int64_t longest_sum = 1024;  // Terms added in a row before c takes them. Rounding error grows with its square root.
 };
 
 struct Gemm {

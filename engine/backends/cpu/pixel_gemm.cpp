@@ -126,6 +126,8 @@ class PixelGemm final : public CpuKernel {
           .rows = rows.end - rows.begin,
           .columns = std::min(kPanelWidth, columns.end - column),
           .accumulate = depth.begin > 0,
+          // Forward errors decide which side of a ReLU a value falls on, so they are kept as small as PyTorch's.
+          .longest_sum = product_.backward ? kPackedRows : 96,
       });
     }
   }
