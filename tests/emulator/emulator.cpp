@@ -206,7 +206,7 @@ class EmulatedDriver final : public gpu::Driver {
 
   const gpu::DeviceInfo& info() const override { return info_; }
   std::string identity() const override { return "emulator"; }
-  int64_t free_bytes() override { return info_.memory_bytes - device_.used(); }
+  int64_t free_bytes() override { return info_.memory_bytes - device_.used() - options_.foreign_bytes(); }
 
   DeviceMemory allocate(int64_t bytes) override {
     if (bytes > free_bytes()) {

@@ -26,6 +26,9 @@ struct Options {
   // Stand-ins for a vendor's libraries.
   std::function<std::vector<gpu::Candidate>(gpu::Driver& driver, const Launch& launch)> candidates;
   int64_t library_workspace_bytes = 0;
+
+  // The memory that other programs hold on the device.
+  std::function<int64_t()> foreign_bytes = [] { return 0; };
 };
 
 // It has one device, and outlives its drivers. Their events measure a clock that advances with each emulated thread.
