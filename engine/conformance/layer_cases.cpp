@@ -43,6 +43,12 @@ Value packed_attention(Builder& b) {
   return attention(slice(qkv, 2, 0, 3), slice(qkv, 2, 3, 3), slice(qkv, 2, 6, 3));
 }
 
+// The tokens are innermost, and the head size is odd.
+Value transposed_attention(Builder& b) {
+  const Value x = permute(b.input({2, 3, 5, 7}, -2, 2), {0, 3, 1, 2});
+  return attention(slice(x, 1, 0, 1), x, x);
+}
+
 // A strided convolution's input gradient is the transposed convolution.
 Value transposed_conv(Value x, Value weight) {
   return apply(kConvInputGradient, {x, weight}, Convolution{Window::over({2, 6, 4, 8, 5}, 2, 2, 0, 1), 2, 5, 8, 1});
@@ -71,6 +77,10 @@ std::vector<Case> layer_cases() {
       product("matmul, linear layer", {16, 64}, {136, 64}, [](Value x, Value w) { return matmul(x, transpose(w)); }),
       product("matmul, of slices", {30, 20}, {30, 40},
               [](Value x, Value y) { return matmul(transpose(slice(x, 1, 3, 9)), slice(y, 1, 1, 33)); }),
+      product("matmul, large", {252, 56}, {56, 120}, matmul),
+      product("matmul, narrow", {248, 32}, {32, 16}, matmul),
+      product("matmul, no unit stride", {9, 300, 2}, {300, 6},
+              [](Value x, Value y) { return matmul(reshape(slice(x, 2, 1, 1), {9, 300}), y); }),
 
       convolution("conv 3x3", {5, 6, 6, 16}, {24, 3, 3, 16}, {.padding = 1}),
       convolution("conv 3x3, one sample", {1, 9, 8, 16}, {16, 3, 3, 16}, {.padding = 1}),
@@ -82,6 +92,12 @@ std::vector<Case> layer_cases() {
       convolution("conv, dilated", {4, 9, 8, 4}, {6, 3, 2, 4}, {.stride = {1, 2}, .padding = {2, 1}, .dilation = 2}),
       convolution("conv, grouped", {2, 6, 6, 16}, {24, 3, 3, 4}, {.padding = 1, .groups = 4}),
       convolution("conv, depthwise", {2, 9, 9, 24}, {24, 5, 5, 1}, {.stride = 2, .padding = 2, .groups = 24}),
+      convolution("conv, depthwise, wide", {3, 13, 10, 136}, {136, 3, 3, 1}, {.padding = 1, .groups = 136}),
+      convolution("conv, depthwise, dilated", {2, 9, 16, 7}, {7, 2, 4, 1},
+                  {.stride = {2, 3}, .padding = {3, 1}, .dilation = 2, .groups = 7}),
+      convolution("conv, depthwise, doubling", {2, 5, 5, 4}, {8, 3, 3, 1}, {.stride = 2, .groups = 4}),
+      convolution("conv, uneven phases", {2, 11, 14, 8}, {16, 4, 3, 8},
+                  {.stride = {3, 4}, .padding = {1, 2}, .dilation = {2, 2}}),
       convolution("conv 1D", {4, 21, 6}, {10, 5, 6}, {.padding = 2}),
       convolution("conv 3D", {2, 4, 5, 6, 8}, {8, 3, 3, 3, 8}, {.padding = 1}),
       convolution("conv 3D, strided", {4, 5, 4, 6, 3}, {9, 3, 3, 3, 3}, {.stride = 2, .padding = 1}),
@@ -97,6 +113,8 @@ std::vector<Case> layer_cases() {
 
       {"attention, packed", packed_attention},
       cross_attention("attention, several blocks", {1, 101, 2, 72}, {1, 70, 2, 72}),
+      cross_attention("attention, wide heads", {1, 5, 1, 128}, {1, 50, 1, 128}),
+      {"attention, transposed", transposed_attention},
   };
 }
 

@@ -1,10 +1,5 @@
 // Vector accesses for the layer kernels. Needs Index, the signed type of offsets.
-
 // Each address must be a multiple of the access's size.
-template <int N, typename E>
-DEVICE Pack<E, N> read(const E* from) {
-  return *reinterpret_cast<const Pack<E, N>*>(from);
-}
 
 template <int N, typename E>
 DEVICE void write(E* to, const float* values) {

@@ -1,8 +1,8 @@
 // Attention with an online softmax: a block owns queries, and rescales what it has gathered whenever a larger score
 // appears. See attention_tiles.cuh; also needs kScale and the sequences Queries, Keys and Values.
 
-RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __restrict__ k, const T* __restrict__ v, T* __restrict__ y,
-                 float* __restrict__ log_sums) {
+RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __restrict__ k, const T* __restrict__ v,
+                                           T* __restrict__ y, float* __restrict__ log_sums) {
   __shared__ Tiles tiles;
   const Work work;
   Blend output;

@@ -12,7 +12,8 @@ DEVICE Index query_at(const Work& work, Index first_streamed, int i, int j) {
 }
 
 template <typename QuerySide, typename KeySide>
-DEVICE Dots dots_of(Tiles& tiles, const Work& work, Index first_streamed, const QuerySide& queries, const KeySide& keys) {
+DEVICE Dots dots_of(Tiles& tiles, const Work& work, Index first_streamed, const QuerySide& queries,
+                    const KeySide& keys) {
   if constexpr (kOwnsKeys) {
     return Dots(tiles, keys, work.first_owned, queries, first_streamed);
   } else {
@@ -21,9 +22,10 @@ DEVICE Dots dots_of(Tiles& tiles, const Work& work, Index first_streamed, const 
 }
 
 // `d_owned` is dq or dk. Only the second launch writes `dv`.
-RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __restrict__ k, const T* __restrict__ v, const T* __restrict__ y,
-                 const float* __restrict__ log_sums, const T* __restrict__ dy, float* __restrict__ means,
-                 T* __restrict__ d_owned, T* __restrict__ dv) {
+RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __restrict__ k, const T* __restrict__ v,
+                                           const T* __restrict__ y, const float* __restrict__ log_sums,
+                                           const T* __restrict__ dy, float* __restrict__ means, T* __restrict__ d_owned,
+                                           T* __restrict__ dv) {
   __shared__ Tiles tiles;
   const Work work;
   const Queries queries(q, work);

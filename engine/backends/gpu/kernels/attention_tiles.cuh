@@ -52,14 +52,17 @@ class Sequence {
  public:
   static constexpr int kVector = Vector;
 
-  DEVICE Sequence(const T* data, const Work& work) : data_(data + work.sample * SampleStride + work.head * HeadStride) {}
+  DEVICE Sequence(const T* data, const Work& work)
+      : data_(data + work.sample * SampleStride + work.head * HeadStride) {}
 
   // Zeros past either end.
   DEVICE Fetched<T, Vector> at(Index token, int element) const {
     return fetch<Vector>(data_, token * TokenStride + element * ElementStride, token < Tokens && element < kHeadSize);
   }
 
-  DEVICE float scalar(Index token, int element) const { return to_float(data_[token * TokenStride + element * ElementStride]); }
+  DEVICE float scalar(Index token, int element) const {
+    return to_float(data_[token * TokenStride + element * ElementStride]);
+  }
 
  private:
   const T* data_;
@@ -115,9 +118,9 @@ struct Dots {
       __syncthreads();
       UNROLL_BY(2) for (int k = 0; k < kChunk; k += 4) {
         Pack<float, 4> a[kTeamRows];
-        UNROLL for (int i = 0; i < kTeamRows; ++i) a[i] = read<4>(&tiles.owned[tile_row(i)][k]);
+        UNROLL for (int i = 0; i < kTeamRows; ++i) a[i] = read_quad(&tiles.owned[tile_row(i)][k]);
         UNROLL for (int j = 0; j < kThreadColumns; ++j) {
-          const Pack<float, 4> b = read<4>(&tiles.streamed[tile_column(j)][k]);
+          const Pack<float, 4> b = read_quad(&tiles.streamed[tile_column(j)][k]);
           UNROLL for (int i = 0; i < kTeamRows; ++i) {
             UNROLL for (int e = 0; e < 4; ++e) v[i][j] = fmaf(a[i].v[e], b.v[e], v[i][j]);
           }
@@ -142,9 +145,9 @@ class Blend {
       __syncthreads();
       UNROLL_BY(2) for (int token = 0; token < kStreamed; token += 4) {
         Pack<float, 4> weights[kTeamRows];
-        UNROLL for (int i = 0; i < kTeamRows; ++i) weights[i] = read<4>(&tiles.weights[tile_row(i)][token]);
+        UNROLL for (int i = 0; i < kTeamRows; ++i) weights[i] = read_quad(&tiles.weights[tile_row(i)][token]);
         UNROLL for (int t = 0; t < 4; ++t) {
-          const Pack<float, 4> quad = read<4>(&tiles.streamed[token + t][4 * team_member()]);
+          const Pack<float, 4> quad = read_quad(&tiles.streamed[token + t][4 * team_member()]);
           UNROLL for (int i = 0; i < kTeamRows; ++i) {
             float* sums = &sums_[i][4 * chunk];
             UNROLL for (int e = 0; e < 4; ++e) sums[e] = fmaf(weights[i].v[t], quad.v[e], sums[e]);
@@ -154,9 +157,7 @@ class Blend {
     }
   }
 
-  DEVICE void scale_row(int i, float factor) {
-    UNROLL for (int e = 0; e < 4 * kChunks; ++e) sums_[i][e] *= factor;
-  }
+  DEVICE void scale_row(int i, float factor) { UNROLL for (int e = 0; e < 4 * kChunks; ++e) sums_[i][e] *= factor; }
 
   // `result` is dense.
   DEVICE void store(T* __restrict__ result, const Work& work) const {
@@ -164,7 +165,8 @@ class Blend {
       const Index start = ((work.sample * kOwnedTokens + work.token(i)) * kHeads + work.head) * kHeadSize;
       UNROLL for (int e = 0; e < 4 * kChunks; e += kResultVector) {
         const int element = e / 4 * kChunk + 4 * team_member() + e % 4;
-        if (work.token(i) < kOwnedTokens && element < kHeadSize) write<kResultVector>(result + start + element, &sums_[i][e]);
+        if (work.token(i) < kOwnedTokens && element < kHeadSize)
+          write<kResultVector>(result + start + element, &sums_[i][e]);
       }
     }
   }

@@ -23,7 +23,7 @@ KERNEL(kThreads)(const T* __restrict__ source, const T* __restrict__ weight, T* 
     const Strip strip(number);
     float sums[kStrip][kVector] = {};
     UNROLL_BY(1) for (int first_tap = 0; first_tap < Taps::kCount; first_tap += Taps::kX) {
-      for_each_meeting(source + channel, strip, Taps::at(first_tap), [&](int pixel, int tap, Fetched<T, kVector> values) {
+      for_each_meeting(source + channel, strip, Taps::at(first_tap), [&](int pixel, int tap, Channels values) {
         const auto factors = fetch<kVector>(weights[first_tap + tap][pack].v, 0);
         UNROLL for (int i = 0; i < kVector; ++i) sums[pixel][i] = fmaf(values[i], factors[i], sums[pixel][i]);
       });

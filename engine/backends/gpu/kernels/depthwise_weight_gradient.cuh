@@ -18,11 +18,11 @@ KERNEL(kThreads)(const T* __restrict__ x, const T* __restrict__ dy, Sum* __restr
   if (team < kTeams && channel < kChannels) {
     UNROLL_BY(1) for (Index number = split * kTeams + team; number < kStripCount; number += kSplits * kTeams) {
       const Strip strip(number);
-      Fetched<T, kVector> factors[kStrip];
+      Channels factors[kStrip];
       UNROLL for (int pixel = 0; pixel < kStrip; ++pixel) {
         factors[pixel] = fetch<kVector>(dy, strip.offset(pixel) + channel, strip.has(pixel));
       }
-      for_each_meeting(x + channel, strip, tap_row, [&](int pixel, int tap, Fetched<T, kVector> values) {
+      for_each_meeting(x + channel, strip, tap_row, [&](int pixel, int tap, Channels values) {
         UNROLL for (int i = 0; i < kVector; ++i) sums[tap][i] = fmaf(values[i], factors[pixel][i], sums[tap][i]);
       });
     }

@@ -37,7 +37,7 @@ struct alignas(16) Stage {
 
   DEVICE void read_share(u32 thread, int k, float (&share)[Share]) {
     UNROLL for (int n = 0; n < Share; n += 4) {
-      const Pack<float, 4> quad = read<4>(at(k, position(thread, n)));
+      const Pack<float, 4> quad = read_quad(at(k, position(thread, n)));
       UNROLL for (int i = 0; i < 4; ++i) share[n + i] = quad.v[i];
     }
   }
@@ -101,9 +101,9 @@ using RightStage = Stage<kTileColumns, kThreadColumns>;
 class Sums {
  public:
   DEVICE void add_products(LeftStage& left, RightStage& right) {
-    // Unrolling the whole slice would mostly add compile time.
-    UNROLL_BY(1) for (int first = 0; first < kSlice; first += kWidest) {
-      UNROLL for (int k = 0; k < kWidest; ++k) {
+    // Unrolling further would mostly add compile time.
+    UNROLL_BY(1) for (int first = 0; first < kSlice; first += 8) {
+      UNROLL for (int k = 0; k < 8; ++k) {
         float a[kThreadRows];
         float b[kThreadColumns];
         left.read_share(down(), first + k, a);
@@ -122,7 +122,8 @@ class Sums {
       UNROLL for (int j = 0; j < kThreadColumns; j += kResultVector) {
         const Index column = first_column + RightStage::position(across(), j);
         const Place place = start + matrix.column(column);
-        const bool in_range = (kRows % kTileRows == 0 || row < kRows) & (kColumns % kTileColumns == 0 || column < kColumns);
+        const bool in_range =
+            (kRows % kTileRows == 0 || row < kRows) & (kColumns % kTileColumns == 0 || column < kColumns);
         if (in_range & matrix.holds(place)) write<kResultVector>(data + place.offset, &sums_[i][j]);
       }
     }
@@ -137,7 +138,8 @@ class Sums {
   float sums_[kThreadRows][kThreadColumns] = {};
 };
 
-RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ left_data, const T* __restrict__ right_data, Sum* __restrict__ result) {
+RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ left_data, const T* __restrict__ right_data,
+                                           Sum* __restrict__ result) {
   __shared__ LeftStage left_stages[2];
   __shared__ RightStage right_stages[2];
 

@@ -13,7 +13,9 @@ struct Patches {
     return {Input::number(reach) * kInputs + channel, reach};
   }
 
-  DEVICE bool holds(Place place) const { return Padding::kZ + Padding::kY + Padding::kX == 0 || Input::holds(place.pixel); }
+  DEVICE bool holds(Place place) const {
+    return Padding::kZ + Padding::kY + Padding::kX == 0 || Input::holds(place.pixel);
+  }
 
   Index group;
 };

@@ -1,55 +1,61 @@
 // The matrices of a convolution's input gradient. The input pixels with one remainder by the stride form a phase. Only
 // every TapStep-th tap reaches a phase, so each is a dense convolution with a smaller kernel, and no holes are
 // multiplied. A part is a phase of a group.
-// Needs the window's boxes, kInputs, kOutputs, kGroupInputs, kGroupOutputs, TapStep, and the largest extents that a
-// phase has: PhasePixels and PhaseTaps.
+// Needs the window's boxes, kInputs, kOutputs, kGroupInputs, kGroupOutputs, TapStep, DilationInverse, and
+// PhasePixels, the largest extents that a phase has.
 
-// A phase along one axis.
+// A phase along one axis. Its first tap is the one with tap * AxisDilation = origin + Pad, modulo AxisStride.
+template <Index Kernel, Index AxisStride, Index Pad, Index AxisDilation, Index Step, Index Inverse>
 struct AxisPhase {
-  DEVICE AxisPhase(Index padded_origin, Index kernel, Index stride, Index dilation, Index tap_step) {
-    while (first_tap < tap_step && (padded_origin - first_tap * dilation) % stride != 0) ++first_tap;
-    taps = first_tap < tap_step ? (kernel - first_tap + tap_step - 1) / tap_step : 0;
-    first_reader = (padded_origin - first_tap * dilation) / stride;
+  DEVICE explicit AxisPhase(Index origin) {
+    constexpr Index kCommonFactor = AxisStride / Step;
+    Index reduced = origin + Pad;
+    const bool is_reached = take_digit(reduced, kCommonFactor) == 0;
+    reduced *= Inverse;
+    first_tap = take_digit(reduced, Step);
+    taps = is_reached ? (Kernel - first_tap + Step - 1) / Step : 0;
+    first_reader = (origin + Pad - first_tap * AxisDilation) / AxisStride;
   }
 
-  // Removes this axis from the number of one of the phase's taps. A phase with any taps has the most or one fewer, so
-  // the divisor is one of two constants.
-  template <Index Most>
-  DEVICE Index take_tap(Index& number) const {
-    return Most == 1 || taps == Most ? take_digit(number, Most) : take_digit(number, Most > 1 ? Most - 1 : 1);
+  // Removes this axis from the number of one of the phase's taps, and gives that tap's distance from the first.
+  // A phase with any taps has the most or one fewer, so the divisor is one of two constants.
+  DEVICE Index take_distance(Index& number) const {
+    constexpr Index kMost = (Kernel + Step - 1) / Step;
+    if constexpr (kMost > 1 && Kernel % Step != 0) {
+      if (taps < kMost) return take_digit(number, kMost - 1) * Step;
+    }
+    return take_digit(number, kMost) * Step;
   }
 
-  Index first_tap = 0;
+  Index first_tap;
   Index taps;
   Index first_reader;  // The output that reads the phase's first pixel through its first tap.
 };
 
 struct Phase {
-  DEVICE Phase(Index part)
-      : origin(Stride::take(part)),
-        group(part),
-        z(origin.z + Padding::kZ, Taps::kZ, Stride::kZ, Dilation::kZ, TapStep::kZ),
-        y(origin.y + Padding::kY, Taps::kY, Stride::kY, Dilation::kY, TapStep::kY),
-        x(origin.x + Padding::kX, Taps::kX, Stride::kX, Dilation::kX, TapStep::kX) {}
+  DEVICE Phase(Index part) : origin(Stride::take(part)), group(part), z(origin.z), y(origin.y), x(origin.x) {}
 
   DEVICE Index depth() const { return z.taps * y.taps * x.taps * kGroupOutputs; }
 
   // How far the phase's tap of this number is from its first, in taps of the whole kernel.
   DEVICE Point tap_distance(Index number) const {
-    const Index along_x = x.take_tap<PhaseTaps::kX>(number);
-    const Index along_y = y.take_tap<PhaseTaps::kY>(number);
-    return Point{z.take_tap<PhaseTaps::kZ>(number), along_y, along_x} * TapStep::point();
+    const Index along_x = x.take_distance(number);
+    const Index along_y = y.take_distance(number);
+    return {z.take_distance(number), along_y, along_x};
   }
 
   Point origin;
   Index group;
-  AxisPhase z, y, x;
+  AxisPhase<Taps::kZ, Stride::kZ, Padding::kZ, Dilation::kZ, TapStep::kZ, DilationInverse::kZ> z;
+  AxisPhase<Taps::kY, Stride::kY, Padding::kY, Dilation::kY, TapStep::kY, DilationInverse::kY> y;
+  AxisPhase<Taps::kX, Stride::kX, Padding::kX, Dilation::kX, TapStep::kX, DilationInverse::kX> x;
 };
 
 // dy: a row for each pixel of the phase, and a column for each of its taps and output channels.
 struct PhaseReaders {
   DEVICE Place row(Index pixel) const {
-    const Point reader = PhasePixels::take(pixel) + Point{phase.z.first_reader, phase.y.first_reader, phase.x.first_reader};
+    const Point reader =
+        PhasePixels::take(pixel) + Point{phase.z.first_reader, phase.y.first_reader, phase.x.first_reader};
     return {Output::number(reader, pixel) * kOutputs + phase.group * kGroupOutputs, reader};
   }
 

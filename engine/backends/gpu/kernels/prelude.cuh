@@ -94,6 +94,8 @@ DEVICE f16 from_float<f16>(float x) {
 
 DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }
 
+DEVICE Pack<float, 4> read_quad(const float* from) { return *reinterpret_cast<const Pack<float, 4>*>(from); }
+
 #else
 
 DEVICE float to_float(f16 x) { return __builtin_bit_cast(_Float16, x.bits); }
@@ -104,6 +106,13 @@ DEVICE f16 from_float<f16>(float x) {
 }
 
 DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor(x, mask, kLanes); }
+
+// As a Pack, HIP's compiler would split many of these reads from shared memory.
+DEVICE Pack<float, 4> read_quad(const float* from) {
+  using Quad = float __attribute__((vector_size(16)));
+  const Quad quad = *reinterpret_cast<const Quad*>(from);
+  return {{quad[0], quad[1], quad[2], quad[3]}};
+}
 
 #endif
 

@@ -9,6 +9,7 @@
 constexpr int kBlockChannels = kPacks * kVector;
 constexpr Index kChannelBlocks = (kChannels + kBlockChannels - 1) / kBlockChannels;
 
+using Channels = Fetched<T, kVector>;
 using StripStarts = Box<Strips::kZ, Strips::kY, (Strips::kX + kStrip - 1) / kStrip>;
 constexpr Index kStripCount = kBatch * StripStarts::kCount;
 
@@ -35,7 +36,7 @@ DEVICE void for_each_meeting(const T* __restrict__ source, const Strip& strip, P
   if (scaled.z % Divisor::kZ != 0 || scaled.y % Divisor::kY != 0 || !Source::holds({origin.z, origin.y, 0})) return;
 
   const T* row = source + Source::number(origin, strip.sample) * kChannels;
-  Fetched<T, kVector> values[kLast - kFirst + 1];
+  Channels values[kLast - kFirst + 1];
   UNROLL for (int x = kFirst; x <= kLast; ++x) {
     values[x - kFirst] = fetch<kVector>(row, x * kChannels, Source::holds({0, 0, origin.x + x}));
   }

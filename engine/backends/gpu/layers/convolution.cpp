@@ -38,6 +38,14 @@ struct Matrices {
 // Between the taps that reach one phase.
 int64_t tap_step(const WindowAxis& axis) { return axis.stride / std::gcd(axis.stride, axis.dilation); }
 
+// The inverse of the dilation modulo the stride, once both are divided by their common factor.
+int64_t dilation_inverse(const WindowAxis& axis) {
+  const int64_t common = std::gcd(axis.stride, axis.dilation);
+  int64_t inverse = 1;
+  while ((inverse * axis.dilation - common) % axis.stride != 0) ++inverse;
+  return inverse;
+}
+
 }  // namespace
 
 Recipe conv_recipe(const Launch& launch, const DeviceInfo& device) {
@@ -70,7 +78,8 @@ Recipe conv_input_gradient_recipe(const Launch& launch, const DeviceInfo& device
   const Window& window = m.conv.window;
   const Box pixels = box_of(window, [](const WindowAxis& a) { return ceil_div(a.input, a.stride); });
   const Box taps = box_of(window, [](const WindowAxis& a) { return ceil_div(a.kernel, tap_step(a)); });
-  m.source.box("TapStep", box_of(window, tap_step)).box("PhasePixels", pixels).box("PhaseTaps", taps);
+  m.source.box("TapStep", box_of(window, tap_step)).box("DilationInverse", box_of(window, dilation_inverse));
+  m.source.box("PhasePixels", pixels);
   return gemm_recipe(launch, device, m.source.code(embedded::phases),
                      {.rows = m.conv.batch * volume(pixels),
                       .columns = m.inputs,

@@ -9,12 +9,13 @@
 namespace traind::gpu {
 namespace {
 
+constexpr int kMostSums = 64;  // Of a thread.
 constexpr int64_t kSlice = 16;
 constexpr int64_t kLeastSplitDepth = 8 * kSlice;
 
 // A multiprocessor is kept busy by this many threads. As a thread has at most 64 sums, and splits only fill idle
 // threads, the workspace is at most 128 KiB a multiprocessor.
-constexpr int64_t kBusyThreads = 512;
+constexpr int kBusyThreads = 512;
 
 struct Tile {
   int sums() const { return thread_rows * thread_columns; }
@@ -45,9 +46,18 @@ struct Tiling {
   int64_t cost;  // An estimate of the busiest multiprocessor's time, in multiplications.
 };
 
+// Narrow accesses are many, and their addresses take the registers that the most sums would need.
+bool is_narrow(const Product& product) { return std::min(product.left.matrix.vector, product.right.matrix.vector) < 4; }
+
+// The blocks that the compiler must fit on a multiprocessor. Threads that load many values each get more registers.
+int resident_blocks(const Tile& tile, const Product& product) {
+  const bool loads_many = is_narrow(product) || (tile.sums() == kMostSums && tile.threads() < 256);
+  return (loads_many ? kBusyThreads * 3 / 4 : kBusyThreads) / tile.threads();
+}
+
 Tiling tiling_with(const Tile& tile, const Product& product, const DeviceInfo& device) {
   const int64_t blocks = product.parts * ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns);
-  const int64_t room = device.multiprocessors * kBusyThreads / tile.threads() / blocks;
+  const int64_t room = device.multiprocessors * resident_blocks(tile, product) / blocks;
   const int64_t wanted = std::max<int64_t>(std::min(room, product.depth / kLeastSplitDepth), 1);
   const int64_t split_depth = round_up(ceil_div(product.depth, wanted), kSlice);
   const int64_t splits = ceil_div(product.depth, split_depth);
@@ -61,20 +71,14 @@ Tiling tiling_with(const Tile& tile, const Product& product, const DeviceInfo& d
 
 Tiling best_tiling(const Product& product, const DeviceInfo& device) {
   std::vector<Tiling> tilings;
-  tilings.reserve(kTiles.size());
-  for (const Tile& tile : kTiles) tilings.push_back(tiling_with(tile, product, device));
+  for (const Tile& tile : kTiles) {
+    if (!is_narrow(product) || tile.sums() < kMostSums) tilings.push_back(tiling_with(tile, product, device));
+  }
   return std::ranges::min(tilings, {}, &Tiling::cost);
 }
 
-// With 64 sums in its registers, a thread has room to prefetch only 32 bytes of depth.
-int64_t slice_of(const Tile& tile, DType dtype) { return tile.sums() == 64 ? 32 / size_of(dtype) : kSlice; }
-
-// How many threads the compiler must fit on a multiprocessor. Narrow accesses need more registers for their addresses,
-// and so does a small block with many sums, as each of its threads loads more.
-int64_t resident_threads(const Tile& tile, const Product& product) {
-  if (std::min(product.left.matrix.vector, product.right.matrix.vector) < 4) return kBusyThreads / 2;
-  return tile.sums() == 64 && tile.threads() < 256 ? kBusyThreads * 3 / 4 : kBusyThreads;
-}
+// With the most sums in its registers, a thread has room to prefetch only 32 bytes of depth.
+int64_t slice_of(const Tile& tile, DType dtype) { return tile.sums() == kMostSums ? 32 / size_of(dtype) : kSlice; }
 
 void define_operand(Source& source, std::string_view name, const Operand& operand) {
   source.type(name, operand.matrix.type).number(fmt::format("k{}Vector", name), operand.matrix.vector);
@@ -106,7 +110,7 @@ Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, Source source
   source.number("kResultVector", widest_vector(result.dtype(), {product.result.vector, tile.thread_columns}));
   source.number("kTileRows", tile.rows).number("kTileColumns", tile.columns);
   source.number("kSlice", slice_of(tile, launch.inputs[0].dtype));
-  source.number("kResidentBlocks", resident_threads(tile, product) / tile.threads());
+  source.number("kResidentBlocks", resident_blocks(tile, product));
   source.number("kThreadRows", tile.thread_rows).number("kThreadColumns", tile.thread_columns);
   source.index("kSplits", tiling.splits).index("kSplitDepth", tiling.split_depth);
   source.index("kResultCount", launch.outputs[0].layout.shape.count());

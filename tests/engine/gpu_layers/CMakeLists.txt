@@ -1,0 +1,1 @@
+traind_test(gpu_layers SOURCES gpu_layers_test.cpp LIBRARIES traind_conformance traind_emulator traind_reference)
