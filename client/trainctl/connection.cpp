@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 
 constexpr const char* kDefaultAddress = "127.0.0.1:7070";
 constexpr auto kRestartTimeout = 30s;
+constexpr auto kStartGrace = 1000ms;
 constexpr auto kPollInterval = 200ms;
 
 // Only one trainctl at a time looks for a daemon and starts one.
@@ -29,6 +30,17 @@ File take_turn(const fs::path& state_directory) {
   ::flock(folder.descriptor(),
           LOCK_EX);  // If the file system cannot, the daemon's own lock still keeps a second one out.
   return folder;
+}
+
+// In `traind & trainctl submit`, the daemon may not have taken its lock yet.
+std::optional<LocalDaemon> await_lasting_daemon(const fs::path& state_directory) {
+  const auto deadline = std::chrono::steady_clock::now() + kStartGrace;
+  std::optional<LocalDaemon> daemon = find_daemon(state_directory);
+  while ((!daemon || daemon->is_private) && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(kStartGrace / 50);
+    daemon = find_daemon(state_directory);
+  }
+  return daemon;
 }
 
 fs::path make_scratch_folder() {
@@ -80,7 +92,8 @@ bool Connection::connect_to_default_port() {
 // False if another trainctl's private daemon is in the way.
 bool Connection::connect_or_start() {
   const File turn = purpose_ == Purpose::kSubmit ? File() : take_turn(state_directory_);
-  const std::optional<LocalDaemon> daemon = find_daemon(state_directory_);
+  const std::optional<LocalDaemon> daemon =
+      purpose_ == Purpose::kSubmit ? await_lasting_daemon(state_directory_) : find_daemon(state_directory_);
   const bool can_share = purpose_ == Purpose::kQuery || purpose_ == Purpose::kWait;
   is_shared_ = daemon && daemon->is_private && can_share;
   if (daemon && (!daemon->is_private || can_share)) {
@@ -109,8 +122,12 @@ void Connection::attach(const std::string& address) {
 
 void Connection::start_own_daemon() {
   const bool trains = purpose_ == Purpose::kRun || purpose_ == Purpose::kWait;
-  own_daemon_.emplace(state_directory_, trains ? PrivateDaemon::Mode::kRunsQueue : PrivateDaemon::Mode::kIdle,
-                      data_roots_);
+  try {
+    own_daemon_.emplace(state_directory_, trains ? PrivateDaemon::Mode::kRunsQueue : PrivateDaemon::Mode::kIdle,
+                        data_roots_);
+  } catch (const Error&) {
+    if (!find_daemon(state_directory_)) throw;  // Otherwise a traind that was just starting got there first.
+  }
   const std::optional<LocalDaemon> daemon = find_daemon(state_directory_);
   if (!daemon) fail(ErrorCode::kUnavailable, "the private daemon ended; see {}/daemon.log", state_directory_.string());
   attach(daemon->address);

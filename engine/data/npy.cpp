@@ -148,6 +148,11 @@ class Npy final : public Dataset {
              to_string(y));
     }
     info_ = {.samples = x[0], .input = {DType::kF32, {x[2], x[3], x[1]}}};
+    if ((x[3] == 1 || x[3] == 3) && x[1] > 4) {
+      info_.warnings.push_back(fmt::format(
+          "{} is read as N,C,H,W, so it has {} channels; if it is N,H,W,C, save x.transpose(0, 3, 1, 2) instead",
+          x_.name(), x[1]));
+    }
     if (y_.is_float()) info_.target = {DType::kF32, {per_sample}};
     info_.outputs = y_.is_float() ? per_sample : count_classes();
   }

@@ -56,7 +56,8 @@ void DataRoots::require_inside(const fs::path& named, const fs::path& real) cons
   if (std::ranges::any_of(roots_, holds)) return;
   std::string roots;
   for (const fs::path& root : roots_) roots += (roots.empty() ? "" : ", ") + root.string();
-  fail(ErrorCode::kPermissionDenied, "{} leads outside the data roots ({}); move it there, or add a --data-root",
+  fail(ErrorCode::kPermissionDenied,
+       "{} leads outside the data roots ({}); move it there, or start traind with a --data-root that holds it",
        named.string(), roots);
 }
 

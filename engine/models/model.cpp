@@ -1,6 +1,7 @@
 #include "engine/models/model.h"
 
 #include <fmt/format.h>
+#include <strings.h>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -19,8 +20,11 @@ const Model& find_model(std::string_view name) {
     if (model.name == name) return model;
     names.push_back(model.name);
   }
-  refuse("unknown or unsupported model \"{}\"; did you mean \"{}\"? The models are {}", name, nearest(name, names),
-         fmt::join(names, ", "));
+  // Another family's name is no misspelling of one of these.
+  const std::string guess = nearest(name, names);
+  const bool is_close = strncasecmp(std::string(name).c_str(), guess.c_str(), 2) == 0;
+  refuse("the model {:?} is unknown or not supported yet{} The models are {}", name,
+         is_close ? fmt::format("; did you mean {:?}?", guess) : ".", fmt::join(names, ", "));
 }
 
 }  // namespace traind

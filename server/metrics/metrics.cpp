@@ -43,13 +43,9 @@ void add_job(Registry& scrape, const Observation& seen, Metrics::Clock::time_poi
   const v1::Job& job = seen.job;
   const v1::MemoryUsage& memory = job.memory();
   const Series series{scrape, {{"job_id", job.id()}, {"device", job.device()}}};
-  series.gauge("traind_memory_allocated_bytes", memory.allocated_bytes(), "Memory held by live tensors.");
   series.gauge("traind_memory_max_allocated_bytes", memory.max_allocated_bytes(), "The most held by live tensors.");
-  series.gauge("traind_memory_cached_bytes", memory.cached_bytes(),
-               "Memory taken from the device, allocated included.");
   series.gauge("traind_memory_max_cached_bytes", memory.max_cached_bytes(), "The most taken from the device.");
   series.gauge("traind_memory_planned_bytes", job.planned_bytes(), "The most that the job's plan takes.");
-  series.gauge("traind_worker_resident_bytes", memory.resident_bytes(), "The worker's host memory.");
   series.counter("traind_memory_cache_releases_total", memory.cache_releases(),
                  "Times that memory was handed back between phases.");
   series.gauge("traind_step", job.step(), "Optimiser steps done.");
@@ -58,6 +54,12 @@ void add_job(Registry& scrape, const Observation& seen, Metrics::Clock::time_poi
   series.counter("traind_data_wait_seconds_total", seen.extras.data_wait_seconds, "Time spent waiting for data.");
   series.gauge("traind_checkpoint_age_seconds", std::chrono::duration<double>(now - seen.extras.saved_time).count(),
                "Time since the latest checkpoint or, without one, since the worker started.");
+  if (memory.cached_bytes() > 0) {  // Otherwise no worker has reported, or it has gone.
+    series.gauge("traind_memory_allocated_bytes", memory.allocated_bytes(), "Memory held by live tensors.");
+    series.gauge("traind_memory_cached_bytes", memory.cached_bytes(),
+                 "Memory taken from the device, allocated included.");
+    series.gauge("traind_worker_resident_bytes", memory.resident_bytes(), "The worker's host memory.");
+  }
   if (job.step() > 0) {
     series.gauge("traind_loss", job.loss(), "The latest step's training loss.");
     series.gauge("traind_learning_rate", job.lr(), "The latest step's learning rate.");

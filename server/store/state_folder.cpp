@@ -35,9 +35,9 @@ void replace_file(const fs::path& path, std::string_view text) {
   fs::rename(draft.path(), path);
 }
 
-// Waits a moment, since a client holds the lock briefly to see whether a daemon lives.
+// Waits a little: a client holds the lock briefly to see whether a daemon lives, and its private daemon for one query.
 void take_lock(const File& lock) {
-  const auto deadline = std::chrono::steady_clock::now() + 500ms;
+  const auto deadline = std::chrono::steady_clock::now() + 2s;
   while (::flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) throw std::system_error(errno, std::generic_category(), lock.path().string());
     if (std::chrono::steady_clock::now() > deadline) {

@@ -298,7 +298,7 @@ TEST_F(DaemonTest, CancellingFreesTheDeviceForTheQueue) {
   EXPECT_EQ(watch(small).state(), v1::JOB_STATE_SUCCEEDED);
   EXPECT_EQ(cancel(running).state(), v1::JOB_STATE_CANCELLED);
   EXPECT_EQ(device().reserved_bytes(), 0);
-  EXPECT_THAT(metrics(), AllOf(HasSubstr("traind_memory_allocated_bytes" + labels + "0\n"),
+  EXPECT_THAT(metrics(), AllOf(testing::Not(HasSubstr("traind_memory_allocated_bytes")),
                                HasSubstr("traind_memory_max_allocated_bytes" + labels + "2000\n")));
   restart();
   EXPECT_EQ(cancel(running).step(), 3);
