@@ -3,7 +3,8 @@
 if(CMAKE_SCRIPT_MODE_FILE)
   file(READ ${FILE} text)
   file(WRITE ${HEADER} "#pragma once\n\n#include <string_view>\n\nnamespace traind::embedded {\n"
-    "inline constexpr std::string_view ${NAME} = R\"embedded(${text})embedded\";  // NOLINT\n}\n")
+    "// NOLINTNEXTLINE(readability-identifier-naming)\n"
+    "inline constexpr std::string_view ${NAME} = R\"embedded(${text})embedded\";\n}\n")
   return()
 endif()
 

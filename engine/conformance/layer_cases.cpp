@@ -10,7 +10,7 @@
 namespace traind::conformance {
 namespace {
 
-Case product(std::string name, const Shape& left, const Shape& right, std::function<Value(Value, Value)> op) {
+Case product(std::string name, const Shape& left, const Shape& right, const std::function<Value(Value, Value)>& op) {
   return {std::move(name), [=](Builder& b) {
             const Value x = b.input(left);
             return op(x, b.input(right));

@@ -39,7 +39,7 @@ RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __r
     UNROLL for (int i = 0; i < kTeamRows; ++i) {
       const Index query = query_at(work, 0, i, 0);
       float sum = 0;
-      UNROLL_BY(4) for (int e = team_member(); e < kHeadSize; e += kTeamSize) {
+      for (int e = team_member(); e < kHeadSize; e += kTeamSize) {
         sum = fmaf(output_gradients.scalar(query, e), Outputs(y, work).scalar(query, e), sum);
       }
       owned_means[i] = team_sum(sum);
