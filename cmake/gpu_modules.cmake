@@ -11,13 +11,19 @@ list(JOIN exported_libraries "," exported_libraries)
 target_link_options(traind_gpu_platform INTERFACE
   "LINKER:--export-dynamic,--whole-archive,${exported_libraries},--no-whole-archive")
 
+add_custom_target(gpu_modules)  # Those whose SDK was found.
+
 # traind_gpu_module(NAME [FOR_TESTS] SOURCES ... [LIBRARIES ...]) defines the target traind_NAME, which makes
 # lib/libtraind-NAME.so. With FOR_TESTS it goes to tests/lib, where test programs look by default.
 function(traind_gpu_module name)
   cmake_parse_arguments(ARG "FOR_TESTS" "" "SOURCES;LIBRARIES" ${ARGN})
   add_library(traind_${name} MODULE ${ARG_SOURCES})
   target_link_libraries(traind_${name} PRIVATE fmt::fmt ${ARG_LIBRARIES})
-  set_target_properties(traind_${name} PROPERTIES
-    OUTPUT_NAME traind-${name}
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}$<$<BOOL:${ARG_FOR_TESTS}>:/tests>/lib)
+  if(ARG_FOR_TESTS)
+    set(folder ${PROJECT_BINARY_DIR}/tests/lib)
+  else()
+    set(folder ${PROJECT_BINARY_DIR}/lib)
+    add_dependencies(gpu_modules traind_${name})
+  endif()
+  set_target_properties(traind_${name} PROPERTIES OUTPUT_NAME traind-${name} LIBRARY_OUTPUT_DIRECTORY ${folder})
 endfunction()

@@ -1,20 +1,33 @@
-# The SDK is a CUDA toolkit with cuDNN, or NVIDIA's wheels, which scripts/setup unpacks into the build folder. The wheels
-# have neither nvcc nor unversioned libraries, so FindCUDAToolkit is of no use.
-set(wheels ${PROJECT_BINARY_DIR}/cuda/nvidia)
-set(TRAIND_CUDA_ROOTS $ENV{CUDA_HOME} /usr/local/cuda ${wheels}/cu13 ${wheels}/cudnn
-    CACHE STRING "Folders whose include and lib hold CUDA 13 and cuDNN 9")
+# The SDK is NVIDIA's wheels, where scripts/setup has put them in the build folder, else a CUDA toolkit with cuDNN. The
+# wheels have neither nvcc nor unversioned libraries, so FindCUDAToolkit is of no use.
+file(GLOB wheels LIST_DIRECTORIES true ${PROJECT_BINARY_DIR}/cuda/lib/python*/site-packages/nvidia/*)
+set(roots ${wheels} $ENV{HOME} /usr/local/cuda)
 
-set(sdk CUDA_INCLUDE_DIR CUDNN_INCLUDE_DIR)
-find_path(CUDA_INCLUDE_DIR cublasLt.h HINTS ${TRAIND_CUDA_ROOTS} PATH_SUFFIXES include)
-find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${TRAIND_CUDA_ROOTS} PATH_SUFFIXES include)
-foreach(file cudart.so.13 nvrtc.so.13 cublasLt.so.13 cudnn.so.9)
-  string(REGEX REPLACE "\\..*" "" name ${file})
-  find_library(CUDA_${name} lib${file} HINTS ${TRAIND_CUDA_ROOTS} PATH_SUFFIXES lib lib64)
-  list(APPEND sdk CUDA_${name})
-endforeach()
-foreach(part ${sdk})
+function(is_cuda_13 result folder)
+  file(STRINGS ${folder}/cuda_runtime_api.h version REGEX "^#define CUDART_VERSION +13")
+  if(NOT version)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+function(is_recent_cudnn result folder)
+  file(STRINGS ${folder}/cudnn_version.h lines REGEX "^#define CUDNN_M(AJ|IN)OR ")
+  string(REGEX MATCHALL "[0-9]+" version "${lines}")
+  list(JOIN version . version)
+  if(version VERSION_LESS 9.15)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+find_path(cuda_headers cuda_runtime_api.h HINTS ${roots} PATH_SUFFIXES include VALIDATOR is_cuda_13 NO_CACHE)
+find_path(cudnn_headers cudnn_version.h HINTS ${roots} PATH_SUFFIXES include VALIDATOR is_recent_cudnn NO_CACHE)
+find_library(cudart libcudart.so.13 HINTS ${roots} PATH_SUFFIXES lib lib64 NO_CACHE)
+find_library(nvrtc libnvrtc.so.13 HINTS ${roots} PATH_SUFFIXES lib lib64 NO_CACHE)
+find_library(cublas libcublasLt.so.13 HINTS ${roots} PATH_SUFFIXES lib lib64 NO_CACHE)
+find_library(cudnn libcudnn.so.9 HINTS ${roots} PATH_SUFFIXES lib lib64 NO_CACHE)
+foreach(part cuda_headers cudnn_headers cudart nvrtc cublas cudnn)
   if(NOT ${part})
-    message(STATUS "CUDA 13 with cuDNN 9 was not found (${part}), so the cuda back end is left out")
+    message(STATUS "The cuda back end is left out: it needs CUDA 13 and cuDNN 9.15 or later (not found: ${part})")
     return()
   endif()
 endforeach()
@@ -22,8 +35,10 @@ endforeach()
 # Apart from the module, so that tests can plan with these where no device can be opened.
 add_library(traind_cuda_libraries OBJECT cublas.cpp cudnn.cpp cudnn_attention.cpp cudnn_convolution.cpp cudnn_graph.cpp)
 set_target_properties(traind_cuda_libraries PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_include_directories(traind_cuda_libraries SYSTEM PUBLIC ${CUDA_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR})
-target_link_libraries(traind_cuda_libraries PUBLIC fmt::fmt ${CUDA_cudnn})
+target_include_directories(traind_cuda_libraries SYSTEM PUBLIC ${cuda_headers} ${cudnn_headers})
+target_link_libraries(traind_cuda_libraries PUBLIC fmt::fmt ${cudnn} ${nvrtc})
+# NVRTC opens its builtins library by name. That search inherits an RPATH, but not a RUNPATH.
+target_link_options(traind_cuda_libraries INTERFACE LINKER:--disable-new-dtags)
 
-traind_gpu_module(cuda SOURCES platform.cpp LIBRARIES traind_cuda_libraries ${CUDA_cudart} ${CUDA_nvrtc} ${CUDA_cublasLt})
+traind_gpu_module(cuda SOURCES platform.cpp LIBRARIES traind_cuda_libraries ${cudart} ${cublas})
 target_compile_definitions(traind_cuda PRIVATE TRAIND_VENDOR=cuda TRAIND_RTC=nvrtc)

@@ -10,7 +10,6 @@ constexpr int64_t kMaxSuggestions = 128;
 
 // Earlier releases need a padding mask in attention's gradient unless the keys fill whole tiles.
 constexpr size_t kOldestForAttention = 91501;
-static_assert(CUDNN_VERSION >= kOldestForAttention, "the cuda back end needs cuDNN 9.15.1 or later");
 
 bool is_convolution(const Launch& launch) { return launch.attributes.type() == typeid(Convolution); }
 

@@ -2,7 +2,7 @@
 find_path(HIP_INCLUDE_DIR hip/hiprtc.h HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES include)
 find_library(HIP_RUNTIME amdhip64 HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES lib)
 if(NOT HIP_INCLUDE_DIR OR NOT HIP_RUNTIME)
-  message(STATUS "No HIP SDK was found, so the hip back end is left out")
+  message(STATUS "The hip back end is left out: it needs HIP 5.2 or later")
   return()
 endif()
 

@@ -72,7 +72,8 @@ class HipDriver final : public RuntimeDriver {
 
   void copy(Stream stream, const std::byte* from, std::byte* to, int64_t bytes) override {
     const auto call = [=, this] { RuntimeDriver::copy(stream, from, to, bytes); };
-    stream == Stream::kCompute ? run_or_record(call) : call();
+    if (stream == Stream::kCopy) return call();
+    run_or_record(call);
   }
 
   void fill(std::byte* to, uint8_t value, int64_t bytes) override {
