@@ -21,3 +21,7 @@ else()
   add_test(NAME cuda_libraries COMMAND ${CMAKE_COMMAND} -E echo "skipped: no CUDA SDK; scripts/setup --dev installs one")
   set_tests_properties(cuda_libraries PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
 endif()
+
+traind_test(compilers SOURCES compilers_test.cpp LIBRARIES traind_gpu traind_gpu_platform traind_workloads)
+target_compile_definitions(compilers_test PRIVATE TRAIND_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+add_dependencies(compilers_test gpu_modules)
