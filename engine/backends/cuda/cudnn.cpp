@@ -24,7 +24,8 @@ class CudnnKernel final : public Kernel {
     for (CudnnGraph::Source& source : graph_.sources) pointers.push_back(locate(source, addresses));
     Descriptor arguments(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     arguments.set_array(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, graph_.ids.size(), graph_.ids.data())
-        .set_array(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.size(), pointers.data())
+        .set_array(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.size(),
+                   static_cast<void*>(pointers.data()))
         .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, addresses.workspace + graph_.reserved_bytes)
         .finalize();
     CALL(cudnnBackendExecute, handle_, plan_.get(), arguments.get());

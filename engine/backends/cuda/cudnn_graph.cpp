@@ -55,7 +55,7 @@ Descriptor& Descriptor::set(cudnnBackendAttributeName_t name, const std::vector<
     state_->kept.push_back(child);
     handles.push_back(child.get());
   }
-  return set_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles.size(), handles.data());
+  return set_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles.size(), static_cast<void*>(handles.data()));
 }
 
 Descriptor& Descriptor::set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t count,
@@ -84,8 +84,9 @@ std::vector<Descriptor> Descriptor::read_children(cudnnBackendAttributeName_t na
     handle = children.emplace_back(type).get();
     children.back().state_->kept.push_back(*this);
   }
-  children.erase(children.begin() + read_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, limit, handles.data()),
-                 children.end());
+  children.erase(
+      children.begin() + read_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, limit, static_cast<void*>(handles.data())),
+      children.end());
   return children;
 }
 

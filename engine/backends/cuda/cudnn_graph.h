@@ -23,7 +23,7 @@ class Descriptor {
 
   template <typename Element>
   Descriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, const Element& value) {
-    return set_array(name, type, 1, &value);
+    return set_array(name, type, 1, static_cast<const void*>(&value));
   }
   Descriptor& set(cudnnBackendAttributeName_t name, const Dims& values);
   Descriptor& set(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& children);

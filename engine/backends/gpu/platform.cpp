@@ -11,7 +11,7 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path module_folder() {
-  const std::string chosen = environment_variable("TRAIND_GPU_MODULES");
+  std::string chosen = environment_variable("TRAIND_GPU_MODULES");
   if (!chosen.empty()) return chosen;
   return fs::read_symlink("/proc/self/exe").parent_path().replace_filename("lib");
 }
