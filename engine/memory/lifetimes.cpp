@@ -43,6 +43,7 @@ std::vector<Lifetime> find_lifetimes(const Program& program) {
       case BufferKind::kState: lifetime = {}; break;
       case BufferKind::kInput: lifetime = {0, std::max(lifetime.end, 1)}; break;
       case BufferKind::kOutput: lifetime.end = launch_count; break;
+      case BufferKind::kSlot: lifetime = {0, launch_count}; break;
       case BufferKind::kTemporary: break;
     }
   }

@@ -16,6 +16,22 @@ void add_workspaces(Program& program, const Target& target) {
   }
 }
 
+void add_slots(Program& program) {
+  for (size_t index = 0, count = program.buffers.size(); index < count; ++index) {
+    const auto& [kind, bytes, name] = program.buffers[index];
+    if (kind == BufferKind::kInput) program.add_buffer({BufferKind::kSlot, bytes, name});
+  }
+}
+
+int64_t staging_bytes(const Program& program) {
+  int64_t total = 0;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.kind == BufferKind::kSlot) total += buffer.bytes;
+    if (buffer.kind == BufferKind::kOutput) total += buffer.bytes * kRunsKept;
+  }
+  return total;
+}
+
 std::vector<Request> arena_requests(const Program& program, const PlanOptions& options) {
   const Lifetime whole_step{0, static_cast<int>(program.launches.size())};
   std::vector<Request> requests;
@@ -34,10 +50,12 @@ ProgramPlan make_plan(const Graph& graph, const Target& target, const PlanOption
       lower(simple, fuse(simple, options.fuse ? kMaxFusedNodes : 1), choose_storage(simple, options.precision));
   if (options.reuse_buffers) overwrite_dying_inputs(program);
   add_workspaces(program, target);
+  if (target.stages_inputs()) add_slots(program);
 
   const std::vector<Request> requests = arena_requests(program, options);
   Placement placement = place(requests);
-  return {std::move(program), std::move(placement.offsets), live_bytes_over_time(requests), placement.bytes};
+  const int64_t staging = staging_bytes(program);
+  return {std::move(program), std::move(placement.offsets), live_bytes_over_time(requests), placement.bytes, staging};
 }
 
 }  // namespace traind

@@ -12,7 +12,13 @@ class Target {
 
   // Scratch memory that the launch's kernel needs while it runs.
   virtual int64_t workspace_bytes(const Launch& launch) const = 0;
+
+  // Whether inputs travel through staging memory and slots, so that writing them can overlap the run before.
+  virtual bool stages_inputs() const { return false; }
 };
+
+// The runs of one program whose outputs are kept at a time.
+constexpr int kRunsKept = 2;
 
 struct PlanOptions {
   DType precision = DType::kF32;  // Or kBF16 or kF16, for mixed precision.
@@ -29,6 +35,7 @@ struct ProgramPlan {
   std::vector<int64_t> offsets;     // By buffer: where it starts in the arena.
   std::vector<int64_t> live_bytes;  // By launch: how much of the arena is in use.
   int64_t arena_bytes = 0;
+  int64_t staging_bytes = 0;  // The host memory that its executor holds for inputs and outputs. For a GPU, pinned.
 
   int64_t peak_live_bytes() const { return std::ranges::max(live_bytes); }
 };

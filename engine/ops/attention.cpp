@@ -29,6 +29,10 @@ double attention_flops(const Types& inputs, const std::any& /*attributes*/) {
   return 2.0 * Products * static_cast<double>(inputs[0].shape.count()) * static_cast<double>(inputs[1].shape[1]);
 }
 
+std::string describe_attention(const std::any& attributes) {
+  return fmt::format("scale {}", std::any_cast<double>(attributes));
+}
+
 }  // namespace
 
 const OpDef kAttention{
@@ -39,6 +43,7 @@ const OpDef kAttention{
     .reads_strided = true,
     .fp32_output = 1,
     .flops = attention_flops<2>,
+    .describe = describe_attention,
 };
 
 const OpDef kAttentionGradient{
@@ -48,6 +53,7 @@ const OpDef kAttentionGradient{
     .gradient = no_gradient,
     .reads_strided = true,
     .flops = attention_flops<5>,
+    .describe = describe_attention,
 };
 
 Value attention(Value queries, Value keys, Value values) {

@@ -13,6 +13,7 @@ enum class BufferKind {
   kState,      // Outside the arena; found by name.
   kInput,      // Filled before the first launch.
   kOutput,     // Read after the last launch.
+  kSlot,       // Receives the next run's input of the same name, while this run computes.
   kTemporary,  // Lives from its first launch to its last.
 };
 

@@ -4,43 +4,52 @@
 
 namespace traind {
 
+// Names one run of an executor.
+struct Ticket {
+  int64_t run;
+};
+
 // A plan, compiled and bound to its addresses. Writing, running and reading take no memory and compile nothing.
 //
-// Executors may share an arena. So write every input before each run, and read the outputs before the next write.
+// On a GPU, write() and run() only queue work. To keep it busy, start a step before collecting the one before:
+//
+//   executor.write(...);
+//   const Ticket previous = std::exchange(latest, executor.run());
+//   loss = executor.read_scalar(previous, "loss");
+//
+// State is always read and written after all runs so far. Executors may share an arena, so write every input before
+// each run, and use no other executor in between.
 class Executor {
  public:
   // The arena must already be large enough. It and `state` must keep their memory for as long as this runs.
   Executor(const ProgramPlan& plan, State& state, Arena& arena);
 
-  // `bytes` must be exactly the tensor's size.
+  // `bytes` must be exactly the tensor's size, and may be reused as soon as this returns.
   void write(std::string_view input, std::span<const std::byte> bytes);
-  void read(std::string_view output, std::span<std::byte> bytes) const;
 
   template <typename Scalar>
   void write_scalar(std::string_view input, Scalar value) {
     write(input, std::as_bytes(std::span(&value, 1)));
   }
-  float read_scalar(std::string_view output) const;
 
-  void run();
+  Ticket run();
+
+  // These wait for the run, which must be one of the last kRunsKept. Without a ticket, it is the last.
+  void read(Ticket ticket, std::string_view output, std::span<std::byte> bytes) const;
+  void read(std::string_view output, std::span<std::byte> bytes) const { read({runs_ - 1}, output, bytes); }
+  float read_scalar(Ticket ticket, std::string_view output) const;
+  float read_scalar(std::string_view output) const { return read_scalar({runs_ - 1}, output); }
 
  private:
-  struct BoundLaunch {
-    std::unique_ptr<Kernel> kernel;
-    Addresses addresses;
-    int64_t live_bytes;
-  };
-
-  struct BoundPort {
-    Buffer buffer;
-    std::byte* address;
-  };
-
-  std::byte* port(BufferKind kind, std::string_view name, size_t bytes) const;
+  std::vector<std::byte*> locate_buffers(const ProgramPlan& plan, State& state, Arena& arena);
+  void bind_ports(const Program& program, const std::vector<std::byte*>& starts, Binding& binding);
 
   Allocator& allocator_;
-  std::vector<BoundLaunch> launches_;
-  std::vector<BoundPort> ports_;
+  std::vector<DeviceMemory> isolated_buffers_;
+  std::vector<Buffer> inputs_;
+  std::vector<Buffer> outputs_;
+  std::unique_ptr<LoadedProgram> program_;
+  int64_t runs_ = 0;
 };
 
 }  // namespace traind

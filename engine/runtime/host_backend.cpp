@@ -6,8 +6,51 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/runtime/allocator.h"
 
 namespace traind {
+namespace {
+
+class HostProgram final : public LoadedProgram {
+ public:
+  HostProgram(Backend& backend, const ProgramPlan& plan, Binding binding)
+      : binding_(std::move(binding)), live_bytes_(plan.live_bytes), staging_(plan.staging_bytes) {
+    for (const Launch& launch : plan.program.launches) kernels_.push_back(backend.compile(launch));
+  }
+
+  void write(int input, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, binding_.inputs[input].address);
+  }
+
+  void run(int turn, Allocator& allocator) override {
+    int64_t live_bytes = 0;
+    for (size_t launch = 0; launch < kernels_.size(); ++launch) {
+      allocator.count_tensors(live_bytes_[launch] - live_bytes);
+      live_bytes = live_bytes_[launch];
+      kernels_[launch]->run(binding_.launches[launch]);
+    }
+    allocator.count_tensors(-live_bytes);
+    for (const BoundOutput& output : binding_.outputs) {
+      std::copy_n(output.address, output.bytes, &staging_[output.staging_offsets[turn]]);
+    }
+  }
+
+  void read(int turn, int output, std::span<std::byte> bytes) override {
+    std::copy_n(&staging_[binding_.outputs[output].staging_offsets[turn]], bytes.size(), bytes.data());
+  }
+
+ private:
+  Binding binding_;
+  std::vector<int64_t> live_bytes_;
+  std::vector<std::byte> staging_;
+  std::vector<std::unique_ptr<Kernel>> kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<LoadedProgram> HostBackend::load(const ProgramPlan& plan, Binding binding) {
+  return std::make_unique<HostProgram>(*this, plan, std::move(binding));
+}
 
 // A mapping, unlike malloc's memory, goes back to the system the moment it is freed.
 DeviceMemory HostBackend::allocate(int64_t bytes) {

@@ -4,9 +4,10 @@
 
 namespace traind {
 
-// The memory half of a back end that computes in host memory.
+// A back end that computes in host memory, but for its kernels.
 class HostBackend : public Backend {
  public:
+  std::unique_ptr<LoadedProgram> load(const ProgramPlan& plan, Binding binding) final;
   DeviceMemory allocate(int64_t bytes) final;
   void upload(std::span<const std::byte> from, std::byte* to) final;
   void download(const std::byte* from, std::span<std::byte> to) final;

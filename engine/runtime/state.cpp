@@ -71,11 +71,13 @@ int64_t StateTable::parameter_count() const {
   return total;
 }
 
-State::State(Allocator& allocator, StateTable table)
-    : allocator_(allocator), table_(std::move(table)), memory_(allocator.take(table_.bytes())) {
+State::State(Allocator& allocator, StateTable table) : allocator_(allocator), table_(std::move(table)) {
+  const bool isolated = allocator.backend().isolates_tensors();
+  if (!isolated) blocks_.push_back(allocator.take(table_.bytes()));
   int64_t offset = 0;
   for (const StateSpec& spec : table_.specs()) {
-    offsets_[spec.name] = offset;
+    if (isolated) blocks_.push_back(allocator.take(spec.shape.count() * size_of(DType::kF32)));
+    addresses_[spec.name] = blocks_.back().get() + (isolated ? 0 : offset);
     offset += padded_bytes(spec);
   }
   allocator_.count_tensors(table_.bytes());
@@ -117,9 +119,9 @@ void State::write(const std::string& name, std::span<const float> values) {
 }
 
 std::byte* State::address(const std::string& name) const {
-  const auto found = offsets_.find(name);
-  if (found == offsets_.end()) fail(ErrorCode::kNotFound, "there is no state named {}", name);
-  return memory_.get() + found->second;
+  const auto found = addresses_.find(name);
+  if (found == addresses_.end()) fail(ErrorCode::kNotFound, "there is no state named {}", name);
+  return found->second;
 }
 
 }  // namespace traind

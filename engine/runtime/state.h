@@ -48,7 +48,7 @@ class StateTable {
   std::unordered_map<std::string, size_t> positions_;
 };
 
-// A table's tensors on a device, in one block. They start as zeros.
+// A table's tensors on a device, in one block unless the back end isolates tensors. They start as zeros.
 class State {
  public:
   State(Allocator& allocator, StateTable table);
@@ -68,8 +68,8 @@ class State {
  private:
   Allocator& allocator_;
   StateTable table_;
-  DeviceMemory memory_;
-  std::unordered_map<std::string, int64_t> offsets_;
+  std::vector<DeviceMemory> blocks_;
+  std::unordered_map<std::string, std::byte*> addresses_;
 };
 
 }  // namespace traind

@@ -11,3 +11,6 @@ target_compile_definitions(traind_emulator PRIVATE TRAIND_HOST_COMPILER="${CMAKE
 set_target_properties(traind_emulator PROPERTIES POSITION_INDEPENDENT_CODE ON)
 traind_gpu_module(emulated FOR_TESTS SOURCES module.cpp LIBRARIES $<TARGET_FILE:traind_emulator> Boost::context)
 add_dependencies(traind_emulated traind_emulator)
+
+traind_test(emulator SOURCES emulator_test.cpp LIBRARIES traind_emulator traind_gpu_platform)
+add_dependencies(emulator_test traind_emulated)

@@ -1,8 +1,10 @@
-// The emulator as a vendor's module, whose one device the programs know as "emulated:0".
+// The emulator as a vendor's module, whose one device the programs know as "emulated:0". It has $EMULATED_LANES
+// lanes (32 or 64) and $EMULATED_MEMORY of memory (such as 512MiB).
 
 #include <fstream>
 
 #include "base/environment.h"
+#include "base/text.h"
 #include "tests/emulator/emulator.h"
 
 namespace {
@@ -14,9 +16,20 @@ int64_t foreign_bytes() {
   return bytes;
 }
 
+traind::emulator::Options options_from_environment() {
+  traind::emulator::Options options{.foreign_bytes = foreign_bytes};
+  if (const std::string lanes = traind::environment_variable("EMULATED_LANES"); !lanes.empty()) {
+    options.lanes = static_cast<int>(traind::parse_count(lanes).value_or(0));
+  }
+  if (const std::string memory = traind::environment_variable("EMULATED_MEMORY"); !memory.empty()) {
+    options.memory_bytes = traind::parse_bytes(memory);
+  }
+  return options;
+}
+
 }  // namespace
 
 traind::gpu::Platform* traind_gpu_platform() {
-  static const auto platform = traind::emulator::make_platform({.foreign_bytes = foreign_bytes});
+  static const auto platform = traind::emulator::make_platform(options_from_environment());
   return platform.get();
 }

@@ -1,8 +1,9 @@
 #include "engine/backends/gpu/backend.h"
 
 #include "engine/backends/gpu/own_kernels.h"
+#include "engine/backends/gpu/queued_program.h"
 #include "engine/backends/gpu/target.h"
-#include "engine/backends/gpu/transfers.h"
+#include "engine/backends/gpu/tuner.h"
 
 namespace traind::gpu {
 namespace {
@@ -17,6 +18,14 @@ class OpenDevice final : public GpuBackend {
 
   Driver& driver() override { return *driver_; }
 
+  const Choices& choices() const override { return tuner_.choices(); }
+
+  BackendStats stats() const override {
+    return {kernels_.loaded_count(), kernels_.compiled_count(), tuner_.tuned_count(), tuner_.wrong_count()};
+  }
+
+  bool isolates_tensors() const override { return options_.isolate_tensors; }
+  bool stages_inputs() const override { return target_->stages_inputs(); }
   int64_t workspace_bytes(const Launch& launch) const override { return target_->workspace_bytes(launch); }
 
   void compile_ahead(std::span<const ProgramPlan> plans) override {
@@ -28,6 +37,15 @@ class OpenDevice final : public GpuBackend {
   }
 
   std::unique_ptr<Kernel> compile(const Launch& launch) override { return kernels_.make(launch); }
+
+  std::unique_ptr<LoadedProgram> load(const ProgramPlan& plan, Binding binding) override {
+    last_user_ = nullptr;
+    auto run_all = [kernels = tuner_.choose(plan.program, binding.launches), addresses = std::move(binding.launches)] {
+      for (size_t launch = 0; launch < kernels.size(); ++launch) kernels[launch]->run(addresses[launch]);
+    };
+    return make_queued_program(*driver_, plan, std::move(binding.inputs), std::move(binding.outputs),
+                               record(*driver_, options_.capture_graphs, std::move(run_all)), last_user_);
+  }
 
   DeviceMemory allocate(int64_t bytes) override {
     DeviceMemory memory = driver_->allocate(bytes);
@@ -45,6 +63,8 @@ class OpenDevice final : public GpuBackend {
   std::unique_ptr<Target> target_;
   OwnKernels kernels_;
   Transfers transfers_{*driver_};
+  Tuner tuner_{*driver_, kernels_, transfers_, options_};
+  const LoadedProgram* last_user_ = nullptr;
 };
 
 }  // namespace

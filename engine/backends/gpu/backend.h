@@ -1,18 +1,44 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
 #include "engine/backends/gpu/driver.h"
 
 namespace traind::gpu {
 
+// For each launch that a vendor's library could run, by its op, shapes and strides: whose kernel runs it.
+using Choices = std::map<std::string, std::string>;
+
 struct BackendOptions {
   std::filesystem::path cache_folder;  // For compiled kernels and the tuner's choices. Empty: nothing is kept.
+
+  // An earlier attempt's choices(), so that this one gets the same bits. One that is no longer on offer is logged and
+  // made again.
+  Choices pinned_choices;
+
+  std::function<void(const std::string& line)> log = [](const std::string&) {};
+
+  // For finding faults. Neither changes a result.
+  bool capture_graphs = true;
+  bool isolate_tensors = false;  // See Backend::isolates_tensors().
 };
 
+struct BackendStats {
+  int64_t loaded_kernels = 0;
+  int64_t compiled_kernels = 0;  // Those that the disk cache did not have.
+  int64_t tuned_launches = 0;
+  int64_t wrong_candidates = 0;  // Libraries' kernels that disagreed with ours, and were not used.
+};
+
+// Loading a program compiles, tunes and captures it. Load it after its state has been filled: see Tuner.
 class GpuBackend : public Backend {
  public:
   virtual Driver& driver() = 0;
+  virtual BackendStats stats() const = 0;
+
+  // The pinned ones, and those of all programs loaded so far.
+  virtual const Choices& choices() const = 0;
 
   // Compiles our own kernels for many programs at once, which is quicker than each on its own when they are small.
   virtual void compile_ahead(std::span<const ProgramPlan> plans) = 0;

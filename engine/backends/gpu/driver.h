@@ -66,7 +66,7 @@ class Driver {
   virtual const DeviceInfo& info() const = 0;
   virtual int64_t free_bytes() = 0;
 
-  // Neither is zeroed.
+  // Neither is zeroed. Freeing either waits for all queued work.
   virtual DeviceMemory allocate(int64_t bytes) = 0;
   virtual DeviceMemory allocate_pinned(int64_t bytes) = 0;
 

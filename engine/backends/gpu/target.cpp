@@ -13,6 +13,8 @@ class GpuTarget final : public Target {
     return platform_ == nullptr ? own : std::max(own, platform_->library_workspace_bytes(launch, device_));
   }
 
+  bool stages_inputs() const override { return true; }
+
  private:
   DeviceInfo device_;
   const Platform* platform_;
