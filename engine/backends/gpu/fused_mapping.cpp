@@ -70,9 +70,9 @@ void share_reduction(FusedMapping& mapping, const DeviceInfo& device) {
     mapping.block_rows = rows > device.lanes * kRowsPerThread ? kFusedThreads : std::min(useful_rows, device.lanes);
     mapping.block_columns = kFusedThreads / mapping.block_rows;
   }
-  const int64_t to_fill =
-      ceil_div(device.multiprocessors * kBlocksPerMultiprocessor, ceil_div(columns, mapping.block_columns));
-  mapping.parts = std::clamp<int64_t>(rows / (mapping.block_rows * kRowsPerThread), 1, to_fill);
+  // Rounded down: all blocks are as long, so a few beyond those that run at once would double the time.
+  const int64_t to_fill = device.multiprocessors * kBlocksPerMultiprocessor / ceil_div(columns, mapping.block_columns);
+  mapping.parts = std::max<int64_t>(std::min(rows / (mapping.block_rows * kRowsPerThread), to_fill), 1);
   mapping.row_step = mapping.parts * mapping.block_rows;
 }
 

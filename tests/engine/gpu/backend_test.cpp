@@ -224,8 +224,9 @@ Value doubled(Value x, StateTable& /*table*/) { return x * 2; }
 
 TEST(Tickets, KeepTheLastTwoRunsOnEveryBackEnd) {
   const EmulatedGpu gpu({}, {.cache_folder = kKernelCache.path});
+  const EmulatedGpu eager({.eager_copies = true}, {.cache_folder = kKernelCache.path});
   const auto cpu = make_cpu_backend();
-  for (Backend* backend : std::array<Backend*, 2>{gpu.backend.get(), cpu.get()}) {
+  for (Backend* backend : std::array<Backend*, 3>{gpu.backend.get(), eager.backend.get(), cpu.get()}) {
     Function function(*backend, {1}, doubled);
     std::vector<Ticket> tickets;
     for (const float x : {1.0F, 2.0F, 3.0F}) {
