@@ -43,12 +43,6 @@ std::optional<LocalDaemon> await_lasting_daemon(const fs::path& state_directory)
   return daemon;
 }
 
-fs::path make_scratch_folder() {
-  std::string path = fs::temp_directory_path() / "trainctl-XXXXXX";
-  if (!::mkdtemp(path.data())) throw std::system_error(errno, std::generic_category(), "cannot create " + path);
-  return path;
-}
-
 }  // namespace
 
 Connection::Connection(const Location& location, Purpose purpose, std::vector<fs::path> data_roots)
@@ -61,13 +55,6 @@ Connection::Connection(const Location& location, Purpose purpose, std::vector<fs
   const bool needs_state_directory = named_address_.empty() || environment_variable("TRAIND_TOKEN").empty();
   if (is_default_state_directory_ && needs_state_directory) state_directory_ = default_state_directory();
   connect();
-}
-
-Connection::~Connection() {
-  client_.reset();
-  own_daemon_.reset();
-  std::error_code ignored;
-  if (is_scratch_) fs::remove_all(state_directory_, ignored);
 }
 
 void Connection::connect() {
@@ -108,10 +95,7 @@ bool Connection::connect_or_start() {
          is_default_state_directory_ ? "" : " --state-dir " + state_directory_.string());
   }
   if (daemon && purpose_ == Purpose::kRun) return false;
-  if (daemon) {
-    state_directory_ = make_scratch_folder();
-    is_scratch_ = true;
-  }
+  if (daemon) state_directory_ = scratch_.emplace("trainctl").path();
   start_own_daemon();
   return true;
 }

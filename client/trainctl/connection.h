@@ -9,6 +9,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/scratch_folder.h"
 #include "client/client.h"
 #include "client/private_daemon.h"
 #include "client/state_directory.h"
@@ -34,7 +35,6 @@ enum class Purpose {
 class Connection {
  public:
   Connection(const Location& location, Purpose purpose, std::vector<std::filesystem::path> data_roots = {});
-  ~Connection();
 
   const Client& client() const { return *client_; }
   bool owns_daemon() const { return own_daemon_.has_value(); }
@@ -77,7 +77,7 @@ class Connection {
   bool is_default_state_directory_;
   Purpose purpose_;
   std::vector<std::filesystem::path> data_roots_;
-  bool is_scratch_ = false;
+  std::optional<ScratchFolder> scratch_;
   bool is_shared_ = false;
   std::optional<PrivateDaemon> own_daemon_;
   std::optional<Client> client_;
