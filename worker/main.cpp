@@ -13,6 +13,7 @@
 #include "engine/backends/cpu/backend.h"
 #include "proto/status.h"
 #include "traind/internal/worker.grpc.pb.h"
+#include "worker/selftest/command.h"
 #include "worker/trainer.h"
 
 namespace traind {
@@ -108,8 +109,7 @@ WorkerMessage perform(Link& link) {
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   if (arguments.size() != 4 || arguments[0] != "--channel-fd" || arguments[2] != "--ticket") {
-    fmt::print(stderr, "traind-worker " TRAIND_VERSION " is started by traind; to train, use trainctl run JOB.json\n");
-    return 2;
+    return traind::selftest::run_command(argc, argv);
   }
   traind::bound_the_heap();
   traind::Link link(std::stoi(arguments[1]), arguments[3]);

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+
+#include "engine/conformance/case.h"
+#include "worker/device.h"
+#include "worker/selftest/supervisor.h"
+#include "worker/selftest/training.h"
+
+namespace traind::selftest {
+
+// The checks of one device. Nothing is opened until one of them runs, and they must not outlive this object.
+class Suite {
+ public:
+  struct Options {
+    std::string device;
+    std::filesystem::path cache_folder;  // A new one: the tuner checks no candidate where it has a choice stored.
+    bool small = false;                  // One model, and one allocation for each tensor.
+  };
+
+  explicit Suite(Options options) : options_(std::move(options)) {}
+
+  // Opens the device and describes it.
+  Check opening();
+
+  std::vector<Check> checks();
+
+ private:
+  OpenedDevice& device();
+  gpu::BackendOptions backend_options();
+
+  // Skips `body` if the device lacks the precision, and fails it if the tuner finds a wrong kernel meanwhile.
+  Check in_precision(DType precision, std::string_view name, std::function<Outcome()> body);
+
+  Outcome check_op(const conformance::Case& subject, DType precision);
+  Outcome check_replay(const Model& model, DType precision);
+  Outcome check_training(const Model& model, DType precision);
+
+  Options options_;
+  std::string tuner_log_;
+  std::optional<OpenedDevice> device_;
+  std::map<std::string, TrainingRun> trusted_runs_;  // By model.
+};
+
+}  // namespace traind::selftest

@@ -1,0 +1,101 @@
+#include "worker/selftest/training.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "engine/optim/loss_scale.h"
+#include "engine/runtime/executor.h"
+#include "engine/tensor/random.h"
+#include "engine/training/steps.h"
+
+namespace traind::selftest {
+namespace {
+
+constexpr int kSteps = 3;
+constexpr int64_t kBatch = 8;
+constexpr int64_t kSize = 32;
+constexpr int64_t kClasses = 10;
+constexpr double kLr = 0.001;
+constexpr float kScaleWithoutOverflow = 128;  // From its usual start, fp16 would skip the first steps.
+constexpr float kInsteadOfZero = 0.1F;        // A norm that starts at zero would hide its branch.
+
+void initialize(State& state) {
+  state.initialize(0);
+  for (const StateSpec& spec : state.table().specs()) {
+    if (spec.name == kLossScale) state.write(spec.name, std::span(&kScaleWithoutOverflow, 1));
+    if (spec.role == StateRole::kParameter && spec.initializer.scale == 0) {
+      state.write(spec.name, std::vector(spec.shape.count(), kInsteadOfZero));
+    }
+  }
+}
+
+uint64_t hash_of(const State& state, Backend& backend) {
+  uint64_t hash = 0;
+  std::vector<std::byte> bytes;
+  for (const StateSpec& spec : state.table().specs()) {
+    bytes.resize(spec.shape.count() * sizeof(float));
+    backend.download(state.address(spec.name), bytes);
+    hash = XXH3_64bits_withSeed(bytes.data(), bytes.size(), hash);
+  }
+  return hash;
+}
+
+}  // namespace
+
+TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOptions& options) {
+  const Task task{.model = &model,
+                  .model_options = {.num_classes = kClasses},
+                  .samples = {DType::kU8, {kBatch, kSize, kSize, 3}},
+                  .mean = {0.5},
+                  .std = {0.3},
+                  .precision = options.precision};
+  StateTable table;
+  const Graph graph = training_graph(task, {.rule = Sgd{}}, {.lr = kLr, .steps = kSteps}, table);
+  const ProgramPlan plan = make_plan(graph, backend, options);
+
+  Allocator allocator(backend);
+  State state(allocator, table);
+  initialize(state);
+  Arena arena(allocator);
+  arena.reserve(plan.arena_bytes);
+  Executor executor(plan, state, arena);
+
+  Random random{0};
+  std::vector<std::byte> pixels(task.samples.bytes());
+  std::ranges::generate(pixels, [&] { return static_cast<std::byte>(random.below(256)); });
+  std::vector<int32_t> labels(kBatch);
+  std::ranges::generate(labels, [&] { return static_cast<int32_t>(random.below(kClasses)); });
+
+  // As in a job, a step is queued before the one before it is read.
+  const auto start = [&](int32_t step) {
+    executor.write(ports::kSamples, pixels);
+    executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
+    executor.write_scalar(ports::kStep, step);
+    return executor.run();
+  };
+  TrainingRun run;
+  Ticket latest = start(0);
+  for (int32_t step = 1; step < kSteps; ++step) {
+    run.losses.push_back(executor.read_scalar(std::exchange(latest, start(step)), ports::kLoss));
+  }
+  run.losses.push_back(executor.read_scalar(latest, ports::kLoss));
+  run.state_hash = hash_of(state, backend);
+  return run;
+}
+
+double distance(const TrainingRun& run, const TrainingRun& trusted) {
+  const double fall = trusted.losses.front() - trusted.losses.back();
+  if (!(fall > 0)) fail(ErrorCode::kInternal, "the CPU's loss does not fall: {}", fmt::join(trusted.losses, ", "));
+  double largest = 0;
+  for (size_t step = 0; step < trusted.losses.size(); ++step) {
+    const double difference = std::abs(run.losses[step] - trusted.losses[step]);
+    if (std::isnan(difference)) return INFINITY;
+    largest = std::max(largest, difference);
+  }
+  return largest / fall;
+}
+
+}  // namespace traind::selftest
