@@ -1,0 +1,78 @@
+"""scripts/gpu-kit's archive, unpacked in an empty folder and run with a bare environment."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, TIMEOUT
+
+pytestmark = pytest.mark.slow
+
+PEER_PYTHON = os.environ.get("TRAIND_PEER_PYTHON")
+HOST_LIBRARIES = r"(ld-linux.*|libc|libm|libdl|librt|libpthread|libresolv|libstdc\+\+|libgcc_s)\.so.*"
+
+
+@pytest.fixture(scope="module")
+def kit(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a host")
+    subprocess.run([ROOT / "scripts/gpu-kit", "-o", "kit.tar.xz"], cwd=folder, check=True)
+    assert (folder / "kit.tar.xz").stat().st_size < 40 << 20
+    subprocess.run(["tar", "-xf", "kit.tar.xz"], cwd=folder, check=True)
+    return folder / "traind-kit"
+
+
+def run_kit(kit, out, *arguments, status=0, python=sys.executable, **variables):
+    """The report's rows, by name."""
+    command = [python, kit / "run.py", "--out", out, "--seconds", str(4 * TIMEOUT), *arguments]
+    result = subprocess.run(command, env={"PATH": "/usr/bin:/bin"} | variables, capture_output=True, text=True)
+    assert result.returncode == status, result.stdout + result.stderr
+    assert (out / "summary.txt").read_text() in result.stdout
+    return {row["name"]: row for row in json.loads((out / "report.json").read_text())}
+
+
+def verdicts(rows):
+    return {name: row["verdict"] for name, row in rows.items()}
+
+
+def test_it_runs_on_the_cpu_with_its_own_libraries(kit, tmp_path):
+    trace = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(tmp_path / "loader")}
+    rows = run_kit(kit, tmp_path / "report", "--device", "cpu", "--stages", "selftest", "sanitizer", "job", **trace)
+    assert verdicts(rows) == {"selftest": "ok", "sanitizer": "skipped", "job": "ok", "job, memory": "skipped"}
+
+    programs = set()
+    for text in (path.read_text() for path in tmp_path.glob("loader.*")):
+        program = re.search(r"initialize program: (.*)", text)
+        if program and "traind" in program[1] and Path(program[1]).name.startswith("train"):
+            programs.add(Path(program[1]))
+            for library in map(Path, re.findall(r"calling init: (.*)", text)):
+                assert library.parent == kit / "lib" or re.fullmatch(HOST_LIBRARIES, library.name)
+    assert programs == set((kit / "bin").iterdir())
+
+
+@pytest.mark.skipif(not PEER_PYTHON, reason="needs a Python with PyTorch in $TRAIND_PEER_PYTHON")
+def test_the_benchmark_gives_ratios(kit, tmp_path):
+    rows = run_kit(kit, tmp_path, "--device", "cpu", "--stages", "benchmark", "--pytorch", "eager", python=PEER_PYTHON)
+    ours, theirs, ratios = (rows[f"resnet50, {name}"]["figures"] for name in ("traind", "PyTorch eager", "ratios"))
+    assert ratios["speed_ratio"] == ours["samples_per_second"] / theirs["samples_per_second"]
+    assert ratios["memory_ratio"] == ours["peak_bytes"] / theirs["peak_bytes"]
+
+
+def test_it_goes_on_past_failures(kit, tmp_path):
+    rows = run_kit(kit, tmp_path, "--device", "hip:999", "--models", "resnet50", status=1)
+    assert verdicts(rows) == {
+        "selftest": "FAILED",
+        "sanitizer": "skipped",
+        "job": "FAILED",
+        "resnet50, traind": "FAILED",
+    }
+    assert "cannot open hip:999" in rows["selftest"]["detail"]
+
+
+def test_it_keeps_to_its_time(kit, tmp_path):
+    rows = run_kit(kit, tmp_path, "--device", "cpu", "--seconds", "0", "--stages", "selftest", "job", status=1)
+    assert [row["detail"] for row in rows.values()] == ["out of time"] * 2
