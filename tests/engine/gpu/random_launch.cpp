@@ -17,8 +17,9 @@ class LaunchMaker {
     } while (kernel_.domain.count() < fewest_positions || kernel_.domain.count() > kMostPositions);
 
     // Values stay small and positive, so that sums neither cancel nor leave fp16's range.
-    int value = emit({.op = ScalarOp::kSin, .arguments = {emit({.op = ScalarOp::kIndex})}});
-    value = emit({.op = ScalarOp::kMultiply, .arguments = {value, value}});
+    const int sine = emit({.op = ScalarOp::kSin, .arguments = {emit({.op = ScalarOp::kIndex})}});
+    const int wave = emit({.op = ScalarOp::kMultiply, .arguments = {sine, sine}});
+    int value = wave;
     for (int64_t inputs = 1 + random_.below(3); inputs > 0; --inputs) {
       const DType dtype = pick({DType::kF32, DType::kF32, DType::kBF16, DType::kF16, DType::kU8, DType::kI32});
       launch_.inputs.push_back(scattered(one_in(2) ? kernel_.domain : thinned(), dtype));
@@ -26,6 +27,8 @@ class LaunchMaker {
       value =
           emit({.op = pick({ScalarOp::kAdd, ScalarOp::kMultiply, ScalarOp::kMaximum}), .arguments = {value, loaded}});
     }
+    // Never constant: the reference's variance of a constant is a rounding error, which no relative bound can match.
+    value = emit({.op = ScalarOp::kAdd, .arguments = {value, wave}});
     const bool reduces = !one_in(3);
     if (!reduces || one_in(2)) add_store(value);
     if (reduces) add_reductions(value);
