@@ -66,8 +66,9 @@ bool read_more(const File& pipe, std::string& text) {
 
 PrivateDaemon::PrivateDaemon(const fs::path& state_directory, Mode mode, std::span<const fs::path> data_roots) {
   std::vector<std::string> arguments{fs::read_symlink("/proc/self/exe").replace_filename("traind"), "--private",
-                                     mode == Mode::kIdle ? "idle" : "queue", "--state-dir",
+                                     mode == Mode::kRunsQueue ? "queue" : "idle", "--state-dir",
                                      fs::absolute(state_directory)};
+  if (mode == Mode::kRecordsOnly) arguments.insert(arguments.end(), {"--devices", "cpu"});
   for (const fs::path& root : data_roots) arguments.insert(arguments.end(), {"--data-root", root.string()});
   {
     Pipe input = make_pipe();

@@ -13,7 +13,11 @@ namespace traind {
 // the running program, in a session of its own so that Ctrl-C does not reach it.
 class PrivateDaemon {
  public:
-  enum class Mode { kIdle, kRunsQueue };
+  enum class Mode {
+    kRecordsOnly,  // Trains nothing and does not look for GPUs, which can take seconds.
+    kIdle,         // Trains nothing.
+    kRunsQueue,
+  };
 
   // Returns once the daemon listens. Throws kUnavailable, with the daemon's own words, if it does not start.
   PrivateDaemon(const std::filesystem::path& state_directory, Mode mode,

@@ -9,7 +9,8 @@ traind_library(server_common SOURCES log.cpp strings.cpp PUBLIC traind_proto PRI
 traind_library(store
   SOURCES store/checkpoints.cpp store/job_log.cpp store/schema.cpp store/state_folder.cpp store/store.cpp
   PUBLIC traind_server_common PRIVATE SQLiteCpp)
-traind_library(launcher SOURCES launcher/local_launcher.cpp launcher/process.cpp PUBLIC traind_server_common)
+traind_library(launcher SOURCES launcher/errand.cpp launcher/local_launcher.cpp launcher/process.cpp
+  PUBLIC traind_server_common)
 traind_library(metrics SOURCES metrics/metrics.cpp PUBLIC traind_server_common PRIVATE PkgConfig::PROMETHEUS)
 traind_library(scheduler
   SOURCES scheduler/attempt.cpp scheduler/devices.cpp scheduler/queue.cpp scheduler/scheduler.cpp

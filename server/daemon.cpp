@@ -10,7 +10,7 @@ Daemon::Daemon(StateFolder& folder, const Options& options)
       launcher_(make_local_launcher(options.worker_program)),
       facilities_{folder, store_, checkpoints_, *launcher_, metrics_},
       scheduler_(facilities_, options.scheduler),
-      planner_(*launcher_, {options.scheduler.devices.front(), options.scheduler.data_roots, options.plan_timeout}),
+      planner_(*launcher_, {options.scheduler.host_bytes, options.scheduler.data_roots, options.plan_timeout}),
       service_(facilities_, scheduler_, planner_),
       token_(options.token),
       grpc_(options.grpc, service_, token_, metrics_),

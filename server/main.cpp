@@ -22,10 +22,14 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kBadUsage = 2;
+constexpr int kJobsPerGpu = 4;
+// Several GPUs that no program keeps awake take tens of seconds to answer.
+constexpr std::chrono::seconds kProbeTimeout{60};
 
 constexpr const char* kExamples = R"(Examples:
   traind                                       serve the working directory's data on this machine
   traind --data-root /data --data-root /models let jobs read these two folders
+  traind --devices cuda:0,cuda:1               use these two GPUs, and no others
   traind --devices cpu:0,cpu:1                 run two jobs at a time, each on half of the cores
   traind --device-memory 8GiB --jobs-per-device 2
 
@@ -39,7 +43,7 @@ struct Flags {
   std::vector<std::string> data_roots;
   std::vector<std::string> devices;
   std::optional<std::string> device_memory;
-  int jobs_per_device = 1;
+  std::optional<int> jobs_per_device;
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
   std::string launcher = "local";
@@ -59,9 +63,13 @@ void declare_flags(CLI::App& app, Flags& flags) {
   flag("--data-root", "DIR", flags.data_roots,
        "A folder that jobs may read; repeatable (default the working directory)")
       ->check(CLI::ExistingDirectory);
-  flag("--devices", "LIST", flags.devices, "cpu, or cpu:0,cpu:1 to split the cores (default cpu)")->delimiter(',');
+  flag("--devices", "LIST", flags.devices,
+       "cuda:0,cuda:1 | hip:0 | cpu | cpu:0,cpu:1 (default $TRAIND_DEVICES, else every GPU, else cpu)")
+      ->delimiter(',')
+      ->envname("TRAIND_DEVICES");
   flag("--device-memory", "BYTES", flags.device_memory, "The most to hand out on each device, such as 8GiB");
-  flag("--jobs-per-device", "N", flags.jobs_per_device, "How many jobs may share a device (default 1)")
+  flag("--jobs-per-device", "N", flags.jobs_per_device,
+       "How many jobs may share a device (default 4 on a GPU, 1 on a CPU)")
       ->check(CLI::Range(1, 1024));
   flag("--tls-cert", "FILE", flags.tls_cert, "Not supported yet");
   flag("--tls-key", "FILE", flags.tls_key, "Not supported yet");
@@ -73,22 +81,31 @@ void declare_flags(CLI::App& app, Flags& flags) {
       ->group("");
 }
 
+fs::path worker_program() { return fs::read_symlink("/proc/self/exe").replace_filename("traind-worker"); }
+
+FoundDevices devices_from(const Flags& flags) {
+  const int64_t cap = flags.device_memory ? parse_bytes(*flags.device_memory) : std::numeric_limits<int64_t>::max();
+  if (cap == 0) refuse("--device-memory is 0, so no job could run");
+  return find_devices(flags.devices, cap, [](const internal::ProbeTask& task) {
+    return probe_in_worker(*make_local_launcher(worker_program()), task, kProbeTimeout);
+  });
+}
+
 // All but the token, which needs the state directory.
-Daemon::Options options_from(const Flags& flags) {
+Daemon::Options options_from(const Flags& flags, const std::vector<v1::Device>& devices) {
   if (flags.tls_cert || flags.tls_key) {
     fail(ErrorCode::kUnimplemented, "--tls-cert and --tls-key are not supported yet; use an SSH tunnel or a proxy");
   }
   if (flags.launcher != "local") fail(ErrorCode::kUnimplemented, "--launcher {} is not supported yet", flags.launcher);
-  const int64_t cap = flags.device_memory ? parse_bytes(*flags.device_memory) : std::numeric_limits<int64_t>::max();
-  if (cap == 0) refuse("--device-memory is 0, so no job could run");
 
   const bool is_private = !flags.private_mode.empty();
   Daemon::Options options{
       .grpc = Address::parse(is_private ? "127.0.0.1:0" : flags.grpc),
       .http = Address::parse(is_private ? "127.0.0.1:0" : flags.http),
-      .worker_program = fs::read_symlink("/proc/self/exe").replace_filename("traind-worker"),
-      .scheduler = {.devices = find_devices(flags.devices, cap),
-                    .jobs_per_device = flags.jobs_per_device,
+      .worker_program = worker_program(),
+      .scheduler = {.devices = devices,
+                    .host_bytes = host_memory_bytes(),
+                    .jobs_per_device = flags.jobs_per_device.value_or(devices.front().has_gpu() ? kJobsPerGpu : 1),
                     .jobs_keep_data_roots = is_private},
       .is_private = is_private,
       .trains = flags.private_mode != "idle",
@@ -122,10 +139,11 @@ void wait_for_stop(const File& signals, bool until_end_of_input) {
 
 void serve(const Flags& flags) {
   const File signals = catch_stop_signals();
-  Daemon::Options options = options_from(flags);
+  const FoundDevices found = devices_from(flags);
+  Daemon::Options options = options_from(flags, found.devices);
   StateFolder folder(flags.state_dir.empty() ? default_state_directory() : fs::path(flags.state_dir));
   start_log(options.is_private ? folder.daemon_log() : fs::path());
-  if (flags.devices.empty()) log_info("using the CPU, because this version of traind does not support GPUs");
+  for (const std::string& note : found.notes) log_info("{}", note);
   for (const v1::Device& device : options.scheduler.devices) {
     log_info("device {}: {}, {}", device.name(), device.description(), format_bytes(device.capacity_bytes()));
   }

@@ -19,6 +19,8 @@ constexpr const char* kModelFile = "model.safetensors";
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
 constexpr const char* kManifestFile = "manifest.json";
 
+std::string resuming(const fs::path& folder) { return fmt::format("cannot go on from {}", folder.string()); }
+
 std::string_view file_of(const StateSpec& spec) {
   return spec.role == StateRole::kOptimizer ? kOptimizerFile : kModelFile;
 }
@@ -96,8 +98,8 @@ int64_t write_checkpoint(const fs::path& folder, internal::Manifest manifest, co
   }
 }
 
-internal::Cursor read_checkpoint(const fs::path& folder, const Recipe& recipe, State& state) {
-  return about(fmt::format("cannot go on from {}", folder.string()), [&] {
+internal::Manifest read_manifest(const fs::path& folder, const Recipe& recipe) {
+  return about(resuming(folder), [&] {
     internal::Manifest manifest;
     from_json(File::open(folder / kManifestFile, O_RDONLY).read_all(), manifest);
     if (manifest.format_version() != kFormatVersion) {
@@ -108,13 +110,18 @@ internal::Cursor read_checkpoint(const fs::path& folder, const Recipe& recipe, S
       refuse("the data's classes have changed since: {:?} is now {:?}", saved == manifest.classes().end() ? "" : *saved,
              found == recipe.classes.end() ? "" : *found);
     }
+    return manifest;
+  });
+}
+
+void read_state(const fs::path& folder, State& state) {
+  about(resuming(folder), [&] {
     for (const char* name : {kModelFile, kOptimizerFile}) {
       const SafetensorsReader file(File::open(folder / name, O_RDONLY));
       for (const StateSpec& spec : state.table().specs()) {
         if (file_of(spec) == name) state.write(spec.name, file.read(spec.name, spec.stored_shape()));
       }
     }
-    return manifest.cursor();
   });
 }
 

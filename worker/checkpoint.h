@@ -9,11 +9,15 @@
 namespace traind {
 
 // Writes the new `folder`, a tensor at a time, syncs it and returns its size. `manifest` brings the job's id, the
-// cursor and any validation. Throws if a value is not finite. After any failure the folder does not exist.
+// cursor, the kernel choices and any validation. Throws if a value is not finite. After any failure the folder does not
+// exist.
 int64_t write_checkpoint(const std::filesystem::path& folder, internal::Manifest manifest, const Recipe& recipe,
                          const Phase& phase, const State& state);
 
-// Replaces all of `state`. Refuses a checkpoint of a later format, or one whose classes the data no longer has.
-internal::Cursor read_checkpoint(const std::filesystem::path& folder, const Recipe& recipe, State& state);
+// Refuses a checkpoint of a later format, or one whose classes the data no longer has.
+internal::Manifest read_manifest(const std::filesystem::path& folder, const Recipe& recipe);
+
+// Replaces all of `state`.
+void read_state(const std::filesystem::path& folder, State& state);
 
 }  // namespace traind

@@ -1,4 +1,4 @@
-// traind-worker plans or trains one job for the daemon that started it.
+// traind-worker finds the GPUs, or plans or trains one job, for the daemon that started it.
 
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel_posix.h>
@@ -10,7 +10,6 @@
 #include <thread>
 
 #include "base/utf8.h"
-#include "engine/backends/cpu/backend.h"
 #include "proto/status.h"
 #include "traind/internal/worker.grpc.pb.h"
 #include "worker/selftest/command.h"
@@ -85,13 +84,14 @@ WorkerMessage failure(ErrorCode code, const std::string& message) {
 
 WorkerMessage perform(Link& link) {
   try {
-    const std::unique_ptr<Backend> backend = make_cpu_backend();
-    const Machine machine{*backend, usable_cores()};
+    const DaemonMessage& task = link.task();
     WorkerMessage outcome;
-    if (link.task().has_plan()) {
-      *outcome.mutable_plan() = plan_job(link.task().plan(), machine);
+    if (task.has_probe()) {
+      *outcome.mutable_probe() = probe_gpus(task.probe());
+    } else if (task.has_plan()) {
+      *outcome.mutable_plan() = plan_job(task.plan(), usable_cores());
     } else {
-      *outcome.mutable_finished() = train_job(link.task().train(), machine, link);
+      *outcome.mutable_finished() = train_job(task.train(), usable_cores(), link);
     }
     return outcome;
   } catch (const Error& error) {

@@ -1,17 +1,10 @@
 #pragma once
 
-#include "engine/memory/plan.h"
 #include "engine/runtime/state.h"
-#include "traind/internal/worker.pb.h"
+#include "worker/machine.h"
 #include "worker/spec/recipe.h"
 
 namespace traind {
-
-// What a worker has to work with.
-struct Machine {
-  Backend& backend;
-  int cores = 1;
-};
 
 // A phase's programs, which take turns in one arena.
 struct PhasePrograms {
@@ -29,6 +22,6 @@ bool releases_arena(const Recipe& recipe, size_t index);
 v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table);
 
 // Resolves the spec, checks its data and weights, and plans it. Throws what a user must be told to refuse the job.
-v1::Plan plan_job(const internal::PlanTask& task, const Machine& machine);
+v1::Plan plan_job(const internal::PlanTask& task, int cores);
 
 }  // namespace traind

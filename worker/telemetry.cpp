@@ -20,8 +20,7 @@ int64_t resident_bytes() {
 
 }  // namespace
 
-Telemetry::Telemetry(Reporter& reporter, const Allocator& allocator, const Status& status)
-    : reporter_(reporter), allocator_(allocator), status_(status) {
+Telemetry::Telemetry(Reporter& reporter, Status status) : reporter_(reporter), status_(std::move(status)) {
   steps_.reserve(kMaxStepsPerReport);
   thread_ = std::thread(&Telemetry::run, this);
 }
@@ -34,6 +33,11 @@ Telemetry::~Telemetry() {
   }
   queued_.notify_one();
   thread_.join();
+}
+
+void Telemetry::watch(const Allocator& allocator) {
+  const std::scoped_lock lock(mutex_);
+  allocator_ = &allocator;
 }
 
 void Telemetry::record(const Step& step, const Status& status) {
@@ -67,8 +71,10 @@ void Telemetry::queue_progress() {
   progress.set_eta_seconds(status_.eta_seconds);
   progress.set_data_wait_seconds(status_.data_wait_seconds);
   progress.set_skipped_samples(status_.skipped_samples);
+  progress.set_wrong_kernels(status_.wrong_kernels);
+  progress.set_waiting_reason(status_.waiting_reason);
 
-  const MemoryStats stats = allocator_.stats();
+  const MemoryStats stats = allocator_ ? allocator_->stats() : MemoryStats();
   v1::MemoryUsage& memory = *progress.mutable_memory();
   memory.set_allocated_bytes(stats.allocated);
   memory.set_max_allocated_bytes(stats.max_allocated);

@@ -12,7 +12,7 @@
 namespace traind {
 
 // Reports from a thread of its own, several times a second, so that training never waits for its reader.
-// For one training thread. Both arguments must outlive it.
+// For one training thread. The reporter must outlive it.
 class Telemetry {
  public:
   struct Step {
@@ -29,12 +29,16 @@ class Telemetry {
     double data_wait_seconds = 0;
     int32_t skipped_samples = 0;
     int32_t cache_releases = 0;
+    int32_t wrong_kernels = 0;
+    std::string waiting_reason;
   };
 
-  Telemetry(Reporter& reporter, const Allocator& allocator, const Status& status);
+  Telemetry(Reporter& reporter, Status status);
   // Returns once everything has been sent.
   ~Telemetry();
 
+  // Reports its counts from now on. It must outlive this.
+  void watch(const Allocator& allocator);
   // Allocates nothing while the reader keeps up.
   void record(const Step& step, const Status& status);
   // Queues a report of this moment, and then the message if there is one.
@@ -45,8 +49,8 @@ class Telemetry {
   void run();
 
   Reporter& reporter_;
-  const Allocator& allocator_;
   std::mutex mutex_;
+  const Allocator* allocator_ = nullptr;
   std::condition_variable queued_;
   std::vector<Step> steps_;
   Status status_;

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "worker/checkpoint.h"
+#include "worker/job_device.h"
 #include "worker/telemetry.h"
 #include "worker/validation.h"
 #include "worker/weights.h"
@@ -52,6 +53,10 @@ struct Stage {
   Loader loader;
   Executor executor;
   std::optional<Validator> validator;
+  // The step after the cursor's, if it has been started.
+  std::optional<QueuedBatch> queued;
+  // When the device began that step.
+  Clock::time_point step_start;
   Pace pace;
   // The work of the phases after it, in steps of this one.
   double later_steps = 0;
@@ -59,20 +64,20 @@ struct Stage {
 
 class Trainer {
  public:
-  Trainer(const internal::TrainTask& task, const Machine& machine, Reporter& reporter)
+  Trainer(const internal::TrainTask& task, int cores, Reporter& reporter)
       : task_(task),
-        machine_(machine),
+        machine_(machine_of(task.device(), cores)),
         reporter_(reporter),
         roots_({task.data_roots().begin(), task.data_roots().end()}),
-        recipe_(resolve(task.spec(), {}, roots_, machine.cores)),
+        recipe_(resolve(task.spec(), {}, roots_, cores, machine_.gpu)),
         plan_(checked_plan()),
-        allocator_(machine.backend),
-        state_(allocator_, table_),
-        arena_(allocator_),
-        cursor_(starting_point()),
-        earlier_seconds_(cursor_.elapsed_seconds()),
+        resumed_(starting_point()),
+        cursor_(resumed_.cursor()),
+        stop_reason_(reason_to_stop(recipe_.spec.validation(), cursor_)),
+        device_(task, {.pinned_choices = {resumed_.kernel_choices().begin(), resumed_.kernel_choices().end()},
+                       .log = [](const std::string& line) { log("{}", line); }}),
         status_(starting_status()),
-        telemetry_(reporter, allocator_, status_) {}
+        telemetry_(reporter, status_) {}
 
   internal::Finished run() {
     for (size_t index = 0; index < recipe_.phases.size() && !is_over(); ++index) {
@@ -96,18 +101,22 @@ class Trainer {
     return plan;
   }
 
-  // Fills the state.
-  internal::Cursor starting_point() {
+  // Empty at step one.
+  internal::Manifest starting_point() {
     for (const auto& [path, reason] : recipe_.skipped.reasons()) log_skipped({path, reason});
-    if (task_.resume_folder().empty()) {
-      state_.initialize(recipe_.spec.seed());
-      if (recipe_.spec.model().has_weights()) InitialWeights(recipe_, table_, roots_).load(state_);
-      return {};
-    }
-    internal::Cursor cursor = read_checkpoint(task_.resume_folder(), recipe_, state_);
-    for (const std::string& path : cursor.skipped_files()) recipe_.skipped.add({path, "see the log"});
-    stop_reason_ = reason_to_stop(recipe_.spec.validation(), cursor);
-    return cursor;
+    if (task_.resume_folder().empty()) return {};
+    internal::Manifest manifest = read_manifest(task_.resume_folder(), recipe_);
+    for (const std::string& path : manifest.cursor().skipped_files()) recipe_.skipped.add({path, "see the log"});
+    return manifest;
+  }
+
+  void load_state() {
+    telemetry_.watch(device_.allocator());
+    arena_.emplace(device_.allocator());
+    state_.emplace(device_.allocator(), table_);
+    if (!task_.resume_folder().empty()) return read_state(task_.resume_folder(), *state_);
+    state_->initialize(recipe_.spec.seed());
+    if (recipe_.spec.model().has_weights()) InitialWeights(recipe_, table_, roots_).load(*state_);
   }
 
   Telemetry::Status starting_status() const {
@@ -130,27 +139,40 @@ class Trainer {
 
   void run_phase(size_t index) {
     const std::unique_ptr<Stage> stage = begin_phase(index);
-    while (cursor_.step() < stage->phase.end_step() && !is_over()) {
-      take_step(*stage);
-      follow_step(*stage);
+    if (!stage) {
+      if (cursor_.step() > saved_step_) save(recipe_.phases[index - 1], std::nullopt);
+      return;
     }
+    while (cursor_.step() < stage->phase.end_step() && !is_over()) follow_step(*stage, start_step(*stage));
     earlier_wait_seconds_ += stage->wait_seconds();
     telemetry_.report(status_);
   }
 
+  // Null if the job was suspended while it waited for the device.
   std::unique_ptr<Stage> begin_phase(size_t index) {
     const Phase& phase = recipe_.phases[index];
     const v1::PhasePlan& planned = plan_.phases(index);
-    if (arena_.bytes() > 0 && releases_arena(recipe_, index)) {
-      arena_.release();
+    if (arena_ && releases_arena(recipe_, index)) {
+      arena_->release();
       ++status_.cache_releases;
     }
     ::malloc_trim(0);  // What the scan and the last phase freed must not count beside the new arena.
     LoaderOptions options = phase.train.options;
     options.first_batch = cursor_.step() - phase.first_step;
-    const PhasePrograms programs = plan_programs(recipe_, phase, machine_.backend, table_);
-    arena_.reserve(planned.arena_bytes());
-    auto stage = std::make_unique<Stage>(phase, programs, options, state_, arena_);
+    const PhasePrograms programs = plan_programs(recipe_, phase, *machine_.target, table_);
+    std::unique_ptr<Stage> stage;
+    const auto load = [&] {
+      set_waiting("");
+      if (!state_) load_state();
+      arena_->reserve(planned.arena_bytes());
+      stage = std::make_unique<Stage>(phase, programs, options, *state_, *arena_);
+    };
+    suspended_ = !device_.enter_phase(planned, load, [&](const std::string& reason) {
+      set_waiting(reason);
+      return !reporter_.suspend_requested();
+    });
+    if (suspended_) return nullptr;
+    if (device_.gpu()) status_.wrong_kernels = device_.gpu()->stats().wrong_candidates;
     for (size_t later = index + 1; later < recipe_.phases.size(); ++later) {
       const Phase& next = recipe_.phases[later];
       const int64_t steps = std::clamp<int64_t>(recipe_.total_steps - next.first_step, 0, next.steps());
@@ -166,47 +188,66 @@ class Trainer {
     return stage;
   }
 
-  void take_step(Stage& stage) {
-    const Clock::time_point start = Clock::now();
+  void set_waiting(const std::string& reason) {
+    if (reason == status_.waiting_reason) return;
+    if (status_.waiting_reason.empty()) log("{}", reason);
+    status_.waiting_reason = reason;
+    telemetry_.report(status_);
+  }
+
+  // Queues a step before it waits for the one before, so that the device always has work. Returns the step's number.
+  int32_t start_step(Stage& stage) {
+    if (!stage.queued) stage.step_start = Clock::now();
+    const int32_t steps_before = cursor_.step() + (stage.queued ? 1 : 0);
     const Batch& batch = stage.loader.next();
     note_skipped(batch);
-    stage.executor.write(ports::kSamples, batch.inputs);
-    stage.executor.write(ports::kTargets, batch.targets);
-    stage.executor.write_scalar<int32_t>(ports::kStep, cursor_.step());
-    stage.executor.run();
-    const float loss = stage.executor.read_scalar(ports::kLoss);
+    stage.executor.write_scalar(ports::kStep, steps_before);
+    const QueuedBatch queued = queue_batch(stage.executor, batch);
+    if (stage.queued) finish_step(stage);
+    stage.queued = queued;
+    return steps_before + 1;
+  }
+
+  // Waits for the queued step, and moves the cursor to it.
+  void finish_step(Stage& stage) {
+    const QueuedBatch batch = *std::exchange(stage.queued, std::nullopt);
+    const float loss = stage.executor.read_scalar(batch.ticket, ports::kLoss);
     const int32_t step = cursor_.step() + 1;
     require_finite("loss", loss, step);
     cursor_.set_step(step);
 
-    stage.pace.add(seconds_since(start));
+    stage.pace.add(seconds_since(std::exchange(stage.step_start, Clock::now())));
     const int64_t steps_left = std::min(stage.phase.end_step(), recipe_.total_steps) - step;
     status_.epoch = epoch_of(stage.phase, step);
     status_.samples_per_second = batch.count / stage.pace.seconds_per_step();
     status_.eta_seconds = (steps_left + stage.later_steps) * stage.pace.seconds_per_step();
     status_.data_wait_seconds = earlier_wait_seconds_ + stage.wait_seconds();
-    telemetry_.record({step, loss, stage.executor.read_scalar(ports::kLr), elapsed_seconds()}, status_);
+    telemetry_.record({step, loss, stage.executor.read_scalar(batch.ticket, ports::kLr), elapsed_seconds()}, status_);
   }
 
-  // A step's validation comes before its checkpoint, so that resuming never has to make one up.
-  void follow_step(Stage& stage) {
-    const int32_t step = cursor_.step();
+  // The step stays queued unless something needs its results. Its validation comes before its checkpoint, so that
+  // resuming never has to make one up.
+  void follow_step(Stage& stage, int32_t step) {
     const v1::CheckpointSpec& checkpoint = recipe_.spec.checkpoint();
+    const bool is_last = step == recipe_.total_steps;
     const bool ends_epoch = (step - stage.phase.first_step) % stage.phase.train.batches_per_epoch() == 0;
-    std::optional<v1::Validation> validation;
-    bool new_best = false;
-    if (stage.validator &&
-        (step == recipe_.total_steps || (ends_epoch && validates_after(recipe_.spec.validation(), status_.epoch)))) {
-      validation = validate(*stage.validator);
-      new_best = track_best(recipe_.spec.validation(), *validation, cursor_);
-      stop_reason_ = reason_to_stop(recipe_.spec.validation(), cursor_);
-    }
+    const bool validates =
+        stage.validator &&
+        (is_last || (ends_epoch && validates_after(recipe_.spec.validation(), epoch_of(stage.phase, step))));
     suspended_ = reporter_.suspend_requested();
-    if (is_over() || (new_best && checkpoint.keep_best() > 0) ||
-        (checkpoint.every_steps() > 0 && step % checkpoint.every_steps() == 0) ||
-        (checkpoint.every_seconds() > 0 && seconds_since(last_save_) >= checkpoint.every_seconds())) {
-      save(stage.phase, validation);
+    bool saves = is_last || suspended_ || (checkpoint.every_steps() > 0 && step % checkpoint.every_steps() == 0) ||
+                 (checkpoint.every_seconds() > 0 && seconds_since(last_save_) >= checkpoint.every_seconds());
+    const bool has_run = !machine_.gpu;  // A CPU's queue is the calling thread.
+    if (has_run || validates || saves || step == stage.phase.end_step()) finish_step(stage);
+
+    std::optional<v1::Validation> validation;
+    if (validates) {
+      validation = validate(*stage.validator);
+      const bool new_best = track_best(recipe_.spec.validation(), *validation, cursor_);
+      stop_reason_ = reason_to_stop(recipe_.spec.validation(), cursor_);
+      saves = saves || stop_reason_ || (new_best && checkpoint.keep_best() > 0);
     }
+    if (saves) save(stage.phase, validation);
   }
 
   v1::Validation validate(Validator& validator) {
@@ -233,12 +274,16 @@ class Trainer {
     cursor.clear_skipped_files();
     for (const auto& [path, reason] : recipe_.skipped.reasons()) cursor.add_skipped_files(path);
     if (validation) *manifest.mutable_validation() = *staged.mutable_validation() = *validation;
+    if (const gpu::GpuBackend* gpu = device_.gpu()) {
+      manifest.mutable_kernel_choices()->insert(gpu->choices().begin(), gpu->choices().end());
+    }
 
     staged.set_step(cursor_.step());
     staged.set_folder(fmt::format("{}/step-{}", task_.staging_folder(), cursor_.step()));
-    staged.set_bytes(write_checkpoint(staged.folder(), std::move(manifest), recipe_, phase, state_));
+    staged.set_bytes(write_checkpoint(staged.folder(), std::move(manifest), recipe_, phase, *state_));
     telemetry_.report(status_, std::move(message));
     last_save_ = Clock::now();
+    saved_step_ = cursor_.step();
   }
 
   void note_skipped(const Batch& batch) {
@@ -253,32 +298,35 @@ class Trainer {
 
   static void log_skipped(const SkippedFile& file) { log("skipped {:?}: {}", file.path, file.reason); }
 
-  static void require_finite(std::string_view name, double loss, int32_t step) {
+  // In fp16, a gradient's overflow leaves the loss finite: the device skips that step.
+  void require_finite(std::string_view name, double loss, int32_t step) const {
     if (std::isfinite(loss)) return;
     fail(ErrorCode::kFailedPrecondition,
-         "the {} is not finite ({}) at step {}; lower optimizer.lr, or look for NaN and infinity in the data", name,
-         std::abs(loss), step);
+         "the {} is not finite ({}) at step {}; {}lower optimizer.lr, or look for NaN and infinity in the data", name,
+         std::abs(loss), step, recipe_.spec.precision() == "fp16" ? "use a precision with more range than fp16, " : "");
   }
 
-  double elapsed_seconds() const { return earlier_seconds_ + seconds_since(start_); }
+  double elapsed_seconds() const { return resumed_.cursor().elapsed_seconds() + seconds_since(start_); }
 
   const Clock::time_point start_ = Clock::now();
   const internal::TrainTask& task_;
-  const Machine& machine_;
+  const Machine machine_;
   Reporter& reporter_;
   const DataRoots roots_;
   Recipe recipe_;
   StateTable table_;
   const v1::Plan plan_;
-  Allocator allocator_;
-  State state_;
-  Arena arena_;
-
+  const internal::Manifest resumed_;
+  internal::Cursor cursor_;
   std::optional<std::string> stop_reason_;
   bool suspended_ = false;
-  internal::Cursor cursor_;
-  // Spent by the attempts before this one.
-  const double earlier_seconds_;
+
+  JobDevice device_;
+  // Both are made when the first phase has room on the device.
+  std::optional<State> state_;
+  std::optional<Arena> arena_;
+
+  int32_t saved_step_ = cursor_.step();
   // Spent by the phases before this one.
   double earlier_wait_seconds_ = 0;
   Clock::time_point last_save_ = Clock::now();
@@ -288,8 +336,8 @@ class Trainer {
 
 }  // namespace
 
-internal::Finished train_job(const internal::TrainTask& task, const Machine& machine, Reporter& reporter) {
-  return Trainer(task, machine, reporter).run();
+internal::Finished train_job(const internal::TrainTask& task, int cores, Reporter& reporter) {
+  return Trainer(task, cores, reporter).run();
 }
 
 }  // namespace traind

@@ -14,6 +14,12 @@ bool is_better(const v1::ValidationSpec& spec, double value, double other) {
 
 }  // namespace
 
+QueuedBatch queue_batch(Executor& executor, const Batch& batch) {
+  executor.write(ports::kSamples, batch.inputs);
+  executor.write(ports::kTargets, batch.targets);
+  return {executor.run(), batch.count};
+}
+
 Validator::Validator(const Phase& phase, const ProgramPlan& plan, State& state, Arena& arena)
     : loader_(phase.validation->samples, phase.validation->options),
       executor_(plan, state, arena),
@@ -26,21 +32,23 @@ v1::Validation Validator::run(const std::function<void(const Batch&)>& on_batch)
   double top1 = 0;
   double top5 = 0;
   int64_t samples = 0;
-  for (int64_t done = 0; done < batches_; ++done) {
-    const Batch& batch = loader_.next();
-    on_batch(batch);
-    executor_.write(ports::kSamples, batch.inputs);
-    executor_.write(ports::kTargets, batch.targets);
-    executor_.run();
-    executor_.read(ports::kLoss, std::as_writable_bytes(std::span(losses_)));
-    if (!ranks_.empty()) executor_.read(ports::kRank, std::as_writable_bytes(std::span(ranks_)));
+  const auto collect = [&](const QueuedBatch& batch) {
+    executor_.read(batch.ticket, ports::kLoss, std::as_writable_bytes(std::span(losses_)));
+    if (!ranks_.empty()) executor_.read(batch.ticket, ports::kRank, std::as_writable_bytes(std::span(ranks_)));
     for (int64_t sample = 0; sample < batch.count; ++sample) {
       loss += losses_[sample];
       top1 += !ranks_.empty() && ranks_[sample] < 1;
       top5 += !ranks_.empty() && ranks_[sample] < 5;
     }
     samples += batch.count;
+  };
+  std::optional<QueuedBatch> latest;
+  for (int64_t done = 0; done < batches_; ++done) {
+    const Batch& batch = loader_.next();
+    on_batch(batch);
+    if (const auto earlier = std::exchange(latest, queue_batch(executor_, batch))) collect(*earlier);
   }
+  if (latest) collect(*latest);
   if (samples == 0) fail(ErrorCode::kDataLoss, "no file of the validation set can be read; the log names them");
   v1::Validation result;
   result.set_loss(loss / samples);

@@ -10,6 +10,15 @@
 
 namespace traind {
 
+// A batch whose results have not been read yet.
+struct QueuedBatch {
+  Ticket ticket;
+  int64_t count;
+};
+
+// Writes the batch's samples and targets, and starts a run.
+QueuedBatch queue_batch(Executor& executor, const Batch& batch);
+
 // Runs a phase's evaluation program over its validation set.
 class Validator {
  public:

@@ -32,8 +32,8 @@ void print_reply(const Arguments& arguments, const Reply& reply) {
 }
 
 template <typename Ask>
-ExitStatus query(const Arguments& arguments, const Ask& ask) {
-  Connection connection(arguments.location, Purpose::kQuery);
+ExitStatus query(const Arguments& arguments, const Ask& ask, Purpose purpose = Purpose::kQuery) {
+  Connection connection(arguments.location, purpose);
   print_reply(arguments, connection.call(ask));
   return kDone;
 }
@@ -134,7 +134,9 @@ ExitStatus run(const Arguments& arguments) {
 ExitStatus plan(const Arguments& arguments) {
   const JobSource source = read_job(arguments.job_file, arguments.assignments);
   const Connection connection(arguments.location, Purpose::kPlan, data_roots_for(source));
-  print_reply(arguments, connection.client().plan(request_for<v1::PlanJobRequest>(source)));
+  auto request = request_for<v1::PlanJobRequest>(source);
+  request.set_for_device(arguments.for_device);
+  print_reply(arguments, connection.client().plan(request));
   return kDone;
 }
 
@@ -231,7 +233,7 @@ ExitStatus export_weights(const Arguments& arguments) {
 }
 
 ExitStatus devices(const Arguments& arguments) {
-  return query(arguments, [](const Client& client) { return client.devices(); });
+  return query(arguments, [](const Client& client) { return client.devices(); }, Purpose::kDevices);
 }
 
 ExitStatus report(const std::exception& error) {

@@ -22,6 +22,7 @@ struct Arguments {
   std::vector<std::string> labels;
   std::string output;
   std::string checkpoint;
+  std::string for_device;
   bool wait = false;
   bool follow = false;
 };

@@ -43,6 +43,11 @@ std::optional<LocalDaemon> await_lasting_daemon(const fs::path& state_directory)
   return daemon;
 }
 
+PrivateDaemon::Mode mode_for(Purpose purpose) {
+  if (purpose == Purpose::kRun || purpose == Purpose::kWait) return PrivateDaemon::Mode::kRunsQueue;
+  return purpose == Purpose::kQuery ? PrivateDaemon::Mode::kRecordsOnly : PrivateDaemon::Mode::kIdle;
+}
+
 }  // namespace
 
 Connection::Connection(const Location& location, Purpose purpose, std::vector<fs::path> data_roots)
@@ -81,7 +86,7 @@ bool Connection::connect_or_start() {
   const File turn = purpose_ == Purpose::kSubmit ? File() : take_turn(state_directory_);
   const std::optional<LocalDaemon> daemon =
       purpose_ == Purpose::kSubmit ? await_lasting_daemon(state_directory_) : find_daemon(state_directory_);
-  const bool can_share = purpose_ == Purpose::kQuery || purpose_ == Purpose::kWait;
+  const bool can_share = purpose_ == Purpose::kQuery || purpose_ == Purpose::kDevices || purpose_ == Purpose::kWait;
   is_shared_ = daemon && daemon->is_private && can_share;
   if (daemon && (!daemon->is_private || can_share)) {
     attach(daemon->address);
@@ -105,10 +110,8 @@ void Connection::attach(const std::string& address) {
 }
 
 void Connection::start_own_daemon() {
-  const bool trains = purpose_ == Purpose::kRun || purpose_ == Purpose::kWait;
   try {
-    own_daemon_.emplace(state_directory_, trains ? PrivateDaemon::Mode::kRunsQueue : PrivateDaemon::Mode::kIdle,
-                        data_roots_);
+    own_daemon_.emplace(state_directory_, mode_for(purpose_), data_roots_);
   } catch (const Error&) {
     if (!find_daemon(state_directory_)) throw;  // Otherwise a traind that was just starting got there first.
   }

@@ -24,11 +24,12 @@ struct Location {
 
 // Decides what happens where no lasting daemon runs.
 enum class Purpose {
-  kQuery,   // Shares another trainctl's private daemon, or starts one that trains nothing.
-  kWait,    // Shares one, or starts one that runs the queue.
-  kPlan,    // Needs its own data roots: beside another trainctl's daemon, uses a scratch state directory.
-  kRun,     // Needs its own data roots and the real state directory: waits its turn.
-  kSubmit,  // Fails, as nothing would be left to run the job.
+  kQuery,    // Shares another trainctl's private daemon, or starts one that trains nothing.
+  kDevices,  // The same, but that one looks for GPUs.
+  kWait,     // Shares one, or starts one that runs the queue.
+  kPlan,     // Needs its own data roots: beside another trainctl's daemon, uses a scratch state directory.
+  kRun,      // Needs its own data roots and the real state directory: waits its turn.
+  kSubmit,   // Fails, as nothing would be left to run the job.
 };
 
 // One command's way to a daemon. Owns the private daemon, if it had to start one.

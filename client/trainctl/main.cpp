@@ -114,10 +114,10 @@ class CommandLine {
                                           "trainctl run job.json --set phases.0.size=64 --set max_steps=100"})),
                "Export the weights to this safetensors file");
     with_job_file(add_command("plan", plan, "Show the memory and work of every phase; train nothing",
-                              {"trainctl plan job.json", "trainctl plan job.json --set batch=256 --json"}))
-        .add_option_function<std::string>(
-            "--for", [](const std::string&) { refuse("`trainctl plan --for` is not supported yet"); })
-        ->group("");
+                              {"trainctl plan job.json", "trainctl plan job.json --for h100 --set batch=256 --json"}))
+        .add_option("--for", arguments_.for_device, "Estimate for a GPU that need not be here, such as h100")
+        ->type_name("GPU")
+        ->check(unless_empty);
   }
 
   void add_job_commands() {

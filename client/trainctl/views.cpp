@@ -106,10 +106,12 @@ std::string describe(const v1::Job& job) {
 std::string describe(const v1::Plan& plan) {
   Table summary;
   add_field(summary, "model", fmt::format("{}, {} parameters", plan.spec().model().name(), plan.parameters()));
-  add_field(summary, "device", plan.device());
+  add_field(summary, "device", plan.device() + (plan.gpu_model().empty() ? "" : ", " + plan.gpu_model()));
+  add_field(summary, "precision", plan.spec().precision());
   add_field(summary, "steps", to_string(plan.total_steps()));
   add_field(summary, "peak memory", format_bytes(plan.peak_bytes()));
   add_field(summary, "least memory", format_bytes(plan.min_bytes()));
+  if (plan.host_bytes() > 0) add_field(summary, "host memory", format_bytes(plan.host_bytes()));
   for (const std::string& warning : plan.warnings()) add_field(summary, "warning", warning);
 
   Table phases;

@@ -69,7 +69,7 @@ class Link {
     });
     bool ended = false;
     for (WorkerMessage message; !ended && stream.Read(&message);) {
-      ended = message.has_plan() || message.has_finished() || message.has_failure();
+      ended = message.has_plan() || message.has_probe() || message.has_finished() || message.has_failure();
       update([&] { messages_.push_back(std::move(message)); });
     }
     update([&] {

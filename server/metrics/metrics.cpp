@@ -52,6 +52,8 @@ void add_job(Registry& scrape, const Observation& seen, Metrics::Clock::time_poi
   series.gauge("traind_planned_steps", job.total_steps(), "Optimiser steps in the whole job.");
   series.gauge("traind_samples_per_second", job.samples_per_second(), "Training speed.");
   series.counter("traind_data_wait_seconds_total", seen.extras.data_wait_seconds, "Time spent waiting for data.");
+  series.counter("traind_wrong_kernels_total", seen.extras.wrong_kernels,
+                 "Libraries' kernels that the tuner turned down for giving other results than traind's.");
   series.gauge("traind_checkpoint_age_seconds", std::chrono::duration<double>(now - seen.extras.saved_time).count(),
                "Time since the latest checkpoint or, without one, since the worker started.");
   if (memory.cached_bytes() > 0) {  // Otherwise no worker has reported, or it has gone.

@@ -24,6 +24,7 @@ class Metrics {
     double data_wait_seconds = 0;
     // When the latest checkpoint was made, or else when the worker started.
     Clock::time_point saved_time;
+    int32_t wrong_kernels = 0;
   };
 
   Metrics();

@@ -1,6 +1,7 @@
 #include "server/scheduler/attempt.h"
 
 #include "base/error.h"
+#include "proto/status.h"
 #include "server/job_state.h"
 #include "server/log.h"
 
@@ -12,6 +13,11 @@ using internal::WorkerMessage;
 
 constexpr auto kCommitInterval = 2s;
 constexpr int kMaxCrashes = 3;
+
+Ending ending_of(const internal::Failure& failure) {
+  const bool may_pass = to_error_code(failure.code()) == ErrorCode::kUnavailable;
+  return {may_pass ? Ending::kCrashed : Ending::kFailed, failure.message()};
+}
 
 }  // namespace
 
@@ -75,6 +81,7 @@ bool Attempt::start_worker() {
   task.set_staging_folder(staging_);
   task.set_resume_folder(latest.path());
   task.set_planned_bytes(job_.planned_bytes());
+  task.set_device_lock_file(facilities_.folder.staging() / (device_.name() + ".lock"));
   worker_ =
       facilities_.launcher.launch(std::move(message), device_, [this](std::string_view text) { log_->append(text); });
   return true;
@@ -89,7 +96,7 @@ Ending Attempt::supervise() {
       case WorkerMessage::kProgress: apply(message->progress()); break;
       case WorkerMessage::kValidation: apply(message->validation()); break;
       case WorkerMessage::kCheckpoint: publish(message->checkpoint()); break;
-      case WorkerMessage::kFailure: outcome = {Ending::kFailed, message->failure().message()}; break;
+      case WorkerMessage::kFailure: outcome = ending_of(message->failure()); break;
       case WorkerMessage::kFinished:
         outcome = {message->finished().suspended() ? Ending::kSuspended : Ending::kFinished,
                    message->finished().reason()};
@@ -130,7 +137,9 @@ void Attempt::apply(const internal::Progress& progress) {
     job_.set_eta_seconds(progress.eta_seconds());
     job_.set_skipped_samples(progress.skipped_samples());
     *job_.mutable_memory() = progress.memory();
+    job_.set_reason(as_message(progress.waiting_reason()));
     extras_.data_wait_seconds = progress.data_wait_seconds();
+    extras_.wrong_kernels = progress.wrong_kernels();
   });
 }
 

@@ -20,6 +20,8 @@ v1::Job job_from(const v1::Plan& plan) {
   *job.mutable_warnings() = plan.warnings();
   job.set_total_steps(plan.total_steps());
   job.set_planned_bytes(plan.peak_bytes());
+  job.set_planned_host_bytes(plan.host_bytes());
+  job.set_gpu_model(plan.gpu_model());
   *job.mutable_create_time() = timestamp_now();
   return job;
 }
@@ -33,7 +35,9 @@ void check_room_in(const Queue& queue, size_t limit) {
 }  // namespace
 
 Scheduler::Scheduler(const Facilities& facilities, Options options)
-    : facilities_(facilities), options_(std::move(options)), queue_(options_.devices, options_.jobs_per_device) {
+    : facilities_(facilities),
+      options_(std::move(options)),
+      queue_(options_.devices, options_.jobs_per_device, options_.host_bytes) {
   recover();
 }
 
@@ -136,7 +140,8 @@ JobRecord Scheduler::load(const std::string& id) const {
 }
 
 void Scheduler::enqueue(const v1::Job& job, int64_t sequence) {
-  queue_.push({job.id(), job.spec().priority(), sequence, job.planned_bytes()});
+  queue_.push(
+      {job.id(), job.spec().priority(), sequence, job.planned_bytes(), job.planned_host_bytes(), job.gpu_model()});
 }
 
 uint64_t Scheduler::revision_of(const std::string& id) const {

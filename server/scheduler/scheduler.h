@@ -22,6 +22,8 @@ class Scheduler {
  public:
   struct Options {
     std::vector<v1::Device> devices;
+    // What the GPUs' jobs may hold together in host memory.
+    int64_t host_bytes = 0;
     int jobs_per_device = 1;
     std::vector<std::string> data_roots;
     // Lets a later daemon with other data roots finish the jobs that this one accepts.

@@ -87,7 +87,10 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   }
   scheduler_.check_room();
   const LongCall call(*this, caller, Stage::kDraining);
-  const v1::Plan plan = planner_.plan(request.spec(), request.job_file(), [&] { call.check_wanted(); });
+  v1::PlanJobRequest planning;
+  *planning.mutable_spec() = request.spec();
+  planning.set_job_file(request.job_file());
+  const v1::Plan plan = planner_.plan(planning, scheduler_.devices(), [&] { call.check_wanted(); });
   if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
   call.check_wanted();
   return scheduler_.snapshot(scheduler_.submit(plan, request.request_id())).job;
@@ -95,7 +98,7 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
 
 v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
-  v1::Plan plan = planner_.plan(request.spec(), request.job_file(), [&] { call.check_wanted(); });
+  v1::Plan plan = planner_.plan(request, scheduler_.devices(), [&] { call.check_wanted(); });
   if (const auto misfit = planner_.misfit(plan)) plan.add_warnings("this job would be refused: " + *misfit);
   return plan;
 }

@@ -5,10 +5,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "proto/status.h"
+#include "server/launcher/errand.h"
 
 namespace traind {
 namespace {
@@ -53,6 +54,21 @@ void check_spec(const v1::JobSpec& spec) {
   check_known_fields(spec, "spec");
 }
 
+// The first device of each model, as that of the CPUs has the most cores. The least busy come first, then the largest.
+std::vector<v1::Device> one_of_each_model(const std::vector<v1::Device>& devices) {
+  std::vector<v1::Device> chosen;
+  std::map<std::string, int> fewest_jobs;
+  for (const v1::Device& device : devices) {
+    const auto [entry, is_new] = fewest_jobs.try_emplace(device.gpu().model(), device.job_ids_size());
+    entry->second = std::min(entry->second, device.job_ids_size());
+    if (is_new) chosen.push_back(device);
+  }
+  std::ranges::sort(chosen, {}, [&](const v1::Device& device) {
+    return std::pair(fewest_jobs.at(device.gpu().model()), -device.capacity_bytes());
+  });
+  return chosen;
+}
+
 }  // namespace
 
 void check_name(std::string_view what, const std::string& name) {
@@ -78,39 +94,64 @@ std::string Planner::base_folder(const std::string& job_file) const {
   return options_.data_roots.front();
 }
 
-v1::Plan Planner::plan(const v1::JobSpec& spec, const std::string& job_file,
+v1::Plan Planner::plan(const v1::PlanJobRequest& request, const std::vector<v1::Device>& devices,
                        const std::function<void()>& check_wanted) {
-  check_spec(spec);
+  check_spec(request.spec());
+  check_name("for_device", request.for_device());
+  if (!request.for_device().empty()) return plan_for(devices.front(), request, check_wanted);
+  std::optional<v1::Plan> roomiest;
+  const std::vector<v1::Device> choices = one_of_each_model(devices);
+  for (const v1::Device& device : choices) {
+    try {
+      v1::Plan plan = plan_for(device, request, check_wanted);
+      if (!misfit(plan)) return plan;
+      if (!roomiest || plan.capacity_bytes() > roomiest->capacity_bytes()) roomiest = std::move(plan);
+    } catch (const Error& error) {
+      const bool lacks_precision = error.code() == ErrorCode::kFailedPrecondition;
+      if (!lacks_precision || (&device == &choices.back() && !roomiest)) throw;
+    }
+  }
+  return *roomiest;
+}
+
+v1::Plan Planner::plan_for(const v1::Device& device, const v1::PlanJobRequest& request,
+                           const std::function<void()>& check_wanted) {
   internal::DaemonMessage message;
   internal::PlanTask& task = *message.mutable_plan();
-  *task.mutable_spec() = spec;
-  task.set_base_folder(base_folder(job_file));
+  *task.mutable_spec() = request.spec();
+  task.set_base_folder(base_folder(request.job_file()));
   task.mutable_data_roots()->Assign(options_.data_roots.begin(), options_.data_roots.end());
-  *task.mutable_device() = options_.device;
+  task.set_for_device(request.for_device());
+  if (request.for_device().empty()) *task.mutable_device() = device;
 
   do {
     check_wanted();
   } while (!free_workers_.try_acquire_for(kPollInterval));
   const std::unique_ptr<Planner, void (*)(Planner*)> turn(this, [](Planner* self) { self->free_workers_.release(); });
 
-  const std::unique_ptr<Worker> worker = launcher_.launch(std::move(message), options_.device, [](std::string_view) {});
   const auto deadline = std::chrono::steady_clock::now() + options_.timeout;
-  while (!worker->hung_up()) {
-    std::optional<internal::WorkerMessage> reply = worker->receive(kPollInterval);
-    if (reply && reply->has_plan()) return std::move(*reply->mutable_plan());
-    if (reply && reply->has_failure()) throw Error(to_error_code(reply->failure().code()), reply->failure().message());
+  const auto check = [&] {
     check_wanted();
     if (std::chrono::steady_clock::now() > deadline) {
       fail(ErrorCode::kResourceExhausted, "planning took more than {:g} s, which is the limit; can the data be read?",
            std::chrono::duration<double>(options_.timeout).count());
     }
+  };
+  v1::Plan plan = run_errand(launcher_, std::move(message), device, "planned the job", check).plan();
+  if (!plan.estimate()) {
+    plan.set_device(device.name());
+    plan.set_gpu_model(device.gpu().model());
+    plan.set_capacity_bytes(device.capacity_bytes());
   }
-  fail(ErrorCode::kInternal, "the worker that planned the job {}", worker->wait());
+  return plan;
 }
 
 std::optional<std::string> Planner::misfit(const v1::Plan& plan) const {
-  const v1::Device& device = options_.device;
-  if (plan.peak_bytes() <= device.capacity_bytes()) return std::nullopt;
+  if (plan.peak_bytes() <= plan.capacity_bytes()) {
+    if (plan.estimate() || plan.host_bytes() <= options_.host_bytes) return std::nullopt;
+    return fmt::format("the job needs {} of host memory, and there is {}", format_bytes(plan.host_bytes()),
+                       format_bytes(options_.host_bytes));
+  }
   const auto& phases = plan.phases();
   const auto largest = std::ranges::max_element(phases, {}, &v1::PhasePlan::peak_bytes);
   const std::string culprit = largest == phases.end()
@@ -118,8 +159,8 @@ std::optional<std::string> Planner::misfit(const v1::Plan& plan) const {
                                   : fmt::format("phase {} (size {}, batch {})", largest - phases.begin() + 1,
                                                 fmt::join(largest->shape(), "x"), largest->batch());
   return fmt::format("{} needs {} ({} bytes), and {} has {}; use a smaller batch or size", culprit,
-                     format_bytes(plan.peak_bytes()), plan.peak_bytes(), device.name(),
-                     format_bytes(device.capacity_bytes()));
+                     format_bytes(plan.peak_bytes()), plan.peak_bytes(), plan.device(),
+                     format_bytes(plan.capacity_bytes()));
 }
 
 }  // namespace traind

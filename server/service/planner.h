@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/launcher/launcher.h"
+#include "traind/v1/job_service.pb.h"
 
 namespace traind {
 
@@ -15,8 +16,8 @@ namespace traind {
 class Planner {
  public:
   struct Options {
-    // The device to plan for. A plan that fits it is accepted.
-    v1::Device device;
+    // The most host memory that a GPU's job may take.
+    int64_t host_bytes;
     // Canonical, and at least one.
     std::vector<std::string> data_roots;
     std::chrono::milliseconds timeout;
@@ -24,9 +25,10 @@ class Planner {
 
   Planner(Launcher& launcher, Options options) : launcher_(launcher), options_(std::move(options)) {}
 
-  // A worker's refusal is thrown as it is. `check_wanted` is called several times a second, and ends the work by
-  // throwing.
-  v1::Plan plan(const v1::JobSpec& spec, const std::string& job_file, const std::function<void()>& check_wanted);
+  // Of unlike `devices`, plans for the least busy model that can hold the job. A worker's refusal is thrown as it is.
+  // `check_wanted` is called several times a second, and ends the work by throwing.
+  v1::Plan plan(const v1::PlanJobRequest& request, const std::vector<v1::Device>& devices,
+                const std::function<void()>& check_wanted);
 
   // Why the plan can never run here, if it cannot.
   std::optional<std::string> misfit(const v1::Plan& plan) const;
@@ -35,6 +37,8 @@ class Planner {
   static constexpr int kMaxWorkers = 4;
 
   std::string base_folder(const std::string& job_file) const;
+  v1::Plan plan_for(const v1::Device& device, const v1::PlanJobRequest& request,
+                    const std::function<void()>& check_wanted);
 
   Launcher& launcher_;
   const Options options_;

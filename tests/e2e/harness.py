@@ -17,7 +17,9 @@ TIMEOUT = 600  # Only ends a hang: no test depends on speed.
 
 
 def environment(**variables):
-    return {key: value for key, value in os.environ.items() if not key.startswith("TRAIND_")} | variables
+    """Daemons use the CPU unless a test asks otherwise, whatever the machine has."""
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("TRAIND_")}
+    return inherited | {"TRAIND_DEVICES": "cpu"} | variables
 
 
 def until(probe, interval=0.02):
@@ -157,10 +159,13 @@ class Daemon:
         self.grpc, self.http = announcement["grpc"], announcement["http"]
 
     def _announcement(self):
-        assert self.process.poll() is None, self._log.read_text()
+        assert self.process.poll() is None, self.log()
         with suppress(FileNotFoundError):
             announcement = json.loads((self.ctl.state / "daemon.json").read_text())
             return announcement["pid"] == self.process.pid and announcement
+
+    def log(self):
+        return self._log.read_text()
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)

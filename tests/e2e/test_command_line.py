@@ -48,7 +48,6 @@ def test_version(alone):
         (["run", tiny_job(), "--set", "lr=1"], '--set lr=1: unknown field "lr"; did you mean "optimizer.lr"'),
         (["run", tiny_job(), "-o", "absent/model.safetensors"], "there is no folder"),
         (["run", tiny_job(), "-o", "."], "not a regular file"),
-        (["plan", tiny_job(), "--for", "h100"], "not supported yet"),
         *[([name, "x"], "not supported yet") for name in ("pause", "resume", "delete", "profile", "evaluate")],
         (["predict", "x", "a.jpg", "-o", "out"], "not supported yet"),
     ],

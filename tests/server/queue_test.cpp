@@ -71,6 +71,31 @@ TEST(Queue, AJobThatNoDeviceCanHoldBlocksNothing) {
   EXPECT_THAT(queue.reason("huge"), HasSubstr("it needs 101 B, and the largest device has 100 B"));
 }
 
+TEST(Queue, AJobRunsOnlyOnTheModelThatItWasPlannedFor) {
+  Queue queue({parse<v1::Device>("name: 'cuda:0' capacity_bytes: 100 gpu { model: 'H100' }"),
+               parse<v1::Device>("name: 'cuda:1' capacity_bytes: 50 gpu { model: 'T4' }")},
+              4);
+  queue.push({"cpu", 0, 1, 1});
+  queue.push({"gone", 0, 2, 1, 0, "A100"});
+  queue.push({"t4", 0, 3, 1, 0, "T4"});
+  EXPECT_THAT(place_all(queue), ElementsAre("t4@cuda:1"));
+  EXPECT_THAT(queue.reason("cpu"), HasSubstr("planned for, the CPU"));
+  EXPECT_THAT(queue.reason("gone"), HasSubstr("planned for, A100"));
+}
+
+TEST(Queue, HostMemoryIsSharedByAllDevices) {
+  Queue queue(devices_of(2, 100), 4, 10);
+  queue.push({"huge", 0, 1, 1, 11});
+  queue.push({"a", 0, 2, 1, 6});
+  queue.push({"b", 0, 3, 1, 6});
+  queue.push({"small", 0, 4, 1, 1});
+  EXPECT_THAT(place_all(queue), ElementsAre("a@cpu:0"));
+  EXPECT_THAT(queue.reason("huge"), HasSubstr("more host memory"));
+  EXPECT_EQ(queue.reason("b"), "waiting for host memory: it needs 6 B, and 4 B of 10 B is free");
+  queue.remove("a");
+  EXPECT_THAT(place_all(queue), ElementsAre("b@cpu:0", "small@cpu:1"));
+}
+
 TEST(Queue, TheLedgerNeverOverdrawsAndEveryJobRuns) {
   std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   Queue queue(devices_of(3, 100), 3);
@@ -117,7 +142,7 @@ TEST(Devices, CapacityIsTheTightestCgroupLimit) {
 TEST(Devices, SplitTheCores) {
   if (allowed_cores().size() < 2) GTEST_SKIP() << "needs two cores";
   std::vector<int> cores;
-  for (const v1::Device& device : find_devices({"cpu:1", "cpu:0"}, 1000)) {
+  for (const v1::Device& device : find_devices({"cpu:1", "cpu:0"}, 1000, {}).devices) {
     EXPECT_EQ(device.capacity_bytes(), 1000);
     EXPECT_THAT(device.cores(), testing::Not(IsEmpty()));
     cores.insert(cores.end(), device.cores().begin(), device.cores().end());
@@ -125,9 +150,29 @@ TEST(Devices, SplitTheCores) {
   EXPECT_EQ(cores, allowed_cores());
 }
 
+internal::Probe two_gpus(const internal::ProbeTask& /*task*/) {
+  return parse<internal::Probe>(R"(devices { name: 'cuda:0' gpu { memory_bytes: 80 } }
+      devices { name: 'cuda:1' gpu { memory_bytes: 16 } } absences { key: 'hip' value: 'no driver' })");
+}
+
+TEST(Devices, TheDefaultIsEveryGpu) {
+  const FoundDevices found = find_devices({}, 50, two_gpus);
+  ASSERT_EQ(found.devices.size(), 2);
+  EXPECT_EQ(found.devices[0].capacity_bytes(), 50);
+  EXPECT_EQ(found.devices[1].capacity_bytes(), 16);
+  EXPECT_THAT(found.notes, ElementsAre("no hip device: no driver", HasSubstr("every GPU")));
+}
+
 TEST(Devices, RefuseWhatIsNotThere) {
-  EXPECT_THAT(error_of([] { find_devices({"cuda:0"}, 1); }), HasSubstr("cuda:0: GPUs are not supported yet"));
-  EXPECT_THAT(error_of([] { find_devices({"cpu:0", "cpu:0"}, 1); }), HasSubstr("give cpu, or cpu:0,cpu:1"));
+  const auto refusal = [](const std::vector<std::string>& names) {
+    return error_of([&] { find_devices(names, 1, two_gpus); });
+  };
+  EXPECT_THAT(refusal({"hip:0"}), HasSubstr("hip:0: no driver"));
+  EXPECT_THAT(refusal({"cuda:2"}), HasSubstr("this machine has cuda:0, cuda:1"));
+  EXPECT_THAT(refusal({"cuda:0", "cuda"}), HasSubstr("twice"));
+  EXPECT_THAT(refusal({"cuda:0", "cpu"}), HasSubstr("not both"));
+  EXPECT_THAT(refusal({"../cuda:0"}), HasSubstr("not a device's name"));
+  EXPECT_THAT(refusal({"cpu:0", "cpu:0"}), HasSubstr("give cpu, or cpu:0,cpu:1"));
 }
 
 }  // namespace

@@ -106,6 +106,7 @@ class Player {
     }
     progress.mutable_memory()->set_allocated_bytes(1000);
     progress.mutable_memory()->set_max_allocated_bytes(2000);
+    progress.mutable_memory()->set_cached_bytes(3000);
     send();
   }
 

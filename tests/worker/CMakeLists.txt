@@ -1,3 +1,3 @@
 find_package(PNG REQUIRED)
 
-traind_test(worker SOURCES spec_test.cpp trainer_test.cpp LIBRARIES traind_worker traind_cpu PNG::PNG)
+traind_test(worker SOURCES spec_test.cpp trainer_test.cpp LIBRARIES traind_worker PNG::PNG)

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "engine/backends/cpu/backend.h"
 #include "proto/job_file.h"
 #include "tests/engine/data/files.h"
 #include "worker/planner.h"
@@ -29,7 +28,7 @@ class JobTest : public testing::Test {
     *task.mutable_spec() = spec;
     task.set_base_folder(root);
     task.add_data_roots(root);
-    return plan_job(task, machine);
+    return plan_job(task, 2);
   }
 
   const std::string npy = R"("format": "npy", "train": "set")";
@@ -37,8 +36,6 @@ class JobTest : public testing::Test {
   const std::string photos = R"("train": "photos")";
   ScratchFolder scratch;
   const std::filesystem::path root = scratch.path;
-  std::unique_ptr<Backend> backend = make_cpu_backend();
-  Machine machine{*backend, 2};
 };
 
 }  // namespace traind

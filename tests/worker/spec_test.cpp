@@ -142,6 +142,17 @@ TEST_F(Spec, WhatIsNotBuiltIsRefusedUnlessItChangesNothing) {
               ElementsAre(HasSubstr("a CPU trains in fp32"), HasSubstr("optimizer.nesterov has no effect")));
 }
 
+TEST_F(Spec, ThePrecisionFollowsTheGpu) {
+  const auto precision = [&](const std::string& asked, bool has_bf16) {
+    const gpu::DeviceInfo gpu{.name = "T4", .has_bf16 = has_bf16};
+    return resolve(job(asked, synthetic), root, DataRoots({root}), 2, gpu).phases[0].task.precision;
+  };
+  EXPECT_EQ(precision("", true), DType::kBF16);
+  EXPECT_EQ(precision("", false), DType::kF32);
+  EXPECT_EQ(precision(R"("precision": "fp16")", false), DType::kF16);
+  EXPECT_THAT(error_of([&] { precision(R"("precision": "bf16")", false); }), HasSubstr("the T4 does not have"));
+}
+
 TEST_F(Spec, EmptyPhotosAreAWarningUpToOnePercent) {
   write_photos(root / "photos/cat", 80);
   write_file(root / "photos/dog/a\xff.jpg", "");

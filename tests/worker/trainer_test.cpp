@@ -60,13 +60,14 @@ class Training : public JobTest {
     internal::TrainTask task;
     *task.mutable_spec() = plan.spec();
     task.add_data_roots(root);
+    task.mutable_device()->set_name("cpu");
     task.set_staging_folder(root / fmt::format("attempt-{}", ++attempts_));
     task.set_resume_folder(resume);
     task.set_planned_bytes(plan.peak_bytes());
     fs::create_directory(task.staging_folder());
     Attempt attempt;
     attempt.steps_allowed = steps_allowed;
-    attempt.error = error_of([&] { attempt.finished = train_job(task, machine, attempt); });
+    attempt.error = error_of([&] { attempt.finished = train_job(task, 2, attempt); });
     EXPECT_EQ(std::distance(fs::directory_iterator(task.staging_folder()), {}), attempt.checkpoints.size());
     return attempt;
   }

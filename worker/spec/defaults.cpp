@@ -79,7 +79,7 @@ bool has_phase_rates(const v1::JobSpec& spec) {
   return std::ranges::any_of(spec.phases(), [](const v1::PhaseSpec& one) { return one.has_lr() || one.has_lr_end(); });
 }
 
-void resolve_run(v1::JobSpec& spec, Warnings& warnings) {
+void resolve_run(v1::JobSpec& spec) {
   spec.set_priority(spec.priority());
   spec.set_seed(spec.seed());
   spec.set_devices(1);
@@ -91,10 +91,6 @@ void resolve_run(v1::JobSpec& spec, Warnings& warnings) {
   } else if (!spec.has_epochs()) {
     spec.set_epochs(10);
   }
-  if (spec.has_precision() && spec.precision() != "fp32") {
-    warnings.push_back(fmt::format("precision is {}, but a CPU trains in fp32", spec.precision()));
-  }
-  spec.set_precision("fp32");
 
   if (!spec.memory().has_empty_cache_on_set_data()) spec.mutable_memory()->set_empty_cache_on_set_data(true);
   v1::CheckpointSpec& checkpoint = *spec.mutable_checkpoint();
@@ -102,6 +98,17 @@ void resolve_run(v1::JobSpec& spec, Warnings& warnings) {
   if (!checkpoint.has_every_seconds()) checkpoint.set_every_seconds(600);
   if (!checkpoint.has_keep_last()) checkpoint.set_keep_last(2);
   if (!checkpoint.has_keep_best()) checkpoint.set_keep_best(1);
+}
+
+void resolve_precision(v1::JobSpec& spec, const std::optional<gpu::DeviceInfo>& gpu, Warnings& warnings) {
+  if (!spec.has_precision()) {
+    spec.set_precision(gpu && gpu->has_bf16 ? "bf16" : "fp32");
+  } else if (!gpu && spec.precision() != "fp32") {
+    warnings.push_back(fmt::format("precision is {}, but a CPU trains in fp32", spec.precision()));
+    spec.set_precision("fp32");
+  } else if (gpu && !gpu->has_bf16 && spec.precision() == "bf16") {
+    fail(ErrorCode::kFailedPrecondition, "precision is bf16, which the {} does not have; use fp16 or fp32", gpu->name);
+  }
 }
 
 void resolve_optimizer(v1::JobSpec& spec, Warnings& warnings) {

@@ -44,6 +44,11 @@ Shape own_extents(const DatasetInfo& data, const Model& model) {
   return stored[0] > 0 ? Shape{stored[0], stored[1]} : Shape{model.default_size, model.default_size};
 }
 
+DType precision_of(const v1::JobSpec& job) {
+  if (job.precision() == "fp32") return DType::kF32;
+  return job.precision() == "bf16" ? DType::kBF16 : DType::kF16;
+}
+
 std::string name_of(const v1::DataSpec& data) { return data.has_train() ? data.train() : "the synthetic set"; }
 
 void check_fit(const Feed& feed, const std::string& name, const v1::JobSpec& spec) {
@@ -122,7 +127,8 @@ Phase make_phase(const v1::JobSpec& job, const v1::PhaseSpec& spec, const v1::Da
                 .mean = {data.mean().begin(), data.mean().end()},
                 .std = {data.std().begin(), data.std().end()},
                 .loss = job.loss().name() == "mse" ? Loss::kMeanSquaredError : Loss::kCrossEntropy,
-                .label_smoothing = job.loss().label_smoothing()};
+                .label_smoothing = job.loss().label_smoothing(),
+                .precision = precision_of(job)};
   return phase;
 }
 
@@ -211,13 +217,15 @@ void add_findings(Recipe& recipe, const Catalog& catalog) {
 
 }  // namespace
 
-Recipe resolve(v1::JobSpec spec, const std::filesystem::path& base, const DataRoots& roots, int cores) {
+Recipe resolve(v1::JobSpec spec, const std::filesystem::path& base, const DataRoots& roots, int cores,
+               const std::optional<gpu::DeviceInfo>& gpu) {
   Recipe recipe{.spec = std::move(spec)};
   v1::JobSpec& job = recipe.spec;
   check_fields(job);
   if (!job.model().has_name()) refuse("model.name is required, such as \"resnet18\"");
   const Model& model = *about("model.name", [&] { return &find_model(job.model().name()); });
-  resolve_run(job, recipe.warnings);
+  resolve_run(job);
+  resolve_precision(job, gpu, recipe.warnings);
   resolve_optimizer(job, recipe.warnings);
   resolve_sources(job, base, recipe.warnings);
 

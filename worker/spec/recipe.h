@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "engine/backends/gpu/device.h"
 #include "engine/data/loader.h"
 #include "engine/data/roots.h"
 #include "engine/training/steps.h"
@@ -50,7 +51,8 @@ struct Recipe {
 };
 
 // Checks the spec, scans its data and fills in its defaults. Refuses a job that cannot be trained as it is written.
-// Relative paths start at `base`. `cores` bounds the loaders' threads.
-Recipe resolve(v1::JobSpec spec, const std::filesystem::path& base, const DataRoots& roots, int cores);
+// Relative paths start at `base`. `cores` bounds the loaders' threads. Without `gpu`, it is for a CPU.
+Recipe resolve(v1::JobSpec spec, const std::filesystem::path& base, const DataRoots& roots, int cores,
+               const std::optional<gpu::DeviceInfo>& gpu = std::nullopt);
 
 }  // namespace traind

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/runtime/allocator.h"
+#include "traind/internal/worker.pb.h"
+#include "worker/device.h"
+
+namespace traind {
+
+// The part of a GPU plan's reserve that is for the context, which exists before anything can be measured.
+constexpr int64_t kGpuContextBytes = 640 << 20;
+
+// A training job's device. On a GPU, which other programs use too, it waits for memory and holds the job to its plan.
+class JobDevice {
+ public:
+  // Told why the job waits, several times a second. Returns false to give up.
+  using Waiting = std::function<bool(const std::string& reason)>;
+
+  // Opens nothing yet. `task` must outlive it.
+  JobDevice(const internal::TrainTask& task, gpu::BackendOptions options) : task_(task), options_(std::move(options)) {}
+
+  // Calls `load`, which takes the phase's memory and loads its programs, once the device has room for that. If another
+  // program is quicker, `load` is called again later. False if `waiting` gave up.
+  // Throws kUnavailable if a GPU has lost more than the plan's reserve.
+  bool enter_phase(const v1::PhasePlan& phase, const std::function<void()>& load, const Waiting& waiting);
+
+  // These are valid from the first call of `load` on.
+  Allocator& allocator() { return *allocator_; }
+  // Null on a CPU.
+  const gpu::GpuBackend* gpu() const { return opened_.gpu; }
+
+ private:
+  void open();
+  // Both return what is in the way, if anything is.
+  std::optional<std::string> try_to_enter(const v1::PhasePlan& phase, const std::function<void()>& load);
+  std::optional<std::string> shortage(const v1::PhasePlan& phase) const;
+  // What the GPU has free, and this job's tensors. It falls when the context, a library or another program takes more.
+  int64_t usable_bytes() const;
+
+  const internal::TrainTask& task_;
+  const gpu::BackendOptions options_;
+  OpenedDevice opened_;
+  std::optional<Allocator> allocator_;
+  // What the GPU has lost to this job beside its tensors.
+  int64_t overhead_bytes_ = 0;
+};
+
+}  // namespace traind
