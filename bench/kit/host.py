@@ -93,6 +93,16 @@ class Stage:
             raise StageError(f"exit status {process.returncode}: {self.last_line()}")
         return output if capture else self.last_line()
 
+    def run_apart(self, command: Command, env: dict[str, str]) -> str:
+        """Like run(), for programs that run at the same time: the output joins the log in one piece at the end."""
+        with tempfile.TemporaryDirectory() as folder:
+            part = Stage(Path(folder, "log"), self.deadline)
+            part.log.touch()
+            try:
+                return part.run(command, env | {"TMPDIR": folder})
+            finally:
+                self.note(part.log.read_text(errors="replace"))
+
     def last_line(self) -> str:
         return self.log.read_text(errors="replace").rstrip().rpartition("\n")[2]
 

@@ -24,19 +24,25 @@ ACCURACY_SLACK = 0.015  # Four standard errors of a score on 10,000 images.
 
 
 def check_ops(report: Report, stages: dict[str, Stage], device: str) -> None:
-    """The two run side by side, as neither is timed and both mostly wait for the kernel compiler."""
+    """Both, and all precisions, run side by side: nothing is timed, and each mostly waits for the kernel compiler."""
     selftest: Command = [KIT / "bin/traind-worker", "--selftest", device]
-    commands = {"selftest": selftest}
-    if device.startswith("cuda") and (sanitizer := find_cuda_tool("compute-sanitizer")):
-        # Without the second option, every engine that cuDNN tries and turns down would count as an error.
-        options = ["--error-exitcode=1", "--report-api-errors=no", "--destroy-on-device-error=kernel"]
-        commands["sanitizer"] = [sanitizer, *options, *selftest, "--small", "--no-fork"]
-    elif "sanitizer" in stages:
-        report.add("sanitizer", "skipped", "there is no compute-sanitizer for this device")
+    commands = {"selftest": selftest} if "selftest" in stages else {}
+    if "sanitizer" in stages:
+        if device.startswith("cuda") and (sanitizer := find_cuda_tool("compute-sanitizer")):
+            # Without the second option, every engine that cuDNN tries and turns down would count as an error.
+            options = ["--error-exitcode=1", "--report-api-errors=no", "--destroy-on-device-error=kernel"]
+            commands["sanitizer"] = [sanitizer, *options, *selftest, "--small", "--no-fork"]
+        else:
+            report.add("sanitizer", "skipped", "there is no compute-sanitizer for this device")
 
+    precisions = ["fp32"] if device == "cpu" else ["fp32", "bf16", "fp16"]
     env = traind_environment() | {"OMP_WAIT_POLICY": "passive"}
-    with ThreadPoolExecutor() as pool:
-        runs = {name: pool.submit(stages[name].run, commands[name], env) for name in commands if name in stages}
+    with ThreadPoolExecutor(2 * len(precisions)) as pool:
+        runs = {
+            f"{name}, {precision}": pool.submit(stages[name].run_apart, [*command, "--filter", precision], env)
+            for name, command in commands.items()
+            for precision in precisions
+        }
     for name, run in runs.items():
         with report.going_on(name):
             report.add(name, True, run.result().lstrip("= "))

@@ -42,7 +42,7 @@ def verdicts(rows):
 def test_it_runs_on_the_cpu_with_its_own_libraries(kit, tmp_path):
     trace = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(tmp_path / "loader")}
     rows = run_kit(kit, tmp_path / "report", "--device", "cpu", "--stages", "selftest", "sanitizer", "job", **trace)
-    assert verdicts(rows) == {"selftest": "ok", "sanitizer": "skipped", "job": "ok", "job, memory": "skipped"}
+    assert verdicts(rows) == {"selftest, fp32": "ok", "sanitizer": "skipped", "job": "ok", "job, memory": "skipped"}
 
     programs = set()
     for text in (path.read_text() for path in tmp_path.glob("loader.*")):
@@ -65,14 +65,29 @@ def test_the_benchmark_gives_ratios(kit, tmp_path):
 def test_it_goes_on_past_failures(kit, tmp_path):
     rows = run_kit(kit, tmp_path, "--device", "hip:999", "--models", "resnet50", status=1)
     assert verdicts(rows) == {
-        "selftest": "FAILED",
+        **{f"selftest, {precision}": "FAILED" for precision in ("fp32", "bf16", "fp16")},
         "sanitizer": "skipped",
         "job": "FAILED",
         "resnet50, traind": "FAILED",
     }
-    assert "cannot open hip:999" in rows["selftest"]["detail"]
+    assert "cannot open hip:999" in rows["selftest, bf16"]["detail"]
 
 
 def test_it_keeps_to_its_time(kit, tmp_path):
     rows = run_kit(kit, tmp_path, "--device", "cpu", "--seconds", "0", "--stages", "selftest", "job", status=1)
     assert [row["detail"] for row in rows.values()] == ["out of time"] * 2
+
+
+def test_a_cuda_host_uses_the_wheels_and_its_tools(kit, tmp_path):
+    """Stand-ins for NVIDIA's tools, and a wheel whose library is broken so that the loader names it."""
+    library = tmp_path / "site/nvidia/cudnn/lib/libcudnn.so.9"
+    library.parent.mkdir(parents=True)
+    library.touch()
+    (tmp_path / "bin").mkdir()
+    for name, line in (("nvidia-smi", "GPU 0"), ("compute-sanitizer", "========= ERROR SUMMARY: 0 errors")):
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\necho '{line}'\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    variables = {"CUDA_HOME": str(tmp_path), "PYTHONPATH": str(tmp_path / "site")}
+    rows = run_kit(kit, tmp_path / "report", "--stages", "selftest", "sanitizer", status=1, **variables)
+    assert f"cannot open cuda:0: the cuda back end cannot be loaded: {library}" in rows["selftest, fp32"]["detail"]
+    assert rows["sanitizer, bf16"]["detail"] == "ERROR SUMMARY: 0 errors"
