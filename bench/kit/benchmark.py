@@ -59,7 +59,7 @@ def time_traind(report: Report, stage: Stage, device: str, work: Workload) -> Js
     try:
         trained = train(stage.within(SECONDS_EACH), device, job)
     except StageError as error:
-        if "unknown or unsupported model" not in str(error):
+        if f'"{work.model}" is unknown' not in str(error):
             raise
         report.add(name, "skipped", "not a built-in model")
         return None

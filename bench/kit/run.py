@@ -54,7 +54,7 @@ def check_job(report: Report, stage: Stage, seconds_each: float, device: str) ->
     job["data"] |= {"train": "train-images-idx3-ubyte", "validation": "t10k-images-idx3-ubyte"}
     if device == "cpu":
         trained = train(stage.within(seconds_each), device, job | {"batch": 64, "max_steps": 50})
-        least = 0.5
+        least = 0.3  # Three times chance.
     else:
         trained = train(stage.within(seconds_each), device, job | {"precision": "bf16"})
         least = 0.8

@@ -1,15 +1,17 @@
 """scripts/gpu-kit's archive, unpacked in an empty folder and run with a bare environment."""
 
+import importlib
 import json
 import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, TIMEOUT
+from harness import ROOT, TIMEOUT, until
 
 pytestmark = pytest.mark.slow
 
@@ -91,3 +93,15 @@ def test_a_cuda_host_uses_the_wheels_and_its_tools(kit, tmp_path):
     rows = run_kit(kit, tmp_path / "report", "--stages", "selftest", "sanitizer", status=1, **variables)
     assert f"cannot open cuda:0: the cuda back end cannot be loaded: {library}" in rows["selftest, fp32"]["detail"]
     assert rows["sanitizer, bf16"]["detail"] == "ERROR SUMMARY: 0 errors"
+
+
+def test_the_memory_watch_finds_the_peak_above_idle(kit, tmp_path, monkeypatch):
+    smi = tmp_path / "nvidia-smi"
+    smi.write_text('#!/bin/sh\ncase "$*" in --id=5*loop*) printf "900\\n2500\\n700\\n";; --id=5*) echo 500;; esac\n')
+    smi.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    monkeypatch.syspath_prepend(kit)
+    host = importlib.import_module("host")
+    with host.watch_memory(host.Stage(tmp_path / "log", time.monotonic() + TIMEOUT), "cuda:1", tmp_path) as watch:
+        assert until(watch.peak_bytes) == 2000 << 20
