@@ -12,6 +12,12 @@ namespace traind {
 
 inline google::protobuf::Timestamp timestamp_now() { return google::protobuf::util::TimeUtil::GetCurrentTime(); }
 
+inline void set_planned_amounts(v1::Job& job, const v1::Plan& plan) {
+  job.set_total_steps(plan.total_steps());
+  job.set_planned_bytes(plan.peak_bytes());
+  job.set_planned_host_bytes(plan.host_bytes());
+}
+
 // Moves a job to a state in which it has no worker, and clears what only holds while it has one.
 inline void set_stopped(v1::Job& job, v1::JobState state, std::string_view reason) {
   job.set_state(state);

@@ -94,6 +94,10 @@ WorkerMessage perform(Link& link) {
       *outcome.mutable_finished() = train_job(task.train(), usable_cores(), link);
     }
     return outcome;
+  } catch (const PlanChanged& change) {
+    WorkerMessage outcome;
+    *outcome.mutable_plan() = change.plan;
+    return outcome;
   } catch (const Error& error) {
     return failure(error.code(), error.what());
   } catch (const std::bad_alloc&) {

@@ -92,11 +92,14 @@ class Trainer {
  private:
   v1::Plan checked_plan() {
     v1::Plan plan = plan_recipe(recipe_, machine_, table_);
-    if (plan.peak_bytes() > task_.planned_bytes()) {
-      fail(ErrorCode::kResourceExhausted,
-           "the job now needs {} more than the {} reserved for it, as its data or its device has changed; submit it "
-           "again",
-           format_bytes(plan.peak_bytes() - task_.planned_bytes()), format_bytes(task_.planned_bytes()));
+    const bool same_steps = plan.total_steps() == task_.total_steps();
+    if (!same_steps && !task_.resume_folder().empty()) {
+      fail(ErrorCode::kFailedPrecondition,
+           "the data has changed since the job began: it made {} steps, and now makes {}; submit the job again",
+           task_.total_steps(), plan.total_steps());
+    }
+    if (!same_steps || plan.peak_bytes() > task_.planned_bytes() || plan.host_bytes() > task_.planned_host_bytes()) {
+      throw PlanChanged(std::move(plan));
     }
     return plan;
   }

@@ -1,6 +1,7 @@
 #include "server/scheduler/attempt.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "proto/status.h"
 #include "server/job_state.h"
 #include "server/log.h"
@@ -81,6 +82,8 @@ bool Attempt::start_worker() {
   task.set_staging_folder(staging_);
   task.set_resume_folder(latest.path());
   task.set_planned_bytes(job_.planned_bytes());
+  task.set_planned_host_bytes(job_.planned_host_bytes());
+  task.set_total_steps(job_.total_steps());
   task.set_device_lock_file(facilities_.folder.staging() / (device_.name() + ".lock"));
   worker_ =
       facilities_.launcher.launch(std::move(message), device_, [this](std::string_view text) { log_->append(text); });
@@ -96,6 +99,10 @@ Ending Attempt::supervise() {
       case WorkerMessage::kProgress: apply(message->progress()); break;
       case WorkerMessage::kValidation: apply(message->validation()); break;
       case WorkerMessage::kCheckpoint: publish(message->checkpoint()); break;
+      case WorkerMessage::kPlan:
+        apply(message->plan());
+        outcome = Ending{Ending::kInterrupted, "it was planned again"};
+        break;
       case WorkerMessage::kFailure: outcome = ending_of(message->failure()); break;
       case WorkerMessage::kFinished:
         outcome = {message->finished().suspended() ? Ending::kSuspended : Ending::kFinished,
@@ -145,6 +152,15 @@ void Attempt::apply(const internal::Progress& progress) {
 
 void Attempt::apply(const v1::Validation& validation) {
   update(/*commit=*/true, [&] { *job_.mutable_validation() = validation; });
+}
+
+void Attempt::apply(const v1::Plan& plan) {
+  update(/*commit=*/false, [&] {
+    job_.add_warnings(fmt::format(
+        "its data or its device changed, so it was planned again: {} steps in {}, from {} in {}", plan.total_steps(),
+        format_bytes(plan.peak_bytes()), job_.total_steps(), format_bytes(job_.planned_bytes())));
+    set_planned_amounts(job_, plan);
+  });
 }
 
 void Attempt::publish(const internal::StagedCheckpoint& staged) {

@@ -54,6 +54,7 @@ class Attempt {
   bool start_worker();
   void apply(const internal::Progress& progress);
   void apply(const v1::Validation& validation);
+  void apply(const v1::Plan& plan);
   void publish(const internal::StagedCheckpoint& staged);
   // Runs `change` on the job unless it was cancelled, commits if asked to or due, and tells observers.
   void update(bool commit, const std::function<void()>& change);

@@ -18,9 +18,7 @@ v1::Job job_from(const v1::Plan& plan) {
   job.set_state(v1::JOB_STATE_QUEUED);
   *job.mutable_spec() = plan.spec();
   *job.mutable_warnings() = plan.warnings();
-  job.set_total_steps(plan.total_steps());
-  job.set_planned_bytes(plan.peak_bytes());
-  job.set_planned_host_bytes(plan.host_bytes());
+  set_planned_amounts(job, plan);
   job.set_gpu_model(plan.gpu_model());
   *job.mutable_create_time() = timestamp_now();
   return job;

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import Daemon, finish, phased_job, process_status, state_of, until
+from harness import Daemon, endless_job, finish, phased_job, process_status, state_of, tiny_job, until
 from sample_data import write_image_folder
 
 
@@ -55,3 +55,14 @@ def test_wait_and_the_job_outlast_a_restart(daemon, undisturbed, how):
         until(lambda: not process_status(worker))
         daemon.start()
         assert_same_end(daemon.ctl, json.loads(finish(waiter).stdout), undisturbed)
+
+
+def test_a_job_whose_data_grew_in_the_queue_is_planned_again(ctl, tmp_path):
+    data = {"train": write_image_folder(tmp_path / "growing", 9), "validation_fraction": 0}
+    blocker = ctl.submit(endless_job())
+    job_id = ctl.submit(tiny_job(data=data))
+    write_image_folder(tmp_path / "growing", 18)
+    ctl("cancel", blocker)
+    job = ctl.json("wait", job_id)
+    assert (job["step"], job["total_steps"]) == (4, 4)
+    assert any("planned again" in warning for warning in job["warnings"])

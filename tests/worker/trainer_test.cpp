@@ -64,6 +64,7 @@ class Training : public JobTest {
     task.set_staging_folder(root / fmt::format("attempt-{}", ++attempts_));
     task.set_resume_folder(resume);
     task.set_planned_bytes(plan.peak_bytes());
+    task.set_total_steps(plan.total_steps());
     fs::create_directory(task.staging_folder());
     Attempt attempt;
     attempt.steps_allowed = steps_allowed;
@@ -164,7 +165,7 @@ TEST_F(Training, PhasesSetTheRateAndHandMemoryBack) {
 
   v1::Plan too_small = planned;
   too_small.set_peak_bytes(planned.peak_bytes() - 1);
-  EXPECT_THAT(train(too_small).error, HasSubstr("reserved for it"));
+  EXPECT_THROW(train(too_small), PlanChanged);
 }
 
 TEST_F(Training, NothingThatIsNotFiniteIsSaved) {
