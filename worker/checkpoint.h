@@ -9,8 +9,7 @@
 namespace traind {
 
 // Writes the new `folder`, a tensor at a time, syncs it and returns its size. `manifest` brings the job's id, the
-// cursor, the kernel choices and any validation. Throws if a value is not finite. After any failure the folder does not
-// exist.
+// cursor, the kernel choices and any validation. Throws if a value is not finite. A failure leaves no folder.
 int64_t write_checkpoint(const std::filesystem::path& folder, internal::Manifest manifest, const Recipe& recipe,
                          const Phase& phase, const State& state);
 

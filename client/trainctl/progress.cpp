@@ -66,7 +66,7 @@ void Progress::note_news(const v1::Job& job) {
   if (std::exchange(validated_step_, validation.step()) < validation.step()) {
     print_note("epoch {} validation: {}", validation.epoch(), describe_scores(validation));
   }
-  const bool waits = job.state() == v1::JOB_STATE_QUEUED || job.state() == v1::JOB_STATE_PAUSED;
+  const bool waits = !has_ended(job);  // A running one may wait for its GPU.
   const std::string note =
       waits && !job.reason().empty() ? fmt::format("{}: {}", state_name(job.state()), printable(job.reason())) : "";
   if (std::exchange(waiting_note_, note) != note && !note.empty()) print_note_text(note);

@@ -12,8 +12,7 @@ namespace traind {
 // Lists the GPUs of these platforms.
 using Prober = std::function<internal::Probe(const internal::ProbeTask&)>;
 
-// Has a worker do it, so that no GPU library is loaded here. If it dies or overruns, every platform is absent for that
-// reason.
+// Has a worker do it, so that no GPU library is loaded here. If it dies or overruns, that is each platform's absence.
 internal::Probe probe_in_worker(Launcher& launcher, const internal::ProbeTask& task, std::chrono::milliseconds timeout);
 
 struct FoundDevices {

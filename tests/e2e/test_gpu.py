@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
@@ -89,7 +90,11 @@ def test_phases_in_fp16_follow_the_cpu_though_steps_overflow_and_memory_goes_mis
 ):
     ctl = gpu_daemon.ctl
     phases = [{"epochs": 1, "size": 8, "batch": 8}, {"epochs": 1, "size": 8, "batch": 16}]
-    spec = phased_job(phases, precision="fp16", optimizer={"name": "sgd", "lr": 1e-6})
+    data = {"format": "npy", "train": write_npy(tmp_path / "train", 16, float_targets=True)}
+    np.save(tmp_path / "train/y.npy", np.load(tmp_path / "train/y.npy") * 100)  # Gradients too large to scale.
+    spec = phased_job(
+        phases, model={"name": "resnet18"}, data=data, precision="fp16", optimizer={"name": "sgd", "lr": 1e-9}
+    )
     job_id = ctl.submit(spec)
     until(lambda: ctl.json("status", job_id).get("memory", {}).get("cached_bytes", "0") != "0")
     foreign_bytes.write_text(str(2 << 30))  # The first worker is compiling, and takes this for its own overhead.
@@ -104,7 +109,7 @@ def test_phases_in_fp16_follow_the_cpu_though_steps_overflow_and_memory_goes_mis
     expected = cpu.json("history", cpu.train(spec)["id"])["steps"]
     steps = ctl.json("history", job_id)["steps"]
     assert [step["lr"] for step in steps] == pytest.approx([step["lr"] for step in expected])
-    assert [step["loss"] for step in steps] == pytest.approx([step["loss"] for step in expected], rel=0.02)
+    assert [step["loss"] for step in steps] == pytest.approx([step["loss"] for step in expected], rel=1e-3)
 
 
 def test_a_waiting_job_outlasts_a_daemon_with_other_devices(gpu_daemon, foreign_bytes, tmp_path):
@@ -113,6 +118,8 @@ def test_a_waiting_job_outlasts_a_daemon_with_other_devices(gpu_daemon, foreign_
     foreign_bytes.write_text(str(EMULATED_BYTES))
     job_id = gpu_daemon.ctl.submit(tiny_job(precision="fp16"))
     assert await_reason(gpu_daemon.ctl, job_id, "other programs")["spec"]["precision"] == "fp16"
+    with gpu_daemon.ctl.start("wait", job_id) as follower:
+        assert any("waiting for memory" in line for line in follower.stderr)
     assert gpu_daemon.stop() == 0
     assert "did not stop in time" not in gpu_daemon.log()
     with Daemon(tmp_path) as on_the_cpu:
