@@ -8,7 +8,9 @@ function(traind_test name)
   target_compile_options(${name}_test PRIVATE -O0)  # The code under test is optimised; this halves the build.
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   add_test(NAME ${name} COMMAND ${name}_test)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT TRAIND_SHARED=${PROJECT_SOURCE_DIR}/../shared)
+  # Suites run side by side, so idle threads must not spin.
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "TRAIND_SHARED=${PROJECT_SOURCE_DIR}/../shared;OMP_WAIT_POLICY=passive")
 endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt engine/*/CMakeLists.txt)

@@ -36,7 +36,7 @@ Case norm(std::string name, const Shape& shape, const Shape& statistics) {
           }};
 }
 
-Case classification(std::string name, const Shape& logits, std::function<Value(Value, Value)> score) {
+Case classification(std::string name, const Shape& logits, Value (*score)(Value, Value)) {
   return {std::move(name), [=](Builder& b) {
             const Value labels = b.integers(Shape(std::span(logits.begin(), logits.end() - 1)), logits.back());
             return score(b.input(logits, -6, 6), labels);

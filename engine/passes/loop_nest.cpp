@@ -16,6 +16,7 @@ LoopNest::LoopNest(const Launch& launch)
   const auto& kernel = launch.get<FusedKernel>();
   const Shape& domain = kernel.domain;
   std::vector<Dims> strides;
+  strides.reserve(operand_count);
   for (const View& view : launch.inputs) strides.push_back(view.layout.strides_over(domain));
   for (const View& view : launch.outputs) strides.push_back(view.layout.strides_over(domain));
   strides.push_back(Layout::dense(domain).strides);

@@ -25,11 +25,16 @@ void run_on(std::span<const int> cores) {
   }
 }
 
-std::vector<char*> environment_without_token() {
+std::vector<char*> worker_environment() {
   std::vector<char*> kept;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (!std::string_view(*entry).starts_with("TRAIND_TOKEN=")) kept.push_back(*entry);
   }
+  // By default OpenMP's threads spin for milliseconds at each kernel's end. Beside any other busy program, that takes
+  // the core from the very thread that they wait for. It reads this only at start-up, and the user's own entry comes
+  // first.
+  static std::string short_spin = "GOMP_SPINCOUNT=2000";
+  kept.push_back(short_spin.data());
   kept.push_back(nullptr);
   return kept;
 }
@@ -68,7 +73,7 @@ Process::Process(std::vector<std::string> command, std::span<const int> cores, c
                  const File& channel) {
   std::vector<char*> arguments(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
-  const std::vector<char*> environment = environment_without_token();
+  const std::vector<char*> environment = worker_environment();
   const SpawnOptions options(output, channel);
 
   // The child inherits this thread's cores. Setting them afterwards would race with its libraries counting them.

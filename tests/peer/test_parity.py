@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import timm
 import torch
-from harness import Trainctl
 from safetensors.torch import load, save_file
 from timm.optim import param_groups_weight_decay
 from torch import nn
+
+from harness import Trainctl
 
 BATCH, SIZE, CLASSES, STEPS, SEEDS = 8, 64, 10, 2, 6
 
@@ -25,7 +26,9 @@ def make_optimizer(model, spec):
     groups = model.parameters() if spec.get("decay_norm_and_bias") else param_groups_weight_decay(model, decay)
     if spec["name"] == "adamw":
         return torch.optim.AdamW(groups, spec["lr"], spec["betas"], weight_decay=decay)
-    return torch.optim.SGD(groups, spec["lr"], spec["momentum"], weight_decay=decay, nesterov=spec.get("nesterov", False))
+    return torch.optim.SGD(
+        groups, spec["lr"], spec["momentum"], weight_decay=decay, nesterov=spec.get("nesterov", False)
+    )
 
 
 def train_peer(model, x, y, optimizer_spec, smoothing, dtype):

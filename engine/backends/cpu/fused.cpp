@@ -1,3 +1,5 @@
+#include <ranges>
+
 #include "engine/backends/cpu/kernels.h"
 #include "engine/backends/cpu/threads.h"
 #include "engine/backends/cpu/tile_program.h"
@@ -124,11 +126,11 @@ class FusedCpuKernel final : public CpuKernel {
   // Moves the cursor to a plane, and returns that plane's number among those that reduce to the same results.
   int64_t enter_plane(Cursor& cursor, int64_t plane) const {
     int64_t reduced_plane = 0;
-    for (auto loop = tiling_.planes.rbegin(); loop != tiling_.planes.rend(); ++loop) {
-      const int64_t position = plane % loop->extent;
-      plane /= loop->extent;
-      move(cursor, *loop, position);
-      if (loop->reduced) reduced_plane = reduced_plane * loop->extent + position;
+    for (const Loop& loop : tiling_.planes | std::views::reverse) {
+      const int64_t position = plane % loop.extent;
+      plane /= loop.extent;
+      move(cursor, loop, position);
+      if (loop.reduced) reduced_plane = reduced_plane * loop.extent + position;
     }
     return reduced_plane;
   }

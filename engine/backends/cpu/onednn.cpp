@@ -53,7 +53,7 @@ dnnl::primitive_desc describe(const OpDef* op, const Convolution& conv, const me
   for (auto& gap : gaps) --gap;
 
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-  const dnnl::convolution_forward::primitive_desc forward(
+  dnnl::convolution_forward::primitive_desc forward(
       {dnnl::prop_kind::forward_training, kDirect, x, any, y, strides, gaps, padding, padding}, planned_scratchpad(),
       engine());
   if (op == &kConv) return forward;
