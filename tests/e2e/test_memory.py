@@ -51,17 +51,28 @@ def test_metrics_are_clean_and_within_the_plan(daemon):
     assert 0 < metrics["traind_worker_resident_bytes"] <= planned
 
 
-@pytest.mark.parametrize("empties_cache", [True, False])
-def test_cached_bytes_fall_with_the_size_unless_told_not_to(daemon, empties_cache):
+def cached_bytes_after(daemon, sizes, empties_cache):
+    """Takes two steps at each size, and stays at the last, so that no look can come too late."""
+    phases = [{"epochs": 1, "size": size} for size in sizes]
+    phases[-1]["epochs"] = 100_000
     job = phased_job(
-        [{"epochs": 1, "size": size} for size in (32, 20, 8)],
-        data={"format": "synthetic", "samples": 32 * 16},
+        phases,
+        data={"format": "synthetic", "samples": 2 * 32},
         batch=32,
         memory={"empty_cache_on_set_data": empties_cache},
     )
-    phases = observe_phases(daemon, job, 16, lambda metrics: metrics["traind_memory_cached_bytes"])
-    assert all(len(set(cached)) == 1 for cached in phases), "a step allocated"
-    large, medium, small = (cached[0] for cached in phases)
+    job_id = daemon.ctl.submit(job)
+    step = daemon.ctl.await_step(job_id, 2 * len(sizes))["step"]
+    cached = job_metrics(daemon, job_id)["traind_memory_cached_bytes"]
+    daemon.ctl.await_step(job_id, step + 3)
+    assert job_metrics(daemon, job_id)["traind_memory_cached_bytes"] == cached, "a step allocated"
+    daemon.ctl("cancel", job_id)
+    return cached
+
+
+@pytest.mark.parametrize("empties_cache", [True, False])
+def test_cached_bytes_fall_with_the_size_unless_told_not_to(daemon, empties_cache):
+    large, medium, small = (cached_bytes_after(daemon, (32, 20, 8)[:count], empties_cache) for count in (1, 2, 3))
     if empties_cache:
         assert large > medium > small
     else:
@@ -80,6 +91,7 @@ def test_resident_memory_stays_flat_over_2000_steps_and_20_resizes(daemon):
         return max((int(process_status(pid).get("VmRSS", "0").split()[0]) for pid in daemon.worker_pids()), default=0)
 
     first, *_, last = (statistics.median(kib) for kib in observe_phases(daemon, job, 96, resident_kib))
+    print(f"resident memory grew from {first:.0f} to {last:.0f} KiB")
     assert first > 0
     assert last - first < 4 * 1024
 

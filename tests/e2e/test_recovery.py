@@ -15,7 +15,7 @@ def undisturbed(tmp_path_factory):
     """A two-phase job with augmentation, its losses and its weights."""
     folder = tmp_path_factory.mktemp("undisturbed")
     data = {"train": write_image_folder(folder / "photos", 18), "validation_fraction": 0}
-    job = phased_job([{"epochs": 4, "size": 8}, {"epochs": 4, "size": 16}], data=data, checkpoint={"every_steps": 7})
+    job = phased_job([{"epochs": 8, "size": 8}, {"epochs": 8, "size": 16}], data=data, checkpoint={"every_steps": 7})
     with Daemon(folder) as daemon:
         job_id = daemon.ctl.train(job)["id"]
         return job, (daemon.ctl.losses(job_id), daemon.ctl.weights(job_id))
