@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "engine/backends/cpu/backend.h"
-#include "engine/backends/cpu/kernels.h"
+#include "engine/backends/cpu/products/convolutions.h"
 #include "engine/ops/convolution.h"
 #include "engine/tensor/random.h"
 

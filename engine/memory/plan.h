@@ -15,6 +15,9 @@ class Target {
 
   // Whether inputs travel through staging memory and slots, so that writing them can overlap the run before.
   virtual bool stages_inputs() const { return false; }
+
+  // The arithmetic that takes as long as moving one byte. It weighs a kernel's work against its traffic.
+  virtual double flops_per_byte() const { return 8; }
 };
 
 // The runs of one program whose outputs are kept at a time.
@@ -35,7 +38,8 @@ struct ProgramPlan {
   std::vector<int64_t> offsets;     // By buffer: where it starts in the arena.
   std::vector<int64_t> live_bytes;  // By launch: how much of the arena is in use.
   int64_t arena_bytes = 0;
-  int64_t staging_bytes = 0;  // The host memory that its executor holds for inputs and outputs. For a GPU, pinned.
+  int64_t staging_bytes = 0;      // The host memory that its executor holds for inputs and outputs. For a GPU, pinned.
+  double recompute_fraction = 0;  // The estimated time of the repeated launches, over that of the others.
 
   int64_t peak_live_bytes() const { return std::ranges::max(live_bytes); }
 };

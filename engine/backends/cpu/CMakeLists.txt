@@ -4,12 +4,12 @@ pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET GLOBAL libhwy)
 find_library(ONEDNN dnnl REQUIRED)
 
 traind_library(cpu
-  SOURCES
-    attention.cpp backend.cpp fused.cpp gemm.cpp onednn.cpp pixel_gemm.cpp pooling.cpp threads.cpp tile_program.cpp
-    vector_ops.cpp weight_gradient.cpp
+  SOURCES backend.cpp fused.cpp pooling.cpp threads.cpp tile_program.cpp vector_ops.cpp
   PUBLIC traind_runtime
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::HIGHWAY ${ONEDNN})
 target_compile_options(traind_cpu PRIVATE -O3)
 # The kernels keep vectors in arrays, which SVE's sizeless types do not allow. SSSE3 would only lengthen the build.
 target_compile_definitions(traind_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
+add_subdirectory(products)

@@ -16,23 +16,13 @@ namespace {
 
 using Factory = KernelPtr (*)(const Launch& launch);
 
-// The choice is a rule on the shape, never a timing, so that a job's bits do not depend on the machine's load.
-// bench/convolution.cpp measures both sides of it.
-template <Factory Own>
-KernelPtr choose_conv(const Launch& launch) {
-  const auto& conv = launch.get<Convolution>();
-  // Our forward and input passes fill a tile with one pixel of several samples.
-  const bool fills_tiles = conv.batch >= 4 || conv.window.is_pointwise() || launch.op == &kConvWeightGradient;
-  return conv.groups == 1 && fills_tiles ? Own(launch) : make_onednn_conv(launch);
-}
-
 KernelPtr choose_kernel(const Launch& launch) {
   static const std::map<const OpDef*, Factory> factories{
       {&kFused, make_fused},
       {&kMatmul, make_matmul},
-      {&kConv, choose_conv<make_gemm_conv>},
-      {&kConvInputGradient, choose_conv<make_gemm_conv_input_gradient>},
-      {&kConvWeightGradient, choose_conv<make_gemm_conv_weight_gradient>},
+      {&kConv, make_convolution},
+      {&kConvInputGradient, make_convolution},
+      {&kConvWeightGradient, make_convolution},
       {&kMaxPool, make_max_pool},
       {&kMaxPoolGradient, make_max_pool_gradient},
       {&kAveragePool, make_average_pool},

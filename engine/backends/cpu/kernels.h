@@ -16,20 +16,15 @@ class CpuKernel : public Kernel {
 using KernelPtr = std::unique_ptr<CpuKernel>;
 
 KernelPtr make_fused(const Launch& launch);
-KernelPtr make_matmul(const Launch& launch);
 KernelPtr make_max_pool(const Launch& launch);
 KernelPtr make_max_pool_gradient(const Launch& launch);
 KernelPtr make_average_pool(const Launch& launch);
 KernelPtr make_average_pool_gradient(const Launch& launch);
-KernelPtr make_attention(const Launch& launch);
-KernelPtr make_attention_gradient(const Launch& launch);
-
-// Our own passes of a convolution with one group.
-KernelPtr make_gemm_conv(const Launch& launch);
-KernelPtr make_gemm_conv_input_gradient(const Launch& launch);
-KernelPtr make_gemm_conv_weight_gradient(const Launch& launch);
 
 // Any pass of any convolution.
-KernelPtr make_onednn_conv(const Launch& launch);
+KernelPtr make_convolution(const Launch& launch);
+KernelPtr make_matmul(const Launch& launch);
+KernelPtr make_attention(const Launch& launch);
+KernelPtr make_attention_gradient(const Launch& launch);
 
 }  // namespace traind::cpu

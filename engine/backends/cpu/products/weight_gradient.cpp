@@ -3,8 +3,8 @@
 // The sum goes by chunks of a few pixels of several samples. A chunk of dy is packed once, and serves every panel of
 // the weight's columns. A pixel whose taps in a panel are all padding is left out of that panel's product.
 
-#include "engine/backends/cpu/gemm.h"
-#include "engine/backends/cpu/kernels.h"
+#include "engine/backends/cpu/products/convolutions.h"
+#include "engine/backends/cpu/products/gemm.h"
 #include "engine/backends/cpu/threads.h"
 #include "engine/backends/cpu/vector_ops.h"
 #include "engine/ops/convolution.h"

@@ -1,11 +1,11 @@
-#include "engine/backends/cpu/gemm.h"
+#include "engine/backends/cpu/products/gemm.h"
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "engine/backends/cpu/gemm.cpp"
+#define HWY_TARGET_INCLUDE "engine/backends/cpu/products/gemm.cpp"
 #include <hwy/foreach_target.h>  // Must come before the other headers of Highway.
 
 #include <hwy/highway.h>

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "engine/backends/cpu/gemm.h"
 #include "engine/backends/cpu/kernels.h"
+#include "engine/backends/cpu/products/gemm.h"
 #include "engine/backends/cpu/threads.h"
 #include "engine/backends/cpu/vector_ops.h"
 #include "engine/tensor/arithmetic.h"

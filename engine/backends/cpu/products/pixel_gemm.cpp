@@ -3,8 +3,8 @@
 // A tile's rows are the same pixel of several samples. They share their padding, so padded taps and the holes of a
 // strided gradient are skipped rather than multiplied, and activations are read in place with no im2col.
 
-#include "engine/backends/cpu/gemm.h"
-#include "engine/backends/cpu/kernels.h"
+#include "engine/backends/cpu/products/convolutions.h"
+#include "engine/backends/cpu/products/gemm.h"
 #include "engine/backends/cpu/threads.h"
 #include "engine/ops/convolution.h"
 #include "engine/tensor/arithmetic.h"

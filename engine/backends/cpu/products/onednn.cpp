@@ -2,7 +2,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "engine/backends/cpu/kernels.h"
+#include "engine/backends/cpu/products/convolutions.h"
 #include "engine/memory/placement.h"
 #include "engine/ops/convolution.h"
 #include "engine/tensor/arithmetic.h"
