@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace traind {
+
+inline constexpr int64_t kMaxVoxels = int64_t{1} << 31;
+// A label is one byte.
+inline constexpr int kMaxVolumeClasses = 256;
+
+// Voxels along D, H and W. These are a NIfTI file's i, j and k, in the order that nibabel gives them.
+using Extent = std::array<int64_t, 3>;
+// Millimetres between voxels, along the same axes.
+using Spacing = std::array<double, 3>;
+
+inline int64_t voxels_in(const Extent& extent) { return extent[0] * extent[1] * extent[2]; }
+
+// What is done to a NIfTI volume before the model sees it, in this order. Arrays in .npy files are used as they are.
+struct Preprocessing {
+  std::optional<Spacing> spacing;
+  std::optional<std::array<double, 2>> clip;
+  // One value, or one for each channel. If both are empty, each channel of each case is standardised by itself.
+  std::vector<double> mean;
+  std::vector<double> deviation;
+};
+
+}  // namespace traind

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/data/dataset.h"
+#include "engine/data/roots.h"
+#include "engine/volumes/grid.h"
+
+namespace traind {
+
+class PreparedCase;
+
+struct VolumeOptions {
+  Preprocessing preprocessing;
+  // Shared by all jobs, and created when needed. A set that is only planned can do without.
+  std::filesystem::path cache;
+  // For scanning labels and for preprocessing.
+  int threads = 1;
+};
+
+// Labelled volumes, one sample a case. Its readers give training patches of f32[D,H,W,C] with u8[D,H,W] labels.
+class VolumeSet : public Dataset {
+ public:
+  // Fills the cache with the cases that it lacks. Must have returned before any case is read. Calls `on_progress` on
+  // this thread with the number of cases done, and stops if that throws.
+  virtual void prepare(const std::function<void(int64_t)>& on_progress = {}) const = 0;
+  // The most that opening the set and `prepare` take. All of it has been freed when they return.
+  virtual int64_t preparation_bytes() const = 0;
+
+  // False for MLPerf's arrays, to which no preprocessing applies.
+  virtual bool is_nifti() const = 0;
+  // Takes "hippocampus_006", with or without its extension; "case_00012", or MLPerf's "00012".
+  virtual std::optional<int64_t> find(std::string_view name) const = 0;
+  virtual const std::string& case_name(int64_t index) const = 0;
+  // After resampling.
+  virtual Extent extent(int64_t index) const = 0;
+
+  // Set if `prepare` found one of the case's files damaged. Otherwise the case can be opened.
+  virtual std::optional<SkippedFile> damage(int64_t index) const = 0;
+  virtual PreparedCase open(int64_t index) const = 0;
+};
+
+// A Decathlon or KiTS19 folder, or one of MLPerf's case_*_x.npy and case_*_y.npy. Reads every header, and the labels
+// too unless they are many and dataset.json names the classes. Refuses a set without cases.
+std::shared_ptr<const VolumeSet> open_volumes(const DataRoots& roots, const std::filesystem::path& folder,
+                                              const VolumeOptions& options);
+
+}  // namespace traind
