@@ -63,8 +63,9 @@ class LoadedProgram {
 
   virtual void write(int input, std::span<const std::byte> bytes) = 0;
 
-  // May return before the work is done. Counts the tensors' lives in `allocator`.
-  virtual void run(int turn, Allocator& allocator) = 0;
+  // Counts the tensors' lives in `allocator`. `seconds` is empty, and this may return before the work is done; or it
+  // receives each launch's time.
+  virtual void run(int turn, Allocator& allocator, std::span<double> seconds) = 0;
 
   // Waits for the last run of that turn, and for no later one.
   virtual void read(int turn, int output, std::span<std::byte> bytes) = 0;

@@ -14,7 +14,8 @@ int find_port(const std::vector<Buffer>& ports, std::string_view name, int64_t b
 
 }  // namespace
 
-Executor::Executor(const ProgramPlan& plan, State& state, Arena& arena) : allocator_(arena.allocator()) {
+Executor::Executor(const ProgramPlan& plan, State& state, Arena& arena)
+    : allocator_(arena.allocator()), launch_count_(plan.program.launches.size()) {
   if (arena.bytes() < plan.arena_bytes) {
     fail(ErrorCode::kInternal, "the plan needs an arena of {} bytes, not {}", plan.arena_bytes, arena.bytes());
   }
@@ -70,8 +71,15 @@ void Executor::write(std::string_view input, std::span<const std::byte> bytes) {
 }
 
 Ticket Executor::run() {
-  program_->run(static_cast<int>(runs_ % kRunsKept), allocator_);
+  program_->run(static_cast<int>(runs_ % kRunsKept), allocator_, {});
   return {runs_++};
+}
+
+std::vector<double> Executor::run_timed() {
+  std::vector<double> seconds(launch_count_);
+  program_->run(static_cast<int>(runs_ % kRunsKept), allocator_, seconds);
+  ++runs_;
+  return seconds;
 }
 
 void Executor::read(Ticket ticket, std::string_view output, std::span<std::byte> bytes) const {

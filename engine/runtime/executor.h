@@ -34,6 +34,10 @@ class Executor {
 
   Ticket run();
 
+  // A run like any other, but it waits, and returns each launch's seconds. On a GPU these are the times between events
+  // around plain launches, so small kernels look slower than they are in a captured graph.
+  std::vector<double> run_timed();
+
   // These wait for the run, which must be one of the last kRunsKept. Without a ticket, it is the last.
   void read(Ticket ticket, std::string_view output, std::span<std::byte> bytes) const;
   void read(std::string_view output, std::span<std::byte> bytes) const { read({runs_ - 1}, output, bytes); }
@@ -49,6 +53,7 @@ class Executor {
   std::vector<Buffer> inputs_;
   std::vector<Buffer> outputs_;
   std::unique_ptr<LoadedProgram> program_;
+  size_t launch_count_;
   int64_t runs_ = 0;
 };
 

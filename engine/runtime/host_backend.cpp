@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <chrono>
 #include <cstring>
 
 #include "base/error.h"
@@ -22,12 +23,15 @@ class HostProgram final : public LoadedProgram {
     std::ranges::copy(bytes, binding_.inputs[input].address);
   }
 
-  void run(int turn, Allocator& allocator) override {
+  void run(int turn, Allocator& allocator, std::span<double> seconds) override {
+    using Clock = std::chrono::steady_clock;
     int64_t live_bytes = 0;
     for (size_t launch = 0; launch < kernels_.size(); ++launch) {
       allocator.count_tensors(live_bytes_[launch] - live_bytes);
       live_bytes = live_bytes_[launch];
+      const Clock::time_point start = Clock::now();
       kernels_[launch]->run(binding_.launches[launch]);
+      if (!seconds.empty()) seconds[launch] = std::chrono::duration<double>(Clock::now() - start).count();
     }
     allocator.count_tensors(-live_bytes);
     for (const BoundOutput& output : binding_.outputs) {

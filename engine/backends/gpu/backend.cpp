@@ -40,11 +40,9 @@ class OpenDevice final : public GpuBackend {
 
   std::unique_ptr<LoadedProgram> load(const ProgramPlan& plan, Binding binding) override {
     last_user_ = nullptr;
-    auto run_all = [kernels = tuner_.choose(plan.program, binding.launches), addresses = std::move(binding.launches)] {
-      for (size_t launch = 0; launch < kernels.size(); ++launch) kernels[launch]->run(addresses[launch]);
-    };
-    return make_queued_program(*driver_, plan, std::move(binding.inputs), std::move(binding.outputs),
-                               record(*driver_, options_.capture_graphs, std::move(run_all)), last_user_);
+    std::vector kernels = tuner_.choose(plan.program, binding.launches);
+    return make_queued_program(*driver_, plan, std::move(binding), std::move(kernels), options_.capture_graphs,
+                               last_user_);
   }
 
   DeviceMemory allocate(int64_t bytes) override {

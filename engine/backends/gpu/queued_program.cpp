@@ -9,12 +9,14 @@ namespace {
 
 class QueuedProgram final : public LoadedProgram {
  public:
-  QueuedProgram(Driver& driver, const ProgramPlan& plan, std::vector<BoundInput> inputs,
-                std::vector<BoundOutput> outputs, Work compute, const LoadedProgram*& last_user)
+  QueuedProgram(Driver& driver, const ProgramPlan& plan, Binding binding, std::vector<std::shared_ptr<Kernel>> kernels,
+                bool capture, const LoadedProgram*& last_user)
       : driver_(driver),
-        inputs_(std::move(inputs)),
-        outputs_(std::move(outputs)),
-        compute_(std::move(compute)),
+        inputs_(std::move(binding.inputs)),
+        outputs_(std::move(binding.outputs)),
+        addresses_(std::move(binding.launches)),
+        kernels_(std::move(kernels)),
+        compute_(record(driver, capture, [this] { launch_all(); })),
         last_user_(last_user),
         peak_live_bytes_(plan.peak_live_bytes()),
         uploaded_(inputs_.size()),
@@ -35,14 +37,18 @@ class QueuedProgram final : public LoadedProgram {
     uploaded_[input]->record(Stream::kCopy);
   }
 
-  void run(int turn, Allocator& allocator) override {
+  void run(int turn, Allocator& allocator, std::span<double> seconds) override {
     last_user_ = this;
     for (size_t input = 0; input < inputs_.size(); ++input) {
       uploaded_[input]->hold(Stream::kCompute);
       driver_.copy(Stream::kCompute, inputs_[input].slot, inputs_[input].address, inputs_[input].bytes);
     }
     slots_free_->record(Stream::kCompute);
-    compute_();
+    if (seconds.empty()) {
+      compute_();
+    } else {
+      launch_timed(seconds);
+    }
     for (const BoundOutput& output : outputs_) {
       driver_.copy(Stream::kCompute, output.address, staging_.get() + output.staging_offsets[turn], output.bytes);
     }
@@ -59,9 +65,29 @@ class QueuedProgram final : public LoadedProgram {
   }
 
  private:
+  void launch_all() {
+    for (size_t launch = 0; launch < kernels_.size(); ++launch) kernels_[launch]->run(addresses_[launch]);
+  }
+
+  void launch_timed(std::span<double> seconds) {
+    std::vector<std::unique_ptr<Event>> marks(kernels_.size() + 1);
+    for (auto& mark : marks) mark = driver_.make_event();
+    marks[0]->record(Stream::kCompute);
+    for (size_t launch = 0; launch < kernels_.size(); ++launch) {
+      kernels_[launch]->run(addresses_[launch]);
+      marks[launch + 1]->record(Stream::kCompute);
+    }
+    for (auto& mark : marks) mark->wait();
+    for (size_t launch = 0; launch < kernels_.size(); ++launch) {
+      seconds[launch] = marks[launch + 1]->seconds_since(*marks[launch]);
+    }
+  }
+
   Driver& driver_;
   std::vector<BoundInput> inputs_;
   std::vector<BoundOutput> outputs_;
+  std::vector<Addresses> addresses_;
+  std::vector<std::shared_ptr<Kernel>> kernels_;
   Work compute_;
   const LoadedProgram*& last_user_;
   int64_t peak_live_bytes_;
@@ -70,7 +96,7 @@ class QueuedProgram final : public LoadedProgram {
   std::unique_ptr<Event> slots_free_ = driver_.make_event();
   std::array<std::unique_ptr<Event>, kRunsKept> finished_;
 
-  // Last, so that it goes first: freeing it waits for the queued work, which needs the kernels in compute_.
+  // Last, so that it goes first: freeing it waits for the queued work, which needs the kernels.
   DeviceMemory staging_;
 };
 
@@ -83,11 +109,10 @@ Work record(Driver& driver, bool capture, Work work) {
   return [work = std::move(work), graph] { graph->replay(); };
 }
 
-std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan,
-                                                   std::vector<BoundInput> inputs, std::vector<BoundOutput> outputs,
-                                                   Work compute, const LoadedProgram*& last_user) {
-  return std::make_unique<QueuedProgram>(driver, plan, std::move(inputs), std::move(outputs), std::move(compute),
-                                         last_user);
+std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan, Binding binding,
+                                                   std::vector<std::shared_ptr<Kernel>> kernels, bool capture,
+                                                   const LoadedProgram*& last_user) {
+  return std::make_unique<QueuedProgram>(driver, plan, std::move(binding), std::move(kernels), capture, last_user);
 }
 
 }  // namespace traind::gpu

@@ -10,15 +10,15 @@ using Work = std::function<void()>;
 // The same work as one captured graph or, without `capture`, as it is.
 Work record(Driver& driver, bool capture, Work work);
 
-// Surrounds `compute` with the copies of its inputs and outputs, so that the device never waits for the host:
+// Surrounds the kernels with the copies of the inputs and outputs, so that the device never waits for the host:
 //
 //   host     write() fills the pinned staging                                       read() empties the staging
 //   copy               staging -> slots, during the run before
-//   compute                                    slots -> inputs, compute, outputs -> staging
+//   compute                                    slots -> inputs, kernels, outputs -> staging
 //
 // `last_user` is shared by all of a device's programs, and must be cleared after any other use of their arena.
-std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan,
-                                                   std::vector<BoundInput> inputs, std::vector<BoundOutput> outputs,
-                                                   Work compute, const LoadedProgram*& last_user);
+std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan, Binding binding,
+                                                   std::vector<std::shared_ptr<Kernel>> kernels, bool capture,
+                                                   const LoadedProgram*& last_user);
 
 }  // namespace traind::gpu

@@ -65,7 +65,7 @@ struct Job {
     training.emplace(training_plan, state, arena);
   }
 
-  Ticket start(int32_t step) {
+  void write_batch(int32_t step) {
     Executor& executor = *training;
     Random random{static_cast<uint64_t>(step)};
     std::vector<int32_t> labels(kBatch);
@@ -75,7 +75,11 @@ struct Job {
     executor.write(ports::kSamples, std::as_bytes(std::span(images)));
     executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
     executor.write_scalar(ports::kStep, step);
-    return executor.run();
+  }
+
+  Ticket start(int32_t step) {
+    write_batch(step);
+    return training->run();
   }
 
   // The losses, each collected after the next step has started, or else at once.
@@ -145,6 +149,22 @@ TEST(Training, NoWayOfRunningChangesABit) {
   EXPECT_EQ(outcome({}, {}, true), plain);
   EXPECT_EQ(outcome({.reversed = true, .eager_copies = true}, {}, true), plain);
   EXPECT_EQ(outcome({}, {.isolate_tensors = true}, true), plain);
+}
+
+TEST(Training, ATimedRunIsAStepLikeAnyOther) {
+  const auto check = [](Backend& backend) {
+    Job job(backend, DType::kF32);
+    std::vector<float> losses = job.train(1);
+    job.write_batch(1);
+    const std::vector<double> seconds = job.training->run_timed();
+    losses.push_back(job.training->read_scalar(ports::kLoss));
+    losses.push_back(job.training->read_scalar(job.start(2), ports::kLoss));
+    EXPECT_EQ(losses, Job(backend, DType::kF32).train(3));
+    EXPECT_EQ(seconds.size(), job.training_plan.program.launches.size());
+    EXPECT_THAT(seconds, testing::Each(testing::Gt(0)));
+  };
+  check(*make_reference_backend());
+  check(*EmulatedGpu({}, {.cache_folder = kKernelCache.path}).backend);
 }
 
 TEST(Training, LoadingChangesNoStateAndTheCountsMatchThePlan) {
