@@ -25,6 +25,8 @@ constexpr int kRunsKept = 2;
 
 struct PlanOptions {
   DType precision = DType::kF32;  // Or kBF16 or kF16, for mixed precision.
+  // The most that the arena should take. If no plan is that small, the result is the smallest. It changes no result.
+  std::optional<int64_t> arena_budget;
 
   // Only tests change these, to compare results and to find stray writes.
   bool fuse = true;

@@ -5,7 +5,7 @@
 namespace traind {
 
 // Bounds the registers and arguments that a fused kernel can need.
-constexpr int kMaxFusedNodes = 32;
+constexpr int kMaxFusedNodes = 48;
 
 // Nodes that run together, in the graph's order: one fused kernel, or a single node of any other kind.
 using Group = std::vector<NodeId>;

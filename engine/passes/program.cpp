@@ -29,14 +29,24 @@ BufferId Program::add_buffer(Buffer buffer) {
   return static_cast<BufferId>(buffers.size()) - 1;
 }
 
+double Launch::flops() const {
+  if (op->flops == nullptr) return 0;
+  Types types;
+  for (const View& input : inputs) types.push_back({input.dtype, input.layout.shape});
+  return op->flops(types, attributes);
+}
+
+int64_t Launch::bytes() const {
+  int64_t total = 0;
+  for (const auto* views : {&inputs, &outputs}) {
+    for (const View& view : *views) total += view.layout.shape.count() * size_of(view.dtype);
+  }
+  return total;
+}
+
 double Program::flops() const {
   double total = 0;
-  for (const Launch& launch : launches) {
-    if (launch.op->flops == nullptr) continue;
-    Types types;
-    for (const View& input : launch.inputs) types.push_back({input.dtype, input.layout.shape});
-    total += launch.op->flops(types, launch.attributes);
-  }
+  for (const Launch& launch : launches) total += launch.flops();
   return total;
 }
 

@@ -44,6 +44,11 @@ struct Launch {
   const Attributes& get() const {
     return std::any_cast<const Attributes&>(attributes);
   }
+
+  // Of convolutions and other products; 0 for the rest.
+  double flops() const;
+  // The size of its inputs and outputs: the least traffic that it can cause.
+  int64_t bytes() const;
 };
 
 struct Program {
