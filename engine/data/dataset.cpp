@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
+#include <unordered_set>
+
+#include "base/error.h"
 
 namespace traind {
 
@@ -20,6 +24,26 @@ Subset::Split Subset::split(const std::shared_ptr<const Dataset>& dataset, doubl
   for (int32_t index = 0; index < samples; ++index) {
     (random.below(samples - index) < wanted - std::ssize(held_out) ? held_out : kept).push_back(index);
   }
+  return {{dataset, std::move(kept)}, {dataset, std::move(held_out)}};
+}
+
+Subset::Split Subset::split(const std::shared_ptr<const Dataset>& dataset, std::span<const std::string> names) {
+  const std::unordered_set<std::string_view> wanted(names.begin(), names.end());
+  std::unordered_set<std::string_view> missing = wanted;
+  std::vector<int32_t> kept;
+  std::vector<int32_t> held_out;
+  for (int32_t index = 0; index < dataset->info().samples; ++index) {
+    const std::string name = dataset->name(index);
+    (wanted.contains(name) ? held_out : kept).push_back(index);
+    missing.erase(name);
+  }
+  for (const std::string& name : names) {
+    if (!missing.contains(name)) continue;
+    refuse(R"(no sample is named "{}"; the {} samples have names such as "{}")", name, dataset->info().samples,
+           dataset->name(0));
+  }
+  kept.shrink_to_fit();
+  held_out.shrink_to_fit();
   return {{dataset, std::move(kept)}, {dataset, std::move(held_out)}};
 }
 

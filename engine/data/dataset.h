@@ -14,6 +14,7 @@
 namespace traind {
 
 inline constexpr int64_t kMaxClasses = 1'000'000;
+inline constexpr int64_t kMaxVoxelClasses = 256;
 
 struct SkippedFile {
   std::string path;
@@ -23,9 +24,9 @@ struct SkippedFile {
 // What opening a data set found.
 struct DatasetInfo {
   int64_t samples = 0;
-  // One sample, H,W,C. Photos come in any size, and give 0 for H and W.
+  // One sample, [D,]H,W,C. An extent is 0 where samples come in any size.
   TensorType input;
-  // One sample's: i32[] for a label, f32[K] for float targets.
+  // One sample's: i32[] for a label, f32[K] for float targets, or u8[] for a label at each voxel.
   TensorType target{DType::kI32, {}};
   // One more than the largest label, or K.
   int64_t outputs = 0;
@@ -37,14 +38,18 @@ struct DatasetInfo {
   // Left out of `samples`.
   std::vector<SkippedFile> skipped;
   std::vector<std::string> warnings;
+
+  // If so, a reader's target is u8 in the transform's extents.
+  bool labels_each_voxel() const { return target.dtype == DType::kU8; }
 };
 
 // Holds one thread's buffers. Must not outlive its data set.
 class SampleReader {
  public:
   virtual ~SampleReader() = default;
-  // The result depends on `index` and `random` alone. If the sample's file is damaged, returns it and leaves the
-  // buffers in any state. Other failures throw.
+  // Applies the transform up to its noise, and leaves the rest to the loader. The result depends on `index` and
+  // `random` alone. If the sample's file is damaged, returns it and leaves the buffers in any state. Other failures
+  // throw.
   virtual std::optional<SkippedFile> read(int64_t index, Random& random, std::span<std::byte> input,
                                           std::span<std::byte> target) = 0;
 };
@@ -55,6 +60,8 @@ class Dataset {
   virtual ~Dataset() = default;
 
   const DatasetInfo& info() const { return info_; }
+  // What users call the sample: a photo's path within the set, a case's name, or else its number.
+  virtual std::string name(int64_t index) const { return std::to_string(index); }
   virtual std::unique_ptr<SampleReader> reader(const Transform& transform) const = 0;
 
   // The memory that it holds, and the most that this many readers add.
@@ -69,10 +76,13 @@ class Dataset {
 class Subset {
  public:
   explicit Subset(std::shared_ptr<const Dataset> dataset) : dataset_(std::move(dataset)) {}
+  Subset(std::shared_ptr<const Dataset> dataset, std::vector<int32_t> indices);
 
   struct Split;
   // Holds out the nearest whole number of samples to `fraction`, and at least one.
   static Split split(const std::shared_ptr<const Dataset>& dataset, double fraction, uint64_t seed);
+  // Holds out the samples of these names. Refuses a name that no sample has.
+  static Split split(const std::shared_ptr<const Dataset>& dataset, std::span<const std::string> names);
 
   const Dataset& dataset() const { return *dataset_; }
   int64_t size() const { return indices_ ? std::ssize(*indices_) : dataset_->info().samples; }
@@ -81,8 +91,6 @@ class Subset {
   int64_t index_bytes() const { return indices_ ? size() * int64_t{sizeof(int32_t)} : 0; }
 
  private:
-  Subset(std::shared_ptr<const Dataset> dataset, std::vector<int32_t> indices);
-
   std::shared_ptr<const Dataset> dataset_;
   std::shared_ptr<const std::vector<int32_t>> indices_;
 };

@@ -17,13 +17,22 @@ namespace traind {
 std::shared_ptr<const Dataset> open_image_folder(const DataRoots& roots, const std::filesystem::path& folder,
                                                  const std::vector<std::string>& classes = {});
 
+// Photos without labels, for prediction. Every file is a sample, in this order, and its label is its index, so that a
+// batch tells which files it holds. One that cannot be read is among its batch's `skipped`. Never refuses.
+std::shared_ptr<const Dataset> open_photos(const DataRoots& roots, std::vector<std::filesystem::path> files);
+
+// The photos in a folder and in those inside it, by an image folder's rules. May be empty.
+std::vector<std::filesystem::path> find_photos(const DataRoots& roots, const std::filesystem::path& folder);
+
 // MNIST's format, plain or gzipped, held in memory. Gives u8, with 1 or 3 channels.
 std::shared_ptr<const Dataset> open_idx(const DataRoots& roots, const std::filesystem::path& images);
 
-// A folder with x.npy and y.npy, read as samples are needed. Gives f32 of the stored shape; only flips apply.
+// A folder with x.npy and y.npy, read as samples are needed. Gives f32 of the stored shape, with 2 or 3 spatial axes.
 std::shared_ptr<const Dataset> open_npy(const DataRoots& roots, const std::filesystem::path& folder);
 
 // Random labels, and f32 noise of unit variance in whatever shape is asked for.
 std::shared_ptr<const Dataset> make_synthetic(int64_t samples, int64_t classes, uint64_t seed);
+// The same with three spatial axes, and a random label at each voxel.
+std::shared_ptr<const Dataset> make_synthetic_volumes(int64_t samples, int64_t classes, uint64_t seed);
 
 }  // namespace traind

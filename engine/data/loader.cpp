@@ -3,17 +3,21 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <cstring>
 
 #include "base/error.h"
+#include "engine/data/augment.h"
 
 namespace traind {
 namespace {
 
 constexpr int kMaxReplacements = 100;
+// Photos differ in cost, so the threads take a batch in small parts.
+constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kStackBytes = 192 << 10;
 
 // Keeps the random streams of one seed and epoch apart.
-enum Stream : uint64_t { kOrder = 1, kAugmentation };
+enum Stream : uint64_t { kOrder = 1, kAugmentation, kMixing };
 
 // Where a shuffle of [0, size) puts `position`: a Feistel network, applied until it lands in range. Needing no table,
 // it lets any thread work on any epoch.
@@ -30,22 +34,166 @@ uint64_t shuffled(uint64_t position, uint64_t size, uint64_t key) {
   return position;
 }
 
+int64_t group_size(const LoaderOptions& options) { return options.mixing.enabled() ? options.mixing.batches : 1; }
+
+// One batch is in use while the next is filled, or one pair of partners while the next pair is.
+int64_t slot_count(const LoaderOptions& options) { return group_size(options) > 1 ? 4 : 2; }
+
+// What a thread needs for a photo that is delivered as floats.
+int64_t pixel_bytes(const Subset& samples, const LoaderOptions& options) {
+  const bool converted = Loader::input_type(samples, options).dtype != samples.dataset().info().input.dtype;
+  return converted ? options.transform.elements() : 0;
+}
+
+// Where a batch lies in the run. A mixing group is handed out from both ends inwards (first, last, second, ...), so a
+// batch is next to the one that holds its partners, and a group of any length needs room for two.
+struct Origin {
+  Origin(int64_t number, int64_t per_epoch, int64_t full_group) : epoch(number / per_epoch) {
+    const int64_t turn = number % per_epoch % full_group;
+    group = number % per_epoch - turn;
+    const int64_t length = std::min(full_group, per_epoch - group);
+    batch = group + (turn % 2 == 0 ? turn / 2 : length - 1 - turn / 2);
+    partner = number - turn + std::min(turn ^ 1, length - 1);
+  }
+
+  uint64_t epoch;
+  // The group's first batch and this one, in the epoch's order of samples.
+  int64_t group;
+  int64_t batch;
+  // The number of the batch that it is mixed with, which may be its own.
+  int64_t partner;
+};
+
+Origin origin_of(int64_t number, const Subset& samples, const LoaderOptions& options) {
+  return {number, Loader::batches_per_epoch(samples, options), group_size(options)};
+}
+
 }  // namespace
+
+struct Loader::Slot {
+  Batch batch;
+  // For each place, whether it got a sample.
+  std::vector<uint8_t> filled;
+  bool ready = false;
+  // Guarded by the lock, as are `ready` and the batch's `skipped`.
+  int64_t places_done = 0;
+  std::exception_ptr error;
+};
+
+// Some places of one batch. With mixing, their partners' places too.
+struct Loader::Task {
+  int64_t number;
+  Origin origin;
+  int64_t begin;
+  int64_t end;
+  // How many places the tasks of this batch share out.
+  int64_t places;
+};
+
+// One thread's reader and buffers.
+class Loader::Filler {
+ public:
+  explicit Filler(Loader& loader)
+      : loader_(loader),
+        samples_(loader.samples_),
+        options_(loader.options_),
+        reader_(samples_.dataset().reader(options_.transform)),
+        pixels_(pixel_bytes(samples_, options_)) {}
+
+  void run(const Task& task) {
+    const Origin& origin = task.origin;
+    if (!options_.mixing.enabled()) {
+      for (int64_t place = task.begin; place < task.end; ++place) fill(task.number, place);
+      return;
+    }
+    const Mix mix(options_.mixing, options_.transform,
+                  Random({options_.seed, kMixing, origin.epoch, static_cast<uint64_t>(origin.group)}));
+    for (int64_t place = task.begin; place < task.end; ++place) {
+      const int64_t opposite = options_.batch - 1 - place;
+      const Sample one = fill(task.number, place);
+      if (origin.partner == task.number && opposite == place) continue;
+      const Sample other = fill(origin.partner, opposite);
+      mix.inputs(view_as<float>(one.input), view_as<float>(other.input));
+      mix.targets(view_as<float>(one.target), view_as<float>(other.target));
+    }
+  }
+
+ private:
+  struct Sample {
+    std::span<std::byte> input;
+    std::span<std::byte> target;
+  };
+
+  Sample fill(int64_t number, int64_t place) {
+    Slot& slot = loader_.slot_of(number);
+    const Sample sample{std::span(slot.batch.inputs).subspan(place * loader_.input_bytes_, loader_.input_bytes_),
+                        std::span(slot.batch.targets).subspan(place * loader_.target_bytes_, loader_.target_bytes_)};
+    const Origin origin = origin_of(number, samples_, options_);
+    const int64_t position = origin.batch * options_.batch + place;
+    slot.filled[place] = position < samples_.size() && read(origin.epoch, position, sample, slot.batch.skipped);
+    return sample;
+  }
+
+  bool read(uint64_t epoch, int64_t position, const Sample& sample, std::vector<SkippedFile>& skipped) {
+    if (options_.shuffle) position = shuffled(position, samples_.size(), Random({options_.seed, kOrder, epoch}).next());
+    int64_t index = samples_[position];
+    Random random({options_.seed, kAugmentation, epoch, static_cast<uint64_t>(index)});
+    for (int attempt = 1;; ++attempt) {
+      std::optional<SkippedFile> damaged =
+          reader_->read(index, random, pixels_.empty() ? sample.input : pixels_, sample.target);
+      if (!damaged) break;
+      if (attempt == kMaxReplacements) {
+        fail(ErrorCode::kDataLoss, "{} files in a row could not be read; for {}, {}", attempt, damaged->path,
+             damaged->reason);
+      }
+      const std::scoped_lock lock(loader_.mutex_);
+      skipped.push_back(std::move(*damaged));
+      if (!options_.training) return false;
+      index = samples_[random.below(samples_.size())];
+    }
+    finish(sample, random);
+    return true;
+  }
+
+  void finish(const Sample& sample, Random& random) {
+    const Transform& transform = options_.transform;
+    if (!pixels_.empty()) normalise(transform, view_as<uint8_t>(pixels_), view_as<float>(sample.input));
+    if (transform.erase > 0) erase(transform, random, view_as<float>(sample.input));
+    if (options_.mixing.enabled() && samples_.dataset().info().target.dtype == DType::kI32) {
+      int32_t label = 0;
+      std::memcpy(&label, sample.target.data(), sizeof label);
+      std::ranges::fill(sample.target, std::byte{});
+      view_as<float>(sample.target)[label] = 1;
+    }
+  }
+
+  Loader& loader_;
+  const Subset& samples_;
+  const LoaderOptions& options_;
+  std::unique_ptr<SampleReader> reader_;
+  std::vector<std::byte> pixels_;
+};
 
 Loader::Loader(Subset samples, const LoaderOptions& options)
     : samples_(std::move(samples)),
       options_(options),
       input_bytes_(input_type(samples_, options).bytes() / options.batch),
-      target_bytes_(samples_.dataset().info().target.bytes()) {
+      target_bytes_(target_type(samples_, options).bytes() / options.batch),
+      slots_(slot_count(options)),
+      next_out_(options.first_epoch * batches_per_epoch(samples_, options) + options.first_batch),
+      // Starting between two partners takes both.
+      released_(std::min(next_out_, origin_of(next_out_, samples_, options).partner)),
+      unclaimed_batch_(released_) {
+  check(samples_, options);
   for (Slot& slot : slots_) {
     slot.batch.inputs.resize(options.batch * input_bytes_);
     slot.batch.targets.resize(options.batch * target_bytes_);
-    slot.shares.resize(options.threads);
+    slot.filled.resize(options.batch);
   }
   try {
     for (int thread = 0; thread < options.threads; ++thread) {
-      readers_.push_back(samples_.dataset().reader(options.transform));
-      threads_.emplace_back(&Loader::work, this, thread, std::ref(*readers_.back()));
+      fillers_.push_back(std::make_unique<Filler>(*this));
+      threads_.emplace_back(&Loader::work, this, std::ref(*fillers_.back()));
     }
   } catch (...) {
     stop();
@@ -64,117 +212,141 @@ void Loader::stop() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-TensorType Loader::input_type(const Subset& samples, const LoaderOptions& options) {
+void Loader::check(const Subset& samples, const LoaderOptions& options) {
+  const DatasetInfo& data = samples.dataset().info();
   const Transform& transform = options.transform;
-  return {samples.dataset().info().input.dtype, {options.batch, transform.height, transform.width, transform.channels}};
+  const Mixing& mixing = options.mixing;
+  const auto forbid = [](const char* key, bool set, const char* why) {
+    if (set) refuse("augment.{} does not apply: {}", key, why);
+  };
+  if (data.input.dtype != DType::kU8) {
+    constexpr const char* kWhy = "it is for photos and idx images";
+    forbid("crop_scale", transform.crop_scale.has_value(), kWhy);
+    forbid("rand_augment", transform.rand_augment > 0, kWhy);
+  }
+  if (data.labels_each_voxel()) {
+    constexpr const char* kWhy = "the samples have a label at each voxel";
+    forbid("erase", transform.erase > 0, kWhy);
+    forbid("mixup", mixing.mixup > 0, kWhy);
+    forbid("cutmix", mixing.cutmix > 0, kWhy);
+  }
+  if (!mixing.enabled()) return;
+  if (options.batch * mixing.batches == 1) {
+    refuse("augment.{} has nothing to mix in a batch of 1; raise batch or augment.mix_batches",
+           mixing.mixup > 0 ? "mixup" : "cutmix");
+  }
+  if (!options.training || mixing.batches < 1 || (data.target.dtype == DType::kI32 && mixing.classes < data.outputs)) {
+    fail(ErrorCode::kInternal, "mixing needs training, a group of batches and all {} classes", data.outputs);
+  }
+}
+
+TensorType Loader::input_type(const Subset& samples, const LoaderOptions& options) {
+  const bool floats = options.transform.erase > 0 || options.mixing.enabled();
+  TensorType type{floats ? DType::kF32 : samples.dataset().info().input.dtype, {options.batch}};
+  for (const int64_t extent : options.transform.shape()) type.shape.push_back(extent);
+  return type;
 }
 
 TensorType Loader::target_type(const Subset& samples, const LoaderOptions& options) {
-  const TensorType& target = samples.dataset().info().target;
-  TensorType type{target.dtype, {options.batch}};
-  for (const int64_t extent : target.shape) type.shape.push_back(extent);
+  const DatasetInfo& data = samples.dataset().info();
+  if (options.mixing.enabled() && data.target.dtype == DType::kI32) {
+    return {DType::kF32, {options.batch, options.mixing.classes}};
+  }
+  TensorType type{data.target.dtype, {options.batch}};
+  for (const int64_t extent : data.labels_each_voxel() ? options.transform.extents() : data.target.shape) {
+    type.shape.push_back(extent);
+  }
   return type;
 }
 
 int64_t Loader::bytes(const Subset& samples, const LoaderOptions& options) {
-  return kSlots * (input_type(samples, options).bytes() + target_type(samples, options).bytes()) +
-         samples.dataset().reader_bytes(options.transform, options.threads) + options.threads * kStackBytes;
+  const int64_t slot = input_type(samples, options).bytes() + target_type(samples, options).bytes() + options.batch;
+  return slot_count(options) * slot + samples.dataset().reader_bytes(options.transform, options.threads) +
+         options.threads * (kStackBytes + pixel_bytes(samples, options));
 }
 
 int64_t Loader::batches_per_epoch(const Subset& samples, const LoaderOptions& options) {
   return (samples.size() + (options.training ? 0 : options.batch - 1)) / options.batch;
 }
 
+Loader::Slot& Loader::slot_of(int64_t number) { return slots_[number % slots_.size()]; }
+
 const Batch& Loader::next() {
-  Slot& slot = slots_[handed_out_ % kSlots];
+  Slot& slot = slot_of(next_out_);
   {
     std::unique_lock lock(mutex_);
-    released_ = handed_out_++;
-    slot_freed_.notify_all();
-    const auto filled = [&] { return slot.finished_shares == options_.threads; };
-    if (!filled()) {
-      const auto start = std::chrono::steady_clock::now();
-      slot_filled_.wait(lock, filled);
-      wait_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const auto start = std::chrono::steady_clock::now();
+    for (; released_ < next_out_; ++released_) {
+      Slot& used = slot_of(released_);
+      slot_filled_.wait(lock, [&] { return used.ready; });  // Only a first batch's partner can still be filling.
+      used.ready = false;
+      used.places_done = 0;
+      used.error = nullptr;
+      used.batch.skipped.clear();
     }
-    slot.finished_shares = 0;
+    slot_freed_.notify_all();
+    slot_filled_.wait(lock, [&] { return slot.ready; });
+    wait_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
-  assemble(slot);
+  ++next_out_;
+  if (slot.error) std::rethrow_exception(slot.error);
+  std::ranges::sort(slot.batch.skipped, {}, &SkippedFile::path);
+  close_gaps(slot);
   return slot.batch;
 }
 
-// Gathers what the threads found, and moves the samples down over any gaps.
-void Loader::assemble(Slot& slot) const {
+void Loader::close_gaps(Slot& slot) const {
   Batch& batch = slot.batch;
-  batch.skipped.clear();
-  batch.count = 0;
-  int64_t unmoved = 0;
-  const auto keep_until = [&](int64_t gap) {
-    for (const auto& [data, size] :
-         {std::pair(batch.inputs.data(), input_bytes_), std::pair(batch.targets.data(), target_bytes_)}) {
-      if (unmoved > batch.count) std::copy(data + unmoved * size, data + gap * size, data + batch.count * size);
+  for (const auto& [bytes, size] :
+       {std::pair(std::span(batch.inputs), input_bytes_), std::pair(std::span(batch.targets), target_bytes_)}) {
+    batch.count = 0;
+    for (int64_t place = 0; place < options_.batch; ++place) {
+      if (slot.filled[place] == 0) continue;
+      if (place > batch.count) std::copy_n(&bytes[place * size], size, &bytes[batch.count * size]);
+      ++batch.count;
     }
-    batch.count += gap - unmoved;
-    unmoved = gap + 1;
-  };
-  for (const Share& share : slot.shares) {
-    if (share.error) std::rethrow_exception(share.error);
-    batch.skipped.insert(batch.skipped.end(), share.skipped.begin(), share.skipped.end());
-    std::ranges::for_each(share.gaps, keep_until);
+    std::ranges::fill(bytes.subspan(batch.count * size), std::byte{});
   }
-  keep_until(options_.batch);
-  std::ranges::fill(std::span(batch.inputs).subspan(batch.count * input_bytes_), std::byte{});
-  std::ranges::fill(std::span(batch.targets).subspan(batch.count * target_bytes_), std::byte{});
 }
 
-void Loader::work(int thread, SampleReader& reader) {
+Loader::Task Loader::claim() {
+  const Origin origin = origin_of(unclaimed_batch_, samples_, options_);
+  const bool mixed_with_itself = options_.mixing.enabled() && origin.partner == unclaimed_batch_;
+  const int64_t places = mixed_with_itself ? (options_.batch + 1) / 2 : options_.batch;
+  const int64_t step = std::max<int64_t>(places / (kTasksPerThread * options_.threads), 1);
+  const Task task{unclaimed_batch_, origin, unclaimed_place_, std::min(unclaimed_place_ + step, places), places};
+  unclaimed_place_ = task.end % places;
+  if (task.end == places) unclaimed_batch_ = origin.partner + 1;
+  return task;
+}
+
+void Loader::complete(const Task& task, const std::exception_ptr& error) {
+  Slot& slot = slot_of(task.number);
+  Slot& partner = slot_of(task.origin.partner);
+  if (error) slot.error = partner.error = error;
+  slot.places_done += task.end - task.begin;
+  if (slot.places_done < task.places) return;
+  slot.ready = partner.ready = true;
+  slot_filled_.notify_one();
+}
+
+void Loader::work(Filler& filler) {
   std::unique_lock lock(mutex_);
-  for (int64_t number = 0;; ++number) {
-    slot_freed_.wait(lock, [&] { return stopping_ || number < released_ + kSlots; });
+  while (true) {
+    slot_freed_.wait(lock, [&] {
+      return stopping_ || origin_of(unclaimed_batch_, samples_, options_).partner < released_ + std::ssize(slots_);
+    });
     if (stopping_) return;
-    Slot& slot = slots_[number % kSlots];
+    const Task task = claim();
     lock.unlock();
+    std::exception_ptr error;
     try {
-      fill_share(number, thread, reader);
+      filler.run(task);
     } catch (...) {
-      slot.shares[thread].error = std::current_exception();
+      error = std::current_exception();
     }
     lock.lock();
-    if (++slot.finished_shares == options_.threads) slot_filled_.notify_one();
-  }
-}
-
-void Loader::fill_share(int64_t number, int thread, SampleReader& reader) {
-  Batch& batch = slots_[number % kSlots].batch;
-  Share& share = slots_[number % kSlots].shares[thread];
-  share.gaps.clear();
-  share.skipped.clear();
-  share.error = nullptr;
-
-  const int64_t per_epoch = batches_per_epoch(samples_, options_);
-  const uint64_t epoch = options_.first_epoch + (options_.first_batch + number) / per_epoch;
-  const int64_t first = (options_.first_batch + number) % per_epoch * options_.batch;
-  const uint64_t order = Random({options_.seed, kOrder, epoch}).next();
-
-  const auto read = [&](int64_t place) {
-    const int64_t position = options_.shuffle ? shuffled(first + place, samples_.size(), order) : first + place;
-    int64_t index = samples_[position];
-    Random random({options_.seed, kAugmentation, epoch, static_cast<uint64_t>(index)});
-    const auto input = std::span(batch.inputs).subspan(place * input_bytes_, input_bytes_);
-    const auto target = std::span(batch.targets).subspan(place * target_bytes_, target_bytes_);
-    for (int attempt = 0; attempt < kMaxReplacements; ++attempt) {
-      std::optional<SkippedFile> damaged = reader.read(index, random, input, target);
-      if (!damaged) return true;
-      share.skipped.push_back(std::move(*damaged));
-      if (!options_.training) return false;
-      index = samples_[random.below(samples_.size())];
-    }
-    fail(ErrorCode::kDataLoss, "{} files in a row could not be read; for {}, {}", kMaxReplacements,
-         share.skipped.back().path, share.skipped.back().reason);
-  };
-  const int64_t end = options_.batch * (thread + 1) / options_.threads;
-  for (int64_t place = options_.batch * thread / options_.threads; place < end; ++place) {
-    if (first + place >= samples_.size() || !read(place)) share.gaps.push_back(place);
+    complete(task, error);
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "engine/data/dataset.h"
+#include "engine/data/mixing.h"
 
 namespace traind {
 
@@ -24,30 +24,36 @@ struct LoaderOptions {
   int64_t first_epoch = 0;
   int64_t first_batch = 0;
   int threads = 1;
+  // For training only.
+  Mixing mixing;
 };
 
 struct Batch {
-  // N,H,W,C, and N labels or N,K floats.
+  // Of the loader's input_type and target_type.
   std::vector<std::byte> inputs;
   std::vector<std::byte> targets;
   // The real samples come first, and zeros follow them.
   int64_t count = 0;
-  // The damaged files met while filling it.
+  // The damaged files met while filling it, by path.
   std::vector<SkippedFile> skipped;
 };
 
-// Prefetches batches, epoch after epoch, into a ring that is allocated once. A sample depends on the seed, the epoch
-// and its index, and never on the threads. For one consumer thread.
+// Prefetches batches, epoch after epoch, into a ring that is allocated once. A batch depends on the seed and its place
+// in the run, and never on the threads or on where the loader started. For one consumer thread.
 class Loader {
  public:
   // For training, `samples` must fill a batch.
   Loader(Subset samples, const LoaderOptions& options);
   ~Loader();
 
+  // Refuses an augmentation that these samples cannot take, naming its key.
+  static void check(const Subset& samples, const LoaderOptions& options);
   // The most that a loader with these arguments holds, the data set itself aside.
   static int64_t bytes(const Subset& samples, const LoaderOptions& options);
   static int64_t batches_per_epoch(const Subset& samples, const LoaderOptions& options);
+  // N,[D,]H,W,C in the data set's type, except that erasing and mixing give normalised f32.
   static TensorType input_type(const Subset& samples, const LoaderOptions& options);
+  // i32[N] labels, u8[N,[D,]H,W] labels, or f32[N,K]: float targets, or mixed labels.
   static TensorType target_type(const Subset& samples, const LoaderOptions& options);
 
   // Valid until the next call. Throws what reading this batch threw.
@@ -56,41 +62,36 @@ class Loader {
   double wait_seconds() const { return wait_seconds_; }
 
  private:
-  // One batch is in use while the next is filled.
-  static constexpr int64_t kSlots = 2;
+  class Filler;
+  struct Slot;
+  struct Task;
 
-  // What one thread found in its share of a batch.
-  struct Share {
-    // The places that it left without a sample.
-    std::vector<int64_t> gaps;
-    std::vector<SkippedFile> skipped;
-    std::exception_ptr error;
-  };
-  struct Slot {
-    Batch batch;
-    std::vector<Share> shares;
-    int finished_shares = 0;
-  };
-
-  void work(int thread, SampleReader& reader);
-  void fill_share(int64_t number, int thread, SampleReader& reader);
-  void assemble(Slot& slot) const;
+  Slot& slot_of(int64_t number);
+  // Both need the lock.
+  Task claim();
+  void complete(const Task& task, const std::exception_ptr& error);
+  void work(Filler& filler);
+  void close_gaps(Slot& slot) const;
   void stop();
 
   const Subset samples_;
   const LoaderOptions options_;
   const int64_t input_bytes_;
   const int64_t target_bytes_;
-  std::array<Slot, kSlots> slots_;
-  std::vector<std::unique_ptr<SampleReader>> readers_;
-  int64_t handed_out_ = 0;
+  std::vector<Slot> slots_;
+  std::vector<std::unique_ptr<Filler>> fillers_;
+  // Batches are numbered from the start of epoch 0.
+  int64_t next_out_;
   double wait_seconds_ = 0;
 
   std::mutex mutex_;
   std::condition_variable slot_freed_;
   std::condition_variable slot_filled_;
-  // How many batches the consumer is done with.
-  int64_t released_ = 0;
+  // The consumer is done with the batches before this.
+  int64_t released_;
+  // Where the next task starts.
+  int64_t unclaimed_batch_;
+  int64_t unclaimed_place_ = 0;
   bool stopping_ = false;
   std::vector<std::thread> threads_;
 };

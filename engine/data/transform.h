@@ -1,29 +1,72 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "engine/tensor/random.h"
+#include "engine/tensor/type.h"
 
 namespace traind {
 
 enum class Interpolation { kBilinear, kBicubic };
 
-// How a stored sample becomes the model's input.
+// How a stored sample becomes the model's input. The steps run in the order of their fields.
 struct Transform {
   int64_t height = 0;
   int64_t width = 0;
   int64_t channels = 0;
+  // 0 for images.
+  int64_t depth = 0;
+
   Interpolation interpolation = Interpolation::kBilinear;
   // The share of the shorter side that the centre crop keeps.
   double crop_pct = 1;
   // If set, a random crop that keeps between these shares of the area replaces the centre crop.
   std::optional<std::array<double, 2>> crop_scale;
-  // The probability of a horizontal flip.
+  // The probability that a volume's patch is placed on foreground.
+  double foreground_probability = 0;
+  // The probability of a flip: of an image from left to right, and of a volume along each axis in turn.
   double flip = 0;
+  // RandAugment's magnitude, up to 10. 0 is none.
+  double rand_augment = 0;
+  // How far values may be scaled, up or down.
+  double brightness = 0;
+  // The deviation of added Gaussian noise, in the units of a normalised sample.
+  double noise = 0;
+  // Per channel, or one for all, where white is 1. They are for u8 samples only.
+  std::vector<double> mean;
+  std::vector<double> std;
+  // The probability that a rectangle is replaced by noise.
+  double erase = 0;
 
-  int64_t elements() const { return height * width * channels; }
+  // [D,]H,W, and that with C.
+  Shape extents() const { return depth > 0 ? Shape{depth, height, width} : Shape{height, width}; }
+  Shape shape() const { return depth > 0 ? Shape{depth, height, width, channels} : Shape{height, width, channels}; }
+  int64_t elements() const { return shape().count(); }
+  double mean_of(int64_t channel) const { return mean.empty() ? 0 : mean[channel % mean.size()]; }
+  double std_of(int64_t channel) const { return std.empty() ? 1 : std[channel % std.size()]; }
+};
+
+// A rectangle of a transformed sample, which goes through every slice of a volume.
+struct Box {
+  int64_t top = 0;
+  int64_t left = 0;
+  int64_t height = 0;
+  int64_t width = 0;
+
+  // Calls visit(first, count) with the elements of each row.
+  template <typename Visit>
+  void for_each_row(const Transform& transform, Visit visit) const {
+    for (int64_t slice = 0; slice < std::max<int64_t>(transform.depth, 1); ++slice) {
+      for (int64_t y = top; y < top + height; ++y) {
+        visit(((slice * transform.height + y) * transform.width + left) * transform.channels,
+              width * transform.channels);
+      }
+    }
+  }
 };
 
 // A stretch of one axis of an image, in pixels.

@@ -365,7 +365,7 @@ TEST_F(Data, ResizingMatchesPillow) {
     const Batch small =
         whole_set(set, {.height = 4, .width = 4, .channels = 1, .interpolation = filter, .crop_pct = 0.8});
     EXPECT_LE(difference(values_of<uint8_t>(small.inputs), shrunk).first, 1);
-    const Pixels large = values_of<uint8_t>(whole_set(set, {18, 18, 1, filter}).inputs);
+    const Pixels large = values_of<uint8_t>(whole_set(set, {18, 18, 1, 0, filter}).inputs);
     EXPECT_LE(difference({&large[9 * 18], &large[10 * 18]}, grown_row).first, 1);
   };
   expect(Interpolation::kBilinear, {143, 159, 113, 117, 153, 98, 84, 106, 148, 124, 148, 112, 96, 109, 124, 140},

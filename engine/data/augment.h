@@ -1,0 +1,24 @@
+#pragma once
+
+// A transform's steps after cropping. Each works in place on one sample of the transform's shape.
+
+#include <cstdint>
+#include <span>
+
+#include "engine/data/transform.h"
+
+namespace traind {
+
+// Flips, brightness and noise for a sample that is stored as floats. `labels` has one for each voxel, or is empty.
+void augment_values(const Transform& transform, Random& random, std::span<float> values, std::span<uint8_t> labels);
+
+// Brightness and noise for a photo. Both saturate at black and white.
+void jitter_pixels(const Transform& transform, Random& random, std::span<uint8_t> pixels);
+
+// (pixel / 255 - mean) / std.
+void normalise(const Transform& transform, std::span<const uint8_t> pixels, std::span<float> values);
+
+// timm's RandomErasing in its "pixel" mode. In a volume the rectangle goes through every slice.
+void erase(const Transform& transform, Random& random, std::span<float> values);
+
+}  // namespace traind

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+#include "engine/tensor/type.h"
+
+namespace traind {
+
+// A .npy file, of which only the header is held. Refuses one that is empty or truncated. Thread-safe.
+class NpyArray {
+ public:
+  explicit NpyArray(File file);
+
+  std::string name() const { return file_.path().string(); }
+  const Shape& shape() const { return shape_; }
+  bool is_float() const;
+  // Whether the first axis varies fastest, in an array for which that makes a difference.
+  bool fortran_order() const { return fortran_order_; }
+
+  // Reads `count` values from position `first` on, in the stored order, and writes them `stride` apart.
+  void read(int64_t first, int64_t count, float* to, int64_t stride = 1) const;
+
+  struct Element;
+
+ private:
+  [[noreturn]] void refuse_header() const;
+  std::string read_header();
+  std::string_view value_of(std::string_view header, std::string_view key, const char* open, const char* close) const;
+  void parse_type(std::string_view type);
+  void parse_shape(std::string_view text);
+
+  File file_;
+  int64_t start_ = 0;
+  const Element* element_ = nullptr;
+  bool swapped_ = false;
+  bool fortran_order_ = false;
+  Shape shape_;
+};
+
+}  // namespace traind
