@@ -1,1 +1,3 @@
-traind_library(memory SOURCES lifetimes.cpp placement.cpp plan.cpp PUBLIC traind_passes)
+traind_library(memory
+  SOURCES checker.cpp footprint.cpp lifetimes.cpp placement.cpp plan.cpp
+  PUBLIC traind_passes)
