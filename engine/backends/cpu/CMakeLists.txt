@@ -4,7 +4,8 @@ pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET GLOBAL libhwy)
 find_library(ONEDNN dnnl REQUIRED)
 
 traind_library(cpu
-  SOURCES backend.cpp fused.cpp pooling.cpp threads.cpp tile_program.cpp vector_ops.cpp
+  SOURCES backend.cpp depthwise.cpp depthwise_strips.cpp fused.cpp pooling.cpp threads.cpp tile_program.cpp
+    vector_ops.cpp
   PUBLIC traind_runtime
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::HIGHWAY ${ONEDNN})
 target_compile_options(traind_cpu PRIVATE -O3)

@@ -16,13 +16,18 @@ namespace {
 
 using Factory = KernelPtr (*)(const Launch& launch);
 
+KernelPtr choose_convolution(const Launch& launch) {
+  KernelPtr depthwise = make_depthwise(launch);
+  return depthwise ? std::move(depthwise) : make_convolution(launch);
+}
+
 KernelPtr choose_kernel(const Launch& launch) {
   static const std::map<const OpDef*, Factory> factories{
       {&kFused, make_fused},
       {&kMatmul, make_matmul},
-      {&kConv, make_convolution},
-      {&kConvInputGradient, make_convolution},
-      {&kConvWeightGradient, make_convolution},
+      {&kConv, choose_convolution},
+      {&kConvInputGradient, choose_convolution},
+      {&kConvWeightGradient, choose_convolution},
       {&kMaxPool, make_max_pool},
       {&kMaxPoolGradient, make_max_pool_gradient},
       {&kAveragePool, make_average_pool},

@@ -21,6 +21,9 @@ KernelPtr make_max_pool_gradient(const Launch& launch);
 KernelPtr make_average_pool(const Launch& launch);
 KernelPtr make_average_pool_gradient(const Launch& launch);
 
+// Any pass of a depthwise convolution of the usual kind; null for all others.
+KernelPtr make_depthwise(const Launch& launch);
+
 // Any pass of any convolution.
 KernelPtr make_convolution(const Launch& launch);
 KernelPtr make_matmul(const Launch& launch);
