@@ -51,6 +51,17 @@ std::vector<Case> fused_cases() {
       {"log", [](Builder& b) { return log(b.positive({5, 37})); }},
       {"sqrt", [](Builder& b) { return sqrt(b.positive({1031})); }},
       {"sin", [](Builder& b) { return sin(b.input({3, 50}, -4, 4)); }},
+      {"sigmoid", [](Builder& b) { return sigmoid(b.input({5, 37}, -12, 12)); }},
+      {"silu", [](Builder& b) { return silu(b.input({5, 37}, -6, 6)); }},
+      {"silu, saturated", [](Builder& b) { return silu(b.input({5, 37}, -200, 200)); }},
+      {"gelu", [](Builder& b) { return gelu(b.input({5, 37}, -4, 4)); }},
+      {"gelu, saturated", [](Builder& b) { return gelu(b.input({5, 37}, -200, 200)); }},
+      {"random",
+       [](Builder& b) {
+         const Value keys =
+             random_uniform(constant(b.graph(), 7, b.dtype()), cast(b.integers({5, 1}, 1000), b.dtype()));
+         return random_uniform(keys, iota(b.graph(), 37, b.dtype())) * b.positive({5, 37});
+       }},
       {"relu, several tiles", [](Builder& b) { return relu(b.input({3, 7001})); }},
       {"scalar", [](Builder& b) { return 2.0 / b.positive({}) - 1; }},
       {"iota", [](Builder& b) { return b.input({3, 700}) * iota(b.graph(), 700, b.dtype()); }},

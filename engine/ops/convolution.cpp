@@ -28,14 +28,15 @@ std::string describe_conv(const std::any& attributes) {
 }
 
 // The three passes are the partial derivatives of one trilinear form, so each one's gradients are the other two.
+// The weight's comes first, so that the saved activation can die before a gradient of its size is born.
 Values conv_gradient(const Application& op, const Values& dy) {
-  return {apply(kConvInputGradient, {dy[0], op.inputs[1]}, op.attributes),
-          apply(kConvWeightGradient, {op.inputs[0], dy[0]}, op.attributes)};
+  const Value dweight = apply(kConvWeightGradient, {op.inputs[0], dy[0]}, op.attributes);
+  return {apply(kConvInputGradient, {dy[0], op.inputs[1]}, op.attributes), dweight};
 }
 
 Values input_pass_gradient(const Application& op, const Values& dx) {
-  return {apply(kConv, {dx[0], op.inputs[1]}, op.attributes),
-          apply(kConvWeightGradient, {dx[0], op.inputs[0]}, op.attributes)};
+  const Value dweight = apply(kConvWeightGradient, {dx[0], op.inputs[0]}, op.attributes);
+  return {apply(kConv, {dx[0], op.inputs[1]}, op.attributes), dweight};
 }
 
 Values weight_pass_gradient(const Application& op, const Values& dweight) {

@@ -66,6 +66,20 @@ constexpr OpDef kSin = arithmetic("sin", [](const Application& op, const Values&
 constexpr OpDef kRelu = arithmetic(
     "relu", [](const Application& op, const Values& dy) { return Values{where_positive(op.outputs[0], dy[0])}; });
 
+constexpr OpDef kSigmoid = arithmetic("sigmoid", [](const Application& op, const Values& dy) {
+  const Value y = op.outputs[0];
+  return Values{dy[0] * (y * (1.0 - y))};
+});
+constexpr OpDef kSiluGradient = arithmetic("silu_gradient", no_gradient);
+constexpr OpDef kSilu = arithmetic("silu", [](const Application& op, const Values& dy) {
+  return Values{apply(kSiluGradient, {op.inputs[0], dy[0]}, Elementwise{ScalarOp::kSiluGradient})};
+});
+constexpr OpDef kGeluGradient = arithmetic("gelu_gradient", no_gradient);
+constexpr OpDef kGelu = arithmetic("gelu", [](const Application& op, const Values& dy) {
+  return Values{apply(kGeluGradient, {op.inputs[0], dy[0]}, Elementwise{ScalarOp::kGeluGradient})};
+});
+constexpr OpDef kRandom = arithmetic("random");
+
 constexpr OpDef kAdd = arithmetic("add", [](const Application&, const Values& dy) { return Values{dy[0], dy[0]}; });
 constexpr OpDef kSubtract =
     arithmetic("subtract", [](const Application&, const Values& dy) { return Values{dy[0], -dy[0]}; });
@@ -108,6 +122,13 @@ Value log(Value x) { return apply(kLog, {x}, Elementwise{ScalarOp::kLog}); }
 Value sqrt(Value x) { return apply(kSqrt, {x}, Elementwise{ScalarOp::kSqrt}); }
 Value sin(Value x) { return apply(kSin, {x}, Elementwise{ScalarOp::kSin}); }
 Value relu(Value x) { return apply(kRelu, {x, constant_like(x, 0)}, Elementwise{ScalarOp::kMaximum}); }
+Value sigmoid(Value x) { return apply(kSigmoid, {x}, Elementwise{ScalarOp::kSigmoid}); }
+Value silu(Value x) { return apply(kSilu, {x}, Elementwise{ScalarOp::kSilu}); }
+Value gelu(Value x) { return apply(kGelu, {x}, Elementwise{ScalarOp::kGelu}); }
+
+Value random_uniform(Value key, Value counter) {
+  return apply(kRandom, {key, counter}, Elementwise{ScalarOp::kRandom});
+}
 
 Value operator+(Value a, Value b) { return apply(kAdd, {a, b}, Elementwise{ScalarOp::kAdd}); }
 Value operator-(Value a, Value b) { return apply(kSubtract, {a, b}, Elementwise{ScalarOp::kSubtract}); }

@@ -30,6 +30,12 @@ Value log(Value x);
 Value sqrt(Value x);
 Value sin(Value x);
 Value relu(Value x);
+Value sigmoid(Value x);
+Value silu(Value x);
+Value gelu(Value x);
+
+// Uniform in [0, 1), and a pure function of its operands, so it can be derived again. The result can be the next key.
+Value random_uniform(Value key, Value counter);
 
 Value operator+(Value a, Value b);
 Value operator-(Value a, Value b);

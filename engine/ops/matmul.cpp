@@ -17,10 +17,11 @@ Types infer_matmul(const Types& inputs, const std::any& /*attributes*/) {
 Values matmul_gradient(const Application& op, const Values& dy) {
   const Value a = op.inputs[0];
   const Value b = op.inputs[1];
-  const Value da = matmul(dy[0], transpose(b));
   // Where b is a transposed weight, this order gives the weight's gradient in the weight's own layout.
   const bool b_is_view = b.graph().base(b.id()) != b.id();
-  return {da, b_is_view ? transpose(matmul(transpose(dy[0]), a)) : matmul(transpose(a), dy[0])};
+  const Value db = b_is_view ? transpose(matmul(transpose(dy[0]), a)) : matmul(transpose(a), dy[0]);
+  // Last, so that a saved activation can die before its gradient is born.
+  return {matmul(dy[0], transpose(b)), db};
 }
 
 double matmul_flops(const Types& inputs, const std::any& /*attributes*/) {

@@ -15,15 +15,28 @@ enum class ScalarOp : uint8_t {
   kLog,
   kSqrt,
   kSin,
+  kSigmoid,
+  kSilu,
+  kGelu,  // The exact one, by the error function.
   kAdd,
   kSubtract,
   kMultiply,
   kDivide,
-  kMaximum,  // NaN if the first operand is.
-  kGreater,  // 1 or 0.
-  kEqual,    // 1 or 0.
-  kSelect,   // The second operand where the first is not 0, else the third.
+  kMaximum,       // NaN if the first operand is.
+  kGreater,       // 1 or 0.
+  kEqual,         // 1 or 0.
+  kSelect,        // The second operand where the first is not 0, else the third.
+  kSiluGradient,  // Of x and dy.
+  kGeluGradient,  // Of x and dy.
+
+  // Of a key and a counter: a multiple of 2^-24 in [0, 1), which is the same on every back end. With both as the bits
+  // of an fp32 number, it is the upper 24 bits of scramble(scramble(key + 1) ^ counter). It can be a key itself.
+  kRandom,
 };
+
+// Wellons's lowbias32 hash is x ^= x >> 16, x *= first, x ^= x >> 15, x *= second, x ^= x >> 16.
+constexpr uint32_t kScrambleFirst = 0x7feb352d;
+constexpr uint32_t kScrambleSecond = 0x846ca68b;
 
 enum class Reduction : uint8_t {
   kNone,

@@ -48,6 +48,7 @@ inline void unpack(Body body, void* const* arguments) {
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, value)
 
 extern "C" {
+float erff(float) noexcept;
 float expf(float) noexcept;
 float logf(float) noexcept;
 float sqrtf(float) noexcept;

@@ -29,12 +29,56 @@ HWY_INLINE void sweep(int64_t count, Body body) {
   for (; index < count; ++index) body(kSingle, index);
 }
 
+// Highway's Exp and Log are right only for ordinary arguments, and a diverged loss must not look finite.
+template <typename D, typename V>
+HWY_INLINE V exponential(D d, V x) {
+  return hn::IfThenElse(hn::Lt(x, hn::Set(d, 88.72F)), hn::Exp(d, x), hn::Mul(x, hn::Set(d, kInfinity)));
+}
+
+template <typename D, typename V>
+HWY_INLINE V sigmoid(D d, V x) {
+  const V one = hn::Set(d, 1);
+  return hn::Div(one, hn::Add(one, exponential(d, hn::Neg(x))));
+}
+
+template <typename D, typename V>
+HWY_INLINE V normal_density(D d, V x) {
+  return hn::Mul(hn::Exp(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F))), hn::Set(d, 0.39894228F));
+}
+
+// Abramowitz and Stegun's 26.2.17, which is within 7.5e-8.
+template <typename D, typename V>
+HWY_INLINE V normal_cdf(D d, V x, V density) {
+  const V one = hn::Set(d, 1);
+  const V t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(d, 0.2316419F), one));
+  V series = hn::MulAdd(t, hn::Set(d, 1.330274429F), hn::Set(d, -1.821255978F));
+  series = hn::MulAdd(t, series, hn::Set(d, 1.781477937F));
+  series = hn::MulAdd(t, series, hn::Set(d, -0.356563782F));
+  series = hn::MulAdd(t, series, hn::Set(d, 0.319381530F));
+  const V tail = hn::Mul(hn::Mul(t, series), density);
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
+}
+
+template <typename D, typename V>
+HWY_INLINE V scramble(D d, V x) {
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(d, kScrambleFirst));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(d, kScrambleSecond));
+  return hn::Xor(x, hn::ShiftRight<16>(x));
+}
+
+template <typename D, typename V>
+HWY_INLINE V random_uniform(D d, V key, V counter) {
+  const hn::RebindToUnsigned<D> words;
+  const auto stream = scramble(words, hn::Add(hn::BitCast(words, key), hn::Set(words, 1)));
+  const auto bits = hn::ShiftRight<8>(scramble(words, hn::Xor(stream, hn::BitCast(words, counter))));
+  return hn::Mul(hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), bits)), hn::Set(d, 0x1p-24F));
+}
+
 template <ScalarOp Op, typename D, typename V>
 HWY_INLINE V unary(D d, V x) {
-  // Highway's Exp and Log are right only for ordinary arguments, and a diverged loss must not look finite.
   const V infinity = hn::Set(d, kInfinity);
   if constexpr (Op == ScalarOp::kExp) {
-    return hn::IfThenElse(hn::Lt(x, hn::Set(d, 88.72F)), hn::Exp(d, x), hn::Mul(x, infinity));
+    return exponential(d, x);
   } else if constexpr (Op == ScalarOp::kLog) {
     const V special = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(infinity), hn::Sqrt(x));
     return hn::IfThenElse(hn::And(hn::Gt(x, hn::Zero(d)), hn::Lt(x, infinity)), hn::Log(d, x), special);
@@ -42,6 +86,12 @@ HWY_INLINE V unary(D d, V x) {
     return hn::Sqrt(x);
   } else if constexpr (Op == ScalarOp::kSin) {
     return hn::Sin(d, x);
+  } else if constexpr (Op == ScalarOp::kSigmoid) {
+    return sigmoid(d, x);
+  } else if constexpr (Op == ScalarOp::kSilu) {
+    return hn::Mul(x, sigmoid(d, x));
+  } else if constexpr (Op == ScalarOp::kGelu) {
+    return hn::Mul(x, normal_cdf(d, x, normal_density(d, x)));
   } else {
     return x;
   }
@@ -56,6 +106,15 @@ HWY_INLINE V binary(D d, V a, V b) {
   if constexpr (Op == ScalarOp::kMaximum) return hn::IfThenElse(hn::Lt(a, b), b, a);
   if constexpr (Op == ScalarOp::kGreater) return hn::IfThenElseZero(hn::Gt(a, b), hn::Set(d, 1));
   if constexpr (Op == ScalarOp::kEqual) return hn::IfThenElseZero(hn::Eq(a, b), hn::Set(d, 1));
+  if constexpr (Op == ScalarOp::kRandom) return random_uniform(d, a, b);
+  if constexpr (Op == ScalarOp::kSiluGradient) {
+    const V gate = sigmoid(d, a);
+    return hn::Mul(hn::MulAdd(hn::Mul(a, gate), hn::Sub(hn::Set(d, 1), gate), gate), b);
+  }
+  if constexpr (Op == ScalarOp::kGeluGradient) {
+    const V density = normal_density(d, a);
+    return hn::Mul(hn::MulAdd(a, density, normal_cdf(d, a, density)), b);
+  }
 }
 
 template <ScalarOp Op>
@@ -90,6 +149,9 @@ MapFunction map(ScalarOp op) {
     case kLog: return map_unary<kLog>;
     case kSqrt: return map_unary<kSqrt>;
     case kSin: return map_unary<kSin>;
+    case kSigmoid: return map_unary<kSigmoid>;
+    case kSilu: return map_unary<kSilu>;
+    case kGelu: return map_unary<kGelu>;
     case kAdd: return map_binary<kAdd>;
     case kSubtract: return map_binary<kSubtract>;
     case kMultiply: return map_binary<kMultiply>;
@@ -98,6 +160,9 @@ MapFunction map(ScalarOp op) {
     case kGreater: return map_binary<kGreater>;
     case kEqual: return map_binary<kEqual>;
     case kSelect: return select;
+    case kSiluGradient: return map_binary<kSiluGradient>;
+    case kGeluGradient: return map_binary<kGeluGradient>;
+    case kRandom: return map_binary<kRandom>;
     case kLoad:
     case kConstant:
     case kIndex: break;

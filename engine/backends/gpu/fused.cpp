@@ -283,6 +283,9 @@ class Generator {
       case ScalarOp::kLog: return fmt::format("logf({})", of(0));
       case ScalarOp::kSqrt: return fmt::format("sqrtf({})", of(0));
       case ScalarOp::kSin: return fmt::format("sinf({})", of(0));
+      case ScalarOp::kSigmoid: return fmt::format("fused::sigmoid({})", of(0));
+      case ScalarOp::kSilu: return fmt::format("{0} * fused::sigmoid({0})", of(0));
+      case ScalarOp::kGelu: return fmt::format("{0} * fused::normal_cdf({0})", of(0));
       case ScalarOp::kAdd: return fmt::format("{} + {}", of(0), of(1));
       case ScalarOp::kSubtract: return fmt::format("{} - {}", of(0), of(1));
       case ScalarOp::kMultiply: return fmt::format("{} * {}", of(0), of(1));
@@ -291,6 +294,9 @@ class Generator {
       case ScalarOp::kGreater: return fmt::format("{} > {} ? 1.0f : 0.0f", of(0), of(1));
       case ScalarOp::kEqual: return fmt::format("{} == {} ? 1.0f : 0.0f", of(0), of(1));
       case ScalarOp::kSelect: return fmt::format("{} != 0.0f ? {} : {}", of(0), of(1), of(2));
+      case ScalarOp::kSiluGradient: return fmt::format("fused::silu_slope({}) * {}", of(0), of(1));
+      case ScalarOp::kGeluGradient: return fmt::format("fused::gelu_slope({}) * {}", of(0), of(1));
+      case ScalarOp::kRandom: return fmt::format("fused::random_uniform({}, {})", of(0), of(1));
       case ScalarOp::kCopy: break;
     }
     return of(0);

@@ -1,5 +1,7 @@
+#include <bit>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "engine/backends/reference/kernels.h"
 
@@ -14,6 +16,23 @@ std::vector<int64_t> elements_over(const Shape& domain, const View& view) {
   return elements;
 }
 
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double silu_slope(double x) { return sigmoid(x) * (1 + x * sigmoid(-x)); }
+
+double normal_cdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
+double gelu_slope(double x) { return normal_cdf(x) + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi); }
+
+uint32_t scramble(uint32_t x) {
+  x = (x ^ x >> 16) * kScrambleFirst;
+  x = (x ^ x >> 15) * kScrambleSecond;
+  return x ^ x >> 16;
+}
+
+double random_uniform(double key, double counter) {
+  const auto bits = [](double x) { return std::bit_cast<uint32_t>(static_cast<float>(x)); };
+  return (scramble(scramble(bits(key) + 1) ^ bits(counter)) >> 8) * 0x1p-24;
+}
+
 double evaluate(const Instruction& instruction, const Arrays& registers, int64_t position) {
   const auto operand = [&](int index) { return registers[instruction.arguments[index]][position]; };
   switch (instruction.op) {
@@ -23,6 +42,9 @@ double evaluate(const Instruction& instruction, const Arrays& registers, int64_t
     case ScalarOp::kLog: return std::log(operand(0));
     case ScalarOp::kSqrt: return std::sqrt(operand(0));
     case ScalarOp::kSin: return std::sin(operand(0));
+    case ScalarOp::kSigmoid: return sigmoid(operand(0));
+    case ScalarOp::kSilu: return operand(0) * sigmoid(operand(0));
+    case ScalarOp::kGelu: return operand(0) * normal_cdf(operand(0));
     case ScalarOp::kAdd: return operand(0) + operand(1);
     case ScalarOp::kSubtract: return operand(0) - operand(1);
     case ScalarOp::kMultiply: return operand(0) * operand(1);
@@ -31,6 +53,9 @@ double evaluate(const Instruction& instruction, const Arrays& registers, int64_t
     case ScalarOp::kGreater: return operand(0) > operand(1) ? 1 : 0;
     case ScalarOp::kEqual: return operand(0) == operand(1) ? 1 : 0;
     case ScalarOp::kSelect: return operand(0) != 0 ? operand(1) : operand(2);
+    case ScalarOp::kSiluGradient: return silu_slope(operand(0)) * operand(1);
+    case ScalarOp::kGeluGradient: return gelu_slope(operand(0)) * operand(1);
+    case ScalarOp::kRandom: return random_uniform(operand(0), operand(1));
     case ScalarOp::kLoad:
     case ScalarOp::kCopy: break;
   }

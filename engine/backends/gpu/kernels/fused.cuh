@@ -2,6 +2,27 @@
 
 namespace fused {
 
+DEVICE float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
+
+DEVICE float silu_slope(float x) {
+  const float gate = sigmoid(x);
+  return gate + x * gate * (1.0f - gate);
+}
+
+DEVICE float normal_cdf(float x) { return 0.5f + 0.5f * erff(x * 0.70710678f); }
+DEVICE float gelu_slope(float x) { return normal_cdf(x) + x * 0.39894228f * expf(-0.5f * x * x); }
+
+// As ScalarOp::kRandom defines them.
+DEVICE u32 scramble(u32 x) {
+  x = (x ^ x >> 16) * 0x7feb352du;
+  x = (x ^ x >> 15) * 0x846ca68bu;
+  return x ^ x >> 16;
+}
+
+DEVICE float random_uniform(float key, float counter) {
+  return to_float(scramble(scramble(__float_as_uint(key) + 1) ^ __float_as_uint(counter)) >> 8) / 16777216.0f;
+}
+
 // N elements in registers, as packs of P.
 template <typename T, int N, int P>
 struct Vector {
