@@ -1,3 +1,5 @@
 traind_library(memory
-  SOURCES checker.cpp footprint.cpp lifetimes.cpp placement.cpp plan.cpp
+  SOURCES
+    checker.cpp footprint.cpp lifetimes.cpp order.cpp placement.cpp planner.cpp
+    recompute/search.cpp recompute/timeline.cpp
   PUBLIC traind_passes)

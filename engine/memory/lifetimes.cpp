@@ -11,18 +11,23 @@ bool is_whole_temporary(const Program& program, const View& view) {
          TensorType{view.dtype, view.layout.shape}.bytes() == buffer.bytes;
 }
 
-// Whether every read of the input's buffer is at the position that `output` is written at.
-bool can_overwrite(const Launch& launch, const View& input, const View& output) {
-  const Shape& domain = launch.get<FusedKernel>().domain;
+}  // namespace
+
+// Every read of the input's buffer must be at the position that is being written.
+bool can_overwrite(const Program& program, const Launch& launch, const View& input, const View& output) {
+  if (launch.op != &kFused || !is_whole_temporary(program, input) || !is_whole_temporary(program, output)) return false;
+  const auto& kernel = launch.get<FusedKernel>();
+  const auto is_its_plain_store = [&](const Store& store) {
+    return store.reduction == Reduction::kNone && launch.outputs[store.output] == output;
+  };
   const auto is_safe = [&](const View& view) {
-    return view.buffer != input.buffer ||
-           (view.dtype == output.dtype && view.layout.strides_over(domain) == output.layout.strides_over(domain));
+    return view.buffer != input.buffer || (view.dtype == output.dtype && view.layout.strides_over(kernel.domain) ==
+                                                                             output.layout.strides_over(kernel.domain));
   };
   const auto is_written = [&](const View& view) { return view.buffer == input.buffer; };
-  return std::ranges::all_of(launch.inputs, is_safe) && std::ranges::none_of(launch.outputs, is_written);
+  return std::ranges::any_of(kernel.stores, is_its_plain_store) && std::ranges::all_of(launch.inputs, is_safe) &&
+         std::ranges::none_of(launch.outputs, is_written);
 }
-
-}  // namespace
 
 std::vector<Lifetime> find_lifetimes(const Program& program) {
   const int launch_count = static_cast<int>(program.launches.size());
@@ -50,7 +55,8 @@ std::vector<Lifetime> find_lifetimes(const Program& program) {
   return lifetimes;
 }
 
-void overwrite_dying_inputs(Program& program) {
+std::vector<int> overwrite_dying_inputs(Program& program) {
+  std::vector<int> changed;
   std::vector<Lifetime> lifetimes = find_lifetimes(program);
   std::vector<BufferId> replacements(program.buffers.size());
   std::iota(replacements.begin(), replacements.end(), 0);
@@ -58,20 +64,18 @@ void overwrite_dying_inputs(Program& program) {
   for (int index = 0; index < std::ssize(program.launches); ++index) {
     Launch& launch = program.launches[index];
     for (View& view : launch.inputs) view.buffer = replacements[view.buffer];
-    if (launch.op != &kFused) continue;
-    for (const Store& store : launch.get<FusedKernel>().stores) {
-      View& output = launch.outputs[store.output];
-      if (store.reduction != Reduction::kNone || !is_whole_temporary(program, output)) continue;
+    for (View& output : launch.outputs) {
       const auto dying = std::ranges::find_if(launch.inputs, [&](const View& input) {
-        return lifetimes[input.buffer].end == index + 1 && is_whole_temporary(program, input) &&
-               can_overwrite(launch, input, output);
+        return lifetimes[input.buffer].end == index + 1 && can_overwrite(program, launch, input, output);
       });
       if (dying == launch.inputs.end()) continue;
       lifetimes[dying->buffer].end = lifetimes[output.buffer].end;
       replacements[output.buffer] = dying->buffer;
       output.buffer = dying->buffer;
+      if (changed.empty() || changed.back() != index) changed.push_back(index);
     }
   }
+  return changed;
 }
 
 }  // namespace traind

@@ -16,7 +16,11 @@ struct Lifetime {
 // By buffer.
 std::vector<Lifetime> find_lifetimes(const Program& program);
 
-// Lets each fused kernel write its outputs over inputs of the same layout that no later launch reads.
-void overwrite_dying_inputs(Program& program);
+// Whether a fused launch may write `output` over `input`, if no later launch reads that.
+bool can_overwrite(const Program& program, const Launch& launch, const View& input, const View& output);
+
+// Lets each fused kernel write its outputs over inputs of the same layout that no later launch reads. Returns the
+// launches that now do.
+std::vector<int> overwrite_dying_inputs(Program& program);
 
 }  // namespace traind

@@ -1,1 +1,3 @@
-traind_library(passes SOURCES autodiff.cpp fuse.cpp loop_nest.cpp lower.cpp precision.cpp program.cpp simplify.cpp PUBLIC traind_ops)
+traind_library(passes
+  SOURCES autodiff.cpp fuse.cpp loop_nest.cpp lower.cpp precision.cpp program.cpp rederive.cpp simplify.cpp
+  PUBLIC traind_ops)

@@ -9,6 +9,9 @@
 namespace traind {
 namespace {
 
+// Below this many positions a kernel costs its launch, not its traffic.
+constexpr int64_t kSmallDomain = 4096;
+
 Shape without_leading_ones(const Shape& shape) {
   return Shape(std::span(std::ranges::find_if(shape, [](int64_t extent) { return extent != 1; }), shape.end()));
 }
@@ -18,18 +21,24 @@ Shape without_leading_ones(const Shape& shape) {
 class Fuser {
  public:
   Fuser(const Graph& graph, int max_nodes)
-      : graph_(graph), max_nodes_(max_nodes), group_of_(graph.node_count(), kNone), readers_(graph.value_count()) {}
+      : graph_(graph),
+        max_nodes_(max_nodes),
+        group_of_(graph.node_count(), kNone),
+        position_of_(graph.node_count(), kNone),
+        readers_(graph.value_count()) {}
 
   std::vector<Group> run() && {
     for (NodeId id = 0; id < graph_.node_count(); ++id) {
       const Node& node = graph_.node(id);
       if (is_fusible(node)) {
-        if (node.outputs.empty() || !is_constant(graph_, node.outputs[0])) add_fusible(id);
+        if (!node.outputs.empty() && is_constant(graph_, node.outputs[0])) continue;
+        if (!join_closed_group(id)) add_fusible(id);
         continue;
       }
       if (node.op->kind == OpKind::kKernel) close_all();
       for (const ValueId input : node.inputs) close_group_of(graph_.producer(input));
-      closed_.push_back({id});
+      close({id});
+      if (node.op->kind == OpKind::kKernel) first_joinable_ = std::ssize(closed_);
     }
     close_all();
     return std::move(closed_);
@@ -43,6 +52,32 @@ class Fuser {
     Shape domain;
     std::optional<Shape> reduced_to;
   };
+
+  // A small step that follows from a closed kernel's values goes into that kernel, and needs no launch of its own.
+  bool join_closed_group(NodeId id) {
+    const Node& node = graph_.node(id);
+    const Shape domain = domain_of(graph_, node);
+    if (node.op->kind != OpKind::kElementwise || domain.count() > kSmallDomain) return false;
+    int64_t latest = kNone;
+    for (const ValueId input : node.inputs) {
+      if (is_constant(graph_, input)) continue;
+      const NodeId producer = graph_.producer(input);
+      if (position_of_[producer] == kNone) return false;
+      latest = std::max(latest, position_of_[producer]);
+    }
+    if (latest < first_joinable_) return false;
+    Group& group = closed_[latest];
+    const auto is_elementwise_or_sink = [&](NodeId member) {
+      return is_fusible(graph_.node(member)) && graph_.node(member).op->kind != OpKind::kReduction;
+    };
+    if (std::ssize(group) >= max_nodes_ || !std::ranges::all_of(group, is_elementwise_or_sink) ||
+        domain_of(graph_, graph_.node(group.front())) != domain) {
+      return false;
+    }
+    group.push_back(id);
+    position_of_[id] = latest;
+    return true;
+  }
 
   void add_fusible(NodeId id) {
     const Node& node = graph_.node(id);
@@ -99,10 +134,19 @@ class Fuser {
   }
 
   void close_group_of(NodeId member) {
-    if (auto entry = open_.extract(group_of_[member])) {
-      std::ranges::sort(entry.mapped().nodes);
-      closed_.push_back(std::move(entry.mapped().nodes));
+    auto entry = open_.extract(group_of_[member]);
+    if (!entry) return;
+    OpenGroup& group = entry.mapped();
+    if (group.domain.count() <= kSmallDomain) {
+      for (auto other = open_.begin(); other != open_.end();) absorb(group, (other++)->first);
     }
+    std::ranges::sort(group.nodes);
+    close(std::move(group.nodes));
+  }
+
+  void close(Group group) {
+    for (const NodeId member : group) position_of_[member] = std::ssize(closed_);
+    closed_.push_back(std::move(group));
   }
 
   void close_all() {
@@ -112,6 +156,8 @@ class Fuser {
   const Graph& graph_;
   int max_nodes_;
   std::vector<NodeId> group_of_;              // By node: the newest node of its group.
+  std::vector<int64_t> position_of_;          // By node: where its group is in closed_.
+  int64_t first_joinable_ = 0;                // The first position after the latest convolution or the like.
   std::vector<std::vector<NodeId>> readers_;  // By base value: the fusible nodes so far that read its memory.
   std::map<NodeId, OpenGroup> open_;          // By newest node.
   std::vector<Group> closed_;

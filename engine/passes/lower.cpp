@@ -1,6 +1,7 @@
 #include "engine/passes/lower.h"
 
 #include <map>
+#include <ranges>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -54,8 +55,11 @@ class Lowering {
         for (const ValueId input : node.inputs) {
           if (!std::ranges::binary_search(group, graph_.producer(input))) escapes_[input] = true;
         }
-        if (node.op->kind == OpKind::kConcat) reserve_slices(node);
       }
+    }
+    // The outermost concat comes first, so that those nested in it find their places.
+    for (const Node& node : graph_.nodes() | std::views::reverse) {
+      if (node.op->kind == OpKind::kConcat) reserve_slices(node);
     }
     for (const Group& group : groups_) lower_group(group);
     return std::move(program_);
@@ -138,8 +142,9 @@ class Lowering {
 
   void reserve_slices(const Node& concat) {
     for_each_slice(concat, [&](ValueId part, const View& target) {
-      const bool is_elementwise = graph_.node(graph_.producer(part)).op->kind == OpKind::kElementwise;
-      if (!views_[part] && is_elementwise && storage_.of_value[part] == target.dtype) views_[part] = target;
+      const OpKind kind = graph_.node(graph_.producer(part)).op->kind;
+      const bool writes_strided = kind == OpKind::kElementwise || kind == OpKind::kConcat;
+      if (!views_[part] && writes_strided && storage_.of_value[part] == target.dtype) views_[part] = target;
     });
   }
 

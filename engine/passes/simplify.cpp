@@ -1,6 +1,10 @@
 #include "engine/passes/simplify.h"
 
+#include <bit>
+#include <map>
+
 #include "engine/graph/boundary.h"
+#include "engine/ops/elementwise.h"
 
 namespace traind {
 namespace {
@@ -22,6 +26,16 @@ Graph rewrite(const Graph& graph, Emit emit) {
   return result;
 }
 
+// All that decides an elementwise node's value.
+std::vector<int64_t> signature(const Node& node, const Values& inputs, const TensorType& type) {
+  const auto& attributes = std::any_cast<const Elementwise&>(node.attributes);
+  std::vector<int64_t> key{static_cast<int64_t>(attributes.scalar), std::bit_cast<int64_t>(attributes.constant),
+                           static_cast<int64_t>(type.dtype), type.shape.rank()};
+  key.insert(key.end(), type.shape.begin(), type.shape.end());
+  for (const Value input : inputs) key.push_back(input.id());
+  return key;
+}
+
 }  // namespace
 
 Graph expand_composites(const Graph& graph) {
@@ -29,6 +43,22 @@ Graph expand_composites(const Graph& graph) {
     const Node& node = graph.node(id);
     if (node.op->kind == OpKind::kComposite) return node.op->expand({.inputs = inputs, .attributes = node.attributes});
     return result.add(*node.op, inputs, node.attributes);
+  });
+}
+
+Graph merge_duplicates(const Graph& graph) {
+  std::map<std::vector<int64_t>, Values> scalars;
+  std::map<std::vector<int64_t>, Values> tensors;
+  return rewrite(graph, [&](Graph& result, NodeId id, const Values& inputs) {
+    const Node& node = graph.node(id);
+    if (node.op->kind != OpKind::kElementwise) {
+      tensors.clear();
+      return result.add(*node.op, inputs, node.attributes);
+    }
+    const TensorType& type = graph.type(node.outputs[0]);
+    Values& known = (type.shape.rank() == 0 ? scalars : tensors)[signature(node, inputs, type)];
+    if (known.empty()) known = result.add(*node.op, inputs, node.attributes);
+    return known;
   });
 }
 

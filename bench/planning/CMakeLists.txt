@@ -1,0 +1,3 @@
+add_executable(planning_bench planning.cpp)
+target_link_libraries(planning_bench PRIVATE traind_cpu traind_training)
+set_target_properties(planning_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -1,0 +1,128 @@
+#include "engine/memory/planner.h"
+
+#include "engine/memory/checker.h"
+#include "engine/memory/order.h"
+#include "engine/memory/placement.h"
+#include "engine/passes/lower.h"
+#include "engine/passes/rederive.h"
+#include "engine/passes/simplify.h"
+#include "engine/tensor/arithmetic.h"
+
+namespace traind {
+namespace {
+
+void grant_workspace(Program& program, Launch& launch, const Target& target) {
+  const int64_t bytes = target.workspace_bytes(launch);
+  if (launch.workspace) {
+    program.buffers[*launch.workspace].bytes = bytes;
+  } else if (bytes > 0) {
+    launch.workspace = program.add_buffer({BufferKind::kTemporary, bytes, launch.label});
+  }
+}
+
+// A kernel that writes over its input may need more workspace.
+void work_in_place(Program& program, const Target& target) {
+  for (const int changed : overwrite_dying_inputs(program)) grant_workspace(program, program.launches[changed], target);
+}
+
+void add_slots(Program& program) {
+  for (size_t index = 0, count = program.buffers.size(); index < count; ++index) {
+    const auto& [kind, bytes, name] = program.buffers[index];
+    if (kind == BufferKind::kInput) program.add_buffer({BufferKind::kSlot, bytes, name});
+  }
+}
+
+int64_t staging_bytes(const Program& program) {
+  int64_t total = 0;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.kind == BufferKind::kSlot) total += buffer.bytes;
+    if (buffer.kind == BufferKind::kOutput) total += buffer.bytes * kRunsKept;
+  }
+  return total;
+}
+
+std::vector<Request> arena_requests(const Program& program, const PlanOptions& options) {
+  const Lifetime whole_step{0, static_cast<int>(program.launches.size())};
+  std::vector<Request> requests;
+  for (const Lifetime& lifetime : find_lifetimes(program)) {
+    const int64_t bytes = round_up(program.buffers[requests.size()].bytes + options.guard_bytes, kAlignment);
+    requests.push_back({bytes, options.reuse_buffers || lifetime.empty() ? lifetime : whole_step});
+  }
+  return requests;
+}
+
+Program compile(const Graph& graph, const Target& target, const PlanOptions& options) {
+  Graph simple = merge_duplicates(prune(expand_composites(graph)));
+  if (options.fuse) simple = prune(rederive(simple));
+  Program program =
+      lower(simple, fuse(simple, options.fuse ? kMaxFusedNodes : 1), choose_storage(simple, options.precision));
+  for (Launch& launch : program.launches) grant_workspace(program, launch, target);
+  if (target.stages_inputs()) add_slots(program);
+  order_for_low_peak(program);
+  return program;
+}
+
+}  // namespace
+
+ProgramPlanner::ProgramPlanner(const Graph& graph, const Target& target, const PlanOptions& options)
+    : target_(target), options_(options), program_(compile(graph, target, options)), timeline_(program_, target) {}
+
+const ProgramPlan& ProgramPlanner::fastest() {
+  if (!fastest_) fastest_ = finish(keep_everything(timeline_));
+  return *fastest_;
+}
+
+const ProgramPlan& ProgramPlanner::smallest() {
+  if (!smallest_ && descent().size() > 1) smallest_ = finish(descent().back());
+  return smallest_ && smallest_->arena_bytes < fastest().arena_bytes ? *smallest_ : fastest();
+}
+
+ProgramPlan ProgramPlanner::within(int64_t bytes) {
+  if (fastest().arena_bytes <= bytes) return fastest();
+  if (std::optional<ProgramPlan> plan = try_within(keep_everything(timeline_), bytes)) return std::move(*plan);
+  // One leap to a tight budget can miss what small steps find.
+  const auto nearest = std::ranges::find_if(descent(), [&](const auto& choice) { return choice.peak_bytes <= bytes; });
+  if (nearest != descent().end()) {
+    if (std::optional<ProgramPlan> plan = try_within(*nearest, bytes)) return std::move(*plan);
+  }
+  return smallest();
+}
+
+const std::vector<recompute::Choice>& ProgramPlanner::descent() {
+  if (descent_.empty()) descent_ = descend(timeline_);
+  return descent_;
+}
+
+// The search counts live bytes. What placement loses shows only afterwards, and comes off the next attempt's cap.
+std::optional<ProgramPlan> ProgramPlanner::try_within(recompute::Choice start, int64_t bytes) {
+  constexpr int kAttempts = 4;
+  int64_t margin = bytes / 200;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    start = shrink(timeline_, std::move(start), bytes - margin);
+    if (start.peak_bytes > bytes) break;
+    ProgramPlan plan = finish(start);
+    if (plan.arena_bytes <= bytes) return plan;
+    margin = std::max(2 * margin, plan.arena_bytes - start.peak_bytes);
+  }
+  return std::nullopt;
+}
+
+ProgramPlan ProgramPlanner::finish(const recompute::Choice& choice) {
+  ProgramPlan plan{.program = timeline_.realize(choice.fates), .recompute_fraction = choice.extra_cost};
+  if (options_.reuse_buffers) work_in_place(plan.program, target_);
+  const std::vector<Request> requests = arena_requests(plan.program, options_);
+  Placement placement = place(requests);
+  plan.offsets = std::move(placement.offsets);
+  plan.live_bytes = live_bytes_over_time(requests);
+  plan.arena_bytes = placement.bytes;
+  plan.staging_bytes = staging_bytes(plan.program);
+  check_plan(plan);
+  return plan;
+}
+
+ProgramPlan make_plan(const Graph& graph, const Target& target, const PlanOptions& options) {
+  ProgramPlanner planner(graph, target, options);
+  return options.arena_budget ? planner.within(*options.arena_budget) : planner.fastest();
+}
+
+}  // namespace traind

@@ -1,0 +1,258 @@
+#include "engine/memory/recompute/timeline.h"
+
+#include <limits>
+#include <utility>
+
+#include "engine/memory/lifetimes.h"
+#include "engine/memory/placement.h"
+
+namespace traind::recompute {
+namespace {
+
+// A tensor is large if this many of it would fill the peak. The others are kept for as long as anything needs them.
+constexpr int64_t kLargeShare = 2048;
+// Past this many dropped ancestors in a row, the next one is kept after all.
+constexpr int kDeepestChain = 512;
+
+std::vector<Request> requests_of(const Program& program) {
+  std::vector<Request> requests;
+  for (const Lifetime& lifetime : find_lifetimes(program)) {
+    requests.push_back({program.buffers[requests.size()].bytes, lifetime});
+  }
+  return requests;
+}
+
+}  // namespace
+
+Timeline::Timeline(const Program& program, const Target& target)
+    : program_(program), tensor_of_(program.buffers.size(), kNone) {
+  std::vector<Request> others = requests_of(program);
+  const int64_t least_bytes = std::ranges::max(live_bytes_over_time(others)) / kLargeShare;
+  for (BufferId buffer = 0; buffer < std::ssize(others); ++buffer) {
+    if (program.buffers[buffer].kind != BufferKind::kTemporary || others[buffer].bytes < least_bytes) continue;
+    tensor_of_[buffer] = static_cast<int>(tensors_.size());
+    tensors_.push_back({.buffer = buffer, .bytes = std::exchange(others[buffer].bytes, 0)});
+  }
+
+  std::vector<int64_t> other_bytes = live_bytes_over_time(others);
+  other_bytes.resize(program.launches.size());
+  double total_cost = 0;
+  for (int index = 0; index < std::ssize(program.launches); ++index) {
+    const Launch& launch = program.launches[index];
+    const double cost = launch.flops() + target.flops_per_byte() * static_cast<double>(launch.bytes());
+    total_cost += cost;
+    add_task(index, other_bytes[index], cost);
+  }
+  for (Task& task : tasks_) task.cost /= total_cost;
+  find_restorable_spans();
+  link_uses();
+}
+
+void Timeline::add_task(int launch_index, int64_t other_bytes, double cost) {
+  const Launch& launch = program_.launches[launch_index];
+  Task task{launch_index, cost, other_bytes};
+  const auto find_use = [&](BufferId buffer) {
+    return static_cast<int>(std::ranges::find(task.uses, tensor_of_[buffer], &Use::tensor) - task.uses.begin());
+  };
+  const auto use = [&](BufferId buffer, bool written) {
+    const int tensor = tensor_of_[buffer];
+    if (tensor == kNone || find_use(buffer) < std::ssize(task.uses)) return;
+    task.uses.push_back({tensor, written});
+    if (written) tensors_[tensor].writers.push_back(static_cast<int>(tasks_.size()));
+  };
+  for (const View& view : launch.outputs) use(view.buffer, true);
+  if (launch.workspace) use(*launch.workspace, true);
+  for (const View& view : launch.inputs) use(view.buffer, false);
+  if (task.uses.empty()) return;
+
+  for (const View& output : launch.outputs) {
+    for (const View& input : launch.inputs) {
+      if (tensor_of_[input.buffer] != kNone && can_overwrite(program_, launch, input, output)) {
+        task.overwrites.emplace_back(find_use(input.buffer), find_use(output.buffer));
+      }
+    }
+  }
+  tasks_.push_back(std::move(task));
+}
+
+// A launch gives the same bits again until a state that it reads is written. One that is seen from outside runs once.
+void Timeline::find_restorable_spans() {
+  const int launch_count = static_cast<int>(program_.launches.size());
+  for (Tensor& tensor : tensors_) tensor.restorable_until = launch_count;
+  std::vector<int> next_write(program_.buffers.size(), launch_count);
+  for (int index = launch_count - 1; index >= 0; --index) {
+    const Launch& launch = program_.launches[index];
+    int until = launch_count;
+    for (const View& view : launch.outputs) {
+      next_write[view.buffer] = index;
+      if (program_.buffers[view.buffer].kind != BufferKind::kTemporary) until = kNone;
+    }
+    for (const View& view : launch.inputs) {
+      if (program_.buffers[view.buffer].kind == BufferKind::kState) until = std::min(until, next_write[view.buffer]);
+      // A concat that is read while it grows may depend on itself.
+      const int tensor = tensor_of_[view.buffer];
+      if (tensor != kNone && next_write[view.buffer] < launch_count) tensors_[tensor].restorable_until = kNone;
+    }
+    for (const View& view : launch.outputs) {
+      if (const int tensor = tensor_of_[view.buffer]; tensor != kNone) {
+        tensors_[tensor].restorable_until = std::min(tensors_[tensor].restorable_until, until);
+      }
+    }
+  }
+}
+
+void Timeline::link_uses() {
+  std::vector<std::pair<int, Use*>> latest(tensors_.size());
+  for (int index = 0; index < std::ssize(tasks_); ++index) {
+    for (Use& use : tasks_[index].uses) {
+      const auto [earlier_task, earlier] = std::exchange(latest[use.tensor], {index, &use});
+      if (earlier == nullptr) continue;
+      earlier->is_last = false;
+      if (!use.written && earlier_task + 1 < index && tasks_[index].launch <= tensors_[use.tensor].restorable_until) {
+        earlier->pause = static_cast<int>(pauses_.size());
+        pauses_.push_back({earlier_task + 1, index});
+      }
+    }
+  }
+}
+
+const Outcome& Timeline::play(const Fates& fates, double cost_limit) {
+  if (schedule(fates, cost_limit)) measure();
+  return outcome_;
+}
+
+bool Timeline::schedule(const Fates& fates, double cost_limit) {
+  presences_.assign(tensors_.size(), {});
+  lives_.clear();
+  steps_.clear();
+  step_lives_.clear();
+  outcome_.extra_cost = 0;
+  for (current_task_ = 0; current_task_ < std::ssize(tasks_); ++current_task_) {
+    const Task& task = tasks_[current_task_];
+    restored_.clear();
+    for (const Use& use : task.uses) {
+      if (!use.written && !presences_[use.tensor].resident) restore(use.tensor, 0);
+    }
+    if (outcome_.extra_cost > cost_limit) return false;
+    add_step(current_task_, kNone);
+
+    for (const int tensor : restored_) presences_[tensor].resident = presences_[tensor].stays;
+    for (const Use& use : task.uses) {
+      const Fate fate = use.is_last ? Fate::kShunned : use.pause == kNone ? Fate::kKept : fates[use.pause];
+      presences_[use.tensor].resident = fate == Fate::kKept;
+      presences_[use.tensor].stays = fate != Fate::kShunned;
+    }
+  }
+  return true;
+}
+
+// What cannot be computed again lives on from its last life instead.
+void Timeline::restore(int tensor, int depth) {
+  if (tasks_[current_task_].launch <= tensors_[tensor].restorable_until && depth < kDeepestChain) {
+    const std::vector<int>& writers = tensors_[tensor].writers;
+    for (const int writer : writers) {
+      for (const Use& use : tasks_[writer].uses) {
+        if (!use.written && !presences_[use.tensor].resident) restore(use.tensor, depth + 1);
+      }
+    }
+    presences_[tensor].life = begin_life(tensor);
+    for (const int writer : writers) {
+      add_step(writer, tensor);
+      outcome_.extra_cost += tasks_[writer].cost;
+    }
+  }
+  presences_[tensor].resident = true;
+  restored_.push_back(tensor);
+}
+
+// A repeat also restores its other outputs, if they are missing and it writes them whole. Otherwise they are waste.
+void Timeline::add_step(int task, int restored_tensor) {
+  const int step = static_cast<int>(steps_.size());
+  steps_.push_back({task, current_task_, static_cast<int>(step_lives_.size())});
+  for (const Use& use : tasks_[task].uses) {
+    Presence& presence = presences_[use.tensor];
+    int life = presence.life;
+    if (life == kNone) {
+      life = presence.life = begin_life(use.tensor);
+    } else if (use.written && restored_tensor != kNone && use.tensor != restored_tensor) {
+      life = begin_life(use.tensor);
+      if (!presence.resident && tensors_[use.tensor].writers.size() == 1) {
+        presence.life = life;
+        presence.resident = true;
+        restored_.push_back(use.tensor);
+      }
+    }
+    lives_[life].first_step = std::min(lives_[life].first_step, step);
+    lives_[life].last_step = step;
+    step_lives_.push_back(life);
+  }
+}
+
+int Timeline::begin_life(int tensor) {
+  lives_.push_back({tensor, std::numeric_limits<int>::max(), kNone});
+  return static_cast<int>(lives_.size()) - 1;
+}
+
+void Timeline::measure() {
+  changes_.assign(steps_.size() + 1, 0);
+  for (const Life& life : lives_) {
+    changes_[life.first_step] += tensors_[life.tensor].bytes;
+    changes_[life.last_step + 1] -= tensors_[life.tensor].bytes;
+  }
+  outcome_.live_bytes.assign(tasks_.size(), 0);
+  outcome_.peak_bytes = 0;
+  int64_t live = 0;
+  for (int index = 0; index < std::ssize(steps_); ++index) {
+    const Step& step = steps_[index];
+    live += changes_[index];
+    int64_t needed = live + tasks_[step.serves].other_bytes;
+    int last_output = kNone;
+    for (const auto& [input, output] : tasks_[step.task].overwrites) {
+      Life& overwritten = lives_[step_lives_[step.first_life + input]];
+      if (overwritten.last_step != index || output == last_output) continue;
+      needed -= tensors_[overwritten.tensor].bytes;
+      overwritten.last_step = kNone;
+      last_output = output;
+    }
+    outcome_.live_bytes[step.serves] = std::max(outcome_.live_bytes[step.serves], needed);
+    outcome_.peak_bytes = std::max(outcome_.peak_bytes, needed);
+  }
+}
+
+Program Timeline::realize(const Fates& fates) {
+  schedule(fates, std::numeric_limits<double>::infinity());
+  Program result{.buffers = program_.buffers};
+  std::vector<BufferId> buffer_of_life;
+  std::vector<bool> has_lived(tensors_.size());
+  for (const Life& life : lives_) {
+    const BufferId first = tensors_[life.tensor].buffer;
+    buffer_of_life.push_back(has_lived[life.tensor] ? result.add_buffer(program_.buffers[first]) : first);
+    has_lived[life.tensor] = true;
+  }
+
+  auto next = program_.launches.begin();
+  for (const Step& step : steps_) {
+    const Task& task = tasks_[step.task];
+    const bool is_repeat = step.task != step.serves;
+    const auto served = program_.launches.begin() + tasks_[step.serves].launch;
+    result.launches.insert(result.launches.end(), next, served);
+    next = is_repeat ? served : served + 1;
+
+    const auto relocate = [&](BufferId& buffer, bool written) {
+      if (tensor_of_[buffer] != kNone) {
+        const auto use = std::ranges::find(task.uses, tensor_of_[buffer], &Use::tensor) - task.uses.begin();
+        buffer = buffer_of_life[step_lives_[step.first_life + use]];
+      } else if (written && is_repeat) {
+        buffer = result.add_buffer(program_.buffers[buffer]);
+      }
+    };
+    Launch& launch = result.launches.emplace_back(program_.launches[task.launch]);
+    for (View& view : launch.inputs) relocate(view.buffer, false);
+    for (View& view : launch.outputs) relocate(view.buffer, true);
+    if (launch.workspace) relocate(*launch.workspace, true);
+  }
+  result.launches.insert(result.launches.end(), next, program_.launches.end());
+  return result;
+}
+
+}  // namespace traind::recompute
