@@ -98,12 +98,25 @@ std::vector<Case> fused_cases() {
       {"log softmax", [](Builder& b) { return log_softmax(b.input({5, 1000}, -100, 100)); }},
       classification("cross-entropy", {9, 10}, [](Value x, Value y) { return cross_entropy(x, y); }),
       classification("cross-entropy, smoothed", {2, 3, 37}, [](Value x, Value y) { return cross_entropy(x, y, 0.1); }),
+      {"cross-entropy, dense targets",
+       [](Builder& b) {
+         const Value targets = cast(b.integers({9, 10}, 5), b.dtype()) / 16;
+         return cross_entropy(b.input({9, 10}, -6, 6), targets, 0.1);
+       }},
+      classification("dice", {2, 5, 6, 7, 3}, [](Value x, Value y) { return dice_and_cross_entropy(x, y); }),
+      classification("dice, smoothed", {3, 40, 5}, [](Value x, Value y) { return dice_and_cross_entropy(x, y, 0.1); }),
+      classification("dice scores", {2, 9, 4}, dice_scores),
       classification("label rank", {9, 10}, label_rank),
       binary("mean squared error", {6, 3}, {6, 3}, mean_squared_error),
 
       {"permute", [](Builder& b) { return exp(permute(b.input({3, 4, 5, 6}), {2, 0, 3, 1})); }},
       {"reshape of a transpose", [](Builder& b) { return sin(reshape(transpose(b.input({12, 10})), {4, 30})); }},
       {"slice", [](Builder& b) { return sum(slice(b.input({40, 64}), 1, 5, 16), {16}); }},
+      {"split, one part unused",
+       [](Builder& b) {
+         const Values parts = split(b.input({4, 12, 8}), 1, 3);
+         return parts[0] * parts[2];
+       }},
       binary("concat", {5, 7, 8}, {5, 7, 24}, [](Value x, Value y) { return sin(concat({relu(x), y, x * 2}, 2)); }),
   };
 }

@@ -39,19 +39,14 @@ Case cross_attention(std::string name, const Shape& queries, const Shape& keys) 
 
 // As in a ViT: all three are slices of one projection.
 Value packed_attention(Builder& b) {
-  const Value qkv = b.input({2, 17, 9, 16}, -2, 2);
-  return attention(slice(qkv, 2, 0, 3), slice(qkv, 2, 3, 3), slice(qkv, 2, 6, 3));
+  const Values qkv = split(b.input({2, 17, 9, 16}, -2, 2), 2, 3);
+  return attention(qkv[0], qkv[1], qkv[2]);
 }
 
 // The tokens are innermost, and the head size is odd.
 Value transposed_attention(Builder& b) {
   const Value x = permute(b.input({2, 3, 5, 7}, -2, 2), {0, 3, 1, 2});
   return attention(slice(x, 1, 0, 1), x, x);
-}
-
-// A strided convolution's input gradient is the transposed convolution.
-Value transposed_conv(Value x, Value weight) {
-  return apply(kConvInputGradient, {x, weight}, Convolution{Window::over({2, 6, 4, 8, 5}, 2, 2, 0, 1), 2, 5, 8, 1});
 }
 
 Value weight_gradient(Value x, Value dy) {
@@ -102,7 +97,7 @@ std::vector<Case> layer_cases() {
       convolution("conv 3D", {2, 4, 5, 6, 8}, {8, 3, 3, 3, 8}, {.padding = 1}),
       convolution("conv 3D, strided", {4, 5, 4, 6, 3}, {9, 3, 3, 3, 3}, {.stride = 2, .padding = 1}),
       convolution("conv 3D, depthwise", {1, 4, 5, 6, 8}, {8, 3, 3, 3, 1}, {.padding = 1, .groups = 8}),
-      product("conv 3D, transposed", {2, 3, 2, 4, 8}, {8, 2, 2, 2, 5}, transposed_conv),
+      product("conv 3D, transposed", {2, 3, 2, 4, 8}, {8, 2, 2, 2, 5}, upsampling_conv),
       product("conv, weight gradient", {4, 5, 6, 3}, {4, 3, 4, 5}, weight_gradient),
       {"conv, norm, conv", conv_norm_conv},
 

@@ -5,12 +5,38 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/models/resnet.h"
+#include "engine/models/families.h"
 
 namespace traind {
 
+ModelOptions Model::resolve(ModelOptions options) const {
+  const auto expect_feature = [&](std::string_view option, bool is_given, bool is_known) {
+    if (is_given && !is_known) refuse("model.{0}: {1} has no such option; remove {0}", option, name);
+  };
+  expect_feature("zero_init_last", options.zero_init_last.value_or(false), features.zero_init_last);
+  expect_feature("drop_rate", options.drop_rate != 0, features.drop_rate);
+  expect_feature("drop_path_rate", options.drop_path_rate != 0, features.drop_path_rate);
+  expect_feature("global_pool", !options.global_pool.empty(), !features.global_pools.empty());
+  expect_feature("filters", !options.filters.empty(), !features.filters.empty());
+
+  const std::vector<std::string>& pools = features.global_pools;
+  if (!options.global_pool.empty() && std::ranges::count(pools, options.global_pool) == 0) {
+    refuse("model.global_pool: {} has no {:?}; it has {}", name, options.global_pool, fmt::join(pools, ", "));
+  }
+  if (options.global_pool.empty() && !pools.empty()) options.global_pool = pools.front();
+  if (features.zero_init_last) options.zero_init_last = options.zero_init_last.value_or(true);
+  if (options.filters.empty()) options.filters = features.filters;
+  return options;
+}
+
 const std::vector<Model>& built_in_models() {
-  static const std::vector<Model> models = resnet_family();
+  static const std::vector<Model> models = [] {
+    std::vector<Model> all;
+    for (const auto family : {resnet_family, efficientnet_family, densenet_family, vit_family, unet3d_family}) {
+      std::ranges::move(family(), std::back_inserter(all));
+    }
+    return all;
+  }();
   return models;
 }
 
@@ -23,7 +49,7 @@ const Model& find_model(std::string_view name) {
   // Another family's name is no misspelling of one of these.
   const std::string guess = nearest(name, names);
   const bool is_close = strncasecmp(std::string(name).c_str(), guess.c_str(), 2) == 0;
-  refuse("the model {:?} is unknown or not supported yet{} The models are {}", name,
+  refuse("the model {:?} is unknown{} The models are {}", name,
          is_close ? fmt::format("; did you mean {:?}?", guess) : ".", fmt::join(names, ", "));
 }
 

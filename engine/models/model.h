@@ -1,22 +1,51 @@
 #pragma once
 
+#include <optional>
+
 #include "engine/nn/scope.h"
 
 namespace traind {
 
+// As in timm. What is unset or empty is the model's default.
 struct ModelOptions {
   int64_t num_classes;
-  bool zero_init_last = true;
+  std::optional<bool> zero_init_last;
+  double drop_rate = 0;
+  double drop_path_rate = 0;
+  std::string global_pool;
+  std::vector<int64_t> filters;  // A U-Net's channels, level by level.
+};
+
+// The options that a family has.
+struct ModelFeatures {
+  bool zero_init_last = false;  // If it has this, it is on by default.
+  bool drop_rate = false;
+  bool drop_path_rate = false;
+  std::vector<std::string> global_pools;  // The default comes first.
+  std::vector<int64_t> filters;           // The default.
 };
 
 // A built-in architecture, with timm's name, parameter names and initialisation.
 struct Model {
+  // `options` with every default filled in. Refuses an option that the model lacks, or a value that it cannot take.
+  ModelOptions resolve(ModelOptions options) const;
+
   std::string name;
   int64_t default_size;
   std::string head;  // The module that depends on the number of classes.
 
-  // Images N,H,W,C to logits N,classes.
-  std::function<Value(const Scope& root, Value images, const ModelOptions& options)> forward;
+  // Images N,H,W,C to logits N,classes; or volumes N,D,H,W,C to logits N,D,H,W,classes. Takes resolved options, and
+  // refuses a size that it cannot take.
+  std::function<Value(const Scope& root, Value samples, const ModelOptions& options)> forward;
+
+  ModelFeatures features;
+  bool segments_volumes = false;
+
+  // How timm's default weights see a photo.
+  double crop_pct = 0.875;
+  std::string interpolation = "bicubic";
+  std::vector<double> mean{0.485, 0.456, 0.406};
+  std::vector<double> std{0.229, 0.224, 0.225};
 };
 
 const std::vector<Model>& built_in_models();

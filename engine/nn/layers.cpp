@@ -11,52 +11,132 @@
 #include "engine/ops/view.h"
 
 namespace traind {
+namespace {
 
-Value conv(const Scope& scope, Value x, const ConvLayer& layer) {
-  Shape shape = Shape::filled(x.shape().rank(), layer.kernel);
-  shape[0] = layer.out;
-  shape.back() = x.shape().back();
-  const int64_t fan_out = shape.count() / shape.back();
-  const Value weight = scope.declare({.name = "weight",
-                                      .shape = shape,
-                                      .role = StateRole::kParameter,
-                                      .initializer = {Initializer::kNormal, std::sqrt(2.0 / fan_out)},
-                                      .channels_last = true});
-  return conv(x, weight, {.stride = layer.stride, .padding = layer.kernel / 2});
+constexpr double kNormEpsilon = 1e-5;
+
+Initializer as_in_pytorch(int64_t fan_in) { return {Initializer::kUniform, 1 / std::sqrt(fan_in)}; }
+Initializer he_normal(int64_t fan) { return {Initializer::kNormal, std::sqrt(2.0 / fan)}; }
+
+// first,[[D,]H,]W,last with the axes of `x`.
+Shape filter_shape(Value x, int64_t first, int64_t kernel, int64_t last) {
+  Shape shape = Shape::filled(x.shape().rank(), kernel);
+  shape[0] = first;
+  shape.back() = last;
+  return shape;
 }
 
-Value batch_norm(const Scope& scope, Value x, double initial_scale) {
-  constexpr double kEpsilon = 1e-5;
-  constexpr double kMomentum = 0.1;
-  const Shape channels{x.shape().back()};
-  const Value scale = scope.declare({"weight", channels, StateRole::kParameter, {.scale = initial_scale}});
-  const Value shift = scope.declare({"bias", channels, StateRole::kParameter});
-  const Moments running{scope.declare({"running_mean", channels, StateRole::kStatistic}),
-                        scope.declare({"running_var", channels, StateRole::kStatistic, {.scale = 1}})};
-  const Value batches = scope.declare({"num_batches_tracked", {}, StateRole::kCounter});
-  if (!scope.is_training()) return normalize(x, running, scale, shift, kEpsilon);
+int64_t fan_in_of(const Shape& filter) { return filter.count() / filter[0]; }
 
-  const int64_t count = x.shape().count() / channels[0];
-  if (count == 1) {
-    refuse("the batch norm {} would see only one value per channel; use a larger batch or size", scope.path());
-  }
-  const Moments batch = moments(x, channels);
-  const auto track = [](Value average, Value sample, double weight) {
-    const Value kept = average * (1 - kMomentum);
-    assign(average, kept + sample * weight);
-  };
-  track(running.mean, batch.mean, kMomentum);
-  track(running.variance, batch.variance, kMomentum * count / (count - 1));  // The running variance is unbiased.
-  assign(batches, batches + 1);
-  return normalize(x, batch, scale, shift, kEpsilon);
+Value declare_filter(const Scope& scope, const Shape& shape, const Initializer& initializer) {
+  return scope.declare({"weight", shape, StateRole::kParameter, initializer, /*channels_last=*/true});
+}
+
+Value declare_bias(const Scope& scope, int64_t count, const Initializer& initializer = {}) {
+  return scope.declare({"bias", {count}, StateRole::kParameter, initializer});
+}
+
+Value declare_scale(const Scope& scope, int64_t count, double initial = 1) {
+  return scope.declare({"weight", {count}, StateRole::kParameter, {.scale = initial}});
+}
+
+// `weight` is [out, in].
+Value project(Value x, Value weight, Value bias) {
+  Shape shape = x.shape();
+  const Value rows = reshape(x, {shape.count() / shape.back(), shape.back()});
+  shape.back() = weight.shape()[0];
+  return reshape(matmul(rows, transpose(weight)), shape) + bias;
+}
+
+Value linear(const Scope& scope, Value x, int64_t out, const Initializer& for_weight, const Initializer& for_bias) {
+  const Value weight = scope.declare({"weight", {out, x.shape().back()}, StateRole::kParameter, for_weight});
+  return project(x, weight, declare_bias(scope, out, for_bias));
+}
+
+// The weights are declared first. Their updates then follow the whole gradient, and do not cut its last pass in two.
+Value norm_by_own_moments(const Scope& scope, Value x, const Shape& statistics, double epsilon) {
+  const Value scale = declare_scale(scope, x.shape().back());
+  const Value shift = declare_bias(scope, x.shape().back());
+  return normalize(x, moments(x, statistics), scale, shift, epsilon);
+}
+
+}  // namespace
+
+Value conv(const Scope& scope, Value x, const ConvLayer& layer) {
+  const Shape shape = filter_shape(x, layer.out, layer.kernel, x.shape().back() / layer.groups);
+  const int64_t fan_out = shape.count() / shape.back() / layer.groups;
+  const Initializer start = layer.start == Start::kPyTorch
+                                ? as_in_pytorch(fan_in_of(shape))
+                                : he_normal(layer.start == Start::kHeFanIn ? fan_in_of(shape) : fan_out);
+  const Value y = conv(x, declare_filter(scope, shape, start),
+                       {.stride = layer.stride, .padding = layer.kernel / 2, .groups = layer.groups});
+  return layer.bias ? y + declare_bias(scope, layer.out, layer.start == Start::kPyTorch ? start : Initializer{}) : y;
+}
+
+Value upsampling_conv(const Scope& scope, Value x, int64_t out, int64_t factor) {
+  const Shape shape = filter_shape(x, x.shape().back(), factor, out);
+  const Initializer start = as_in_pytorch(fan_in_of(shape));
+  const Value y = upsampling_conv(x, declare_filter(scope, shape, start));
+  return y + declare_bias(scope, out, start);
+}
+
+// Patches do not overlap, so one copy makes this a matrix product. Three channels are too few for a fast convolution.
+Value patch_embedding(const Scope& scope, Value x, int64_t out, int64_t patch) {
+  const Shape shape = filter_shape(x, out, patch, x.shape().back());
+  const int64_t depth = fan_in_of(shape);
+  const Value weight = declare_filter(scope, shape, as_in_pytorch(depth));
+  const Value bias = declare_bias(scope, out, as_in_pytorch(depth));
+
+  const int64_t samples = x.shape()[0];
+  const int64_t down = x.shape()[1] / patch;
+  const int64_t across = x.shape()[2] / patch;
+  const Value patches = permute(reshape(x, {samples * down, patch, across, depth / patch}), {0, 2, 1, 3});
+  return project(reshape(patches, {samples, down * across, depth}), reshape(weight, {out, depth}), bias);
 }
 
 Value linear(const Scope& scope, Value x, int64_t out) {
-  const int64_t in = x.shape().back();
-  const Initializer initializer{Initializer::kUniform, 1 / std::sqrt(in)};
-  const Value weight = scope.declare({"weight", {out, in}, StateRole::kParameter, initializer});
-  const Value bias = scope.declare({"bias", {out}, StateRole::kParameter, initializer});
-  return matmul(x, transpose(weight)) + bias;
+  const Initializer start = as_in_pytorch(x.shape().back());
+  return linear(scope, x, out, start, start);
+}
+
+Value linear(const Scope& scope, Value x, int64_t out, const Initializer& weight) {
+  return linear(scope, x, out, weight, {});
+}
+
+Value batch_norm(const Scope& scope, Value x, double initial_scale) {
+  constexpr double kMomentum = 0.1;
+  const Scope norm = scope.network().freezing.batch_norms ? scope.frozen() : scope;
+  const Shape channels{x.shape().back()};
+  const Value scale = declare_scale(norm, channels[0], initial_scale);
+  const Value shift = declare_bias(norm, channels[0]);
+  const Moments running{norm.declare({"running_mean", channels, StateRole::kStatistic}),
+                        norm.declare({"running_var", channels, StateRole::kStatistic, {.scale = 1}})};
+  const Value batches = norm.declare({"num_batches_tracked", {}, StateRole::kCounter});
+  if (!norm.is_training() || (norm / "running_mean").is_frozen()) {
+    return normalize(x, running, scale, shift, kNormEpsilon);
+  }
+
+  const int64_t count = x.shape().count() / channels[0];
+  if (count == 1) {
+    refuse("the batch norm {} would see only one value per channel; use a larger batch or size", norm.path());
+  }
+  const Moments batch = moments(x, channels);
+  const auto track = [&](std::string_view name, Value average, Value sample, double weight) {
+    const Value kept = average * (1 - kMomentum);
+    norm.update_statistic(name, average, kept + sample * weight);
+  };
+  track("running_mean", running.mean, batch.mean, kMomentum);
+  track("running_var", running.variance, batch.variance, kMomentum * count / (count - 1));  // Unbiased.
+  assign(batches, batches + 1);
+  return normalize(x, batch, scale, shift, kNormEpsilon);
+}
+
+Value instance_norm(const Scope& scope, Value x) {
+  return norm_by_own_moments(scope, x, per_sample_and_channel(x.shape()), kNormEpsilon);
+}
+
+Value layer_norm(const Scope& scope, Value x, double epsilon) {
+  return norm_by_own_moments(scope, x, per_row(x.shape()), epsilon);
 }
 
 }  // namespace traind

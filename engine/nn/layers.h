@@ -6,19 +6,41 @@
 
 namespace traind {
 
+// How a convolution's weight starts.
+enum class Start {
+  kHeFanOut,  // He's normal distribution, with a bias of zero.
+  kHeFanIn,
+  kPyTorch,  // Weight and bias are uniform within 1 / sqrt(fan-in).
+};
+
 struct ConvLayer {
   int64_t out;
   int64_t kernel;  // Odd: the padding keeps the size, but for the stride.
   int64_t stride = 1;
+  int64_t groups = 1;
+  bool bias = false;
+  Start start = Start::kHeFanOut;
 };
 
-// Has no bias. Starts from He's normal distribution over the fan-out, as in timm's convolutional networks.
 Value conv(const Scope& scope, Value x, const ConvLayer& layer);
 
-// Training normalises by the batch and updates the running statistics. Evaluation normalises by those.
+// A transposed convolution with a bias, and `factor` as its kernel and stride.
+Value upsampling_conv(const Scope& scope, Value x, int64_t out, int64_t factor);
+
+// A convolution with a bias, and `patch` as its kernel and stride: N,H,W,C to N,patches,out.
+Value patch_embedding(const Scope& scope, Value x, int64_t out, int64_t patch);
+
+// [..., in] to [..., out]. It starts as in PyTorch, or from `weight` and a bias of zero.
+Value linear(const Scope& scope, Value x, int64_t out);
+Value linear(const Scope& scope, Value x, int64_t out, const Initializer& weight);
+
+// Training normalises by the batch and updates the running statistics. Evaluation, and a frozen norm, use those.
 Value batch_norm(const Scope& scope, Value x, double initial_scale = 1);
 
-// [rows, in] to [rows, out].
-Value linear(const Scope& scope, Value x, int64_t out);
+// Over each sample's channel.
+Value instance_norm(const Scope& scope, Value x);
+
+// Over the last axis.
+Value layer_norm(const Scope& scope, Value x, double epsilon);
 
 }  // namespace traind

@@ -1,5 +1,7 @@
 #include "engine/nn/scope.h"
 
+#include "engine/graph/boundary.h"
+
 namespace traind {
 
 Scope Scope::operator/(std::string_view child) const {
@@ -9,11 +11,37 @@ Scope Scope::operator/(std::string_view child) const {
   return result;
 }
 
-Value Scope::declare(StateSpec spec) const {
-  spec.name = (*this / spec.name).path_;
-  network_->graph.set_label(path_);
-  const Value value = network_->state.declare(network_->graph, spec);
-  if (spec.role == StateRole::kParameter) network_->parameters.push_back({std::move(spec), value});
+Scope Scope::frozen() const {
+  Scope result = *this;
+  result.frozen_ = true;
+  return result;
+}
+
+Scope Scope::as_next_layer() const {
+  ++network_->layers;
+  return *this;
+}
+
+void Scope::update_statistic(std::string_view name, Value statistic, Value value) const {
+  assign(statistic, value);
+  network_->statistics.push_back({*network_->state.find((*this / name).path_), value});
+}
+
+Value Scope::add(StateSpec spec, bool is_embedding) const {
+  Network& network = *network_;
+  const Scope tensor = *this / spec.name;
+  spec.name = tensor.path_;
+  network.tensors.push_back(spec.name);
+  network.graph.set_label(path_.empty() ? spec.name : path_);
+
+  const Value value = network.state.declare(network.graph, spec);
+  if (const StateSpec* average = network.state.find(average_name(spec.name)); average != nullptr && !is_training()) {
+    return network.state.declare(network.graph, *average);
+  }
+  if (spec.role == StateRole::kParameter && !tensor.is_frozen()) {
+    const bool spared = is_embedding || spec.shape.rank() <= 1;
+    network.parameters.push_back({std::move(spec), value, network.layers - 1, spared});
+  }
   return value;
 }
 

@@ -1,22 +1,32 @@
 #pragma once
 
+#include "engine/nn/freezing.h"
 #include "engine/runtime/state.h"
 
 namespace traind {
 
 enum class Mode { kTraining, kEvaluation };
 
+// A tensor that training changes.
 struct Parameter {
   StateSpec spec;
   Value value;
+  int layer = 0;        // Its depth, for layer decay.
+  bool spared = false;  // From weight decay: a norm's weight, a bias or an embedding.
 };
 
-// One forward pass while it is being built.
+// One forward pass while it is being built. In evaluation it reads a tensor's moving average where `state` has one.
 struct Network {
   Graph& graph;
   StateTable& state;
   Mode mode;
-  std::vector<Parameter> parameters;
+  Freezing freezing;
+  Value sample_keys;  // For dropout in training: a random key for each sample.
+
+  std::vector<std::string> tensors;   // The names of all.
+  std::vector<Parameter> parameters;  // Those that are not frozen.
+  std::vector<Parameter> statistics;  // The running statistics that this pass updates, with their new values.
+  int layers = 1;
 };
 
 // A module's place in a network, named as in PyTorch: scope / "layer1" / 0 / "conv1" is "layer1.0.conv1".
@@ -28,14 +38,30 @@ class Scope {
   Scope operator/(int child) const { return *this / std::to_string(child); }
 
   const std::string& path() const { return path_; }
+  Network& network() const { return *network_; }
   bool is_training() const { return network_->mode == Mode::kTraining; }
+  bool is_frozen() const { return frozen_ || network_->freezing.covers(path_); }
+
+  // This module, frozen whatever its name.
+  Scope frozen() const;
+
+  // Begins the next of layer decay's groups, and returns this scope.
+  Scope as_next_layer() const;
 
   // Declares a tensor of this module, whose path is put before the name. The nodes that follow get its label.
-  Value declare(StateSpec spec) const;
+  Value declare(StateSpec spec) const { return add(std::move(spec), false); }
+  // A parameter that weight decay spares, whatever its shape.
+  Value declare_embedding(StateSpec spec) const { return add(std::move(spec), true); }
+
+  // Overwrites one of this module's running statistics.
+  void update_statistic(std::string_view name, Value statistic, Value value) const;
 
  private:
+  Value add(StateSpec spec, bool is_embedding) const;
+
   Network* network_;
   std::string path_;
+  bool frozen_ = false;
 };
 
 }  // namespace traind

@@ -44,6 +44,8 @@ Values weight_pass_gradient(const Application& op, const Values& dweight) {
           apply(kConv, {op.inputs[0], dweight[0]}, op.attributes)};
 }
 
+Dims kernel_of(const Shape& filter) { return Dims(std::span(filter.begin() + 1, filter.end() - 1)); }
+
 constexpr OpDef pass(std::string_view name, decltype(OpDef::infer) infer, decltype(OpDef::gradient) gradient) {
   return {.name = name,
           .kind = OpKind::kKernel,
@@ -71,9 +73,19 @@ Value conv(Value x, Value weight, const ConvOptions& options) {
     refuse("conv: a weight of {} in {} groups does not fit an input of {}", to_string(filter), options.groups,
            to_string(input));
   }
-  const Dims kernel(std::span(filter.begin() + 1, filter.end() - 1));
-  const Window window = Window::over(input, kernel, options.stride, options.padding, options.dilation);
+  const Window window = Window::over(input, kernel_of(filter), options.stride, options.padding, options.dilation);
   return apply(kConv, {x, weight}, Convolution{window, input[0], input.back(), filter[0], options.groups});
+}
+
+Value upsampling_conv(Value x, Value weight) {
+  const Shape& filter = weight.shape();
+  Shape result = x.shape();
+  if (result.rank() < 3 || filter.rank() != result.rank() || filter[0] != result.back()) {
+    refuse("upsampling_conv: a weight of {} does not fit an input of {}", to_string(filter), to_string(result));
+  }
+  for (int axis = 1; axis < result.rank() - 1; ++axis) result[axis] *= filter[axis];
+  const Window window = Window::over(result, kernel_of(filter), kernel_of(filter), 0, 1);
+  return apply(kConvInputGradient, {x, weight}, Convolution{window, result[0], filter.back(), filter[0], 1});
 }
 
 }  // namespace traind

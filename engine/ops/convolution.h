@@ -38,4 +38,8 @@ struct ConvOptions {
 // Cross-correlation over 1 to 3 axes. `x` is N,[[D,]H,]W,C and `weight` is out,[[D,]H,]W,C/groups.
 Value conv(Value x, Value weight, const ConvOptions& options = {});
 
+// The transpose of a convolution whose stride is its kernel, which multiplies each extent by the kernel's.
+// `weight` is C,[[D,]H,]W,out.
+Value upsampling_conv(Value x, Value weight);
+
 }  // namespace traind

@@ -98,10 +98,6 @@ constexpr OpDef kSelect = arithmetic("select", [](const Application& op, const V
   return Values{{}, select(op.inputs[0], dy[0], zero), select(op.inputs[0], zero, dy[0])};
 });
 
-Value convert(Value x, const TensorType& type) {
-  return x.type() == type ? x : apply(kConvert, {x}, Elementwise{.scalar = ScalarOp::kCopy, .result = type});
-}
-
 }  // namespace
 
 Value constant(Graph& graph, double value, DType dtype) {
@@ -112,6 +108,10 @@ Value constant_like(Value like, double value) { return constant(like.graph(), va
 
 Value iota(Graph& graph, int64_t count, DType dtype) {
   return graph.add(kIota, {}, Elementwise{.scalar = ScalarOp::kIndex, .result = {dtype, {count}}}).front();
+}
+
+Value convert(Value x, const TensorType& type) {
+  return x.type() == type ? x : apply(kConvert, {x}, Elementwise{.scalar = ScalarOp::kCopy, .result = type});
 }
 
 Value cast(Value x, DType dtype) { return convert(x, {dtype, x.shape()}); }

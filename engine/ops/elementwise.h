@@ -24,6 +24,8 @@ Value iota(Graph& graph, int64_t count, DType dtype = DType::kF32);
 // From any type to a floating-point one.
 Value cast(Value x, DType dtype);
 Value broadcast(Value x, const Shape& shape);
+// Both at once.
+Value convert(Value x, const TensorType& type);
 
 Value exp(Value x);
 Value log(Value x);

@@ -1,3 +1,6 @@
+// A volume's logits are as large as an activation. So the losses keep two numbers a row, and each pass derives what it
+// needs from those, the logits and the labels: the only tensor of that size that they write is the gradient.
+
 #include "engine/ops/loss.h"
 
 #include "base/error.h"
@@ -10,44 +13,158 @@ namespace {
 
 Value row_sum(Value x) { return sum(x, per_row(x.shape())); }
 
-Values expand_log_softmax(const Application& op) {
-  const Value shifted = op.inputs[0] - max(op.inputs[0], per_row(op.inputs[0].shape()));
-  return {shifted - log(row_sum(exp(shifted)))};
+struct Softmax {
+  static Softmax of(Value logits) {
+    const Value peak = max(logits, per_row(logits.shape()));
+    return {logits, peak, log(row_sum(exp(logits - peak)))};
+  }
+
+  // Of a loss op: its first input and last two outputs.
+  static Softmax kept_by(const Application& op) { return {op.inputs[0], op.outputs.end()[-2], op.outputs.back()}; }
+
+  Value log_probabilities() const { return logits - peak - log_total; }
+
+  Value logits;
+  Value peak;
+  Value log_total;
+};
+
+// `results`, then what Softmax keeps.
+Types with_softmax(Types results, const TensorType& logits) {
+  results.insert(results.end(), 2, {common_float_type({logits}), per_row(logits.shape)});
+  return results;
 }
 
-Values log_softmax_gradient(const Application& op, const Values& dy) {
-  const Value total = row_sum(dy[0]);
-  return {dy[0] - exp(op.outputs[0]) * total};
+Value as_column(Value labels, Value logits) { return reshape(labels, per_row(logits.shape())); }
+
+// [samples, voxels, classes].
+Value with_flat_voxels(Value logits) {
+  const Shape& shape = logits.shape();
+  return reshape(logits, {shape[0], shape.count() / shape[0] / shape.back(), shape.back()});
+}
+
+Value voxel_sum(Value x) { return sum(x, per_sample_and_channel(x.shape())); }
+
+Value classes_of(Value logits) { return iota(logits.graph(), logits.shape().back(), logits.dtype()); }
+
+// Labels, as a column, become one-hot rows.
+Value as_probabilities(Value targets, Value logits) {
+  if (is_float(targets.dtype())) return targets;
+  const Value classes = classes_of(logits);
+  return equal(convert(targets, logits.type()), classes);
+}
+
+Value smoothed(Value probabilities, double smoothing) {
+  if (smoothing == 0) return probabilities;
+  return probabilities * (1 - smoothing) + smoothing / static_cast<double>(probabilities.shape().back());
 }
 
 constexpr OpDef kLogSoftmax{
     .name = "log_softmax",
     .kind = OpKind::kComposite,
     .infer = [](const Types& inputs, const std::any&) { return Types{{common_float_type(inputs), inputs[0].shape}}; },
-    .gradient = log_softmax_gradient,
-    .expand = expand_log_softmax,
+    .gradient =
+        [](const Application& op, const Values& dy) {
+          const Value total = row_sum(dy[0]);
+          return Values{dy[0] - exp(op.outputs[0]) * total};
+        },
+    .expand = [](const Application& op) { return Values{Softmax::of(op.inputs[0]).log_probabilities()}; },
 };
 
-// The two sides of any comparison between a row's label and each class.
-struct LabelsAndClasses {
-  LabelsAndClasses(Value logits, Value integer_labels)
-      : labels(cast(reshape(integer_labels, per_row(logits.shape())), logits.dtype())),
-        classes(iota(logits.graph(), logits.shape().back(), logits.dtype())) {}
+Types infer_cross_entropy(const Types& inputs, const std::any& /*attributes*/) {
+  if (is_float(inputs[1].dtype) && inputs[1] != inputs[0]) refuse("the probabilities must match the logits");
+  return with_softmax({{inputs[0].dtype, per_row(inputs[0].shape)}}, inputs[0]);
+}
 
-  Value labels;
-  Value classes;
+Value expected_probabilities(const Application& op) {
+  return smoothed(as_probabilities(op.inputs[1], op.inputs[0]), op.get<double>());
+}
+
+Values expand_cross_entropy(const Application& op) {
+  const Softmax softmax = Softmax::of(op.inputs[0]);
+  const Value expected = expected_probabilities(op);
+  return {-row_sum(softmax.log_probabilities() * expected), softmax.peak, softmax.log_total};
+}
+
+Values cross_entropy_gradient(const Application& op, const Values& dy) {
+  // Only labels are known to sum to 1.
+  const Value mass = is_float(op.inputs[1].dtype()) ? row_sum(expected_probabilities(op)) : Value();
+  const Value expected = expected_probabilities(op);
+  const Value predicted = exp(Softmax::kept_by(op).log_probabilities());
+  return {((mass ? predicted * mass : predicted) - expected) * dy[0]};
+}
+
+// logits, targets -> losses, softmax. Attributes: the smoothing.
+constexpr OpDef kCrossEntropy{
+    .name = "cross_entropy",
+    .kind = OpKind::kComposite,
+    .infer = infer_cross_entropy,
+    .gradient = cross_entropy_gradient,
+    .expand = expand_cross_entropy,
+};
+
+// Sums over a sample's voxels, for each class.
+enum ClassSum {
+  kOverlap,        // Of predicted * labelled.
+  kSizes,          // Of predicted + labelled.
+  kLogLikelihood,  // Of log(predicted) * smoothed labelled.
+};
+
+Values expand_class_sums(const Application& op) {
+  const Softmax softmax = Softmax::of(op.inputs[0]);
+  const Value labelled = as_probabilities(op.inputs[1], softmax.logits);
+  const Value log_predicted = softmax.log_probabilities();
+  const Value predicted = exp(log_predicted);
+  return {voxel_sum(predicted * labelled), voxel_sum(predicted + labelled),
+          voxel_sum(log_predicted * smoothed(labelled, op.get<double>())), softmax.peak, softmax.log_total};
+}
+
+Values class_sums_gradient(const Application& op, const Values& dy) {
+  const Softmax softmax = Softmax::kept_by(op);
+  const auto predicted_and_log_gradient = [&] {
+    const Value labelled = as_probabilities(op.inputs[1], softmax.logits);
+    const Value predicted = exp(softmax.log_probabilities());
+    const Value through_dice = (labelled * dy[kOverlap] + dy[kSizes]) * predicted;
+    return std::pair(predicted, smoothed(labelled, op.get<double>()) * dy[kLogLikelihood] + through_dice);
+  };
+  const Value negated_total = -row_sum(predicted_and_log_gradient().second);
+  const auto [predicted, log_gradient] = predicted_and_log_gradient();
+  return {predicted * negated_total + log_gradient};
+}
+
+// logits [samples, voxels, classes], labels -> each ClassSum, softmax. Attributes: the smoothing.
+constexpr OpDef kClassSums{
+    .name = "class_sums",
+    .kind = OpKind::kComposite,
+    .infer =
+        [](const Types& inputs, const std::any&) {
+          return with_softmax(Types(3, {inputs[0].dtype, per_sample_and_channel(inputs[0].shape)}), inputs[0]);
+        },
+    .gradient = class_sums_gradient,
+    .expand = expand_class_sums,
 };
 
 }  // namespace
 
 Value log_softmax(Value logits) { return apply(kLogSoftmax, {logits}); }
 
-Value cross_entropy(Value logits, Value labels, double smoothing) {
-  const LabelsAndClasses sides(logits, labels);
-  const Value log_probabilities = log_softmax(logits);
-  const double floor = smoothing / static_cast<double>(logits.shape().back());
-  const Value expected = equal(sides.labels, sides.classes) * (1 - smoothing) + floor;
-  return -row_sum(expected * log_probabilities);
+Value cross_entropy(Value logits, Value targets, double smoothing) {
+  return apply(kCrossEntropy, {logits, is_float(targets.dtype()) ? targets : as_column(targets, logits)}, smoothing);
+}
+
+Value dice_and_cross_entropy(Value logits, Value labels, double smoothing) {
+  constexpr double kEpsilon = 1e-6;
+  logits = with_flat_voxels(logits);
+  const int64_t voxels = logits.shape()[1];
+  const int64_t classes = logits.shape()[2];
+  if (classes < 2) refuse("the Dice loss needs a class besides the background, and there is only one");
+
+  const Values sums = logits.graph().add(kClassSums, {logits, as_column(labels, logits)}, smoothing);
+  const Value dice = (sums[kOverlap] * 2 + kEpsilon) / (sums[kSizes] + kEpsilon);
+  const Value is_foreground = greater(classes_of(logits), constant_like(logits, 0));
+  const Value dice_terms = (1.0 - dice) * is_foreground / static_cast<double>(classes - 1);
+  const Value terms = dice_terms - sums[kLogLikelihood] / static_cast<double>(voxels);
+  return reshape(row_sum(terms * 0.5), {logits.shape()[0], 1});
 }
 
 Value mean_squared_error(Value predictions, Value targets) {
@@ -60,11 +177,25 @@ Value mean_squared_error(Value predictions, Value targets) {
 }
 
 Value label_rank(Value logits, Value labels) {
-  const LabelsAndClasses sides(logits, labels);
-  const Value own = row_sum(equal(sides.labels, sides.classes) * logits);
+  const Value label = cast(as_column(labels, logits), logits.dtype());
+  const Value classes = classes_of(logits);
+  const Value own = row_sum(equal(label, classes) * logits);
   const Value ahead = greater(logits, own);
   const Value tied = equal(logits, own);
-  return row_sum(ahead + tied * greater(sides.labels, sides.classes));
+  return row_sum(ahead + tied * greater(label, classes));
+}
+
+Value dice_scores(Value logits, Value labels) {
+  logits = with_flat_voxels(logits);
+  const Shape rows = per_row(logits.shape());
+  const Value precedence =
+      static_cast<double>(logits.shape()[2]) - classes_of(logits);  // A tie goes to the lower class.
+  const Value winner = max(equal(logits, max(logits, rows)) * precedence, rows);
+  const Value labelled = as_probabilities(as_column(labels, logits), logits);
+  const Value predicted = equal(winner, precedence);
+  const Value overlap = voxel_sum(predicted * labelled);
+  const Value sizes = voxel_sum(predicted + labelled);
+  return reshape(select(sizes, overlap * 2 / sizes, constant_like(sizes, 1)), {logits.shape()[0], logits.shape()[2]});
 }
 
 }  // namespace traind

@@ -9,12 +9,21 @@ namespace traind {
 // Over the last axis, so it has the shape of `logits`.
 Value log_softmax(Value logits);
 
-// `smoothing` is the share of the probability that is spread evenly over all classes.
-Value cross_entropy(Value logits, Value labels, double smoothing = 0);
+// `targets` are labels, or probabilities of the shape of `logits`, which have no gradient. `smoothing` is the share of
+// the probability that is spread evenly over all classes.
+Value cross_entropy(Value logits, Value targets, double smoothing = 0);
+
+// [samples, voxels..., classes] to [samples, 1]: the mean of the cross-entropy and the soft Dice loss, which leaves out
+// class 0, the background.
+Value dice_and_cross_entropy(Value logits, Value labels, double smoothing = 0);
 
 Value mean_squared_error(Value predictions, Value targets);
 
 // How many classes are ahead of the label: 0 is a top-1 hit. A tie goes to the lower class, as with argmax.
 Value label_rank(Value logits, Value labels);
+
+// [samples, voxels..., classes] to [samples, classes]: the Dice score of the argmax. A class that neither side has
+// scores 1.
+Value dice_scores(Value logits, Value labels);
 
 }  // namespace traind

@@ -27,8 +27,7 @@ Values expand_normalize(const Application& op) {
 }
 
 // Four of the five gradients follow from two sums, which for a batch norm take one pass over the input.
-Values normalize_gradient(const Application& op, const Values& dy) {
-  const Shape shared = *broadcast_shapes(op.inputs[kMean].shape(), op.inputs[kScale].shape());
+Values gradient_from_shared_sums(const Application& op, const Values& dy, const Shape& shared) {
   const Value total = sum(dy[0], shared);
   const Value centred_total = sum(dy[0] * (op.inputs[kX] - op.inputs[kMean]), shared);
 
@@ -38,6 +37,30 @@ Values normalize_gradient(const Application& op, const Values& dy) {
   const Value d_scale = centred_total * inverse;
   const Value d_variance = d_scale * gain * inverse * -0.5;
   return {dy[0] * gain, d_mean, d_variance, d_scale, total};
+}
+
+// A layer norm's statistics and weights vary along different axes, so each pair has sums of its own. That makes two
+// passes, and what both need is computed in both, so that nothing of the input's size is stored between them.
+Values gradient_from_crossed_sums(const Application& op, const Values& dy) {
+  const auto scaled = [&] { return dy[0] * op.inputs[kScale]; };
+  const auto centred = [&] { return op.inputs[kX] - op.inputs[kMean]; };
+  const Value inverse = inverse_deviation(op);
+
+  const Value first_scaled = scaled();
+  const Value total = sum(first_scaled, inverse.shape());
+  const Value centred_total = sum(first_scaled * centred(), inverse.shape());
+  const Value d_mean = -(total * inverse);
+  const Value d_variance = centred_total * inverse * inverse * inverse * -0.5;
+
+  const Value d_scale = sum(centred() * inverse * dy[0], op.inputs[kScale].shape());
+  const Value d_shift = sum(dy[0], op.inputs[kShift].shape());
+  return {scaled() * inverse, d_mean, d_variance, d_scale, d_shift};
+}
+
+Values normalize_gradient(const Application& op, const Values& dy) {
+  const Shape shared = *broadcast_shapes(op.inputs[kMean].shape(), op.inputs[kScale].shape());
+  const bool is_full_size = shared.count() == dy[0].shape().count();
+  return is_full_size ? gradient_from_crossed_sums(op, dy) : gradient_from_shared_sums(op, dy, shared);
 }
 
 constexpr OpDef kNormalize{

@@ -36,6 +36,10 @@ Values max_pool_gradient(const Application& op, const Values& dy) {
 
 std::string describe_pool(const std::any& attributes) { return to_string(window_of(attributes)); }
 
+Value pool_globally(Value x, Value (*reduce)(Value, const Shape&)) {
+  return reshape(reduce(x, per_sample_and_channel(x.shape())), {x.shape()[0], x.shape().back()});
+}
+
 }  // namespace
 
 const OpDef kMaxPool{
@@ -79,11 +83,7 @@ Value max_pool(Value x, const PoolOptions& options) {
   return apply(kMaxPool, {x}, Window::over(x.shape(), options.kernel, options.stride, options.padding, 1));
 }
 
-Value global_average_pool(Value x) {
-  Shape pooled = Shape::filled(x.shape().rank(), 1);
-  pooled[0] = x.shape()[0];
-  pooled.back() = x.shape().back();
-  return reshape(mean(x, pooled), {pooled[0], pooled.back()});
-}
+Value global_average_pool(Value x) { return pool_globally(x, mean); }
+Value global_max_pool(Value x) { return pool_globally(x, max); }
 
 }  // namespace traind

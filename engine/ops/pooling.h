@@ -26,5 +26,6 @@ Value average_pool(Value x, const PoolOptions& options);
 
 // N,...,C to N,C.
 Value global_average_pool(Value x);
+Value global_max_pool(Value x);
 
 }  // namespace traind

@@ -58,4 +58,9 @@ Shape per_row(Shape shape) {
   return shape;
 }
 
+Shape per_sample_and_channel(Shape shape) {
+  for (int axis = 1; axis < shape.rank() - 1; ++axis) shape[axis] = 1;
+  return shape;
+}
+
 }  // namespace traind

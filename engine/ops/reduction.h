@@ -28,4 +28,7 @@ Moments moments(Value x, const Shape& result);
 // `shape` with 1 as its last extent: the result of reducing over the last axis.
 Shape per_row(Shape shape);
 
+// N,...,C with 1 for every extent in between.
+Shape per_sample_and_channel(Shape shape);
+
 }  // namespace traind

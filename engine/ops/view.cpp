@@ -118,6 +118,43 @@ constexpr OpDef kSlice{
     .describe = describe_slice,
 };
 
+struct Split {
+  int axis;
+  int parts;
+};
+
+Types infer_split(const Types& inputs, const std::any& attributes) {
+  const auto [axis, parts] = std::any_cast<Split>(attributes);
+  const auto& [dtype, shape] = inputs[0];
+  check_axis(shape, axis);
+  if (parts < 1 || shape[axis] % parts != 0) refuse("axis {} has no {} equal parts", axis, parts);
+  return Types(parts, {dtype, with_extent(shape, axis, shape[axis] / parts)});
+}
+
+Values expand_split(const Application& op) {
+  const auto [axis, parts] = op.get<Split>();
+  const int64_t length = op.inputs[0].shape()[axis] / parts;
+  Values slices;
+  for (int part = 0; part < parts; ++part) slices.push_back(slice(op.inputs[0], axis, part * length, length));
+  return slices;
+}
+
+Values split_gradient(const Application& op, const Values& dy) {
+  Values parts = dy;
+  for (Value& part : parts) {
+    if (!part) part = broadcast(constant_like(op.inputs[0], 0), op.outputs[0].shape());
+  }
+  return {concat(parts, op.get<Split>().axis)};
+}
+
+constexpr OpDef kSplit{
+    .name = "split",
+    .kind = OpKind::kComposite,
+    .infer = infer_split,
+    .gradient = split_gradient,
+    .expand = expand_split,
+};
+
 Types infer_concat(const Types& inputs, const std::any& attributes) {
   const int axis = std::any_cast<int>(attributes);
   int64_t extent = 0;
@@ -151,6 +188,8 @@ Value reshape(Value x, const Shape& shape) { return x.shape() == shape ? x : app
 Value permute(Value x, const Dims& order) { return apply(kPermute, {x}, order); }
 
 Value slice(Value x, int axis, int64_t begin, int64_t length) { return apply(kSlice, {x}, Slice{axis, begin, length}); }
+
+Values split(Value x, int axis, int parts) { return x.graph().add(kSplit, {x}, Split{axis, parts}); }
 
 Value concat(const Values& parts, int axis) { return apply(kConcat, parts, axis); }
 

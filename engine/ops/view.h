@@ -14,6 +14,9 @@ inline Value transpose(Value matrix) { return permute(matrix, {1, 0}); }
 
 Value slice(Value x, int axis, int64_t begin, int64_t length);
 
+// Equal slices. Their gradients meet in one concat, where separate slices would each be padded with zeros and added.
+Values split(Value x, int axis, int parts);
+
 // The attribute of the op, of kind kConcat, is the axis as an int.
 Value concat(const Values& parts, int axis);
 

@@ -2,35 +2,22 @@
 
 #include "engine/graph/boundary.h"
 #include "engine/ops/elementwise.h"
-#include "engine/ops/reduction.h"
-#include "engine/passes/autodiff.h"
 
 namespace traind {
 
-ScaledGradients differentiate_scaled(Value loss, const Values& leaves, StateTable& state) {
+Value declare_loss_scale(Graph& graph, StateTable& state) {
   constexpr double kInitialScale = 65536;
+  return state.declare(graph, {kLossScale, {}, StateRole::kOptimizer, {.scale = kInitialScale}});
+}
+
+void adapt_loss_scale(Value scale, Value all_finite, StateTable& state) {
   constexpr double kGrowthInterval = 2000;
-  Graph& graph = loss.graph();
-  const Value scale = state.declare(graph, {kLossScale, {}, StateRole::kOptimizer, {.scale = kInitialScale}});
+  Graph& graph = scale.graph();
   const Value streak = state.declare(graph, {"loss_scale_streak", {}, StateRole::kOptimizer});
-
-  // Zero times a gradient sums to zero if all of it is finite, and to NaN if not. Each is probed while it is in cache.
-  Values probes;
-  Values gradients =
-      differentiate(loss * scale, leaves, [&](size_t, Value gradient) { probes.push_back(sum(gradient * 0, {})); });
-
-  graph.set_label(kLossScale);
-  const Value zero = constant(graph, 0);
-  Value total = zero;
-  for (const Value probe : probes) total = total + probe;
-  const Value all_finite = equal(total, zero);
-  const Value inverse_scale = 1.0 / scale;
-
   const Value clean_steps = (streak + 1) * all_finite;
   const Value grows = equal(clean_steps, constant(graph, kGrowthInterval));
   assign(scale, scale * select(all_finite, grows + 1, constant(graph, 0.5)));
-  assign(streak, select(grows, zero, clean_steps));
-  return {std::move(gradients), inverse_scale, all_finite};
+  assign(streak, select(grows, constant(graph, 0), clean_steps));
 }
 
 }  // namespace traind

@@ -8,14 +8,10 @@ namespace traind {
 
 constexpr const char* kLossScale = "loss_scale";  // The name of the state that holds it.
 
-struct ScaledGradients {
-  Values gradients;  // Multiply each by inverse_scale where it is used, which fuses.
-  Value inverse_scale;
-  Value all_finite;  // If this is 0, the step must be skipped.
-};
+// What the loss is multiplied by.
+Value declare_loss_scale(Graph& graph, StateTable& state);
 
-// Appends the gradients of the scaled loss, and the scale's update: it halves at an overflow, and doubles after 2,000
-// steps without one.
-ScaledGradients differentiate_scaled(Value loss, const Values& leaves, StateTable& state);
+// Halves the scale if `all_finite` is 0, and doubles it after 2,000 steps in which it was 1.
+void adapt_loss_scale(Value scale, Value all_finite, StateTable& state);
 
 }  // namespace traind

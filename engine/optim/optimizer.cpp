@@ -1,24 +1,40 @@
 #include "engine/optim/optimizer.h"
 
+#include <cmath>
+
 #include "engine/graph/boundary.h"
 #include "engine/ops/elementwise.h"
+#include "engine/ops/reduction.h"
+#include "engine/ops/view.h"
+#include "engine/optim/loss_scale.h"
 
 namespace traind {
 namespace {
 
-// A rule's step for one parameter: its new value.
-using Step = std::function<Value(const Parameter& parameter, Value gradient, double weight_decay)>;
+// The layers' rates are data, with or without layer decay. As constants, they would give each layer kernels of its own.
+Value rates_by_layer(Value lr, int layers, double decay) {
+  const Value distance_from_head = static_cast<double>(layers - 1) - iota(lr.graph(), layers);
+  return exp(distance_from_head * std::log(decay)) * lr;
+}
+
+Value of_layer(Value by_layer, const Parameter& parameter) { return slice(by_layer, 0, parameter.layer, 1); }
+
+Value squared_norm(Value x) { return sum(x * x, {}); }
 
 // Declares and writes what a step changes.
 struct Memory {
   // The optimiser's tensor for a parameter, such as "fc.weight.exp_avg". It starts at zero.
   Value slot(const Parameter& parameter, const std::string& name) const {
     const StateSpec& spec = parameter.spec;
-    return state.declare(parameter.value.graph(),
-                         {spec.name + "." + name, spec.shape, StateRole::kOptimizer, {}, spec.channels_last});
+    return state.declare(parameter.value.graph(), spec.companion(spec.name + "." + name, StateRole::kOptimizer));
   }
 
-  void write(Value target, Value value) const { assign(target, proceed ? select(proceed, value, target) : value); }
+  // Returns what the target then holds.
+  Value write(Value target, Value value) const {
+    if (proceed) value = select(proceed, value, target);
+    assign(target, value);
+    return value;
+  }
 
   // average = beta * average + term. Returns the new value.
   Value decay_and_add(Value average, double beta, Value term) const {
@@ -28,12 +44,13 @@ struct Memory {
   }
 
   StateTable& state;
-  Value proceed;
+  Value proceed;  // If it is set, a scalar: nothing changes in a step in which it is 0.
 };
 
-Step begin(const Sgd& sgd, Value lr, const Memory& memory) {
-  return [sgd, memory, descent = -lr](const Parameter& parameter, Value gradient, double weight_decay) {
-    if (weight_decay != 0) gradient = parameter.value * weight_decay + gradient;
+auto begin(const Sgd& sgd, Value rates, double weight_decay, const Memory& memory) {
+  return [=, descents = -rates](const Parameter& parameter, Value gradient, bool decays) {
+    const Value descent = of_layer(descents, parameter);
+    if (decays) gradient = parameter.value * weight_decay + gradient;
     if (sgd.momentum != 0) {
       const Value velocity = memory.decay_and_add(memory.slot(parameter, "momentum_buffer"), sgd.momentum, gradient);
       gradient = sgd.nesterov ? velocity * sgd.momentum + gradient : velocity;
@@ -42,17 +59,34 @@ Step begin(const Sgd& sgd, Value lr, const Memory& memory) {
   };
 }
 
-Step begin(const AdamW& adam, Value lr, const Memory& memory) {
+auto begin(const Lars& lars, Value rates, double weight_decay, const Memory& memory) {
+  const auto sgd = begin(Sgd{lars.momentum, lars.nesterov}, rates, 0, memory);
+  return [=](const Parameter& parameter, Value gradient, bool decays) {
+    if (!decays) return sgd(parameter, gradient, false);
+    const Value weight_squares = squared_norm(parameter.value);
+    const Value gradient_squares = squared_norm(gradient);
+    const Value weight_norm = sqrt(weight_squares);
+    const Value gradient_norm = sqrt(gradient_squares);
+    const Value ratio = weight_norm * lars.trust / (gradient_norm + weight_norm * weight_decay + lars.epsilon);
+    const Value one = constant_like(ratio, 1);
+    const Value trust = select(weight_norm, select(gradient_norm, ratio, one), one);
+    return sgd(parameter, (parameter.value * weight_decay + gradient) * trust, false);
+  };
+}
+
+auto begin(const AdamW& adam, Value rates, double weight_decay, const Memory& memory) {
   // 1 - beta^t is the moving average of a constant 1. Tracking it that way cancels no digits while t is small.
   const auto bias_correction = [&](const std::string& name, double beta) {
-    const Value correction = memory.state.declare(lr.graph(), {name, {}, StateRole::kOptimizer});
-    return memory.decay_and_add(correction, beta, constant_like(lr, 1 - beta));
+    const Value correction = memory.state.declare(rates.graph(), {name, {}, StateRole::kOptimizer});
+    return memory.decay_and_add(correction, beta, constant_like(rates, 1 - beta));
   };
-  const Value descent = -(lr / bias_correction("bias_correction1", adam.beta1));
+  const Value descents = -(rates / bias_correction("bias_correction1", adam.beta1));
   const Value deviation_scale = 1.0 / sqrt(bias_correction("bias_correction2", adam.beta2));
+  const Value shrinkages = 1.0 - rates * weight_decay;
 
-  return [=](const Parameter& parameter, Value gradient, double weight_decay) {
-    const Value weight = weight_decay == 0 ? parameter.value : parameter.value * (1.0 - lr * weight_decay);
+  return [=](const Parameter& parameter, Value gradient, bool decays) {
+    const Value descent = of_layer(descents, parameter);
+    const Value weight = decays ? parameter.value * of_layer(shrinkages, parameter) : parameter.value;
     const Value mean_slot = memory.slot(parameter, "exp_avg");
     const Value square_slot = memory.slot(parameter, "exp_avg_sq");
     const Value mean = memory.decay_and_add(mean_slot, adam.beta1, gradient * (1 - adam.beta1));
@@ -63,13 +97,61 @@ Step begin(const AdamW& adam, Value lr, const Memory& memory) {
 
 }  // namespace
 
-Update begin_updates(const OptimizerOptions& options, Value lr, StateTable& state, Value proceed) {
-  const Memory memory{state, proceed};
-  Step step = std::visit([&](const auto& rule) { return begin(rule, lr, memory); }, options.rule);
-  return [options, memory, step = std::move(step)](const Parameter& parameter, Value gradient) {
-    const bool decays = options.decay_norm_and_bias || parameter.spec.shape.rank() > 1;
-    memory.write(parameter.value, step(parameter, gradient, decays ? options.weight_decay : 0));
-  };
+Optimizer::Optimizer(const OptimizerOptions& options, Value lr, int layers, StateTable& state, Value loss_scale)
+    : options_(options),
+      rates_(rates_by_layer(lr, layers, options.layer_decay)),
+      state_(state),
+      loss_scale_(loss_scale) {
+  if (!loss_scale && options.clip_norm == 0) begin_updates({});
+}
+
+void Optimizer::add(const Parameter& parameter, Value gradient) {
+  if (rule_) return update(parameter, gradient);
+  waiting_.push_back({parameter, gradient, squared_norm(gradient)});  // Measured while it is in cache.
+}
+
+void Optimizer::add_statistic(const Parameter& statistic) { update_average(statistic.spec, statistic.value); }
+
+void Optimizer::finish() {
+  if (rule_) return;
+  Graph& graph = rates_.graph();
+  graph.set_label("optimizer");
+  const Value zero = constant(graph, 0);
+  const Value one = constant(graph, 1);
+  Value squares = zero;
+  for (const Waiting& entry : waiting_) squares = squares + entry.squared_norm;
+
+  Value factor = loss_scale_ ? one / loss_scale_ : one;
+  if (options_.clip_norm > 0) {
+    const Value ratio = options_.clip_norm / (sqrt(squares) * factor + 1e-6);
+    factor = factor * select(greater(ratio, one), one, ratio);
+  }
+  const Value all_finite = loss_scale_ ? equal(squares * 0, zero) : Value();  // Zero times anything else is NaN.
+  if (loss_scale_) adapt_loss_scale(loss_scale_, all_finite, state_);
+
+  begin_updates(all_finite);
+  for (const Waiting& entry : waiting_) {
+    graph.set_label(entry.parameter.spec.name);
+    update(entry.parameter, entry.gradient * factor);
+  }
+}
+
+void Optimizer::begin_updates(Value proceed) {
+  proceed_ = proceed;
+  const Memory memory{state_, proceed};
+  rule_ = std::visit([&](const auto& rule) { return Rule(begin(rule, rates_, options_.weight_decay, memory)); },
+                     options_.rule);
+}
+
+void Optimizer::update(const Parameter& parameter, Value gradient) {
+  const bool decays = options_.weight_decay != 0 && (options_.decay_norm_and_bias || !parameter.spared);
+  update_average(parameter.spec, Memory{state_, proceed_}.write(parameter.value, rule_(parameter, gradient, decays)));
+}
+
+void Optimizer::update_average(const StateSpec& spec, Value value) {
+  if (options_.ema == 0) return;
+  const Value average = state_.declare(value.graph(), spec.companion(average_name(spec.name), StateRole::kAverage));
+  assign(average, (value - average) * (1 - options_.ema) + average);
 }
 
 }  // namespace traind

@@ -17,19 +17,61 @@ struct AdamW {
   double epsilon = 1e-8;
 };
 
-// The mathematics is PyTorch's.
-struct OptimizerOptions {
-  std::variant<Sgd, AdamW> rule;
-  double weight_decay = 0;
-  bool decay_norm_and_bias = false;  // Otherwise parameters with one axis are spared, as in timm.
+// SGD, with the gradient of each weight that decays scaled to a share of that weight's norm.
+struct Lars {
+  double momentum = 0.9;
+  bool nesterov = false;
+  double trust = 0.001;
+  double epsilon = 1e-8;
 };
 
-// Appends one parameter's update, with the writes of the parameter and of its optimiser state.
-using Update = std::function<void(const Parameter& parameter, Value gradient)>;
+// The mathematics is PyTorch's and timm's.
+struct OptimizerOptions {
+  std::variant<Sgd, AdamW, Lars> rule;
+  double weight_decay = 0;
+  bool decay_norm_and_bias = false;  // Whether Parameter::spared is overruled.
+  double layer_decay = 1;            // Each layer's rate over that of the next. Above 0.
+  double clip_norm = 0;              // The longest that all gradients together may be. 0 is no limit.
+  double ema = 0;                    // The share of a moving average that a step keeps. 0 keeps no averages.
+};
 
-// Appends the work that all updates share. The optimiser's tensors go into `state`, which must outlive the result.
-// If `proceed`, a scalar, is set, a step in which it is 0 leaves the parameters and the optimiser's tensors as they
-// are.
-Update begin_updates(const OptimizerOptions& options, Value lr, StateTable& state, Value proceed = {});
+// Appends one step of an optimiser to a graph.
+class Optimizer {
+ public:
+  // The optimiser's tensors go into `state`, which must outlive this. `loss_scale` is set if the gradients carry it.
+  Optimizer(const OptimizerOptions& options, Value lr, int layers, StateTable& state, Value loss_scale = {});
+
+  // Updates the parameter at once, which frees its gradient. With clipping or a loss scale every update depends on all
+  // gradients, and waits for finish().
+  void add(const Parameter& parameter, Value gradient);
+
+  // Lets a running statistic's moving average follow it.
+  void add_statistic(const Parameter& statistic);
+
+  // A step whose scaled gradients overflowed leaves the parameters and the rule's tensors as they are.
+  void finish();
+
+ private:
+  // A rule's step for one parameter: its new value.
+  using Rule = std::function<Value(const Parameter& parameter, Value gradient, bool decays)>;
+
+  void begin_updates(Value proceed);
+  void update(const Parameter& parameter, Value gradient);
+  void update_average(const StateSpec& spec, Value value);
+
+  OptimizerOptions options_;
+  Value rates_;  // By layer.
+  StateTable& state_;
+  Value loss_scale_;
+  Value proceed_;
+  Rule rule_;  // Unset while updates wait.
+
+  struct Waiting {
+    Parameter parameter;
+    Value gradient;
+    Value squared_norm;
+  };
+  std::vector<Waiting> waiting_;
+};
 
 }  // namespace traind

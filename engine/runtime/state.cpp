@@ -92,6 +92,18 @@ void State::initialize(uint64_t seed) {
     for (float& value : values) value = static_cast<float>(draw(spec.initializer, random));
     allocator_.backend().upload(std::as_bytes(std::span(values)), address(spec.name));
   }
+  restart_averages();
+}
+
+void State::restart_averages() {
+  std::vector<std::byte> bytes;
+  for (const StateSpec& spec : table_.specs()) {
+    const StateSpec* average = table_.find(average_name(spec.name));
+    if (average == nullptr) continue;
+    bytes.resize(spec.shape.count() * size_of(DType::kF32));
+    allocator_.backend().download(address(spec.name), bytes);
+    allocator_.backend().upload(bytes, address(average->name));
+  }
 }
 
 std::vector<float> State::read(const std::string& name) const {

@@ -7,11 +7,15 @@
 namespace traind {
 
 enum class StateRole {
-  kParameter,  // Trained.
-  kStatistic,  // A running mean or variance.
-  kCounter,    // A whole number, which PyTorch stores as int64.
-  kOptimizer,  // Not part of the model.
+  kParameter,    // Trained, unless it is frozen.
+  kStatistic,    // A running mean or variance.
+  kCounter,      // A whole number, which PyTorch stores as int64.
+  kOptimizer,    // Not part of the model.
+  kAverage,      // The moving average of a parameter or statistic, under that one's average_name().
+  kAccumulator,  // Carries a sum between the slices of one step, so no checkpoint needs it.
 };
+
+inline std::string average_name(const std::string& name) { return name + ".ema"; }
 
 struct Initializer {
   enum Kind { kConstant, kNormal, kUniform } kind = kConstant;
@@ -28,6 +32,11 @@ struct StateSpec {
 
   // Its shape in PyTorch and in files.
   Shape stored_shape() const;
+
+  // A tensor of the same shape and order, which starts at zero.
+  StateSpec companion(std::string companion_name, StateRole companion_role) const {
+    return {std::move(companion_name), shape, companion_role, {}, channels_last};
+  }
 };
 
 // The state that a job's graphs name, in the order of first mention. It holds no tensors, so planning can use it.
@@ -56,8 +65,11 @@ class State {
 
   const StateTable& table() const { return table_; }
 
-  // Runs every initializer. A tensor's values depend only on the seed and its name.
+  // Runs every initializer, then restart_averages(). A tensor's values depend only on the seed and its name.
   void initialize(uint64_t seed);
+
+  // Sets each moving average to the tensor that it follows. Call it after loading weights.
+  void restart_averages();
 
   // Both use the order of the tensor's stored_shape().
   std::vector<float> read(const std::string& name) const;

@@ -2,9 +2,11 @@
 
 #include "base/error.h"
 #include "engine/graph/boundary.h"
+#include "engine/nn/dropout.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/loss.h"
 #include "engine/ops/reduction.h"
+#include "engine/ops/view.h"
 #include "engine/optim/loss_scale.h"
 #include "engine/passes/autodiff.h"
 
@@ -33,57 +35,162 @@ Value read_samples(Graph& graph, const Task& task) {
   return (cast(samples, DType::kF32) - offset) * gain;
 }
 
-struct ForwardPass {
-  Value predictions;
-  Value targets;
-  Value losses;  // By sample.
+Value read_scalar(Graph& graph, const char* port) { return input(graph, port, {DType::kI32, {}}); }
+
+Value forward(Network& network, const Task& task) {
+  const Model& model = *task.model;
+  if (task.samples.shape.rank() != (model.segments_volumes ? 5 : 4)) {
+    refuse("{} takes {}, and the samples have {} spatial axes", model.name,
+           model.segments_volumes ? "volumes" : "images", task.samples.shape.rank() - 2);
+  }
+  network.graph.set_label("data");
+  const Value outputs =
+      model.forward(Scope(network), read_samples(network.graph, task), model.resolve(task.model_options));
+  network.graph.set_label("loss");
+  return outputs;
+}
+
+Value read_targets(const Task& task, Value outputs) {
+  const Shape& shape = outputs.shape();
+  const bool is_dense = task.loss == Loss::kMeanSquaredError || is_float(task.targets);
+  if (is_dense && task.loss == Loss::kDiceAndCrossEntropy) refuse("the Dice loss needs integer labels");
+  const TensorType labels{task.targets, Shape(std::span(shape.begin(), shape.end() - 1))};
+  return input(outputs.graph(), ports::kTargets, is_dense ? outputs.type() : labels);
+}
+
+// [samples, 1].
+Value sample_losses(Loss loss, Value outputs, Value targets, double smoothing) {
+  if (loss == Loss::kDiceAndCrossEntropy) return dice_and_cross_entropy(outputs, targets, smoothing);
+  const Value rows =
+      loss == Loss::kCrossEntropy ? cross_entropy(outputs, targets, smoothing) : mean_squared_error(outputs, targets);
+  const int64_t samples = rows.shape()[0];
+  return mean(reshape(rows, {samples, rows.shape().count() / samples}), {samples, 1});
+}
+
+void check_freezing(const Network& network, const Model& model) {
+  network.freezing.check_against(network.tensors);
+  const auto is_statistic = [&](const std::string& name) {
+    return network.state.find(name)->role == StateRole::kStatistic;
+  };
+  if (network.freezing.batch_norms && std::ranges::none_of(network.tensors, is_statistic)) {
+    refuse("model.freeze_norm: {} has no batch norms; name its norms in model.freeze instead", model.name);
+  }
+  if (network.parameters.empty()) refuse("model.freeze leaves nothing to train; leave out at least {}", model.head);
+}
+
+// The forward pass of training. With `first_sample` unset, the samples begin their batch.
+struct TrainingPass {
+  TrainingPass(Graph& graph, const Task& task, StateTable& state, Value first_sample = {})
+      : network{graph, state, Mode::kTraining, task.freezing}, step(read_scalar(graph, ports::kStep)) {
+    network.sample_keys =
+        sample_keys(task.seed, step, first_sample ? first_sample : constant(graph, 0), task.samples.shape[0]);
+    const Value outputs = forward(network, task);
+    check_freezing(network, *task.model);
+    loss = mean(sample_losses(task.loss, outputs, read_targets(task, outputs), task.label_smoothing), {});
+  }
+
+  // Calls on_ready(parameter, gradient) as each gradient of `objective` is complete.
+  template <typename OnReady>
+  void backward(Value objective, Value loss_scale, OnReady on_ready) const {
+    Values weights;
+    for (const Parameter& parameter : network.parameters) weights.push_back(parameter.value);
+    differentiate(loss_scale ? objective * loss_scale : objective, weights,
+                  [&](size_t index, Value gradient) { on_ready(network.parameters[index], gradient); });
+  }
+
+  Network network;
+  Value step;
+  Value loss;
 };
 
-ForwardPass forward(Network& network, const Task& task, double label_smoothing) {
-  Graph& graph = network.graph;
-  graph.set_label("data");
-  const Value predictions = task.model->forward(Scope(network), read_samples(graph, task), task.model_options);
-  graph.set_label("loss");
-  if (task.loss == Loss::kMeanSquaredError) {
-    const Value targets = input(graph, ports::kTargets, predictions.type());
-    return {predictions, targets, mean_squared_error(predictions, targets)};
-  }
-  const Value labels = input(graph, ports::kTargets, {DType::kI32, {task.samples.shape[0]}});
-  return {predictions, labels, cross_entropy(predictions, labels, label_smoothing)};
+// Unset unless the task needs one.
+Value loss_scale_for(const Task& task, Graph& graph, StateTable& state) {
+  return task.precision == DType::kF16 ? declare_loss_scale(graph, state) : Value();
+}
+
+Value reported_rate(const Schedule& schedule, Value step) {
+  step.graph().set_label("optimizer");
+  const Value lr = learning_rate(schedule, step);
+  output(ports::kLr, lr);
+  return lr;
+}
+
+Value loss_accumulator(Graph& graph, StateTable& state) {
+  return state.declare(graph, {"accumulated_loss", {}, StateRole::kAccumulator});
+}
+
+Value gradient_accumulator(Graph& graph, StateTable& state, const StateSpec& parameter) {
+  return state.declare(graph, parameter.companion(parameter.name + ".grad", StateRole::kAccumulator));
 }
 
 }  // namespace
 
-Graph training_graph(const Task& task, const OptimizerOptions& optimizer, const Schedule& schedule, StateTable& state) {
+Graph training_graph(const Task& task, const OptimizerOptions& options, const Schedule& schedule, StateTable& state) {
   Graph graph;
-  Network network{graph, state, Mode::kTraining};
-  const Value loss = mean(forward(network, task, task.label_smoothing).losses, {});
-  output(ports::kLoss, loss);
+  const TrainingPass pass(graph, task, state);
+  output(ports::kLoss, pass.loss);
 
-  graph.set_label("optimizer");
-  const Value lr = learning_rate(schedule, input(graph, ports::kStep, {DType::kI32, {}}));
-  output(ports::kLr, lr);
+  const Value loss_scale = loss_scale_for(task, graph, state);
+  Optimizer optimizer(options, reported_rate(schedule, pass.step), pass.network.layers, state, loss_scale);
+  for (const Parameter& statistic : pass.network.statistics) optimizer.add_statistic(statistic);
+  pass.backward(pass.loss, loss_scale, std::bind_front(&Optimizer::add, &optimizer));
+  optimizer.finish();
+  return graph;
+}
 
-  const std::vector<Parameter>& parameters = network.parameters;
-  Values weights;
-  for (const Parameter& parameter : parameters) weights.push_back(parameter.value);
-  if (task.precision == DType::kF16) {
-    const ScaledGradients scaled = differentiate_scaled(loss, weights, state);
-    const Update update = begin_updates(optimizer, lr, state, scaled.all_finite);
-    for (size_t i = 0; i < parameters.size(); ++i) update(parameters[i], scaled.gradients[i] * scaled.inverse_scale);
-  } else {
-    const Update update = begin_updates(optimizer, lr, state);
-    differentiate(loss, weights, [&](size_t i, Value gradient) { update(parameters[i], gradient); });
+Graph accumulation_graph(const Task& task, int64_t batch, StateTable& state) {
+  Graph graph;
+  const Value first_sample = cast(read_scalar(graph, ports::kFirstSample), DType::kF32);
+  const auto accumulate = [&](Value total, Value term) { assign(total, select(first_sample, total + term, term)); };
+
+  const TrainingPass pass(graph, task, state, first_sample);
+  const Value share = pass.loss * (static_cast<double>(task.samples.shape[0]) / static_cast<double>(batch));
+  accumulate(loss_accumulator(graph, state), share);
+  pass.backward(share, loss_scale_for(task, graph, state), [&](const Parameter& parameter, Value gradient) {
+    accumulate(gradient_accumulator(graph, state, parameter.spec), gradient);
+  });
+  return graph;
+}
+
+Graph update_graph(const Task& task, const OptimizerOptions& options, const Schedule& schedule, StateTable& state) {
+  Graph unused;  // The forward pass is built only to learn what it trains.
+  const TrainingPass pass(unused, task, state);
+
+  Graph graph;
+  const auto in_this_graph = [&](Parameter tensor) {
+    graph.set_label(tensor.spec.name);
+    tensor.value = state.declare(graph, tensor.spec);
+    return tensor;
+  };
+  const Value lr = reported_rate(schedule, read_scalar(graph, ports::kStep));
+  output(ports::kLoss, loss_accumulator(graph, state));
+  Optimizer optimizer(options, lr, pass.network.layers, state, loss_scale_for(task, graph, state));
+  for (const Parameter& statistic : pass.network.statistics) optimizer.add_statistic(in_this_graph(statistic));
+  for (const Parameter& parameter : pass.network.parameters) {
+    const Parameter here = in_this_graph(parameter);
+    optimizer.add(here, gradient_accumulator(graph, state, parameter.spec));
   }
+  optimizer.finish();
   return graph;
 }
 
 Graph evaluation_graph(const Task& task, StateTable& state) {
   Graph graph;
   Network network{graph, state, Mode::kEvaluation};
-  const ForwardPass pass = forward(network, task, 0);
-  output(ports::kLoss, pass.losses);
-  if (task.loss == Loss::kCrossEntropy) output(ports::kRank, label_rank(pass.predictions, pass.targets));
+  const Value outputs = forward(network, task);
+  const Value targets = read_targets(task, outputs);
+  output(ports::kLoss, sample_losses(task.loss, outputs, targets, 0));
+  if (is_float(targets.dtype())) return graph;
+  task.model->segments_volumes ? output(ports::kDice, dice_scores(outputs, targets))
+                               : output(ports::kRank, label_rank(outputs, targets));
+  return graph;
+}
+
+Graph prediction_graph(const Task& task, StateTable& state) {
+  Graph graph;
+  Network network{graph, state, Mode::kEvaluation};
+  const Value outputs = forward(network, task);
+  output(ports::kPredictions, task.loss == Loss::kMeanSquaredError ? outputs : exp(log_softmax(outputs)));
   return graph;
 }
 

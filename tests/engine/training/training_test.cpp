@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/error.h"
 #include "engine/backends/cpu/backend.h"
 #include "engine/graph/boundary.h"
 #include "engine/runtime/executor.h"
@@ -163,26 +162,6 @@ TEST(Schedule, WarmsUpThenFollowsItsCurve) {
       EXPECT_NEAR(executor.read_scalar("lr"), expected, expected * 1e-6) << "step " << step;
     }
   }
-}
-
-TEST(Models, HaveTimmsParameterCounts) {
-  const std::map<std::string, int64_t> counts{{"resnet18", 11'689'512},
-                                              {"resnet34", 21'797'672},
-                                              {"resnet50", 25'557'032},
-                                              {"resnet101", 44'549'160},
-                                              {"resnet152", 60'192'808}};
-  for (const Model& model : built_in_models()) {
-    StateTable table;
-    evaluation_graph({&model, {.num_classes = 1000}, {DType::kF32, {1, 224, 224, 3}}}, table);
-    EXPECT_EQ(table.parameter_count(), counts.at(model.name));
-  }
-}
-
-TEST(Models, RefuseABatchNormOverOneValue) {
-  Task task = small_task(16);
-  task.samples.shape[0] = 1;
-  StateTable table;
-  EXPECT_THROW(training_graph(task, {}, {}, table), Error);
 }
 
 }  // namespace

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/models/model.h"
+
+namespace traind {
+
+// He et al., "Deep Residual Learning for Image Recognition", with the bottleneck's stride on its 3x3 convolution.
+std::vector<Model> resnet_family();
+
+// Tan and Le, "EfficientNet: Rethinking Model Scaling for Convolutional Neural Networks".
+std::vector<Model> efficientnet_family();
+
+// Huang et al., "Densely Connected Convolutional Networks".
+std::vector<Model> densenet_family();
+
+// Dosovitskiy et al., "An Image is Worth 16x16 Words".
+std::vector<Model> vit_family();
+
+// The 3D U-Net of MLPerf Training, after Isensee et al.
+std::vector<Model> unet3d_family();
+
+}  // namespace traind
