@@ -9,6 +9,9 @@
 
 namespace traind {
 
+// The grey that Pillow gives an RGB pixel.
+inline uint8_t luminance(const uint8_t* rgb) { return (rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 32768) >> 16; }
+
 // Flips, brightness and noise for a sample that is stored as floats. `labels` has one for each voxel, or is empty.
 void augment_values(const Transform& transform, Random& random, std::span<float> values, std::span<uint8_t> labels);
 

@@ -19,7 +19,7 @@ std::shared_ptr<const Dataset> open_image_folder(const DataRoots& roots, const s
 
 // Photos without labels, for prediction. Every file is a sample, in this order, and its label is its index, so that a
 // batch tells which files it holds. One that cannot be read is among its batch's `skipped`. Never refuses.
-std::shared_ptr<const Dataset> open_photos(const DataRoots& roots, std::vector<std::filesystem::path> files);
+std::shared_ptr<const Dataset> open_photos(const DataRoots& roots, const std::vector<std::filesystem::path>& files);
 
 // The photos in a folder and in those inside it, by an image folder's rules. May be empty.
 std::vector<std::filesystem::path> find_photos(const DataRoots& roots, const std::filesystem::path& folder);

@@ -136,8 +136,9 @@ class Idx final : public Dataset {
     Reader(const Idx& set, const Transform& transform)
         : set_(set),
           renderer_(transform),
-          as_stored_(Shape{transform.height, transform.width, transform.channels} == set.info().input.shape &&
-                     transform.crop_pct == 1 && !transform.crop_scale && transform.flip == 0) {}
+          as_stored_(transform.shape() == set.info().input.shape && transform.crop_pct == 1 && !transform.crop_scale &&
+                     transform.flip == 0 && transform.rand_augment == 0 && transform.brightness == 0 &&
+                     transform.noise == 0) {}
 
     std::optional<SkippedFile> read(int64_t index, Random& random, std::span<std::byte> input,
                                     std::span<std::byte> target) override {

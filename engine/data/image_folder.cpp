@@ -1,13 +1,14 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <mutex>
+#include <cstring>
 #include <string_view>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/data/formats.h"
-#include "engine/data/renderer.h"
+#include "engine/data/photo_set.h"
+#include "engine/data/picture.h"
 
 namespace traind {
 namespace {
@@ -18,55 +19,84 @@ using Kind = DataRoots::Kind;
 constexpr int kMaxDepth = 32;
 
 // The plan needs the costliest image, and opening a million files is slow. So the scan reads the headers of the first
-// files and of the large ones, and allows the rest what no small file of a real photo needs.
+// files and of the large ones, and allows the rest twice what any small file needed, or this if it is more.
 constexpr int64_t kHeadersRead = 10'000;
 constexpr int64_t kLargeFileBytes = 256 << 10;
-constexpr int64_t kUnreadAllowance = 32 << 20;
-// Images that take more than this are decoded one at a time.
-constexpr int64_t kReaderAllowance = 8 << 20;
+constexpr int64_t kUnreadAllowance = 16 << 20;
 
-bool named_as_image(const std::string& name) {
-  constexpr auto kExtensions =
-      std::to_array<std::string_view>({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif",
-                                       ".tiff", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm"});
-  std::string extension = name.substr(std::min(name.rfind('.'), name.size()));
+constexpr auto kImageExtensions =
+    std::to_array<std::string_view>({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff",
+                                     ".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm"});
+// Cameras save these beside their JPEGs. They start as TIFF files do, and would read as their thumbnails.
+constexpr auto kRawExtensions =
+    std::to_array<std::string_view>({".3fr", ".arw", ".cr2", ".dng", ".nef", ".nrw", ".pef", ".sr2", ".srw"});
+
+bool is_image(const DataRoots& roots, const fs::path& folder, const DataRoots::Entry& entry) {
+  std::string extension = entry.name.substr(std::min(entry.name.rfind('.'), entry.name.size()));
   for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return std::ranges::find(kExtensions, extension) != kExtensions.end();
+  if (std::ranges::count(kImageExtensions, extension) > 0) return true;
+  return entry.kind == Kind::kFile && std::ranges::count(kRawExtensions, extension) == 0 &&
+         is_picture(roots.open(folder / entry.name));
 }
 
-bool is_photo_folder(const DataRoots::Entry& entry) {
-  return entry.kind == Kind::kFolder && entry.name != "__MACOSX" && entry.name != "@eaDir";
-}
-
-// Runs `decode`, and gives the reason if the image is at fault.
-template <typename Decode>
-std::optional<SkippedFile> damage_in(const fs::path& path, Decode decode) {
-  try {
-    decode();
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kDataLoss) throw;
-    return SkippedFile{path.string(), error.what()};
-  }
-  return std::nullopt;
-}
-
-class ImageFolder final : public Dataset {
+// What one folder holds, sorted by name. An image takes its name and six bytes.
+class Listing {
  public:
-  ImageFolder(DataRoots roots, const fs::path& top, const std::vector<std::string>& classes)
-      : roots_(std::move(roots)) {
-    info_ = {.input = {DType::kU8, {0, 0, 3}}, .classes = classes};
-    std::vector<std::string> unlabelled;
-    for (const DataRoots::Entry& entry : roots_.list(top)) {
-      if (is_photo_folder(entry)) {
-        add_class(top / entry.name, classes.empty());
-      } else if (is_image(top, entry)) {
-        unlabelled.push_back(entry.name);
+  enum class Size : char { kBrokenLink, kEmpty, kSmall, kLarge };
+
+  Listing(const DataRoots& roots, const fs::path& path, int depth) {
+    if (depth > kMaxDepth) {
+      refuse("{} is over {} folders deep; does a link lead in a circle?", path.string(), kMaxDepth);
+    }
+    roots.visit(path, [&](const DataRoots::Entry& entry) {
+      if (entry.kind == Kind::kFolder) {
+        if (entry.name != "__MACOSX" && entry.name != "@eaDir") folders_.push_back(entry.name);
+      } else if (is_image(roots, path, entry)) {
+        names_.push_back(static_cast<char>(size_of(entry)));
+        starts_.push_back(names_.size());
+        names_.append(entry.name).push_back('\0');
       }
-    }
-    if (!unlabelled.empty()) {
+    });
+    names_.shrink_to_fit();
+    starts_.shrink_to_fit();
+    std::ranges::sort(folders_);
+    std::ranges::sort(starts_, [&](uint32_t a, uint32_t b) { return std::strcmp(&names_[a], &names_[b]) < 0; });
+  }
+
+  int64_t images() const { return std::ssize(starts_); }
+  const char* image(int64_t index) const { return &names_[starts_[index]]; }
+  int64_t bytes() const { return names_.capacity() + starts_.capacity() * sizeof(uint32_t); }
+  std::vector<std::string> take_folders() { return std::move(folders_); }
+
+  // Calls keep(name, size) for each image in order, and drops those that it rejects.
+  template <typename Keep>
+  void filter(Keep keep) {
+    std::erase_if(starts_, [&](uint32_t start) { return !keep(&names_[start], static_cast<Size>(names_[start - 1])); });
+  }
+
+ private:
+  static Size size_of(const DataRoots::Entry& entry) {
+    if (entry.bytes == 0) return entry.kind == Kind::kBrokenLink ? Size::kBrokenLink : Size::kEmpty;
+    return entry.bytes < kLargeFileBytes ? Size::kSmall : Size::kLarge;
+  }
+
+  std::vector<std::string> folders_;
+  // Each follows its Size and ends in a null.
+  std::string names_;
+  std::vector<uint32_t> starts_;
+};
+
+class ImageFolder final : public PhotoSet {
+ public:
+  ImageFolder(const DataRoots& roots, const fs::path& top, const std::vector<std::string>& classes)
+      : PhotoSet(roots), top_(top) {
+    info_.classes = classes;
+    Listing listing(roots, top, 0);
+    if (listing.images() > 0) {
       refuse("{} has {} images outside any class folder, such as {}; each must be in a folder named after its class",
-             top.string(), unlabelled.size(), unlabelled.front());
+             top.string(), listing.images(), listing.image(0));
     }
+    for (const std::string& name : listing.take_folders()) add_class(top / name, classes.empty());
     if (info_.samples == 0 && !info_.skipped.empty()) {
       refuse("{} has 0 readable images of {}; for {}, {}", top.string(), info_.skipped.size(),
              info_.skipped.front().path, info_.skipped.front().reason);
@@ -81,65 +111,26 @@ class ImageFolder final : public Dataset {
     folders_.shrink_to_fit();
   }
 
-  std::unique_ptr<SampleReader> reader(const Transform& transform) const override {
-    return std::make_unique<Reader>(*this, transform);
-  }
-
-  int64_t bytes() const override {
-    constexpr int64_t kPerFolder = sizeof(Folder) + 256;  // With its class's name and the heap's overhead.
-    int64_t total = 0;
-    for (const Folder& folder : folders_) {
-      total += kPerFolder + folder.path.size() + folder.names.size() + folder.starts.size() * sizeof(uint32_t);
-    }
-    return total;
-  }
-
-  int64_t reader_bytes(const Transform& transform, int readers) const override {
-    return readers * (Renderer::bytes(transform) + std::min(decode_bytes_, kReaderAllowance)) +
-           (decode_bytes_ > kReaderAllowance ? decode_bytes_ : 0);
-  }
+  std::string name(int64_t index) const override { return photo(index).path.lexically_relative(top_).string(); }
 
  private:
-  // The images of one folder, at a name and five bytes each.
   struct Folder {
     std::string path;
-    int32_t label = 0;
-    int64_t first_index = 0;
-    // Each ends in a null.
-    std::string names;
-    std::vector<uint32_t> starts;
+    int32_t label;
+    int64_t first_index;
+    Listing listing;
   };
 
-  class Reader final : public SampleReader {
-   public:
-    Reader(const ImageFolder& set, const Transform& transform) : set_(set), renderer_(transform) {}
+  Photo photo(int64_t index) const override {
+    const Folder& folder = *std::prev(std::ranges::upper_bound(folders_, index, {}, &Folder::first_index));
+    return {fs::path(folder.path) / folder.listing.image(index - folder.first_index), folder.label};
+  }
 
-    std::optional<SkippedFile> read(int64_t index, Random& random, std::span<std::byte> input,
-                                    std::span<std::byte> target) override {
-      const Folder& folder = *std::prev(std::ranges::upper_bound(set_.folders_, index, {}, &Folder::first_index));
-      const fs::path path = fs::path(folder.path) / &folder.names[folder.starts[index - folder.first_index]];
-      store_label(folder.label, target);
-      return damage_in(path, [&] {
-        std::unique_lock turn(set_.large_image_, std::defer_lock);  // Outlives the picture and its buffers.
-        const std::unique_ptr<Picture> picture = open_picture(set_.roots_.open(path));
-        const int64_t needed = Renderer::bytes(picture->header());
-        if (needed > set_.decode_bytes_) {
-          fail(ErrorCode::kDataLoss, "it takes {} to decode, and the plan allows {}; save it smaller",
-               format_bytes(needed), format_bytes(set_.decode_bytes_));
-        }
-        if (needed > kReaderAllowance) turn.lock();
-        renderer_.render(*picture, random, view_as<uint8_t>(input));
-      });
-    }
-
-   private:
-    const ImageFolder& set_;
-    Renderer renderer_;
-  };
-
-  bool is_image(const fs::path& folder, const DataRoots::Entry& entry) const {
-    if (entry.kind == Kind::kFolder) return false;
-    return named_as_image(entry.name) || (entry.kind == Kind::kFile && is_picture(roots_.open(folder / entry.name)));
+  int64_t listing_bytes() const override {
+    constexpr int64_t kPerFolder = sizeof(Folder) + 256;  // With its class's name and the heap's overhead.
+    int64_t total = 0;
+    for (const Folder& folder : folders_) total += kPerFolder + folder.path.size() + folder.listing.bytes();
+    return total;
   }
 
   void add_class(const fs::path& path, bool may_be_new) {
@@ -160,55 +151,55 @@ class ImageFolder final : public Dataset {
   }
 
   void add_folder(const fs::path& path, int32_t label, int depth) {
-    if (depth > kMaxDepth)
-      refuse("{} is over {} folders deep; does a link lead in a circle?", path.string(), kMaxDepth);
-    const std::vector<DataRoots::Entry> entries = roots_.list(path);
-    Folder folder{.path = path.string(), .label = label, .first_index = info_.samples};
-    for (const DataRoots::Entry& entry : entries) {
-      if (!is_image(path, entry)) continue;
-      if (std::optional<SkippedFile> damage = inspect(path, entry)) {
-        info_.skipped.push_back(std::move(*damage));
-        continue;
-      }
-      folder.starts.push_back(folder.names.size());
-      folder.names.append(entry.name).push_back('\0');
-      ++info_.samples;
-    }
-    folder.names.shrink_to_fit();
-    folder.starts.shrink_to_fit();
-    if (!folder.starts.empty()) folders_.push_back(std::move(folder));
-    for (const DataRoots::Entry& entry : entries) {
-      if (is_photo_folder(entry)) add_folder(path / entry.name, label, depth + 1);
-    }
+    Folder folder{path.string(), label, info_.samples, Listing(roots(), path, depth)};
+    folder.listing.filter([&](const char* name, Listing::Size size) {
+      std::optional<SkippedFile> damage = inspect(path, name, size);
+      if (!damage) ++info_.samples;
+      if (damage) info_.skipped.push_back(std::move(*damage));
+      return !damage;
+    });
+    const std::vector<std::string> inner = folder.listing.take_folders();
+    if (folder.listing.images() > 0) folders_.push_back(std::move(folder));
+    for (const std::string& name : inner) add_folder(path / name, label, depth + 1);
   }
 
-  std::optional<SkippedFile> inspect(const fs::path& folder, const DataRoots::Entry& entry) {
-    if (entry.bytes == 0) {
-      return SkippedFile{(folder / entry.name).string(),
-                         entry.kind == Kind::kBrokenLink ? "it is a broken link" : "it is empty"};
-    }
-    if (info_.samples >= kHeadersRead && entry.bytes < kLargeFileBytes) {
-      decode_bytes_ = std::max(decode_bytes_, kUnreadAllowance);
+  std::optional<SkippedFile> inspect(const fs::path& folder, const char* name, Listing::Size size) {
+    using enum Listing::Size;
+    if (size == kSmall && info_.samples >= kHeadersRead) {
+      allow(std::max(kUnreadAllowance, 2 * most_for_small_file_));
       return std::nullopt;
     }
-    const fs::path path = folder / entry.name;
+    const fs::path path = folder / name;
+    if (size == kBrokenLink) return SkippedFile{path.string(), "it is a broken link"};
+    if (size == kEmpty) return SkippedFile{path.string(), "it is empty"};
     return damage_in(path, [&] {
-      decode_bytes_ = std::max(decode_bytes_, Renderer::bytes(open_picture(roots_.open(path))->header()));
+      const int64_t bytes = plan_for(path);
+      if (size == kSmall) most_for_small_file_ = std::max(most_for_small_file_, bytes);
     });
   }
 
-  DataRoots roots_;
+  fs::path top_;
   std::vector<Folder> folders_;
-  // The most that any one image may take.
-  int64_t decode_bytes_ = 0;
-  mutable std::mutex large_image_;
+  int64_t most_for_small_file_ = 0;
 };
+
+void add_photos(const DataRoots& roots, const fs::path& folder, int depth, std::vector<fs::path>& photos) {
+  Listing listing(roots, folder, depth);
+  for (int64_t index = 0; index < listing.images(); ++index) photos.push_back(folder / listing.image(index));
+  for (const std::string& name : listing.take_folders()) add_photos(roots, folder / name, depth + 1, photos);
+}
 
 }  // namespace
 
 std::shared_ptr<const Dataset> open_image_folder(const DataRoots& roots, const fs::path& folder,
                                                  const std::vector<std::string>& classes) {
   return std::make_shared<ImageFolder>(roots, folder, classes);
+}
+
+std::vector<fs::path> find_photos(const DataRoots& roots, const fs::path& folder) {
+  std::vector<fs::path> photos;
+  add_photos(roots, folder, 0, photos);
+  return photos;
 }
 
 }  // namespace traind

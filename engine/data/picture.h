@@ -22,7 +22,7 @@ class Picture {
     int orientation = 1;
     // The most that the decoder can shrink the image for less than the price of decoding it: a power of two.
     int most_shrink = 1;
-    // What the decoder holds beyond a few rows: progressive and interlaced files cannot be streamed.
+    // What the decoder holds beyond a few rows: many formats cannot be streamed.
     int64_t buffer_bytes = 0;
   };
 
@@ -60,7 +60,13 @@ std::unique_ptr<Picture> open_picture(File file);
 // The decoders, and what they share.
 std::unique_ptr<Picture> open_jpeg(File file);
 std::unique_ptr<Picture> open_png(File file);
-// `exif` starts with "Exif\0\0". Gives 1, upright, if it says nothing usable.
+std::unique_ptr<Picture> open_webp(File file);
+std::unique_ptr<Picture> open_tiff(File file);
+std::unique_ptr<Picture> open_bmp(File file);
+std::unique_ptr<Picture> open_gif(File file);
+// Throws for an image without pixels, or with too many.
+void check_extents(const Picture::Header& header);
+// `exif` may start with "Exif\0\0". Gives 1, upright, if it says nothing usable.
 int exif_orientation(std::span<const uint8_t> exif);
 [[noreturn]] void fail_truncated();
 

@@ -79,9 +79,7 @@ class Png final : public Picture {
     png_uint_32 size = 0;
     png_bytep data = nullptr;
     if (png_get_eXIf_1(png_, info_, &size, &data) == 0) return 1;
-    std::vector<uint8_t> exif{'E', 'x', 'i', 'f', 0, 0};
-    for (const uint8_t byte : std::span(data, size)) exif.push_back(byte);
-    return exif_orientation(exif);
+    return exif_orientation({data, size});
   }
 
   File file_;

@@ -4,6 +4,10 @@
 #include <array>
 #include <cmath>
 #include <utility>
+#include <vector>
+
+#include "engine/data/augment.h"
+#include "engine/data/resample.h"
 
 namespace traind {
 namespace {
@@ -34,137 +38,145 @@ float kernel(Interpolation interpolation, float x) {
   return x < 2 ? ((2.5F - 0.5F * x) * x - 4) * x + 2 : 0;
 }
 
-template <typename Pixel>
-Pixel clamped(Pixel pixel) {
-  constexpr Pixel kBlack{};
-  constexpr Pixel kWhite = kBlack + 255;
-  pixel = pixel > kBlack ? pixel : kBlack;
-  return pixel < kWhite ? pixel : kWhite;
+// For each output along one axis, the inputs that it is a weighted sum of.
+struct Filter {
+  Filter(Interpolation interpolation, Interval crop, int64_t inputs, int64_t outputs)
+      : firsts(outputs), counts(outputs) {
+    const double scale = crop.length / outputs;
+    const double spread = std::max(scale, 1.0);
+    const double support = spread * (interpolation == Interpolation::kBilinear ? 1 : 2);
+    const auto centre = [&](int64_t output) { return crop.start + (output + 0.5) * scale; };
+    for (int64_t output = 0; output < outputs; ++output) {
+      const int64_t first = std::clamp<int64_t>(centre(output) - support + 0.5, 0, inputs - 1);
+      if (output == 0) begin = first;
+      end = std::clamp<int64_t>(centre(output) + support + 0.5, first + 1, inputs);
+      firsts[output] = first - begin;
+      counts[output] = end - first;
+    }
+    taps = std::ranges::max(counts);
+    weights.resize(outputs * taps);
+    for (int64_t output = 0; output < outputs; ++output) {
+      const std::span own(&weights[output * taps], counts[output]);
+      float total = 0;
+      for (size_t tap = 0; tap < own.size(); ++tap) {
+        total += own[tap] = kernel(interpolation, (begin + firsts[output] + tap + 0.5 - centre(output)) / spread);
+      }
+      for (float& weight : own) weight /= total;
+    }
+  }
+
+  void reverse_outputs() {
+    std::ranges::reverse(firsts);
+    std::ranges::reverse(counts);
+    std::ranges::reverse(weights);
+    for (auto own = weights.begin(); own != weights.end(); own += taps) std::reverse(own, own + taps);
+  }
+
+  // The inputs that any output needs. `firsts` count from `begin`.
+  int64_t begin = 0;
+  int64_t end = 0;
+  std::vector<int32_t> firsts;
+  std::vector<int32_t> counts;
+  // `taps` for each output, padded with zeros.
+  std::vector<float> weights;
+  int64_t taps = 0;
+};
+
+// Calls take(y, row) with each row of the result, in RGB.
+template <typename Take>
+void resample(Picture& picture, int shrink, const Filter& across, const Filter& down, Take take) {
+  const int64_t columns = across.end - across.begin;
+  const int64_t pitch = 3 * std::ssize(across.firsts) + kRowSlack;
+  std::vector<uint8_t> from_grey(picture.header().channels == 1 ? 3 * columns : 0);
+  std::vector<float> scratch(3 * (columns + across.taps) + kRowSlack);
+  // The latest rows, already narrowed.
+  std::vector<float> ring(down.taps * pitch);
+  std::vector<const float*> rows(down.taps);
+  std::vector<uint8_t> result(3 * across.firsts.size());
+
+  picture.start({.shrink = shrink, .left = across.begin, .width = columns, .top = down.begin});
+  int64_t read = 0;
+  for (int64_t y = 0; y < std::ssize(down.firsts); ++y) {
+    for (; read < down.firsts[y] + down.counts[y]; ++read) {
+      const uint8_t* row = picture.next_row();
+      for (size_t i = 0; i < from_grey.size(); i += 3) std::fill_n(&from_grey[i], 3, *row++);
+      resample_across({from_grey.empty() ? row : from_grey.data(), static_cast<size_t>(3 * columns)}, across.firsts,
+                      across.weights.data(), across.taps, scratch.data(), &ring[read % down.taps * pitch]);
+    }
+    for (int32_t tap = 0; tap < down.counts[y]; ++tap) rows[tap] = &ring[(down.firsts[y] + tap) % down.taps * pitch];
+    resample_down(std::span(rows).first(down.counts[y]), &down.weights[y * down.taps], result);
+    take(y, std::span(result));
+  }
+  picture.finish();
+}
+
+// Writes a row of RGB as pixels of 1 or 3 channels that start `stride` apart.
+void store(std::span<const uint8_t> row, int64_t channels, int64_t stride, uint8_t* to) {
+  if (channels == 3 && stride == 3) {
+    std::ranges::copy(row, to);
+    return;
+  }
+  for (size_t i = 0; i < row.size(); i += 3, to += stride) {
+    if (channels == 1) {
+      *to = luminance(&row[i]);
+    } else {
+      std::copy_n(&row[i], 3, to);
+    }
+  }
 }
 
 }  // namespace
 
-void Renderer::Filter::prepare(Interpolation interpolation, Interval crop, int64_t inputs, int64_t outputs) {
-  const double scale = crop.length / outputs;
-  const double spread = std::max(scale, 1.0);
-  const double support = spread * (interpolation == Interpolation::kBilinear ? 1 : 2);
-  pitch = 2 * std::lround(std::ceil(support)) + 1;
-  taps.resize(outputs);
-  weights.resize(outputs * pitch);
-  for (int64_t output = 0; output < outputs; ++output) {
-    const double centre = crop.start + (output + 0.5) * scale;
-    const int64_t first = std::clamp<int64_t>(std::lround(centre - support), 0, inputs - 1);
-    const int64_t end = std::clamp<int64_t>(std::lround(centre + support), first + 1, inputs);
-    taps[output] = {static_cast<int32_t>(first), static_cast<int32_t>(end - first)};
-    const std::span own(&weights[output * pitch], end - first);
-    float total = 0;
-    for (int64_t tap = 0; tap < end - first; ++tap) {
-      total += own[tap] = kernel(interpolation, (first + tap + 0.5 - centre) / spread);
-    }
-    for (float& weight : own) weight /= total;
-  }
-}
-
-Renderer::Renderer(const Transform& transform) : transform_(transform), sums_(transform.height * transform.width) {}
-
 int64_t Renderer::bytes(const Transform& transform) {
-  return (transform.height + 8) * (transform.width + 8) * sizeof(Pixel);
+  constexpr int64_t kPerOutput = 192;  // The filters' and the ring's least size.
+  return kPerOutput * std::max(transform.height, transform.width) + RandAugment::bytes(transform);
 }
 
 int64_t Renderer::bytes(const Picture::Header& header) {
   constexpr int64_t kDecoderTables = 256 << 10;
-  // The filters, our row, and the three rows of blocks that libjpeg may keep.
+  // The filters, our rows, and the three rows of blocks that libjpeg may keep.
   constexpr int64_t kPerColumn = 256;
   return kDecoderTables + kPerColumn * std::max(header.width, header.height) + header.buffer_bytes;
 }
 
 void Renderer::render(Picture& picture, Random& random, std::span<uint8_t> out) {
+  crop_and_flip(picture, random, out);
+  rand_augment_.apply(random, out);
+  jitter_pixels(transform_, random, out);
+}
+
+// Works in the picture's stored orientation, and turns the result as it is stored.
+void Renderer::crop_and_flip(Picture& picture, Random& random, std::span<uint8_t> out) const {
   const Picture::Header& header = picture.header();
-  auto [mirror_x, mirror_y, transposed] = kExifOrientations[header.orientation - 1];
-  Crop crop = transposed ? choose_crop(transform_, header.height, header.width, random)
-                         : choose_crop(transform_, header.width, header.height, random);
+  Orientation turn = kExifOrientations[header.orientation - 1];
+  Crop crop = turn.transposed ? choose_crop(transform_, header.height, header.width, random)
+                              : choose_crop(transform_, header.width, header.height, random);
   int64_t width = transform_.width;
   int64_t height = transform_.height;
-  if (transposed) {
+  int64_t x_stride = transform_.channels;
+  int64_t y_stride = transform_.channels * transform_.width;
+  if (turn.transposed) {
     std::swap(crop.x, crop.y);
     std::swap(width, height);
+    std::swap(x_stride, y_stride);
   }
 
   int shrink = header.most_shrink;
   const double scale = std::min(crop.x.length / width, crop.y.length / height);
   while (shrink > 1 && scale / shrink < kLeastFilteredScale) shrink /= 2;
-  const auto prepare = [&](Filter& filter, Interval part, bool mirrored, int64_t stored, int64_t outputs) {
+  const auto filter = [&](Interval part, bool mirrored, int64_t stored, int64_t outputs) {
     const double start = mirrored ? stored - part.start - part.length : part.start;
-    filter.prepare(transform_.interpolation, {start / shrink, part.length / shrink}, (stored + shrink - 1) / shrink,
-                   outputs);
+    return Filter(transform_.interpolation, {start / shrink, part.length / shrink}, (stored + shrink - 1) / shrink,
+                  outputs);
   };
-  prepare(across_, crop.x, mirror_x, header.width, width);
-  prepare(down_, crop.y, mirror_y, header.height, height);
-  resample(picture, shrink);
+  Filter across = filter(crop.x, turn.mirror_x, header.width, width);
+  const Filter down = filter(crop.y, turn.mirror_y, header.height, height);
 
-  (transposed ? mirror_y : mirror_x) ^= random.uniform() < transform_.flip;
-  store(transposed, mirror_x, mirror_y, out);
-}
-
-void Renderer::resample(Picture& picture, int shrink) {
-  const int64_t width = std::ssize(across_.taps);
-  const int64_t height = std::ssize(down_.taps);
-  source_row_.resize(across_.end() - across_.begin());
-  narrow_row_.resize(width);
-  std::ranges::fill(sums_, Pixel{});
-
-  picture.start({.shrink = shrink, .left = across_.begin(), .width = std::ssize(source_row_), .top = down_.begin()});
-  int64_t unfinished = 0;
-  for (int64_t y = down_.begin(); y < down_.end(); ++y) {
-    resample_row(picture.next_row(), picture.header().channels);
-    while (down_.taps[unfinished].first + down_.taps[unfinished].count <= y) ++unfinished;
-    for (int64_t output = unfinished; output < height && down_.taps[output].first <= y; ++output) {
-      const float weight = down_.weights[output * down_.pitch + y - down_.taps[output].first];
-      Pixel* sums = &sums_[output * width];
-      for (const Pixel pixel : narrow_row_) *sums++ += weight * pixel;
-    }
-  }
-  picture.finish();
-}
-
-void Renderer::resample_row(const uint8_t* row, int channels) {
-  using Integers = int32_t __attribute__((vector_size(16)));
-  const int next = channels == 1 ? 0 : 1;
-  for (Pixel& pixel : source_row_) {
-    pixel = __builtin_convertvector((Integers{row[0], row[next], row[2 * next]}), Pixel);
-    row += channels;
-  }
-  const int64_t left = across_.begin();
-  const float* weights = across_.weights.data();
-  Pixel* narrow = narrow_row_.data();
-  for (const auto [first, count] : across_.taps) {
-    const Pixel* source = &source_row_[first - left];
-    Pixel sum{};
-    for (int32_t tap = 0; tap < count; ++tap) sum += weights[tap] * source[tap];
-    *narrow++ = clamped(sum);  // Pillow keeps bytes between its two passes.
-    weights += across_.pitch;
-  }
-}
-
-void Renderer::store(bool transposed, bool mirror_x, bool mirror_y, std::span<uint8_t> out) const {
-  const int64_t width = std::ssize(across_.taps);
-  const int64_t height = std::ssize(down_.taps);
-  const int64_t channels = transform_.channels;
-  const int64_t x_stride = channels * (transposed ? height : 1);
-  const int64_t y_stride = channels * (transposed ? 1 : width);
-  const Pixel* sum = sums_.data();
-  for (int64_t y = 0; y < height; ++y) {
-    uint8_t* row = &out[(mirror_y ? height - 1 - y : y) * y_stride];
-    for (int64_t x = 0; x < width; ++x) {
-      uint8_t* to = row + (mirror_x ? width - 1 - x : x) * x_stride;
-      const Pixel pixel = clamped(*sum++) + 0.5F;
-      if (channels == 1) {
-        *to = static_cast<uint8_t>(0.299F * pixel[0] + 0.587F * pixel[1] + 0.114F * pixel[2]);
-      } else {
-        for (int channel = 0; channel < 3; ++channel) to[channel] = static_cast<uint8_t>(pixel[channel]);
-      }
-    }
-  }
+  (turn.transposed ? turn.mirror_y : turn.mirror_x) ^= random.uniform() < transform_.flip;
+  if (turn.mirror_x) across.reverse_outputs();
+  resample(picture, shrink, across, down, [&](int64_t y, std::span<const uint8_t> row) {
+    store(row, transform_.channels, x_stride, &out[(turn.mirror_y ? height - 1 - y : y) * y_stride]);
+  });
 }
 
 }  // namespace traind

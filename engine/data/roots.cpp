@@ -86,12 +86,18 @@ File DataRoots::open(const fs::path& path) const {
 }
 
 std::vector<DataRoots::Entry> DataRoots::list(const fs::path& folder) const {
+  std::vector<Entry> entries;
+  visit(folder, [&](Entry entry) { entries.push_back(std::move(entry)); });
+  std::ranges::sort(entries, {}, &Entry::name);
+  return entries;
+}
+
+void DataRoots::visit(const fs::path& folder, const std::function<void(Entry)>& take) const {
   const File place = locate(folder);
   if (!is_folder(place)) refuse("{} is a file, where a folder is needed", folder.string());
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(link_to(place).c_str()), ::closedir);
   if (!stream) fail_to_read(folder);
 
-  std::vector<Entry> entries;
   for (const dirent* found = nullptr; errno = 0, (found = ::readdir(stream.get())) != nullptr;) {
     std::string name = found->d_name;
     if (name.starts_with('.')) continue;
@@ -99,17 +105,15 @@ std::vector<DataRoots::Entry> DataRoots::list(const fs::path& folder) const {
     if (::fstatat(place.descriptor(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) fail_to_read(folder / name);
     if (S_ISLNK(status.st_mode)) {
       if (::fstatat(place.descriptor(), name.c_str(), &status, 0) != 0) {
-        entries.push_back({std::move(name), Kind::kBrokenLink, 0});
+        take({std::move(name), Kind::kBrokenLink, 0});
         continue;
       }
       status = status_of(locate(folder / name));
     }
     const Kind kind = kind_of(status, folder, name);
-    entries.push_back({std::move(name), kind, status.st_size});
+    take({std::move(name), kind, status.st_size});
   }
   if (errno != 0) fail_to_read(folder);
-  std::ranges::sort(entries, {}, &Entry::name);
-  return entries;
 }
 
 }  // namespace traind

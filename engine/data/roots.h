@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,8 @@ class DataRoots {
   // Sorted by name, with links followed and without hidden entries. Refuses a folder that holds a FIFO, a device or a
   // link that leaves the roots.
   std::vector<Entry> list(const std::filesystem::path& folder) const;
+  // The same entries one by one, in no order, for a folder that may hold millions.
+  void visit(const std::filesystem::path& folder, const std::function<void(Entry)>& take) const;
 
  private:
   File locate(const std::filesystem::path& path) const;

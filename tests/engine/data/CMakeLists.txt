@@ -1,5 +1,8 @@
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
+pkg_check_modules(ENCODERS REQUIRED IMPORTED_TARGET libtiff-4 libwebp stb)
 
-traind_test(data SOURCES data_test.cpp LIBRARIES traind_data JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+traind_test(data
+  SOURCES augment_test.cpp data_test.cpp photos_test.cpp
+  LIBRARIES traind_data JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::ENCODERS)

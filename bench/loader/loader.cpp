@@ -1,0 +1,82 @@
+// Scans a folder of photos and takes batches from the loader as fast as they come. Prints the figures as JSON.
+
+#include "engine/data/loader.h"
+
+#include <malloc.h>
+
+#include <chrono>
+#include <fstream>
+#include <string>
+
+#include "base/error.h"
+#include "engine/data/formats.h"
+
+namespace traind {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+int64_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  int64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes << 10;
+}
+
+LoaderOptions options_of(const std::string& recipe, int threads, int64_t classes) {
+  LoaderOptions options{.transform = {224, 224, 3}, .batch = 32, .shuffle = true, .threads = threads};
+  Transform& transform = options.transform;
+  if (recipe == "validate") {
+    transform.crop_pct = 0.875;
+    return options;
+  }
+  transform.crop_scale = {0.08, 1};
+  transform.flip = 0.5;
+  if (recipe == "train") return options;
+  if (recipe != "mae") refuse("the recipe is train, validate or mae, not {}", recipe);
+  transform.interpolation = Interpolation::kBicubic;
+  transform.rand_augment = 9;
+  transform.mean = {0.485, 0.456, 0.406};
+  transform.std = {0.229, 0.224, 0.225};
+  transform.erase = 0.25;
+  options.mixing = {.mixup = 0.8, .cutmix = 1, .classes = classes};
+  return options;
+}
+
+void measure(const std::filesystem::path& folder, const std::string& recipe, int threads, int batches) {
+  const int64_t at_start = peak_resident_bytes();
+  const Clock::time_point scan = Clock::now();
+  const auto set = open_image_folder(DataRoots({folder}), folder);
+  const double scan_seconds = seconds_since(scan);
+
+  const LoaderOptions options = options_of(recipe, threads, set->info().outputs);
+  if (set->info().samples < options.batch) refuse("{} has less than a batch of {}", folder.string(), options.batch);
+  const Clock::time_point start = Clock::now();
+  Loader loader(Subset(set), options);
+  for (int batch = 0; batch < batches; ++batch) loader.next();
+  fmt::print(R"({{"files": {}, "skipped": {}, "scan_seconds": {:.2f}, "images_per_second": {:.0f}, )"
+             R"("planned_bytes": {}, "resident_bytes": {}}})"
+             "\n",
+             set->info().samples, set->info().skipped.size(), scan_seconds,
+             batches * options.batch / seconds_since(start), set->bytes() + Loader::bytes(Subset(set), options),
+             peak_resident_bytes() - at_start);
+}
+
+}  // namespace
+}  // namespace traind
+
+int main(int count, char** words) try {
+  if (count != 5) traind::refuse("usage: loader_bench FOLDER train|validate|mae THREADS BATCHES");
+  // As in the worker.
+  ::mallopt(M_ARENA_MAX, 1);
+  ::mallopt(M_MMAP_THRESHOLD, 256 << 10);
+  traind::measure(words[1], words[2], std::max(std::stoi(words[3]), 1), std::stoi(words[4]));
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}\n", error.what());
+  return 2;
+}

@@ -1,0 +1,142 @@
+#include <stb/stb_image.h>
+
+#include <algorithm>
+#include <exception>
+#include <string_view>
+
+#include "base/error.h"
+#include "engine/data/whole_picture.h"
+
+namespace traind {
+namespace {
+
+// Feeds stb_image, which would read zeros past the end of a file and cannot be unwound by an exception.
+class Source {
+ public:
+  explicit Source(File file) : file_(std::move(file)), size_(file_.size()) {}
+
+  uint8_t byte_at(int64_t offset) const {
+    if (offset >= size_) fail_truncated();
+    std::byte byte{};
+    file_.read_at(offset, {&byte, 1});
+    return static_cast<uint8_t>(byte);
+  }
+
+  // The library will see the byte at `offset` without its lowest bit.
+  void hide_lowest_bit(int64_t offset) { hidden_ = offset; }
+
+  // Calls an stb function from the start of the file.
+  template <typename Function, typename... Args>
+  auto run(Function function, Args... args) {
+    static constexpr stbi_io_callbacks kCallbacks{
+        .read = [](void* self, char* into, int count) { return static_cast<Source*>(self)->read(into, count); },
+        .skip = [](void* self, int count) { static_cast<Source*>(self)->offset_ += count; },
+        .eof = [](void* self) -> int { return static_cast<Source*>(self)->left() <= 0; }};
+    offset_ = 0;
+    error_ = nullptr;
+    return function(&kCallbacks, this, args...);
+  }
+
+  // Throws what went wrong with reading in the last run.
+  void check() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  int64_t left() const { return size_ - offset_; }
+
+  int read(char* into, int wanted) {
+    try {
+      if (left() <= 0) fail_truncated();
+      const int count = std::min<int64_t>(wanted, left());
+      // The library asks for 128 bytes at a time.
+      if (offset_ < block_start_ || offset_ + count > block_start_ + std::ssize(block_)) {
+        block_start_ = offset_;
+        block_.resize(std::min<int64_t>(std::max(count, offset_ == 0 ? 2 << 10 : 64 << 10), left()));
+        file_.read_at(offset_, std::as_writable_bytes(std::span(block_)));
+      }
+      std::copy_n(&block_[offset_ - block_start_], count, into);
+      if (hidden_ >= offset_ && hidden_ < offset_ + count) into[hidden_ - offset_] &= ~1;
+      offset_ += count;
+      return count;
+    } catch (...) {
+      error_ = std::current_exception();
+      return 0;
+    }
+  }
+
+  File file_;
+  int64_t size_;
+  int64_t offset_ = 0;
+  int64_t hidden_ = -1;
+  std::vector<char> block_;
+  int64_t block_start_ = 0;
+  std::exception_ptr error_;
+};
+
+class StbPicture final : public WholePicture {
+ public:
+  // `channels` is what the library gives without converting, and `per_pixel` the bytes that it takes.
+  StbPicture(Source source, std::string_view format, int channels, int64_t per_pixel)
+      : source_(std::move(source)), format_(format), channels_(channels) {
+    int width = 0;
+    int height = 0;
+    if (source_.run(stbi_info_from_callbacks, &width, &height, nullptr) == 0) fail_damaged();
+    header_ = {.width = width, .height = std::abs(int64_t{height}), .channels = 3};  // A top-down BMP's is negative.
+    check_extents(header_);
+    header_.buffer_bytes = per_pixel * header_.width * header_.height;
+  }
+
+ private:
+  [[noreturn]] void fail_damaged() const {
+    source_.check();
+    fail(ErrorCode::kDataLoss, "it is a damaged {} image", format_);
+  }
+
+  Pixels decode() override {
+    int width = 0;
+    int height = 0;
+    int stored_channels = 0;
+    pixels_.reset(source_.run(stbi_load_from_callbacks, &width, &height, &stored_channels, channels_));
+    source_.check();
+    if (!pixels_ || width != header_.width || height != header_.height) fail_damaged();
+    return {pixels_.get(), channels_};
+  }
+
+  Source source_;
+  std::string_view format_;
+  int channels_;
+  std::unique_ptr<uint8_t, void (*)(void*)> pixels_{nullptr, stbi_image_free};
+};
+
+// Alpha is dropped in every format, so a transparent pixel keeps its colour. stb_image would leave it black.
+void hide_transparency(Source& gif) {
+  constexpr uint8_t kExtension = 0x21;
+  constexpr uint8_t kGraphicControl = 0xf9;
+  const uint8_t flags = gif.byte_at(10);
+  int64_t offset = 13 + ((flags & 0x80) != 0 ? 6 << (flags & 7) : 0);
+  while (gif.byte_at(offset) == kExtension) {
+    if (gif.byte_at(offset + 1) == kGraphicControl) gif.hide_lowest_bit(offset + 3);
+    offset += 2;
+    while (const uint8_t length = gif.byte_at(offset++)) offset += length;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Picture> open_bmp(File file) {
+  Source source(std::move(file));
+  const bool names_compression = source.byte_at(14) > 12;
+  if (names_compression && (source.byte_at(30) == 1 || source.byte_at(30) == 2)) {
+    fail(ErrorCode::kDataLoss, "run-length coded BMP images are not supported; convert it to PNG");
+  }
+  return std::make_unique<StbPicture>(std::move(source), "BMP", 3, 3);
+}
+
+std::unique_ptr<Picture> open_gif(File file) {
+  Source source(std::move(file));
+  hide_transparency(source);
+  return std::make_unique<StbPicture>(std::move(source), "GIF", 4, 9);
+}
+
+}  // namespace traind
