@@ -18,6 +18,7 @@ struct Placement {
 };
 
 // Gives out offsets so that requests whose lifetimes overlap share no byte. Offsets are sums of the requests' sizes.
+// Searches until it is close to the bound below, for a limited amount of work, and always gives the same answer.
 Placement place(const std::vector<Request>& requests);
 
 // By launch: the bytes of all requests that are alive. Its maximum is a lower bound for any placement.

@@ -1,1 +1,1 @@
-traind_test(placement SOURCES checker_test.cpp LIBRARIES traind_conformance traind_training)
+traind_test(placement SOURCES checker_test.cpp placement_test.cpp LIBRARIES traind_conformance traind_training)
