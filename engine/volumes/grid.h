@@ -8,8 +8,6 @@
 namespace traind {
 
 inline constexpr int64_t kMaxVoxels = int64_t{1} << 31;
-// A label is one byte.
-inline constexpr int kMaxVolumeClasses = 256;
 
 // Voxels along D, H and W. These are a NIfTI file's i, j and k, in the order that nibabel gives them.
 using Extent = std::array<int64_t, 3>;
@@ -17,6 +15,20 @@ using Extent = std::array<int64_t, 3>;
 using Spacing = std::array<double, 3>;
 
 inline int64_t voxels_in(const Extent& extent) { return extent[0] * extent[1] * extent[2]; }
+
+// How a volume lies in a file: channel after channel, and each as planes of rows.
+struct VolumeLayout {
+  Extent extent{};
+  int64_t channels = 1;
+  // Whether D varies fastest, as in NIfTI, so that there is a plane for each W. Otherwise W does.
+  bool reversed = false;
+
+  // Turns D,H,W into plane, row, column, and back.
+  Extent stored(const Extent& axes) const { return reversed ? Extent{axes[2], axes[1], axes[0]} : axes; }
+  Extent stored() const { return stored(extent); }
+  int64_t planes() const { return stored()[0]; }
+  int64_t plane_voxels() const { return stored()[1] * stored()[2]; }
+};
 
 // What is done to a NIfTI volume before the model sees it, in this order. Arrays in .npy files are used as they are.
 struct Preprocessing {

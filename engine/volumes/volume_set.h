@@ -37,9 +37,8 @@ class VolumeSet : public Dataset {
   virtual bool is_nifti() const = 0;
   // Takes "hippocampus_006", with or without its extension; "case_00012", or MLPerf's "00012".
   virtual std::optional<int64_t> find(std::string_view name) const = 0;
-  virtual const std::string& case_name(int64_t index) const = 0;
   // After resampling.
-  virtual Extent extent(int64_t index) const = 0;
+  virtual VolumeLayout label_layout(int64_t index) const = 0;
 
   // Set if `prepare` found one of the case's files damaged. Otherwise the case can be opened.
   virtual std::optional<SkippedFile> damage(int64_t index) const = 0;

@@ -1,0 +1,163 @@
+#include "engine/volumes/cases.h"
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <span>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "engine/data/dataset.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxDescriptionBytes = 4 << 20;
+constexpr std::array<std::string_view, 2> kNiftiEndings{".nii.gz", ".nii"};
+constexpr std::array<std::string_view, 1> kImageArrayEndings{"_x.npy"};
+constexpr std::array<std::string_view, 1> kLabelArrayEndings{"_y.npy"};
+
+using Files = std::map<std::string, fs::path>;
+
+std::optional<std::string_view> stem_of(std::string_view file, std::span<const std::string_view> endings) {
+  for (const std::string_view ending : endings) {
+    if (file.size() < ending.size()) continue;
+    const size_t length = file.size() - ending.size();
+    const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+    if (std::ranges::equal(file.substr(length), ending, {}, lower)) return file.substr(0, length);
+  }
+  return std::nullopt;
+}
+
+// The folder's files that have one of the endings, by the rest of their names.
+Files files_in(const DataRoots& roots, const fs::path& folder, std::span<const std::string_view> endings) {
+  Files files;
+  for (const DataRoots::Entry& entry : roots.list(folder)) {
+    const auto stem = stem_of(entry.name, endings);
+    if (!stem || entry.kind == DataRoots::Kind::kFolder) continue;
+    if (const auto [other, added] = files.emplace(*stem, folder / entry.name); !added) {
+      refuse("{} and {} are both there; remove one", other->second.string(), entry.name);
+    }
+  }
+  return files;
+}
+
+// `expected` gives where a case's labels should be, for the message.
+template <typename Expected>
+void pair_up(const Files& images, Files labels, const Expected& expected, CaseListing& listing) {
+  for (const auto& [name, image] : images) {
+    const auto found = labels.extract(name);
+    if (!found) {
+      refuse("{} has no labels: {} is missing; found {} images, and labels for {}", image.string(),
+             expected(name, image).string(), images.size(), listing.cases.size() + labels.size());
+    }
+    listing.cases.push_back({name, image, found.mapped()});
+  }
+  if (labels.empty()) return;
+  listing.warnings.push_back(fmt::format("left out {} label files that have no image, such as {}", labels.size(),
+                                         labels.begin()->second.string()));
+}
+
+// KiTS19's test cases have no labels, and are numbered after the rest. A gap before them is a mistake.
+void list_kits(const DataRoots& roots, const std::vector<fs::path>& folders, CaseListing& listing) {
+  std::vector<fs::path> unlabelled;
+  for (const fs::path& folder : folders) {
+    const Files files = files_in(roots, folder, kNiftiEndings);
+    if (!files.contains("segmentation")) {
+      unlabelled.push_back(folder);
+    } else if (!files.contains("imaging")) {
+      refuse("{} has labels but no imaging.nii.gz; KiTS19's images are a separate download (found {} case folders)",
+             folder.string(), folders.size());
+    } else if (unlabelled.empty()) {
+      listing.cases.push_back({folder.filename().string(), files.at("imaging"), files.at("segmentation")});
+    } else {
+      refuse("{} has no labels: segmentation.nii.gz is missing, though later cases have it (found {} case folders)",
+             unlabelled.front().string(), folders.size());
+    }
+  }
+  if (unlabelled.empty()) return;
+  if (listing.cases.empty()) {
+    refuse("{} has no labels: segmentation.nii.gz is missing from all {} case folders", unlabelled.front().string(),
+           folders.size());
+  }
+  listing.warnings.push_back(fmt::format("left out {} of {} cases, from {} on, as they have no segmentation.nii.gz",
+                                         unlabelled.size(), folders.size(), unlabelled.front().filename().string()));
+}
+
+// The Decathlon writes {"1": "liver"}, and nnU-Net {"liver": 1}.
+std::vector<std::string> read_classes(const File& file) {
+  const std::string name = file.path().string();
+  if (file.size() > kMaxDescriptionBytes) {
+    refuse("{} has {}, and the limit is {}", name, format_bytes(file.size()), format_bytes(kMaxDescriptionBytes));
+  }
+  nlohmann::json description;
+  try {
+    description = nlohmann::json::parse(file.read_all());
+  } catch (const nlohmann::json::exception& error) {
+    refuse("{} is not valid JSON: {}", name, error.what());
+  }
+  const auto labels = description.find("labels");
+  if (labels == description.end()) return {};
+  std::vector<std::string> classes;
+  for (const auto& [key, value] : labels->items()) {
+    std::optional<int64_t> number;
+    if (value.is_string()) number = parse_count(key);
+    if (value.is_number_integer()) number = value.get<int64_t>();
+    if (!number || *number < 0 || *number >= kMaxVoxelClasses) {
+      refuse(R"({} has the label {:?}; each must pair a number from 0 to {} with a name, as in "1": "liver")", name,
+             key, kMaxVoxelClasses - 1);
+    }
+    while (std::ssize(classes) <= *number) {
+      classes.push_back(classes.empty() ? "background" : std::to_string(classes.size()));
+    }
+    classes[*number] = value.is_string() ? value.get<std::string>() : key;
+  }
+  return classes;
+}
+
+}  // namespace
+
+CaseListing list_cases(const DataRoots& roots, const fs::path& folder) {
+  const std::vector<DataRoots::Entry> entries = roots.list(folder);
+  const auto has = [&](std::string_view name) {
+    return std::ranges::count(entries, name, &DataRoots::Entry::name) > 0;
+  };
+  std::vector<fs::path> case_folders;
+  for (const DataRoots::Entry& entry : entries) {
+    if (entry.kind == DataRoots::Kind::kFolder && entry.name.starts_with("case_")) {
+      case_folders.push_back(folder / entry.name);
+    }
+  }
+
+  CaseListing listing;
+  if (has("imagesTr")) {
+    const fs::path labels = folder / "labelsTr";
+    pair_up(
+        files_in(roots, folder / "imagesTr", kNiftiEndings),
+        has("labelsTr") ? files_in(roots, labels, kNiftiEndings) : Files(),
+        [&](const std::string& /*name*/, const fs::path& image) { return labels / image.filename(); }, listing);
+  } else if (!case_folders.empty()) {
+    list_kits(roots, case_folders, listing);
+  } else {
+    listing.nifti = false;
+    pair_up(
+        files_in(roots, folder, kImageArrayEndings), files_in(roots, folder, kLabelArrayEndings),
+        [&](const std::string& name, const fs::path& /*image*/) { return folder / (name + "_y.npy"); }, listing);
+  }
+  if (listing.cases.empty()) {
+    refuse(
+        "found 0 cases in {}; it must hold imagesTr/ and labelsTr/ with .nii or .nii.gz files, case_*/ folders with "
+        "imaging.nii.gz and segmentation.nii.gz, or case_*_x.npy and case_*_y.npy",
+        folder.string());
+  }
+  if (has("dataset.json")) listing.classes = read_classes(roots.open(folder / "dataset.json"));
+  return listing;
+}
+
+std::string_view case_name_of(std::string_view file) {
+  return stem_of(file, kNiftiEndings).value_or(stem_of(file, kImageArrayEndings).value_or(file));
+}
+
+}  // namespace traind

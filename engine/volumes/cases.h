@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/data/roots.h"
+
+namespace traind {
+
+struct CaseFiles {
+  std::string name;
+  std::filesystem::path image;
+  std::filesystem::path labels;
+};
+
+// What a folder's names and its dataset.json say.
+struct CaseListing {
+  // Never empty.
+  std::vector<CaseFiles> cases;
+  bool nifti = true;
+  // Empty without dataset.json.
+  std::vector<std::string> classes;
+  std::vector<std::string> warnings;
+};
+
+// Recognises the layout, and pairs each image with its labels.
+CaseListing list_cases(const DataRoots& roots, const std::filesystem::path& folder);
+
+// The name of the case that a file of this name belongs to, or all of it if it has no ending that is known.
+std::string_view case_name_of(std::string_view file);
+
+}  // namespace traind

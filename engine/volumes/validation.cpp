@@ -1,0 +1,123 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+#include "engine/volumes/inference.h"
+#include "engine/volumes/sliding_windows.h"
+#include "engine/volumes/volume_set.h"
+
+namespace traind {
+namespace {
+
+constexpr double kDiceSmoothing = 1e-6;
+
+// The sums over one case from which its scores follow.
+class CaseScore {
+ public:
+  CaseScore(int64_t classes, const VolumeScoring& scoring) : classes_(classes), scoring_(scoring) {}
+
+  void add(std::span<const float> probabilities, std::span<const float> labels) {
+    const auto surprise = [](float p) { return -std::log(std::max(p, std::numeric_limits<float>::min())); };
+    const double smoothing = scoring_.label_smoothing;
+    const size_t count = classes_.size();
+    for (size_t voxel = 0; voxel < labels.size(); ++voxel) {
+      const std::span p = probabilities.subspan(voxel * count, count);
+      const auto label = static_cast<size_t>(labels[voxel]);
+      const size_t predicted = std::ranges::max_element(p) - p.begin();
+      ++classes_[label].labelled;
+      ++classes_[predicted].predicted;
+      classes_[label].agreed += predicted == label;
+      classes_[label].soft_agreed += p[label];
+      cross_entropy_ += (1 - smoothing) * surprise(p[label]);
+      for (size_t k = 0; k < count; ++k) {
+        classes_[k].soft_predicted += p[k];
+        if (smoothing > 0) cross_entropy_ += smoothing / count * surprise(p[k]);
+      }
+    }
+    voxels_ += std::ssize(labels);
+  }
+
+  void add_to(VolumeScores& sums) const {
+    const int64_t count = std::ssize(classes_);
+    const int64_t scored = scoring_.classes > 0 ? std::min(scoring_.classes, count) : count;
+    for (int64_t k = 1; k < count; ++k) {
+      const Sums& c = classes_[k];
+      const double soft = (2 * c.soft_agreed + kDiceSmoothing) / (c.soft_predicted + c.labelled + kDiceSmoothing);
+      sums.dice_loss += (1 - soft) / (count - 1);
+      const int64_t either = c.labelled + c.predicted;
+      if (k < scored) sums.dice += (either == 0 ? 1 : 2.0 * c.agreed / either) / (scored - 1);
+    }
+    sums.cross_entropy += cross_entropy_ / voxels_;
+    ++sums.cases;
+  }
+
+ private:
+  struct Sums {
+    int64_t labelled = 0;
+    int64_t predicted = 0;
+    int64_t agreed = 0;
+    double soft_predicted = 0;
+    double soft_agreed = 0;
+  };
+
+  std::vector<Sums> classes_;
+  VolumeScoring scoring_;
+  double cross_entropy_ = 0;
+  int64_t voxels_ = 0;
+};
+
+const VolumeSet& set_of(const Subset& cases) { return dynamic_cast<const VolumeSet&>(cases.dataset()); }
+
+std::vector<VolumeLayout> label_layouts(const Subset& cases) {
+  std::vector<VolumeLayout> layouts(cases.size());
+  for (int64_t i = 0; i < cases.size(); ++i) layouts[i] = set_of(cases).label_layout(cases[i]);
+  return layouts;
+}
+
+int64_t largest_plane(std::span<const VolumeLayout> layouts) {
+  int64_t voxels = 0;
+  for (const VolumeLayout& layout : layouts) voxels = std::max(voxels, layout.plane_voxels());
+  return voxels;
+}
+
+}  // namespace
+
+VolumeScores validate_volumes(const Subset& cases, const Windows& windows, const VolumeScoring& scoring,
+                              const PatchModel& model) {
+  const VolumeSet& set = set_of(cases);
+  if (set.info().input.shape.back() != windows.channels || set.info().outputs > windows.classes) {
+    refuse("the volumes have {} channels and {} classes, and the model has {} and {}", set.info().input.shape.back(),
+           set.info().outputs, windows.channels, windows.classes);
+  }
+  const std::vector<VolumeLayout> layouts = label_layouts(cases);
+  SlidingWindows sliding(windows, layouts);
+  std::vector<float> label_plane(largest_plane(layouts));
+  VolumeScores scores;
+  for (int64_t i = 0; i < cases.size(); ++i) {
+    if (auto damage = set.damage(cases[i])) {
+      scores.skipped.push_back(std::move(*damage));
+      continue;
+    }
+    PreparedCase source = set.open(cases[i]);
+    const std::span labels = std::span(label_plane).first(layouts[i].plane_voxels());
+    CaseScore score(windows.classes, scoring);
+    sliding.run(source.image, layouts[i], model, [&](std::span<float> probabilities) {
+      source.labels.read_next(labels);
+      check_labels(labels, source.labels.name());
+      score.add(probabilities, labels);
+    });
+    score.add_to(scores);
+  }
+  if (scores.cases == 0) fail(ErrorCode::kDataLoss, "no case of the validation set can be read; the log names them");
+  for (double* sum : {&scores.cross_entropy, &scores.dice_loss, &scores.dice}) *sum /= scores.cases;
+  return scores;
+}
+
+int64_t volume_validation_bytes(const Subset& cases, const Windows& windows) {
+  const std::vector<VolumeLayout> layouts = label_layouts(cases);
+  return SlidingWindows::bytes(windows, layouts) + largest_plane(layouts) * int64_t{sizeof(float)} +
+         cases.size() * int64_t{sizeof(VolumeLayout)} + VolumeFile::kBytes;
+}
+
+}  // namespace traind
