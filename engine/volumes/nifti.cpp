@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cmath>
 #include <cstring>
+#include <mutex>
 #include <system_error>
 
 #include "base/error.h"
@@ -112,6 +113,8 @@ NiftiVolume::NiftiVolume(const File& file) : stream_(nullptr, nullptr) {
   stream_ = open_stream(file, "rb");
   ::gzbuffer(stream_.get(), 32 << 10);
 
+  static std::once_flag silenced;
+  std::call_once(silenced, nifti_set_debug_level, 0);
   std::array<char, sizeof(nifti_1_header)> start{};
   const int found = ::gzread(stream_.get(), start.data(), start.size());
   require_intact();

@@ -1,0 +1,168 @@
+#include "engine/volumes/inference.h"
+
+#include <malloc.h>
+
+#include <cmath>
+
+#include "engine/volumes/nifti.h"
+#include "engine/volumes/sliding_windows.h"
+#include "tests/engine/volumes/files.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// Gives 0.8 to the class whose number is nearest to the voxel's value, and 0.1 to each of the other two.
+void reads_labels(std::span<const float> patches, std::span<float> probabilities) {
+  for (size_t i = 0; i < probabilities.size(); ++i) {
+    probabilities[i] = std::lround(patches[i / 3]) == static_cast<int64_t>(i % 3) ? 0.8F : 0.1F;
+  }
+}
+
+int64_t heap_bytes() {
+  const struct mallinfo2 heap = ::mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+}
+
+class Inference : public VolumeFolder {
+ protected:
+  std::vector<int64_t> predict(const Preprocessing& preprocessing, const Windows& windows,
+                               const PatchModel& model = reads_labels) const {
+    return predict_mask(File::open(source, O_RDONLY), mask, preprocessing, windows, model);
+  }
+  std::string mask_voxels() const {
+    const auto volume = open_volume(File::open(mask, O_RDONLY));
+    std::string bytes(4 * voxels_in(volume->layout().extent), '\0');
+    volume->read_next(view_as<float>(std::as_writable_bytes(std::span(bytes))));
+    return bytes;
+  }
+
+  fs::path source = scratch.path / "source";
+  fs::path mask = scratch.path / "mask";
+};
+
+TEST_F(Inference, BlendsAsAWholeVolumeOfAccumulatorsWould) {
+  // Each answer depends on the window, so a wrong weight shows.
+  const auto answer = [](float corner, float value) { return std::sin(corner + value); };
+  const Extent extent{11, 3, 14};
+  const Windows windows{.patch = {4, 5, 6}, .batch = 3, .classes = 1};
+  const PatchModel model = [&](std::span<const float> patches, std::span<float> probabilities) {
+    for (size_t i = 0; i < patches.size(); ++i) probabilities[i] = answer(patches[i / 120 * 120 + 6], patches[i]);
+  };
+  const auto bell = [](int64_t i, int64_t side) {
+    return i < 0 || i >= side ? 0 : std::cbrt(std::exp(-0.5 * std::pow((i - (side - 1) / 2.0) / (side / 8.0), 2)));
+  };
+  const auto expected = [&](const Extent& at) {
+    double sum = 0;
+    double weights = 0;
+    for (const int64_t d : {0, 1, 3, 5, 7}) {
+      for (const int64_t w : {0, 2, 5, 8}) {
+        const double weight = bell(at[0] - d, 4) * bell(at[2] - w, 6);
+        sum += weight * answer(ramp(d, 0, w), ramp(at[0], at[1], at[2]));
+        weights += weight;
+      }
+    }
+    return sum / weights;
+  };
+  write_file(source, npy_volume(extent, ramp));
+  const PreparedImage image(File::open(source, O_RDONLY));
+  const std::array orders{VolumeLayout{extent, 1, false}, VolumeLayout{extent, 1, true}};
+  SlidingWindows sliding(windows, orders);
+  for (const VolumeLayout& order : orders) {
+    int64_t planes = 0;
+    const int64_t columns = order.stored()[2];
+    sliding.run(image, order, model, [&](std::span<float> plane) {
+      for (int64_t i = 0; i < std::ssize(plane); ++i) {
+        ASSERT_NEAR(plane[i], expected(order.stored({planes, i / columns, i % columns})), 1e-6);
+      }
+      ++planes;
+    });
+    EXPECT_EQ(planes, order.planes());
+  }
+}
+
+TEST_F(Inference, ScoresAreMeansOverCasesAndForegroundClasses) {
+  const auto along = [](const std::vector<float>& values) { return [=](auto, auto, auto w) { return values[w]; }; };
+  add_case("a", {1, 1, 6}, along({0, 1, 1, 1, 2, 0}), along({0, 1, 0, 0, 2, 2}));
+  add_case("b", {1, 1, 2}, along({1, 0}), along({1, 0}));
+  const Subset cases(prepared());
+  const Windows windows{.patch = {2, 2, 4}, .batch = 2, .classes = 3};
+  const VolumeScores scores = validate_volumes(cases, windows, {}, reads_labels);
+  EXPECT_EQ(scores.cases, 2);
+  EXPECT_DOUBLE_EQ(scores.dice, (2.0 / 4 + 2.0 / 3 + 1 + 1) / 4);  // b neither has nor is given class 2.
+  EXPECT_NEAR(scores.cross_entropy, -(0.75 * std::log(0.8) + 0.25 * std::log(0.1)), 1e-6);
+  EXPECT_NEAR(scores.dice_loss, 1 - (1.6 / 3.7 + 1.8 / 3.3 + 1.6 / 1.9 + 0) / 4, 1e-5);
+
+  const VolumeScores fewer = validate_volumes(cases, windows, {.classes = 2, .label_smoothing = 1}, reads_labels);
+  EXPECT_DOUBLE_EQ(fewer.dice, (2.0 / 4 + 1) / 2);
+  EXPECT_NEAR(fewer.cross_entropy, -(std::log(0.8) + 2 * std::log(0.1)) / 3, 1e-6);
+  EXPECT_THAT(error_of([&] { validate_volumes(cases, {.patch = {2, 2, 2}}, {}, reads_labels); }),
+              HasSubstr("3 classes, and the model has 1 and 2"));
+}
+
+TEST_F(Inference, TheLargestCaseIsPlannedTightlyAndNeverHeldWhole) {
+  add_case("a", {8, 8, 8}, stripes, stripes);
+  const Extent largest{96, 96, 40};
+  add_case("b", largest, stripes, stripes);
+  const Windows windows{.patch = {24, 24, 10}, .classes = 3, .overlap = 0};
+  const int64_t planned = volume_validation_bytes(Subset(open()), windows);
+  const Subset cases(prepared());
+  const int64_t before = heap_bytes();
+  int64_t held = 0;
+  const VolumeScores scores = validate_volumes(cases, windows, {}, [&](auto patches, auto probabilities) {
+    held = std::max(held, heap_bytes() - before);
+    reads_labels(patches, probabilities);
+  });
+  EXPECT_EQ(scores.dice, 1);
+  EXPECT_LE(held, planned);
+  EXPECT_GE(held, planned - VolumeFile::kBytes);
+  EXPECT_LT(held, voxels_in(largest) * 3 * 4 / 2);
+}
+
+TEST_F(Inference, AMaskHasItsSourcesGeometry) {
+  const Extent extent{6, 12, 5};
+  const Field blocks = [](auto d, auto h, auto w) { return stripes(d, h / 2, 2 * w); };
+  const std::string file = nifti_file(extent, {blocks}, {3, 0.5, 1});
+  const Windows windows{.patch = {8, 8, 4}, .batch = 2, .classes = 3};
+  const Preprocessing resampled{.spacing = Spacing{1, 1, 1}, .mean = {0}, .deviation = {1}};
+  for (const bool gzipped : {true, false}) {
+    (gzipped ? write_gzipped : write_file)(source, file);
+    EXPECT_THAT(predict(resampled, windows), ElementsAre(120, 120, 120));
+    EXPECT_EQ(mask_voxels(), voxel_bytes(extent, blocks, true));
+    EXPECT_EQ(NiftiVolume(File::open(mask, O_RDONLY)).compressed(), gzipped);
+  }
+  const std::string written = File::open(mask, O_RDONLY).read_all();
+  EXPECT_EQ(written.size(), 352 + voxels_in(extent));
+  EXPECT_EQ(written.substr(kPixdim, 32), file.substr(kPixdim, 32));
+  EXPECT_EQ(written.substr(252, 76), file.substr(252, 76));  // The qform and the sform.
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path), {}), 2);
+}
+
+TEST_F(Inference, AnArrayGivesAnArray) {
+  for (const bool fortran : {false, true}) {
+    write_file(source, npy_volume({5, 6, 7}, stripes, fortran));
+    predict({}, {.patch = {4, 4, 4}, .classes = 3});
+    EXPECT_EQ(mask_voxels(), voxel_bytes({5, 6, 7}, stripes, fortran));
+    EXPECT_EQ(open_volume(File::open(mask, O_RDONLY))->layout().reversed, fortran);
+  }
+}
+
+TEST_F(Inference, PredictionIsPlannedFromTheHeader) {
+  write_gzipped(source, nifti_file({64, 64, 12}, {stripes}));
+  const Preprocessing preprocessing{.spacing = Spacing{2, 2, 1}};
+  Windows windows{.patch = {16, 16, 8}, .classes = 3};
+  const auto plan = [&] { return mask_prediction_bytes(File::open(source, O_RDONLY), preprocessing, windows); };
+  const int64_t before = heap_bytes();
+  int64_t held = 0;
+  predict(preprocessing, windows, [&](auto, auto) { held = std::max(held, heap_bytes() - before); });
+  EXPECT_LE(held, plan());
+  EXPECT_GE(held, plan() * 3 / 4);
+  windows.channels = 4;
+  EXPECT_THAT(error_of(plan), HasSubstr("has 1 channels, and the model takes 4"));
+}
+
+}  // namespace
+}  // namespace traind
