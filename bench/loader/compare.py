@@ -58,6 +58,7 @@ def peer_rate(photos: ImageFolder, recipe: str, batches: int) -> float:
         BATCH,
         sampler=RandomSampler(photos, num_samples=(WARM_UP_BATCHES + batches) * BATCH),
         num_workers=CORES,
+        multiprocessing_context="fork",
         collate_fn=(lambda samples: mix(*default_collate(samples))) if recipe == "mae" else None,
     )
     arrivals = [time.perf_counter() for _ in loader]

@@ -149,9 +149,9 @@ void RandAugment::store(Pixel pixel, uint8_t* to) const {
 }
 
 RandAugment::Pixel RandAugment::interpolate(double x, double y) const {
-  // The position is at least 0, so truncating finds the pixel centre before it.
-  const int64_t left = static_cast<int64_t>(x + 0.5) - 1;
-  const int64_t top = static_cast<int64_t>(y + 0.5) - 1;
+  // The pixel centre before the position. Counting whole half pixels spares a call to floor.
+  const int64_t left = (static_cast<int64_t>(2 * x) + 1) / 2 - 1;
+  const int64_t top = (static_cast<int64_t>(2 * y) + 1) / 2 - 1;
   const float across = x - 0.5 - left;
   const float down = y - 0.5 - top;
   const auto at = [&](int64_t dx, int64_t dy) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -47,9 +48,9 @@ struct Filter {
     const double support = spread * (interpolation == Interpolation::kBilinear ? 1 : 2);
     const auto centre = [&](int64_t output) { return crop.start + (output + 0.5) * scale; };
     for (int64_t output = 0; output < outputs; ++output) {
-      const int64_t first = std::clamp<int64_t>(centre(output) - support + 0.5, 0, inputs - 1);
+      const int64_t first = std::clamp<int64_t>(std::lround(centre(output) - support), 0, inputs - 1);
       if (output == 0) begin = first;
-      end = std::clamp<int64_t>(centre(output) + support + 0.5, first + 1, inputs);
+      end = std::clamp<int64_t>(std::lround(centre(output) + support), first + 1, inputs);
       firsts[output] = first - begin;
       counts[output] = end - first;
     }
@@ -113,7 +114,7 @@ void resample(Picture& picture, int shrink, const Filter& across, const Filter& 
 // Writes a row of RGB as pixels of 1 or 3 channels that start `stride` apart.
 void store(std::span<const uint8_t> row, int64_t channels, int64_t stride, uint8_t* to) {
   if (channels == 3 && stride == 3) {
-    std::ranges::copy(row, to);
+    std::memcpy(to, row.data(), row.size());
     return;
   }
   for (size_t i = 0; i < row.size(); i += 3, to += stride) {
