@@ -4,8 +4,7 @@ pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET GLOBAL libhwy)
 find_library(ONEDNN dnnl REQUIRED)
 
 traind_library(cpu
-  SOURCES backend.cpp depthwise.cpp depthwise_strips.cpp fused.cpp pooling.cpp threads.cpp tile_program.cpp
-    vector_ops.cpp
+  SOURCES backend.cpp depthwise.cpp depthwise_strips.cpp pooling.cpp threads.cpp vector_ops.cpp
   PUBLIC traind_runtime
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::HIGHWAY ${ONEDNN})
 target_compile_options(traind_cpu PRIVATE -O3)
@@ -13,4 +12,5 @@ target_compile_options(traind_cpu PRIVATE -O3)
 target_compile_definitions(traind_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
+add_subdirectory(fused)
 add_subdirectory(products)

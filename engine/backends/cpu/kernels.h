@@ -9,17 +9,16 @@ class CpuKernel : public Kernel {
  public:
   virtual int64_t workspace_bytes() const { return 0; }
 
-  // Does the set-up that only running needs.
+  // Does the set-up that only running needs. The launch that the kernel was made from must still exist.
   virtual void prepare() {}
 };
 
 using KernelPtr = std::unique_ptr<CpuKernel>;
 
 KernelPtr make_fused(const Launch& launch);
-KernelPtr make_max_pool(const Launch& launch);
-KernelPtr make_max_pool_gradient(const Launch& launch);
-KernelPtr make_average_pool(const Launch& launch);
-KernelPtr make_average_pool_gradient(const Launch& launch);
+
+// Max or average pooling, or the gradient of either.
+KernelPtr make_pool(const Launch& launch);
 
 // Any pass of a depthwise convolution of the usual kind; null for all others.
 KernelPtr make_depthwise(const Launch& launch);

@@ -2,61 +2,31 @@
 
 #include <limits>
 
+#include "base/error.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/backends/cpu/vector_ops.cpp"
 #include <hwy/foreach_target.h>  // Must come before the other headers of Highway.
 
 #include <hwy/contrib/math/math-inl.h>
-#include <hwy/highway.h>
+
+#include "engine/backends/cpu/pack-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace traind::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-constexpr hn::ScalableTag<float> kWide;
-constexpr hn::CappedTag<float, 1> kSingle;
-constexpr int64_t kLanes = hn::MaxLanes(kWide);
+constexpr Wide kWide;
+constexpr Single kSingle;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Calls body(tag, index) for whole vectors, then for each element left, so that nothing past the end is touched.
 template <typename Body>
 HWY_INLINE void sweep(int64_t count, Body body) {
   int64_t index = 0;
-#pragma GCC unroll 4
   for (; index + kLanes <= count; index += kLanes) body(kWide, index);
+#pragma GCC unroll 1
   for (; index < count; ++index) body(kSingle, index);
-}
-
-// Highway's Exp and Log are right only for ordinary arguments, and a diverged loss must not look finite.
-template <typename D, typename V>
-HWY_INLINE V exponential(D d, V x) {
-  return hn::IfThenElse(hn::Lt(x, hn::Set(d, 88.72F)), hn::Exp(d, x), hn::Mul(x, hn::Set(d, kInfinity)));
-}
-
-template <typename D, typename V>
-HWY_INLINE V sigmoid(D d, V x) {
-  const V one = hn::Set(d, 1);
-  return hn::Div(one, hn::Add(one, exponential(d, hn::Neg(x))));
-}
-
-template <typename D, typename V>
-HWY_INLINE V normal_density(D d, V x) {
-  return hn::Mul(hn::Exp(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F))), hn::Set(d, 0.39894228F));
-}
-
-// Abramowitz and Stegun's 26.2.17, which is within 7.5e-8.
-template <typename D, typename V>
-HWY_INLINE V normal_cdf(D d, V x, V density) {
-  const V one = hn::Set(d, 1);
-  const V t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(d, 0.2316419F), one));
-  V series = hn::MulAdd(t, hn::Set(d, 1.330274429F), hn::Set(d, -1.821255978F));
-  series = hn::MulAdd(t, series, hn::Set(d, 1.781477937F));
-  series = hn::MulAdd(t, series, hn::Set(d, -0.356563782F));
-  series = hn::MulAdd(t, series, hn::Set(d, 0.319381530F));
-  const V tail = hn::Mul(hn::Mul(t, series), density);
-  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
 }
 
 template <typename D, typename V>
@@ -66,112 +36,81 @@ HWY_INLINE V scramble(D d, V x) {
   return hn::Xor(x, hn::ShiftRight<16>(x));
 }
 
-template <typename D, typename V>
-HWY_INLINE V random_uniform(D d, V key, V counter) {
-  const hn::RebindToUnsigned<D> words;
-  const auto stream = scramble(words, hn::Add(hn::BitCast(words, key), hn::Set(words, 1)));
-  const auto bits = hn::ShiftRight<8>(scramble(words, hn::Xor(stream, hn::BitCast(words, counter))));
-  return hn::Mul(hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), bits)), hn::Set(d, 0x1p-24F));
+void map_add(float* result, const float* a, const float* b, const float* /*c*/, int64_t count) {
+  sweep(count, [=](auto d, int64_t i)
+                   HWY_ATTR { hn::StoreU(hn::Add(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, result + i); });
 }
 
+void map_random(float* result, const float* keys, const float* counters, const float* /*c*/, int64_t count) {
+  sweep(count, [=](auto d, int64_t i) HWY_ATTR {
+    const hn::RebindToUnsigned<decltype(d)> words;
+    const auto stream = scramble(words, hn::Add(hn::BitCast(words, hn::LoadU(d, keys + i)), hn::Set(words, 1)));
+    const auto bits = scramble(words, hn::Xor(stream, hn::BitCast(words, hn::LoadU(d, counters + i))));
+    const auto whole = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<decltype(d)>(), hn::ShiftRight<8>(bits)));
+    hn::StoreU(hn::Mul(whole, hn::Set(d, 0x1p-24F)), d, result + i);
+  });
+}
+
+// Highway's Exp and Log are right only for ordinary arguments, and a diverged loss must not look finite.
 template <ScalarOp Op, typename D, typename V>
 HWY_INLINE V unary(D d, V x) {
-  const V infinity = hn::Set(d, kInfinity);
   if constexpr (Op == ScalarOp::kExp) {
-    return exponential(d, x);
+    return hn::IfThenElse(hn::Lt(x, hn::Set(d, 88.72F)), hn::Exp(d, x), hn::Mul(x, hn::Set(d, kInfinity)));
   } else if constexpr (Op == ScalarOp::kLog) {
+    const V infinity = hn::Set(d, kInfinity);
     const V special = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(infinity), hn::Sqrt(x));
     return hn::IfThenElse(hn::And(hn::Gt(x, hn::Zero(d)), hn::Lt(x, infinity)), hn::Log(d, x), special);
-  } else if constexpr (Op == ScalarOp::kSqrt) {
-    return hn::Sqrt(x);
-  } else if constexpr (Op == ScalarOp::kSin) {
-    return hn::Sin(d, x);
-  } else if constexpr (Op == ScalarOp::kSigmoid) {
-    return sigmoid(d, x);
-  } else if constexpr (Op == ScalarOp::kSilu) {
-    return hn::Mul(x, sigmoid(d, x));
-  } else if constexpr (Op == ScalarOp::kGelu) {
-    return hn::Mul(x, normal_cdf(d, x, normal_density(d, x)));
   } else {
-    return x;
-  }
-}
-
-template <ScalarOp Op, typename D, typename V>
-HWY_INLINE V binary(D d, V a, V b) {
-  if constexpr (Op == ScalarOp::kAdd) return hn::Add(a, b);
-  if constexpr (Op == ScalarOp::kSubtract) return hn::Sub(a, b);
-  if constexpr (Op == ScalarOp::kMultiply) return hn::Mul(a, b);
-  if constexpr (Op == ScalarOp::kDivide) return hn::Div(a, b);
-  if constexpr (Op == ScalarOp::kMaximum) return hn::IfThenElse(hn::Lt(a, b), b, a);
-  if constexpr (Op == ScalarOp::kGreater) return hn::IfThenElseZero(hn::Gt(a, b), hn::Set(d, 1));
-  if constexpr (Op == ScalarOp::kEqual) return hn::IfThenElseZero(hn::Eq(a, b), hn::Set(d, 1));
-  if constexpr (Op == ScalarOp::kRandom) return random_uniform(d, a, b);
-  if constexpr (Op == ScalarOp::kSiluGradient) {
-    const V gate = sigmoid(d, a);
-    return hn::Mul(hn::MulAdd(hn::Mul(a, gate), hn::Sub(hn::Set(d, 1), gate), gate), b);
-  }
-  if constexpr (Op == ScalarOp::kGeluGradient) {
-    const V density = normal_density(d, a);
-    return hn::Mul(hn::MulAdd(a, density, normal_cdf(d, a, density)), b);
+    return hn::Sin(d, x);
   }
 }
 
 template <ScalarOp Op>
-void map_unary(float* result, const float* a, const float* /*b*/, const float* /*c*/, int64_t count) {
-  sweep(count, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(unary<Op>(d, hn::LoadU(d, a + i)), d, result + i); });
+void map_unary(float* result, const float* x, const float* /*b*/, const float* /*c*/, int64_t count) {
+  sweep(count, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(unary<Op>(d, hn::LoadU(d, x + i)), d, result + i); });
+}
+
+// Returns where the packs that fit end.
+template <ScalarOp Op, typename Tag, int Count>
+HWY_INLINE int64_t gelu_packs(float* result, const float* x, const float* dy, int64_t at, int64_t count) {
+  using P = Pack<Tag, Count>;
+  for (; at + Count * P::kStep <= count; at += Count * P::kStep) {
+    const P value = P::load(x + at);
+    const Normal<P> normal(value);
+    if constexpr (Op == ScalarOp::kGelu) {
+      (value * normal.cdf).store(result + at);
+    } else {
+      (value.times_plus(normal.density, normal.cdf) * P::load(dy + at)).store(result + at);
+    }
+  }
+  return at;
 }
 
 template <ScalarOp Op>
-void map_binary(float* result, const float* a, const float* b, const float* /*c*/, int64_t count) {
-  sweep(count, [=](auto d, int64_t i)
-                   HWY_ATTR { hn::StoreU(binary<Op>(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, result + i); });
-}
-
-void select(float* result, const float* a, const float* b, const float* c, int64_t count) {
-  sweep(count, [=](auto d, int64_t i) HWY_ATTR {
-    const auto is_false = hn::Eq(hn::LoadU(d, a + i), hn::Zero(d));
-    hn::StoreU(hn::IfThenElse(is_false, hn::LoadU(d, c + i), hn::LoadU(d, b + i)), d, result + i);
-  });
-}
-
-void multiply_add(float* result, const float* a, const float* b, const float* c, int64_t count) {
-  sweep(count, [=](auto d, int64_t i) HWY_ATTR {
-    hn::StoreU(hn::MulAdd(hn::LoadU(d, a + i), hn::LoadU(d, b + i), hn::LoadU(d, c + i)), d, result + i);
-  });
+void map_gelu(float* result, const float* x, const float* dy, const float* /*c*/, int64_t count) {
+  int64_t at = gelu_packs<Op, Wide, kPackVectors>(result, x, dy, 0, count);
+  at = gelu_packs<Op, Wide, 1>(result, x, dy, at, count);
+  gelu_packs<Op, Single, 1>(result, x, dy, at, count);
 }
 
 MapFunction map(ScalarOp op) {
   using enum ScalarOp;
   switch (op) {
-    case kCopy: return map_unary<kCopy>;
+    case kAdd: return map_add;
     case kExp: return map_unary<kExp>;
     case kLog: return map_unary<kLog>;
-    case kSqrt: return map_unary<kSqrt>;
     case kSin: return map_unary<kSin>;
-    case kSigmoid: return map_unary<kSigmoid>;
-    case kSilu: return map_unary<kSilu>;
-    case kGelu: return map_unary<kGelu>;
-    case kAdd: return map_binary<kAdd>;
-    case kSubtract: return map_binary<kSubtract>;
-    case kMultiply: return map_binary<kMultiply>;
-    case kDivide: return map_binary<kDivide>;
-    case kMaximum: return map_binary<kMaximum>;
-    case kGreater: return map_binary<kGreater>;
-    case kEqual: return map_binary<kEqual>;
-    case kSelect: return select;
-    case kSiluGradient: return map_binary<kSiluGradient>;
-    case kGeluGradient: return map_binary<kGeluGradient>;
-    case kRandom: return map_binary<kRandom>;
-    case kLoad:
-    case kConstant:
-    case kIndex: break;
+    case kGelu: return map_gelu<kGelu>;
+    case kGeluGradient: return map_gelu<kGeluGradient>;
+    case kRandom: return map_random;
+    default: fail(ErrorCode::kUnimplemented, "the CPU has no scalar op number {}", static_cast<int>(op));
   }
-  return nullptr;
 }
 
-template <Reduction Kind>
-constexpr ScalarOp kCombine = Kind == Reduction::kMax ? ScalarOp::kMaximum : ScalarOp::kAdd;
+template <Reduction Kind, typename V>
+HWY_INLINE V combine(V total, V term) {
+  return Kind == Reduction::kMax ? hn::IfThenElse(hn::Lt(total, term), term, total) : hn::Add(total, term);
+}
 
 // Moments take two passes over the tile, which is in L1: first the mean, then the deviations from it.
 template <Reduction Kind>
@@ -180,8 +119,7 @@ void down_columns(const float* tile, int64_t rows, int64_t columns, Partial resu
   sweep(columns, [=](auto d, int64_t column) HWY_ATTR {
     const float* top = tile + column;
     auto total = hn::LoadU(d, top);
-    for (int64_t row = 1; row < rows; ++row)
-      total = binary<kCombine<Kind>>(d, total, hn::LoadU(d, top + row * columns));
+    for (int64_t row = 1; row < rows; ++row) total = combine<Kind>(total, hn::LoadU(d, top + row * columns));
     if constexpr (Kind == Reduction::kMoments) {
       total = hn::Mul(total, hn::Set(d, share));
       auto squares = hn::Zero(d);
@@ -196,24 +134,33 @@ void down_columns(const float* tile, int64_t rows, int64_t columns, Partial resu
 }
 
 // Combines term(tag, index) over a run.
-template <ScalarOp Op, typename Term>
+template <Reduction Kind, typename Term>
 HWY_INLINE float fold(int64_t count, Term term) {
-  auto wide = hn::Set(kWide, Op == ScalarOp::kAdd ? 0 : -kInfinity);
+  constexpr float kStart = Kind == Reduction::kMax ? -kInfinity : 0;
+  auto total = hn::Set(kSingle, kStart);
   int64_t index = 0;
-  for (; index + kLanes <= count; index += kLanes) wide = binary<Op>(kWide, wide, term(kWide, index));
-  wide = Op == ScalarOp::kAdd ? hn::SumOfLanes(kWide, wide) : hn::MaxOfLanes(kWide, wide);
-  auto total = hn::Set(kSingle, hn::GetLane(wide));
-  for (; index < count; ++index) total = binary<Op>(kSingle, total, term(kSingle, index));
+  if (count >= 2 * kLanes) {
+    auto even = hn::Set(kWide, kStart);
+    auto odd = even;
+    for (; index + 2 * kLanes <= count; index += 2 * kLanes) {
+      even = combine<Kind>(even, term(kWide, index));
+      odd = combine<Kind>(odd, term(kWide, index + kLanes));
+    }
+    even = combine<Kind>(even, odd);
+    even = Kind == Reduction::kMax ? hn::MaxOfLanes(kWide, even) : hn::SumOfLanes(kWide, even);
+    total = hn::Set(kSingle, hn::GetLane(even));
+  }
+  for (; index < count; ++index) total = combine<Kind>(total, term(kSingle, index));
   return hn::GetLane(total);
 }
 
 template <Reduction Kind>
 void along_rows(const float* tile, int64_t rows, int64_t columns, Partial result) {
   for (int64_t row = 0; row < rows; ++row, tile += columns) {
-    float total = fold<kCombine<Kind>>(columns, [=](auto d, int64_t i) HWY_ATTR { return hn::LoadU(d, tile + i); });
+    float total = fold<Kind>(columns, [=](auto d, int64_t i) HWY_ATTR { return hn::LoadU(d, tile + i); });
     if constexpr (Kind == Reduction::kMoments) {
       total /= static_cast<float>(columns);
-      result.second[row] = fold<ScalarOp::kAdd>(columns, [=](auto d, int64_t i) HWY_ATTR {
+      result.second[row] = fold<Reduction::kSum>(columns, [=](auto d, int64_t i) HWY_ATTR {
         const auto deviation = hn::Sub(hn::LoadU(d, tile + i), hn::Set(d, total));
         return hn::Mul(deviation, deviation);
       });
@@ -225,7 +172,9 @@ void along_rows(const float* tile, int64_t rows, int64_t columns, Partial result
 template <Reduction Kind>
 void merge(Partial total, int64_t total_count, Partial part, int64_t part_count, int64_t results) {
   if constexpr (Kind != Reduction::kMoments) {
-    map_binary<kCombine<Kind>>(total.first, total.first, part.first, nullptr, results);
+    sweep(results, [=](auto d, int64_t i) HWY_ATTR {
+      hn::StoreU(combine<Kind>(hn::LoadU(d, total.first + i), hn::LoadU(d, part.first + i)), d, total.first + i);
+    });
   } else {  // Chan's formula.
     const float share = static_cast<float>(part_count) / static_cast<float>(total_count + part_count);
     const float weight = static_cast<float>(total_count) * share;
@@ -247,9 +196,51 @@ Reducer reducer(Reduction reduction) {
   return reduction == Reduction::kMax ? kReducer<Reduction::kMax> : kReducer<Reduction::kSum>;
 }
 
+// Calls copy(position in memory, position in the tile). The longer loop is innermost.
+template <typename Copy>
+HWY_INLINE void for_each_element(const TileView view, Copy copy) {
+  const auto [offset, rows, columns, row_stride, column_stride] = view;
+  if (columns < kLanes) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const int64_t top = offset + column * column_stride;
+      for (int64_t row = 0; row < rows; ++row) copy(top + row * row_stride, row * columns + column);
+    }
+    return;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t left = offset + row * row_stride;
+    if (column_stride == 0) {  // The compiler vectorises these two.
+      for (int64_t column = 0; column < columns; ++column) copy(left, row * columns + column);
+    } else if (column_stride == 1) {
+      for (int64_t column = 0; column < columns; ++column) copy(left + column, row * columns + column);
+    } else {
+      for (int64_t column = 0; column < columns; ++column) copy(left + column * column_stride, row * columns + column);
+    }
+  }
+}
+
+template <typename Element>
+HWY_NOINLINE void convert(const Element* HWY_RESTRICT memory, const TileView& view, float* HWY_RESTRICT tile) {
+  for_each_element(view, [&](int64_t from, int64_t to) HWY_ATTR { tile[to] = static_cast<float>(memory[from]); });
+}
+
+void gather(DType dtype, const std::byte* memory, const TileView& view, float* tile) {
+  if (dtype == DType::kF32) return convert(reinterpret_cast<const float*>(memory), view, tile);
+  if (dtype == DType::kU8) return convert(reinterpret_cast<const uint8_t*>(memory), view, tile);
+  convert(reinterpret_cast<const int32_t*>(memory), view, tile);
+}
+
+void scatter(const float* HWY_RESTRICT tile, const TileView& view, float* HWY_RESTRICT memory) {
+  for_each_element(view, [&](int64_t to, int64_t from) HWY_ATTR { memory[to] = tile[from]; });
+}
+
+void write_positions(const TileView& view, float* tile) {
+  for_each_element(view, [&](int64_t position, int64_t to) HWY_ATTR { tile[to] = static_cast<float>(position); });
+}
+
 }  // namespace
 
-VectorOps target_vector_ops() { return {map, multiply_add, reducer}; }
+VectorOps target_vector_ops() { return {map, reducer, gather, scatter, write_positions}; }
 
 }  // namespace traind::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,15 +1,25 @@
 #pragma once
 
-// The instructions of the CPU's fused kernels: loops over short runs of floats, compiled for each instruction set.
+// Loops over short runs of floats, compiled for each instruction set.
 
-#include <cstdint>
+#include <cstddef>
 
 #include "engine/ops/scalar.h"
+#include "engine/tensor/type.h"
 
 namespace traind::cpu {
 
 // `result` may be the very run that an operand is. Operands that the op lacks are not read.
 using MapFunction = void (*)(float* result, const float* a, const float* b, const float* c, int64_t count);
+
+// How a tile of one operand lies in memory.
+struct TileView {
+  int64_t offset;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+};
 
 // A reduction's state for a run of results. For kMoments, the means and the sums of squared deviations from them.
 struct Partial {
@@ -29,9 +39,11 @@ struct Reducer {
 };
 
 struct VectorOps {
-  MapFunction (*map)(ScalarOp op);  // Null for the ops that have no operands.
-  MapFunction multiply_add;         // a * b + c
+  MapFunction (*map)(ScalarOp op);  // For kAdd, and for the ops that the fused kernels' machine lacks.
   Reducer (*reducer)(Reduction reduction);
+  void (*gather)(DType dtype, const std::byte* memory, const TileView& view, float* tile);
+  void (*scatter)(const float* tile, const TileView& view, float* memory);
+  void (*write_positions)(const TileView& view, float* tile);
 };
 
 // For this processor's best instruction set.

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "engine/ops/convolution.h"
+#include "engine/ops/elementwise.h"
 #include "engine/ops/pooling.h"
 #include "tests/engine/cpu/checks.h"
 
@@ -40,6 +41,22 @@ TEST(Depthwise, MatchesTheReferenceOverOneAndThreeAxes) {
 }
 
 TEST(Depthwise, SumsSeveralBlocksOfRowsOnEachThread) { check_depthwise({9, 40, 17, 16}, 3, 1, 1); }
+
+TEST(Pooling, MatchesTheReferenceOnRandomShapes) {
+  Random random{2};
+  const auto between = [&](int64_t least, int64_t most) -> int64_t { return least + random.below(most - least + 1); };
+  for (int round = 0; round < 40; ++round) {
+    const int64_t kernel = between(1, 4);
+    const PoolOptions options{.kernel = kernel, .stride = between(1, 3), .padding = between(0, kernel / 2)};
+    Shape input{between(1, 2)};
+    for (int axis = 0; axis <= round % 3; ++axis) input.push_back(between(kernel, round % 3 == 2 ? 6 : 16));
+    input.push_back(between(1, 90));
+    const auto pool = round % 2 == 0 ? max_pool : average_pool;
+    // After a ReLU many values are equal, and the first must win.
+    expect_matches_reference(
+        {fmt::format("round {}", round), [=](Builder& b) { return pool(relu(b.input(input)), options); }});
+  }
+}
 
 }  // namespace
 }  // namespace traind::cpu

@@ -1,0 +1,88 @@
+#pragma once
+
+// The interpreter of fused kernels. It has one accumulator: a strip of eight vectors, which stays in the processor's
+// registers while the whole program runs over it. So an operation costs one load a vector and no store, dispatch is
+// paid once a strip, and memory is fetched while the strips before are computed.
+
+#include <span>
+
+#include "engine/backends/cpu/vector_ops.h"
+#include "engine/passes/fuse.h"
+
+namespace traind::cpu {
+
+// Below, x is the accumulator, and a and b are the operands in memory.
+enum class Code : uint8_t {
+  kEnd,
+  kLoad,          // x = a
+  kStore,         // a = x
+  kStream,        // The same, past the caches. Whole vectors must be aligned.
+  kAdd,           // x = x + a, and so on.
+  kSubtract,      //
+  kSubtractFrom,  // x = a - x
+  kMultiply,
+  kDivide,
+  kMaximum,
+  kGreater,
+  kEqual,
+  kSqrt,
+  kSigmoid,
+  kMultiplyAdd,  // x = x * a + b
+  kAddProduct,   // x = a * b + x
+  kSelect,       // x = x != 0 ? a : b
+  kGate,         // x = x > 0 ? a : 0
+  kGatedBy,      // x = a > 0 ? x : 0
+  kSiluSlope,    // The derivative of SiLU at a, where x is a's sigmoid.
+  kCall,         // x = function(x, a)
+  kSumInto,      // a = a + x
+  kMaxInto,      // a = max(a, x)
+  kMomentsInto,  // Merges x into the means a and the sums of squared deviations b: Chan's formula for one value.
+};
+
+// Where an operand's strip is.
+struct Place {
+  enum Base {
+    kStrip,        // Scratch memory, the same for all strips.
+    kTile,         // Scratch memory, the same for all tiles.
+    kFirstStream,  // And on, for Sweep::streams.
+  };
+
+  int32_t base = kStrip;
+  int32_t offset = 0;  // In floats.
+};
+
+struct Operation {
+  Code code;
+  Place a;
+  Place b;
+  MapFunction function = nullptr;
+};
+
+// A tensor that the machine reads or writes where it lies.
+struct Stream {
+  float* at;
+  int64_t tile_stride;
+  int64_t lead;  // How far ahead to prefetch; 0 for not at all.
+};
+
+constexpr int kMaxOperands = 6 * kMaxFusedNodes + 1;  // More than the inputs and outputs of all nodes.
+
+// A program's run over equal tiles.
+struct Sweep {
+  const Operation* program;
+  float* scratch;
+  std::span<Stream> streams;  // These are moved past the tiles.
+  int64_t tile_size;
+  int64_t tiles = 1;
+  int64_t tiles_before = 0;  // What kMomentsInto has merged already.
+};
+
+struct Machine {
+  int64_t strip_size;  // In floats.
+  void (*run)(const Sweep& sweep);
+};
+
+// For this processor's best instruction set.
+Machine machine();
+
+}  // namespace traind::cpu
