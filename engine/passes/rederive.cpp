@@ -8,8 +8,10 @@ namespace traind {
 namespace {
 
 // A stretch is the nodes up to and including a convolution or the like. No fused kernel spans two.
-// A value that is in memory and was used this few stretches ago is read again, not derived again.
-constexpr int kRecentStretches = 8;
+// A value that is in memory and was used this few stretches ago is read again, not derived again. One that is dear to
+// derive, such as a residual sum, waits for longer.
+constexpr int kRecentStretches = 2;
+constexpr int kRecentStretchesIfDear = 8;
 // Both bound what deriving a value may cost: nodes, and bytes read for each byte of the value.
 constexpr int kMostNodes = 16;
 constexpr int64_t kMostReads = 2;
@@ -38,10 +40,9 @@ class Analysis {
 
   bool is_derived(ValueId value) const { return values_[graph_.base(value)].derivation.has_value(); }
 
-  // Whether a fused kernel that derives the value reads no more than one that loads it.
-  bool derives_freely(ValueId value) const {
-    return graph_.node(graph_.producer(value)).op->kind == OpKind::kElementwise &&
-           bytes_of(values_[value].derivation->sources) <= graph_.type(value).bytes();
+  // Whether deriving the value reads more than loading it would.
+  bool is_dear(ValueId value) const {
+    return bytes_of(values_[value].derivation->sources) > graph_.type(value).bytes();
   }
 
  private:
@@ -166,10 +167,9 @@ class Rewriter {
   }
 
   bool serves(ValueId value, bool from_memory) const {
-    const Copy& copy = latest_[value];
-    if (copy.stretch == stretch_) return true;
-    return copy.in_memory && stretch_ - copy.stretch <= kRecentStretches &&
-           (from_memory || !analysis_.derives_freely(value));
+    const int age = stretch_ - latest_[value].stretch;
+    const int oldest = analysis_.is_dear(value) ? kRecentStretchesIfDear : from_memory ? kRecentStretches : 0;
+    return age == 0 || (latest_[value].in_memory && age <= oldest);
   }
 
   const Graph& graph_;

@@ -68,9 +68,11 @@ class Search {
   bool drop_round() {
     std::priority_queue<Move> moves;
     const auto propose = [&](int pause) {
-      if (fates_[pause] == Fate::kShunned || !spans_excess(pause)) return;
-      const Fate fate = fates_[pause] == Fate::kKept ? Fate::kDropped : Fate::kShunned;
-      if (const double worth = worth_of(play_with(pause, fate)); worth > 0) moves.push({worth, pause, fate});
+      if (!spans_excess(pause)) return;
+      for (const Fate fate : {Fate::kDropped, Fate::kShunned}) {
+        if (fate <= fates_[pause]) continue;
+        if (const double worth = worth_of(play_with(pause, fate)); worth > 0) return moves.push({worth, pause, fate});
+      }
     };
     for (int pause = 0; pause < std::ssize(fates_); ++pause) propose(pause);
 

@@ -1,0 +1,3 @@
+add_executable(dense_sums_bench dense_sums.cpp)
+target_link_libraries(dense_sums_bench PRIVATE traind_cpu)
+set_target_properties(dense_sums_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -1,0 +1,134 @@
+#include <gtest/gtest.h>
+
+#include "engine/backends/cpu/backend.h"
+#include "engine/conformance/check.h"
+#include "engine/memory/planner.h"
+#include "engine/runtime/executor.h"
+#include "engine/training/steps.h"
+#include "tests/engine/gpu/checks.h"
+
+namespace traind {
+namespace {
+
+// From the smallest plan to nearly the fastest.
+std::vector<int64_t> random_budgets(ProgramPlanner& planner, uint64_t seed, int count) {
+  Random random{seed};
+  const int64_t least = planner.smallest().arena_bytes;
+  std::vector<int64_t> budgets{least};
+  while (std::ssize(budgets) < count)
+    budgets.push_back(least + random.below(planner.fastest().arena_bytes - least + 1));
+  return budgets;
+}
+
+// Returns how many of the plans repeated work.
+int expect_same_bits_on_random_graphs(Backend& backend, DType precision, uint64_t seeds) {
+  int repeating = 0;
+  for (uint64_t seed = 0; seed < seeds; ++seed) {
+    const conformance::Trial trial(conformance::random_graph(seed));
+    ProgramPlanner planner(trial.graph(), backend, {.precision = precision});
+    const conformance::Results expected = trial.run(backend, {.precision = precision});
+    for (const int64_t budget : random_budgets(planner, seed, 3)) {
+      SCOPED_TRACE(testing::Message() << "seed " << seed << ", budget " << budget);
+      const ProgramPlan plan = planner.within(budget);
+      EXPECT_LE(plan.arena_bytes, budget);
+      repeating += plan.recompute_fraction > 0 ? 1 : 0;
+      EXPECT_NO_THROW(
+          conformance::compare(trial.run(backend, {.precision = precision, .arena_budget = budget}), expected, 0));
+    }
+  }
+  return repeating;
+}
+
+TEST(Budgets, ChangeNoBitOfARandomGraphOnTheCpu) {
+  EXPECT_GT(expect_same_bits_on_random_graphs(*make_cpu_backend(), DType::kF32, 100), 50);
+}
+
+TEST(Budgets, ChangeNoBitOfARandomGraphOnTheEmulatedGpu) {
+  const gpu::EmulatedGpu gpu;
+  EXPECT_GT(expect_same_bits_on_random_graphs(*gpu.backend, DType::kBF16, gpu::is_slow_run() ? 30 : 4), 0);
+}
+
+Task task_of(const std::string& name, int64_t batch, int64_t size) {
+  const Model& model = find_model(name);
+  Task task{&model, {.num_classes = 3}, {DType::kF32, {batch, size, size, 3}}};
+  if (model.segments_volumes) {
+    task.samples.shape = {batch, size, size, size, 1};
+    task.loss = Loss::kDiceAndCrossEntropy;
+  }
+  if (model.features.zero_init_last) task.model_options.zero_init_last = false;
+  if (model.features.drop_rate) task.model_options.drop_rate = 0.2;
+  if (model.features.drop_path_rate) task.model_options.drop_path_rate = 0.3;
+  return task;
+}
+
+// All of the state after two steps.
+std::vector<std::vector<float>> train(Backend& backend, const Task& task, const ProgramPlan& plan,
+                                      const StateTable& table) {
+  Allocator allocator(backend);
+  State state(allocator, table);
+  state.initialize(1);
+  Arena arena(allocator);
+  arena.reserve(plan.arena_bytes);
+  Executor executor(plan, state, arena);
+  Random random{2};
+  std::vector<float> samples(task.samples.shape.count());
+  std::vector<int32_t> labels(task.model->segments_volumes ? samples.size() : task.samples.shape[0]);
+  for (int32_t step = 0; step < 2; ++step) {
+    for (float& value : samples) value = static_cast<float>(random.uniform(-1, 1));
+    for (int32_t& label : labels) label = static_cast<int32_t>(random.below(3));
+    executor.write(ports::kSamples, std::as_bytes(std::span(samples)));
+    executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
+    executor.write_scalar(ports::kStep, step);
+    executor.run();
+    EXPECT_GT(executor.read_scalar(ports::kLoss), 0);
+  }
+  std::vector<std::vector<float>> tensors;
+  for (const StateSpec& spec : table.specs()) tensors.push_back(state.read(spec.name));
+  return tensors;
+}
+
+void expect_same_state_at_any_budget(Backend& backend, const Task& task) {
+  StateTable table;
+  ProgramPlanner planner(training_graph(task, {Sgd{}}, {.lr = 0.01}, table), backend, {.precision = task.precision});
+  EXPECT_GT(planner.smallest().recompute_fraction, 0);
+  const auto expected = train(backend, task, planner.fastest(), table);
+  for (const int64_t budget : random_budgets(planner, 0, 2)) {
+    EXPECT_TRUE(train(backend, task, planner.within(budget), table) == expected) << "budget " << budget;
+  }
+}
+
+class Families : public testing::TestWithParam<const char*> {};
+
+TEST_P(Families, TrainToTheSameBitsAtAnyBudget) {
+  Task task = task_of(GetParam(), 4, find_model(GetParam()).segments_volumes ? 16 : 64);
+  if (task.model->segments_volumes) task.model_options.filters = {8, 16, 32};
+  expect_same_state_at_any_budget(*make_cpu_backend(), task);
+}
+
+INSTANTIATE_TEST_SUITE_P(Budgets, Families,
+                         testing::Values("resnet18", "efficientnet_b0", "densenet121", "vit_tiny_patch16_224",
+                                         "unet3d"),
+                         [](const auto& info) { return std::string(info.param); });
+
+TEST(Budgets, TrainToTheSameBitsOnTheEmulatedGpu) {
+  Task task = task_of("unet3d", 1, 8);
+  task.model_options.filters = {8, 8};
+  task.precision = DType::kBF16;
+  expect_same_state_at_any_budget(*gpu::EmulatedGpu().backend, task);
+}
+
+TEST(Budgets, CostLittleWorkForHalfTheArenaAndMoreForLess) {
+  const auto backend = make_cpu_backend();
+  StateTable table;
+  ProgramPlanner planner(training_graph(task_of("resnet50", 16, 224), {Sgd{}}, {.lr = 0.01}, table), *backend);
+  const int64_t whole = planner.fastest().arena_bytes;
+  EXPECT_EQ(planner.within(whole).recompute_fraction, 0);
+  const ProgramPlan half = planner.within(whole / 2);
+  EXPECT_LE(half.arena_bytes, whole / 2);
+  EXPECT_LT(half.recompute_fraction, 0.15);
+  EXPECT_GT(planner.smallest().recompute_fraction, half.recompute_fraction);
+  EXPECT_EQ(planner.within(1).arena_bytes, planner.smallest().arena_bytes);
+}
+
+}  // namespace
+}  // namespace traind
