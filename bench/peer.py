@@ -1,4 +1,4 @@
-"""Times PyTorch's training step, channels-last, and prints one line of JSON.
+"""Times PyTorch's training step and prints one line of JSON.
 
 A GPU trains in bf16 and a CPU in fp32. The batch stays on the device, and no loss is read back. On a GPU, peak_bytes is
 what PyTorch's allocator reserves after the warm-up; on a CPU, how far the process's resident memory grew.
@@ -45,7 +45,8 @@ def measure(options: argparse.Namespace) -> dict[str, object]:
         images, label_shape = torch.randn(batch, 1, size, size, size), (batch, size, size, size)
     else:
         images, label_shape = torch.randn(batch, 3, size, size), (batch,)
-    layout = torch.channels_last_3d if segments else torch.channels_last
+    channels_last = torch.channels_last_3d if segments else torch.channels_last
+    layout = torch.contiguous_format if options.channels_first else channels_last
     images = images.to(device, memory_format=layout)
     labels = torch.randint(options.classes, label_shape, device=device)
     model = MODELS[options.model](options.classes, size).to(device, memory_format=layout)
@@ -96,6 +97,7 @@ def main() -> None:
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--device", default="cpu", help="cpu or cuda:N")
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    parser.add_argument("--channels-first", action="store_true", help="instead of channels-last")
     parser.add_argument("--batch", type=positive, default=16, help="samples in a step")
     parser.add_argument("--size", type=positive, default=224, help="the side of an image or a volume")
     parser.add_argument("--classes", type=positive, default=1000, help="outputs of the model")
