@@ -1,5 +1,6 @@
 #include "client/client.h"
 
+#include <fcntl.h>
 #include <grpcpp/create_channel.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 
 #include "base/address.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "proto/job_state.h"
 #include "proto/status.h"
 #include "traind/v1/job_service.grpc.pb.h"
@@ -20,6 +22,8 @@ using Stub = v1::JobService::Stub;
 constexpr std::chrono::milliseconds kConnectTimeout = 10s;
 constexpr std::chrono::seconds kQueryTimeout = 60s;
 constexpr std::chrono::seconds kPlanningTimeout = 1h;  // Planning scans the data.
+constexpr std::chrono::seconds kWorkTimeout = 1000h;   // The daemon ends a worker that hangs.
+constexpr int64_t kPartBytes = 1 << 20;
 
 void check_form(const Endpoint& endpoint) {
   Address::parse(endpoint.address);
@@ -28,14 +32,14 @@ void check_form(const Endpoint& endpoint) {
   }
 }
 
-std::shared_ptr<grpc::Channel> open_channel(const std::string& address) {
+std::shared_ptr<grpc::Channel> open_channel(const Endpoint& endpoint) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new client does not inherit an old one's back-off.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeout.count());  // gRPC's name for that timeout.
   arguments.SetMaxReceiveMessageSize(-1);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel("dns:///" + endpoint.address, credentials_for(endpoint.trust), arguments);
 }
 
 template <typename Request>
@@ -55,12 +59,28 @@ auto join_pages(Request request, Fetch fetch) {
   return all;
 }
 
+// False if the call has ended.
+bool send_file(grpc::ClientReaderWriter<v1::PredictRequest, v1::PredictResponse>& stream, const Upload& upload) {
+  const File file = File::open(upload.file, O_RDONLY);
+  const int64_t end = file.size();
+  v1::PredictRequest request;
+  v1::FilePart& part = *request.add_files();
+  part.set_path(upload.name);
+  do {
+    part.mutable_data()->resize(std::min(kPartBytes, end - part.offset()));
+    file.read_at(part.offset(), std::as_writable_bytes(std::span(*part.mutable_data())));
+    if (!stream.Write(request)) return false;
+    part.set_offset(part.offset() + kPartBytes);
+  } while (part.offset() < end);
+  return true;
+}
+
 }  // namespace
 
 class Client::Transport {
  public:
   explicit Transport(Endpoint endpoint)
-      : endpoint_(std::move(endpoint)), channel_(open_channel(endpoint_.address)), stub_(channel_) {}
+      : endpoint_(std::move(endpoint)), channel_(open_channel(endpoint_)), stub_(channel_) {}
 
   bool connect() {
     const auto deadline = std::chrono::system_clock::now() + kConnectTimeout;
@@ -86,10 +106,17 @@ class Client::Transport {
   template <typename Request, typename Reply, typename Sink>
   void stream(std::unique_ptr<grpc::ClientReader<Reply>> (Stub::*method)(grpc::ClientContext*, const Request&),
               const Request& request, const std::stop_token& stop, const Sink& on_reply) {
+    read<Reply>([&](Stub& stub, grpc::ClientContext& context) { return (stub.*method)(&context, request); }, stop,
+                on_reply);
+  }
+
+  // `open` starts the call, and returns its stream with nothing left to write.
+  template <typename Reply, typename Open, typename Sink>
+  void read(const Open& open, const std::stop_token& stop, const Sink& on_reply) {
     grpc::ClientContext context;
     authorize(context);
     const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
-    const auto reader = (stub_.*method)(&context, request);
+    const auto reader = open(stub_, context);
     for (Reply reply; reader->Read(&reply);) on_reply(reply);
     const grpc::Status status = reader->Finish();
     if (!status.ok() && stop.stop_requested()) throw Stopped();
@@ -97,7 +124,11 @@ class Client::Transport {
   }
 
   [[noreturn]] void fail_unavailable(std::string_view cause) const {
-    fail(ErrorCode::kUnavailable, "no daemon answers at {}: {}", endpoint_.address, cause);
+    const bool was_hung_up_on = endpoint_.trust.kind == Trust::kNoTls &&
+                                cause.find("failed to connect") != std::string_view::npos &&
+                                cause.find("refused") == std::string_view::npos;
+    fail(ErrorCode::kUnavailable, "no daemon answers at {}: {}{}", endpoint_.address, cause,
+         was_hung_up_on ? "; if it uses TLS, give --tls or --tls-ca" : "");
   }
 
  private:
@@ -145,6 +176,26 @@ v1::Job Client::job(const std::string& id) const {
   return transport_->call(&Stub::GetJob, about<v1::GetJobRequest>(id));
 }
 
+v1::Job Client::pause(const std::string& id) const {
+  return transport_->call(&Stub::PauseJob, about<v1::PauseJobRequest>(id));
+}
+
+v1::Job Client::resume(const std::string& id) const {
+  return transport_->call(&Stub::ResumeJob, about<v1::ResumeJobRequest>(id));
+}
+
+void Client::remove(const std::string& id) const {
+  transport_->call(&Stub::DeleteJob, about<v1::DeleteJobRequest>(id));
+}
+
+v1::Validation Client::evaluate(const v1::EvaluateJobRequest& request) const {
+  return transport_->call(&Stub::EvaluateJob, request, kWorkTimeout);
+}
+
+v1::Profile Client::profile(const v1::ProfileJobRequest& request) const {
+  return transport_->call(&Stub::ProfileJob, request, kWorkTimeout);
+}
+
 v1::Job Client::cancel(const std::string& id) const {
   return transport_->call(&Stub::CancelJob, about<v1::CancelJobRequest>(id));
 }
@@ -161,9 +212,10 @@ v1::ListJobsResponse Client::jobs(v1::ListJobsRequest request) const {
   return join_pages(std::move(request), [&](const auto& page) { return transport_->call(&Stub::ListJobs, page); });
 }
 
-v1::History Client::history(const std::string& id) const {
-  return join_pages(about<v1::GetHistoryRequest>(id),
-                    [&](const auto& page) { return transport_->call(&Stub::GetHistory, page); });
+v1::History Client::history(const std::string& id, int max_points) const {
+  auto request = about<v1::GetHistoryRequest>(id);
+  request.set_max_points(max_points);
+  return join_pages(std::move(request), [&](const auto& page) { return transport_->call(&Stub::GetHistory, page); });
 }
 
 v1::Job Client::watch(const std::string& id, const JobSink& on_change, const std::stop_token& stop) const {
@@ -187,6 +239,20 @@ void Client::export_weights(const std::string& id, const std::string& checkpoint
   auto request = about<v1::ExportWeightsRequest>(id);
   request.set_checkpoint(checkpoint);
   transport_->stream(&Stub::ExportWeights, request, stop, [&](const v1::Chunk& chunk) { on_bytes(chunk.data()); });
+}
+
+void Client::predict(const std::string& id, const std::string& checkpoint, std::span<const Upload> uploads,
+                     const std::function<void(const v1::PredictResponse&)>& on_answer,
+                     const std::stop_token& stop) const {
+  const auto upload_all = [&](Stub& stub, grpc::ClientContext& context) {
+    auto stream = stub.Predict(&context);
+    auto first = about<v1::PredictRequest>(id);
+    first.set_checkpoint(checkpoint);
+    const auto send = [&](const Upload& upload) { return send_file(*stream, upload); };
+    if (stream->Write(first) && std::ranges::all_of(uploads, send)) stream->WritesDone();
+    return stream;
+  };
+  transport_->read<v1::PredictResponse>(upload_all, stop, on_answer);
 }
 
 }  // namespace traind

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <string_view>
 
+#include "client/tls.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {
@@ -13,6 +16,13 @@ namespace traind {
 struct Endpoint {
   std::string address;  // HOST:PORT
   std::string token;
+  Trust trust;
+};
+
+// A file to predict on, and the name under which the answers refer to it.
+struct Upload {
+  std::filesystem::path file;
+  std::string name;
 };
 
 // Thrown by a stream whose stop token was triggered.
@@ -35,13 +45,18 @@ class Client {
   v1::Job submit(const v1::SubmitJobRequest& request) const;
   v1::Plan plan(const v1::PlanJobRequest& request) const;
   v1::Job job(const std::string& id) const;
+  v1::Job pause(const std::string& id) const;
+  v1::Job resume(const std::string& id) const;
   v1::Job cancel(const std::string& id) const;
+  void remove(const std::string& id) const;
+  v1::Validation evaluate(const v1::EvaluateJobRequest& request) const;
+  v1::Profile profile(const v1::ProfileJobRequest& request) const;
   v1::ListCheckpointsResponse checkpoints(const std::string& id) const;
   v1::ListDevicesResponse devices() const;
 
   // These two join all pages into one.
   v1::ListJobsResponse jobs(v1::ListJobsRequest request) const;
-  v1::History history(const std::string& id) const;
+  v1::History history(const std::string& id, int max_points = 0) const;
 
   // Reports the job now and as it changes, and returns it once it has ended.
   v1::Job watch(const std::string& id, const JobSink& on_change, const std::stop_token& stop = {}) const;
@@ -49,6 +64,10 @@ class Client {
   // `checkpoint` is "best", "latest", a step, or empty for the best if there is one.
   void export_weights(const std::string& id, const std::string& checkpoint, const ByteSink& on_bytes,
                       const std::stop_token& stop = {}) const;
+  // One call, within the limits of proto/uploads.h.
+  void predict(const std::string& id, const std::string& checkpoint, std::span<const Upload> uploads,
+               const std::function<void(const v1::PredictResponse&)>& on_answer,
+               const std::stop_token& stop = {}) const;
 
  private:
   class Transport;

@@ -39,7 +39,9 @@ LocalDaemon read_announcement(const File& file) {
   google::protobuf::Struct announcement;
   from_json(file.read_all(), announcement);
   auto& fields = *announcement.mutable_fields();
-  return {.address = fields["grpc"].string_value(), .is_private = fields["private"].bool_value()};
+  return {.address = fields["grpc"].string_value(),
+          .is_private = fields["private"].bool_value(),
+          .certificate = fields["certificate"].string_value()};
 }
 
 }  // namespace

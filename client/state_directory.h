@@ -11,6 +11,7 @@ namespace traind {
 struct LocalDaemon {
   std::string address;
   bool is_private = false;  // Started by a trainctl, and gone when that one ends.
+  std::string certificate;  // In PEM; empty if it does not use TLS.
 };
 
 // The daemon that holds the directory, if one does. Waits a while for one that is starting or stopping.

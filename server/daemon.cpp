@@ -5,20 +5,21 @@
 namespace traind {
 
 Daemon::Daemon(StateFolder& folder, const Options& options)
-    : store_(folder.database()),
+    : store_(folder.database(), [&folder] { return folder.release_reserve(); }),
       checkpoints_(folder, store_),
-      launcher_(make_local_launcher(options.worker_program)),
+      launcher_(make_local_launcher(options.worker_program, options.hang_timeout)),
       facilities_{folder, store_, checkpoints_, *launcher_, metrics_},
       scheduler_(facilities_, options.scheduler),
       planner_(*launcher_, {options.scheduler.host_bytes, options.scheduler.data_roots, options.plan_timeout}),
       service_(facilities_, scheduler_, planner_),
       token_(options.token),
-      grpc_(options.grpc, service_, token_, metrics_),
+      grpc_(options.grpc, options.tls, service_, token_, metrics_),
       http_(options.http, {.metrics = [this] { return metrics_.render(scheduler_.devices(), store_.count_by_state()); },
-                           .is_ready = [this] { return service_.accepts_jobs(); }}) {
-  folder.announce(grpc_address(), http_address(), options.is_private);
-  log_info("traind {} serves gRPC on {} and HTTP on {}, with its state in {}", TRAIND_VERSION, grpc_address().text(),
-           http_address().text(), folder.root().string());
+                           .is_ready = [this] { return service_.accepts_jobs(); },
+                           .tls = options.tls}) {
+  folder.announce(grpc_address(), http_address(), options.is_private, options.tls ? options.tls->certificate : "");
+  log_info("traind {} serves gRPC on {} and HTTP on {}{}, with its state in {}", TRAIND_VERSION, grpc_address().text(),
+           http_address().text(), options.tls ? ", both over TLS" : "", folder.root().string());
   if (options.trains) scheduler_.start();
 }
 

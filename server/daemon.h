@@ -19,7 +19,9 @@ class Daemon {
     std::string token;
     std::filesystem::path worker_program;
     Scheduler::Options scheduler;
-    std::chrono::milliseconds plan_timeout = std::chrono::minutes(5);
+    std::chrono::milliseconds plan_timeout = std::chrono::minutes(30);  // It may download weights.
+    std::chrono::milliseconds hang_timeout = kUsualHangTimeout;
+    std::optional<TlsIdentity> tls;
     // Whether trainctl started it for its own use.
     bool is_private = false;
     bool trains = true;

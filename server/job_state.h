@@ -16,7 +16,14 @@ inline void set_planned_amounts(v1::Job& job, const v1::Plan& plan) {
   job.set_total_steps(plan.total_steps());
   job.set_planned_bytes(plan.peak_bytes());
   job.set_planned_host_bytes(plan.host_bytes());
+  job.set_min_bytes(plan.min_bytes());
+  if (plan.phases().empty()) return;
+  job.set_train_samples(plan.phases(0).train_samples());
+  job.set_validation_samples(plan.phases(0).validation_samples());
 }
+
+// It has ended, and cannot be resumed.
+inline bool is_final(const v1::Job& job) { return has_ended(job) && job.state() != v1::JOB_STATE_FAILED; }
 
 // Moves a job to a state in which it has no worker, and clears what only holds while it has one.
 inline void set_stopped(v1::Job& job, v1::JobState state, std::string_view reason) {
@@ -27,7 +34,11 @@ inline void set_stopped(v1::Job& job, v1::JobState state, std::string_view reaso
   job.mutable_memory()->clear_allocated_bytes();
   job.mutable_memory()->clear_cached_bytes();
   job.mutable_memory()->clear_resident_bytes();
+  job.clear_end_time();
   if (has_ended(job)) *job.mutable_end_time() = timestamp_now();
 }
+
+inline void set_cancelled(v1::Job& job) { set_stopped(job, v1::JOB_STATE_CANCELLED, "cancelled on request"); }
+inline void set_paused(v1::Job& job) { set_stopped(job, v1::JOB_STATE_PAUSED, "paused on request"); }
 
 }  // namespace traind

@@ -16,6 +16,7 @@ void start_log(const std::filesystem::path& file) {
                                           : spdlog::rotating_logger_mt("traind", file.string(), kFileBytes, 1));
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
   spdlog::flush_on(spdlog::level::debug);
+  if (!file.empty()) spdlog::set_error_handler([](const std::string&) {});  // On a full disk, the lines are lost.
   spdlog::cfg::load_env_levels();
 }
 

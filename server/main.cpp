@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <array>
+#include <cmath>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -15,6 +16,7 @@
 #include "server/daemon.h"
 #include "server/log.h"
 #include "server/scheduler/devices.h"
+#include "server/store/recovery.h"
 
 namespace traind {
 namespace {
@@ -47,6 +49,8 @@ struct Flags {
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
   std::string launcher = "local";
+  double hang_timeout = kUsualHangTimeout.count();
+  bool rebuilds_index = false;
   std::string private_mode;
 };
 
@@ -71,8 +75,18 @@ void declare_flags(CLI::App& app, Flags& flags) {
   flag("--jobs-per-device", "N", flags.jobs_per_device,
        "How many jobs may share a device (default 4 on a GPU, 1 on a CPU)")
       ->check(CLI::Range(1, 1024));
-  flag("--tls-cert", "FILE", flags.tls_cert, "Not supported yet");
-  flag("--tls-key", "FILE", flags.tls_key, "Not supported yet");
+  CLI::Option* certificate =
+      flag("--tls-cert", "FILE", flags.tls_cert, "Serve both ports over TLS, with this certificate chain in PEM")
+          ->check(CLI::ExistingFile);
+  CLI::Option* key =
+      flag("--tls-key", "FILE", flags.tls_key, "The certificate's private key in PEM")->check(CLI::ExistingFile);
+  certificate->needs(key);
+  key->needs(certificate);
+  flag("--hang-timeout", "SECONDS", flags.hang_timeout,
+       "How long a worker may be silent before it is killed (default 60)")
+      ->check(CLI::Range(2.0, 1e6));
+  app.add_flag("--rebuild-index", flags.rebuilds_index,
+               "First add the jobs that the database lacks, from their checkpoints");
   flag("--launcher", "NAME", flags.launcher, "local; slurm is not supported yet")
       ->check(CLI::IsMember({"local", "slurm"}));
   app.add_option("--private", flags.private_mode)
@@ -93,9 +107,6 @@ FoundDevices devices_from(const Flags& flags) {
 
 // All but the token, which needs the state directory.
 Daemon::Options options_from(const Flags& flags, const std::vector<v1::Device>& devices) {
-  if (flags.tls_cert || flags.tls_key) {
-    fail(ErrorCode::kUnimplemented, "--tls-cert and --tls-key are not supported yet; use an SSH tunnel or a proxy");
-  }
   if (flags.launcher != "local") fail(ErrorCode::kUnimplemented, "--launcher {} is not supported yet", flags.launcher);
 
   const bool is_private = !flags.private_mode.empty();
@@ -107,9 +118,11 @@ Daemon::Options options_from(const Flags& flags, const std::vector<v1::Device>& 
                     .host_bytes = host_memory_bytes(),
                     .jobs_per_device = flags.jobs_per_device.value_or(devices.front().has_gpu() ? kJobsPerGpu : 1),
                     .jobs_keep_data_roots = is_private},
+      .hang_timeout = std::chrono::milliseconds(std::llround(flags.hang_timeout * 1000)),
       .is_private = is_private,
       .trains = flags.private_mode != "idle",
   };
+  if (flags.tls_cert) options.tls = TlsIdentity::load(*flags.tls_cert, *flags.tls_key);
   for (const std::string& root : flags.data_roots) options.scheduler.data_roots.push_back(fs::canonical(root));
   if (flags.data_roots.empty()) options.scheduler.data_roots.push_back(fs::current_path());
   return options;
@@ -150,6 +163,10 @@ void serve(const Flags& flags) {
   for (const std::string& root : options.scheduler.data_roots) log_info("jobs may read {}", root);
   options.token = trimmed(environment_variable("TRAIND_TOKEN"));
   if (options.token.empty()) options.token = folder.token();
+  if (flags.rebuilds_index) {
+    log_info("jobs added to the index from their checkpoints: {}",
+             rebuild_index(folder, found.devices.front().gpu().model()));
+  }
 
   const Daemon daemon(folder, options);
   if (options.is_private) {

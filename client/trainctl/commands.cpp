@@ -1,7 +1,5 @@
 #include "client/trainctl/commands.h"
 
-#include <google/protobuf/struct.pb.h>
-
 #include <algorithm>
 
 #include "base/text.h"
@@ -9,27 +7,11 @@
 #include "client/trainctl/job_source.h"
 #include "client/trainctl/output_file.h"
 #include "client/trainctl/progress.h"
-#include "client/trainctl/terminal.h"
-#include "client/trainctl/views.h"
+#include "client/trainctl/results.h"
 #include "proto/job_state.h"
-#include "proto/json.h"
 
 namespace traind::trainctl {
 namespace {
-
-void print_json(const google::protobuf::Message& message) { print_result(to_json(message) + '\n'); }
-
-// For results that no message of the API describes.
-void print_json(std::initializer_list<std::pair<const char*, std::string>> fields) {
-  google::protobuf::Struct object;
-  for (const auto& [name, text] : fields) (*object.mutable_fields())[name].set_string_value(printable_lines(text));
-  print_json(object);
-}
-
-template <typename Reply>
-void print_reply(const Arguments& arguments, const Reply& reply) {
-  arguments.json ? print_json(reply) : print_result(describe(reply));
-}
 
 template <typename Ask>
 ExitStatus query(const Arguments& arguments, const Ask& ask, Purpose purpose = Purpose::kQuery) {
@@ -90,21 +72,6 @@ ExitStatus conclude(const Arguments& arguments, const v1::Job& job) {
   return kFailed;
 }
 
-// Returns the file's size.
-int64_t download(Connection& connection, const std::string& id, const Arguments& arguments) {
-  const Interrupt interrupt;
-  return connection.call([&](const Client& client) {
-    OutputFile file(arguments.output);
-    client.export_weights(
-        id, arguments.checkpoint, [&](std::string_view bytes) { file.write(bytes); }, interrupt.token());
-    return file.commit();
-  });
-}
-
-std::string describe_download(const Arguments& arguments, int64_t bytes) {
-  return fmt::format("wrote {} ({})", printable(arguments.output), format_bytes(bytes));
-}
-
 }  // namespace
 
 ExitStatus submit(const Arguments& arguments) {
@@ -127,30 +94,19 @@ ExitStatus run(const Arguments& arguments) {
   const v1::Job job = submit_and_watch_or_cancel(connection, source);
   const ExitStatus outcome = conclude(arguments, job);
   if (exports && outcome == kDone)
-    print_note_text(describe_download(arguments, download(connection, job.id(), arguments)));
+    print_note_text(describe_file(arguments.output, download_weights(connection, job.id(), arguments)));
   return outcome;
 }
 
 ExitStatus plan(const Arguments& arguments) {
   const JobSource source = read_job(arguments.job_file, arguments.assignments);
-  const Connection connection(arguments.location, Purpose::kPlan, data_roots_for(source));
+  const bool needs_other_jobs = source.spec.has_resume_from() || source.spec.model().weights().starts_with("job://");
+  Connection connection(arguments.location, needs_other_jobs ? Purpose::kCompute : Purpose::kPlan,
+                        data_roots_for(source));
   auto request = request_for<v1::PlanJobRequest>(source);
   request.set_for_device(arguments.for_device);
-  print_reply(arguments, connection.client().plan(request));
+  print_reply(arguments, connection.call([&](const Client& client) { return client.plan(request); }));
   return kDone;
-}
-
-ExitStatus list(const Arguments& arguments) {
-  v1::ListJobsRequest request;
-  for (const std::string& label : arguments.labels) {
-    const size_t equals = label.find('=');
-    if (equals == std::string::npos) refuse("--label {}: expected KEY=VALUE, as in team=vision", label);
-    const std::string key = label.substr(0, equals);
-    if (!request.mutable_labels()->insert({key, label.substr(equals + 1)}).second) {
-      refuse("--label {} is given twice, and a job has one value for each key", key);
-    }
-  }
-  return query(arguments, [&](const Client& client) { return client.jobs(request); });
 }
 
 ExitStatus status(const Arguments& arguments) {
@@ -201,39 +157,15 @@ ExitStatus logs(const Arguments& arguments) {
 }
 
 ExitStatus history(const Arguments& arguments) {
-  return query(arguments, [&](const Client& client) { return client.history(arguments.id); });
-}
-
-ExitStatus cancel(const Arguments& arguments) {
-  Connection connection(arguments.location, Purpose::kQuery);
-  ExitStatus worst = kDone;
-  for (const std::string& id : arguments.ids) {
-    try {
-      const v1::Job job = connection.call([&](const Client& client) { return client.cancel(id); });
-      arguments.json ? print_json(job)
-                     : print_result(fmt::format("{} {}\n", printable(job.id()), state_name(job.state())));
-    } catch (const Error& error) {
-      worst = std::max(worst, report(error));
-      if (worst == kNoDaemon) break;
-    }
-  }
-  return worst;
+  return query(arguments, [&](const Client& client) { return client.history(arguments.id, arguments.points); });
 }
 
 ExitStatus checkpoints(const Arguments& arguments) {
   return query(arguments, [&](const Client& client) { return client.checkpoints(arguments.id); });
 }
 
-ExitStatus export_weights(const Arguments& arguments) {
-  Connection connection(arguments.location, Purpose::kQuery);
-  const int64_t bytes = download(connection, arguments.id, arguments);
-  arguments.json ? print_json({{"id", arguments.id}, {"path", arguments.output}, {"bytes", std::to_string(bytes)}})
-                 : print_result(describe_download(arguments, bytes) + '\n');
-  return kDone;
-}
-
 ExitStatus devices(const Arguments& arguments) {
-  return query(arguments, [](const Client& client) { return client.devices(); }, Purpose::kDevices);
+  return query(arguments, [](const Client& client) { return client.devices(); }, Purpose::kCompute);
 }
 
 ExitStatus report(const std::exception& error) {

@@ -20,9 +20,14 @@ struct Arguments {
   std::string id;
   std::vector<std::string> ids;
   std::vector<std::string> labels;
+  std::string state;
+  std::string path;
+  std::vector<std::string> paths;
   std::string output;
   std::string checkpoint;
   std::string for_device;
+  int points = 0;
+  int phase = 0;
   bool wait = false;
   bool follow = false;
 };
@@ -31,15 +36,27 @@ struct Arguments {
 ExitStatus submit(const Arguments& arguments);
 ExitStatus run(const Arguments& arguments);
 ExitStatus plan(const Arguments& arguments);
-ExitStatus list(const Arguments& arguments);
 ExitStatus status(const Arguments& arguments);
 ExitStatus wait(const Arguments& arguments);
 ExitStatus logs(const Arguments& arguments);
 ExitStatus history(const Arguments& arguments);
-ExitStatus cancel(const Arguments& arguments);
 ExitStatus checkpoints(const Arguments& arguments);
-ExitStatus export_weights(const Arguments& arguments);
 ExitStatus devices(const Arguments& arguments);
+
+// In bulk_commands.cpp: those that choose jobs by their labels.
+ExitStatus list(const Arguments& arguments);
+ExitStatus pause(const Arguments& arguments);
+ExitStatus resume(const Arguments& arguments);
+ExitStatus cancel(const Arguments& arguments);
+ExitStatus delete_jobs(const Arguments& arguments);
+
+// In model_commands.cpp: those that use a job's model.
+ExitStatus export_weights(const Arguments& arguments);
+ExitStatus evaluate(const Arguments& arguments);
+ExitStatus predict(const Arguments& arguments);
+ExitStatus profile(const Arguments& arguments);
+// Writes the job's weights to `arguments.output`, and returns the file's size.
+int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments);
 
 // Prints the error, and returns the exit status that it stands for.
 ExitStatus report(const std::exception& error);

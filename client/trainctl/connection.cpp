@@ -48,10 +48,21 @@ PrivateDaemon::Mode mode_for(Purpose purpose) {
   return purpose == Purpose::kQuery ? PrivateDaemon::Mode::kRecordsOnly : PrivateDaemon::Mode::kIdle;
 }
 
+Trust trust_of(const Location& location) {
+  const std::string file =
+      location.issuers_file.empty() ? environment_variable("TRAIND_TLS_CA") : location.issuers_file;
+  if (file.empty()) return {location.uses_tls ? Trust::kIssuers : Trust::kNoTls};
+  Trust trust{Trust::kIssuers, File::open(file, O_RDONLY).read_all()};
+  if (trust.pem.find("-----BEGIN CERTIFICATE-----") == std::string::npos)
+    refuse("{} holds no certificate in PEM", file);
+  return trust;
+}
+
 }  // namespace
 
 Connection::Connection(const Location& location, Purpose purpose, std::vector<fs::path> data_roots)
     : named_address_(location.address.empty() ? environment_variable("TRAIND_ADDRESS") : location.address),
+      named_trust_(trust_of(location)),
       state_directory_(location.state_directory),
       is_default_state_directory_(location.state_directory.empty()),
       purpose_(purpose),
@@ -63,7 +74,11 @@ Connection::Connection(const Location& location, Purpose purpose, std::vector<fs
 }
 
 void Connection::connect() {
-  if (!named_address_.empty()) return attach(named_address_);
+  if (!named_address_.empty()) {
+    const bool may_be_local = named_trust_.kind == Trust::kNoTls && !state_directory_.empty();
+    const std::optional<LocalDaemon> daemon = may_be_local ? find_daemon(state_directory_) : std::nullopt;
+    return daemon && daemon->address == named_address_ ? attach(*daemon) : attach(named_address_, named_trust_);
+  }
   if (connect_to_default_port() || connect_or_start()) return;
   print_note("waiting for another trainctl to finish with {}; start traind to queue jobs side by side",
              state_directory_.string());
@@ -75,7 +90,7 @@ bool Connection::connect_to_default_port() {
   if (!is_default_state_directory_ || environment_variable("TRAIND_TOKEN").empty() || find_daemon(state_directory_)) {
     return false;
   }
-  attach(kDefaultAddress);
+  attach(kDefaultAddress, named_trust_);
   if (!client_->is_reachable()) return false;
   named_address_ = kDefaultAddress;
   return true;
@@ -83,21 +98,22 @@ bool Connection::connect_to_default_port() {
 
 // False if another trainctl's private daemon is in the way.
 bool Connection::connect_or_start() {
-  const File turn = purpose_ == Purpose::kSubmit ? File() : take_turn(state_directory_);
+  const bool may_start = purpose_ != Purpose::kSubmit && purpose_ != Purpose::kResume;
+  const File turn = may_start ? take_turn(state_directory_) : File();
   const std::optional<LocalDaemon> daemon =
-      purpose_ == Purpose::kSubmit ? await_lasting_daemon(state_directory_) : find_daemon(state_directory_);
-  const bool can_share = purpose_ == Purpose::kQuery || purpose_ == Purpose::kDevices || purpose_ == Purpose::kWait;
+      may_start ? find_daemon(state_directory_) : await_lasting_daemon(state_directory_);
+  const bool can_share = purpose_ != Purpose::kPlan && purpose_ != Purpose::kRun && purpose_ != Purpose::kSubmit;
   is_shared_ = daemon && daemon->is_private && can_share;
   if (daemon && (!daemon->is_private || can_share)) {
-    attach(daemon->address);
+    attach(*daemon);
     return true;
   }
-  if (purpose_ == Purpose::kSubmit) {
-    fail(ErrorCode::kUnavailable,
-         "no daemon is running on {}{}. Start one with `traind{}`, name one with --address, or train without one: "
-         "`trainctl run JOB.json`",
+  if (!may_start) {
+    fail(ErrorCode::kUnavailable, "no daemon is running on {}{}. Start one with `traind{}`, {}",
          state_directory_.string(), daemon ? ", but for another trainctl's private one" : "",
-         is_default_state_directory_ ? "" : " --state-dir " + state_directory_.string());
+         is_default_state_directory_ ? "" : " --state-dir " + state_directory_.string(),
+         purpose_ == Purpose::kSubmit ? "name one with --address, or train without one: `trainctl run JOB.json`"
+                                      : "or name one with --address");
   }
   if (daemon && purpose_ == Purpose::kRun) return false;
   if (daemon) state_directory_ = scratch_.emplace("trainctl").path();
@@ -105,8 +121,12 @@ bool Connection::connect_or_start() {
   return true;
 }
 
-void Connection::attach(const std::string& address) {
-  client_.emplace(Endpoint{.address = address, .token = find_token(state_directory_)});
+void Connection::attach(const std::string& address, const Trust& trust) {
+  client_.emplace(Endpoint{.address = address, .token = find_token(state_directory_), .trust = trust});
+}
+
+void Connection::attach(const LocalDaemon& daemon) {
+  attach(daemon.address, {daemon.certificate.empty() ? Trust::kNoTls : Trust::kPinned, daemon.certificate});
 }
 
 void Connection::start_own_daemon() {
@@ -117,7 +137,7 @@ void Connection::start_own_daemon() {
   }
   const std::optional<LocalDaemon> daemon = find_daemon(state_directory_);
   if (!daemon) fail(ErrorCode::kUnavailable, "the private daemon ended; see {}/daemon.log", state_directory_.string());
-  attach(daemon->address);
+  attach(*daemon);
 }
 
 bool Connection::reconnect(Patience patience, const std::stop_token& stop) {
@@ -131,7 +151,7 @@ bool Connection::reconnect(Patience patience, const std::stop_token& stop) {
       connect();
     } else if (const auto daemon = find_daemon(state_directory_)) {
       // No private daemon is started here: it would lock out the one that is coming back.
-      attach(daemon->address);
+      attach(*daemon);
       is_shared_ = daemon->is_private;
     } else {
       continue;

@@ -20,16 +20,19 @@ namespace traind::trainctl {
 struct Location {
   std::string address;
   std::filesystem::path state_directory;
+  bool uses_tls = false;
+  std::string issuers_file;
 };
 
 // Decides what happens where no lasting daemon runs.
 enum class Purpose {
   kQuery,    // Shares another trainctl's private daemon, or starts one that trains nothing.
-  kDevices,  // The same, but that one looks for GPUs.
+  kCompute,  // The same, but that one looks for GPUs.
   kWait,     // Shares one, or starts one that runs the queue.
   kPlan,     // Needs its own data roots: beside another trainctl's daemon, uses a scratch state directory.
   kRun,      // Needs its own data roots and the real state directory: waits its turn.
   kSubmit,   // Fails, as nothing would be left to run the job.
+  kResume,   // Shares another trainctl's private daemon, which may be waiting for the job, or fails likewise.
 };
 
 // One command's way to a daemon. Owns the private daemon, if it had to start one.
@@ -69,11 +72,13 @@ class Connection {
   void connect();
   bool connect_to_default_port();
   bool connect_or_start();
-  void attach(const std::string& address);
+  void attach(const std::string& address, const Trust& trust);
+  void attach(const LocalDaemon& daemon);
   void start_own_daemon();
   bool reconnect(Patience patience, const std::stop_token& stop);
 
   std::string named_address_;
+  Trust named_trust_;
   std::filesystem::path state_directory_;
   bool is_default_state_directory_;
   Purpose purpose_;

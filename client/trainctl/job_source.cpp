@@ -49,6 +49,15 @@ fs::path enclosing_folder(fs::path path) {
   return fs::canonical(path);
 }
 
+void add_roots(const fs::path& path, std::vector<fs::path>& roots) {
+  std::error_code error;
+  for (const fs::path& named : {path, fs::canonical(path, error)}) {  // The second is a link's target.
+    if (named.empty()) continue;
+    const fs::path folder = enclosing_folder(named);
+    if (std::ranges::find(roots, folder) == roots.end()) roots.push_back(folder);
+  }
+}
+
 }  // namespace
 
 JobSource read_job(const std::string& path, std::span<const std::string> assignments) {
@@ -63,17 +72,15 @@ JobSource read_job(const std::string& path, std::span<const std::string> assignm
 
 std::vector<fs::path> data_roots_for(const JobSource& job) {
   std::vector<fs::path> roots{fs::current_path()};
-  const auto add = [&](const fs::path& path) {
-    const fs::path folder = enclosing_folder(path);
-    if (std::ranges::find(roots, folder) == roots.end()) roots.push_back(folder);
-  };
   const fs::path base = job.file.empty() ? roots.front() : job.file.parent_path();
-  add(base);
-  for (const std::string& path : named_paths(job.spec)) {
-    add(base / path);
-    std::error_code error;
-    if (const fs::path target = fs::canonical(base / path, error); !error) add(target);  // A link's target.
-  }
+  add_roots(base, roots);
+  for (const std::string& path : named_paths(job.spec)) add_roots(base / path, roots);
+  return roots;
+}
+
+std::vector<fs::path> data_roots_for(const fs::path& data) {
+  std::vector<fs::path> roots{fs::current_path()};
+  add_roots(roots.front() / data, roots);
   return roots;
 }
 

@@ -20,5 +20,7 @@ JobSource read_job(const std::string& path, std::span<const std::string> assignm
 // What a private daemon must be able to read for this job: the working directory first, then the job file's folder and
 // the folders of the paths that it names.
 std::vector<std::filesystem::path> data_roots_for(const JobSource& job);
+// The same for data at one path.
+std::vector<std::filesystem::path> data_roots_for(const std::filesystem::path& data);
 
 }  // namespace traind::trainctl

@@ -1,6 +1,5 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "base/error.h"
@@ -14,17 +13,16 @@ namespace {
 
 constexpr const char* kOverview = R"(Examples:
   trainctl run job.json -o model.safetensors    train with no set-up, and keep the weights
+  trainctl predict ID photo.jpg                 use the trained model
   trainctl submit job.json                      queue a job on a running traind
   trainctl COMMAND --help                       a command's options and examples
 
 A job file:
   {"model": {"name": "resnet18"}, "data": {"train": "photos"}, "epochs": 5}
 
-With no daemon running, every command but submit starts a private one while it lasts.
+With no daemon running, every command but submit and resume starts a private one while it lasts.
 The token is $TRAIND_TOKEN, else the one in the state directory.
 Exit status: 0 done; 1 the job failed or was cancelled; 2 bad usage or a refused job; 3 no daemon.)";
-
-constexpr std::array kUnsupported{"pause", "resume", "delete", "profile", "evaluate", "predict"};
 
 std::string unless_empty(const std::string& value) { return value.empty() ? "it is empty" : ""; }
 
@@ -37,11 +35,8 @@ class CommandLine {
     add_common_options(app_);
     add_job_file_commands();
     add_job_commands();
-    for (const char* name : kUnsupported) {
-      CLI::App* command = app_.add_subcommand(name)->group("");
-      command->set_help_flag();
-      command->preparse_callback([name](size_t) { refuse("`trainctl {}` is not supported yet", name); });
-    }
+    add_bulk_commands();
+    add_model_commands();
   }
 
   ExitStatus execute(int argc, char** argv) {
@@ -68,6 +63,11 @@ class CommandLine {
         ->check(unless_empty);
     app.add_option("--state-dir", arguments_.location.state_directory, "Default $XDG_STATE_HOME/traind")
         ->type_name("DIR")
+        ->check(unless_empty);
+    app.add_flag("--tls", arguments_.location.uses_tls, "Use TLS for --address, and trust the system's issuers");
+    app.add_option("--tls-ca", arguments_.location.issuers_file,
+                   "Use TLS, and trust these issuers; default $TRAIND_TLS_CA")
+        ->type_name("FILE")
         ->check(unless_empty);
     app.add_flag("--json", arguments_.json, "Print results as JSON, one document a line");
   }
@@ -100,8 +100,32 @@ class CommandLine {
     command.add_option("ID", arguments_.ids, "One or more jobs' ids")->required()->type_name("");
   }
 
-  CLI::Option* add_output(CLI::App& command, const std::string& description) {
-    return command.add_option("-o,--output", arguments_.output, description)->type_name("FILE")->check(unless_empty);
+  CLI::App& with_filter(CLI::App& command) {
+    command.add_option("--label", arguments_.labels, "Only jobs with this label; may be repeated")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false)
+        ->check(unless_empty);
+    command.add_option("--state", arguments_.state, "Only jobs in this state, such as failed")
+        ->type_name("STATE")
+        ->check(unless_empty);
+    return command;
+  }
+
+  void with_ids_or_filter(CLI::App& command) {
+    with_filter(command)
+        .add_option("ID", arguments_.ids, "One or more jobs' ids, instead of --label and --state")
+        ->type_name("");
+  }
+
+  CLI::App& with_checkpoint(CLI::App& command) {
+    with_id(command)
+        .add_option("--checkpoint", arguments_.checkpoint, "Default best, or latest if none was validated")
+        ->type_name("best|latest|STEP");
+    return command;
+  }
+
+  CLI::Option* add_output(CLI::App& command, const std::string& description, const char* names = "-o,--output") {
+    return command.add_option(names, arguments_.output, description)->type_name("FILE")->check(unless_empty);
   }
 
   void add_job_file_commands() {
@@ -121,10 +145,8 @@ class CommandLine {
   }
 
   void add_job_commands() {
-    add_command("list", list, "List jobs, newest first", {"trainctl list", "trainctl list --label sweep=a --json"})
-        .add_option("--label", arguments_.labels, "Only jobs with this label; may be repeated")
-        ->type_name("KEY=VALUE")
-        ->allow_extra_args(false);
+    with_filter(add_command("list", list, "List jobs, newest first",
+                            {"trainctl list", "trainctl list --label sweep=a --state failed --json"}));
     with_id(
         add_command("status", status, "Show a job", {"trainctl status ID", "trainctl status ID --json | jq .spec"}));
     with_ids(add_command("wait", wait, "Follow jobs to their end; Ctrl-C only detaches",
@@ -132,18 +154,51 @@ class CommandLine {
     with_id(add_command("logs", logs, "Print a job's log", {"trainctl logs ID", "trainctl logs ID -f"}))
         .add_flag("-f,--follow", arguments_.follow, "Keep printing until the job has ended");
     with_id(add_command("history", history, "Print the loss and rate of every step, and every validation",
-                        {"trainctl history ID | tail", "trainctl history ID --json | jq '.steps[].loss'"}));
-    with_ids(add_command("cancel", cancel, "End queued or running jobs; their checkpoints stay",
-                         {"trainctl cancel ID1 ID2"}));
+                        {"trainctl history ID | tail", "trainctl history ID --json | jq '.steps[].loss'"}))
+        .add_option("--points", arguments_.points, "At most this many steps, evenly spaced")
+        ->option_text("N")
+        ->check(CLI::PositiveNumber);
     with_id(
         add_command("checkpoints", checkpoints, "List a job's checkpoints, oldest first", {"trainctl checkpoints ID"}));
-    CLI::App& exporting = with_id(add_command(
-        "export", export_weights, "Write a job's weights to a safetensors file that timm loads",
-        {"trainctl export ID -o model.safetensors", "trainctl export ID -o early.safetensors --checkpoint 500"}));
-    add_output(exporting, "The file to write")->required();
-    exporting.add_option("--checkpoint", arguments_.checkpoint, "Default best, or latest if none was validated")
-        ->type_name("best|latest|STEP");
     add_command("devices", devices, "List the devices and their reserved memory", {"trainctl devices"});
+  }
+
+  void add_bulk_commands() {
+    with_ids_or_filter(add_command("pause", pause, "Have jobs checkpoint and give back their memory",
+                                   {"trainctl pause ID1 ID2", "trainctl pause --label sweep=a"}));
+    with_ids_or_filter(add_command("resume", resume, "Queue paused or failed jobs again",
+                                   {"trainctl resume ID1 ID2", "trainctl resume --state paused"}));
+    with_ids_or_filter(add_command("cancel", cancel, "End unfinished jobs; their checkpoints stay",
+                                   {"trainctl cancel ID1 ID2", "trainctl cancel --label sweep=a --state queued"}));
+    with_ids_or_filter(
+        add_command("delete", delete_jobs, "Remove jobs with their history, logs and checkpoints",
+                    {"trainctl delete ID1 ID2", "trainctl delete --label sweep=a    # those that have ended"}));
+  }
+
+  void add_model_commands() {
+    add_output(
+        with_checkpoint(add_command(
+            "export", export_weights, "Write a job's weights to a safetensors file that timm loads",
+            {"trainctl export ID -o model.safetensors", "trainctl export ID -o early.safetensors --checkpoint 500"})),
+        "The file to write")
+        ->required();
+    with_checkpoint(add_command("evaluate", evaluate, "Score a job's weights on labelled data",
+                                {"trainctl evaluate ID pets/test", "trainctl evaluate ID --checkpoint latest --json"}))
+        .add_option("PATH", arguments_.path,
+                    "The daemon's path to data in the job's format; default its validation set")
+        ->type_name("");
+    CLI::App& predicting = with_checkpoint(
+        add_command("predict", predict, "Upload photos or volumes, and label them with a job's weights",
+                    {"trainctl predict ID photo.jpg more-photos/", "trainctl predict ID scans/ -o labels/"}));
+    predicting.add_option("PATH", arguments_.paths, "Files, and folders to search")->required()->type_name("");
+    add_output(predicting, "The folder for volumes' labels, or for predictions.json")->type_name("DIR");
+    CLI::App& profiling =
+        with_id(add_command("profile", profile, "Time each kernel of one training step",
+                            {"trainctl profile ID", "trainctl profile ID --phase 2 --trace step.json"}));
+    profiling.add_option("--phase", arguments_.phase, "From 1; default the first")
+        ->option_text("N")
+        ->check(CLI::PositiveNumber);
+    add_output(profiling, "Also write a Chrome trace, which Perfetto opens", "-o,--trace");
   }
 
   [[noreturn]] void refuse_usage(std::string_view problem) const {

@@ -63,7 +63,7 @@ void Progress::note_news(const v1::Job& job) {
     if (warnings_.insert(warning).second) print_warning(warning);
   }
   const v1::Validation& validation = job.validation();
-  if (std::exchange(validated_step_, validation.step()) < validation.step()) {
+  if (job.has_validation() && std::exchange(validated_step_, validation.step()) < validation.step()) {
     print_note("epoch {} validation: {}", validation.epoch(), describe_scores(validation));
   }
   const bool waits = !has_ended(job);  // A running one may wait for its GPU.

@@ -27,7 +27,7 @@ class Progress {
 
   std::set<std::string> warnings_;
   std::string waiting_note_;
-  int validated_step_ = 0;
+  int validated_step_ = -1;
   std::chrono::steady_clock::time_point next_line_;
 };
 

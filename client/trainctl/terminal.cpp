@@ -92,6 +92,14 @@ void Table::add(std::vector<std::string> cells) {
   rows_.push_back(std::move(cells));
 }
 
+void Table::add_field(std::string label, std::string_view value) {
+  while (!value.empty()) {
+    const std::string_view line = value.substr(0, value.find('\n'));
+    add({std::exchange(label, ""), std::string(line)});
+    value.remove_prefix(std::min(value.size(), line.size() + 1));
+  }
+}
+
 std::string Table::to_string() const {
   std::vector<size_t> widths;
   for (const auto& row : rows_) {

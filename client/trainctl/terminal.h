@@ -27,6 +27,8 @@ std::string format_duration(double seconds);
 class Table {
  public:
   void add(std::vector<std::string> cells);
+  // A label and a value that may have several lines. Adds nothing if the value is empty.
+  void add_field(std::string label, std::string_view value);
   std::string to_string() const;
 
  private:

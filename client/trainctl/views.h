@@ -13,8 +13,16 @@ std::string describe(const v1::ListJobsResponse& list);
 std::string describe(const v1::History& history);
 std::string describe(const v1::ListCheckpointsResponse& list);
 std::string describe(const v1::ListDevicesResponse& list);
+std::string describe(const v1::Validation& validation);
+// Leaves out the files that could not be read.
+std::string describe(const v1::PredictResponse& answer);
+std::string describe(const v1::Profile& profile);
+
+// The JSON that chrome://tracing and Perfetto open. The kernels lie end to end.
+std::string chrome_trace(const v1::Profile& profile);
 
 // Parts of lines.
+std::string describe_file(const std::string& path, int64_t bytes);
 std::string describe_scores(const v1::Validation& validation);
 std::string format_speed(double samples_per_second);
 

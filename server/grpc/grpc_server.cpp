@@ -25,6 +25,7 @@ using grpc::Status;
 // Above the limit on a job, so that a job just past that limit is told of it.
 constexpr int kMaxRequestBytes = 4 << 20;
 constexpr int kHandshakeMilliseconds = 10'000;
+constexpr int kIdleMilliseconds = 60'000;
 
 // By grpc::StatusCode.
 constexpr std::array kCodeNames{
@@ -43,11 +44,18 @@ Caller caller_of(ServerContext* context) {
   return {.has_left = [context] { return context->IsCancelled(); }};
 }
 
-template <typename Message>
-Sink<Message> sink_of(ServerWriter<Message>* writer) {
-  return [writer](const Message& message) {
+template <typename Writer>
+auto sink_of(Writer* writer) {
+  return [writer](const auto& message) {
     if (!writer->Write(message)) fail(ErrorCode::kUnavailable, "the caller has left");
   };
+}
+
+std::shared_ptr<grpc::ServerCredentials> credentials_of(const std::optional<TlsIdentity>& tls) {
+  if (!tls) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({tls->key, tls->chain});
+  return grpc::SslServerCredentials(options);
 }
 
 }  // namespace
@@ -61,14 +69,15 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
   }
 
   // Returns the port.
-  int listen(const Address& address) {
+  int listen(const Address& address, const std::optional<TlsIdentity>& tls) {
     // Never undone: after a large reply, the last grpc_shutdown() would wait up to 10 s for an idle poller.
     grpc_init();
     int port = 0;
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address.text(), grpc::InsecureServerCredentials(), &port);
+    builder.AddListeningPort(address.text(), credentials_of(tls), &port);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two daemons would share the port's callers.
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(2 * JobService::kMaxLongCalls));
     server_ = builder.RegisterService(this).BuildAndStart();
@@ -96,6 +105,15 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
   Status WatchJob(ServerContext* context, const v1::WatchJobRequest* request, ServerWriter<v1::Job>* writer) override {
     return serve(__func__, context, [&] { service_.watch(*request, caller_of(context), sink_of(writer)); });
   }
+  Status PauseJob(ServerContext* context, const v1::PauseJobRequest* request, v1::Job* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.pause(*request, caller_of(context)); });
+  }
+  Status ResumeJob(ServerContext* context, const v1::ResumeJobRequest* request, v1::Job* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.resume(*request); });
+  }
+  Status DeleteJob(ServerContext* context, const v1::DeleteJobRequest* request, v1::DeleteJobResponse* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.remove(*request); });
+  }
   Status CancelJob(ServerContext* context, const v1::CancelJobRequest* request, v1::Job* reply) override {
     return serve(__func__, context, [&] { *reply = service_.cancel(*request); });
   }
@@ -113,6 +131,17 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
   Status ExportWeights(ServerContext* context, const v1::ExportWeightsRequest* request,
                        ServerWriter<v1::Chunk>* writer) override {
     return serve(__func__, context, [&] { service_.export_weights(*request, caller_of(context), sink_of(writer)); });
+  }
+  Status EvaluateJob(ServerContext* context, const v1::EvaluateJobRequest* request, v1::Validation* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.evaluate(*request, caller_of(context)); });
+  }
+  Status Predict(ServerContext* context,
+                 grpc::ServerReaderWriter<v1::PredictResponse, v1::PredictRequest>* stream) override {
+    const auto receive = [&](v1::PredictRequest& request) { return stream->Read(&request); };
+    return serve(__func__, context, [&] { service_.predict(receive, caller_of(context), sink_of(stream)); });
+  }
+  Status ProfileJob(ServerContext* context, const v1::ProfileJobRequest* request, v1::Profile* reply) override {
+    return serve(__func__, context, [&] { *reply = service_.profile(*request, caller_of(context)); });
   }
   Status ListDevices(ServerContext* context, const v1::ListDevicesRequest* request,
                      v1::ListDevicesResponse* reply) override {
@@ -144,10 +173,11 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
   std::unique_ptr<grpc::Server> server_;
 };
 
-GrpcServer::GrpcServer(Address address, JobService& service, const Token& token, Metrics& metrics)
+GrpcServer::GrpcServer(Address address, const std::optional<TlsIdentity>& tls, JobService& service, const Token& token,
+                       Metrics& metrics)
     : address_(std::move(address)), adapter_(std::make_unique<Adapter>(service, token, metrics)) {
   gpr_set_log_function([](gpr_log_func_args* entry) { write_log(LogLevel::kDebug, entry->message); });
-  address_.port = adapter_->listen(address_);
+  address_.port = adapter_->listen(address_, tls);
 }
 
 GrpcServer::~GrpcServer() = default;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "base/address.h"
 #include "server/service/job_service.h"
 #include "server/service/token.h"
+#include "server/tls.h"
 
 namespace traind {
 
@@ -13,7 +15,8 @@ namespace traind {
 class GrpcServer {
  public:
   // Throws if it cannot listen.
-  GrpcServer(Address address, JobService& service, const Token& token, Metrics& metrics);
+  GrpcServer(Address address, const std::optional<TlsIdentity>& tls, JobService& service, const Token& token,
+             Metrics& metrics);
   ~GrpcServer();
 
   // With the port that was really bound.

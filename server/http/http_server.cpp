@@ -4,6 +4,7 @@
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/empty_body.hpp>
@@ -70,6 +71,8 @@ Response route(const Request& request, const HttpServer::Options& options) {
   }
 }
 
+using TlsStream = asio::ssl::stream<tcp::socket&>;
+
 // One client. It lives for as long as an operation on its socket is pending.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
@@ -83,7 +86,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
     write(error_response(http::status::service_unavailable, "UNAVAILABLE", "too many connections are open"), false);
   }
 
+  // A client too many is dropped, as a refusal would first cost a handshake.
+  void start(asio::ssl::context& tls) {
+    if (open_ > options_.max_connections) return;
+    close_after(options_.timeout);
+    tls_.emplace(socket_, tls).async_handshake(TlsStream::server, [self = shared_from_this()](error_code error) {
+      if (!error) self->read();
+    });
+  }
+
  private:
+  using Handler = std::function<void(error_code, size_t)>;
+
   void close_after(std::chrono::milliseconds timeout) {
     timer_.expires_after(timeout);
     timer_.async_wait([weak = weak_from_this()](error_code error) {
@@ -94,9 +108,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void read() {
     parser_.emplace().header_limit(kMaxHeaderBytes);
     close_after(options_.timeout);
-    http::async_read_header(socket_, buffer_, *parser_, [self = shared_from_this()](error_code error, size_t bytes) {
-      self->answer(error, bytes);
-    });
+    const Handler then = [self = shared_from_this()](error_code error, size_t bytes) { self->answer(error, bytes); };
+    tls_ ? http::async_read_header(*tls_, buffer_, *parser_, then)
+         : http::async_read_header(socket_, buffer_, *parser_, then);
   }
 
   void answer(error_code error, size_t header_bytes) {
@@ -119,13 +133,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
     response_ = std::move(response);
     response_.keep_alive(keep_alive);
     close_after(options_.timeout);
-    http::async_write(socket_, response_, [self = shared_from_this(), keep_alive](error_code error, size_t) {
-      if (error) return;
-      if (keep_alive) return self->read();
+    const Handler then = [self = shared_from_this(), keep_alive](error_code error, size_t) {
+      if (!error) keep_alive ? self->read() : self->finish();
+    };
+    tls_ ? http::async_write(*tls_, response_, then) : http::async_write(socket_, response_, then);
+  }
+
+  void finish() {
+    close_after(kLinger);
+    const auto hang_up = [self = shared_from_this()](error_code error) {
       std::ignore = self->socket_.shutdown(tcp::socket::shutdown_send, error);
-      self->close_after(kLinger);
       self->drain();
-    });
+    };
+    tls_ ? tls_->async_shutdown(hang_up) : hang_up({});
   }
 
   // Closing with input unread would reset the connection, and the client could lose the response.
@@ -136,6 +156,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   tcp::socket socket_;
+  std::optional<TlsStream> tls_;
   asio::steady_timer timer_;
   const HttpServer::Options& options_;
   int& open_;
@@ -143,6 +164,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::optional<http::request_parser<http::empty_body>> parser_;
   Response response_;
 };
+
+std::optional<asio::ssl::context> tls_context(const std::optional<TlsIdentity>& identity) {
+  if (!identity) return std::nullopt;
+  asio::ssl::context context(asio::ssl::context::tls_server);
+  SSL_CTX_set_min_proto_version(context.native_handle(), TLS1_2_VERSION);
+  context.use_certificate_chain(asio::buffer(identity->chain));
+  context.use_private_key(asio::buffer(identity->key), asio::ssl::context::pem);
+  return context;
+}
 
 tcp::endpoint resolve(asio::io_context& context, const Address& address) {
   const std::string& host = address.host;
@@ -172,13 +202,15 @@ class HttpServer::Listener {
         pause_.expires_after(kAcceptPause);
         return pause_.async_wait([this](error_code) { accept(); });
       }
-      std::make_shared<Connection>(std::move(socket), options_, open_connections_)->start();
+      const auto connection = std::make_shared<Connection>(std::move(socket), options_, open_connections_);
+      tls_ ? connection->start(*tls_) : connection->start();
       accept();
     });
   }
 
-  // The context destroys the connections that are left, and they use these two.
+  // The context destroys the connections that are left, and they use these three.
   const Options options_;
+  std::optional<asio::ssl::context> tls_ = tls_context(options_.tls);
   int open_connections_ = 0;
   asio::io_context context_;
   tcp::acceptor acceptor_;

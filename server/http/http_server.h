@@ -3,9 +3,11 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/address.h"
+#include "server/tls.h"
 
 namespace traind {
 
@@ -17,8 +19,9 @@ class HttpServer {
     std::function<std::string()> metrics;
     std::function<bool()> is_ready;
     int max_connections = 256;
-    // For a request's headers to arrive, and again for its response to be taken.
+    // For a handshake, for a request's headers to arrive, and again for its response to be taken.
     std::chrono::milliseconds timeout = std::chrono::seconds(10);
+    std::optional<TlsIdentity> tls;
   };
 
   // Throws if it cannot listen.

@@ -6,14 +6,24 @@
 namespace traind {
 
 internal::WorkerMessage run_errand(Launcher& launcher, internal::DaemonMessage task, const v1::Device& device,
-                                   std::string_view purpose, const std::function<void()>& check_wanted) {
+                                   std::string_view purpose, const ErrandHooks& hooks) {
   constexpr std::chrono::milliseconds kPollInterval{100};
   const std::unique_ptr<Worker> worker = launcher.launch(std::move(task), device, [](std::string_view) {});
   while (!worker->hung_up()) {
-    std::optional<internal::WorkerMessage> reply = worker->receive(kPollInterval);
-    if (reply && reply->has_failure()) throw Error(to_error_code(reply->failure().code()), reply->failure().message());
-    if (reply) return std::move(*reply);
-    check_wanted();
+    internal::WorkerMessage reply = worker->receive(kPollInterval).value_or(internal::WorkerMessage());
+    switch (reply.kind_case()) {
+      case internal::WorkerMessage::kFailure:
+        throw Error(to_error_code(reply.failure().code()), reply.failure().message());
+      case internal::WorkerMessage::kNeed:
+        hooks.admit(reply.need());
+        worker->grant();
+        break;
+      case internal::WorkerMessage::kPredictions: hooks.collect(std::move(*reply.mutable_predictions())); break;
+      case internal::WorkerMessage::kProgress:
+      case internal::WorkerMessage::KIND_NOT_SET: break;
+      default: return reply;
+    }
+    hooks.check_wanted();
   }
   fail(ErrorCode::kInternal, "the worker that {} {}", purpose, worker->wait());
 }

@@ -4,9 +4,17 @@
 
 namespace traind {
 
-// Runs a worker whose task has one reply, and returns that. A worker's failure is thrown as it is. If it dies, the
-// error calls it "the worker that" `purpose`. `check_wanted` is called several times a second, and ends it by throwing.
+struct ErrandHooks {
+  // Called several times a second. Any of these ends the errand by throwing.
+  std::function<void()> check_wanted;
+  // Returns once the worker may take what it needs.
+  std::function<void(const internal::Need&)> admit;
+  std::function<void(internal::Predictions)> collect;
+};
+
+// Runs a worker that trains nothing, and returns its outcome once it has gone. A worker's failure is thrown as it is.
+// If it dies, the error calls it "the worker that" `purpose`.
 internal::WorkerMessage run_errand(Launcher& launcher, internal::DaemonMessage task, const v1::Device& device,
-                                   std::string_view purpose, const std::function<void()>& check_wanted);
+                                   std::string_view purpose, const ErrandHooks& hooks);
 
 }  // namespace traind

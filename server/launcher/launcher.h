@@ -18,12 +18,15 @@ class Worker {
  public:
   virtual ~Worker() = default;
 
-  // The next message; nothing if none came in time or none can come any more. Messages are taken from the worker as
-  // they arrive, so a slow caller does not slow it.
+  // The next message, if one comes soon; this waits at most `timeout`, and may return sooner. Messages are taken from
+  // the worker as they arrive, so a slow caller does not slow it. A worker that hangs meanwhile is killed, and wait()
+  // says so.
   virtual std::optional<internal::WorkerMessage> receive(std::chrono::milliseconds timeout) = 0;
   // True once its stream has ended and every message has been received.
   virtual bool hung_up() const = 0;
 
+  // Answers its Need.
+  virtual void grant() = 0;
   virtual void suspend() = 0;
   virtual void kill() = 0;
 
@@ -41,7 +44,10 @@ class Launcher {
   virtual std::unique_ptr<Worker> launch(internal::DaemonMessage task, const v1::Device& device, Output output) = 0;
 };
 
-// Runs `program` as a child process on the device's cores.
-std::unique_ptr<Launcher> make_local_launcher(std::filesystem::path program);
+inline constexpr std::chrono::seconds kUsualHangTimeout{60};
+
+// Runs `program` as a child process on the device's cores. `hang_timeout` is a Watchdog's.
+std::unique_ptr<Launcher> make_local_launcher(std::filesystem::path program,
+                                              std::chrono::milliseconds hang_timeout = kUsualHangTimeout);
 
 }  // namespace traind

@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "server/launcher/launcher.h"
 #include "server/launcher/process.h"
+#include "server/launcher/watchdog.h"
 #include "server/strings.h"
 #include "traind/internal/worker.grpc.pb.h"
 
@@ -29,6 +30,13 @@ using Stream = grpc::ServerReaderWriter<DaemonMessage, WorkerMessage>;
 
 constexpr auto kExitGrace = 2s;
 constexpr size_t kLastWordsBytes = 1024;
+// The most time that one wait counts against a worker, which is not to blame if the daemon itself was stopped.
+constexpr auto kListenInterval = 500ms;
+
+bool is_outcome(const WorkerMessage& message) {
+  return message.has_plan() || message.has_probe() || message.has_finished() || message.has_failure() ||
+         message.has_evaluation() || message.has_profile();
+}
 
 int checked(int result) {
   if (result < 0) fail(ErrorCode::kInternal, "cannot connect a worker: {}", std::generic_category().message(errno));
@@ -65,11 +73,11 @@ class Link {
     stream.Write(task_);
     update([&] {
       stream_ = &stream;
-      send_suspend();
+      send_orders();
     });
     bool ended = false;
     for (WorkerMessage message; !ended && stream.Read(&message);) {
-      ended = message.has_plan() || message.has_probe() || message.has_finished() || message.has_failure();
+      ended = is_outcome(message);
       update([&] { messages_.push_back(std::move(message)); });
     }
     update([&] {
@@ -78,10 +86,11 @@ class Link {
     });
   }
 
-  void suspend() {
+  // It follows the task.
+  void send(const DaemonMessage& order) {
     update([&] {
-      suspend_wanted_ = true;
-      send_suspend();
+      orders_.push_back(order);
+      send_orders();
     });
   }
 
@@ -117,11 +126,8 @@ class Link {
 
   bool closed() const { return attached_ ? served_ : exited_; }
 
-  void send_suspend() {
-    if (stream_ == nullptr || !std::exchange(suspend_wanted_, false)) return;
-    DaemonMessage message;
-    message.mutable_suspend();
-    stream_->Write(message);
+  void send_orders() {
+    for (; stream_ != nullptr && !orders_.empty(); orders_.pop_front()) stream_->Write(orders_.front());
   }
 
   const DaemonMessage task_;
@@ -129,7 +135,7 @@ class Link {
   std::condition_variable changed_;
   std::deque<WorkerMessage> messages_;
   Stream* stream_ = nullptr;  // Set while it may be written to.
-  bool suspend_wanted_ = false;
+  std::deque<DaemonMessage> orders_;
   bool attached_ = false;
   bool served_ = false;
   bool exited_ = false;
@@ -138,20 +144,43 @@ class Link {
 class LocalWorker final : public Worker {
  public:
   LocalWorker(std::shared_ptr<Link> link, std::vector<std::string> command, const v1::Device& device,
-              const File& channel, Ends pipe, Launcher::Output output)
+              const File& channel, Ends pipe, Launcher::Output output, std::chrono::milliseconds hang_timeout)
       : link_(std::move(link)),
+        watchdog_(hang_timeout),
         process_(std::move(command), std::span(device.cores().data(), device.cores_size()), pipe.worker, channel),
         relay_([this, printed = std::move(pipe.daemon), output = std::move(output)] { relay(printed, output); }) {}
   ~LocalWorker() override { process_.kill(); }
 
-  std::optional<WorkerMessage> receive(std::chrono::milliseconds timeout) override { return link_->receive(timeout); }
+  std::optional<WorkerMessage> receive(std::chrono::milliseconds timeout) override {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = Clock::now();
+    std::optional<WorkerMessage> message = link_->receive(std::min(timeout, kListenInterval));
+    const Clock::duration waited = std::min<Clock::duration>(Clock::now() - start, kListenInterval);
+    if (!hang_) hang_ = watchdog_.pass(waited);
+    if (hang_) kill();
+    if (message) watchdog_.hear(*message);
+    if (message && message->has_heartbeat()) message.reset();
+    return message;
+  }
+
+  void grant() override {
+    DaemonMessage order;
+    order.mutable_grant();
+    link_->send(order);
+  }
+
+  void suspend() override {
+    DaemonMessage order;
+    order.mutable_suspend();
+    link_->send(order);
+  }
+
   bool hung_up() const override { return link_->drained(); }
-  void suspend() override { link_->suspend(); }
   void kill() override { process_.kill(); }
 
   std::string wait() override {
     link_->wait_for_exit(kExitGrace);
-    const std::string fate = process_.reap();
+    const std::string fate = hang_.value_or(process_.reap());
     relay_.join();
     const std::string words = trimmed(last_words_);
     return words.empty() ? fate : fmt::format("{}; its last words: {}", fate, words);
@@ -176,6 +205,8 @@ class LocalWorker final : public Worker {
   }
 
   std::shared_ptr<Link> link_;
+  Watchdog watchdog_;
+  std::optional<std::string> hang_;
   Process process_;
   std::string last_words_;  // The relay's, until it is joined.
   std::jthread relay_;
@@ -184,8 +215,10 @@ class LocalWorker final : public Worker {
 // Its gRPC server has no port: the only way in is a socket pair made here.
 class LocalLauncher final : public Launcher, private internal::Supervisor::Service {
  public:
-  explicit LocalLauncher(std::filesystem::path program)
-      : program_(std::move(program)), server_(grpc::ServerBuilder().RegisterService(this).BuildAndStart()) {}
+  LocalLauncher(std::filesystem::path program, std::chrono::milliseconds hang_timeout)
+      : program_(std::move(program)),
+        hang_timeout_(hang_timeout),
+        server_(grpc::ServerBuilder().RegisterService(this).BuildAndStart()) {}
   ~LocalLauncher() override { server_->Shutdown(std::chrono::system_clock::now()); }
 
   std::unique_ptr<Worker> launch(DaemonMessage task, const v1::Device& device, Output output) override {
@@ -202,7 +235,7 @@ class LocalLauncher final : public Launcher, private internal::Supervisor::Servi
     std::vector<std::string> command{program_, "--channel-fd", std::to_string(Process::kChannelDescriptor), "--ticket",
                                      ticket};
     return std::make_unique<LocalWorker>(std::move(link), std::move(command), device, channel.worker, make_pipe(),
-                                         std::move(output));
+                                         std::move(output), hang_timeout_);
   }
 
  private:
@@ -221,6 +254,7 @@ class LocalLauncher final : public Launcher, private internal::Supervisor::Servi
   }
 
   const std::filesystem::path program_;
+  const std::chrono::milliseconds hang_timeout_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<Link>> expected_;
   std::unique_ptr<grpc::Server> server_;
@@ -228,8 +262,8 @@ class LocalLauncher final : public Launcher, private internal::Supervisor::Servi
 
 }  // namespace
 
-std::unique_ptr<Launcher> make_local_launcher(std::filesystem::path program) {
-  return std::make_unique<LocalLauncher>(std::move(program));
+std::unique_ptr<Launcher> make_local_launcher(std::filesystem::path program, std::chrono::milliseconds hang_timeout) {
+  return std::make_unique<LocalLauncher>(std::move(program), hang_timeout);
 }
 
 }  // namespace traind

@@ -69,6 +69,7 @@ void add_job(Registry& scrape, const Observation& seen, Metrics::Clock::time_poi
   if (job.has_validation()) {
     series.gauge("traind_validation_loss", job.validation().loss(), "The latest validation's loss.");
     series.gauge("traind_validation_top1_ratio", job.validation().top1(), "The latest validation's top-1 accuracy.");
+    series.gauge("traind_validation_dice_ratio", job.validation().dice(), "The latest validation's mean Dice score.");
   }
 }
 
@@ -83,12 +84,12 @@ struct Metrics::State {
       prometheus::BuildHistogram().Name("traind_rpc_duration_seconds").Help("How long calls took.").Register(lasting);
   prometheus::Counter& crashes = BuildCounter()
                                      .Name("traind_worker_crashes_total")
-                                     .Help("Training workers that died without an outcome.")
+                                     .Help("Training workers that died or hung.")
                                      .Register(lasting)
                                      .Add({});
   prometheus::Counter& checkpoint_failures = BuildCounter()
                                                  .Name("traind_checkpoint_failures_total")
-                                                 .Help("Checkpoints that could not be published.")
+                                                 .Help("Checkpoints that could not be written or published.")
                                                  .Register(lasting)
                                                  .Add({});
 

@@ -5,6 +5,7 @@
 #include "proto/status.h"
 #include "server/job_state.h"
 #include "server/log.h"
+#include "server/store/sources.h"
 
 namespace traind {
 namespace {
@@ -14,11 +15,8 @@ using internal::WorkerMessage;
 
 constexpr auto kCommitInterval = 2s;
 constexpr int kMaxCrashes = 3;
-
-Ending ending_of(const internal::Failure& failure) {
-  const bool may_pass = to_error_code(failure.code()) == ErrorCode::kUnavailable;
-  return {may_pass ? Ending::kCrashed : Ending::kFailed, failure.message()};
-}
+// What a disk must have beside a checkpoint, and must have gained since it was full.
+constexpr int64_t kSpareBytes = 16 << 20;
 
 }  // namespace
 
@@ -28,7 +26,7 @@ Attempt::Attempt(const Facilities& facilities, v1::Job job, v1::Device device, s
       id_(job.id()),
       device_(std::move(device)),
       data_roots_(std::move(data_roots)),
-      staging_(facilities.folder.staging() / fmt::format("{}-{}", id_, job.attempt() + 1)),
+      staging_(facilities.folder.staging(id_, job.attempt() + 1)),
       on_change_(std::move(on_change)),
       job_(std::move(job)),
       extras_{.saved_time = Metrics::Clock::now()} {
@@ -45,7 +43,7 @@ Ending Attempt::run() {
   try {
     if (start_worker()) ending = supervise();
   } catch (const std::exception& error) {
-    ending = {Ending::kFailed, error.what()};
+    ending = {is_disk_full(error) ? Ending::kDiskFull : Ending::kFailed, error.what()};
   }
   std::unique_ptr<Worker> leaving;
   {
@@ -57,21 +55,29 @@ Ending Attempt::run() {
   return ending;
 }
 
+int64_t Attempt::room_wanted() const {
+  const std::vector<v1::Checkpoint> saved = facilities_.checkpoints.list(id_);
+  return std::max(facilities_.folder.available_bytes(), saved.empty() ? 0 : saved.back().bytes()) + kSpareBytes;
+}
+
 bool Attempt::start_worker() {
   facilities_.folder.create_job(id_);
+  facilities_.folder.keep_reserve();
   std::filesystem::create_directories(staging_);
-  const std::vector<v1::Checkpoint> saved = facilities_.checkpoints.list(id_);
-  const v1::Checkpoint latest = saved.empty() ? v1::Checkpoint() : saved.back();
+  {
+    const std::lock_guard lock(mutex_);
+    log_ = std::make_unique<JobLog>(facilities_.folder.job_log(id_));
+  }
+  start_ = facilities_.checkpoints.latest(id_, [this](const std::string& warning) { warn(warning); });
 
   const std::lock_guard lock(mutex_);
-  log_ = std::make_unique<JobLog>(facilities_.folder.job_log(id_));
   if (has_ended(job_) || suspending_) return false;
-  facilities_.store.begin_attempt(job_, latest.step());
+  facilities_.store.begin_attempt(job_);
   commit_time_ = Clock::now();
-  if (!saved.empty()) extras_.saved_time = Metrics::Clock::from_time_t(latest.create_time().seconds());
+  if (start_) extras_.saved_time = Metrics::Clock::from_time_t(start_->create_time().seconds());
   facilities_.metrics.observe_job(job_, extras_);
   note(fmt::format("attempt {} starts on {}{}", job_.attempt(), device_.name(),
-                   saved.empty() ? "" : fmt::format(" from the checkpoint of step {}", latest.step())));
+                   start_ ? fmt::format(" from the checkpoint of step {}", start_->step()) : ""));
 
   internal::DaemonMessage message;
   internal::TrainTask& task = *message.mutable_train();
@@ -80,11 +86,12 @@ bool Attempt::start_worker() {
   task.mutable_data_roots()->Assign(data_roots_.begin(), data_roots_.end());
   *task.mutable_device() = device_;
   task.set_staging_folder(staging_);
-  task.set_resume_folder(latest.path());
+  if (start_) task.set_resume_folder(start_->path());
+  *task.mutable_folders() = worker_folders(facilities_.folder, facilities_.folder.sources() / id_);
   task.set_planned_bytes(job_.planned_bytes());
   task.set_planned_host_bytes(job_.planned_host_bytes());
   task.set_total_steps(job_.total_steps());
-  task.set_device_lock_file(facilities_.folder.staging() / (device_.name() + ".lock"));
+  task.set_device_lock_file(facilities_.folder.device_lock(device_.name()));
   worker_ =
       facilities_.launcher.launch(std::move(message), device_, [this](std::string_view text) { log_->append(text); });
   return true;
@@ -113,6 +120,20 @@ Ending Attempt::supervise() {
   }
   const std::string fate = worker_->wait();
   return outcome.value_or(Ending{Ending::kCrashed, "the worker " + fate});
+}
+
+Ending Attempt::ending_of(const internal::Failure& failure) {
+  if (failure.cause() == internal::Failure::CAUSE_DISK_FULL) {
+    facilities_.metrics.count_checkpoint_failure();
+    return {Ending::kDiskFull, failure.message()};
+  }
+  if (failure.cause() == internal::Failure::CAUSE_DAMAGED_CHECKPOINT && start_) {
+    facilities_.checkpoints.set_aside(id_, start_->step(), failure.message(),
+                                      [this](const std::string& warning) { warn(warning); });
+    return {Ending::kInterrupted, failure.message()};
+  }
+  const bool may_pass = to_error_code(failure.code()) == ErrorCode::kUnavailable;
+  return {may_pass ? Ending::kCrashed : Ending::kFailed, failure.message()};
 }
 
 void Attempt::update(bool commit, const std::function<void()>& change) {
@@ -144,7 +165,7 @@ void Attempt::apply(const internal::Progress& progress) {
     job_.set_eta_seconds(progress.eta_seconds());
     job_.set_skipped_samples(progress.skipped_samples());
     *job_.mutable_memory() = progress.memory();
-    job_.set_reason(as_message(progress.waiting_reason()));
+    if (!pausing_) job_.set_reason(as_message(progress.waiting_reason()));
     extras_.data_wait_seconds = progress.data_wait_seconds();
     extras_.wrong_kernels = progress.wrong_kernels();
   });
@@ -156,34 +177,47 @@ void Attempt::apply(const v1::Validation& validation) {
 
 void Attempt::apply(const v1::Plan& plan) {
   update(/*commit=*/false, [&] {
-    job_.add_warnings(fmt::format(
-        "its data or its device changed, so it was planned again: {} steps in {}, from {} in {}", plan.total_steps(),
-        format_bytes(plan.peak_bytes()), job_.total_steps(), format_bytes(job_.planned_bytes())));
+    if (job_.planned_bytes() > 0) {  // A job from a rebuilt index had no plan.
+      job_.add_warnings(fmt::format(
+          "its data or its device changed, so it was planned again: {} steps in {}, from {} in {}", plan.total_steps(),
+          format_bytes(plan.peak_bytes()), job_.total_steps(), format_bytes(job_.planned_bytes())));
+    }
     set_planned_amounts(job_, plan);
+    // Offering it this device again would only bring the same answer.
+    if (plan.peak_bytes() > device_.capacity_bytes()) job_.set_min_bytes(plan.peak_bytes());
   });
 }
 
 void Attempt::publish(const internal::StagedCheckpoint& staged) {
-  update(/*commit=*/true, [] {});  // The history must reach a checkpoint before a job can go on from it.
+  // The history must reach a checkpoint before a job can go on from it.
+  update(/*commit=*/true, [&] { job_.set_step(std::max(job_.step(), staged.step())); });
   const v1::Job current = job();
   if (has_ended(current)) return;
   try {
     facilities_.checkpoints.publish(id_, staged);
   } catch (const std::exception& error) {
     facilities_.metrics.count_checkpoint_failure();
-    fail(ErrorCode::kInternal, "the checkpoint of step {} could not be published: {}", staged.step(), error.what());
+    fail(is_disk_full(error) ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
+         "the checkpoint of step {} could not be published: {}", staged.step(), error.what());
   }
   update(/*commit=*/false, [&] { extras_.saved_time = Metrics::Clock::now(); });
   facilities_.checkpoints.prune(id_, current.spec());
 }
 
 void Attempt::decide(const Ending& ending) {
+  const auto go_on_later = [&] { pausing_ ? set_paused(job_) : set_stopped(job_, v1::JOB_STATE_QUEUED, ""); };
   switch (ending.outcome) {
     case Ending::kFinished: return set_stopped(job_, v1::JOB_STATE_SUCCEEDED, ending.detail);
     case Ending::kFailed: return set_stopped(job_, v1::JOB_STATE_FAILED, ending.detail);
     case Ending::kCancelled: return;
     case Ending::kSuspended:
-    case Ending::kInterrupted: return set_stopped(job_, v1::JOB_STATE_QUEUED, "");
+    case Ending::kInterrupted: return go_on_later();
+    case Ending::kDiskFull:
+      return set_stopped(
+          job_, v1::JOB_STATE_PAUSED,
+          fmt::format("the disk is full ({}); the job goes on {}", ending.detail,
+                      pausing_ ? "when it is resumed"
+                               : fmt::format("by itself once {} is free", format_bytes(ending.room_wanted))));
     case Ending::kCrashed:
       facilities_.metrics.count_worker_crash();
       if (facilities_.store.crashes_since_checkpoint(id_) + 1 >= kMaxCrashes) {
@@ -191,7 +225,7 @@ void Attempt::decide(const Ending& ending) {
                            fmt::format("{} attempts made no new checkpoint; {}", kMaxCrashes, ending.detail));
       }
       note(ending.detail.substr(0, ending.detail.find(';')));  // Its last words are in the log already.
-      return set_stopped(job_, v1::JOB_STATE_QUEUED, "");
+      return go_on_later();
   }
 }
 
@@ -201,6 +235,7 @@ bool Attempt::conclude(Ending ending) {
   if (suspending_ && ending.outcome == Ending::kCrashed) ending.outcome = Ending::kInterrupted;
   bool recorded = true;
   try {
+    if (ending.outcome == Ending::kDiskFull && !pausing_) ending.room_wanted = room_wanted();
     decide(ending);
     facilities_.store.end_attempt(job_, ending);
   } catch (const std::exception& error) {
@@ -220,9 +255,29 @@ v1::Job Attempt::job() const {
   return job_;
 }
 
+void Attempt::set_pausing(bool pausing) {
+  const std::lock_guard lock(mutex_);
+  if (has_ended(job_)) refuse_ended(job_);
+  if (pausing == pausing_) return;
+  facilities_.store.set_pausing(id_, pausing);
+  pausing_ = pausing;
+  job_.set_reason(pausing ? "pausing after this step" : "");
+  if (!std::exchange(suspending_, true) && worker_) worker_->suspend();
+}
+
+void Attempt::warn(const std::string& warning) {
+  const std::lock_guard lock(mutex_);
+  job_.add_warnings(warning);
+  note(warning);
+}
+
 void Attempt::cancel() {
   const std::lock_guard lock(mutex_);
-  job_ = commit_cancellation(facilities_.store, job_);
+  if (has_ended(job_)) return;  // Only an earlier cancellation can have ended it.
+  v1::Job cancelled = job_;
+  set_cancelled(cancelled);
+  facilities_.store.change_state(cancelled);
+  job_ = std::move(cancelled);
   if (worker_) worker_->kill();
 }
 
@@ -242,12 +297,9 @@ void Attempt::note(const std::string& line) {
   if (log_) log_->append(fmt::format("traind: {}\n", line));
 }
 
-v1::Job commit_cancellation(Store& store, v1::Job job) {
-  if (job.state() == v1::JOB_STATE_CANCELLED) return job;
-  if (has_ended(job)) fail(ErrorCode::kFailedPrecondition, "job {} has already {}", job.id(), state_name(job.state()));
-  set_stopped(job, v1::JOB_STATE_CANCELLED, "cancelled on request");
-  store.save(job);
-  return job;
+void refuse_ended(const v1::Job& job) {
+  fail(ErrorCode::kFailedPrecondition, "job {} has already {}{}", job.id(),
+       job.state() == v1::JOB_STATE_CANCELLED ? "been " : "", state_name(job.state()));
 }
 
 }  // namespace traind

@@ -35,11 +35,15 @@ class Attempt {
 
   // Trains from the latest checkpoint, and returns once the worker has gone. An error becomes a failed ending.
   Ending run();
-  // Commits what the ending leads to: the job is queued again, or has ended.
+  // Commits what the ending leads to: the job is queued again, is paused, or has ended.
   // Returns false if that could not be written; job() then says that it has failed, and why.
   bool conclude(Ending ending);
 
   v1::Job job() const;
+  // Commits the wish to pause, and has the worker checkpoint and stop. If the wish is taken back in time, the job is
+  // queued again instead.
+  void set_pausing(bool pausing);
+  void warn(const std::string& warning);
   // Commits the cancellation, then kills the worker. If this throws, the job runs on.
   void cancel();
   // Asks the worker to checkpoint and stop. However it then goes, that is not held against the job.
@@ -50,6 +54,9 @@ class Attempt {
   using Clock = std::chrono::steady_clock;
 
   Ending supervise();
+  Ending ending_of(const internal::Failure& failure);
+  // The free bytes at which a job that met a full disk is worth another attempt.
+  int64_t room_wanted() const;
   // False if the attempt was stopped before it began.
   bool start_worker();
   void apply(const internal::Progress& progress);
@@ -69,17 +76,21 @@ class Attempt {
   const std::filesystem::path staging_;
   const std::function<void()> on_change_;
 
+  // Only run() uses it.
+  std::optional<v1::Checkpoint> start_;
+
   mutable std::mutex mutex_;
   v1::Job job_;
   Metrics::Extras extras_;
   Clock::time_point commit_time_;
   bool suspending_ = false;
+  bool pausing_ = false;
   // Only run() sets these two, under the mutex.
   std::unique_ptr<JobLog> log_;
   std::unique_ptr<Worker> worker_;
 };
 
-// Returns the job as it is now stored. Cancelling twice is harmless; a job that has ended otherwise is refused.
-v1::Job commit_cancellation(Store& store, v1::Job job);
+// Throws "job ID has already failed" and the like.
+[[noreturn]] void refuse_ended(const v1::Job& job);
 
 }  // namespace traind

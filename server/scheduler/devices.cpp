@@ -141,7 +141,7 @@ internal::Probe probe_in_worker(Launcher& launcher, const internal::ProbeTask& t
          std::chrono::duration<double>(timeout).count());
   };
   try {
-    return run_errand(launcher, std::move(message), host, "looked for GPUs", check_time).probe();
+    return run_errand(launcher, std::move(message), host, "looked for GPUs", {check_time}).probe();
   } catch (const Error& error) {
     internal::Probe probe;
     for (const std::string& platform : task.platforms()) (*probe.mutable_absences())[platform] = error.what();

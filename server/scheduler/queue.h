@@ -4,6 +4,8 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "traind/v1/job.pb.h"
@@ -22,11 +24,21 @@ class Queue {
     int64_t bytes = 0;
     int64_t host_bytes = 0;
     std::string gpu_model;  // It runs only on that model or, if this is empty, on a CPU.
+    int64_t min_bytes =
+        0;  // If it is set, the job makes do with a device that has this much, should none have `bytes`.
+  };
+
+  // What an evaluation, a prediction or a profile holds for a short while. It takes none of the device's job slots.
+  struct Loan {
+    std::string device;
+    int64_t bytes = 0;
+    int64_t host_bytes = 0;
   };
 
   struct Placement {
     std::string id;
     v1::Device device;
+    int64_t bytes = 0;
   };
 
   Queue(std::vector<v1::Device> devices, int jobs_per_device, int64_t host_bytes = 0)
@@ -38,12 +50,27 @@ class Queue {
   // Forgets a job, whether it waits or holds a reservation.
   void remove(const std::string& id);
 
+  // Reserves the loan if it fits now, and otherwise says why not. Throws if it never could.
+  std::optional<std::string> lend(const Loan& loan);
+  void take_back(const Loan& loan);
+  bool has_loans() const { return loans_ > 0; }
+
   // What a waiting job waits for.
   std::string reason(const std::string& id) const;
+  // 1 for the next job to start. 0 for one that does not wait, or that nothing here could run.
+  int position(const std::string& id) const;
   size_t waiting() const { return waiting_.size(); }
   const std::vector<v1::Device>& devices() const { return devices_; }
 
  private:
+  struct Standing {
+    const Entry* entry = nullptr;
+    int position = 0;
+  };
+
+  Standing standing(const std::string& id) const;
+  // The capacity of the largest device of the job's model, if there is one.
+  std::optional<int64_t> most_capacity(const Entry& entry) const;
   // Why no device here could ever run the job, if none could.
   std::optional<std::string> obstacle(const Entry& entry) const;
   int64_t free_host_bytes() const;
@@ -56,6 +83,10 @@ class Queue {
   int64_t host_bytes_;
   std::vector<Entry> waiting_;  // In the order of their turns.
   std::map<std::string, Entry> reservations_;
+  int loans_ = 0;
+  int64_t lent_host_bytes_ = 0;
+  // Worked out when first asked for, and dropped whenever `waiting_` changes.
+  mutable std::unordered_map<std::string_view, Standing> standings_;
 };
 
 }  // namespace traind

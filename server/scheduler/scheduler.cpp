@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "server/job_state.h"
 #include "server/log.h"
+#include "server/store/recovery.h"
 #include "server/strings.h"
 
 namespace traind {
@@ -12,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kIdLength = 8;
+constexpr auto kDiskInterval = 3s;
 
 v1::Job job_from(const v1::Plan& plan) {
   v1::Job job;
@@ -22,6 +24,13 @@ v1::Job job_from(const v1::Plan& plan) {
   job.set_gpu_model(plan.gpu_model());
   *job.mutable_create_time() = timestamp_now();
   return job;
+}
+
+void move_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::filesystem::create_directories(to.parent_path());
+  std::filesystem::rename(from, to);
+  for (const std::filesystem::path& inner : entries_of(to)) sync_folder(inner);
+  for (const auto& folder : {to, to.parent_path(), to.parent_path().parent_path()}) sync_folder(folder);
 }
 
 void check_room_in(const Queue& queue, size_t limit) {
@@ -36,18 +45,7 @@ Scheduler::Scheduler(const Facilities& facilities, Options options)
     : facilities_(facilities),
       options_(std::move(options)),
       queue_(options_.devices, options_.jobs_per_device, options_.host_bytes) {
-  recover();
-}
-
-void Scheduler::recover() {
-  discard_folder(facilities_.folder.staging());
-  for (const std::string& id : facilities_.store.ids_in_state(v1::JOB_STATE_RUNNING)) {
-    v1::Job job = load(id).job;
-    set_stopped(job, v1::JOB_STATE_QUEUED, "");
-    facilities_.checkpoints.prune(id, job.spec());
-    facilities_.store.end_attempt(job, {Ending::kInterrupted, "the daemon died"});
-    log_info("job {}: left running by the last daemon, and queued again at step {}", id, job.step());
-  }
+  recover(facilities_.folder, facilities_.store, facilities_.checkpoints);
   for (const std::string& id : facilities_.store.ids_in_state(v1::JOB_STATE_QUEUED)) {
     const JobRecord record = load(id);
     enqueue(record.job, record.sequence);
@@ -57,10 +55,12 @@ void Scheduler::recover() {
 void Scheduler::start() {
   const std::lock_guard lock(mutex_);
   dispatching_ = true;
+  disk_watcher_ = std::jthread([this](const std::stop_token& stop) { watch_disk(stop); });
   dispatch();
 }
 
 void Scheduler::stop() {
+  disk_watcher_ = {};
   std::list<std::future<void>> threads;  // Joined after the lock is released.
   std::unique_lock lock(mutex_);
   dispatching_ = false;
@@ -80,29 +80,133 @@ void Scheduler::check_room() const {
   check_room_in(queue_, options_.max_queued_jobs);
 }
 
-std::string Scheduler::submit(const v1::Plan& plan, const std::string& request_id) {
+std::string Scheduler::submit(const v1::Plan& plan, const std::string& request_id, const Sources& sources) {
   const std::lock_guard lock(mutex_);
   if (const std::optional<std::string> earlier = facilities_.store.find_request(request_id)) return *earlier;
   check_room_in(queue_, options_.max_queued_jobs);
-  v1::Job job = job_from(plan);
+  JobRecord record{
+      .job = job_from(plan), .data_roots = options_.data_roots, .keeps_data_roots = options_.jobs_keep_data_roots};
+  v1::Job& job = record.job;
   do {
     job.set_id(random_name(kIdLength));
   } while (facilities_.store.find(job.id()));
-  const std::vector<std::string> none;
-  enqueue(job, facilities_.store.insert(job, request_id, options_.jobs_keep_data_roots ? options_.data_roots : none));
+  if (!sources.folder.empty()) move_durably(sources.folder, facilities_.folder.sources() / job.id());
+  enqueue(job, facilities_.store.insert(record, request_id, sources.job_ids));
   log_info("job {}: accepted, with {} steps in {}", job.id(), job.total_steps(), format_bytes(job.planned_bytes()));
   dispatch();
   return job.id();
 }
 
+void Scheduler::pause(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  if (const auto running = running_.find(id); running != running_.end())
+    return running->second.attempt->set_pausing(true);
+  JobRecord record = load(id);
+  if (has_ended(record.job)) refuse_ended(record.job);
+  set_paused(record.job);
+  change_state(std::move(record));
+}
+
+void Scheduler::resume(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  if (const auto running = running_.find(id); running != running_.end())
+    return running->second.attempt->set_pausing(false);
+  JobRecord record = load(id);
+  if (record.job.state() == v1::JOB_STATE_QUEUED) return;
+  if (is_final(record.job)) {
+    fail(ErrorCode::kFailedPrecondition,
+         "job {0} is {1}, and only a paused or failed job can be resumed; to train on from its "
+         "checkpoint, submit a job with \"resume_from\": \"job://{0}\"",
+         id, record.job.state() == v1::JOB_STATE_CANCELLED ? "cancelled" : "finished");
+  }
+  check_room_in(queue_, options_.max_queued_jobs);
+  set_stopped(record.job, v1::JOB_STATE_QUEUED, "");
+  change_state(std::move(record));
+}
+
 void Scheduler::cancel(const std::string& id) {
   const std::lock_guard lock(mutex_);
   if (const auto running = running_.find(id); running != running_.end()) return running->second.attempt->cancel();
-  commit_cancellation(facilities_.store, load(id).job);
-  log_info("job {}: cancelled", id);
-  unrecorded_.erase(id);
-  queue_.remove(id);
-  dispatch();
+  JobRecord record = load(id);
+  if (record.job.state() == v1::JOB_STATE_CANCELLED) return;
+  if (has_ended(record.job) && !unrecorded_.contains(id)) refuse_ended(record.job);
+  set_cancelled(record.job);
+  change_state(std::move(record));
+  discard_folder(facilities_.folder.sources() / id);
+}
+
+void Scheduler::remove(const std::string& id) {
+  {
+    const std::lock_guard lock(mutex_);
+    load(id);
+    if (running_.contains(id)) fail(ErrorCode::kFailedPrecondition, "job {} is running; cancel it first", id);
+    if (const std::optional<std::string> dependent = facilities_.store.find_dependent(id)) {
+      fail(ErrorCode::kFailedPrecondition, "job {} starts from job {}; let it finish, or cancel it first", *dependent,
+           id);
+    }
+    try {
+      facilities_.store.mark_deleted(id);
+    } catch (const Error& error) {
+      if (!is_disk_full(error)) throw;
+      discard_folder(facilities_.folder.jobs() / id);  // The reserve is spent, and this is the only room to be had.
+      facilities_.store.mark_deleted(id);
+    }
+    unrecorded_.erase(id);
+    queue_.remove(id);
+    dispatch();
+  }
+  finish_deletion(facilities_.folder, facilities_.store, id);
+  log_info("job {}: deleted", id);
+}
+
+void Scheduler::warn(const std::string& id, const std::string& warning) {
+  const std::lock_guard lock(mutex_);
+  if (const auto running = running_.find(id); running != running_.end()) return running->second.attempt->warn(warning);
+  log_warning("job {}: {}", id, warning);
+  v1::Job job = load(id).job;
+  job.add_warnings(warning);
+  if (!unrecorded_.contains(id)) facilities_.store.save(job);
+}
+
+Scheduler::Borrowed Scheduler::borrow(const Queue::Loan& loan, const std::function<void()>& check_wanted) {
+  const auto deadline = std::chrono::steady_clock::now() + options_.loan_timeout;
+  std::unique_lock lock(mutex_);
+  while (const std::optional<std::string> obstacle = queue_.lend(loan)) {
+    if (!queue_.has_loans() && std::chrono::steady_clock::now() > deadline) {
+      fail(ErrorCode::kResourceExhausted, "{}; pause a job, or try again later", *obstacle);
+    }
+    changed_.wait_for(lock, 200ms);
+    check_wanted();
+  }
+  lock.unlock();
+  return {new Queue::Loan(loan), [this](const Queue::Loan* returned) {
+            const std::unique_ptr<const Queue::Loan> owned(returned);
+            const std::lock_guard returning(mutex_);
+            queue_.take_back(*owned);
+            dispatch();
+          }};
+}
+
+void Scheduler::watch_disk(const std::stop_token& stop) {
+  std::condition_variable_any never;
+  std::unique_lock lock(mutex_);
+  while (!never.wait_for(lock, stop, kDiskInterval, [&] { return stop.stop_requested(); })) {
+    try {
+      facilities_.folder.keep_reserve();
+      for (const std::string& id : facilities_.store.ids_with_room(facilities_.folder.available_bytes())) {
+        JobRecord record = load(id);
+        set_stopped(record.job, v1::JOB_STATE_QUEUED, "");
+        change_state(std::move(record));
+      }
+    } catch (const std::exception& error) {
+      log_warning("cannot see whether the disk has room again: {}", error.what());
+    }
+  }
+}
+
+std::vector<std::string> Scheduler::data_roots(const std::string& id) const {
+  const std::lock_guard lock(mutex_);
+  return roots_of(load(id));
 }
 
 Scheduler::Snapshot Scheduler::snapshot(const std::string& id) const {
@@ -113,9 +217,10 @@ Scheduler::Snapshot Scheduler::snapshot(const std::string& id) const {
     lock.unlock();  // The attempt may be in a commit.
     return {.job = attempt->job(), .revision = revision};
   }
-  v1::Job job = unrecorded_.contains(id) ? unrecorded_.at(id) : load(id).job;
+  v1::Job job = load(id).job;
   if (job.state() == v1::JOB_STATE_QUEUED) {
     job.set_reason(dispatching_ ? queue_.reason(id) : "waiting for a daemon; start traind on this state directory");
+    job.set_queue_position(queue_.position(id));
   }
   const bool settled = has_ended(job);
   return {std::move(job), settled, revision};
@@ -134,12 +239,32 @@ std::vector<v1::Device> Scheduler::devices() const {
 JobRecord Scheduler::load(const std::string& id) const {
   std::optional<JobRecord> record = facilities_.store.find(id);
   if (!record) fail(ErrorCode::kNotFound, "there is no job {:?}; trainctl list shows the jobs", id.substr(0, 64));
+  if (unrecorded_.contains(id)) record->job = unrecorded_.at(id);
   return std::move(*record);
 }
 
+std::vector<std::string> Scheduler::roots_of(const JobRecord& record) const {
+  std::vector<std::string> roots = options_.data_roots;
+  if (!record.keeps_data_roots && !options_.jobs_keep_data_roots) return roots;
+  for (const std::string& root : record.data_roots) {
+    if (std::ranges::find(roots, root) == roots.end() && std::filesystem::is_directory(root)) roots.push_back(root);
+  }
+  return roots;
+}
+
+void Scheduler::change_state(JobRecord record) {
+  v1::Job& job = record.job;
+  facilities_.store.change_state(job);
+  log_info("job {}: {} at step {}", job.id(), state_name(job.state()), job.step());
+  unrecorded_.erase(job.id());
+  queue_.remove(job.id());
+  if (job.state() == v1::JOB_STATE_QUEUED) enqueue(job, record.sequence);
+  dispatch();
+}
+
 void Scheduler::enqueue(const v1::Job& job, int64_t sequence) {
-  queue_.push(
-      {job.id(), job.spec().priority(), sequence, job.planned_bytes(), job.planned_host_bytes(), job.gpu_model()});
+  queue_.push({job.id(), job.spec().priority(), sequence, job.planned_bytes(), job.planned_host_bytes(),
+               job.gpu_model(), job.min_bytes()});
 }
 
 uint64_t Scheduler::revision_of(const std::string& id) const {
@@ -166,14 +291,15 @@ void Scheduler::dispatch() {
 void Scheduler::start_attempt(const Queue::Placement& placement) {
   const std::string& id = placement.id;
   JobRecord record = load(id);
-  record.data_roots.insert(record.data_roots.begin(), options_.data_roots.begin(), options_.data_roots.end());
+  std::vector<std::string> roots = roots_of(record);
+  record.job.set_planned_bytes(placement.bytes);
   const auto on_change = [this, id] {
     const std::lock_guard lock(mutex_);
     running_.at(id).revision = ++last_revision_;
     changed_.notify_all();
   };
-  const auto attempt = std::make_shared<Attempt>(facilities_, std::move(record.job), placement.device,
-                                                 std::move(record.data_roots), on_change);
+  const auto attempt =
+      std::make_shared<Attempt>(facilities_, std::move(record.job), placement.device, std::move(roots), on_change);
   threads_.push_back(
       std::async(std::launch::async, [this, id, sequence = record.sequence, attempt] { run(id, sequence, *attempt); }));
   running_[id] = {attempt, ++last_revision_};
@@ -186,6 +312,7 @@ void Scheduler::run(const std::string& id, int64_t sequence, Attempt& attempt) {
   const bool recorded = attempt.conclude(std::move(ending));
   const v1::Job job = attempt.job();
   if (!recorded) unrecorded_[id] = job;
+  if (recorded && is_final(job)) discard_folder(facilities_.folder.sources() / id);
   running_.erase(id);
   queue_.remove(id);
   if (job.state() == v1::JOB_STATE_QUEUED) enqueue(job, sequence);

@@ -9,10 +9,12 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "server/scheduler/attempt.h"
 #include "server/scheduler/queue.h"
+#include "server/store/sources.h"
 
 namespace traind {
 
@@ -26,11 +28,14 @@ class Scheduler {
     int64_t host_bytes = 0;
     int jobs_per_device = 1;
     std::vector<std::string> data_roots;
-    // Lets a later daemon with other data roots finish the jobs that this one accepts.
+    // For a private daemon, which acts for the owner of the state directory: a job may read the data roots that it was
+    // accepted with, and one that is accepted here may under any later daemon too.
     bool jobs_keep_data_roots = false;
     size_t max_queued_jobs = 10'000;
     // How long a suspended worker has to write its checkpoint.
     std::chrono::milliseconds suspend_timeout = std::chrono::seconds(20);
+    // How long borrow() waits for running jobs, which may last days.
+    std::chrono::milliseconds loan_timeout = std::chrono::seconds(60);
   };
 
   struct Snapshot {
@@ -40,7 +45,10 @@ class Scheduler {
     uint64_t revision = 0;
   };
 
-  // Queues again the jobs that the last daemon left running. Nothing runs before start().
+  // Gives its bytes back when it is destroyed.
+  using Borrowed = std::shared_ptr<const Queue::Loan>;
+
+  // Recovers from the last daemon's end, and queues the waiting jobs. Nothing runs before start().
   Scheduler(const Facilities& facilities, Options options);
   ~Scheduler() { stop(); }
 
@@ -50,12 +58,24 @@ class Scheduler {
 
   // Throws if the queue is full.
   void check_room() const;
-  // Makes a job of the plan, unless one was made for `request_id` before. Returns its id.
-  std::string submit(const v1::Plan& plan, const std::string& request_id);
+  // Makes a job of the plan, unless one was made for `request_id` before. Returns its id. The job takes over the
+  // folder of `sources`.
+  std::string submit(const v1::Plan& plan, const std::string& request_id, const Sources& sources);
+  // These three are harmless for a job that is already where they would take it. A running job's worker goes later.
+  void pause(const std::string& id);
+  void resume(const std::string& id);
   void cancel(const std::string& id);
+  void remove(const std::string& id);
+  void warn(const std::string& id, const std::string& warning);
+
+  // Waits until the loan fits beside the running jobs. `check_wanted` is called several times a second, and ends the
+  // wait by throwing.
+  Borrowed borrow(const Queue::Loan& loan, const std::function<void()>& check_wanted);
 
   // Throws kNotFound for an unknown id.
   Snapshot snapshot(const std::string& id) const;
+  // What the job's workers may read.
+  std::vector<std::string> data_roots(const std::string& id) const;
   // Whether the job may have changed since `seen`, after waiting at most `timeout` for that.
   bool wait_for_change(const Snapshot& seen, std::chrono::milliseconds timeout) const;
   std::vector<v1::Device> devices() const;
@@ -66,14 +86,17 @@ class Scheduler {
     uint64_t revision = 0;
   };
 
-  void recover();
+  // Resumes the jobs that a full disk paused, as it gets room.
+  void watch_disk(const std::stop_token& stop);
   void run(const std::string& id, int64_t sequence, Attempt& attempt);
 
   // These need the mutex.
   JobRecord load(const std::string& id) const;
   void enqueue(const v1::Job& job, int64_t sequence);
+  void change_state(JobRecord record);
   void dispatch();
   void start_attempt(const Queue::Placement& placement);
+  std::vector<std::string> roots_of(const JobRecord& record) const;
   uint64_t revision_of(const std::string& id) const;
 
   const Facilities facilities_;
@@ -91,6 +114,7 @@ class Scheduler {
   // Progress wakes only a running job's watchers. All other jobs share one revision.
   uint64_t last_revision_ = 0;
   uint64_t queue_revision_ = 0;
+  std::jthread disk_watcher_;
 };
 
 }  // namespace traind

@@ -8,7 +8,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "proto/warnings.h"
 #include "server/job_state.h"
+#include "server/service/references.h"
 
 namespace traind {
 namespace {
@@ -18,6 +20,7 @@ using namespace std::chrono_literals;
 // How soon a waiting stream notices new log lines, a caller that has left, or the shutdown.
 constexpr auto kPollInterval = 200ms;
 constexpr auto kCancelTimeout = 5s;
+constexpr auto kPauseTimeout = 45s;
 constexpr int64_t kChunkBytes = 1 << 20;
 // Replies stay under the 4 MiB that gRPC clients accept by default.
 constexpr size_t kMaxPageBytes = 2 << 20;
@@ -42,6 +45,17 @@ Position page_position(const std::string& token, Position first_page) {
   return static_cast<Position>(*position);
 }
 
+v1::Plan make_plan(Planner& planner, const v1::PlanJobRequest& request, const References& references, bool details,
+                   const StateFolder& folder, const std::vector<v1::Device>& devices,
+                   const std::function<void()>& check_wanted) {
+  internal::PlanTask task;
+  *task.mutable_folders() = worker_folders(folder, references.sources().folder);
+  task.set_details(details);
+  v1::Plan plan = planner.plan(request, std::move(task), devices, check_wanted);
+  for (const std::string& warning : references.warnings()) plan.add_warnings(warning);
+  return plan;
+}
+
 }  // namespace
 
 // Counts a call against kMaxLongCalls, and knows when it must end.
@@ -60,6 +74,10 @@ class JobService::LongCall {
   void check_wanted() const {
     if (service_.stage_ >= ends_at_) fail(ErrorCode::kUnavailable, "the daemon is shutting down");
     if (caller_.has_left()) fail(ErrorCode::kUnavailable, "the caller has left");
+  }
+
+  std::function<void()> checker() const {
+    return [this] { check_wanted(); };
   }
 
   // Sends the file from `offset` to its present end, and returns that end.
@@ -90,16 +108,24 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   v1::PlanJobRequest planning;
   *planning.mutable_spec() = request.spec();
   planning.set_job_file(request.job_file());
-  const v1::Plan plan = planner_.plan(planning, scheduler_.devices(), [&] { call.check_wanted(); });
+  const References references(*planning.mutable_spec(), facilities_, scheduler_);
+  const v1::Plan plan = make_plan(planner_, planning, references, /*details=*/false, facilities_.folder,
+                                  scheduler_.devices(), call.checker());
   if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
   call.check_wanted();
-  return scheduler_.snapshot(scheduler_.submit(plan, request.request_id())).job;
+  return scheduler_.snapshot(scheduler_.submit(plan, request.request_id(), references.sources())).job;
 }
 
 v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
-  v1::Plan plan = planner_.plan(request, scheduler_.devices(), [&] { call.check_wanted(); });
-  if (const auto misfit = planner_.misfit(plan)) plan.add_warnings("this job would be refused: " + *misfit);
+  v1::PlanJobRequest planning = request;
+  const References references(*planning.mutable_spec(), facilities_, scheduler_);
+  v1::Plan plan = make_plan(planner_, planning, references, /*details=*/true, facilities_.folder, scheduler_.devices(),
+                            call.checker());
+  const bool is_refused =
+      std::ranges::any_of(plan.warnings(), [](const std::string& text) { return text.starts_with(kRefusalWarning); });
+  if (const auto misfit = planner_.misfit(plan); misfit && !is_refused)
+    plan.add_warnings(std::string(kRefusalWarning) + *misfit);
   return plan;
 }
 
@@ -111,7 +137,7 @@ v1::ListJobsResponse JobService::list(const v1::ListJobsRequest& request) const 
   int64_t position = page_position(request.page_token(), std::numeric_limits<int64_t>::max());
   v1::ListJobsResponse page;
   size_t bytes = 0;
-  facilities_.store.scan(request.labels(), position, [&](int64_t sequence, v1::Job job) {
+  facilities_.store.scan(request, position, [&](int64_t sequence, v1::Job job) {
     if (page.jobs_size() == limit || bytes >= kMaxPageBytes) {
       page.set_next_page_token(std::to_string(position));
       return false;
@@ -122,7 +148,11 @@ v1::ListJobsResponse JobService::list(const v1::ListJobsRequest& request) const 
     return true;
   });
   for (v1::Job& job : *page.mutable_jobs()) {
-    if (!has_ended(job)) job = scheduler_.snapshot(job.id()).job;
+    try {
+      if (!has_ended(job)) job = scheduler_.snapshot(job.id()).job;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kNotFound) throw;  // Otherwise it has just been deleted.
+    }
   }
   return page;
 }
@@ -143,6 +173,30 @@ void JobService::watch(const v1::WatchJobRequest& request, const Caller& caller,
   }
 }
 
+v1::Job JobService::pause(const v1::PauseJobRequest& request, const Caller& caller) {
+  scheduler_.pause(request.id());
+  // The reply waits for the checkpoint, so that the caller finds the device free.
+  const auto deadline = std::chrono::steady_clock::now() + kPauseTimeout;
+  Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
+  const int32_t attempt = seen.job.attempt();
+  while (seen.job.state() == v1::JOB_STATE_RUNNING && seen.job.attempt() == attempt && !caller.has_left() &&
+         std::chrono::steady_clock::now() < deadline) {
+    scheduler_.wait_for_change(seen, kPollInterval);
+    seen = scheduler_.snapshot(request.id());
+  }
+  return seen.job;
+}
+
+v1::Job JobService::resume(const v1::ResumeJobRequest& request) {
+  scheduler_.resume(request.id());
+  return scheduler_.snapshot(request.id()).job;
+}
+
+v1::DeleteJobResponse JobService::remove(const v1::DeleteJobRequest& request) {
+  scheduler_.remove(request.id());
+  return {};
+}
+
 v1::Job JobService::cancel(const v1::CancelJobRequest& request) {
   scheduler_.cancel(request.id());
   // The reply waits for the worker to go, so that the caller finds the device free.
@@ -152,8 +206,13 @@ v1::Job JobService::cancel(const v1::CancelJobRequest& request) {
 }
 
 v1::History JobService::history(const v1::GetHistoryRequest& request) const {
-  return facilities_.store.history(scheduler_.snapshot(request.id()).job.id(),
-                                   page_position(request.page_token(), int32_t{0}),
+  const std::string id = scheduler_.snapshot(request.id()).job.id();
+  if (request.max_points() < 0) refuse("max_points is {}, and cannot be negative", request.max_points());
+  if (request.max_points() > 0) {
+    if (request.page_size() != 0 || !request.page_token().empty()) refuse("give max_points or pages, not both");
+    return facilities_.store.sampled_history(id, std::min(request.max_points(), kHistoryPages.most));
+  }
+  return facilities_.store.history(id, page_position(request.page_token(), int32_t{0}),
                                    page_size(request.page_size(), kHistoryPages));
 }
 
@@ -181,7 +240,24 @@ void JobService::export_weights(const v1::ExportWeightsRequest& request, const C
                                 const Sink<v1::Chunk>& send) {
   const LongCall call(*this, caller, Stage::kStopped);
   const v1::Job job = scheduler_.snapshot(request.id()).job;
-  call.send_file(facilities_.checkpoints.open_weights(job, request.checkpoint()), 0, send);
+  const auto warn = [&](const std::string& warning) { scheduler_.warn(job.id(), warning); };
+  call.send_file(facilities_.checkpoints.open_weights(job, request.checkpoint(), warn), 0, send);
+}
+
+v1::Validation JobService::evaluate(const v1::EvaluateJobRequest& request, const Caller& caller) {
+  const LongCall call(*this, caller, Stage::kDraining);
+  return errands_.evaluate(request, call.checker());
+}
+
+void JobService::predict(const Source<v1::PredictRequest>& receive, const Caller& caller,
+                         const Sink<v1::PredictResponse>& send) {
+  const LongCall call(*this, caller, Stage::kDraining);
+  errands_.predict(receive, call.checker(), send);
+}
+
+v1::Profile JobService::profile(const v1::ProfileJobRequest& request, const Caller& caller) {
+  const LongCall call(*this, caller, Stage::kDraining);
+  return errands_.profile(request, call.checker());
 }
 
 v1::ListDevicesResponse JobService::list_devices(const v1::ListDevicesRequest& /*request*/) const {

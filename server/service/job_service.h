@@ -4,41 +4,39 @@
 #include <functional>
 
 #include "server/scheduler/scheduler.h"
+#include "server/service/caller.h"
+#include "server/service/errands.h"
 #include "server/service/planner.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {
 
-// The other end of a call that may last.
-struct Caller {
-  // True once nobody waits for the answer.
-  std::function<bool()> has_left;
-};
-
-// Sends one message of a stream, and may block. It is called with no lock or transaction held.
-template <typename Message>
-using Sink = std::function<void(const Message&)>;
-
 // The use cases of job_service.proto, for any transport. Thread-safe. Failures are thrown as Error.
 // A transport checks the token first, and gives each call a thread that may block.
 class JobService {
  public:
-  // The most streams, submissions and plans at one time. Other calls are short, and are not counted.
+  // The most streams and calls that wait for a worker, at one time. Other calls are short, and are not counted.
   static constexpr int kMaxLongCalls = 256;
 
   JobService(const Facilities& facilities, Scheduler& scheduler, Planner& planner)
-      : facilities_(facilities), scheduler_(scheduler), planner_(planner) {}
+      : facilities_(facilities), scheduler_(scheduler), planner_(planner), errands_(facilities, scheduler, planner) {}
 
   v1::Job submit(const v1::SubmitJobRequest& request, const Caller& caller);
   v1::Plan plan(const v1::PlanJobRequest& request, const Caller& caller);
   v1::Job get(const v1::GetJobRequest& request) const;
   v1::ListJobsResponse list(const v1::ListJobsRequest& request) const;
   void watch(const v1::WatchJobRequest& request, const Caller& caller, const Sink<v1::Job>& send);
+  v1::Job pause(const v1::PauseJobRequest& request, const Caller& caller);
+  v1::Job resume(const v1::ResumeJobRequest& request);
   v1::Job cancel(const v1::CancelJobRequest& request);
+  v1::DeleteJobResponse remove(const v1::DeleteJobRequest& request);
   v1::History history(const v1::GetHistoryRequest& request) const;
   void stream_logs(const v1::StreamLogsRequest& request, const Caller& caller, const Sink<v1::Chunk>& send);
   v1::ListCheckpointsResponse list_checkpoints(const v1::ListCheckpointsRequest& request) const;
   void export_weights(const v1::ExportWeightsRequest& request, const Caller& caller, const Sink<v1::Chunk>& send);
+  v1::Validation evaluate(const v1::EvaluateJobRequest& request, const Caller& caller);
+  void predict(const Source<v1::PredictRequest>& receive, const Caller& caller, const Sink<v1::PredictResponse>& send);
+  v1::Profile profile(const v1::ProfileJobRequest& request, const Caller& caller);
   v1::ListDevicesResponse list_devices(const v1::ListDevicesRequest& request) const;
 
   // Shuts down in stages: refuses new jobs, suspends the running ones while their watchers still see it, and then
@@ -53,6 +51,7 @@ class JobService {
   const Facilities facilities_;
   Scheduler& scheduler_;
   Planner& planner_;
+  Errands errands_;
   std::atomic<Stage> stage_ = Stage::kServing;
   std::atomic<int> long_calls_ = 0;
 };

@@ -15,13 +15,11 @@ namespace traind {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
 using google::protobuf::FieldDescriptor;
 
 constexpr size_t kMaxNameBytes = 128;
 constexpr size_t kMaxLabels = 256;
 constexpr size_t kMaxSpecBytes = 1 << 20;
-constexpr auto kPollInterval = 100ms;
 
 // A newer client's field would otherwise be ignored.
 void check_known_fields(const google::protobuf::Message& message, const std::string& path) {
@@ -83,52 +81,51 @@ void check_labels(const google::protobuf::Map<std::string, std::string>& labels)
   }
 }
 
-std::string Planner::base_folder(const std::string& job_file) const {
-  const fs::path file(job_file);
+bool Planner::holds(const fs::path& path) const {
+  return std::ranges::any_of(options_.data_roots,
+                             [&](const fs::path& root) { return std::ranges::mismatch(root, path).in1 == root.end(); });
+}
+
+fs::path Planner::base_folder(const fs::path& beside) const {
   std::error_code absent;
-  if (file.is_absolute() && fs::is_regular_file(file, absent)) {
-    const fs::path folder = fs::canonical(file.parent_path(), absent);
-    const auto holds_it = [&](const fs::path& root) { return std::ranges::mismatch(root, folder).in1 == root.end(); };
-    if (std::ranges::any_of(options_.data_roots, holds_it)) return folder;
+  if (beside.is_absolute() && fs::exists(beside, absent)) {
+    fs::path folder = fs::canonical(beside.parent_path(), absent);
+    if (holds(folder)) return folder;
   }
   return options_.data_roots.front();
 }
 
-v1::Plan Planner::plan(const v1::PlanJobRequest& request, const std::vector<v1::Device>& devices,
-                       const std::function<void()>& check_wanted) {
+v1::Plan Planner::plan(const v1::PlanJobRequest& request, internal::PlanTask task,
+                       const std::vector<v1::Device>& devices, const std::function<void()>& check_wanted) {
   check_spec(request.spec());
   check_name("for_device", request.for_device());
-  if (!request.for_device().empty()) return plan_for(devices.front(), request, check_wanted);
+  *task.mutable_spec() = request.spec();
+  task.set_base_folder(base_folder(request.job_file()));
+  task.mutable_data_roots()->Assign(options_.data_roots.begin(), options_.data_roots.end());
+  task.set_for_device(request.for_device());
+  if (!request.for_device().empty()) return plan_for(devices.front(), task, check_wanted);
   std::optional<v1::Plan> roomiest;
   const std::vector<v1::Device> choices = one_of_each_model(devices);
   for (const v1::Device& device : choices) {
     try {
-      v1::Plan plan = plan_for(device, request, check_wanted);
+      v1::Plan plan = plan_for(device, task, check_wanted);
       if (!misfit(plan)) return plan;
       if (!roomiest || plan.capacity_bytes() > roomiest->capacity_bytes()) roomiest = std::move(plan);
     } catch (const Error& error) {
-      const bool lacks_precision = error.code() == ErrorCode::kFailedPrecondition;
-      if (!lacks_precision || (&device == &choices.back() && !roomiest)) throw;
+      const bool another_may_do = error.code() == ErrorCode::kFailedPrecondition;  // For memory, or a precision.
+      if (!another_may_do || (&device == &choices.back() && !roomiest)) throw;
     }
   }
   return *roomiest;
 }
 
-v1::Plan Planner::plan_for(const v1::Device& device, const v1::PlanJobRequest& request,
+v1::Plan Planner::plan_for(const v1::Device& device, const internal::PlanTask& task,
                            const std::function<void()>& check_wanted) {
   internal::DaemonMessage message;
-  internal::PlanTask& task = *message.mutable_plan();
-  *task.mutable_spec() = request.spec();
-  task.set_base_folder(base_folder(request.job_file()));
-  task.mutable_data_roots()->Assign(options_.data_roots.begin(), options_.data_roots.end());
-  task.set_for_device(request.for_device());
-  if (request.for_device().empty()) *task.mutable_device() = device;
+  *message.mutable_plan() = task;
+  if (task.for_device().empty()) *message.mutable_plan()->mutable_device() = device;
 
-  do {
-    check_wanted();
-  } while (!free_workers_.try_acquire_for(kPollInterval));
-  const std::unique_ptr<Planner, void (*)(Planner*)> turn(this, [](Planner* self) { self->free_workers_.release(); });
-
+  const Turns::Turn turn = turns_.take(check_wanted);
   const auto deadline = std::chrono::steady_clock::now() + options_.timeout;
   const auto check = [&] {
     check_wanted();
@@ -137,7 +134,7 @@ v1::Plan Planner::plan_for(const v1::Device& device, const v1::PlanJobRequest& r
            std::chrono::duration<double>(options_.timeout).count());
     }
   };
-  v1::Plan plan = run_errand(launcher_, std::move(message), device, "planned the job", check).plan();
+  v1::Plan plan = run_errand(launcher_, std::move(message), device, "planned the job", {check}).plan();
   if (!plan.estimate()) {
     plan.set_device(device.name());
     plan.set_gpu_model(device.gpu().model());

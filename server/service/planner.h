@@ -3,11 +3,11 @@
 #include <chrono>
 #include <functional>
 #include <optional>
-#include <semaphore>
 #include <string>
 #include <vector>
 
 #include "server/launcher/launcher.h"
+#include "server/service/turns.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {
@@ -27,22 +27,26 @@ class Planner {
 
   // Of unlike `devices`, plans for the least busy model that can hold the job. A worker's refusal is thrown as it is.
   // `check_wanted` is called several times a second, and ends the work by throwing.
-  v1::Plan plan(const v1::PlanJobRequest& request, const std::vector<v1::Device>& devices,
+  // `task` holds the folders, and whether details are wanted.
+  v1::Plan plan(const v1::PlanJobRequest& request, internal::PlanTask task, const std::vector<v1::Device>& devices,
                 const std::function<void()>& check_wanted);
 
   // Why the plan can never run here, if it cannot.
   std::optional<std::string> misfit(const v1::Plan& plan) const;
 
- private:
-  static constexpr int kMaxWorkers = 4;
+  // Whether a canonical path is under a data root.
+  bool holds(const std::filesystem::path& path) const;
+  // Where a relative path starts: at the folder of `beside` if the daemon finds that under a data root, else at the
+  // first data root.
+  std::filesystem::path base_folder(const std::filesystem::path& beside) const;
 
-  std::string base_folder(const std::string& job_file) const;
-  v1::Plan plan_for(const v1::Device& device, const v1::PlanJobRequest& request,
+ private:
+  v1::Plan plan_for(const v1::Device& device, const internal::PlanTask& task,
                     const std::function<void()>& check_wanted);
 
   Launcher& launcher_;
   const Options options_;
-  std::counting_semaphore<kMaxWorkers> free_workers_{kMaxWorkers};
+  Turns turns_{4};
 };
 
 // Refuses a name of more than 128 bytes. `what` says whose it is.

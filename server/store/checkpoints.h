@@ -1,11 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/file.h"
+#include "server/store/manifest.h"
 #include "server/store/state_folder.h"
 #include "server/store/store.h"
 #include "traind/internal/worker.pb.h"
@@ -13,14 +16,24 @@
 namespace traind {
 
 // Keeps checkpoint folders and their index in step: a folder is whole before its row exists, and outlives the row.
-// Thread-safe, as long as one thread at a time changes one job's checkpoints.
+// Thread-safe, as long as one thread at a time publishes and prunes one job's checkpoints.
+//
+// A checkpoint is verified before each use. A damaged one leaves the index, its folder is renamed to damaged-step-N,
+// and the next choice is used instead.
 class Checkpoints {
  public:
+  // Is told of a damaged checkpoint, with no lock held.
+  using Warn = std::function<void(const std::string&)>;
+
   Checkpoints(const StateFolder& folder, Store& store) : folder_(folder), store_(store) {}
 
   // Moves the staged folder into place and indexes it. If this throws, the previous checkpoint is still the latest.
   // A step that is already published stays as it is.
   void publish(const std::string& id, const internal::StagedCheckpoint& staged);
+
+  // Publishes the whole checkpoints that a kill left without a row, in the job's folder or its last attempt's staging.
+  // One that is ahead of the job's stored step is left, as its steps' history was never committed.
+  void adopt(const v1::Job& job);
 
   // Deletes what keep_last and keep_best do not keep, and folders that a kill left without a row.
   // The latest checkpoint always stays.
@@ -29,16 +42,34 @@ class Checkpoints {
   // Oldest first.
   std::vector<v1::Checkpoint> list(const std::string& id) const;
 
-  // `choice` is as in ExportWeightsRequest. The file stays readable if its checkpoint is pruned meanwhile.
-  File open_weights(const v1::Job& job, const std::string& choice) const;
+  // The checkpoint that the job goes on from, if it has one.
+  std::optional<v1::Checkpoint> latest(const std::string& id, const Warn& warn);
+  // `choice` is as in ExportWeightsRequest. The file stays readable if its checkpoint is deleted meanwhile.
+  File open_weights(const v1::Job& job, const std::string& choice, const Warn& warn);
+  // Makes `target` a folder of hard links to the checkpoint's files, which retention and deletion then cannot take
+  // away. Returns its step.
+  int32_t link(const v1::Job& job, const std::string& choice, CheckpointPart part, const std::filesystem::path& target,
+               const Warn& warn);
+  // For damage that only a worker could find.
+  void set_aside(const std::string& id, int32_t step, const std::string& damage, const Warn& warn);
 
  private:
+  using Take = std::function<void(const std::filesystem::path&)>;
+
   std::filesystem::path path(const std::string& id, int32_t step) const;
+  bool is_indexed(const std::string& id, int32_t step) const;
+  // Calls `take` on the folder while nothing can remove it. False if the checkpoint is damaged, or has just gone.
+  bool use(const std::string& id, int32_t step, CheckpointPart part, const Warn& warn, const Take& take);
+  int32_t use_choice(const v1::Job& job, const std::string& choice, CheckpointPart part, const Warn& warn,
+                     const Take& take);
 
   const StateFolder& folder_;
   Store& store_;
-  // Held while rows are removed, and from choosing a row until its file is open.
-  mutable std::mutex removal_mutex_;
+  // Held while rows are removed, and from seeing a row until its files are taken.
+  std::mutex removal_mutex_;
 };
+
+// What a worker would have reported of the folder that holds this manifest.
+internal::StagedCheckpoint as_staged(const std::filesystem::path& folder, const internal::Manifest& manifest);
 
 }  // namespace traind

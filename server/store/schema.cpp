@@ -69,6 +69,21 @@ CREATE TABLE checkpoints (
   checkpoint BLOB NOT NULL,
   PRIMARY KEY (job_id, step)
 ) WITHOUT ROWID;
+)sql",
+                                 R"sql(
+ALTER TABLE jobs ADD COLUMN pausing INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN room_wanted INTEGER;
+ALTER TABLE jobs ADD COLUMN keeps_data_roots INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE attempts ADD COLUMN forgiven INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE checkpoints ADD COLUMN manifest_xxh3 TEXT;
+CREATE INDEX jobs_by_room_wanted ON jobs (room_wanted) WHERE room_wanted IS NOT NULL;
+
+CREATE TABLE sources (
+  job_id TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  source_id TEXT NOT NULL,
+  PRIMARY KEY (job_id, source_id)
+) WITHOUT ROWID;
+CREATE INDEX sources_by_source ON sources (source_id);
 )sql"};
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -17,6 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
+
+constexpr int64_t kReserveBytes = 4 << 20;
 
 fs::path create_root(const fs::path& root) {
   std::error_code error;
@@ -53,6 +56,8 @@ void take_lock(const File& lock) {
 StateFolder::StateFolder(const fs::path& root)
     : root_(create_root(root)), lock_(File::open(root_ / "lock", O_RDWR | O_CREAT, 0600)) {
   take_lock(lock_);
+  if (available_bytes() < kReserveBytes / 4) release_reserve();
+  keep_reserve();
   fs::remove(announcement());
   fs::resize_file(lock_.path(), 0);
   write_text(lock_, fmt::format("pid {}", ::getpid()));
@@ -65,8 +70,18 @@ StateFolder::~StateFolder() {
 
 void StateFolder::create_job(const std::string& id) const {
   if (!fs::create_directories(checkpoints(id))) return;
-  for (const fs::path& parent : {root_ / "jobs" / id, root_ / "jobs", root_}) sync_folder(parent);
+  for (const fs::path& parent : {jobs() / id, jobs(), root_}) sync_folder(parent);
 }
+
+int64_t StateFolder::available_bytes() const { return static_cast<int64_t>(fs::space(root_).available); }
+
+void StateFolder::keep_reserve() const {
+  if (available_bytes() < 2 * kReserveBytes) return;
+  const File reserve = File::open(root_ / "reserve", O_WRONLY | O_CREAT);
+  if (reserve.size() < kReserveBytes) ::posix_fallocate(reserve.descriptor(), 0, kReserveBytes);
+}
+
+bool StateFolder::release_reserve() const { return fs::remove(root_ / "reserve"); }
 
 std::string StateFolder::token() const {
   const fs::path path = root_ / "token";
@@ -82,10 +97,30 @@ std::string StateFolder::token() const {
   return token;
 }
 
-void StateFolder::announce(const Address& grpc, const Address& http, bool is_private) {
+void StateFolder::announce(const Address& grpc, const Address& http, bool is_private, const std::string& certificate) {
   write_text(lock_, fmt::format(", at {}{}", grpc.text(), is_private ? ", started by trainctl" : ""));
-  replace_file(announcement(), fmt::format("{{\"pid\": {}, \"grpc\": {:?}, \"http\": {:?}, \"private\": {}}}\n",
-                                           ::getpid(), grpc.text(), http.text(), is_private));
+  replace_file(announcement(),
+               fmt::format("{{\"pid\": {}, \"grpc\": {:?}, \"http\": {:?}, \"private\": {}, \"certificate\": {:?}}}\n",
+                           ::getpid(), grpc.text(), http.text(), is_private, certificate));
+}
+
+Workspace::Workspace(const StateFolder& folder) : path_(folder.staging() / ("call." + random_name(12))) {
+  fs::create_directories(path_);
+}
+
+Workspace::~Workspace() { discard_folder(path_); }
+
+bool is_disk_full(const std::exception& error) {
+  if (const auto* own = dynamic_cast<const Error*>(&error)) return own->code() == ErrorCode::kResourceExhausted;
+  const auto* system = dynamic_cast<const std::system_error*>(&error);
+  return system && (system->code().value() == ENOSPC || system->code().value() == EDQUOT);
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code absent;
+  std::vector<fs::path> entries(fs::directory_iterator(folder, absent), fs::directory_iterator());
+  std::ranges::sort(entries);
+  return entries;
 }
 
 void discard_folder(const fs::path& folder) {

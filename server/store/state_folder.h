@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "base/address.h"
 #include "base/file.h"
@@ -19,17 +20,33 @@ class StateFolder {
   std::filesystem::path database() const { return root_ / "traind.db"; }
   std::filesystem::path daemon_log() const { return root_ / "daemon.log"; }
   std::filesystem::path staging() const { return root_ / "staging"; }
-  std::filesystem::path job_log(const std::string& id) const { return root_ / "jobs" / id / "log"; }
-  std::filesystem::path checkpoints(const std::string& id) const { return root_ / "jobs" / id / "checkpoints"; }
+  std::filesystem::path staging(const std::string& id, int attempt) const {
+    return staging() / (id + "-" + std::to_string(attempt));
+  }
+  std::filesystem::path device_lock(const std::string& device) const { return staging() / (device + ".lock"); }
+  std::filesystem::path cache() const { return root_ / "cache"; }
+  std::filesystem::path jobs() const { return root_ / "jobs"; }
+  std::filesystem::path job_log(const std::string& id) const { return jobs() / id / "log"; }
+  std::filesystem::path checkpoints(const std::string& id) const { return jobs() / id / "checkpoints"; }
+  // Has a folder for each unfinished job that starts from other jobs' checkpoints, with hard links to their files.
+  std::filesystem::path sources() const { return root_ / "sources"; }
 
   // Makes a job's folders, durably.
   void create_job(const std::string& id) const;
 
+  // The free bytes of its file system.
+  int64_t available_bytes() const;
+  // The reserve is a file that is given up when the disk is full, so that jobs can still be paused and deleted.
+  // This makes it, if it is gone and there is room.
+  void keep_reserve() const;
+  // False if there was none.
+  bool release_reserve() const;
+
   // What the token file holds. A new token is written if it holds none.
   std::string token() const;
 
-  // Tells clients, and any second daemon, where this one listens.
-  void announce(const Address& grpc, const Address& http, bool is_private);
+  // Tells clients, and any second daemon, where this one listens. `certificate` is its own in PEM, if it uses TLS.
+  void announce(const Address& grpc, const Address& http, bool is_private, const std::string& certificate = "");
 
  private:
   std::filesystem::path announcement() const { return root_ / "daemon.json"; }
@@ -37,6 +54,25 @@ class StateFolder {
   std::filesystem::path root_;
   File lock_;
 };
+
+// A new folder for one call's files, which goes with this object.
+class Workspace {
+ public:
+  explicit Workspace(const StateFolder& folder);
+  Workspace(const Workspace&) = delete;
+  ~Workspace();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+// Whether a write to the state directory threw this for lack of room.
+bool is_disk_full(const std::exception& error);
+
+// Sorted. There are none if the folder does not exist.
+std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
 
 // For what is only left over: a failure is logged, and the next start tries again.
 void discard_folder(const std::filesystem::path& folder);

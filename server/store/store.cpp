@@ -1,66 +1,33 @@
 #include "server/store/store.h"
 
-#include <SQLiteCpp/Database.h>
-#include <SQLiteCpp/Statement.h>
 #include <SQLiteCpp/Transaction.h>
 #include <sqlite3.h>
 
 #include <array>
 
-#include "base/error.h"
+#include "proto/job_state.h"
+#include "server/store/query.h"
 #include "server/store/schema.h"
 
 namespace traind {
 namespace {
 
-using google::protobuf::MessageLite;
-
 constexpr int kBusyMilliseconds = 5000;  // Only another program, such as a back-up, can make the daemon wait.
-constexpr std::array kOutcomeNames{"finished", "suspended", "failed", "cancelled", "crashed", "interrupted"};
+constexpr std::array kOutcomeNames{"finished", "suspended",   "failed",   "cancelled",
+                                   "crashed",  "interrupted", "disk full"};
+// In the column of states: the job is gone, but for the rows and files that purge() has yet to remove.
+constexpr int kDeleted = -1;
+constexpr int kStepsPerPurge = 20'000;
 
-// A statement with its parameters bound in order. Messages are bound as blobs.
-class Query {
- public:
-  template <typename... Values>
-  Query(SQLite::Database& database, const std::string& sql, const Values&... values) : statement_(database, sql) {
-    (bind(values), ...);
-  }
+std::vector<std::string> texts(Query&& rows) {
+  std::vector<std::string> found;
+  while (rows.next()) found.push_back(rows[0].getString());
+  return found;
+}
 
-  template <typename Value>
-  void bind(const Value& value) {
-    if constexpr (std::is_base_of_v<MessageLite, Value>) {
-      const std::string bytes = value.SerializeAsString();
-      statement_.bind(++bound_, bytes.data(), static_cast<int>(bytes.size()));
-    } else {
-      statement_.bind(++bound_, value);
-    }
-  }
-
-  // Binds further parameters and executes. Afterwards the statement can be run again with all of its parameters.
-  template <typename... Values>
-  void run(const Values&... values) {
-    (bind(values), ...);
-    statement_.exec();
-    statement_.reset();
-    bound_ = 0;
-  }
-
-  bool next() { return statement_.executeStep(); }
-  SQLite::Column operator[](int column) { return statement_.getColumn(column); }
-
-  template <typename Message>
-  Message message(int column) {
-    Message parsed;
-    if (!parsed.ParseFromString(statement_.getColumn(column).getString())) {
-      fail(ErrorCode::kDataLoss, "the database holds a damaged {}", parsed.GetTypeName());
-    }
-    return parsed;
-  }
-
- private:
-  SQLite::Statement statement_;
-  int bound_ = 0;
-};
+bool is_disk_full(const SQLite::Exception& error) {
+  return error.getErrorCode() == SQLITE_FULL || error.getExtendedErrorCode() == SQLITE_IOERR_SHMSIZE;
+}
 
 int32_t latest_checkpoint_step(SQLite::Database& database, const std::string& id) {
   Query latest(database, "SELECT coalesce(max(step), 0) FROM checkpoints WHERE job_id = ?", id);
@@ -72,6 +39,9 @@ void rewind(SQLite::Database& database, v1::Job& job) {
   const int32_t step = latest_checkpoint_step(database, job.id());
   Query(database, "DELETE FROM steps WHERE job_id = ? AND step > ?").run(job.id(), step);
   Query(database, "DELETE FROM validations WHERE job_id = ? AND step > ?").run(job.id(), step);
+  job.clear_validation();
+  Query validated(database, "SELECT validation FROM validations WHERE job_id = ? ORDER BY step DESC", job.id());
+  if (validated.next()) *job.mutable_validation() = validated.message<v1::Validation>(0);
   if (job.step() == step) return;
 
   job.set_step(step);
@@ -81,40 +51,60 @@ void rewind(SQLite::Database& database, v1::Job& job) {
   const bool found = last.next();
   job.set_loss(found ? last[0].getDouble() : 0);
   job.set_lr(found ? last[1].getDouble() : 0);
-  job.clear_validation();
-  Query validated(database, "SELECT validation FROM validations WHERE job_id = ? ORDER BY step DESC", job.id());
-  if (validated.next()) *job.mutable_validation() = validated.message<v1::Validation>(0);
+}
+
+// For a job that has no worker any more.
+void settle(SQLite::Database& database, v1::Job& job, int64_t room_wanted) {
+  Query(database, "UPDATE jobs SET pausing = 0, room_wanted = nullif(?, 0) WHERE id = ?").run(room_wanted, job.id());
+  if (!has_ended(job)) rewind(database, job);
 }
 
 }  // namespace
 
-Store::Store(const std::filesystem::path& path) {
+Store::Store(const std::filesystem::path& path, std::function<bool()> make_room) : make_room_(std::move(make_room)) {
   try {
     writer_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE,
                                                  kBusyMilliseconds);
     migrate(*writer_);
     reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, kBusyMilliseconds);
+    history_reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, kBusyMilliseconds);
   } catch (const SQLite::Exception& error) {
+    if (error.getErrorCode() == SQLITE_NOTADB || error.getErrorCode() == SQLITE_CORRUPT) {
+      fail(ErrorCode::kDataLoss, "the database {} is damaged ({}); restore a back-up, or run traind --rebuild-index",
+           path.string(), error.what());
+    }
     fail(ErrorCode::kFailedPrecondition, "cannot open the database {}: {}", path.string(), error.what());
   }
 }
 
 Store::~Store() = default;
 
-void Store::write(const Change& change) {
-  const std::lock_guard lock(writer_mutex_);
+bool Store::is_sound() const {
+  const std::lock_guard lock(reader_mutex_);
   try {
-    SQLite::Transaction transaction(*writer_);
-    change(*writer_);
-    transaction.commit();
-  } catch (const SQLite::Exception& error) {
-    fail(error.getErrorCode() == SQLITE_FULL ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
-         "cannot write to {}: {}", writer_->getFilename(), error.what());
+    return reader_->execAndGet("PRAGMA quick_check(1)").getString() == "ok";
+  } catch (const SQLite::Exception&) {
+    return false;
   }
 }
 
-void Store::write_job(const v1::Job& job, const Change& change) {
-  write([&](SQLite::Database& database) {
+void Store::write(Urgency urgency, const Change& change) {
+  const std::lock_guard lock(writer_mutex_);
+  while (true) {
+    try {
+      SQLite::Transaction transaction(*writer_);
+      change(*writer_);
+      return transaction.commit();
+    } catch (const SQLite::Exception& error) {
+      if (is_disk_full(error) && urgency == Urgency::kUrgent && make_room_ && make_room_()) continue;
+      fail(is_disk_full(error) ? ErrorCode::kResourceExhausted : ErrorCode::kInternal, "cannot write to {}: {}",
+           writer_->getFilename(), error.what());
+    }
+  }
+}
+
+void Store::write_job(const v1::Job& job, Urgency urgency, const Change& change) {
+  write(urgency, [&](SQLite::Database& database) {
     Query add_step(database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?)");
     for (const v1::StepRecord& step : buffered_steps(job.id())) {
       add_step.run(job.id(), step.step(), step.loss(), step.lr(), step.elapsed_seconds());
@@ -130,28 +120,34 @@ void Store::write_job(const v1::Job& job, const Change& change) {
   buffers_.erase(job.id());
 }
 
-int64_t Store::insert(const v1::Job& job, const std::string& request_id, const std::vector<std::string>& data_roots) {
+int64_t Store::insert(const JobRecord& record, const std::string& request_id, const std::vector<std::string>& sources) {
+  const v1::Job& job = record.job;
   int64_t sequence = 0;
-  write([&](SQLite::Database& database) {
-    Query(database, "INSERT INTO jobs (id, request_id, state, job) VALUES (?, nullif(?, ''), ?, ?)")
-        .run(job.id(), request_id, int{job.state()}, job);
+  write(Urgency::kRoutine, [&](SQLite::Database& database) {
+    Query(database,
+          "INSERT INTO jobs (id, request_id, state, job, keeps_data_roots) VALUES (?, nullif(?, ''), ?, ?, ?)")
+        .run(job.id(), request_id, int{job.state()}, job, int{record.keeps_data_roots});
     sequence = database.getLastInsertRowid();
     Query add_label(database, "INSERT INTO labels VALUES (?, ?, ?)");
     for (const auto& [key, value] : job.spec().labels()) add_label.run(job.id(), key, value);
     Query add_root(database, "INSERT OR IGNORE INTO data_roots VALUES (?, ?)");
-    for (const std::string& root : data_roots) add_root.run(job.id(), root);
+    for (const std::string& root : record.data_roots) add_root.run(job.id(), root);
+    Query add_source(database, "INSERT OR IGNORE INTO sources VALUES (?, ?)");
+    for (const std::string& source : sources) add_source.run(job.id(), source);
   });
   return sequence;
 }
 
 std::optional<JobRecord> Store::find(const std::string& id) const {
   const std::lock_guard lock(reader_mutex_);
-  Query row(*reader_, "SELECT sequence, job FROM jobs WHERE id = ?", id);
+  Query row(*reader_, "SELECT sequence, job, keeps_data_roots, pausing FROM jobs WHERE id = ? AND state != ?", id,
+            kDeleted);
   if (!row.next()) return std::nullopt;
-  JobRecord record{row[0].getInt64(), row.message<v1::Job>(1)};
-  Query roots(*reader_, "SELECT path FROM data_roots WHERE job_id = ?", id);
-  while (roots.next()) record.data_roots.push_back(roots[0].getString());
-  return record;
+  return JobRecord{.sequence = row[0].getInt64(),
+                   .job = row.message<v1::Job>(1),
+                   .data_roots = texts(Query(*reader_, "SELECT path FROM data_roots WHERE job_id = ?", id)),
+                   .keeps_data_roots = row[2].getInt() != 0,
+                   .pausing = row[3].getInt() != 0};
 }
 
 std::optional<std::string> Store::find_request(const std::string& request_id) const {
@@ -162,28 +158,33 @@ std::optional<std::string> Store::find_request(const std::string& request_id) co
 
 std::vector<std::string> Store::ids_in_state(v1::JobState state) const {
   const std::lock_guard lock(reader_mutex_);
-  Query rows(*reader_, "SELECT id FROM jobs WHERE state = ? ORDER BY sequence", int{state});
-  std::vector<std::string> ids;
-  while (rows.next()) ids.push_back(rows[0].getString());
-  return ids;
+  return texts(Query(*reader_, "SELECT id FROM jobs WHERE state = ? ORDER BY sequence", int{state}));
+}
+
+std::vector<std::string> Store::all_ids() const {
+  const std::lock_guard lock(reader_mutex_);
+  return texts(Query(*reader_, "SELECT id FROM jobs ORDER BY id"));
 }
 
 std::map<v1::JobState, int64_t> Store::count_by_state() const {
   const std::lock_guard lock(reader_mutex_);
-  Query rows(*reader_, "SELECT state, count(*) FROM jobs GROUP BY state");
+  Query rows(*reader_, "SELECT state, count(*) FROM jobs WHERE state != ? GROUP BY state", kDeleted);
   std::map<v1::JobState, int64_t> counts;
   while (rows.next()) counts[static_cast<v1::JobState>(rows[0].getInt())] = rows[1].getInt64();
   return counts;
 }
 
-void Store::scan(const google::protobuf::Map<std::string, std::string>& labels, int64_t before,
+void Store::scan(const v1::ListJobsRequest& filter, int64_t before,
                  const std::function<bool(int64_t, v1::Job)>& visit) const {
-  std::string sql = "SELECT sequence, job FROM jobs WHERE sequence < ?";
+  const auto& labels = filter.labels();
+  const bool by_state = filter.state() != v1::JOB_STATE_UNSPECIFIED;
+  std::string sql = "SELECT sequence, job FROM jobs WHERE sequence < ? AND ";
+  sql += by_state ? "state = ?" : "state != ?";
   for (size_t i = 0; i < labels.size(); ++i) {
     sql += " AND EXISTS (SELECT 1 FROM labels WHERE job_id = id AND key = ? AND value = ?)";
   }
   const std::lock_guard lock(reader_mutex_);
-  Query rows(*reader_, sql + " ORDER BY sequence DESC", before);
+  Query rows(*reader_, sql + " ORDER BY sequence DESC", before, by_state ? int{filter.state()} : kDeleted);
   for (const auto& [key, value] : labels) {
     rows.bind(key);
     rows.bind(value);
@@ -193,86 +194,105 @@ void Store::scan(const google::protobuf::Map<std::string, std::string>& labels, 
   }
 }
 
-void Store::buffer_steps(const std::string& id, const google::protobuf::RepeatedPtrField<v1::StepRecord>& steps) {
-  const std::lock_guard lock(buffer_mutex_);
-  std::vector<v1::StepRecord>& buffer = buffers_[id];
-  buffer.insert(buffer.end(), steps.begin(), steps.end());
-}
-
-std::vector<v1::StepRecord> Store::buffered_steps(const std::string& id) const {
-  const std::lock_guard lock(buffer_mutex_);
-  const auto found = buffers_.find(id);
-  return found == buffers_.end() ? std::vector<v1::StepRecord>() : found->second;
-}
-
 void Store::save(const v1::Job& job) {
-  write_job(job, [](SQLite::Database&) {});
+  write_job(job, Urgency::kRoutine, [](SQLite::Database&) {});
 }
 
-v1::History Store::history(const std::string& id, int32_t after_step, int limit) const {
-  // The buffer is read first, so that a commit in between repeats steps and loses none.
-  const std::vector<v1::StepRecord> buffered = buffered_steps(id);
-  v1::History page;
-  int32_t last_step = after_step;
-  const auto add = [&](const v1::StepRecord& record) {
-    if (record.step() <= last_step) return;
-    if (page.steps_size() == limit) return page.set_next_page_token(std::to_string(last_step));
-    *page.add_steps() = record;
-    last_step = record.step();
-  };
+void Store::set_pausing(const std::string& id, bool pausing) {
+  write(Urgency::kUrgent, [&](SQLite::Database& database) {
+    Query(database, "UPDATE jobs SET pausing = ? WHERE id = ?").run(int{pausing}, id);
+  });
+}
 
+void Store::change_state(v1::Job& job) {
+  write_job(job, Urgency::kUrgent, [&](SQLite::Database& database) {
+    Query(database, "UPDATE attempts SET forgiven = 1 WHERE job_id = ?").run(job.id());
+    settle(database, job, 0);
+  });
+}
+
+std::vector<std::string> Store::ids_with_room(int64_t available) const {
   const std::lock_guard lock(reader_mutex_);
-  Query steps(*reader_,
-              "SELECT step, loss, lr, elapsed_seconds FROM steps WHERE job_id = ? AND step > ? ORDER BY step LIMIT ?",
-              id, after_step, limit + 1);
-  for (v1::StepRecord record; steps.next(); add(record)) {
-    record.set_step(steps[0].getInt());
-    record.set_loss(steps[1].getDouble());
-    record.set_lr(steps[2].getDouble());
-    record.set_elapsed_seconds(steps[3].getDouble());
-  }
-  for (const v1::StepRecord& record : buffered) add(record);
-
-  Query validations(*reader_,
-                    "SELECT validation FROM validations WHERE job_id = ? AND step > ? AND step <= ? ORDER BY step", id,
-                    after_step, last_step);
-  while (validations.next()) *page.add_validations() = validations.message<v1::Validation>(0);
-  return page;
+  return texts(Query(*reader_, "SELECT id FROM jobs WHERE room_wanted <= ?", available));
 }
 
-void Store::begin_attempt(const v1::Job& job, int32_t from_step) {
-  write_job(job, [&](SQLite::Database& database) {
+std::optional<std::string> Store::find_dependent(const std::string& id) const {
+  const std::lock_guard lock(reader_mutex_);
+  Query row(*reader_, "SELECT id FROM sources JOIN jobs ON id = job_id WHERE source_id = ? AND state IN (?, ?, ?)", id,
+            int{v1::JOB_STATE_QUEUED}, int{v1::JOB_STATE_RUNNING}, int{v1::JOB_STATE_PAUSED});
+  return row.next() ? std::optional(row[0].getString()) : std::nullopt;
+}
+
+void Store::mark_deleted(const std::string& id) {
+  write(Urgency::kUrgent, [&](SQLite::Database& database) {
+    Query(database, "UPDATE jobs SET state = ?, request_id = NULL, room_wanted = NULL WHERE id = ?").run(kDeleted, id);
+  });
+}
+
+std::vector<std::string> Store::deleted_ids() const {
+  const std::lock_guard lock(reader_mutex_);
+  return texts(Query(*reader_, "SELECT id FROM jobs WHERE state = ?", kDeleted));
+}
+
+void Store::purge(const std::string& id) {
+  for (bool done = false; !done;) {
+    write(Urgency::kUrgent, [&](SQLite::Database& database) {
+      Query(database,
+            "DELETE FROM steps WHERE job_id = ?1 AND step < (SELECT min(step) FROM steps WHERE job_id = ?1) + ?2")
+          .run(id, kStepsPerPurge);
+      done = !Query(database, "SELECT 1 FROM steps WHERE job_id = ?", id).next();
+      if (done) Query(database, "DELETE FROM jobs WHERE id = ?").run(id);
+    });
+  }
+  const std::lock_guard lock(buffer_mutex_);
+  buffers_.erase(id);
+}
+
+void Store::begin_attempt(v1::Job& job) {
+  write_job(job, Urgency::kRoutine, [&](SQLite::Database& database) {
+    rewind(database, job);
     Query(database,
           "INSERT INTO attempts (job_id, number, device, from_step, start_time) VALUES (?, ?, ?, ?, datetime())")
-        .run(job.id(), job.attempt(), job.device(), from_step);
+        .run(job.id(), job.attempt(), job.device(), job.step());
   });
 }
 
 void Store::end_attempt(v1::Job& job, const Ending& ending) {
-  write_job(job, [&](SQLite::Database& database) {
+  write_job(job, Urgency::kUrgent, [&](SQLite::Database& database) {
     Query(database,
           "UPDATE attempts SET end_time = datetime(), outcome = ?, detail = ? WHERE job_id = ? AND number = ?")
         .run(kOutcomeNames.at(ending.outcome), ending.detail, job.id(), job.attempt());
-    if (job.state() == v1::JOB_STATE_QUEUED) rewind(database, job);
+    settle(database, job, job.state() == v1::JOB_STATE_PAUSED ? ending.room_wanted : 0);
   });
 }
 
 int Store::crashes_since_checkpoint(const std::string& id) const {
   const std::lock_guard lock(reader_mutex_);
-  Query count(*reader_, "SELECT count(*) FROM attempts WHERE job_id = ? AND outcome = ? AND from_step = ?", id,
+  Query count(*reader_,
+              "SELECT count(*) FROM attempts WHERE job_id = ? AND outcome = ? AND from_step = ? AND NOT forgiven", id,
               kOutcomeNames[Ending::kCrashed], latest_checkpoint_step(*reader_, id));
   count.next();
   return count[0].getInt();
 }
 
-void Store::add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint) {
-  write([&](SQLite::Database& database) {
-    Query(database, "INSERT INTO checkpoints VALUES (?, ?, ?)").run(id, checkpoint.step(), checkpoint);
+void Store::add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3) {
+  write(Urgency::kUrgent, [&](SQLite::Database& database) {
+    Query(database, "INSERT INTO checkpoints VALUES (?, ?, ?, ?)")
+        .run(id, checkpoint.step(), checkpoint, manifest_xxh3);
+    if (!checkpoint.has_validation()) return;
+    Query(database, "INSERT OR IGNORE INTO validations VALUES (?, ?, ?)")
+        .run(id, checkpoint.step(), checkpoint.validation());
   });
 }
 
+std::string Store::manifest_xxh3(const std::string& id, int32_t step) const {
+  const std::lock_guard lock(reader_mutex_);
+  Query row(*reader_, "SELECT manifest_xxh3 FROM checkpoints WHERE job_id = ? AND step = ?", id, step);
+  return row.next() ? row[0].getString() : "";
+}
+
 void Store::remove_checkpoints(const std::string& id, const std::vector<int32_t>& steps) {
-  write([&](SQLite::Database& database) {
+  write(Urgency::kUrgent, [&](SQLite::Database& database) {
     Query remove(database, "DELETE FROM checkpoints WHERE job_id = ? AND step = ?");
     for (const int32_t step : steps) remove.run(id, step);
   });

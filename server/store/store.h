@@ -22,34 +22,51 @@ struct JobRecord {
   // Grows with each accepted job.
   int64_t sequence = 0;
   v1::Job job;
-  // Folders that it may read beside the daemon's own data roots.
+  // Those of the daemon that accepted it, and whether the job may read them under any later daemon too.
   std::vector<std::string> data_roots;
+  bool keeps_data_roots = false;
+  // It was asked to pause, and has not yet.
+  bool pausing = false;
 };
 
 // How an attempt ended.
 struct Ending {
-  enum Outcome { kFinished, kSuspended, kFailed, kCancelled, kCrashed, kInterrupted };
+  enum Outcome { kFinished, kSuspended, kFailed, kCancelled, kCrashed, kInterrupted, kDiskFull };
   Outcome outcome = kFinished;
   std::string detail;
+  // After kDiskFull: the free bytes at which the job is worth another attempt.
+  int64_t room_wanted = 0;
 };
 
 // The database of jobs, attempts, history and checkpoints. Thread-safe, and reading never waits for a commit.
 // Each method that writes is one transaction: on disk when it returns, and without effect if it throws.
 class Store {
  public:
-  explicit Store(const std::filesystem::path& path);
+  // Throws kDataLoss if the file is damaged. When a full disk is in the way of a write that stops a job or frees room,
+  // `make_room` is called, and returns whether to try again.
+  explicit Store(const std::filesystem::path& path, std::function<bool()> make_room = {});
   ~Store();
 
-  // Returns the job's sequence. An empty `request_id` is none.
-  int64_t insert(const v1::Job& job, const std::string& request_id, const std::vector<std::string>& data_roots);
+  // Reads every page.
+  bool is_sound() const;
+
+  // Returns the job's sequence. An empty `request_id` is none. `sources` are the jobs that it starts from.
+  int64_t insert(const JobRecord& record, const std::string& request_id = "",
+                 const std::vector<std::string>& sources = {});
   std::optional<JobRecord> find(const std::string& id) const;
   // The id of the job that was inserted with this request id.
   std::optional<std::string> find_request(const std::string& request_id) const;
   std::vector<std::string> ids_in_state(v1::JobState state) const;
+  // Sorted, and with those that are marked as deleted.
+  std::vector<std::string> all_ids() const;
+  // The jobs that a full disk paused, and for which `available` free bytes are enough.
+  std::vector<std::string> ids_with_room(int64_t available) const;
+  // A job that starts from this one, and has not ended.
+  std::optional<std::string> find_dependent(const std::string& id) const;
   std::map<v1::JobState, int64_t> count_by_state() const;
-  // Visits the jobs that have all of `labels` and a sequence below `before`, newest first, while `visit` returns true.
-  // `visit` must be quick and must not use the store.
-  void scan(const google::protobuf::Map<std::string, std::string>& labels, int64_t before,
+  // Visits the jobs that have the filter's labels and state and a sequence below `before`, newest first, while `visit`
+  // returns true. `visit` must be quick and must not use the store.
+  void scan(const v1::ListJobsRequest& filter, int64_t before,
             const std::function<bool(int64_t sequence, v1::Job job)>& visit) const;
 
   // history() shows these at once. They reach the disk with the next write that takes the job.
@@ -58,30 +75,48 @@ class Store {
   void save(const v1::Job& job);
   // At most `limit` steps after `after_step`. The page token is the last one's number, if more follow.
   v1::History history(const std::string& id, int32_t after_step, int limit) const;
+  // At most `points` steps and as many validations, evenly spaced and ending with the latest.
+  v1::History sampled_history(const std::string& id, int points) const;
 
-  void begin_attempt(const v1::Job& job, int32_t from_step);
-  // If `job` is queued again, it and its history are taken back to its latest checkpoint.
+  // Unless `job` has ended, these three take it and its history back to its latest checkpoint.
+  void begin_attempt(v1::Job& job);
   void end_attempt(v1::Job& job, const Ending& ending);
+  // Writes a state that a user asked for. Earlier crashes no longer count against the job.
+  void change_state(v1::Job& job);
+  void set_pausing(const std::string& id, bool pausing);
   // How many attempts started from the latest checkpoint (or from nothing, if there is none) and crashed.
   int crashes_since_checkpoint(const std::string& id) const;
 
-  void add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint);
+  // Hides the job at once, however long its history is.
+  void mark_deleted(const std::string& id);
+  std::vector<std::string> deleted_ids() const;
+  // Removes a marked job's rows, in several short transactions.
+  void purge(const std::string& id);
+
+  void add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3);
+  // Empty if none was recorded.
+  std::string manifest_xxh3(const std::string& id, int32_t step) const;
   void remove_checkpoints(const std::string& id, const std::vector<int32_t>& steps);
   // Oldest first.
   std::vector<v1::Checkpoint> checkpoints(const std::string& id) const;
 
  private:
   using Change = std::function<void(SQLite::Database&)>;
+  enum class Urgency { kRoutine, kUrgent };
 
-  void write(const Change& change);
+  void write(Urgency urgency, const Change& change);
   // Commits the buffered steps, then `change`, then the job as `change` left it.
-  void write_job(const v1::Job& job, const Change& change);
+  void write_job(const v1::Job& job, Urgency urgency, const Change& change);
   std::vector<v1::StepRecord> buffered_steps(const std::string& id) const;
 
+  const std::function<bool()> make_room_;
   std::mutex writer_mutex_;
   std::unique_ptr<SQLite::Database> writer_;
   mutable std::mutex reader_mutex_;
   std::unique_ptr<SQLite::Database> reader_;
+  // A page of history takes milliseconds, which no status should wait for.
+  mutable std::mutex history_mutex_;
+  std::unique_ptr<SQLite::Database> history_reader_;
   // One job's steps are buffered and written by one thread at a time.
   mutable std::mutex buffer_mutex_;
   std::map<std::string, std::vector<v1::StepRecord>> buffers_;

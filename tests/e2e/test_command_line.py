@@ -9,7 +9,7 @@ import pytest
 from harness import Daemon, Trainctl, tiny_job
 
 COMMANDS = ["submit", "run", "plan", "list", "status", "wait", "logs", "history", "cancel", "checkpoints", "export"]
-COMMANDS += ["devices"]
+COMMANDS += ["devices", "pause", "resume", "delete", "evaluate", "predict", "profile"]
 
 
 @pytest.fixture
@@ -48,8 +48,11 @@ def test_version(alone):
         (["run", tiny_job(), "--set", "lr=1"], '--set lr=1: unknown field "lr"; did you mean "optimizer.lr"'),
         (["run", tiny_job(), "-o", "absent/model.safetensors"], "there is no folder"),
         (["run", tiny_job(), "-o", "."], "not a regular file"),
-        *[([name, "x"], "not supported yet") for name in ("pause", "resume", "delete", "profile", "evaluate")],
-        (["predict", "x", "a.jpg", "-o", "out"], "not supported yet"),
+        (["delete"], "give jobs' ids, or else"),
+        (["delete", "x", "--label", "a=b"], "give jobs' ids, or else"),
+        (["delete", "--state", "done"], "give queued, running"),
+        (["predict", "x"], "PATH is required"),
+        (["profile", "x", "--trace", "absent/trace.json"], "there is no folder"),
     ],
 )
 def test_bad_usage_is_refused_before_a_daemon_starts(alone, arguments, cause):

@@ -54,6 +54,26 @@ TEST(Queue, TheHeadKeepsFreedBytesFromSmallerJobs) {
   EXPECT_THAT(place_all(queue), ElementsAre("large@cpu:0", "small@cpu:0"));
 }
 
+TEST(Queue, JobsWaitForLoansAndLoansForJobs) {
+  Queue queue(devices_of(1, 100), 1);
+  const Queue::Loan loan{"cpu:0", 50};
+  EXPECT_FALSE(queue.lend(loan));
+  queue.push({"a", 0, 1, 60});
+  EXPECT_THAT(place_all(queue), IsEmpty());
+  queue.take_back(loan);
+  EXPECT_THAT(place_all(queue), ElementsAre("a@cpu:0"));
+  EXPECT_EQ(queue.lend(loan), "it needs 50 B, and 40 B of 100 B is free on cpu:0, which is running a");
+}
+
+TEST(Queue, AJobMakesDoWithASmallerDeviceIfItCan) {
+  Queue queue(devices_of(1, 100), 1);
+  queue.push({.id = "rigid", .sequence = 1, .bytes = 200, .min_bytes = 101});
+  queue.push({.id = "supple", .sequence = 2, .bytes = 200, .min_bytes = 70});
+  EXPECT_EQ(queue.position("rigid"), 0);
+  EXPECT_EQ(queue.position("supple"), 1);
+  EXPECT_EQ(queue.place_next()->bytes, 100);
+}
+
 TEST(Queue, TheHeadClaimsOnlyOneDevice) {
   Queue queue(devices_of(2, 100), 4);
   queue.push({"a", 0, 1, 30});

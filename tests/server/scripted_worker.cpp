@@ -1,6 +1,6 @@
 // Stands in for traind-worker. It plays a script of words from the job's spec: data.format while planning, and
 // data.train while training, where "|" separates the scripts of the first attempts and the last one repeats.
-// A plan takes `batch` MiB.
+// A plan takes `batch` MiB, and an errand `micro_batch` MiB.
 
 #include <fcntl.h>
 #include <grpcpp/create_channel_posix.h>
@@ -16,6 +16,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "tests/server/stand_in_checkpoint.h"
 #include "traind/internal/worker.grpc.pb.h"
 
 namespace traind {
@@ -62,12 +63,46 @@ class Player {
     conclude();
   }
 
-  bool has_plan_task() const { return task_.has_plan(); }
+  // Its samples are the bytes that were free when it was given its device.
+  void evaluate() {
+    const internal::Errand& errand = task_.evaluate().errand();
+    borrow(errand);
+    message_.mutable_evaluation()->set_samples(errand.device().capacity_bytes() - errand.device().reserved_bytes());
+    conclude();
+  }
+
+  // Each input is its own mask.
+  void predict() {
+    borrow(task_.predict().errand());
+    for (const internal::Input& input : task_.predict().inputs()) {
+      fs::copy_file(input.file(), input.mask_file());
+      v1::Prediction& prediction = *message_.mutable_predictions()->add_predictions();
+      prediction.set_path(input.name());
+      prediction.set_label(input.file());
+      prediction.set_mask(input.mask_file());
+      send();
+    }
+    message_.mutable_finished();
+    conclude();
+  }
+
+  void perform() {
+    if (task_.has_plan()) plan();
+    if (task_.has_evaluate()) evaluate();
+    if (task_.has_predict()) predict();
+    train();
+  }
 
  private:
   void send() {
     stream_->Write(message_);
     message_.Clear();
+  }
+
+  void borrow(const internal::Errand& errand) {
+    message_.mutable_need()->set_bytes(int64_t{errand.spec().micro_batch()} << 20);
+    send();
+    if (DaemonMessage order; !stream_->Read(&order) || !order.has_grant()) std::_Exit(1);
   }
 
   [[noreturn]] void conclude() {
@@ -85,6 +120,9 @@ class Player {
       if (word.starts_with("validate=")) validate(std::stod(argument));
       if (word.starts_with("say=")) std::cerr << argument << "\xff\n";
       if (word.starts_with("fail=")) give_up(argument);
+      if (word == "disk_full") give_up("no space", internal::Failure::CAUSE_DISK_FULL);
+      if (word == "damaged") give_up("unreadable", internal::Failure::CAUSE_DAMAGED_CHECKPOINT);
+      if (word == "weights") std::cerr << std::ifstream(task_.train().folders().weights() + "/manifest.json").rdbuf();
       if (word == "checkpoint") checkpoint(/*written=*/true);
       if (word == "lost_checkpoint") checkpoint(/*written=*/false);
       if (word == "describe") describe();
@@ -119,11 +157,7 @@ class Player {
 
   void checkpoint(bool written) {
     const fs::path folder = fs::path(task_.train().staging_folder()) / std::to_string(step_);
-    if (written) {
-      fs::create_directory(folder);
-      std::ofstream(folder / "step") << step_;
-      std::ofstream(folder / "model.safetensors") << std::string(3 << 20, 'w') << step_;
-    }
+    if (written) write_stand_in_checkpoint(folder, step_, std::string(3 << 20, 'w') + std::to_string(step_));
     internal::StagedCheckpoint& staged = *message_.mutable_checkpoint();
     staged.set_folder(folder);
     staged.set_step(step_);
@@ -152,7 +186,8 @@ class Player {
     conclude();
   }
 
-  void give_up(const std::string& reason) {
+  void give_up(const std::string& reason, internal::Failure::Cause cause = {}) {
+    message_.mutable_failure()->set_cause(cause);
     message_.mutable_failure()->set_code(grpc::NOT_FOUND);
     message_.mutable_failure()->set_message(reason);
     conclude();
@@ -177,6 +212,5 @@ int main(int /*argc*/, char** argv) {
   for (int descriptor = channel + 1; descriptor < 256; ++descriptor) {
     if (::fcntl(descriptor, F_GETFD) >= 0) return 99;  // The daemon leaked it.
   }
-  traind::Player player(channel, argv[4]);
-  player.has_plan_task() ? player.plan() : player.train();
+  traind::Player(channel, argv[4]).perform();
 }

@@ -5,6 +5,7 @@
 
 #include "server/store/checkpoints.h"
 #include "server/store/job_log.h"
+#include "tests/server/stand_in_checkpoint.h"
 #include "tests/server/support.h"
 
 namespace traind {
@@ -18,7 +19,7 @@ using testing::IsEmpty;
 class StoreTest : public testing::Test {
  protected:
   StoreTest() {
-    store.insert(job, "", {});
+    store.insert({.job = job});
     folder.create_job(job.id());
   }
 
@@ -39,7 +40,7 @@ class StoreTest : public testing::Test {
   void publish(int step, const std::string& validation = "") {
     auto staged = parse<internal::StagedCheckpoint>(fmt::format("step: {} {}", step, validation));
     staged.set_folder(folder.staging() / "staged");
-    write_file(staged.folder() + "/model.safetensors", fmt::format("weights {}", step));
+    write_stand_in_checkpoint(staged.folder(), step, fmt::format("weights {}", step));
     checkpoints.publish(job.id(), staged);
     checkpoints.prune(job.id(), job.spec());
   }
@@ -51,8 +52,10 @@ class StoreTest : public testing::Test {
     return steps_of(listed);
   }
 
-  std::string weights(const std::string& choice) { return checkpoints.open_weights(job, choice).read_all(); }
+  std::string weights(const std::string& choice) { return checkpoints.open_weights(job, choice, warn).read_all(); }
 
+  std::vector<std::string> warnings;
+  Checkpoints::Warn warn = [this](const std::string& warning) { warnings.push_back(warning); };
   ScratchFolder scratch;
   StateFolder folder{scratch.path};
   Store store{folder.database()};
@@ -75,6 +78,51 @@ TEST_F(StoreTest, HistoryPagesJoinCommittedAndBufferedSteps) {
   EXPECT_THAT(steps_of(Store(folder.database()).history("j", 0, 9).steps()), ElementsAre(1, 2, 3));
 }
 
+TEST_F(StoreTest, ASampleOfTheHistorySpansItEvenly) {
+  EXPECT_THAT(store.sampled_history("j", 3).steps(), IsEmpty());
+  take_steps(101, 150);
+  for (const int step : {110, 120, 130, 140}) validate(step);
+  take_steps(151, 201);
+  const v1::History sample = store.sampled_history("j", 5);
+  EXPECT_THAT(steps_of(sample.steps()), ElementsAre(101, 126, 151, 176, 201));
+  EXPECT_EQ(sample.steps(1).loss(), 126.5);
+  EXPECT_THAT(steps_of(store.sampled_history("j", 2).validations()), ElementsAre(110, 140));
+  EXPECT_THAT(steps_of(store.sampled_history("j", 1).steps()), ElementsAre(201));
+  EXPECT_EQ(store.sampled_history("j", 1000).steps_size(), 101);
+}
+
+TEST_F(StoreTest, ADeletedJobIsHiddenAtOnceAndPurgedInParts) {
+  take_steps(1, 25'000);
+  store.save(job);
+  store.mark_deleted("j");
+  EXPECT_FALSE(store.find("j"));
+  EXPECT_THAT(store.count_by_state(), IsEmpty());
+  store.purge("j");
+  EXPECT_THAT(store.all_ids(), IsEmpty());
+  EXPECT_THAT(store.history("j", 0, 9).steps(), IsEmpty());
+}
+
+TEST_F(StoreTest, EachUseVerifiesWhatItNeedsAndFallsBack) {
+  job.mutable_spec()->mutable_checkpoint()->set_keep_last(9);
+  for (int step = 1; step <= 5; ++step) publish(step);
+  const auto file = [&](int step, const char* name) {
+    return folder.checkpoints("j") / fmt::format("step-{:08}", step) / name;
+  };
+  write_file(file(5, kWeightsFile), "weights X");
+  fs::remove(file(4, "step"));
+  std::ofstream(file(3, kManifestFile), std::ios::app) << ' ';
+  fs::resize_file(file(1, kWeightsFile), 3);
+
+  EXPECT_EQ(weights("latest"), "weights 4");
+  EXPECT_EQ(checkpoints.latest("j", warn)->step(), 2);
+  EXPECT_THAT(error_of([&] { weights("1"); }), HasSubstr("model.safetensors has 3 bytes, not 9"));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("model.safetensors does not match"), HasSubstr("step is missing"),
+                                    HasSubstr("manifest.json does not match"), HasSubstr("step 1")));
+  checkpoints.prune("j", job.spec());
+  EXPECT_THAT(steps_of(checkpoints.list("j")), ElementsAre(2));
+  EXPECT_TRUE(fs::exists(folder.checkpoints("j") / "damaged-step-00000004" / kWeightsFile));
+}
+
 TEST_F(StoreTest, AJobThatIsQueuedAgainGoesBackToItsCheckpoint) {
   take_steps(1, 2);
   validate(2);
@@ -95,8 +143,8 @@ TEST_F(StoreTest, AJobThatIsQueuedAgainGoesBackToItsCheckpoint) {
 }
 
 TEST_F(StoreTest, AFailedWriteChangesNothing) {
-  store.insert(parse<v1::Job>("id: 'first'"), "request", {});
-  EXPECT_THROW(store.insert(parse<v1::Job>("id: 'second'"), "request", {}), Error);
+  store.insert({.job = parse<v1::Job>("id: 'first'")}, "request");
+  EXPECT_THROW(store.insert({.job = parse<v1::Job>("id: 'second'")}, "request"), Error);
   EXPECT_FALSE(store.find("second"));
   EXPECT_EQ(store.find_request("request"), "first");
   EXPECT_FALSE(store.find_request(""));
@@ -144,7 +192,7 @@ TEST_F(StoreTest, WithoutValidationTheDefaultIsTheLatest) {
 
 TEST_F(StoreTest, OpenWeightsOutliveTheirCheckpoint) {
   publish(1);
-  const File exporting = checkpoints.open_weights(job, "latest");
+  const File exporting = checkpoints.open_weights(job, "latest", warn);
   publish(2);
   publish(3);
   EXPECT_THAT(kept(), ElementsAre(2, 3));

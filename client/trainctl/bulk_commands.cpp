@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <cctype>
+#include <functional>
+
+#include "client/trainctl/commands.h"
+#include "client/trainctl/results.h"
+#include "proto/job_state.h"
+
+namespace traind::trainctl {
+namespace {
+
+v1::JobState parse_state(std::string name) {
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  v1::JobState state = v1::JOB_STATE_UNSPECIFIED;
+  v1::JobState_Parse("JOB_STATE_" + name, &state);
+  return state;
+}
+
+v1::ListJobsRequest filter_of(const Arguments& arguments) {
+  v1::ListJobsRequest request;
+  for (const std::string& label : arguments.labels) {
+    const size_t equals = label.find('=');
+    if (equals == std::string::npos) refuse("--label {}: expected KEY=VALUE, as in team=vision", label);
+    const std::string key = label.substr(0, equals);
+    if (!request.mutable_labels()->insert({key, label.substr(equals + 1)}).second) {
+      refuse("--label {} is given twice, and a job has one value for each key", key);
+    }
+  }
+  request.set_state(parse_state(arguments.state));
+  if (!arguments.state.empty() && request.state() == v1::JOB_STATE_UNSPECIFIED) {
+    refuse("--state {}: give queued, running, paused, succeeded, failed or cancelled", arguments.state);
+  }
+  return request;
+}
+
+struct Action {
+  // Which of the jobs that a filter finds it is for.
+  std::function<bool(const v1::Job&)> applies;
+  std::function<void(const Client&, const std::string& id)> act;
+  Purpose purpose = Purpose::kQuery;
+};
+
+// Waiting jobs come first, or each would start in turn as the one before it stopped. Jobs to resume keep their order.
+std::vector<std::string> chosen_ids(Connection& connection, const v1::ListJobsRequest& filter, const Action& action) {
+  v1::ListJobsResponse found = connection.call([&](const Client& client) { return client.jobs(filter); });
+  std::vector<v1::Job> jobs(found.jobs().begin(), found.jobs().end());
+  if (action.purpose == Purpose::kResume) {
+    std::ranges::reverse(jobs);
+    std::ranges::stable_sort(jobs, std::greater(), [](const v1::Job& job) { return job.spec().priority(); });
+  }
+  std::ranges::stable_partition(jobs, [](const v1::Job& job) { return job.state() != v1::JOB_STATE_RUNNING; });
+  std::vector<std::string> ids;
+  for (const v1::Job& job : jobs) {
+    if (action.applies(job)) ids.push_back(job.id());
+  }
+  if (ids.empty()) print_note("no job matches");
+  return ids;
+}
+
+// One job's refusal does not stop the rest.
+ExitStatus act_on_each(const Arguments& arguments, const Action& action) {
+  const v1::ListJobsRequest filter = filter_of(arguments);
+  const bool has_filter = !arguments.labels.empty() || !arguments.state.empty();
+  if (has_filter == !arguments.ids.empty()) refuse("give jobs' ids, or else choose them with --label or --state");
+  Connection connection(arguments.location, action.purpose);
+  ExitStatus worst = kDone;
+  for (const std::string& id : has_filter ? chosen_ids(connection, filter, action) : arguments.ids) {
+    try {
+      connection.call([&](const Client& client) { action.act(client, id); });
+    } catch (const Error& error) {
+      worst = std::max(worst, report(error));
+      if (worst == kNoDaemon) break;
+    }
+  }
+  return worst;
+}
+
+auto changing_state(const Arguments& arguments, v1::Job (Client::*change)(const std::string&) const) {
+  return [&arguments, change](const Client& client, const std::string& id) {
+    const v1::Job job = (client.*change)(id);
+    if (arguments.json) return print_json(job);
+    const bool explains = job.state() == v1::JOB_STATE_RUNNING && !job.reason().empty();
+    print_result(fmt::format("{} {}{}\n", printable(job.id()), state_name(job.state()),
+                             explains ? ": " + printable(job.reason()) : ""));
+  };
+}
+
+}  // namespace
+
+ExitStatus list(const Arguments& arguments) {
+  const v1::ListJobsRequest filter = filter_of(arguments);
+  Connection connection(arguments.location, Purpose::kQuery);
+  print_reply(arguments, connection.call([&](const Client& client) { return client.jobs(filter); }));
+  return kDone;
+}
+
+ExitStatus pause(const Arguments& arguments) {
+  return act_on_each(arguments, {std::not_fn(has_ended), changing_state(arguments, &Client::pause)});
+}
+
+ExitStatus resume(const Arguments& arguments) {
+  const auto applies = [&](const v1::Job& job) {
+    return job.state() == v1::JOB_STATE_PAUSED || !arguments.state.empty();
+  };
+  return act_on_each(arguments, {applies, changing_state(arguments, &Client::resume), Purpose::kResume});
+}
+
+ExitStatus cancel(const Arguments& arguments) {
+  return act_on_each(arguments, {std::not_fn(has_ended), changing_state(arguments, &Client::cancel)});
+}
+
+ExitStatus delete_jobs(const Arguments& arguments) {
+  const auto applies = [&](const v1::Job& job) { return has_ended(job) || !arguments.state.empty(); };
+  const auto act = [&](const Client& client, const std::string& id) {
+    client.remove(id);
+    arguments.json ? print_json({{"id", id}}) : print_result(printable(id) + " deleted\n");
+  };
+  return act_on_each(arguments, {applies, act});
+}
+
+}  // namespace traind::trainctl

@@ -1,0 +1,98 @@
+#include "client/trainctl/inputs.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/utf8.h"
+#include "client/trainctl/terminal.h"
+#include "proto/uploads.h"
+
+namespace traind::trainctl {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string_view> endings_of(const std::string& format) {
+  if (format == "volumes") return {".nii", ".nii.gz", ".npy"};
+  if (format == "npy") return {".npy"};
+  return {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"};
+}
+
+std::string lower_name(const fs::path& path) {
+  std::string name = path.filename();
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return name;
+}
+
+// The labels are KiTS19's, the Decathlon's, MLPerf's and the npy format's.
+bool is_passed_over(const std::string& name) {
+  return name.starts_with('.') || name == "__macosx" || name.starts_with("segmentation.nii") || name == "labelstr" ||
+         name.ends_with("_y.npy") || name == "y.npy";
+}
+
+std::vector<fs::path> files_in(const fs::path& folder, const std::string& format) {
+  const std::vector<std::string_view> endings = endings_of(format);
+  std::vector<fs::path> files;
+  std::set<fs::path> visited{fs::canonical(folder)};
+  fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink);
+  for (; entry != fs::recursive_directory_iterator(); ++entry) {
+    const std::string name = lower_name(entry->path());
+    if (is_passed_over(name) || (entry->is_directory() && !visited.insert(fs::canonical(*entry)).second)) {
+      entry.disable_recursion_pending();
+    } else if (entry->is_regular_file() &&
+               std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); })) {
+      files.push_back(*entry);
+    }
+  }
+  if (files.empty()) refuse("{} has no file that ends in {}", folder.string(), fmt::join(endings, ", "));
+  std::ranges::sort(files);
+  return files;
+}
+
+Input make_input(const fs::path& file, fs::path mask_name) {
+  const auto bytes = static_cast<int64_t>(fs::file_size(file));
+  if (bytes > kMaxUploadBytes) {
+    refuse("{} has {} bytes, and the limit for an upload is {}", file.string(), bytes, format_bytes(kMaxUploadBytes));
+  }
+  const bool is_utf8 = valid_utf8(file) == file.string();
+  return {{file, is_utf8 ? file.string() : printable(file.string())}, bytes, std::move(mask_name)};
+}
+
+// Each of KiTS19's cases is imaging.nii.gz, so the masks then get as much of the inputs' folders as tells them apart.
+void separate_masks(std::vector<Input>& inputs) {
+  std::set<fs::path> names;
+  if (std::ranges::all_of(inputs, [&](const Input& input) { return names.insert(input.mask_name).second; })) return;
+  const auto whole = [](const Input& input) { return fs::absolute(input.upload.file).lexically_normal(); };
+  fs::path common = whole(inputs.front()).parent_path();
+  for (const Input& input : inputs) {
+    while (*whole(input).lexically_relative(common).begin() == "..") common = common.parent_path();
+  }
+  for (Input& input : inputs) input.mask_name = whole(input).lexically_relative(common);
+}
+
+}  // namespace
+
+std::vector<Input> find_inputs(std::span<const std::string> paths, const std::string& format) {
+  std::vector<Input> inputs;
+  for (const std::string& named : paths) {
+    const fs::path path = named;
+    if (fs::is_directory(path)) {
+      for (const fs::path& file : files_in(path, format))
+        inputs.push_back(make_input(file, file.lexically_relative(path)));
+    } else if (fs::is_regular_file(path)) {
+      inputs.push_back(make_input(path, path.filename()));
+    } else {
+      refuse("{}: {}", named,
+             fs::exists(path) ? "it is neither a file nor a folder" : "there is no such file or folder");
+    }
+  }
+  separate_masks(inputs);
+  return inputs;
+}
+
+}  // namespace traind::trainctl

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "client/client.h"
+
+namespace traind::trainctl {
+
+// A file to predict on.
+struct Input {
+  Upload upload;
+  int64_t bytes = 0;
+  // Where its mask goes inside the output folder. Different files get different names.
+  std::filesystem::path mask_name;
+};
+
+// The named files, and those in the named folders that hold samples of `format`, as in data.format. Folders are
+// searched in the order of their names, to any depth, passing over hidden files and data sets' labels. Refuses what is
+// missing, is no regular file, or is too large to upload.
+std::vector<Input> find_inputs(std::span<const std::string> paths, const std::string& format);
+
+}  // namespace traind::trainctl

@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "base/utf8.h"
+#include "client/trainctl/commands.h"
+#include "client/trainctl/inputs.h"
+#include "client/trainctl/interrupt.h"
+#include "client/trainctl/job_source.h"
+#include "client/trainctl/output_file.h"
+#include "client/trainctl/results.h"
+#include "proto/uploads.h"
+#include "proto/warnings.h"
+
+namespace traind::trainctl {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The daemon keeps a call's files on its disk until the call ends.
+constexpr int64_t kBytesPerCall = 256 << 20;
+
+v1::Job fetch_job(Connection& connection, const std::string& id) {
+  return connection.call([&](const Client& client) { return client.job(id); });
+}
+
+// A damaged checkpoint is found when it is used, and another is used instead.
+void warn_of_damage(Connection& connection, const std::string& id) {
+  const v1::Job job = fetch_job(connection, id);
+  for (const std::string& warning : job.warnings()) {
+    if (warning.starts_with(kDamageWarning)) print_warning(warning);
+  }
+}
+
+void write_text(const fs::path& path, std::string_view text) {
+  OutputFile file(path);
+  file.write(text);
+  print_note_text(describe_file(path, file.commit()));
+}
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) refuse("cannot make the folder {}: {}", folder.string(), error.message());
+}
+
+void check_room_for_masks(std::span<const Input> inputs, const fs::path& folder) {
+  if (folder.empty()) refuse("a volume's prediction is a file of labels; name a folder for them with -o");
+  for (const Input& input : inputs) {
+    std::error_code absent;
+    if (fs::equivalent(folder / input.mask_name, input.upload.file, absent)) {
+      refuse("the labels of {} would replace it; give another -o", input.upload.name);
+    }
+  }
+}
+
+// As many of the first inputs as one call should take.
+std::span<const Input> next_call(std::span<const Input> inputs) {
+  size_t count = 0;
+  for (int64_t bytes = 0; count < std::min<size_t>(inputs.size(), kMaxUploads) && bytes < kBytesPerCall; ++count) {
+    bytes += inputs[count].bytes;
+  }
+  return inputs.first(count);
+}
+
+// Writes the masks into the output folder as they come, and returns the rest of the answer.
+v1::PredictResponse predict_once(const Client& client, const Arguments& arguments, const std::string& checkpoint,
+                                 std::span<const Input> inputs, const std::stop_token& stop) {
+  std::vector<Upload> uploads;
+  std::map<std::string, fs::path> mask_paths;
+  for (const Input& input : inputs) {
+    uploads.push_back(input.upload);
+    mask_paths[input.upload.name] = arguments.output / input.mask_name;
+  }
+  v1::PredictResponse whole;
+  std::optional<OutputFile> mask;
+  const auto take = [&](v1::PredictResponse answer) {
+    for (const v1::FilePart& part : answer.masks()) {
+      if (part.offset() == 0) {
+        if (mask) mask->commit();
+        make_folder(mask_paths.at(part.path()).parent_path());
+        mask.emplace(mask_paths.at(part.path()));
+      }
+      mask.value().write(part.data());
+    }
+    answer.clear_masks();
+    for (v1::Prediction& prediction : *answer.mutable_predictions()) {
+      if (!prediction.mask().empty()) prediction.set_mask(valid_utf8(mask_paths.at(prediction.path())));
+    }
+    whole.MergeFrom(answer);
+  };
+  client.predict(arguments.id, checkpoint, uploads, take, stop);
+  if (mask) mask->commit();
+  return whole;
+}
+
+v1::PredictResponse predict_all(Connection& connection, const Arguments& arguments, std::span<const Input> inputs) {
+  const Interrupt interrupt;
+  v1::PredictResponse all;
+  for (size_t done = 0; done < inputs.size();) {
+    const std::span<const Input> some = next_call(inputs.subspan(done));
+    const std::string checkpoint = done == 0 ? arguments.checkpoint : std::to_string(all.step());
+    if (status_columns()) print_status(fmt::format("{}/{} files", done, inputs.size()));
+    v1::PredictResponse answer = connection.call(
+        [&](const Client& client) { return predict_once(client, arguments, checkpoint, some, interrupt.token()); });
+    if (done > 0) answer.clear_classes();
+    all.MergeFrom(answer);
+    done += some.size();
+  }
+  return all;
+}
+
+}  // namespace
+
+int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments) {
+  const Interrupt interrupt;
+  const int64_t size = connection.call([&](const Client& client) {
+    OutputFile file(arguments.output);
+    client.export_weights(
+        id, arguments.checkpoint, [&](std::string_view bytes) { file.write(bytes); }, interrupt.token());
+    return file.commit();
+  });
+  warn_of_damage(connection, id);
+  return size;
+}
+
+ExitStatus export_weights(const Arguments& arguments) {
+  Connection connection(arguments.location, Purpose::kQuery);
+  const int64_t bytes = download_weights(connection, arguments.id, arguments);
+  arguments.json ? print_json({{"id", arguments.id}, {"path", arguments.output}, {"bytes", std::to_string(bytes)}})
+                 : print_result(describe_file(arguments.output, bytes) + '\n');
+  return kDone;
+}
+
+ExitStatus evaluate(const Arguments& arguments) {
+  if (valid_utf8(arguments.path) != arguments.path) refuse("{}: the path is not UTF-8", arguments.path);
+  v1::EvaluateJobRequest request;
+  request.set_id(arguments.id);
+  request.set_checkpoint(arguments.checkpoint);
+  request.set_path(arguments.path);
+  request.set_working_folder(valid_utf8(fs::current_path()));
+  Connection connection(arguments.location, Purpose::kCompute, data_roots_for(fs::path(arguments.path)));
+  const v1::Validation result = connection.call([&](const Client& client) { return client.evaluate(request); });
+  warn_of_damage(connection, arguments.id);
+  print_reply(arguments, result);
+  return kDone;
+}
+
+ExitStatus predict(const Arguments& arguments) {
+  Connection connection(arguments.location, Purpose::kCompute);
+  const std::string format = fetch_job(connection, arguments.id).spec().data().format();
+  const std::vector<Input> inputs = find_inputs(arguments.paths, format);
+  const bool makes_masks = format == "volumes";
+  if (makes_masks) check_room_for_masks(inputs, arguments.output);
+  if (!arguments.output.empty()) make_folder(arguments.output);
+
+  const v1::PredictResponse all = predict_all(connection, arguments, inputs);
+  warn_of_damage(connection, arguments.id);
+  if (!makes_masks && !arguments.output.empty())
+    write_text(fs::path(arguments.output) / "predictions.json", to_json(all) + '\n');
+  print_reply(arguments, all);
+  ExitStatus status = kDone;
+  for (const v1::Prediction& prediction : all.predictions()) {
+    if (prediction.error().empty()) continue;
+    print_note("trainctl: {}: {}", printable(prediction.path()), printable(prediction.error()));
+    status = kRefused;
+  }
+  return status;
+}
+
+ExitStatus profile(const Arguments& arguments) {
+  if (!arguments.output.empty()) {
+    const OutputFile trial(arguments.output);  // A bad path is found now, not after the step.
+  }
+  v1::ProfileJobRequest request;
+  request.set_id(arguments.id);
+  request.set_phase(arguments.phase);
+  Connection connection(arguments.location, Purpose::kCompute);
+  const v1::Profile profile = connection.call([&](const Client& client) { return client.profile(request); });
+  for (const std::string& warning : profile.warnings()) print_warning(warning);
+  if (!arguments.output.empty()) write_text(arguments.output, chrome_trace(profile));
+  print_reply(arguments, profile);
+  return kDone;
+}
+
+}  // namespace traind::trainctl

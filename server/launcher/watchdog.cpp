@@ -1,0 +1,54 @@
+#include "server/launcher/watchdog.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace traind {
+namespace {
+
+constexpr int kTimeoutsPerStall = 30;
+constexpr int kLongestBatchesPerStall = 20;
+// Its heartbeats and reports take less of a core than this.
+constexpr double kLeastBusyShare = 0.05;
+
+}  // namespace
+
+void Watchdog::hear(const internal::WorkerMessage& message) {
+  silence_ = {};
+  if (message.has_heartbeat()) {
+    cpu_seconds_ = message.heartbeat().cpu_seconds();
+    if (std::exchange(batches_, message.heartbeat().batches()) < message.heartbeat().batches()) note_batch();
+  }
+  if (!message.progress().steps().empty()) note_batch();
+  if (!message.progress().waiting_reason().empty()) {
+    since_batch_ = {};
+    start_again();
+  }
+}
+
+void Watchdog::note_batch() {
+  has_begun_ = true;
+  longest_batch_ = std::max(longest_batch_, std::exchange(since_batch_, {}));
+  start_again();
+}
+
+void Watchdog::start_again() {
+  stall_ = {};
+  cpu_seconds_before_ = cpu_seconds_;
+}
+
+std::optional<std::string> Watchdog::pass(Seconds time) {
+  silence_ += time;
+  stall_ += time;
+  since_batch_ += time;
+  if (silence_ > timeout_) return fmt::format("hung (it sent nothing for {:g} s)", timeout_.count());
+  if (stall_ <= std::max(kTimeoutsPerStall * timeout_, kLongestBatchesPerStall * longest_batch_)) return std::nullopt;
+  const bool is_busy = cpu_seconds_ - cpu_seconds_before_ >= kLeastBusyShare * stall_.count();
+  if (has_begun_ || !is_busy) return fmt::format("hung (it finished no batch in {:.0f} s)", since_batch_.count());
+  start_again();
+  return std::nullopt;
+}
+
+}  // namespace traind

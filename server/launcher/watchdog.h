@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "traind/internal/worker.pb.h"
+
+namespace traind {
+
+// Tells a hung worker from a slow one. A worker is hung if it is silent for `timeout`, or if it finishes no batch for
+// 30 timeouts and for 20 times as long as it has ever needed for one. Before its first batch, when it may be preparing
+// data for hours, it is enough that it uses the processor. Waiting for its device is no hang.
+class Watchdog {
+ public:
+  using Seconds = std::chrono::duration<double>;
+
+  explicit Watchdog(Seconds timeout) : timeout_(timeout) {}
+
+  void hear(const internal::WorkerMessage& message);
+  // Counts time spent listening. Returns what is wrong, to follow "the worker", once it is hung.
+  std::optional<std::string> pass(Seconds time);
+
+ private:
+  void note_batch();
+  void start_again();
+
+  const Seconds timeout_;
+  Seconds silence_{};
+  // Since the last sign of progress, and the worker's processor time then.
+  Seconds stall_{};
+  double cpu_seconds_before_ = 0;
+  Seconds since_batch_{};
+  Seconds longest_batch_{};
+  int64_t batches_ = 0;
+  bool has_begun_ = false;
+  double cpu_seconds_ = 0;
+};
+
+}  // namespace traind

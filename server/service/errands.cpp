@@ -1,0 +1,169 @@
+#include "server/service/errands.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "server/launcher/errand.h"
+#include "server/service/uploads.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMessageBytes = 1 << 20;
+
+// The one with the most memory free, of the job's own kind if there is one.
+v1::Device choose_device(const std::vector<v1::Device>& devices, const v1::Job& job) {
+  return std::ranges::max(devices, {}, [&](const v1::Device& device) {
+    return std::pair(device.gpu().model() == job.gpu_model(), device.capacity_bytes() - device.reserved_bytes());
+  });
+}
+
+// Sends an answer in messages of about kMessageBytes.
+class Answer {
+ public:
+  Answer(v1::PredictResponse first, const Sink<v1::PredictResponse>& send) : message_(std::move(first)), send_(send) {}
+
+  void add(v1::Prediction prediction) {
+    const fs::path mask = prediction.mask();
+    const std::string path = prediction.path();
+    if (!mask.empty()) prediction.set_mask(fs::path(path).filename());
+    grow(static_cast<int64_t>(prediction.ByteSizeLong()));
+    *message_.add_predictions() = std::move(prediction);
+    if (!mask.empty()) add_mask(File::open(mask, O_RDONLY), path);
+  }
+
+  void flush() {
+    send_(message_);
+    message_.Clear();
+    bytes_ = 0;
+  }
+
+ private:
+  void grow(int64_t bytes) {
+    if (bytes_ >= kMessageBytes) flush();
+    bytes_ += bytes;
+  }
+
+  void add_mask(const File& file, const std::string& path) {
+    for (int64_t offset = 0, end = file.size(); offset < end; offset += kMessageBytes) {
+      const int64_t bytes = std::min(kMessageBytes, end - offset);
+      grow(bytes);
+      v1::FilePart& part = *message_.add_masks();
+      part.set_path(path);
+      part.set_offset(offset);
+      part.mutable_data()->resize(bytes);
+      file.read_at(offset, std::as_writable_bytes(std::span(*part.mutable_data())));
+    }
+  }
+
+  v1::PredictResponse message_;
+  const Sink<v1::PredictResponse>& send_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace
+
+v1::Validation Errands::evaluate(const v1::EvaluateJobRequest& request, const Check& check_wanted) {
+  const v1::Job job = scheduler_.snapshot(request.id()).job;
+  internal::DaemonMessage message;
+  internal::EvaluateTask& task = *message.mutable_evaluate();
+  if (!request.path().empty()) {
+    const fs::path near = fs::path(request.working_folder()) / request.path();
+    std::error_code absent;
+    const fs::path found = near.is_absolute() ? fs::canonical(near, absent) : fs::path();
+    task.set_path(planner_.holds(found) ? near : planner_.base_folder({}) / request.path());
+  }
+  const Workspace workspace(facilities_.folder);
+  const int32_t step = link_weights(job, request.checkpoint(), workspace, *task.mutable_errand());
+  v1::Validation result = run(job, message, *task.mutable_errand(), "evaluated the job", check_wanted).evaluation();
+  result.set_step(step);
+  return result;
+}
+
+void Errands::predict(const Source<v1::PredictRequest>& receive, const Check& check_wanted,
+                      const Sink<v1::PredictResponse>& send) {
+  v1::PredictRequest request;
+  if (!receive(request)) refuse("the call has no message; the first one gives the job's id");
+  const v1::Job job = scheduler_.snapshot(request.id()).job;
+  const Workspace workspace(facilities_.folder);
+  internal::DaemonMessage message;
+  internal::PredictTask& task = *message.mutable_predict();
+  v1::PredictResponse first;
+  first.set_step(link_weights(job, request.checkpoint(), workspace, *task.mutable_errand()));
+
+  Uploads uploads(workspace.path());
+  do {
+    for (const v1::FilePart& part : request.files()) uploads.add(part);
+    check_wanted();
+  } while (receive(request));
+  if (uploads.inputs().empty()) refuse("the call has no files");
+  task.mutable_inputs()->Assign(uploads.inputs().begin(), uploads.inputs().end());
+
+  // Nothing is sent until the worker has gone, so that a slow reader keeps no memory from the queue.
+  internal::Predictions all;
+  run(job, message, *task.mutable_errand(), "made the predictions", check_wanted,
+      [&](const internal::Predictions& some) { all.MergeFrom(some); });
+  *first.mutable_classes() = all.classes();
+  Answer answer(std::move(first), send);
+  for (v1::Prediction& prediction : *all.mutable_predictions()) answer.add(std::move(prediction));
+  answer.flush();
+}
+
+v1::Profile Errands::profile(const v1::ProfileJobRequest& request, const Check& check_wanted) {
+  const v1::Job job = scheduler_.snapshot(request.id()).job;
+  const int phases = std::max(job.spec().phases_size(), 1);
+  if (request.phase() < 0 || request.phase() > phases) {
+    refuse("there is no phase {}; job {} has {}", request.phase(), job.id(), phases);
+  }
+  internal::DaemonMessage message;
+  internal::ProfileTask& task = *message.mutable_profile();
+  task.set_phase(std::max(request.phase(), 1));
+  v1::Profile profile = run(job, message, *task.mutable_errand(), "profiled the job", check_wanted).profile();
+  const v1::Device& device = task.errand().device();
+  profile.set_device(device.name());
+  profile.set_phase(task.phase());
+  if (!device.job_ids().empty()) {
+    profile.add_warnings(fmt::format("{} was also running {}, so these times are too long; pause that for true ones",
+                                     device.name(), fmt::join(device.job_ids(), ", ")));
+  }
+  return profile;
+}
+
+int32_t Errands::link_weights(const v1::Job& job, const std::string& choice, const Workspace& workspace,
+                              internal::Errand& errand) {
+  errand.set_checkpoint_folder(workspace.path() / "checkpoint");
+  return facilities_.checkpoints.link(job, choice, CheckpointPart::kWeights, errand.checkpoint_folder(),
+                                      [&](const std::string& warning) { scheduler_.warn(job.id(), warning); });
+}
+
+internal::WorkerMessage Errands::run(const v1::Job& job, const internal::DaemonMessage& task, internal::Errand& errand,
+                                     std::string_view purpose, const Check& check_wanted,
+                                     const std::function<void(internal::Predictions)>& collect) {
+  const Turns::Turn turn = turns_.take(check_wanted);
+  const v1::Device device = choose_device(scheduler_.devices(), job);
+  const std::vector<std::string> roots = scheduler_.data_roots(job.id());
+  fs::create_directories(facilities_.folder.staging());
+  *errand.mutable_spec() = job.spec();
+  errand.mutable_data_roots()->Assign(roots.begin(), roots.end());
+  *errand.mutable_device() = device;
+  errand.set_device_lock_file(facilities_.folder.device_lock(device.name()));
+  *errand.mutable_folders() = worker_folders(facilities_.folder);
+
+  Scheduler::Borrowed loan;
+  const auto admit = [&](const internal::Need& need) {
+    try {
+      loan = scheduler_.borrow({device.name(), need.bytes(), need.host_bytes()}, check_wanted);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kUnavailable) throw;
+      fail(error.code(), "there is no room for a worker: {}", error.what());
+    }
+  };
+  return run_errand(facilities_.launcher, task, device, purpose, {check_wanted, admit, collect});
+}
+
+}  // namespace traind

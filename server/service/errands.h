@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+
+#include "server/scheduler/scheduler.h"
+#include "server/service/caller.h"
+#include "server/service/planner.h"
+
+namespace traind {
+
+// Evaluates, predicts and profiles, each in a worker of its own. The worker borrows its bytes from the ledger, so it
+// runs beside jobs, without one of their slots and without breaking a promise to them. Thread-safe.
+// `check_wanted` is called several times a second, and ends the work by throwing.
+class Errands {
+ public:
+  using Check = std::function<void()>;
+
+  Errands(const Facilities& facilities, Scheduler& scheduler, const Planner& planner)
+      : facilities_(facilities), scheduler_(scheduler), planner_(planner) {}
+
+  v1::Validation evaluate(const v1::EvaluateJobRequest& request, const Check& check_wanted);
+  void predict(const Source<v1::PredictRequest>& receive, const Check& check_wanted,
+               const Sink<v1::PredictResponse>& send);
+  v1::Profile profile(const v1::ProfileJobRequest& request, const Check& check_wanted);
+
+ private:
+  // Links the chosen checkpoint into the workspace, and returns its step.
+  int32_t link_weights(const v1::Job& job, const std::string& choice, const Workspace& workspace,
+                       internal::Errand& errand);
+  // Fills in the rest of `errand`, which is a part of `task`, and runs that.
+  internal::WorkerMessage run(const v1::Job& job, const internal::DaemonMessage& task, internal::Errand& errand,
+                              std::string_view purpose, const Check& check_wanted,
+                              const std::function<void(internal::Predictions)>& collect = {});
+
+  const Facilities facilities_;
+  Scheduler& scheduler_;
+  const Planner& planner_;
+  Turns turns_{4};
+};
+
+}  // namespace traind
