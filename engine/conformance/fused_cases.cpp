@@ -95,6 +95,12 @@ std::vector<Case> fused_cases() {
       norm("batch norm", {8, 7, 7, 48}, {48}),
       norm("instance norm", {2, 4, 5, 6, 16}, {2, 1, 1, 1, 16}),
       norm("layer norm", {2, 17, 96}, {2, 17, 1}),
+      binary("norms that share moments", {8, 7, 24}, {24},
+             [](Value x, Value scale) {
+               const Moments shared = moments(x, {24});
+               const Value first = sin(normalize_by_shared(x, shared, scale, scale, 1e-5));
+               return first * normalize_by_shared(x, shared, scale * 2, -scale, 1e-5);
+             }),
       {"log softmax", [](Builder& b) { return log_softmax(b.input({5, 1000}, -100, 100)); }},
       classification("cross-entropy", {9, 10}, [](Value x, Value y) { return cross_entropy(x, y); }),
       classification("cross-entropy, smoothed", {2, 3, 37}, [](Value x, Value y) { return cross_entropy(x, y, 0.1); }),

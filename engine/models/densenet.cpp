@@ -18,21 +18,38 @@ Value plain_conv(const Scope& scope, Value x, int64_t out, int64_t kernel, int64
   return conv(scope, x, {.out = out, .kernel = kernel, .stride = stride, .start = Start::kHeFanIn});
 }
 
-Value dense_layer(const Scope& scope, Value x) {
-  x = plain_conv(scope / "conv1", relu(batch_norm(scope / "norm1", x)), 4 * kGrowth, 1);
+// All later layers of a block normalise the same channels, so each channel's moments are taken once.
+struct Features {
+  explicit Features(Value x) : values(copy(x)), statistics(moments(values, {x.shape().back()})) {}
+
+  void append(const Features& more) {
+    values = concat({values, more.values}, 3);
+    statistics = {concat({statistics.mean, more.statistics.mean}, 0),
+                  concat({statistics.variance, more.statistics.variance}, 0)};
+  }
+
+  Value activated(const Scope& norm) const { return relu(batch_norm(norm, values, statistics)); }
+
+  Value values;
+  Moments statistics;
+};
+
+Value dense_layer(const Scope& scope, const Features& seen) {
+  const Value x = plain_conv(scope / "conv1", seen.activated(scope / "norm1"), 4 * kGrowth, 1);
   return plain_conv(scope / "conv2", relu(batch_norm(scope / "norm2", x)), kGrowth, 3);
 }
 
-Value dense_block(const Scope& scope, Value x, int layers) {
+Features dense_block(const Scope& scope, Value x, int layers) {
+  Features seen(x);
   for (int layer = 1; layer <= layers; ++layer) {
-    x = concat({x, dense_layer((scope / fmt::format("denselayer{}", layer)).as_next_layer(), x)}, 3);
+    seen.append(Features(dense_layer((scope / fmt::format("denselayer{}", layer)).as_next_layer(), seen)));
   }
-  return x;
+  return seen;
 }
 
 // Averaging commutes with a 1x1 convolution. Pooling first leaves that a quarter of the work, and of the input to keep.
-Value transition(const Scope& scope, Value x) {
-  x = average_pool(relu(batch_norm(scope / "norm", x)), {.kernel = 2});
+Value transition(const Scope& scope, const Features& seen) {
+  const Value x = average_pool(seen.activated(scope / "norm"), {.kernel = 2});
   return plain_conv(scope / "conv", x, x.shape().back() / 2, 1);
 }
 
@@ -44,11 +61,12 @@ Model densenet(const std::string& name, std::array<int, 4> depths) {
     const Scope features = root / "features";
     x = relu(batch_norm(features / "norm0", plain_conv(features / "conv0", x, 2 * kGrowth, 7, 2)));
     x = max_pool(x, {.kernel = 3, .stride = 2, .padding = 1});
-    for (int stage = 0; stage < 4; ++stage) {
-      if (stage > 0) x = transition(features / fmt::format("transition{}", stage), x);
-      x = dense_block(features / fmt::format("denseblock{}", stage + 1), x, depths[stage]);
+    Features seen = dense_block(features / "denseblock1", x, depths[0]);
+    for (int stage = 1; stage < 4; ++stage) {
+      x = transition(features / fmt::format("transition{}", stage), seen);
+      seen = dense_block(features / fmt::format("denseblock{}", stage + 1), x, depths[stage]);
     }
-    x = pooled_features(root, relu(batch_norm((features / "norm5").as_next_layer(), x)), options);
+    x = pooled_features(root, seen.activated((features / "norm5").as_next_layer()), options);
     const Initializer start{Initializer::kUniform, 1 / std::sqrt(x.shape().back())};
     return linear(root / "classifier", x, options.num_classes, start);
   };

@@ -60,6 +60,34 @@ Value norm_by_own_moments(const Scope& scope, Value x, const Shape& statistics, 
   return normalize(x, moments(x, statistics), scale, shift, epsilon);
 }
 
+Value any_batch_norm(const Scope& scope, Value x, double initial_scale, const std::optional<Moments>& shared) {
+  constexpr double kMomentum = 0.1;
+  const Scope norm = scope.network().freezing.batch_norms ? scope.frozen() : scope;
+  const Shape channels{x.shape().back()};
+  const Value scale = declare_scale(norm, channels[0], initial_scale);
+  const Value shift = declare_bias(norm, channels[0]);
+  const Moments running{norm.declare({"running_mean", channels, StateRole::kStatistic}),
+                        norm.declare({"running_var", channels, StateRole::kStatistic, {.scale = 1}})};
+  const Value batches = norm.declare({"num_batches_tracked", {}, StateRole::kCounter});
+  if (!norm.is_training() || (norm / "running_mean").is_frozen()) {
+    return normalize(x, running, scale, shift, kNormEpsilon);
+  }
+
+  const int64_t count = x.shape().count() / channels[0];
+  if (count == 1) {
+    refuse("the batch norm {} would see only one value per channel; use a larger batch or size", norm.path());
+  }
+  const Moments batch = shared ? *shared : moments(x, channels);
+  const auto track = [&](std::string_view name, Value average, Value sample, double weight) {
+    const Value kept = average * (1 - kMomentum);
+    norm.update_statistic(name, average, kept + sample * weight);
+  };
+  track("running_mean", running.mean, batch.mean, kMomentum);
+  track("running_var", running.variance, batch.variance, kMomentum * count / (count - 1));  // Unbiased.
+  assign(batches, batches + 1);
+  return (shared ? normalize_by_shared : normalize)(x, batch, scale, shift, kNormEpsilon);
+}
+
 }  // namespace
 
 Value conv(const Scope& scope, Value x, const ConvLayer& layer) {
@@ -104,32 +132,10 @@ Value linear(const Scope& scope, Value x, int64_t out, const Initializer& weight
 }
 
 Value batch_norm(const Scope& scope, Value x, double initial_scale) {
-  constexpr double kMomentum = 0.1;
-  const Scope norm = scope.network().freezing.batch_norms ? scope.frozen() : scope;
-  const Shape channels{x.shape().back()};
-  const Value scale = declare_scale(norm, channels[0], initial_scale);
-  const Value shift = declare_bias(norm, channels[0]);
-  const Moments running{norm.declare({"running_mean", channels, StateRole::kStatistic}),
-                        norm.declare({"running_var", channels, StateRole::kStatistic, {.scale = 1}})};
-  const Value batches = norm.declare({"num_batches_tracked", {}, StateRole::kCounter});
-  if (!norm.is_training() || (norm / "running_mean").is_frozen()) {
-    return normalize(x, running, scale, shift, kNormEpsilon);
-  }
-
-  const int64_t count = x.shape().count() / channels[0];
-  if (count == 1) {
-    refuse("the batch norm {} would see only one value per channel; use a larger batch or size", norm.path());
-  }
-  const Moments batch = moments(x, channels);
-  const auto track = [&](std::string_view name, Value average, Value sample, double weight) {
-    const Value kept = average * (1 - kMomentum);
-    norm.update_statistic(name, average, kept + sample * weight);
-  };
-  track("running_mean", running.mean, batch.mean, kMomentum);
-  track("running_var", running.variance, batch.variance, kMomentum * count / (count - 1));  // Unbiased.
-  assign(batches, batches + 1);
-  return normalize(x, batch, scale, shift, kNormEpsilon);
+  return any_batch_norm(scope, x, initial_scale, std::nullopt);
 }
+
+Value batch_norm(const Scope& scope, Value x, const Moments& shared) { return any_batch_norm(scope, x, 1, shared); }
 
 Value instance_norm(const Scope& scope, Value x) {
   return norm_by_own_moments(scope, x, per_sample_and_channel(x.shape()), kNormEpsilon);

@@ -3,6 +3,7 @@
 // Layers have PyTorch's parameter names and mathematics, and take channels-last input.
 
 #include "engine/nn/scope.h"
+#include "engine/ops/reduction.h"
 
 namespace traind {
 
@@ -36,6 +37,8 @@ Value linear(const Scope& scope, Value x, int64_t out, const Initializer& weight
 
 // Training normalises by the batch and updates the running statistics. Evaluation, and a frozen norm, use those.
 Value batch_norm(const Scope& scope, Value x, double initial_scale = 1);
+// With the batch's moments of `x`, where several norms can share them.
+Value batch_norm(const Scope& scope, Value x, const Moments& shared);
 
 // Over each sample's channel.
 Value instance_norm(const Scope& scope, Value x);

@@ -114,6 +114,7 @@ Value convert(Value x, const TensorType& type) {
   return x.type() == type ? x : apply(kConvert, {x}, Elementwise{.scalar = ScalarOp::kCopy, .result = type});
 }
 
+Value copy(Value x) { return apply(kConvert, {x}, Elementwise{.scalar = ScalarOp::kCopy, .result = x.type()}); }
 Value cast(Value x, DType dtype) { return convert(x, {dtype, x.shape()}); }
 Value broadcast(Value x, const Shape& shape) { return convert(x, {x.dtype(), shape}); }
 

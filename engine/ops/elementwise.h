@@ -27,6 +27,9 @@ Value broadcast(Value x, const Shape& shape);
 // Both at once.
 Value convert(Value x, const TensorType& type);
 
+// As a part of a concat, this is written straight into its slice, where its other readers then find it.
+Value copy(Value x);
+
 Value exp(Value x);
 Value log(Value x);
 Value sqrt(Value x);

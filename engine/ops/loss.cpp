@@ -127,9 +127,9 @@ Values class_sums_gradient(const Application& op, const Values& dy) {
     const Value through_dice = (labelled * dy[kOverlap] + dy[kSizes]) * predicted;
     return std::pair(predicted, smoothed(labelled, op.get<double>()) * dy[kLogLikelihood] + through_dice);
   };
-  const Value negated_total = -row_sum(predicted_and_log_gradient().second);
+  const Value total = row_sum(predicted_and_log_gradient().second);
   const auto [predicted, log_gradient] = predicted_and_log_gradient();
-  return {predicted * negated_total + log_gradient};
+  return {log_gradient - predicted * total};
 }
 
 // logits [samples, voxels, classes], labels -> each ClassSum, softmax. Attributes: the smoothing.

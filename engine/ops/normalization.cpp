@@ -71,10 +71,31 @@ constexpr OpDef kNormalize{
     .expand = expand_normalize,
 };
 
+// Nothing here reads a sum, so the sums and the input's gradient fuse.
+Values rescale_gradient(const Application& op, const Values& dy) {
+  const Value dx = dy[0] * op.inputs[2];
+  const Shape& channels = op.inputs[kMean].shape();
+  return {dx, sum(-dx, channels), sum(dy[0] * (op.inputs[kX] - op.inputs[kMean]), channels), sum(dy[0], channels)};
+}
+
+// x, mean, gain, shift -> (x - mean) * gain + shift. As separate ops, their gradients would keep x - mean.
+constexpr OpDef kRescale{
+    .name = "rescale",
+    .kind = OpKind::kComposite,
+    .infer = [](const Types& inputs, const std::any&) { return Types{{common_float_type(inputs), inputs[kX].shape}}; },
+    .gradient = rescale_gradient,
+    .expand =
+        [](const Application& op) { return Values{(op.inputs[kX] - op.inputs[kMean]) * op.inputs[2] + op.inputs[3]}; },
+};
+
 }  // namespace
 
 Value normalize(Value x, const Moments& moments, Value scale, Value shift, double epsilon) {
   return apply(kNormalize, {x, moments.mean, moments.variance, scale, shift}, epsilon);
+}
+
+Value normalize_by_shared(Value x, const Moments& moments, Value scale, Value shift, double epsilon) {
+  return apply(kRescale, {x, moments.mean, scale / sqrt(moments.variance + epsilon), shift});
 }
 
 }  // namespace traind
