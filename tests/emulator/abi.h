@@ -25,8 +25,9 @@ struct Context {
 
 // What a module exports under a kernel's name.
 struct Entry {
-  void (*run)(Context& context, void* const* arguments);
-  int argument_count;
+  void (*run)(Context& context, void* const* arguments);  // A struct is given by its address.
+  int pointer_count;
+  unsigned struct_bytes;
   unsigned thread_limit;
 };
 

@@ -4,33 +4,47 @@ namespace traind::emulator {
 
 static Context* context;
 
-template <typename... Pointers>
-constexpr int count_arguments(void (*)(Pointers...)) {
-  return sizeof...(Pointers);
-}
+template <typename Struct>
+struct Parameter {
+  static constexpr int kPointers = 0;
+  static constexpr unsigned kStructBytes = sizeof(Struct);
 
-template <int... kIndices, typename... Pointers>
-inline void call(void (*body)(Pointers...), void* const* arguments) {
-  body(static_cast<Pointers>(arguments[kIndices])...);
-}
+  static Struct from(void* address) { return *static_cast<const Struct*>(address); }
+};
 
-template <int kCount, typename Body>
-inline void unpack(Body body, void* const* arguments) {
-  call<__integer_pack(kCount)...>(body, arguments);
-}
+template <typename Element>
+struct Parameter<Element*> {
+  static constexpr int kPointers = 1;
+  static constexpr unsigned kStructBytes = 0;
+
+  static Element* from(void* pointer) { return static_cast<Element*>(pointer); }
+};
+
+template <auto kBody, typename Signature = decltype(kBody)>
+struct Exported;
+
+template <auto kBody, typename... Types>
+struct Exported<kBody, void (*)(Types...)> {
+  template <int... kIndices>
+  static void run(Context& running, void* const* arguments) {
+    context = &running;
+    kBody(Parameter<Types>::from(arguments[kIndices])...);
+  }
+
+  static constexpr Entry entry(unsigned thread_limit) {
+    return {run<__integer_pack(int{sizeof...(Types)})...>, (Parameter<Types>::kPointers + ... + 0),
+            (Parameter<Types>::kStructBytes + ... + 0), thread_limit};
+  }
+};
 
 }  // namespace traind::emulator
 
 #define KERNEL(threads)                      \
   constexpr unsigned kThreadLimit = threads; \
   static void kernel_body
-#define END_KERNEL                                                                                        \
-  extern "C" __attribute__((visibility("default"))) const traind::emulator::Entry KERNEL_NAME = {         \
-      [](traind::emulator::Context& context, void* const* arguments) {                                    \
-        traind::emulator::context = &context;                                                             \
-        traind::emulator::unpack<traind::emulator::count_arguments(kernel_body)>(kernel_body, arguments); \
-      },                                                                                                  \
-      traind::emulator::count_arguments(kernel_body), kThreadLimit};
+#define END_KERNEL                                                                              \
+  extern "C" __attribute__((visibility("default"))) const traind::emulator::Entry KERNEL_NAME = \
+      traind::emulator::Exported<kernel_body>::entry(kThreadLimit);
 #define DEVICE inline
 #define UNROLL
 #define UNROLL_BY(factor)

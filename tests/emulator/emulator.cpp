@@ -232,7 +232,8 @@ class EmulatedDriver final : public gpu::Driver {
     streams_.push(Stream::kCompute, [=] { std::memset(to, value, bytes); }, {});
   }
 
-  void launch(gpu::Module::Function function, const gpu::Grid& grid, std::span<std::byte* const> arguments) override {
+  void launch(gpu::Module::Function function, const gpu::Grid& grid, std::span<std::byte* const> pointers,
+              std::span<const uint64_t> sizes) override {
     const auto& kernel = *static_cast<const LoadedKernel*>(function);
     const auto [x, y, z] = grid.blocks;
     require(std::min({x, y, z}) > 0 && x <= INT32_MAX && std::max(y, z) <= UINT16_MAX,
@@ -240,14 +241,20 @@ class EmulatedDriver final : public gpu::Driver {
     const unsigned limit = std::min(kernel.entry.thread_limit, 1024U);
     require(grid.threads > 0 && grid.threads % info_.lanes == 0 && grid.threads <= limit,
             "{} cannot have {} threads: it takes whole warps, and at most {}", kernel.name, grid.threads, limit);
-    require(std::ssize(arguments) == kernel.entry.argument_count, "{} takes {} arguments, not {}", kernel.name,
-            kernel.entry.argument_count, arguments.size());
-    auto run = [this, kernel, grid, pointers = std::vector<void*>(arguments.begin(), arguments.end())] {
-      for (void* pointer : pointers) {
+    require(std::ssize(pointers) == kernel.entry.pointer_count, "{} takes {} pointers, not {}", kernel.name,
+            kernel.entry.pointer_count, pointers.size());
+    require(sizes.size_bytes() == kernel.entry.struct_bytes, "{} takes {} bytes of sizes, not {}", kernel.name,
+            kernel.entry.struct_bytes, sizes.size_bytes());
+    require(pointers.size_bytes() + sizes.size_bytes() <= 4096, "the arguments of {} take over 4 KiB", kernel.name);
+    auto run = [this, kernel, grid, addresses = std::vector<void*>(pointers.begin(), pointers.end()),
+                words = std::vector(sizes.begin(), sizes.end())] {
+      for (void* pointer : addresses) {
         require(pointer == nullptr || device_.holds(static_cast<std::byte*>(pointer), 0),
                 "an argument of {} is not in device memory", kernel.name);
       }
-      multiprocessor_->run(kernel, grid, pointers.data());
+      std::vector<void*> arguments = addresses;
+      arguments.push_back(const_cast<uint64_t*>(words.data()));
+      multiprocessor_->run(kernel, grid, arguments.data());
       clock_ += 1e-9 * grid.threads * grid.blocks[0] * grid.blocks[1] * grid.blocks[2];
     };
     streams_.push(Stream::kCompute, std::move(run), {});

@@ -58,7 +58,7 @@ struct Device {
   }
 
   void launch(const std::string& name, const gpu::Grid& grid = {.threads = kThreads}) const {
-    driver->launch(module->find(gpu::entry_name(source_of(name))), grid, std::array{y.get()});
+    driver->launch(module->find(gpu::entry_name(source_of(name))), grid, std::array{y.get()}, {});
   }
 
   std::span<float> host() const { return {reinterpret_cast<float*>(pinned.get()), kThreads}; }
@@ -131,8 +131,10 @@ TEST(Kernels, BadLaunchesAreRefused) {
   EXPECT_THAT([&] { device.launch("count", {.threads = 48}); }, throws("48 threads"));
   EXPECT_THAT([&] { device.launch("count", {.threads = 256}); }, throws("at most 128"));
   const gpu::Module::Function count = device.module->find(gpu::entry_name(source_of("count")));
-  EXPECT_THAT([&] { device.driver->launch(count, {.threads = 32}, {}); }, throws("takes 1 arguments, not 0"));
-  device.driver->launch(count, {.threads = 32}, std::array{device.pinned.get()});
+  EXPECT_THAT([&] { device.driver->launch(count, {.threads = 32}, {}, {}); }, throws("takes 1 pointers, not 0"));
+  EXPECT_THAT([&] { device.driver->launch(count, {.threads = 32}, std::array{device.y.get()}, std::array{1UL}); },
+              throws("takes 0 bytes of sizes, not 8"));
+  device.driver->launch(count, {.threads = 32}, std::array{device.pinned.get()}, {});
   EXPECT_THAT([&] { device.fetch(); }, throws("not in device memory"));
 }
 

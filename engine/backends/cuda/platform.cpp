@@ -83,9 +83,10 @@ class CudaDriver final : public RuntimeDriver {
     return {static_cast<std::byte*>(memory), Destroyer<cudaFreeHost>()};
   }
 
-  void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> arguments) override {
+  void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> pointers,
+              std::span<const uint64_t> sizes) override {
     CALL(cudaLaunchKernel, function, dim3(grid.blocks[0], grid.blocks[1], grid.blocks[2]), dim3(grid.threads),
-         parameters(arguments).data(), 0, compute_stream());
+         parameters(pointers, sizes).data(), 0, compute_stream());
   }
 
   std::unique_ptr<Module> load(const std::string& binary) override { return std::make_unique<CudaModule>(binary); }

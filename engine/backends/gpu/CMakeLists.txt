@@ -4,7 +4,7 @@ traind_library(gpu
     transfers.cpp tuner.cpp unit.cpp
   PUBLIC traind_runtime
   PRIVATE PkgConfig::XXHASH Threads::Threads)
-traind_embed(traind_gpu kernels/fused.cuh kernels/prelude.cuh)
+traind_embed(traind_gpu kernels/fused.cuh kernels/prelude.cuh kernels/radix.cuh)
 
 add_subdirectory(layers)
 target_link_libraries(traind_gpu PRIVATE traind_gpu_layers)

@@ -26,6 +26,7 @@ class OpenDevice final : public GpuBackend {
 
   bool isolates_tensors() const override { return options_.isolate_tensors; }
   bool stages_inputs() const override { return target_->stages_inputs(); }
+  double flops_per_byte() const override { return target_->flops_per_byte(); }
   int64_t workspace_bytes(const Launch& launch) const override { return target_->workspace_bytes(launch); }
 
   void compile_ahead(std::span<const ProgramPlan> plans) override {

@@ -73,7 +73,10 @@ class Driver {
   // These queue work and return. Host memory must be pinned, and stay as it is until the copy has run.
   virtual void copy(Stream stream, const std::byte* from, std::byte* to, int64_t bytes) = 0;
   virtual void fill(std::byte* to, uint8_t value, int64_t bytes) = 0;
-  virtual void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> arguments) = 0;
+
+  // Queues a kernel. Unless `sizes` is empty, it is a struct that follows the pointers, by value.
+  virtual void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> pointers,
+                      std::span<const uint64_t> sizes) = 0;
 
   virtual std::unique_ptr<Module> load(const std::string& binary) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;

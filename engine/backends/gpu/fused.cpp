@@ -1,5 +1,6 @@
 // Writes the source of a fused launch. In it, x3 holds input 3, y2 output 2, r5 register 5 and a1 the accumulator of
-// output 1; `v` counts through a vector and `b` through a batch of rows.
+// reduction 1; `v` counts through a vector and `b` through a batch of rows. Only the instructions and the pattern of
+// the strides are compiled in: all extents, strides and constants are Sizes.
 
 #include <fmt/core.h>
 
@@ -8,6 +9,7 @@
 #include "base/error.h"
 #include "engine/backends/gpu/fused_mapping.h"
 #include "engine/backends/gpu/recipe.h"
+#include "engine/backends/gpu/sizes.h"
 #include "engine/memory/placement.h"
 #include "engine/tensor/arithmetic.h"
 
@@ -39,26 +41,6 @@ std::string_view accumulator_type(Reduction reduction) {
 
 int64_t accumulator_bytes(Reduction reduction) { return reduction == Reduction::kMoments ? 12 : 4; }
 
-// The operand's offset at position `index` of the axis, as terms that each start with a plus.
-std::string offset_terms(const Axis& axis, std::string_view index, int operand) {
-  std::string terms;
-  int64_t below = 1;
-  for (size_t end = axis.loops.size(); end > 0;) {
-    // Loops that are one for this operand cost one division.
-    const int64_t stride = axis.loops[--end].strides[operand];
-    int64_t extent = axis.loops[end].extent;
-    while (end > 0 && axis.loops[end - 1].strides[operand] == stride * extent) extent *= axis.loops[--end].extent;
-    if (stride != 0) {
-      terms += fmt::format(" + {}", index);
-      if (below > 1) terms += fmt::format(" / {}", below);
-      if (end > 0) terms += fmt::format(" % {}", extent);
-      if (stride > 1) terms += fmt::format(" * {}", stride);
-    }
-    below *= extent;
-  }
-  return terms;
-}
-
 class Generator {
  public:
   Generator(const Launch& launch, const DeviceInfo& device)
@@ -81,20 +63,22 @@ class Generator {
 
  private:
   Dispatch main_kernel() {
-    text_.line("using Index = {};", mapping_.needs_64_bits ? "u64" : "u32");
-    text_.line("constexpr Index kColumns = {}, kRows = {}, kRowStep = {};", mapping_.columns.extent(),
-               mapping_.rows.extent(), mapping_.row_step);
+    sizes_.radix("columns", mapping_.columns.extent());
+    sizes_.index("rows", mapping_.rows.extent());
+    sizes_.index("row_step", mapping_.row_step);
     text_.line("constexpr int kWidth = {}, kBatch = {};", mapping_.width, mapping_.batch);
-    for (int input = 0; input < std::ssize(launch_.inputs); ++input) add_view(Argument::kInput, input);
-    for (const Store& store : stores_) add_view(Argument::kOutput, store.output);
+    for (int input = 0; input < std::ssize(launch_.inputs); ++input) {
+      add_view(Argument::kInput, input, fmt::format("in{}", input));
+    }
+    for (const Store& store : stores_) add_view(Argument::kOutput, store.output, fmt::format("out{}", store.output));
     mapping_.parts > 1 ? add_parts() : add_results();
-    text_.line("KERNEL({})({}) {{", kFusedThreads, std::exchange(parameters_, {}));
+    begin_kernel();
     place_thread();
-    for (const Store& store : reductions_) {
-      text_.line("{0} a{1}[kWidth];\n{2} a{1}[v] = {0}::empty();", accumulator_type(store.reduction), store.output,
+    for (size_t i = 0; i < reductions_.size(); ++i) {
+      text_.line("{0} a{1}[kWidth];\n{2} a{1}[v] = {0}::empty();", accumulator_type(reductions_[i].reduction), i,
                  kEachElement);
     }
-    text_.line("if (column < kColumns && first_row < kRows) {{");
+    text_.line("if (column < sizes.columns.value && first_row < sizes.rows) {{");
     hoist();
     walk_rows();
     text_.line("}}");
@@ -105,51 +89,62 @@ class Generator {
   Dispatch merging_kernel() {
     const int64_t results = mapping_.nest.result_count;
     const auto group = std::min<int64_t>(std::bit_ceil<uint64_t>(mapping_.parts), lanes_);
+    sizes_.radix("group", group);
+    sizes_.index("results", results);
     add_parts();
     add_results();
-    text_.line("KERNEL({})({}) {{", kFusedThreads, std::exchange(parameters_, {}));
-    text_.line("const u32 result = (blockIdx.x * {} + threadIdx.x) / {};", kFusedThreads, group);
-    for (const Store& store : reductions_) {
-      text_.line("const auto total{0} = fused::merge_parts<{1}, {2}, {3}, {4}>(parts{0}, result);", store.output, group,
-                 kFusedThreads, results, mapping_.parts);
+    begin_kernel();
+    text_.line("const Index thread = Index{{blockIdx.x}} * {} + threadIdx.x, result = thread / sizes.group;",
+               kFusedThreads);
+    text_.line("const u32 count = result < sizes.results ? sizes.parts : 0;");
+    for (size_t i = 0; i < reductions_.size(); ++i) {
+      text_.line("const auto total{0} = fused::merge_parts<{1}>(parts{0}, result, count, sizes.group.value);", i,
+                 kFusedThreads);
     }
-    text_.line("if (threadIdx.x % {} != 0 || result >= {}) return;", group, results);
+    text_.line("if (thread % sizes.group != 0 || result >= sizes.results) return;");
     write_results();
     return finish(ceil_div(results * group, kFusedThreads));
   }
 
-  Dispatch finish(int64_t blocks) {
-    text_.line("}}");
-    return {text_.take(), {{static_cast<uint32_t>(blocks), 1, 1}, kFusedThreads}, std::exchange(arguments_, {})};
+  void begin_kernel() {
+    text_.line("KERNEL({})({}const Sizes sizes) {{", kFusedThreads, std::exchange(parameters_, {}));
   }
 
-  void add_parameter(const Argument& argument, const std::string& declaration) {
-    parameters_ += (arguments_.empty() ? "" : ", ") + declaration;
+  Dispatch finish(int64_t blocks) {
+    const Sizes sizes = std::exchange(sizes_, {});
+    return {fmt::format("using Index = {};\n{}{}}}\n", mapping_.needs_64_bits ? "u64" : "u32", sizes.definition(),
+                        text_.take()),
+            {{static_cast<uint32_t>(blocks), 1, 1}, kFusedThreads},
+            std::exchange(arguments_, {}),
+            sizes.words()};
+  }
+
+  // None is __restrict__, so a kernel is the same whether or not the plan lets it overwrite its inputs.
+  void add_parameter(const Argument& argument, std::string_view type, std::string_view name) {
+    parameters_ += fmt::format("{}{}* {}, ", argument.kind == Argument::kInput ? "const " : "", type, name);
     arguments_.push_back(argument);
   }
 
-  void add_view(Argument::Kind kind, int index) {
-    const bool is_input = kind == Argument::kInput;
-    const View& view = (is_input ? launch_.inputs : launch_.outputs)[index];
-    const bool may_alias =
-        std::ranges::count(is_input ? launch_.outputs : launch_.inputs, view.buffer, &View::buffer) > 0;
-    add_parameter({kind, index}, fmt::format("{}{}* {}{}{}", is_input ? "const " : "", element_type(view.dtype),
-                                             may_alias ? "" : "__restrict__ ", is_input ? "in" : "out", index));
+  void add_view(Argument::Kind kind, int index, std::string_view name) {
+    const View& view = (kind == Argument::kInput ? launch_.inputs : launch_.outputs)[index];
+    add_parameter({kind, index}, element_type(view.dtype), name);
   }
 
   void add_results() {
-    for (const Store& store : reductions_) {
-      add_view(Argument::kOutput, store.output);
-      if (store.reduction == Reduction::kMoments) add_view(Argument::kOutput, store.output + 1);
+    for (size_t i = 0; i < reductions_.size(); ++i) {
+      const auto [source, output, reduction] = reductions_[i];
+      add_view(Argument::kOutput, output, fmt::format("value{}", i));
+      if (reduction == Reduction::kMoments) add_view(Argument::kOutput, output + 1, fmt::format("variance{}", i));
     }
   }
 
   void add_parts() {
+    sizes_.index("parts", mapping_.parts);
     int64_t offset = 0;
-    for (const Store& store : reductions_) {
-      add_parameter({Argument::kWorkspace, 0, offset},
-                    fmt::format("{}* __restrict__ parts{}", accumulator_type(store.reduction), store.output));
-      offset += round_up(mapping_.nest.result_count * mapping_.parts * accumulator_bytes(store.reduction), kAlignment);
+    for (size_t i = 0; i < reductions_.size(); ++i) {
+      const Reduction reduction = reductions_[i].reduction;
+      add_parameter({Argument::kWorkspace, 0, offset}, accumulator_type(reduction), fmt::format("parts{}", i));
+      offset += round_up(mapping_.nest.result_count * mapping_.parts * accumulator_bytes(reduction), kAlignment);
     }
     recipe_.workspace_bytes = offset;
   }
@@ -158,16 +153,19 @@ class Generator {
   void place_thread() {
     if (mapping_.kind == FusedMapping::kElementwise) {
       text_.line("const Index thread = Index{{blockIdx.x}} * {} + threadIdx.x;", kFusedThreads);
-      text_.line(
-          "const Index column = thread % kColumns, first_row = thread < kColumns * kRowStep ? thread / kColumns : "
-          "kRows;");
+      text_.line("if (thread >= sizes.columns.value * sizes.row_step) return;");
+      text_.line("const Index column = thread % sizes.columns, first_row = thread / sizes.columns;");
       return;
     }
     const bool down = mapping_.kind == FusedMapping::kColumnReduction;
-    const int inner = down ? mapping_.block_columns : mapping_.block_rows;
-    text_.line("const Index tile = blockIdx.x % {0}, part = blockIdx.x / {0};", mapping_.blocks() / mapping_.parts);
-    text_.line("const Index column = tile * {} + threadIdx.x {} {};", mapping_.block_columns, down ? '%' : '/', inner);
-    text_.line("const Index first_row = part * {} + threadIdx.x {} {};", mapping_.block_rows, down ? '/' : '%', inner);
+    sizes_.radix("tiles", mapping_.blocks() / mapping_.parts);
+    sizes_.radix("neighbours", down ? mapping_.block_columns : mapping_.block_rows);
+    text_.line("const Index block = blockIdx.x, thread = threadIdx.x;");
+    text_.line("const Index tile = block % sizes.tiles, part = block / sizes.tiles;");
+    text_.line("const Index column = tile * {} + thread {} sizes.neighbours;",
+               sizes_.index("block_columns", mapping_.block_columns), down ? '%' : '/');
+    text_.line("const Index first_row = part * {} + thread {} sizes.neighbours;",
+               sizes_.index("block_rows", mapping_.block_rows), down ? '/' : '%');
   }
 
   // All that is the same in every row.
@@ -182,7 +180,7 @@ class Generator {
     }
     text_.line("{} {{", kEachElement);
     for (int i = 0; i < std::ssize(varies_); ++i) {
-      if (!varies_[i]) text_.line("r{}[v] = {};", i, expression(kernel_.instructions[i]));
+      if (!varies_[i]) text_.line("r{}[v] = {};", i, expression(i));
     }
     text_.line("}}");
   }
@@ -190,13 +188,13 @@ class Generator {
   // A batch's loads all come first: a compiler cannot move them past stores that may alias them.
   void walk_rows() {
     constexpr const char* kEachRow =
-        "UNROLL for (int b = 0; b < kBatch; ++b) if (const Index row = start + b * kRowStep; row < kRows)";
+        "UNROLL for (int b = 0; b < kBatch; ++b) if (const Index row = start + b * sizes.row_step; row < sizes.rows)";
     std::vector<int> streamed;
     for (int input = 0; input < mapping_.nest.input_count; ++input) {
       if (mapping_.rows.moves(input)) streamed.push_back(input);
     }
     if (!reductions_.empty()) text_.line("float seen = 0.0f;");
-    text_.line("for (Index start = first_row; start < kRows; start += kBatch * kRowStep) {{");
+    text_.line("for (Index start = first_row; start < sizes.rows; start += kBatch * sizes.row_step) {{");
     for (const int input : streamed) text_.line("{} x{}[kBatch];", vector_type(input, launch_.inputs[input]), input);
     text_.line("{} {{", kEachRow);
     for (const int input : streamed) load(input);
@@ -214,11 +212,12 @@ class Generator {
     if (!reductions_.empty()) text_.line("seen += 1.0f;\nconst float weight = 1.0f / seen;");
     text_.line("{} {{", kEachElement);
     for (int i = 0; i < std::ssize(varies_); ++i) {
-      if (varies_[i]) text_.line("const float r{} = {};", i, expression(kernel_.instructions[i]));
+      if (varies_[i]) text_.line("const float r{} = {};", i, expression(i));
     }
     for (const Store& store : stores_) text_.line("y{}.set(v, {});", store.output, value(store.source));
-    for (const Store& store : reductions_)
-      text_.line("a{}[v].add({}, seen, weight);", store.output, value(store.source));
+    for (size_t i = 0; i < reductions_.size(); ++i) {
+      text_.line("a{}[v].add({}, seen, weight);", i, value(reductions_[i].source));
+    }
     text_.line("}}");
     for (const Store& store : stores_) {
       text_.line("y{0}.store(out{0} + {1});", store.output, address(nest.output_operand(store.output)));
@@ -227,28 +226,25 @@ class Generator {
 
   void merge_block() {
     const bool down = mapping_.kind == FusedMapping::kColumnReduction;
-    for (const Store& store : reductions_) {
-      text_.line("const auto total{0} = fused::merge_{1}<{2}, {3}>(a{0});", store.output, down ? "down" : "across",
-                 mapping_.block_rows, down ? mapping_.block_columns : kFusedThreads);
+    for (size_t i = 0; i < reductions_.size(); ++i) {
+      text_.line("const auto total{0} = fused::merge_{1}<{2}>(a{0}, sizes.neighbours.value);", i,
+                 down ? "down" : "across", kFusedThreads);
     }
-    const int tile_results = mapping_.block_columns * mapping_.width;
-    text_.line("const Index result = {};", down ? fmt::format("tile * {} + threadIdx.x", tile_results) : "column");
-    text_.line("if (threadIdx.x {} || result >= {}) return;",
-               down ? fmt::format(">= {}", tile_results) : fmt::format("% {} != 0", mapping_.block_rows),
-               mapping_.nest.result_count);
+    text_.line("const Index result = {};", down ? "tile * sizes.block_columns * kWidth + thread" : "column");
+    text_.line("if (thread {} || result >= {}) return;",
+               down ? ">= sizes.block_columns * kWidth" : "% sizes.neighbours != 0",
+               sizes_.index("results", mapping_.nest.result_count));
     if (mapping_.parts == 1) return write_results();
-    for (const Store& store : reductions_)
-      text_.line("parts{0}[result * {1} + part] = total{0};", store.output, mapping_.parts);
+    for (size_t i = 0; i < reductions_.size(); ++i) text_.line("parts{0}[result * sizes.parts + part] = total{0};", i);
   }
 
   void write_results() {
-    for (const Store& store : reductions_) {
-      const auto write = [&](int output, std::string_view member) {
-        text_.line("out{}[result] = from_float<{}>(total{}.{});", output, element_type(launch_.outputs[output].dtype),
-                   store.output, member);
-      };
-      write(store.output, "value");
-      if (store.reduction == Reduction::kMoments) write(store.output + 1, "variance()");
+    for (size_t i = 0; i < reductions_.size(); ++i) {
+      const auto [source, output, reduction] = reductions_[i];
+      text_.line("value{0}[result] = from_float<{1}>(total{0}.value);", i, element_type(launch_.outputs[output].dtype));
+      if (reduction != Reduction::kMoments) continue;
+      text_.line("variance{0}[result] = from_float<{1}>(total{0}.variance());", i,
+                 element_type(launch_.outputs[output + 1].dtype));
     }
   }
 
@@ -262,22 +258,54 @@ class Generator {
     return fmt::format("fused::Vector<{}, {}, {}>", element_type(view.dtype), access.count, access.pack);
   }
 
-  std::string offset(int operand) const {
-    return "Index{0}" + offset_terms(mapping_.columns, "column", operand) + offset_terms(mapping_.rows, "row", operand);
+  std::string offset(int operand) {
+    const std::string along_columns = offset_terms(mapping_.columns, "column", operand);
+    return "Index{0}" + along_columns + offset_terms(mapping_.rows, "row", operand);
+  }
+
+  // The operand's offset at position `index` of the axis, as terms that each start with a plus. Operands that move
+  // alike get the same text, which the compiler computes once.
+  std::string offset_terms(const Axis& axis, std::string_view index, int operand) {
+    std::string terms;
+    int64_t below = 1;
+    for (size_t end = axis.loops.size(); end > 0;) {
+      // Loops that are one for this operand cost one division.
+      const size_t last = --end;
+      const std::vector<int64_t>& strides = axis.loops[last].strides;
+      const int64_t stride = strides[operand];
+      int64_t extent = axis.loops[last].extent;
+      while (end > 0 && axis.loops[end - 1].strides[operand] == stride * extent) extent *= axis.loops[--end].extent;
+      if (stride != 0) {
+        const auto name = [&](std::string_view role, auto number) {
+          return fmt::format("{}{}_{}{}", index, last, role, number);
+        };
+        terms += fmt::format(" + {}", index);
+        if (below > 1) terms += " / " + sizes_.radix(name("below", ""), below);
+        if (end > 0) terms += " % " + sizes_.radix(name("extent_from", end), extent);
+        const auto first_alike = std::ranges::find(strides, stride) - strides.begin();
+        terms += " * " + (stride == mapping_.width ? "kWidth" : sizes_.index(name("stride", first_alike), stride));
+      }
+      below *= extent;
+    }
+    return terms;
   }
 
   // The end of the arguments of Vector's load() and store().
-  std::string address(int operand) const {
-    return fmt::format("({}), Index{{{}}}", offset(operand), mapping_.accesses[operand].step);
+  std::string address(int operand) {
+    const auto [count, pack, step] = mapping_.accesses[operand];
+    const std::string start = offset(operand);
+    if (count == pack || step == pack) return fmt::format("({}), Index{{{}}}", start, pack);
+    return fmt::format("({}), {}", start, sizes_.index(fmt::format("step{}", operand), step));
   }
 
-  std::string expression(const Instruction& instruction) const {
+  std::string expression(int index) {
+    const Instruction& instruction = kernel_.instructions[index];
     const auto of = [&](int argument) { return value(instruction.arguments[argument]); };
     switch (instruction.op) {
       case ScalarOp::kLoad:
         return loaded(instruction.input) + (mapping_.accesses[instruction.input].count == 1 ? ".get(0)" : ".get(v)");
       case ScalarOp::kConstant:
-        return fmt::format("from_bits({:#x}u)", std::bit_cast<uint32_t>(static_cast<float>(instruction.constant)));
+        return sizes_.real(fmt::format("constant{}", index), static_cast<float>(instruction.constant));
       case ScalarOp::kIndex: return fmt::format("to_float({} + v)", offset(mapping_.nest.index_operand()));
       case ScalarOp::kExp: return fmt::format("expf({})", of(0));
       case ScalarOp::kLog: return fmt::format("logf({})", of(0));
@@ -311,7 +339,8 @@ class Generator {
   std::vector<bool> varies_;       // By register: whether it depends on the row.
 
   Recipe recipe_;
-  Text text_;  // These three are of the kernel that is being written.
+  Text text_;  // These four are of the kernel that is being written.
+  Sizes sizes_;
   std::string parameters_;
   std::vector<Argument> arguments_;
 };

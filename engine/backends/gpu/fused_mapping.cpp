@@ -88,7 +88,7 @@ int choose_batch(const Launch& launch, const FusedMapping& mapping) {
   for (int input = 0; input < mapping.nest.input_count; ++input) {
     if (mapping.rows.moves(input)) row_bytes += mapping.accesses[input].count * size_of(launch.inputs[input].dtype);
   }
-  const int64_t most = std::min<int64_t>(4, ceil_div(mapping.rows.extent(), mapping.row_step));
+  const int64_t most = mapping.rows.extent() > mapping.row_step ? 4 : 1;
   return row_bytes == 0 ? 1 : static_cast<int>(std::clamp<int64_t>(kBytesInFlight / row_bytes, 1, most));
 }
 

@@ -51,13 +51,14 @@ class RecipeKernel final : public Kernel {
   explicit RecipeKernel(Driver& driver) : driver_(driver) {}
 
   void add(Module::Function function, const Dispatch& dispatch) {
-    calls_.push_back({function, dispatch.grid, dispatch.arguments, std::vector<std::byte*>(dispatch.arguments.size())});
+    calls_.push_back({function, dispatch.grid, dispatch.arguments, dispatch.sizes,
+                      std::vector<std::byte*>(dispatch.arguments.size())});
   }
 
   void run(const Addresses& addresses) override {
-    for (auto& [function, grid, arguments, pointers] : calls_) {
+    for (auto& [function, grid, arguments, sizes, pointers] : calls_) {
       for (size_t i = 0; i < arguments.size(); ++i) pointers[i] = locate(arguments[i], addresses);
-      driver_.launch(function, grid, pointers);
+      driver_.launch(function, grid, pointers, sizes);
     }
   }
 
@@ -66,6 +67,7 @@ class RecipeKernel final : public Kernel {
     Module::Function function;
     Grid grid;
     std::vector<Argument> arguments;
+    std::vector<uint64_t> sizes;
     std::vector<std::byte*> pointers;
   };
 

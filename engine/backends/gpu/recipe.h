@@ -19,12 +19,13 @@ struct Grid {
   uint32_t threads;  // A multiple of the lanes.
 };
 
-// One kernel call. Shapes and strides are constants in the source, so its only arguments are pointers.
+// One kernel call. Its arguments are the pointers and then, if there are any, the sizes: see sizes.h.
 struct Dispatch {
   // In the dialect of kernels/prelude.cuh. It is compiled inside a namespace of its own, and defines one KERNEL.
   std::string source;
   Grid grid;
   std::vector<Argument> arguments;
+  std::vector<uint64_t> sizes;
 };
 
 struct Recipe {

@@ -15,6 +15,9 @@ class GpuTarget final : public Target {
 
   bool stages_inputs() const override { return true; }
 
+  // Tensor cores in 16 bits, as libraries really drive them: some 450 TFLOP/s beside 3 TB/s.
+  double flops_per_byte() const override { return 150; }
+
  private:
   DeviceInfo device_;
   const Platform* platform_;

@@ -80,10 +80,12 @@ class HipDriver final : public RuntimeDriver {
     run_or_record([=, this] { RuntimeDriver::fill(to, value, bytes); });
   }
 
-  void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> arguments) override {
-    run_or_record([=, this, frozen = std::vector(arguments.begin(), arguments.end())] {
+  void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> pointers,
+              std::span<const uint64_t> sizes) override {
+    run_or_record([=, this, addresses = std::vector(pointers.begin(), pointers.end()),
+                   words = std::vector(sizes.begin(), sizes.end())] {
       CALL(hipModuleLaunchKernel, static_cast<hipFunction_t>(function), grid.blocks[0], grid.blocks[1], grid.blocks[2],
-           grid.threads, 1, 1, 0, compute_stream(), parameters(frozen).data(), nullptr);
+           grid.threads, 1, 1, 0, compute_stream(), parameters(addresses, words).data(), nullptr);
     });
   }
 

@@ -25,7 +25,7 @@ void run_on_32_floats(const std::string& body) {
   const auto module =
       driver.load(gpu.platform->compiler().compile(assemble_unit(source, driver.info()), driver.info()));
   const DeviceMemory y = driver.allocate(32 * sizeof(float));
-  driver.launch(module->find(entry_name(source[0])), {.threads = 32}, std::array{y.get()});
+  driver.launch(module->find(entry_name(source[0])), {.threads = 32}, std::array{y.get()}, {});
 }
 
 TEST(SanitizedDeathTest, CatchesOverruns) {

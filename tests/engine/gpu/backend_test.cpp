@@ -343,7 +343,7 @@ class Tuning : public testing::Test {
 
     void run(const Addresses& at) override {
       driver_.launch(function_, {{blocks_, 1, 1}, 32},
-                     std::array{at.inputs[0], at.inputs[1], at.outputs[0], at.workspace});
+                     std::array{at.inputs[0], at.inputs[1], at.outputs[0], at.workspace}, {});
     }
 
    private:

@@ -61,3 +61,9 @@ DEVICE Index take_digit(Index& number, Index radix) {
   number = rest;
   return digit;
 }
+
+DEVICE Index take_digit(Index& number, const Radix<Index>& radix) {
+  const Index digit = number % radix;
+  number = number / radix;
+  return digit;
+}

@@ -1,21 +1,21 @@
 // Attention with an online softmax: a block owns queries, and rescales what it has gathered whenever a larger score
-// appears. See attention_tiles.cuh; also needs kScale and the sequences Queries, Keys and Values.
+// appears. See attention_tiles.cuh; also needs the size `scale` and the sequences Queries, Keys and Values.
 
 RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __restrict__ k, const T* __restrict__ v,
-                                           T* __restrict__ y, float* __restrict__ log_sums) {
+                                           T* __restrict__ y, float* __restrict__ log_sums, const Sizes sizes) {
   __shared__ Tiles tiles;
-  const Work work;
+  const Work work(sizes);
   Blend output;
   float largest[kTeamRows];
   float total[kTeamRows] = {};  // Of exp(score - largest), over this thread's columns.
   UNROLL for (int i = 0; i < kTeamRows; ++i) largest[i] = -infinity();
 
-  UNROLL_BY(1) for (Index first = 0; first < kStreamedTokens; first += kStreamed) {
+  UNROLL_BY(1) for (Index first = 0; first < sizes.streamed_tokens; first += kStreamed) {
     Dots scores(tiles, Queries(q, work), work.first_owned, Keys(k, work), first);
     UNROLL for (int i = 0; i < kTeamRows; ++i) {
       float top = largest[i];
       UNROLL for (int j = 0; j < kThreadColumns; ++j) {
-        scores.v[i][j] = first + tile_column(j) < kStreamedTokens ? scores.v[i][j] * kScale : -infinity();
+        scores.v[i][j] = first + tile_column(j) < sizes.streamed_tokens ? scores.v[i][j] * sizes.scale : -infinity();
         top = fmaxf(top, scores.v[i][j]);
       }
       top = team_max(top);
@@ -32,7 +32,7 @@ RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __r
     output.add(tiles, Values(v, work), first);
   }
 
-  float* head_log_sums = log_sums + (work.sample * kHeads + work.head) * kOwnedTokens;
+  float* head_log_sums = log_sums + (work.sample * sizes.heads.value + work.head) * sizes.owned_tokens;
   UNROLL for (int i = 0; i < kTeamRows; ++i) {
     const float sum = team_sum(total[i]);
     output.scale_row(i, 1 / sum);

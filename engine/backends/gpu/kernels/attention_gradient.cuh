@@ -1,14 +1,14 @@
 // Attention's gradient, in two launches so that every sum has one owner. In the first, blocks own queries and give dq;
 // in the second (kOwnsKeys) they own keys and give dk and dv. The first also leaves `means` for the second: for each
 // query, dy . y, which is the mean of dy . v under its probabilities.
-// See attention_tiles.cuh; also needs kScale, the strides of `log_sums`, and the sequences Queries, Keys, Values,
+// See attention_tiles.cuh; also needs `scale`, the strides of `log_sums`, and the sequences Queries, Keys, Values,
 // Outputs and OutputGradients.
 
-constexpr Index kQueryTokens = kOwnsKeys ? kStreamedTokens : kOwnedTokens;
+DEVICE Index query_tokens(const Work& work) { return work.sizes.layout_of_Queries.tokens; }
 
 // The query at an entry of the tile. Past the end it is the last, and the entry has no effect.
 DEVICE Index query_at(const Work& work, Index first_streamed, int i, int j) {
-  return minimum(kOwnsKeys ? first_streamed + tile_column(j) : work.token(i), kQueryTokens - 1);
+  return minimum(kOwnsKeys ? first_streamed + tile_column(j) : work.token(i), query_tokens(work) - 1);
 }
 
 template <typename QuerySide, typename KeySide>
@@ -25,14 +25,14 @@ DEVICE Dots dots_of(Tiles& tiles, const Work& work, Index first_streamed, const 
 RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __restrict__ k, const T* __restrict__ v,
                                            const T* __restrict__ y, const float* __restrict__ log_sums,
                                            const T* __restrict__ dy, float* __restrict__ means, T* __restrict__ d_owned,
-                                           T* __restrict__ dv) {
+                                           T* __restrict__ dv, const Sizes sizes) {
   __shared__ Tiles tiles;
-  const Work work;
+  const Work work(sizes);
   const Queries queries(q, work);
   const Keys keys(k, work);
   const OutputGradients output_gradients(dy, work);
-  log_sums += work.sample * kLogSumsSampleStride + work.head * kLogSumsHeadStride;
-  means += (work.sample * kHeads + work.head) * kQueryTokens;
+  log_sums += work.sample * sizes.log_sums.sample + work.head * sizes.log_sums.head;
+  means += (work.sample * sizes.heads.value + work.head) * query_tokens(work);
 
   float owned_means[kTeamRows] = {};
   if constexpr (!kOwnsKeys) {
@@ -49,13 +49,14 @@ RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __r
 
   Blend owned_gradient;
   Blend value_gradient;
-  UNROLL_BY(1) for (Index first = 0; first < kStreamedTokens; first += kStreamed) {
+  UNROLL_BY(1) for (Index first = 0; first < sizes.streamed_tokens; first += kStreamed) {
     const Dots scores = dots_of(tiles, work, first, queries, keys);
     UNROLL for (int i = 0; i < kTeamRows; ++i) {
       UNROLL for (int j = 0; j < kThreadColumns; ++j) {
-        const float log_sum = log_sums[query_at(work, first, i, j) * kLogSumsTokenStride];
-        const float probability = expf(scores.v[i][j] * kScale - log_sum);
-        tiles.weights[tile_row(i)][tile_column(j)] = first + tile_column(j) < kStreamedTokens ? probability : 0.0f;
+        const float log_sum = log_sums[query_at(work, first, i, j) * sizes.log_sums.token];
+        const float probability = expf(scores.v[i][j] * sizes.scale - log_sum);
+        tiles.weights[tile_row(i)][tile_column(j)] =
+            first + tile_column(j) < sizes.streamed_tokens ? probability : 0.0f;
       }
     }
     if constexpr (kOwnsKeys) value_gradient.add(tiles, output_gradients, first);
@@ -65,7 +66,7 @@ RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __r
     UNROLL for (int i = 0; i < kTeamRows; ++i) {
       UNROLL for (int j = 0; j < kThreadColumns; ++j) {
         const float mean = kOwnsKeys ? means[query_at(work, first, i, j)] : owned_means[i];
-        tiles.weights[tile_row(i)][tile_column(j)] *= kScale * (d_probabilities.v[i][j] - mean);
+        tiles.weights[tile_row(i)][tile_column(j)] *= sizes.scale * (d_probabilities.v[i][j] - mean);
       }
     }
     if constexpr (kOwnsKeys) {

@@ -2,8 +2,8 @@
 // them, kStreamed at a time. Only that tile of the score matrix ever exists. Vectors pass through shared memory in
 // chunks, so its size does not depend on the head's.
 // A team of 8 neighbouring threads has kTeamRows rows of the tile, and they share out its columns.
-// Needs kHeads, kHeadSize, kOwnedTokens (of the whole sequence), kStreamedTokens, kTeamRows, kStreamed, kThreads and
-// kResultVector.
+// Needs kHeadSize, kTeamRows, kStreamed, kThreads and kResultVector; and the sizes `heads`, `head_blocks`,
+// `owned_tokens` (of the whole sequence) and `streamed_tokens`.
 
 constexpr int kTeamSize = 8;
 constexpr int kTeams = kThreads / kTeamSize;
@@ -32,39 +32,45 @@ DEVICE float team_max(float value) {
 
 // What a block works on.
 struct Work {
-  DEVICE Work() {
+  DEVICE explicit Work(const Sizes& sizes) : sizes(sizes) {
     sample = blockIdx.x;
-    first_owned = take_digit(sample, (kOwnedTokens + kOwned - 1) / kOwned) * kOwned;
-    head = take_digit(sample, kHeads);
+    first_owned = take_digit(sample, sizes.head_blocks) * kOwned;
+    head = take_digit(sample, sizes.heads);
   }
 
   DEVICE Index token(int i) const { return first_owned + tile_row(i); }
 
   // Whether this thread is the one that writes the row's number in a [batch, heads, tokens] tensor.
-  DEVICE bool speaks_for(int i) const { return team_member() == 0 && token(i) < kOwnedTokens; }
+  DEVICE bool speaks_for(int i) const { return team_member() == 0 && token(i) < sizes.owned_tokens; }
 
+  const Sizes& sizes;
   Index sample, head, first_owned;
 };
 
-// One head of one sample of an input.
-template <Index Tokens, Index SampleStride, Index TokenStride, Index HeadStride, Index ElementStride, int Vector>
+// One head of one sample of an input. `Layout` points to a member of Sizes, which has its tokens and strides.
+template <auto Layout, int Vector>
 class Sequence {
  public:
   static constexpr int kVector = Vector;
 
   DEVICE Sequence(const T* data, const Work& work)
-      : data_(data + work.sample * SampleStride + work.head * HeadStride) {}
+      : sizes_(work.sizes), data_(data + work.sample * layout().sample + work.head * layout().head) {}
 
   // Zeros past either end.
   DEVICE Fetched<T, Vector> at(Index token, int element) const {
-    return fetch<Vector>(data_, token * TokenStride + element * ElementStride, token < Tokens && element < kHeadSize);
+    return fetch<Vector>(data_, offset(token, element), token < layout().tokens && element < kHeadSize);
   }
 
-  DEVICE float scalar(Index token, int element) const {
-    return to_float(data_[token * TokenStride + element * ElementStride]);
-  }
+  DEVICE float scalar(Index token, int element) const { return to_float(data_[offset(token, element)]); }
 
  private:
+  DEVICE const auto& layout() const { return sizes_.*Layout; }
+
+  DEVICE Index offset(Index token, int element) const {
+    return token * layout().token + element * (Vector > 1 ? 1 : layout().element);
+  }
+
+  const Sizes& sizes_;
   const T* data_;
 };
 
@@ -162,10 +168,11 @@ class Blend {
   // `result` is dense.
   DEVICE void store(T* __restrict__ result, const Work& work) const {
     UNROLL for (int i = 0; i < kTeamRows; ++i) {
-      const Index start = ((work.sample * kOwnedTokens + work.token(i)) * kHeads + work.head) * kHeadSize;
+      const Index start =
+          ((work.sample * work.sizes.owned_tokens + work.token(i)) * work.sizes.heads.value + work.head) * kHeadSize;
       UNROLL for (int e = 0; e < 4 * kChunks; e += kResultVector) {
         const int element = e / 4 * kChunk + 4 * team_member() + e % 4;
-        if (work.token(i) < kOwnedTokens && element < kHeadSize)
+        if (work.token(i) < work.sizes.owned_tokens && element < kHeadSize)
           write<kResultVector>(result + start + element, &sums_[i][e]);
       }
     }

@@ -89,47 +89,47 @@ struct Moments {
 
 // The merges below are called by all threads of a block, and go in a fixed order.
 
-// The block is [kRows][kColumns], and each thread has N results of its own column. Thread i gets the block's result i,
-// for i < kColumns * N.
-template <int kRows, int kColumns, typename Accumulator, int N>
-DEVICE Accumulator merge_down(const Accumulator (&mine)[N]) {
-  __shared__ Accumulator all[kRows * kColumns * N];
+// The block is [rows][columns], and each thread has N results of its own column. Thread i gets the block's result i,
+// for i < columns * N.
+template <int kThreads, typename Accumulator, int N>
+DEVICE Accumulator merge_down(const Accumulator (&mine)[N], u32 columns) {
+  __shared__ Accumulator all[kThreads * N];
   UNROLL for (int i = 0; i < N; ++i) all[threadIdx.x * N + i] = mine[i];
   __syncthreads();
   Accumulator total = Accumulator::empty();
-  if (threadIdx.x < kColumns * N) {
-    for (int row = 0; row < kRows; ++row) total.merge(all[row * kColumns * N + threadIdx.x]);
+  if (threadIdx.x < columns * N) {
+    UNROLL_BY(4) for (u32 i = threadIdx.x; i < kThreads * N; i += columns * N) total.merge(all[i]);
   }
   __syncthreads();
   return total;
 }
 
-// Each kGroup consecutive threads share one result, which the first of them gets.
-template <int kGroup, int kThreads, typename Accumulator, int N>
-DEVICE Accumulator merge_across(const Accumulator (&mine)[N]) {
+// Each `group` consecutive threads, a power of two, share one result, which the first of them gets.
+template <int kThreads, typename Accumulator, int N>
+DEVICE Accumulator merge_across(const Accumulator (&mine)[N], u32 group) {
   Accumulator total = mine[0];
   UNROLL for (int i = 1; i < N; ++i) total.merge(mine[i]);
-  UNROLL for (int mask = 1; mask < (kGroup < kLanes ? kGroup : kLanes); mask *= 2) total.merge(total.of_lane(mask));
-  if constexpr (kGroup > kLanes) {
+  UNROLL_BY(1) for (u32 mask = 1; mask < minimum<u32>(group, kLanes); mask *= 2) total.merge(total.of_lane(mask));
+  if (group > kLanes) {
     __shared__ Accumulator warps[kThreads / kLanes];
     if (threadIdx.x % kLanes == 0) warps[threadIdx.x / kLanes] = total;
     __syncthreads();
-    if (threadIdx.x % kGroup == 0) {
-      for (int i = 1; i < kGroup / kLanes; ++i) total.merge(warps[threadIdx.x / kLanes + i]);
+    if ((threadIdx.x & (group - 1)) == 0) {
+      UNROLL_BY(1) for (u32 i = 1; i < group / kLanes; ++i) total.merge(warps[threadIdx.x / kLanes + i]);
     }
     __syncthreads();
   }
   return total;
 }
 
-// A reduction's second stage. `parts` is [kResults][kParts], and each group of threads merges the parts of one result.
-template <int kGroup, int kThreads, u32 kResults, u32 kParts, typename Accumulator>
-DEVICE Accumulator merge_parts(const Accumulator* parts, u32 result) {
+// A reduction's second stage: a group of threads merges the `count` parts of one result.
+template <int kThreads, typename Accumulator>
+DEVICE Accumulator merge_parts(const Accumulator* parts, u32 result, u32 count, u32 group) {
   Accumulator mine[1] = {Accumulator::empty()};
-  if (result < kResults) {
-    for (u32 part = threadIdx.x % kGroup; part < kParts; part += kGroup) mine[0].merge(parts[result * kParts + part]);
+  UNROLL_BY(4) for (u32 part = threadIdx.x & (group - 1); part < count; part += group) {
+    mine[0].merge(parts[result * count + part]);
   }
-  return merge_across<kGroup, kThreads>(mine);
+  return merge_across<kThreads>(mine, group);
 }
 
 }  // namespace fused

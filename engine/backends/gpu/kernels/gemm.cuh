@@ -1,12 +1,12 @@
-// result[i][j] = the sum over k of left[i][k] * right[k][j], for each of kParts parts. See matrix.cuh.
+// result[i][j] = the sum over k of left[i][k] * right[k][j], for each part. See matrix.cuh.
 //
 // A block computes a tile of the result over one split of the depth, and a thread keeps kThreadRows by kThreadColumns
 // sums in registers. The operands pass through two stages of shared memory: while one slice of the depth is
 // multiplied, the next is on its way from global memory, and there is one barrier a slice.
 //
-// Needs: kRows, kColumns, depth_of(part); the matrices Left, Right and Result, each with its k...Vector;
-// kLeftDepthIsColumns and kRightDepthIsColumns; kTileRows, kTileColumns, kSlice, kThreadRows, kThreadColumns;
-// kResidentBlocks, kSplits, kSplitDepth, kResultCount and Sum, the result's element type.
+// Needs: depth_of(sizes, part); the matrices Left, Right and Result, each with its k...Vector; kLeftDepthIsColumns and
+// kRightDepthIsColumns; kTileRows, kTileColumns, kSlice, kThreadRows, kThreadColumns; kResidentBlocks; and Sum, the
+// result's element type. Its sizes are rows, columns, parts, row_tiles, column_tiles, split_depth and result_count.
 // Each split writes a result of its own.
 
 constexpr int kThreadsDown = kTileRows / kThreadRows;
@@ -45,16 +45,16 @@ struct alignas(16) Stage {
   float values[kSlice * kPitch + kSlice / kWidest * kSkew];
 };
 
-// Carries an operand's slices from global memory, through registers, to a stage. The tile covers Extent of the Limit
+// Carries an operand's slices from global memory, through registers, to a stage. The tile covers Extent of `limit`
 // rows or columns of the result. Those past the limit repeat the last, as their sums are never stored.
-template <typename Matrix, int Vector, bool DepthIsColumns, int Extent, Index Limit>
+template <typename Matrix, int Vector, bool DepthIsColumns, int Extent>
 class Loader {
  public:
-  DEVICE Loader(Index part, Index first) : matrix_{part} {
+  DEVICE Loader(const Sizes& sizes, Index part, Index first, Index limit) : matrix_{sizes, part} {
     if constexpr (DepthIsColumns) {
-      UNROLL for (int n = 0; n < kLoads; ++n) kept_[n] = matrix_.row(minimum(first + row(n), Limit - 1));
+      UNROLL for (int n = 0; n < kLoads; ++n) kept_[n] = matrix_.row(minimum(first + row(n), limit - 1));
     } else {
-      kept_[0] = matrix_.column(minimum(first + column(), Limit - Vector));
+      kept_[0] = matrix_.column(minimum(first + column(), limit - Vector));
     }
   }
 
@@ -115,15 +115,15 @@ class Sums {
     }
   }
 
-  DEVICE void store(Sum* __restrict__ data, const Result& matrix, Index first_row, Index first_column) const {
+  DEVICE void store(Sum* __restrict__ data, const Sizes& sizes, Index part, Index first_row, Index first_column) const {
+    const Result matrix{sizes, part};
     UNROLL for (int i = 0; i < kThreadRows; ++i) {
       const Index row = first_row + LeftStage::position(down(), i);
       const Place start = matrix.row(row);
       UNROLL for (int j = 0; j < kThreadColumns; j += kResultVector) {
         const Index column = first_column + RightStage::position(across(), j);
         const Place place = start + matrix.column(column);
-        const bool in_range =
-            (kRows % kTileRows == 0 || row < kRows) & (kColumns % kTileColumns == 0 || column < kColumns);
+        const bool in_range = (row < sizes.rows) & (column < sizes.columns);
         if (in_range & matrix.holds(place)) write<kResultVector>(data + place.offset, &sums_[i][j]);
       }
     }
@@ -139,21 +139,21 @@ class Sums {
 };
 
 RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ left_data, const T* __restrict__ right_data,
-                                           Sum* __restrict__ result) {
+                                           Sum* __restrict__ result, const Sizes sizes) {
   __shared__ LeftStage left_stages[2];
   __shared__ RightStage right_stages[2];
 
   // Blocks that run together share their rows of the left operand, which is the large one in a convolution.
   Index block = blockIdx.x;
-  const Index first_column = take_digit(block, (kColumns + kTileColumns - 1) / kTileColumns) * kTileColumns;
-  const Index part = take_digit(block, kParts);
-  const Index first_row = take_digit(block, (kRows + kTileRows - 1) / kTileRows) * kTileRows;
-  const Index split = take_digit(block, kSplits);
-  const Index begin = split * kSplitDepth;
-  const Index end = minimum(begin + kSplitDepth, depth_of(part));
+  const Index first_column = take_digit(block, sizes.column_tiles) * kTileColumns;
+  const Index part = take_digit(block, sizes.parts);
+  const Index first_row = take_digit(block, sizes.row_tiles) * kTileRows;
+  const Index split = block;
+  const Index begin = split * sizes.split_depth;
+  const Index end = minimum(begin + sizes.split_depth, depth_of(sizes, part));
 
-  Loader<Left, kLeftVector, kLeftDepthIsColumns, kTileRows, kRows> left(part, first_row);
-  Loader<Right, kRightVector, kRightDepthIsColumns, kTileColumns, kColumns> right(part, first_column);
+  Loader<Left, kLeftVector, kLeftDepthIsColumns, kTileRows> left(sizes, part, first_row, sizes.rows);
+  Loader<Right, kRightVector, kRightDepthIsColumns, kTileColumns> right(sizes, part, first_column, sizes.columns);
   Sums sums;
   int stage = 0;
   // The first round only loads, and the last only multiplies.
@@ -166,5 +166,5 @@ RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ left_data, cons
     right.store(right_stages[stage]);
     __syncthreads();
   }
-  sums.store(result + split * kResultCount, Result{part}, first_row, first_column);
+  sums.store(result + split * sizes.result_count, sizes, part, first_row, first_column);
 }

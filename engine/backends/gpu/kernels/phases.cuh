@@ -1,8 +1,8 @@
 // The matrices of a convolution's input gradient. The input pixels with one remainder by the stride form a phase. Only
 // every TapStep-th tap reaches a phase, so each is a dense convolution with a smaller kernel, and no holes are
 // multiplied. A part is a phase of a group.
-// Needs the window's boxes, kInputs, kOutputs, kGroupInputs, kGroupOutputs, TapStep, DilationInverse, and
-// PhasePixels, the largest extents that a phase has.
+// Needs the window, TapStep and DilationInverse; and the sizes `inputs`, `outputs`, `group_inputs`, `group_outputs` and
+// `phase_pixels`, the largest extents that a phase has.
 
 // A phase along one axis. Its first tap is the one with tap * AxisDilation = origin + Pad, modulo AxisStride.
 template <Index Kernel, Index AxisStride, Index Pad, Index AxisDilation, Index Step, Index Inverse>
@@ -35,7 +35,7 @@ struct AxisPhase {
 struct Phase {
   DEVICE Phase(Index part) : origin(Stride::take(part)), group(part), z(origin.z), y(origin.y), x(origin.x) {}
 
-  DEVICE Index depth() const { return z.taps * y.taps * x.taps * kGroupOutputs; }
+  DEVICE Index depth(const Sizes& sizes) const { return z.taps * y.taps * x.taps * sizes.group_outputs.value; }
 
   // How far the phase's tap of this number is from its first, in taps of the whole kernel.
   DEVICE Point tap_distance(Index number) const {
@@ -55,44 +55,47 @@ struct Phase {
 struct PhaseReaders {
   DEVICE Place row(Index pixel) const {
     const Point reader =
-        PhasePixels::take(pixel) + Point{phase.z.first_reader, phase.y.first_reader, phase.x.first_reader};
-    return {Output::number(reader, pixel) * kOutputs + phase.group * kGroupOutputs, reader};
+        sizes.phase_pixels.take(pixel) + Point{phase.z.first_reader, phase.y.first_reader, phase.x.first_reader};
+    return {sizes.output.number(reader, pixel) * sizes.outputs + phase.group * sizes.group_outputs.value, reader};
   }
 
   DEVICE Place column(Index tap) const {
-    const Index channel = take_digit(tap, kGroupOutputs);
+    const Index channel = take_digit(tap, sizes.group_outputs);
     const Point back = Point{} - phase.tap_distance(tap) * Dilation::point() / Stride::point();
-    return {Output::number(back) * kOutputs + channel, back};
+    return {sizes.output.number(back) * sizes.outputs + channel, back};
   }
 
-  DEVICE bool holds(Place place) const { return Output::holds(place.pixel); }
+  DEVICE bool holds(Place place) const { return sizes.output.holds(place.pixel); }
 
+  const Sizes& sizes;
   Phase phase;
 };
 
 // The weight: a row for each of the phase's taps and output channels, and a column for each input channel.
 struct PhaseWeights {
   DEVICE Place row(Index tap) const {
-    const Index output = phase.group * kGroupOutputs + take_digit(tap, kGroupOutputs);
+    const Index output = phase.group * sizes.group_outputs.value + take_digit(tap, sizes.group_outputs);
     const Point first{phase.z.first_tap, phase.y.first_tap, phase.x.first_tap};
-    return {Taps::number(first + phase.tap_distance(tap), output) * kGroupInputs, {}};
+    return {Taps::number(first + phase.tap_distance(tap), output) * sizes.group_inputs.value, {}};
   }
 
   DEVICE Place column(Index channel) const { return {channel, {}}; }
   DEVICE bool holds(Place) const { return true; }
 
+  const Sizes& sizes;
   Phase phase;
 };
 
 // dx: a row for each pixel of the phase, and a column for each input channel.
 struct PhaseInputs {
   DEVICE Place row(Index pixel) const {
-    const Point at = PhasePixels::take(pixel) * Stride::point() + phase.origin;
-    return {Input::number(at, pixel) * kInputs + phase.group * kGroupInputs, at};
+    const Point at = sizes.phase_pixels.take(pixel) * Stride::point() + phase.origin;
+    return {sizes.input.number(at, pixel) * sizes.inputs + phase.group * sizes.group_inputs.value, at};
   }
 
   DEVICE Place column(Index channel) const { return {channel, {}}; }
-  DEVICE bool holds(Place place) const { return Input::holds(place.pixel); }
+  DEVICE bool holds(Place place) const { return sizes.input.holds(place.pixel); }
 
+  const Sizes& sizes;
   Phase phase;
 };

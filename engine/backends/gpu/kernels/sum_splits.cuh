@@ -1,23 +1,23 @@
-// Adds kSplits fp32 arrays of kCount elements, in a fixed order. A block has kTeams teams, which share out the splits.
-// Also needs kVector and kThreads.
+// Adds `splits` fp32 arrays of `count` elements, in a fixed order. A block has `teams` of `team_size` threads, which
+// share out the splits. Also needs kVector and kThreads.
 
-KERNEL(kThreads)(const float* __restrict__ splits, T* __restrict__ total) {
-  constexpr int kTeamSize = kThreads / kTeams;
+KERNEL(kThreads)(const float* __restrict__ splits, T* __restrict__ total, const Sizes sizes) {
+  const Index team_size = sizes.team_size.value;
   __shared__ Pack<float, kVector> team_sums[kThreads];
-  const int team = threadIdx.x / kTeamSize;
-  const Index first = (blockIdx.x * kTeamSize + threadIdx.x % kTeamSize) * kVector;
+  const Index team = Index(threadIdx.x) / sizes.team_size;
+  const Index first = (blockIdx.x * team_size + Index(threadIdx.x) % sizes.team_size) * kVector;
 
   Pack<float, kVector> sum{};
-  UNROLL_BY(4) for (int split = team; split < kSplits; split += kTeams) {
-    const auto values = fetch<kVector>(splits, split * kCount + first, first < kCount);
+  UNROLL_BY(4) for (Index split = team; split < sizes.splits; split += sizes.teams) {
+    const auto values = fetch<kVector>(splits, split * sizes.count + first, first < sizes.count);
     UNROLL for (int i = 0; i < kVector; ++i) sum.v[i] += values[i];
   }
   team_sums[threadIdx.x] = sum;
   __syncthreads();
-  if (team != 0 || first >= kCount) return;
+  if (team != 0 || first >= sizes.count) return;
 
-  for (int other = 1; other < kTeams; ++other) {
-    const Pack<float, kVector> values = team_sums[other * kTeamSize + threadIdx.x];
+  for (int other = 1; other < sizes.teams; ++other) {
+    const Pack<float, kVector> values = team_sums[other * team_size + threadIdx.x];
     UNROLL for (int i = 0; i < kVector; ++i) sum.v[i] += values.v[i];
   }
   write<kVector>(total + first, sum.v);

@@ -9,7 +9,7 @@ DEVICE Point operator-(Point a, Point b) { return {a.z - b.z, a.y - b.y, a.x - b
 DEVICE Point operator*(Point a, Point b) { return {a.z * b.z, a.y * b.y, a.x * b.x}; }
 DEVICE Point operator/(Point a, Point b) { return {a.z / b.z, a.y / b.y, a.x / b.x}; }
 
-// A constant for each axis: the extents of an image or a kernel, or a stride, padding or dilation.
+// A constant for each axis: the extents of a kernel, or a stride, padding or dilation.
 template <Index Z, Index Y, Index X>
 struct Box {
   static constexpr Index kZ = Z, kY = Y, kX = X, kCount = Z * Y * X;
@@ -28,4 +28,28 @@ struct Box {
   }
 
   DEVICE static Point at(Index number) { return take(number); }
+};
+
+// The same for an image, whose extents are among the Sizes. Its leading axes beyond Rank have only the coordinate 0.
+template <int Rank>
+struct Image {
+  DEVICE bool holds(Point p) const {
+    return (Rank < 3 || within(p.z, z)) & (Rank < 2 || within(p.y, y)) & within(p.x, x);
+  }
+
+  DEVICE Index number(Point p, Index images = 0) const {
+    if constexpr (Rank >= 3) images = images * z.value + p.z;
+    if constexpr (Rank >= 2) images = images * y.value + p.y;
+    return images * x.value + p.x;
+  }
+
+  DEVICE Point take(Index& number) const {
+    const Index along_x = take_digit(number, x);
+    const Index along_y = Rank < 2 ? 0 : take_digit(number, y);
+    return {Rank < 3 ? 0 : take_digit(number, z), along_y, along_x};
+  }
+
+  DEVICE static bool within(Index at, const Radix<Index>& extent) { return (at >= 0) & (at < extent.value); }
+
+  Radix<Index> z, y, x;
 };

@@ -1,5 +1,5 @@
 traind_library(gpu_layers
-  SOURCES attention.cpp convolution.cpp depthwise.cpp gemm.cpp layers.cpp matmul.cpp pooling.cpp source.cpp
+  SOURCES attention.cpp convolution.cpp depthwise.cpp gemm.cpp layers.cpp matmul.cpp pooling.cpp source.cpp ../sizes.cpp
   PUBLIC traind_passes)
 
 set(kernels

@@ -22,11 +22,16 @@ constexpr int64_t kLargestHead = 512;
 
 enum Input { kQ, kK, kV, kY, kLogSums, kDy };
 
-std::string sequence_of(const View& view) {
+void define_sequence(Source& source, std::string_view name, const View& view) {
   const auto& [shape, strides, offset] = view.layout;
   const int vector = widest_vector(view.dtype, {offset, strides[0], strides[1], strides[2], shape[3]});
-  return fmt::format("Sequence<{}, {}, {}, {}, {}, {}>", shape[1], strides[0], strides[1], strides[2], strides[3],
-                     strides[3] == 1 ? vector : 1);
+  const std::string layout = fmt::format("layout_of_{}", name);
+  source.indices(layout, {{"tokens", shape[1]},
+                          {"sample", strides[0]},
+                          {"token", strides[1]},
+                          {"head", strides[2]},
+                          {"element", strides[3]}});
+  source.type(name, fmt::format("Sequence<&Sizes::{}, {}>", layout, strides[3] == 1 ? vector : 1));
 }
 
 // A kernel whose blocks own the tokens of one input, stream those of another, and write `results` tensors.
@@ -42,17 +47,21 @@ class Pass {
     const int64_t row_sums = results * round_up(head_size, kChunk) / kTeamSize;
     const int64_t team_rows =
         ceil_div(even_block(shape[1], kTeams * std::clamp<int64_t>(kMostSums / row_sums, 1, 4)), kTeams);
-    blocks_ = shape[0] * shape[2] * ceil_div(shape[1], kTeams * team_rows);
+    const int64_t head_blocks = ceil_div(shape[1], kTeams * team_rows);
+    blocks_ = shape[0] * shape[2] * head_blocks;
 
     int vector = 4;
     for (const View& view : launch.outputs) vector = widest_vector(view.dtype, {vector, head_size, view.layout.offset});
     const int64_t streamed_tokens = launch.inputs[streamed].layout.shape[1];
-    source.index("kHeads", shape[2]).number("kHeadSize", head_size).real("kScale", launch.get<double>());
-    source.index("kOwnedTokens", shape[1]).index("kStreamedTokens", streamed_tokens);
+    source.radix("heads", shape[2]).radix("head_blocks", head_blocks);
+    source.number("kHeadSize", head_size).real("scale", launch.get<double>());
+    source.index("owned_tokens", shape[1]).index("streamed_tokens", streamed_tokens);
     source.number("kStreamed", round_up(even_block(streamed_tokens, kMostStreamed), kTeamSize));
     source.number("kTeamRows", team_rows).number("kThreads", kThreads).number("kResultVector", vector);
-    source.code(embedded::attention_tiles).type("Queries", sequence_of(launch.inputs[kQ]));
-    source.type("Keys", sequence_of(launch.inputs[kK])).type("Values", sequence_of(launch.inputs[kV]));
+    source.code(embedded::attention_tiles);
+    define_sequence(source, "Queries", launch.inputs[kQ]);
+    define_sequence(source, "Keys", launch.inputs[kK]);
+    define_sequence(source, "Values", launch.inputs[kV]);
   }
 
   Dispatch dispatch(std::string_view kernel, std::vector<Argument> arguments) {
@@ -68,9 +77,10 @@ class Pass {
 Dispatch gradient_dispatch(const Launch& launch, bool owns_keys) {
   Pass pass = owns_keys ? Pass(launch, kK, kQ, 2) : Pass(launch, kQ, kK, 1);
   const Dims& strides = launch.inputs[kLogSums].layout.strides;
-  pass.source.flag("kOwnsKeys", owns_keys).index("kLogSumsSampleStride", strides[0]);
-  pass.source.index("kLogSumsHeadStride", strides[1]).index("kLogSumsTokenStride", strides[2]);
-  pass.source.type("Outputs", sequence_of(launch.inputs[kY])).type("OutputGradients", sequence_of(launch.inputs[kDy]));
+  pass.source.flag("kOwnsKeys", owns_keys);
+  pass.source.indices("log_sums", {{"sample", strides[0]}, {"head", strides[1]}, {"token", strides[2]}});
+  define_sequence(pass.source, "Outputs", launch.inputs[kY]);
+  define_sequence(pass.source, "OutputGradients", launch.inputs[kDy]);
   return pass.dispatch(embedded::attention_gradient, {input(kQ), input(kK), input(kV), input(kY), input(kLogSums),
                                                       input(kDy), kWorkspace, output(owns_keys ? kK : kQ), output(kV)});
 }

@@ -11,11 +11,12 @@
 namespace traind::gpu {
 namespace {
 
-// A convolution's tensors as matrices, with a part for each group.
+// A convolution's tensors as matrices, with a part for each group. A pointwise one runs on matmul's kernels.
 struct Matrices {
   explicit Matrices(const Launch& launch) : conv(launch.get<Convolution>().flattened()), source(gemm_source(launch)) {
-    source.window(conv.window).index("kInputs", conv.in_channels).index("kOutputs", conv.out_channels);
-    source.index("kGroupInputs", inputs).index("kGroupOutputs", outputs);
+    if (conv.window.is_pointwise()) return;
+    source.window(conv.window).index("inputs", conv.in_channels).index("outputs", conv.out_channels);
+    source.radix("group_inputs", inputs).radix("group_outputs", outputs);
   }
 
   // A matrix of kernels/, whose rows are runs of `channels` neighbours.
@@ -23,7 +24,13 @@ struct Matrices {
     return {std::move(type), widest_vector(view.dtype, {view.layout.offset, channels})};
   }
 
-  Matrix patches(const View& x) const { return gathered("Patches", x, inputs); }
+  Matrix patches(const View& x) {
+    if (conv.window.is_pointwise()) return input_pixels(x);
+    source.code(embedded::patches);
+    return gathered("Patches", x, inputs);
+  }
+
+  Matrix input_pixels(const View& x) const { return strided_matrix(x, inputs, conv.in_channels, 1, inputs); }
   Matrix filters(const View& weight) const { return strided_matrix(weight, filter, filter, 1, outputs * filter); }
   Matrix output_pixels(const View& y) const { return strided_matrix(y, outputs, conv.out_channels, 1, outputs); }
 
@@ -50,25 +57,27 @@ int64_t dilation_inverse(const WindowAxis& axis) {
 
 Recipe conv_recipe(const Launch& launch, const DeviceInfo& device) {
   Matrices m(launch);
-  return gemm_recipe(launch, device, m.source.code(embedded::patches),
+  const Matrix patches = m.patches(launch.inputs[0]);
+  return gemm_recipe(launch, device, m.source,
                      {.rows = m.pixels,
                       .columns = m.outputs,
                       .depth = m.filter,
                       .parts = m.conv.groups,
-                      .left = {m.patches(launch.inputs[0]), true},
+                      .left = {patches, true},
                       .right = {m.filters(launch.inputs[1]), true},
                       .result = m.output_pixels(launch.outputs[0])});
 }
 
 Recipe conv_weight_gradient_recipe(const Launch& launch, const DeviceInfo& device) {
   Matrices m(launch);
-  return gemm_recipe(launch, device, m.source.code(embedded::patches),
+  const Matrix patches = m.patches(launch.inputs[0]);
+  return gemm_recipe(launch, device, m.source,
                      {.rows = m.outputs,
                       .columns = m.filter,
                       .depth = m.pixels,
                       .parts = m.conv.groups,
                       .left = {m.output_pixels(launch.inputs[1]), false},
-                      .right = {m.patches(launch.inputs[0]), false},
+                      .right = {patches, false},
                       .result = m.filters(launch.outputs[0]),
                       .left_input = 1});
 }
@@ -76,10 +85,20 @@ Recipe conv_weight_gradient_recipe(const Launch& launch, const DeviceInfo& devic
 Recipe conv_input_gradient_recipe(const Launch& launch, const DeviceInfo& device) {
   Matrices m(launch);
   const Window& window = m.conv.window;
+  if (window.is_pointwise()) {
+    return gemm_recipe(launch, device, m.source,
+                       {.rows = m.pixels,
+                        .columns = m.inputs,
+                        .depth = m.outputs,
+                        .parts = m.conv.groups,
+                        .left = {m.output_pixels(launch.inputs[0]), true},
+                        .right = {m.filters(launch.inputs[1]), false},
+                        .result = m.input_pixels(launch.outputs[0])});
+  }
   const Box pixels = box_of(window, [](const WindowAxis& a) { return ceil_div(a.input, a.stride); });
   const Box taps = box_of(window, [](const WindowAxis& a) { return ceil_div(a.kernel, tap_step(a)); });
   m.source.box("TapStep", box_of(window, tap_step)).box("DilationInverse", box_of(window, dilation_inverse));
-  m.source.box("PhasePixels", pixels);
+  m.source.image("phase_pixels", window.rank, pixels);
   return gemm_recipe(launch, device, m.source.code(embedded::phases),
                      {.rows = m.conv.batch * volume(pixels),
                       .columns = m.inputs,
@@ -88,7 +107,7 @@ Recipe conv_input_gradient_recipe(const Launch& launch, const DeviceInfo& device
                       .left = {Matrices::gathered("PhaseReaders", launch.inputs[0], m.outputs), true},
                       .right = {Matrices::gathered("PhaseWeights", launch.inputs[1], m.inputs), false},
                       .result = Matrices::gathered("PhaseInputs", launch.outputs[0], m.inputs),
-                      .depth_of_part = "Phase(part).depth()"});
+                      .depth_of_part = "Phase(part).depth(sizes)"});
 }
 
 }  // namespace traind::gpu

@@ -37,41 +37,49 @@ class Strips {
 
     // A block covers up to 128 bytes of each pixel.
     const int64_t bytes = vector_ * size_of(weight.dtype);
-    const int64_t most = std::min({128 / bytes, kSharedBytes / (conv_.window.taps() * bytes), kThreads / height()});
-    packs_ = even_block(conv_.in_channels / vector_, most);
+    most_packs_ = std::min({128 / bytes, kSharedBytes / (conv_.window.taps() * bytes), kThreads / height()});
+    packs_ = even_block(conv_.in_channels / vector_, most_packs_);
   }
 
   int64_t packs() const { return packs_; }
   int64_t height() const { return conv_.window.axes[1].kernel; }
   int64_t channel_blocks() const { return ceil_div(conv_.in_channels, packs_ * vector_); }
 
-  int64_t count() const {
-    const auto [z, y, x] = covered();
-    return conv_.batch * z * y * ceil_div(x, length_);
-  }
+  int64_t count() const { return conv_.batch * volume(starts()); }
 
   Source source(const Launch& launch) const {
     const Window& window = conv_.window;
     const int64_t sign = is_backward_ ? -1 : 1;
     Source source(launch);
-    source.box("Strips", covered()).box("Taps", box_of(window, &WindowAxis::kernel));
-    source.box("Source", box_of(window, is_backward_ ? &WindowAxis::output : &WindowAxis::input));
+    source.image("covered", window.rank, covered()).image("starts", window.rank, starts());
+    source.box("Taps", box_of(window, &WindowAxis::kernel));
+    source.image("source", window.rank, box_of(window, is_backward_ ? &WindowAxis::output : &WindowAxis::input));
     source.box(is_backward_ ? "Divisor" : "Scale", box_of(window, &WindowAxis::stride));
     source.box(is_backward_ ? "Scale" : "Divisor", {1, 1, 1});
     source.box("TapScale", box_of(window, [&](const WindowAxis& a) { return sign * a.dilation; }));
     source.box("Shift", box_of(window, [&](const WindowAxis& a) { return -sign * a.padding; }));
-    source.index("kBatch", conv_.batch).index("kChannels", conv_.in_channels);
-    source.number("kStrip", length_).number("kVector", vector_).number("kPacks", packs_).number("kThreads", kThreads);
+    source.index("strips", count()).index("channels", conv_.in_channels);
+    source.radix("packs", packs_).radix("channel_blocks", channel_blocks());
+    source.number("kStrip", length_)
+        .number("kVector", vector_)
+        .number("kMostPacks", most_packs_)
+        .number("kThreads", kThreads);
     return source.code(embedded::strips);
   }
 
  private:
   Box covered() const { return box_of(conv_.window, is_backward_ ? &WindowAxis::input : &WindowAxis::output); }
 
+  Box starts() const {
+    const auto [z, y, x] = covered();
+    return {z, y, ceil_div(x, length_)};
+  }
+
   Convolution conv_;
   bool is_backward_;
   int64_t length_;
   int64_t vector_;
+  int64_t most_packs_;
   int64_t packs_;
 };
 
@@ -88,7 +96,8 @@ Recipe weight_gradient_recipe(const Launch& launch, const DeviceInfo& device) {
   const int64_t splits = strip_blocks(ceil_div(strips.count(), 4 * teams), blocks, 4, device);
   const SplitResult result(launch, splits);
   Source source = strips.source(launch);
-  source.index("kSplits", splits).type("Sum", result.type()).code(embedded::depthwise_weight_gradient);
+  source.index("teams", teams).index("strip_step", splits * teams);
+  source.type("Sum", result.type()).code(embedded::depthwise_weight_gradient);
   return result.recipe(source, blocks, kThreads);
 }
 
@@ -107,9 +116,9 @@ Recipe depthwise_recipe(const Launch& launch, const DeviceInfo& device) {
   const Strips strips(launch);
   const int64_t teams = kThreads / strips.packs();
   const int64_t blocks = strip_blocks(ceil_div(strips.count(), teams), strips.channel_blocks(), 16, device);
-  return {{strips.source(launch)
-               .code(embedded::depthwise)
-               .dispatch(blocks * strips.channel_blocks(), kThreads, {input(0), input(1), output(0)})}};
+  Source source = strips.source(launch);
+  source.index("teams", teams).index("strip_step", blocks * teams).code(embedded::depthwise);
+  return {{source.dispatch(blocks * strips.channel_blocks(), kThreads, {input(0), input(1), output(0)})}};
 }
 
 }  // namespace traind::gpu

@@ -80,8 +80,19 @@ Tiling best_tiling(const Product& product, const DeviceInfo& device) {
 // With the most sums in its registers, a thread has room to prefetch only 32 bytes of depth.
 int64_t slice_of(const Tile& tile, DType dtype) { return tile.sums() == kMostSums ? 32 / size_of(dtype) : kSlice; }
 
+void define_matrix(Source& source, std::string_view name, const Matrix& matrix) {
+  if (!matrix.type.empty()) {
+    source.type(name, matrix.type);
+    return;
+  }
+  const std::string strides = fmt::format("strides_of_{}", name);
+  source.indices(strides, {{"row", matrix.row_stride}, {"column", matrix.column_stride}, {"part", matrix.part_stride}});
+  source.type(name, fmt::format("Strided<&Sizes::{}, {}>", strides, matrix.column_stride == 1));
+}
+
 void define_operand(Source& source, std::string_view name, const Operand& operand) {
-  source.type(name, operand.matrix.type).number(fmt::format("k{}Vector", name), operand.matrix.vector);
+  define_matrix(source, name, operand.matrix);
+  source.number(fmt::format("k{}Vector", name), operand.matrix.vector);
   source.flag(fmt::format("k{}DepthIsColumns", name), operand.depth_is_columns);
 }
 
@@ -90,7 +101,7 @@ void define_operand(Source& source, std::string_view name, const Operand& operan
 Matrix strided_matrix(const View& view, int64_t columns, int64_t row_stride, int64_t column_stride,
                       int64_t part_stride) {
   const int vector = widest_vector(view.dtype, {view.layout.offset, columns, row_stride, part_stride});
-  return {fmt::format("Strided<{}, {}, {}>", row_stride, column_stride, part_stride), column_stride == 1 ? vector : 1};
+  return {{}, column_stride == 1 ? vector : 1, row_stride, column_stride, part_stride};
 }
 
 Source gemm_source(const Launch& launch) { return Source(launch).code(embedded::matrix); }
@@ -100,20 +111,21 @@ Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, Source source
   const Tile& tile = tiling.tile;
   const SplitResult result(launch, tiling.splits);
 
-  source.index("kRows", product.rows).index("kColumns", product.columns).index("kParts", product.parts);
-  source.code(product.depth_of_part.empty()
-                  ? fmt::format("DEVICE Index depth_of(Index) {{ return {}; }}\n", product.depth)
-                  : fmt::format("DEVICE Index depth_of(Index part) {{ return {}; }}\n", product.depth_of_part));
+  source.index("rows", product.rows).index("columns", product.columns).index("depth", product.depth);
+  source.radix("row_tiles", ceil_div(product.rows, tile.rows)).radix("parts", product.parts);
+  source.radix("column_tiles", ceil_div(product.columns, tile.columns));
+  source.code(
+      fmt::format("DEVICE Index depth_of(const Sizes& sizes, Index part) {{ return {}; }}\n", product.depth_of_part));
   define_operand(source, "Left", product.left);
   define_operand(source, "Right", product.right);
-  source.type("Result", product.result.type).type("Sum", result.type());
+  define_matrix(source, "Result", product.result);
+  source.type("Sum", result.type());
   source.number("kResultVector", widest_vector(result.dtype(), {product.result.vector, tile.thread_columns}));
   source.number("kTileRows", tile.rows).number("kTileColumns", tile.columns);
   source.number("kSlice", slice_of(tile, launch.inputs[0].dtype));
   source.number("kResidentBlocks", resident_blocks(tile, product));
   source.number("kThreadRows", tile.thread_rows).number("kThreadColumns", tile.thread_columns);
-  source.index("kSplits", tiling.splits).index("kSplitDepth", tiling.split_depth);
-  source.index("kResultCount", launch.outputs[0].layout.shape.count());
+  source.index("split_depth", tiling.split_depth).index("result_count", launch.outputs[0].layout.shape.count());
 
   Recipe recipe = result.recipe(source.code(embedded::gemm), tiling.blocks, tile.threads());
   std::vector<Argument>& arguments = recipe.dispatches.front().arguments;

@@ -8,8 +8,11 @@ namespace traind::gpu {
 
 // A view of a tensor, as kernels/matrix.cuh defines it.
 struct Matrix {
-  std::string type;
-  int vector;  // The elements of a row that one access may take.
+  std::string type;  // Empty for one that these strides describe.
+  int vector;        // The elements of a row that one access may take.
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  int64_t part_stride = 0;
 };
 
 // `parts` matrices side by side in memory, each `part_stride` after the last.
@@ -31,7 +34,7 @@ struct Product {
   Operand right;
   Matrix result;
   int left_input = 0;
-  std::string depth_of_part;  // An expression in `part`, if the parts differ.
+  std::string depth_of_part = "sizes.depth";  // An expression, which may use `part`.
 };
 
 // A Source with matrix.cuh, for the definitions of further matrices.

@@ -19,7 +19,7 @@ Recipe pooling_recipe(const Launch& launch, const DeviceInfo& device) {
   Source source(launch);
   source.window(window).box("Readers",
                             box_of(window, [](const WindowAxis& a) { return ceil_div(a.kernel, a.stride); }));
-  source.index("kBatch", result[0]).index("kChannels", result.back());
+  source.index("items", result.count() / vector).radix("vectors", result.back() / vector);
   source.number("kVector", vector).number("kThreads", kThreads);
   source.flag("kIsMax", is_max).flag("kIsGradient", is_gradient).code(embedded::pooling);
 

@@ -35,18 +35,36 @@ Source::Source(const Launch& launch) {
   type("T", dtype == DType::kF32 ? "float" : to_string(dtype));
   type("Index", is_wide ? "i64" : "i32");
   code(embedded::access).code(embedded::window);
+  head_ = std::exchange(text_, {});
 }
 
 Source& Source::index(std::string_view name, int64_t value) {
-  return code(fmt::format("[[maybe_unused]] constexpr Index {} = {};\n", name, value));
+  sizes_.index(name, value);
+  return *this;
+}
+
+Source& Source::indices(std::string_view name, Sizes::Fields fields) {
+  sizes_.indices(name, fields);
+  return *this;
+}
+
+Source& Source::radix(std::string_view name, int64_t value) {
+  sizes_.radix(name, value);
+  return *this;
+}
+
+Source& Source::real(std::string_view name, double value) {
+  sizes_.real(name, static_cast<float>(value));
+  return *this;
+}
+
+Source& Source::image(std::string_view name, int rank, const Box& extents) {
+  sizes_.radices(fmt::format("Image<{}>", rank), name, extents);
+  return *this;
 }
 
 Source& Source::number(std::string_view name, int64_t value) {
   return code(fmt::format("constexpr int {} = {};\n", name, value));
-}
-
-Source& Source::real(std::string_view name, double value) {
-  return code(fmt::format("constexpr float {} = {:.9e}f;\n", name, value));
 }
 
 Source& Source::flag(std::string_view name, bool value) {
@@ -62,8 +80,8 @@ Source& Source::box(std::string_view name, const Box& values) {
 }
 
 Source& Source::window(const Window& window) {
-  return box("Input", box_of(window, &WindowAxis::input))
-      .box("Output", box_of(window, &WindowAxis::output))
+  return image("input", window.rank, box_of(window, &WindowAxis::input))
+      .image("output", window.rank, box_of(window, &WindowAxis::output))
       .box("Taps", box_of(window, &WindowAxis::kernel))
       .box("Stride", box_of(window, &WindowAxis::stride))
       .box("Padding", box_of(window, &WindowAxis::padding))
@@ -81,7 +99,10 @@ Dispatch Source::dispatch(int64_t blocks, int threads, std::vector<Argument> arg
   if (blocks * threads > kMostThreads) {
     refuse("a layer needs {} GPU threads, and the limit is {}; use a smaller batch", blocks * threads, kMostThreads);
   }
-  return {text_, {{static_cast<uint32_t>(blocks), 1, 1}, static_cast<uint32_t>(threads)}, std::move(arguments)};
+  return {head_ + sizes_.definition() + text_,
+          {{static_cast<uint32_t>(blocks), 1, 1}, static_cast<uint32_t>(threads)},
+          std::move(arguments),
+          sizes_.words()};
 }
 
 int widest_vector(DType dtype, std::initializer_list<int64_t> counts) {
@@ -111,8 +132,12 @@ Recipe SplitResult::recipe(const Source& source, int64_t blocks_per_split, int t
   // A thread adds at least 4 splits, and a team reads at least 8 neighbouring vectors.
   const int64_t teams = std::bit_floor<uint64_t>(std::clamp<int64_t>(splits_ / 4, 1, kThreads / 8));
   Source sum(launch_);
-  sum.index("kCount", count).number("kSplits", splits_).number("kVector", vector);
-  sum.number("kThreads", kThreads).number("kTeams", teams).code(embedded::sum_splits);
+  sum.index("count", count)
+      .index("splits", splits_)
+      .radix("team_size", kThreads / teams)
+      .index("teams", teams)
+      .number("kVector", vector);
+  sum.number("kThreads", kThreads).code(embedded::sum_splits);
   recipe.dispatches.push_back(sum.dispatch(ceil_div(count / vector, kThreads / teams), kThreads, {sums, output(0)}));
   recipe.workspace_bytes = splits_ * count * size_of(DType::kF32);
   return recipe;

@@ -1,10 +1,12 @@
 #pragma once
 
-// Builds the source of a hand-written kernel: constants and type aliases, and the files of kernels/ that use them.
+// Builds the source of a hand-written kernel: sizes, constants and type aliases, and the files of kernels/ that use
+// them.
 
 #include <functional>
 
 #include "engine/backends/gpu/recipe.h"
+#include "engine/backends/gpu/sizes.h"
 #include "engine/ops/window.h"
 
 namespace traind::gpu {
@@ -25,14 +27,20 @@ class Source {
   // window.cuh.
   explicit Source(const Launch& launch);
 
-  Source& index(std::string_view name, int64_t value);  // For whatever grows with a tensor.
-  Source& number(std::string_view name, int64_t value);
+  // Members of the kernel's Sizes, for whatever grows with a tensor. All code can use them, whenever they are added.
+  Source& index(std::string_view name, int64_t value);
+  Source& indices(std::string_view name, Sizes::Fields fields);
+  Source& radix(std::string_view name, int64_t value);
   Source& real(std::string_view name, double value);
+  Source& image(std::string_view name, int rank, const Box& extents);
+
+  // Constants. Each distinct value is another kernel to compile.
+  Source& number(std::string_view name, int64_t value);
   Source& flag(std::string_view name, bool value);
   Source& type(std::string_view name, std::string_view definition);
   Source& box(std::string_view name, const Box& values);
 
-  // The boxes Input, Output, Taps, Stride, Padding and Dilation.
+  // The images `input` and `output`, and the boxes Taps, Stride, Padding and Dilation.
   Source& window(const Window& window);
 
   Source& code(std::string_view text);
@@ -41,6 +49,8 @@ class Source {
   Dispatch dispatch(int64_t blocks, int threads, std::vector<Argument> arguments) const;
 
  private:
+  std::string head_;
+  Sizes sizes_;
   std::string text_;
 };
 
