@@ -1,0 +1,3 @@
+add_executable(gpu_step_bench gpu_step.cpp)
+target_link_libraries(gpu_step_bench PRIVATE traind_gpu traind_gpu_platform traind_training)
+set_target_properties(gpu_step_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
