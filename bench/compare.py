@@ -1,7 +1,7 @@
 """Trains with traind and with PyTorch in turn, and prints the ratios of their speed and memory.
 
-Speed is compared with PyTorch's fastest setting, and memory with its smallest eager one. On a CPU, traind's memory is its
-worker's whole peak resident set, and PyTorch's leaves out the interpreter and the libraries.
+Speed is compared with PyTorch's fastest setting, and memory with its smallest eager one. On a CPU, traind's memory is
+its worker's whole peak resident set, and PyTorch's leaves out the interpreter and the libraries.
 """
 
 import argparse

@@ -19,8 +19,10 @@ class ProgramPlanner {
   // The fastest plan that it finds for an arena of at most `bytes`; else the smallest.
   ProgramPlan within(int64_t bytes);
 
- private:
+  // Ever smaller peaks of live bytes, from the fastest plan's to the smallest's, and what each costs.
   const std::vector<recompute::Choice>& descent();
+
+ private:
   std::optional<ProgramPlan> try_within(recompute::Choice start, int64_t bytes);
   ProgramPlan finish(const recompute::Choice& choice);
 
