@@ -1,188 +1,174 @@
-// A task is one head of one sample. It holds the scores of only one block of queries at a time.
+// A task is one head of one sample. It packs the keys and values once, and holds the scores of only one block of
+// queries at a time.
 
-#include <cmath>
+#include <utility>
 
 #include "engine/backends/cpu/kernels.h"
 #include "engine/backends/cpu/products/gemm.h"
-#include "engine/backends/cpu/threads.h"
-#include "engine/backends/cpu/vector_ops.h"
-#include "engine/tensor/arithmetic.h"
+#include "engine/backends/cpu/products/sharing.h"
+#include "engine/backends/cpu/products/softmax.h"
 
 namespace traind::cpu {
 namespace {
 
-constexpr int64_t kQueryBlock = 96;
+constexpr int64_t kQueryBlock = 72;
 
-struct Matrix {
-  float* data;
-  int64_t rows;
-  int64_t columns;
-  int64_t row_stride;
-  int64_t column_stride = 1;
+enum Input { kQ, kK, kV, kY, kLogSums, kDy };
 
-  float& at(int64_t row, int64_t column = 0) const { return data[row * row_stride + column * column_stride]; }
-  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
-  Matrix band(int64_t top, int64_t height) const { return {&at(top), height, columns, row_stride, column_stride}; }
+Matrix band(const Matrix& matrix, Range rows) {
+  return {{matrix.at[rows.begin], matrix.at.stride}, length(rows), matrix.columns, matrix.column_stride};
+}
+
+// One head's tensors, and the scratch memory that it has not used yet.
+class Head {
+ public:
+  Head(const Launch& launch, const Addresses& addresses, int64_t task, const Gemm& gemm, float* scratch)
+      : launch_(launch),
+        addresses_(addresses),
+        gemm_(gemm),
+        sample_(task / launch.inputs[kQ].layout.shape[2]),
+        head_(task % launch.inputs[kQ].layout.shape[2]),
+        scratch_(scratch) {}
+
+  // As [tokens, head size].
+  Matrix input(int index) const { return matrix(launch_.inputs[index].layout, addresses_.input(index)); }
+  Matrix output(int index) const { return matrix(launch_.outputs[index].layout, addresses_.output(index)); }
+
+  int64_t log_sum_offset(const View& log_sums, int64_t query) const {
+    const Dims& strides = log_sums.layout.strides;
+    return sample_ * strides[0] + head_ * strides[1] + query * strides[2];
+  }
+
+  float* take(int64_t floats) { return std::exchange(scratch_, scratch_ + floats); }
+
+  Panels pack(const Matrix& matrix) {
+    const Panels panels =
+        gemm_.panels(take(gemm_.panel_floats(matrix.rows, matrix.columns)), matrix.rows, matrix.columns);
+    gemm_.pack(matrix, panels, 0);
+    return panels;
+  }
+
+  // Copies a matrix to rows that are `stride` apart.
+  Matrix copy(const Matrix& matrix, float* to, int64_t stride) const {
+    gemm_.pack(matrix, gemm_.in_place(to, stride), 0);
+    return {{to, stride}, matrix.rows, matrix.columns};
+  }
+
+  // c = a * b, or c += a * b.
+  void multiply(const Matrix& a, const Panels& b, const Matrix& c, bool accumulate = false) const {
+    const Segment whole{0, 0, a.columns};
+    gemm_.multiply({c.rows, c.columns, {&whole, 1}, a.at, a.column_stride, b, c.at, accumulate});
+  }
+
+ private:
+  Matrix matrix(const Layout& layout, const float* data) const {
+    const Dims& strides = layout.strides;
+    return {
+        {data + sample_ * strides[0] + head_ * strides[2], strides[1]}, layout.shape[1], layout.shape[3], strides[3]};
+  }
+
+  const Launch& launch_;
+  const Addresses& addresses_;
+  const Gemm& gemm_;
+  int64_t sample_;
+  int64_t head_;
+  float* scratch_;
 };
 
-class AttentionKernel : public CpuKernel {
+class AttentionKernel final : public CpuKernel {
  public:
-  explicit AttentionKernel(const Launch& launch)
+  AttentionKernel(const Launch& launch, bool is_gradient)
       : launch_(launch),
+        is_gradient_(is_gradient),
         scale_(static_cast<float>(launch.get<double>())),
-        queries_(launch.inputs[0].layout.shape[1]),
-        keys_(launch.inputs[1].layout.shape[1]),
-        heads_(launch.inputs[0].layout.shape[2]),
-        panel_floats_(std::max({keys_, kQueryBlock, launch.inputs[0].layout.shape[3]}) * kPanelWidth) {}
+        queries_(Blocks::up_to(kQueryBlock, launch.inputs[kQ].layout.shape[1], kTileRows)),
+        keys_(launch.inputs[kK].layout.shape[1]),
+        size_(launch.inputs[kQ].layout.shape[3]),
+        score_stride_(spread(keys_)),
+        row_stride_(spread(size_)) {}
 
-  int64_t workspace_bytes() const final { return thread_count() * scratch_floats() * size_of(DType::kF32); }
+  int64_t workspace_bytes() const override { return thread_count() * scratch_floats() * size_of(DType::kF32); }
 
-  void run(const Addresses& addresses) final {
-    for_each_task(launch_.inputs[0].layout.shape[0] * heads_, [&](int64_t task, int thread) {
-      float* panel = reinterpret_cast<float*>(addresses.workspace) + thread * scratch_floats();
-      const int64_t block = even_block(queries_, kQueryBlock);
-      for (int64_t top = 0; top < queries_; top += block) {
-        const int64_t height = std::min(block, queries_ - top);
-        float* scores = panel + panel_floats_;
-        run_block({addresses, task / heads_, task % heads_, top, panel, Matrix{scores, height, keys_, keys_},
-                   Matrix{scores + kQueryBlock * keys_, height, keys_, keys_}});
-      }
+  void run(const Addresses& addresses) override {
+    const Shape& shape = launch_.inputs[kQ].layout.shape;
+    for_each_task(shape[0] * shape[2], [&](int64_t task, int thread) {
+      Head head(launch_, addresses, task, gemm_,
+                reinterpret_cast<float*>(addresses.workspace) + thread * scratch_floats());
+      is_gradient_ ? backward(head, addresses.input(kLogSums)) : forward(head, addresses.output(1));
     });
   }
 
- protected:
-  enum Input { kQ, kK, kV, kY, kLogSums, kDy };
-
-  struct Block {
-    const Addresses& addresses;
-    int64_t sample;
-    int64_t head;
-    int64_t top;  // Its first query.
-    float* panel;
-    Matrix scores;
-    Matrix score_gradients;
-  };
-
-  virtual void run_block(const Block& block) const = 0;
-
-  // The block's head of a tensor, as [tokens, head size].
-  Matrix input(const Block& block, int index) const {
-    return head(block, launch_.inputs[index], block.addresses.inputs[index]);
+ private:
+  int64_t score_floats() const { return queries_.largest() * score_stride_; }
+  int64_t row_floats() const { return queries_.largest() * row_stride_; }
+  int64_t scratch_floats() const {
+    const int64_t across = gemm_.panel_floats(size_, keys_) + score_floats();
+    return gemm_.panel_floats(keys_, size_) + (is_gradient_ ? 2 * across + 3 * row_floats() : across);
   }
-  Matrix output(const Block& block, int index) const {
-    return head(block, launch_.outputs[index], block.addresses.outputs[index]);
-  }
-  static Matrix own_rows(const Block& block, const Matrix& matrix) { return matrix.band(block.top, block.scores.rows); }
 
-  // c = a * b, or c += a * b. The rows of c must be contiguous.
-  void multiply(const Block& block, const Matrix& a, const Matrix& b, const Matrix& c, bool accumulate = false) const {
-    const Segment whole{0, 0, b.rows};
-    for (int64_t column = 0; column < c.columns; column += kPanelWidth) {
-      const int64_t width = std::min(kPanelWidth, c.columns - column);
-      gemm_.pack(&b.at(0, column), b.row_stride, b.column_stride, b.rows, width, block.panel);
-      for (int64_t row = 0; row < c.rows; row += kTileRows) {
-        gemm_.multiply({&a.at(row), a.row_stride, a.column_stride, block.panel, std::span(&whole, 1),
-                        &c.at(row, column), c.row_stride, std::min(kTileRows, c.rows - row), width, accumulate});
+  // Scores are computed in whole vectors, and used only as far as there are keys.
+  Matrix scores_in(const float* data, Range queries) const { return {{data, score_stride_}, length(queries), keys_}; }
+  Matrix padded(const Matrix& scores) const { return {scores.at, scores.rows, round_up(keys_, gemm_.lanes)}; }
+
+  void forward(Head& head, float* log_sums) const {
+    const Panels keys = head.pack(head.input(kK).transposed());
+    const Panels values = head.pack(head.input(kV));
+    float* scores = head.take(score_floats());
+    for (int64_t block = 0; block < queries_.count; ++block) {
+      const Range rows = queries_[block];
+      head.multiply(band(head.input(kQ), rows), keys, padded(scores_in(scores, rows)));
+      for (int64_t row = 0; row < length(rows); ++row) {
+        log_sums[head.log_sum_offset(launch_.outputs[1], rows.begin + row)] =
+            softmax_.forward(scores + row * score_stride_, keys_, scale_);
       }
+      head.multiply(scores_in(scores, rows), values, band(head.output(0), rows));
     }
   }
 
-  void compute_scores(const Block& block) const {
-    multiply(block, own_rows(block, input(block, kQ)), input(block, kK).transposed(), block.scores);
-  }
-
-  // row = exp(scale * row - shift)
-  void exponentiate(std::span<float> row, float shift) const {
-    for (float& score : row) score = score * scale_ - shift;
-    exp_(row.data(), row.data(), nullptr, nullptr, std::ssize(row));
-  }
-
-  const Launch& launch() const { return launch_; }
-  float scale() const { return scale_; }
-
- private:
-  int64_t scratch_floats() const { return panel_floats_ + 2 * kQueryBlock * keys_; }
-
-  static Matrix head(const Block& block, const View& view, std::byte* address) {
-    const Dims& strides = view.layout.strides;
-    return {reinterpret_cast<float*>(address) + block.sample * strides[0] + block.head * strides[2],
-            view.layout.shape[1], view.layout.shape[3], strides[1], strides[3]};
+  void backward(Head& head, const float* log_sums) const {
+    const Panels keys_across = head.pack(head.input(kK).transposed());
+    const Panels values_across = head.pack(head.input(kV).transposed());
+    const Panels keys = head.pack(head.input(kK));
+    float* scores = head.take(score_floats());
+    float* gradients = head.take(score_floats());
+    float* q_rows = head.take(row_floats());
+    float* y_rows = head.take(row_floats());
+    float* dy_rows = head.take(row_floats());
+    for (int64_t block = 0; block < queries_.count; ++block) {
+      const Range rows = queries_[block];
+      const Matrix q = head.copy(band(head.input(kQ), rows), q_rows, row_stride_);
+      const Matrix y = head.copy(band(head.input(kY), rows), y_rows, row_stride_);
+      const Matrix dy = head.copy(band(head.input(kDy), rows), dy_rows, row_stride_);
+      const Matrix probabilities = scores_in(scores, rows);
+      const Matrix d_scores = scores_in(gradients, rows);
+      head.multiply(q, keys_across, padded(probabilities));
+      head.multiply(dy, values_across, padded(d_scores));
+      for (int64_t row = 0; row < length(rows); ++row) {
+        softmax_.backward(scores + row * score_stride_, gradients + row * score_stride_, keys_, scale_,
+                          log_sums[head.log_sum_offset(launch_.inputs[kLogSums], rows.begin + row)],
+                          softmax_.dot(y.at[row], dy.at[row], size_));
+      }
+      head.multiply(d_scores, keys, band(head.output(kQ), rows));
+      head.multiply(d_scores.transposed(), gemm_.in_place(q_rows, row_stride_), head.output(kK), block > 0);
+      head.multiply(probabilities.transposed(), gemm_.in_place(dy_rows, row_stride_), head.output(kV), block > 0);
+    }
   }
 
   Gemm gemm_ = gemm();
-  MapFunction exp_ = vector_ops().map(ScalarOp::kExp);
+  SoftmaxOps softmax_ = softmax_ops();
   Launch launch_;
+  bool is_gradient_;
   float scale_;
-  int64_t queries_;
+  Blocks queries_;
   int64_t keys_;
-  int64_t heads_;
-  int64_t panel_floats_;
-};
-
-int64_t log_sum_offset(const View& log_sums, int64_t sample, int64_t head, int64_t query) {
-  const Dims& strides = log_sums.layout.strides;
-  return sample * strides[0] + head * strides[1] + query * strides[2];
-}
-
-class Forward final : public AttentionKernel {
- public:
-  using AttentionKernel::AttentionKernel;
-
- private:
-  void run_block(const Block& block) const override {
-    compute_scores(block);
-    for (int64_t query = 0; query < block.scores.rows; ++query) {
-      const std::span row(&block.scores.at(query), block.scores.columns);
-      const float shift = scale() * reduce(max_, row);
-      exponentiate(row, shift);
-      const float total = reduce(sum_, row);
-      for (const float share = 1 / total; float& weight : row) weight *= share;
-      const int64_t at = log_sum_offset(launch().outputs[1], block.sample, block.head, block.top + query);
-      block.addresses.output(1)[at] = shift + std::log(total);
-    }
-    multiply(block, block.scores, input(block, kV), own_rows(block, output(block, 0)));
-  }
-
-  static float reduce(const Reducer& reducer, std::span<const float> row) {
-    float result = 0;
-    reducer.along_rows(row.data(), 1, std::ssize(row), {&result, nullptr});
-    return result;
-  }
-
-  Reducer max_ = vector_ops().reducer(Reduction::kMax);
-  Reducer sum_ = vector_ops().reducer(Reduction::kSum);
-};
-
-class Gradient final : public AttentionKernel {
- public:
-  using AttentionKernel::AttentionKernel;
-
- private:
-  void run_block(const Block& block) const override {
-    const Matrix y = own_rows(block, input(block, kY));
-    const Matrix dy = own_rows(block, input(block, kDy));
-    const Matrix& d_scores = block.score_gradients;
-    compute_scores(block);
-    multiply(block, dy, input(block, kV).transposed(), d_scores);
-    for (int64_t query = 0; query < y.rows; ++query) {
-      const std::span probabilities(&block.scores.at(query), block.scores.columns);
-      const int64_t at = log_sum_offset(launch().inputs[kLogSums], block.sample, block.head, block.top + query);
-      exponentiate(probabilities, block.addresses.input(kLogSums)[at]);
-      float expected = 0;
-      for (int64_t i = 0; i < y.columns; ++i) expected += y.at(query, i) * dy.at(query, i);
-      float* row = &d_scores.at(query);
-      for (size_t key = 0; key < probabilities.size(); ++key)
-        row[key] = scale() * probabilities[key] * (row[key] - expected);
-    }
-    multiply(block, d_scores, input(block, kK), own_rows(block, output(block, kQ)));
-    multiply(block, d_scores.transposed(), own_rows(block, input(block, kQ)), output(block, kK), block.top > 0);
-    multiply(block, block.scores.transposed(), dy, output(block, kV), block.top > 0);
-  }
+  int64_t size_;  // Of a head.
+  int64_t score_stride_;
+  int64_t row_stride_;
 };
 
 }  // namespace
 
-KernelPtr make_attention(const Launch& launch) { return std::make_unique<Forward>(launch); }
-KernelPtr make_attention_gradient(const Launch& launch) { return std::make_unique<Gradient>(launch); }
+KernelPtr make_attention(const Launch& launch) { return std::make_unique<AttentionKernel>(launch, false); }
+KernelPtr make_attention_gradient(const Launch& launch) { return std::make_unique<AttentionKernel>(launch, true); }
 
 }  // namespace traind::cpu

@@ -1,13 +1,31 @@
 #pragma once
 
+#include <optional>
+
 #include "engine/backends/cpu/kernels.h"
+#include "engine/ops/convolution.h"
 
 namespace traind::cpu {
 
-// Our own passes of a convolution with one group.
-KernelPtr make_gemm_conv(const Launch& launch);
-KernelPtr make_gemm_conv_input_gradient(const Launch& launch);
-KernelPtr make_gemm_conv_weight_gradient(const Launch& launch);
+// Any pass of a convolution with one group, as matrix products over its taps.
+KernelPtr make_direct_conv(const Launch& launch);
+
+// The outputs of a Winograd tile along the depth, where 1 is the direct sum, and along the other two axes.
+struct WinogradTile {
+  int depth;  // 1, 2 or 4.
+  int side;   // 2 or 4.
+
+  bool operator==(const WinogradTile&) const = default;
+};
+
+// From the one that rounds least to the one that multiplies least.
+constexpr auto kWinogradTiles = std::to_array<WinogradTile>({{1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 4}});
+
+// Any pass of a 3x3 or 3x3x3 convolution with one group, and no stride or dilation.
+KernelPtr make_winograd_conv(const Launch& launch, WinogradTile tile);
+
+// The tile that is fastest for a pass, if there is one that beats the direct kernel.
+std::optional<WinogradTile> best_winograd_tile(const Launch& launch);
 
 // Any pass of any convolution.
 KernelPtr make_onednn_conv(const Launch& launch);

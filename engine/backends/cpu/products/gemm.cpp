@@ -1,6 +1,5 @@
 #include "engine/backends/cpu/products/gemm.h"
 
-#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -19,131 +18,260 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr hn::ScalableTag<float> kTag;
 constexpr int64_t kLanes = hn::MaxLanes(kTag);
 constexpr int kMaxVectors = kLanes >= 16 ? 4 : 2;  // 24 of AVX-512's 32 registers hold sums, or 12 of AVX2's 16.
+constexpr int64_t kWidth = kMaxVectors * kLanes;
 using Vector = hn::Vec<hn::ScalableTag<float>>;
 
+// The part of a product that fits in registers.
+struct Tile {
+  std::array<const float*, kTileRows> a;
+  std::array<float*, kTileRows> c;
+  std::array<const float*, kTileRows> ahead;  // For each term of the sum, one float of each of these is prefetched.
+  const float* b;
+  int64_t column;
+};
+
 // Sums in registers, for Vectors whole vectors of each row.
-template <int Rows, int Vectors>
+template <int Height, int Vectors>
 struct Sums {
   HWY_INLINE void clear() {
 #pragma GCC unroll 24
     for (Vector& sum : sums) sum = hn::Zero(kTag);
   }
 
-  HWY_INLINE void add_outer_product(const float* a, int64_t a_row_stride, const float* b) {
+  HWY_INLINE void add_outer_product(const float* const (&a)[Height], int64_t index, const float* b) {
     Vector factors[Vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) factors[v] = hn::Load(kTag, b + v * kLanes);
+    for (int v = 0; v < Vectors; ++v) factors[v] = hn::LoadU(kTag, b + v * kLanes);
 #pragma GCC unroll 6
-    for (int row = 0; row < Rows; ++row) {
-      const Vector scale = hn::Set(kTag, a[row * a_row_stride]);
+    for (int row = 0; row < Height; ++row) {
+      const Vector scale = hn::Set(kTag, a[row][index]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v)
+      for (int v = 0; v < Vectors; ++v) {
         sums[row * Vectors + v] = hn::MulAdd(scale, factors[v], sums[row * Vectors + v]);
+      }
     }
   }
 
-  HWY_INLINE void write(float* c, int64_t c_row_stride, bool accumulate) const {
-#pragma GCC unroll 24
-    for (int i = 0; i < Rows * Vectors; ++i) {
-      float* to = c + i / Vectors * c_row_stride + i % Vectors * kLanes;
-      hn::StoreU(accumulate ? hn::Add(sums[i], hn::LoadU(kTag, to)) : sums[i], kTag, to);
+  HWY_INLINE void store(const Tile& tile, bool accumulate) {
+    const int64_t column = tile.column;
+#pragma GCC unroll 6
+    for (int row = 0; row < Height; ++row) {
+      float* to = tile.c[row] + column;
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        const Vector sum = sums[row * Vectors + v];
+        hn::StoreU(accumulate ? hn::Add(sum, hn::LoadU(kTag, to + v * kLanes)) : sum, kTag, to + v * kLanes);
+      }
     }
   }
 
-  Vector sums[Rows * Vectors];
+  Vector sums[Height * Vectors];
 };
 
-// Computes the product's columns from `column` on into `c`.
-template <int Rows, int Vectors>
-void multiply_block(const TileProduct& product, int64_t column, float* c, int64_t c_row_stride) {
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) __builtin_prefetch(c + i / Vectors * c_row_stride + i % Vectors * kLanes, 1);
+template <int Height, int Vectors>
+void multiply_tile(const Product& product, const Tile& tile) {
+  const float* a[Height];
+#pragma GCC unroll 6
+  for (int row = 0; row < Height; ++row) {
+    a[row] = tile.a[row];
+#pragma GCC unroll 4
+    for (int at = 0; at < Vectors * kLanes; at += kLineFloats) __builtin_prefetch(tile.c[row] + tile.column + at, 1);
+  }
 
-  const int64_t row_stride = product.a_row_stride;
-  const int64_t depth_stride = product.a_depth_stride;
+  const int64_t a_step = product.a_depth_stride;
+  const int64_t b_step = product.b.row_stride;
   bool accumulate = product.accumulate;
   int64_t room = product.longest_sum;
-  Sums<Rows, Vectors> sums;
+  Sums<Height, Vectors> sums;
   sums.clear();
   for (const Segment& segment : product.segments) {
-    const float* a = product.a + segment.a_offset;
-    const float* b = product.panel + segment.panel_row * kPanelWidth + column;
-    for (int64_t left = segment.length; left > 0;) {
-      if (room == 0) {
-        sums.write(c, c_row_stride, std::exchange(accumulate, true));
+    int64_t index = segment.a_offset;
+    const float* b = tile.b + segment.b_row * b_step;
+    for (int64_t done = 0; done < segment.length; done += kLineFloats) {
+      if (room <= 0) {
+        sums.store(tile, std::exchange(accumulate, true));
         sums.clear();
         room = product.longest_sum;
       }
-      const int64_t run = std::min(left, room);
-      left -= run;
+#pragma GCC unroll 6
+      for (const float* row : tile.ahead) __builtin_prefetch(row + segment.a_offset + done, 0, 2);
+      const int64_t run = std::min(kLineFloats, segment.length - done);
       room -= run;
-      for (const float* end = b + run * kPanelWidth; b != end; a += depth_stride, b += kPanelWidth) {
-        sums.add_outer_product(a, row_stride, b);
+      if (run == kLineFloats) {
+#pragma GCC unroll 4
+        for (int k = 0; k < kLineFloats; ++k, index += a_step, b += b_step) sums.add_outer_product(a, index, b);
+      } else {
+#pragma GCC unroll 1
+        for (const float* end = b + run * b_step; b != end; index += a_step, b += b_step) {
+          sums.add_outer_product(a, index, b);
+        }
       }
     }
   }
-  sums.write(c, c_row_stride, accumulate);
+  sums.store(tile, accumulate);
 }
 
 template <int... Index>
-constexpr auto all_blocks(std::integer_sequence<int, Index...> /*indices*/) {
-  return std::array{multiply_block<Index / kMaxVectors + 1, Index % kMaxVectors + 1>...};
+constexpr auto all_tiles(std::integer_sequence<int, Index...> /*indices*/) {
+  return std::array{multiply_tile<Index / kMaxVectors + 1, Index % kMaxVectors + 1>...};
 }
 
-constexpr auto kBlocks = all_blocks(std::make_integer_sequence<int, kTileRows * kMaxVectors>());
+constexpr auto kTiles = all_tiles(std::make_integer_sequence<int, kTileRows * kMaxVectors>());
 
-void multiply(const TileProduct& product) {
-  constexpr int64_t kWidth = kMaxVectors * kLanes;
-  for (int64_t column = 0; column < product.columns; column += kWidth) {
-    const int64_t width = std::min(kWidth, product.columns - column);
-    const auto block = kBlocks[(product.rows - 1) * kMaxVectors + (width - 1) / kLanes];
-    float* c = product.c + column;
-    if (width % kLanes == 0) {
-      block(product, column, c, product.c_row_stride);
-      continue;
-    }
-    // A ragged edge goes through a tile of whole vectors.
-    std::array<float, kTileRows * kWidth> edge{};
-    for (int64_t row = 0; row < product.rows && product.accumulate; ++row) {
-      std::copy_n(c + row * product.c_row_stride, width, &edge[row * kWidth]);
-    }
-    block(product, column, edge.data(), kWidth);
-    for (int64_t row = 0; row < product.rows; ++row)
-      std::copy_n(&edge[row * kWidth], width, c + row * product.c_row_stride);
+// Touches nothing past the end of either run.
+template <int Lanes = kLanes>
+HWY_INLINE void copy(const float* from, int64_t count, float* to) {
+  constexpr hn::CappedTag<float, Lanes> kPart;
+  if constexpr (Lanes > 1) {
+    if (count < Lanes) return copy<Lanes / 2>(from, count, to);
   }
+  for (int64_t i = 0; i + Lanes < count; i += Lanes) hn::StoreU(hn::LoadU(kPart, from + i), kPart, to + i);
+  hn::StoreU(hn::LoadU(kPart, from + count - Lanes), kPart, to + count - Lanes);
 }
 
-void pack(const float* from, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns, float* to) {
-  if (column_stride == 1) {
-    for (int64_t row = 0; row < rows; ++row, from += row_stride, to += kPanelWidth) {
-      int64_t column = 0;
-      for (; column + kLanes <= columns; column += kLanes)
-        hn::StoreU(hn::LoadU(kTag, from + column), kTag, to + column);
-      if (column == columns) continue;
-#if HWY_MEM_OPS_MIGHT_FAULT
-      std::copy_n(from + column, columns - column, to + column);
-#else
-      const auto rest = hn::FirstN(kTag, columns - column);
-      hn::BlendedStore(hn::MaskedLoad(rest, kTag, from + column), rest, kTag, to + column);
-#endif
-    }
-    return;
+// A ragged edge goes through a tile of whole vectors.
+void multiply_edge(const Product& product, const Tile& tile, int64_t height, int64_t width) {
+  HWY_ALIGN float edge[kTileRows][kWidth];
+  Tile padded = tile;
+  padded.column = 0;
+  for (int64_t row = 0; row < height; ++row) {
+    padded.c[row] = edge[row];
+    if (product.accumulate) copy(tile.c[row] + tile.column, width, edge[row]);
   }
-  // A transposition, by bands of one cache line of the source.
-  constexpr int64_t kBand = 16;
-  for (int64_t top = 0; top < rows; top += kBand) {
-    const int64_t bottom = std::min(top + kBand, rows);
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = top; row < bottom; ++row) {
-        to[row * kPanelWidth + column] = from[row * row_stride + column * column_stride];
+  kTiles[(height - 1) * kMaxVectors + (width - 1) / kLanes](product, padded);
+  for (int64_t row = 0; row < height; ++row) copy(edge[row], width, tile.c[row] + tile.column);
+}
+
+// Walks through a product's upcoming matrices, in runs as long as a tile's sum.
+class Lookahead {
+ public:
+  explicit Lookahead(const Product& product)
+      : left_(product.upcoming), run_(product.segments.empty() ? 0 : product.segments[0].length) {}
+
+  void advance(Tile& tile) {
+    for (int64_t i = 0; i < kTileRows && !left_.empty(); ++i) {
+      const Matrix& matrix = left_.front();
+      tile.ahead[i] = matrix.at[row_] + column_;
+      if ((column_ += run_) < matrix.columns) continue;
+      if (!matrix.at.offsets && matrix.at.stride == matrix.columns) {
+        for (; column_ >= matrix.columns; column_ -= matrix.columns) ++row_;
+      } else {
+        column_ = 0;
+        ++row_;
       }
+      if (row_ < matrix.rows) continue;
+      row_ = column_ = 0;
+      left_ = left_.subspan(1);
+    }
+  }
+
+ private:
+  std::span<const Matrix> left_;
+  int64_t run_;
+  int64_t row_ = 0;
+  int64_t column_ = 0;
+};
+
+// A tile's rows of `a` stay in L1 while all of `b` goes by.
+void multiply(const Product& product) {
+  Lookahead lookahead(product);
+  Tile tile;
+  for (int64_t top = 0; top < product.rows;) {
+    const int64_t left = product.rows - top;
+    // Two tiles share a short remainder, since few rows cannot hide the latency of their sums.
+    const int64_t height = left <= kTileRows ? left : std::min(kTileRows, (left + 1) / 2);
+    for (int64_t row = 0; row < height; ++row) {
+      tile.a[row] = product.a[top + row];
+      tile.c[row] = const_cast<float*>(product.c[top + row]);
+    }
+    if (top == 0 || product.upcoming.empty()) {
+      for (int64_t row = 0; row < kTileRows; ++row) tile.ahead[row] = product.a[top + std::min(height + row, left - 1)];
+    }
+    tile.b = product.b.data;
+    for (tile.column = 0; tile.column < product.columns; tile.column += kWidth, tile.b += product.b.panel_stride) {
+      lookahead.advance(tile);
+      const int64_t width = std::min(kWidth, product.columns - tile.column);
+      if (width % kLanes == 0) {
+        kTiles[(height - 1) * kMaxVectors + (width - 1) / kLanes](product, tile);
+      } else {
+        multiply_edge(product, tile, height, width);
+      }
+    }
+    top += height;
+  }
+}
+
+// to[row][column] = from[column][row], for a square of four.
+HWY_INLINE void transpose_four(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int i = 0; i < 16; ++i) to[i / 4 * to_stride + i % 4] = from[i % 4 * from_stride + i / 4];
+#else
+  constexpr hn::FixedTag<float, 4> kFour;
+  const auto a = hn::LoadU(kFour, from);
+  const auto b = hn::LoadU(kFour, from + from_stride);
+  const auto c = hn::LoadU(kFour, from + 2 * from_stride);
+  const auto d = hn::LoadU(kFour, from + 3 * from_stride);
+  const auto ac_low = hn::InterleaveLower(kFour, a, c);
+  const auto bd_low = hn::InterleaveLower(kFour, b, d);
+  const auto ac_high = hn::InterleaveUpper(kFour, a, c);
+  const auto bd_high = hn::InterleaveUpper(kFour, b, d);
+  hn::StoreU(hn::InterleaveLower(kFour, ac_low, bd_low), kFour, to);
+  hn::StoreU(hn::InterleaveUpper(kFour, ac_low, bd_low), kFour, to + to_stride);
+  hn::StoreU(hn::InterleaveLower(kFour, ac_high, bd_high), kFour, to + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(kFour, ac_high, bd_high), kFour, to + 3 * to_stride);
+#endif
+}
+
+// Packs into one panel, from columns that are not side by side.
+void pack_strided(const Matrix& from, float* to, int64_t to_stride) {
+  const int64_t stride = from.column_stride;
+  const int64_t square_rows = !from.at.offsets && from.at.stride == 1 ? from.rows / 4 * 4 : 0;
+  const int64_t square_columns = from.columns / 4 * 4;
+  for (int64_t column = 0; column < square_columns; column += 4) {
+    const float* source = from.at.origin + column * stride;
+    for (int64_t row = 0; row < square_rows; row += 4) {
+      transpose_four(source + row, stride, to + row * to_stride + column, to_stride);
+    }
+  }
+  for (int64_t row = square_columns == from.columns ? square_rows : 0; row < from.rows; ++row) {
+    const float* source = from.at[row];
+    for (int64_t column = row < square_rows ? square_columns : 0; column < from.columns; ++column) {
+      to[row * to_stride + column] = source[column * stride];
+    }
+  }
+}
+
+void pack(const Matrix& from, const Panels& to, int64_t first_column) {
+  constexpr int64_t kBand = 8;  // Rows that are read side by side.
+  const int64_t band = from.column_stride == 1 ? kBand : from.rows;
+  const int64_t to_stride = to.row_stride;
+  const int64_t first_skip = first_column % to.width;
+  float* const first_panel = to.data + to.offset(first_column - first_skip);
+  for (int64_t top = 0; top < from.rows; top += band) {
+    const int64_t height = std::min(band, from.rows - top);
+    const float* sources[kBand];
+    for (int64_t row = 0; row < std::min(height, kBand); ++row) sources[row] = from.at[top + row];
+    float* panel = first_panel + top * to_stride;
+    for (int64_t column = 0, skip = first_skip; column < from.columns; skip = 0, panel += to.panel_stride) {
+      const int64_t width = std::min(to.width - skip, from.columns - column);
+      if (from.column_stride != 1) {
+        const Rows corner = from.at.shifted(column * from.column_stride);
+        pack_strided({corner, height, width, from.column_stride}, panel + skip, to_stride);
+      } else if (width == kLineFloats) {
+        for (int64_t row = 0; row < height; ++row) {
+          copy(sources[row] + column, kLineFloats, panel + row * to_stride + skip);
+        }
+      } else {
+        for (int64_t row = 0; row < height; ++row) copy(sources[row] + column, width, panel + row * to_stride + skip);
+      }
+      column += width;
     }
   }
 }
 
 }  // namespace
 
-Gemm target_gemm() { return {multiply, pack}; }
+Gemm target_gemm() { return {kLanes, kWidth, multiply, pack}; }
 
 }  // namespace traind::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

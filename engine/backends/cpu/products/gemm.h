@@ -1,70 +1,103 @@
 #pragma once
 
-// The one micro-kernel under matmul and all passes of a convolution.
+// The one micro-kernel under matmul, attention and all passes of a convolution, and the one way to pack its operands.
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
+
+#include "engine/tensor/arithmetic.h"
 
 namespace traind::cpu {
 
 constexpr int64_t kTileRows = 6;
-constexpr int64_t kPanelWidth = 64;  // A panel is a packed matrix with rows of this many floats.
+constexpr int64_t kLineFloats = 16;  // A cache line, and a multiple of every vector's lanes.
+
+// A stride of an odd number of cache lines, whose multiples fall in different sets of the cache.
+constexpr int64_t spread(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
+
+// Where a matrix's rows start: evenly spaced, or as listed.
+struct Rows {
+  const float* origin;
+  int64_t stride = 0;
+  const int64_t* offsets = nullptr;
+
+  const float* operator[](int64_t row) const { return origin + (offsets ? offsets[row] : row * stride); }
+  Rows shifted(int64_t floats) const { return {origin + floats, stride, offsets}; }
+};
+
+struct Matrix {
+  Rows at;
+  int64_t rows;
+  int64_t columns;
+  int64_t column_stride = 1;
+
+  // Only for evenly spaced rows.
+  Matrix transposed() const { return {{at.origin, column_stride}, columns, rows, at.stride}; }
+};
+
+// A matrix cut into strips of columns. Its rows are padded to whole vectors, and what the padding holds does not
+// matter.
+struct Panels {
+  float* data;
+  int64_t width;
+  int64_t row_stride;
+  int64_t panel_stride;
+
+  int64_t offset(int64_t column) const { return column / width * panel_stride + column % width; }
+  Panels from(int64_t row, int64_t column = 0) const {
+    return {data + row * row_stride + offset(column), width, row_stride, panel_stride};
+  }
+};
 
 // A stretch of the summed axis. A convolution lists only the taps that are not padding, and so never multiplies zeros.
 struct Segment {
-  int64_t a_offset;   // In floats.
-  int64_t panel_row;  // Where it starts in the panel.
+  int64_t a_offset;  // In floats.
+  int64_t b_row;
   int64_t length;
 };
 
-// c = a * panel, or c += a * panel, summed over the segments.
-struct TileProduct {
-  const float* a;
-  int64_t a_row_stride;
-  int64_t a_depth_stride;
-  const float* panel;
+// c = a * b, or c += a * b, summed over the segments.
+struct Product {
+  int64_t rows;
+  int64_t columns;
   std::span<const Segment> segments;
-  float* c;
-  int64_t c_row_stride;
-  int64_t rows;     // At most kTileRows.
-  int64_t columns;  // At most kPanelWidth. What the panel holds beyond them does not matter.
-  bool accumulate;
-  int64_t longest_sum = 1024;  // Terms added in a row before c takes them. Rounding error grows with its square root.
+  Rows a;
+  int64_t a_depth_stride = 1;
+  Panels b;
+  Rows c;
+  bool accumulate = false;
+
+  // About how many terms are added in a row before c takes them. Rounding error grows with its square root.
+  int64_t longest_sum = 256;
+
+  // Fetched into the cache while this product runs. If there is nothing here, each tile fetches the next one's rows.
+  std::span<const Matrix> upcoming;
 };
 
 struct Gemm {
-  void (*multiply)(const TileProduct& product);
+  int64_t lanes;
+  int64_t panel_width;
 
-  // Copies a strided matrix into a panel.
-  void (*pack)(const float* from, int64_t row_stride, int64_t column_stride, int64_t rows, int64_t columns, float* to);
+  void (*multiply)(const Product& product);
+
+  // Copies `from` to the columns of `to` that start at `first_column`.
+  void (*pack)(const Matrix& from, const Panels& to, int64_t first_column);
+
+  // The layout that `multiply` reads fastest. It takes panel_floats(rows, columns).
+  Panels panels(float* data, int64_t rows, int64_t columns) const {
+    const int64_t row_stride = std::min(panel_width, round_up(columns, lanes));
+    return {data, panel_width, row_stride, rows * row_stride};
+  }
+  int64_t panel_floats(int64_t rows, int64_t columns) const {
+    return round_up(rows * round_up(columns, columns < panel_width ? lanes : panel_width), kLineFloats);
+  }
+
+  // A plain matrix as the second factor, if its rows are padded to whole vectors.
+  Panels in_place(float* data, int64_t row_stride) const { return {data, panel_width, row_stride, panel_width}; }
 };
 
 // For this processor's best instruction set.
 Gemm gemm();
-
-// Builds a list of segments in given memory, joining each to the one before where it can.
-class SegmentList {
- public:
-  SegmentList(Segment* memory, int64_t a_depth_stride) : memory_(memory), a_depth_stride_(a_depth_stride) {}
-
-  void add(const Segment& segment) {
-    if (count_ > 0) {
-      Segment& last = memory_[count_ - 1];
-      if (segment.panel_row == last.panel_row + last.length &&
-          segment.a_offset == last.a_offset + last.length * a_depth_stride_) {
-        last.length += segment.length;
-        return;
-      }
-    }
-    memory_[count_++] = segment;
-  }
-
-  std::span<const Segment> segments() const { return {memory_, count_}; }
-
- private:
-  Segment* memory_;
-  int64_t a_depth_stride_;
-  size_t count_ = 0;
-};
 
 }  // namespace traind::cpu

@@ -1,0 +1,24 @@
+#pragma once
+
+// Attention's work on one query's scores. Rows are padded to whole vectors, and the padding is overwritten.
+
+#include <cstdint>
+
+namespace traind::cpu {
+
+struct SoftmaxOps {
+  // Turns scores into softmax(scale * scores), and returns the logarithm of the sum that it divided by.
+  float (*forward)(float* scores, int64_t count, float scale);
+
+  // Turns scores into the same probabilities, and the probabilities' gradients into the scores'. `expected` is the sum
+  // of the probabilities times their gradients.
+  void (*backward)(float* scores, float* gradients, int64_t count, float scale, float log_sum, float expected);
+
+  // Of two runs that need no padding.
+  float (*dot)(const float* a, const float* b, int64_t count);
+};
+
+// For this processor's best instruction set.
+SoftmaxOps softmax_ops();
+
+}  // namespace traind::cpu
