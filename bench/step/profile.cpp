@@ -17,11 +17,20 @@ namespace traind::bench {
 namespace {
 
 Task make_task(const StepOptions& options) {
-  return {.model = &find_model(options.model),
+  const Model& model = find_model(options.model);
+  const auto [batch, size] = std::pair(options.batch, options.size);
+  if (model.segments_volumes) {
+    return {.model = &model,
+            .model_options = {.num_classes = 3},
+            .samples = {DType::kF32, {batch, size, size, size, 1}},
+            .loss = Loss::kDiceAndCrossEntropy,
+            .targets = DType::kU8};
+  }
+  return {.model = &model,
           .model_options = {.num_classes = 1000},
-          .samples = {DType::kU8, {options.batch, options.size, options.size, 3}},
-          .mean = {0.485, 0.456, 0.406},
-          .std = {0.229, 0.224, 0.225}};
+          .samples = {DType::kU8, {batch, size, size, 3}},
+          .mean = model.mean,
+          .std = model.std};
 }
 
 std::string kind_of(const Launch& launch) {
