@@ -73,6 +73,15 @@ struct Pack {
   Vector parts[Count];
 };
 
+// Of the pack's vectors, in pairs.
+template <typename Tag, int Count>
+HWY_INLINE hn::Vec<Tag> sum_of(Pack<Tag, Count> x) {
+  for (int half = Count / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) x.parts[i] = hn::Add(x[i], x[i + half]);
+  }
+  return x[0];
+}
+
 // By Horner's rule, from the highest coefficient down.
 template <typename P, typename... Rest>
 HWY_INLINE P polynomial(const P& x, float highest, Rest... rest) {
@@ -81,7 +90,8 @@ HWY_INLINE P polynomial(const P& x, float highest, Rest... rest) {
   return sum;
 }
 
-// 2^(x * factor) as mantissa * scale, within 2e-7 of itself. The exponent must be in [-127, 127].
+// 2^(x * factor) as mantissa * scale, within 2e-7 of itself. The exponent must round into [-127, 128], whose ends give
+// 0 and infinity.
 template <typename P>
 struct PowerOfTwo {
   HWY_INLINE PowerOfTwo(const P& x, float factor) {
@@ -98,18 +108,21 @@ struct PowerOfTwo {
   P scale;
 };
 
-// The operands' order keeps a NaN on x86.
+// 1 + e^-x, which reaches both 1 and infinity.
 template <typename P>
-HWY_INLINE P clamp(const P& x, float bound) {
-  const auto high = hn::Set(P::kTag, bound);
-  const auto low = hn::Set(P::kTag, -bound);
-  return P::of([&](int i) HWY_ATTR { return hn::Min(high, hn::Max(low, x[i])); });
+HWY_INLINE P sigmoid_divisor(const P& x) {
+  const auto low = hn::Set(P::kTag, -88.7F);
+  const auto high = hn::Set(P::kTag, 88);
+  // The operands' order keeps a NaN on x86.
+  const P bounded = P::of([&](int i) HWY_ATTR { return hn::Min(high, hn::Max(low, x[i])); });
+  const PowerOfTwo<P> power(bounded, -std::numbers::log2e_v<float>);
+  return power.mantissa.times_plus(power.scale, 1);
 }
 
-template <typename P>
-HWY_INLINE P sigmoid(const P& x) {
-  const PowerOfTwo<P> power(clamp(x, 88), -std::numbers::log2e_v<float>);
-  return P(1) / power.mantissa.times_plus(power.scale, 1);
+// The derivative of SiLU at x.
+template <typename V>
+HWY_INLINE V silu_slope(V sigmoid, V x) {
+  return hn::MulAdd(hn::NegMulAdd(sigmoid, sigmoid, sigmoid), x, sigmoid);
 }
 
 // The standard normal distribution. Its tail is Abramowitz and Stegun's 26.2.17, which is within 7.5e-8.

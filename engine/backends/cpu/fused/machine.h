@@ -4,6 +4,7 @@
 // registers while the whole program runs over it. So an operation costs one load a vector and no store, dispatch is
 // paid once a strip, and memory is fetched while the strips before are computed.
 
+#include <array>
 #include <span>
 
 #include "engine/backends/cpu/vector_ops.h"
@@ -11,20 +12,25 @@
 
 namespace traind::cpu {
 
-// Below, x is the accumulator, and a and b are the operands in memory.
+// Below, x is the accumulator, and a to d are the operands in memory.
 enum class Code : uint8_t {
   kEnd,
-  kLoad,          // x = a
-  kStore,         // a = x
-  kStream,        // The same, past the caches. Whole vectors must be aligned.
-  kAdd,           // x = x + a, and so on.
-  kSubtract,      //
+
+  // These do not read x.
+  kLoad,                 // x = a
+  kNormalize,            // x = (a - b) * c + d
+  kNormalizedSilu,       // SiLU of that, whose division hides the loads.
+  kNormalizedSiluSlope,  // The derivative of SiLU there.
+
+  kAdd,  // x = x + a, and so on.
+  kSubtract,
   kSubtractFrom,  // x = a - x
   kMultiply,
   kDivide,
   kMaximum,
   kGreater,
   kEqual,
+  kRelu,
   kSqrt,
   kSigmoid,
   kMultiplyAdd,  // x = x * a + b
@@ -34,10 +40,18 @@ enum class Code : uint8_t {
   kGatedBy,      // x = a > 0 ? x : 0
   kSiluSlope,    // The derivative of SiLU at a, where x is a's sigmoid.
   kCall,         // x = function(x, a)
-  kSumInto,      // a = a + x
-  kMaxInto,      // a = max(a, x)
-  kMomentsInto,  // Merges x into the means a and the sums of squared deviations b: Chan's formula for one value.
+
+  // These leave x as it is.
+  kStore,           // a = x
+  kStream,          // The same, past the caches. Whole vectors must be aligned.
+  kSumInto,         // a = a + x
+  kSumProductInto,  // a = a + x * b
+  kSumCentredInto,  // a = a + x * (b - c)
+  kMaxInto,         // a = max(a, x)
+  kMomentsInto,     // Merges x into the means a and the sums of squared deviations b: Chan's formula for one value.
 };
+
+constexpr bool reads_accumulator(Code code) { return code > Code::kNormalizedSiluSlope; }
 
 // Where an operand's strip is.
 struct Place {
@@ -53,8 +67,7 @@ struct Place {
 
 struct Operation {
   Code code;
-  Place a;
-  Place b;
+  std::array<Place, 4> operands;
   MapFunction function = nullptr;
 };
 

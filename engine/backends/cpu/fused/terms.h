@@ -1,27 +1,33 @@
 #pragma once
 
 #include "engine/backends/cpu/fused/machine.h"
-#include "engine/passes/program.h"
+#include "engine/backends/cpu/fused/tiling.h"
 
 namespace traind::cpu {
 
 // One value of a fused kernel, in the machine's operations.
 struct Term {
-  Code code;                   // With the first argument in the accumulator. kLoad for those with no arguments.
-  std::vector<int> arguments;  // Earlier terms.
+  Code code;                   // kLoad for a leaf, which has no arguments.
+  std::vector<int> arguments;  // Earlier terms. If the code reads the accumulator, that holds the first.
   MapFunction function = nullptr;
 
   ScalarOp leaf = ScalarOp::kLoad;  // Or kConstant or kIndex.
-  int input = 0;
+  int operand = 0;
   float constant = 0;
+
+  bool varies = false;  // From tile to tile of a task.
+  int uses = 0;
 
   bool is_constant(float value) const { return leaf == ScalarOp::kConstant && constant == value; }
 };
 
+// Whether the term is like x - mean, and varies.
+bool is_difference_of_leaves(const Term& term, const std::vector<Term>& terms);
+
 // A fused kernel with each value once, and with the chains that the machine has one operation for replaced by it.
-// Terms that nothing needs may remain.
+// Terms with no uses remain.
 struct Terms {
-  explicit Terms(const FusedKernel& kernel);
+  Terms(const FusedKernel& kernel, const LoopNest& nest, const Tiling& tiling);
 
   // A bound on their number.
   static int64_t most_for(const FusedKernel& kernel);

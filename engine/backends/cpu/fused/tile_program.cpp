@@ -1,5 +1,6 @@
 #include "engine/backends/cpu/fused/tile_program.h"
 
+#include <ranges>
 #include <utility>
 
 #include "engine/backends/cpu/fused/terms.h"
@@ -34,27 +35,26 @@ class Compiler {
         nest_(nest),
         tiling_(tiling),
         strip_size_(std::min(strip_size, slot_size(tiling))),
-        kernel_(launch.get<FusedKernel>()),
-        states_(kernel_.terms.size()) {}
+        kernel_(launch.get<FusedKernel>(), nest, tiling),
+        terms_(kernel_.terms),
+        homes_(terms_.size()) {}
 
   TileProgram run() && {
-    analyse();
-    contract_multiply_adds();
-    for (int term = 0; term < std::ssize(states_); ++term) {
-      if (states_[term].uses > 0 && kernel_.terms[term].arguments.empty()) place_leaf(term);
+    for (int term = 0; term < std::ssize(terms_); ++term) {
+      if (terms_[term].uses > 0 && terms_[term].code == Code::kLoad) place_leaf(term);
     }
 
     stage_ = &program_.per_task;
-    for (int term = 0; term < std::ssize(states_); ++term) {
-      if (states_[term].uses > 0 && !states_[term].varies) compute(term);
+    for (int term = 0; term < std::ssize(terms_); ++term) {
+      if (terms_[term].uses > 0 && !terms_[term].varies) compute(term);
     }
     finish_stage();
 
     stage_ = &program_.per_tile;
     std::ranges::stable_sort(kernel_.stores, {}, &Store::source);
-    for (const Store& store : kernel_.stores) write(store);
+    for (const Store& store : kernel_.stores) store.reduction == Reduction::kNone ? write(store) : reduce(store);
     for (const auto& [from, store] : late_stores_) {
-      emit({Code::kLoad, from});
+      emit({Code::kLoad, {from}});
       store_in_place(store);
     }
     finish_stage();
@@ -63,41 +63,6 @@ class Compiler {
 
  private:
   static constexpr int kNothing = -1;
-
-  struct State {
-    int uses = 0;         // Those still to come.
-    bool varies = false;  // From tile to tile of a task.
-    std::optional<Place> home;
-  };
-
-  int operand_of(const Term& leaf) const { return leaf.leaf == ScalarOp::kIndex ? nest_.index_operand() : leaf.input; }
-
-  void analyse() {
-    for (size_t index = 0; index < states_.size(); ++index) {
-      const Term& term = kernel_.terms[index];
-      states_[index].varies =
-          term.arguments.empty()
-              ? term.leaf != ScalarOp::kConstant && tiling_.varies(operand_of(term))
-              : std::ranges::any_of(term.arguments, [&](int argument) { return states_[argument].varies; });
-    }
-    for (const Store& store : kernel_.stores) ++states_[store.source].uses;
-    for (size_t index = states_.size(); index-- > 0;) {
-      for (const int argument : kernel_.terms[index].arguments) states_[argument].uses += states_[index].uses > 0;
-    }
-  }
-
-  void contract_multiply_adds() {
-    for (size_t index = 0; index < states_.size(); ++index) {
-      Term& sum = kernel_.terms[index];
-      for (int side = 0; side < 2 && sum.code == Code::kAdd && states_[index].uses > 0; ++side) {
-        const Term& product = kernel_.terms[sum.arguments[side]];
-        State& state = states_[sum.arguments[side]];
-        if (product.code != Code::kMultiply || state.uses != 1 || !state.varies) continue;
-        sum = {Code::kMultiplyAdd, {product.arguments[0], product.arguments[1], sum.arguments[1 - side]}};
-        state.uses = 0;
-      }
-    }
-  }
 
   Place new_strip() { return {Place::kStrip, std::exchange(scratch_used_, scratch_used_ + strip_size_)}; }
   Place new_tile() { return {Place::kTile, std::exchange(scratch_used_, scratch_used_ + slot_size(tiling_))}; }
@@ -108,17 +73,15 @@ class Compiler {
   }
 
   void place_leaf(int index) {
-    const Term& term = kernel_.terms[index];
-    State& state = states_[index];
-    const int operand = operand_of(term);
-    const DType dtype = term.leaf == ScalarOp::kLoad ? launch_.inputs[term.input].dtype : DType::kF32;
-    if (term.leaf == ScalarOp::kLoad && dtype == DType::kF32 && state.varies && tiling_.is_contiguous(operand)) {
-      state.home = new_stream(operand, true);
+    const Term& term = terms_[index];
+    const DType dtype = term.leaf == ScalarOp::kLoad ? launch_.inputs[term.operand].dtype : DType::kF32;
+    if (term.leaf == ScalarOp::kLoad && dtype == DType::kF32 && term.varies && tiling_.is_contiguous(term.operand)) {
+      homes_[index] = new_stream(term.operand, true);
       return;
     }
-    state.home = term.leaf == ScalarOp::kConstant || tiling_.is_uniform(operand) ? new_strip() : new_tile();
-    Stage& stage = state.varies ? program_.per_tile : program_.per_task;
-    stage.gathers.push_back({term.leaf, operand, dtype, term.constant, *state.home});
+    homes_[index] = term.leaf == ScalarOp::kConstant || tiling_.is_uniform(term.operand) ? new_strip() : new_tile();
+    Stage& stage = term.varies ? program_.per_tile : program_.per_task;
+    stage.gathers.push_back({term.leaf, term.operand, dtype, term.constant, *homes_[index]});
   }
 
   void emit(const Operation& operation) { stage_->operations.push_back(operation); }
@@ -128,33 +91,39 @@ class Compiler {
     if (!stage_->operations.empty()) emit({Code::kEnd});
   }
 
-  void save() {
-    if (held_ == kNothing || states_[held_].home) return;
-    states_[held_].home = states_[held_].varies ? new_strip() : new_tile();
-    emit({Code::kStore, *states_[held_].home});
+  void save_held() {
+    if (held_ == kNothing || terms_[held_].uses == 0 || homes_[held_]) return;
+    homes_[held_] = terms_[held_].varies ? new_strip() : new_tile();
+    emit({Code::kStore, {*homes_[held_]}});
   }
 
   void release() {
-    if (held_ != kNothing && states_[held_].uses > 0) save();
+    save_held();
     held_ = kNothing;
   }
 
-  // Spends one use of a term that has been computed, and brings it into the accumulator.
+  // Each of these two spends one use of a term that has been computed.
   void take(int term) {
     if (held_ != term) {
       release();
-      emit({Code::kLoad, *states_[term].home});
+      emit({Code::kLoad, {*homes_[term]}});
       held_ = term;
     }
-    --states_[term].uses;
+    --terms_[term].uses;
+  }
+
+  Place in_memory(int term) {
+    if (term == held_) save_held();
+    --terms_[term].uses;
+    return *homes_[term];
   }
 
   void compute(int index) {
-    if (index == held_ || states_[index].home) return;
-    const Term& term = kernel_.terms[index];
+    if (index == held_ || homes_[index]) return;
+    const Term& term = terms_[index];
     std::vector<int> arguments = term.arguments;
     // The first argument comes last, so that it is the one in the accumulator.
-    for (auto argument = arguments.rbegin(); argument != arguments.rend(); ++argument) compute(*argument);
+    for (const int argument : arguments | std::views::reverse) compute(argument);
 
     Operation operation{.code = term.code, .function = term.function};
     if (arguments[0] != held_ && swapped(term.code) && arguments[1] == held_) {
@@ -164,11 +133,12 @@ class Compiler {
       std::swap(arguments[0], arguments[2]);
       operation.code = Code::kAddProduct;
     }
-    take(arguments[0]);
+    if (reads_accumulator(term.code)) {
+      take(arguments[0]);
+      arguments.erase(arguments.begin());
+    }
     release();
-    if (arguments.size() > 1) operation.a = *states_[arguments[1]].home;
-    if (arguments.size() > 2) operation.b = *states_[arguments[2]].home;
-    for (const int argument : std::span(arguments).subspan(1)) --states_[argument].uses;
+    for (size_t i = 0; i < arguments.size(); ++i) operation.operands[i] = in_memory(arguments[i]);
     emit(operation);
     held_ = index;
   }
@@ -176,11 +146,10 @@ class Compiler {
   void write(const Store& store) {
     compute(store.source);
     take(store.source);
-    if (store.reduction != Reduction::kNone) return reduce(store);
     const bool is_contiguous = tiling_.is_contiguous(nest_.output_operand(store.output));
     if (is_contiguous && !is_still_read(launch_.outputs[store.output].buffer)) return store_in_place(store);
     const Place waiting = is_contiguous ? new_strip() : new_tile();
-    emit({Code::kStore, waiting});
+    emit({Code::kStore, {waiting}});
     if (is_contiguous) {
       late_stores_.emplace_back(waiting, store);
     } else {
@@ -190,16 +159,38 @@ class Compiler {
 
   void reduce(const Store& store) {
     const Place first = new_tile();
+    const Place second = store.reduction == Reduction::kMoments ? new_tile() : first;
     program_.reductions.push_back({store, first.offset});
-    if (!tiling_.accumulates()) return emit({Code::kStore, first});
-    if (store.reduction == Reduction::kMoments) return emit({Code::kMomentsInto, first, new_tile()});
-    emit({store.reduction == Reduction::kSum ? Code::kSumInto : Code::kMaxInto, first});
+    const Term& term = terms_[store.source];
+    if (tiling_.accumulates() && store.reduction == Reduction::kSum && term.code == Code::kMultiply && term.uses == 1 &&
+        term.varies && store.source != held_ && !homes_[store.source]) {
+      return sum_product(first, term.arguments[0], term.arguments[1]);
+    }
+    compute(store.source);
+    take(store.source);
+    if (!tiling_.accumulates()) return emit({Code::kStore, {first}});
+    if (store.reduction == Reduction::kMoments) return emit({Code::kMomentsInto, {first, second}});
+    emit({store.reduction == Reduction::kSum ? Code::kSumInto : Code::kMaxInto, {first}});
+  }
+
+  void sum_product(Place total, int a, int b) {
+    const Term& factor = terms_[b];
+    if (a != b && factor.uses == 1 && b != held_ && !homes_[b] && is_difference_of_leaves(factor, terms_)) {
+      compute(a);
+      take(a);
+      return emit({Code::kSumCentredInto, {total, in_memory(factor.arguments[0]), in_memory(factor.arguments[1])}});
+    }
+    compute(b);
+    compute(a);
+    if (b == held_) std::swap(a, b);
+    take(a);
+    emit({Code::kSumProductInto, {total, in_memory(b)}});
   }
 
   bool is_still_read(BufferId buffer) const {
-    return std::ranges::any_of(states_, [&](const State& state) {
-      if (state.uses == 0 || !state.home || state.home->base < Place::kFirstStream) return false;
-      return launch_.inputs[program_.streams[state.home->base - Place::kFirstStream].operand].buffer == buffer;
+    return std::ranges::any_of(terms_, [&](const Term& term) {
+      return term.code == Code::kLoad && term.leaf == ScalarOp::kLoad && term.uses > 0 &&
+             launch_.inputs[term.operand].buffer == buffer;
     });
   }
 
@@ -209,7 +200,7 @@ class Compiler {
     const bool is_read = std::ranges::count(launch_.inputs, view.buffer, &View::buffer) > 0;
     const bool bypasses = !is_read && view.layout.shape.count() >= kBypassFloats && starts_lines(view, operand);
     program_.bypasses_caches |= bypasses;
-    emit({bypasses ? Code::kStream : Code::kStore, new_stream(operand, !is_read && !bypasses)});
+    emit({bypasses ? Code::kStream : Code::kStore, {new_stream(operand, !is_read && !bypasses)}});
   }
 
   // Whether each tile of the operand starts a cache line.
@@ -227,7 +218,8 @@ class Compiler {
   const Tiling& tiling_;
   int64_t strip_size_;
   Terms kernel_;
-  std::vector<State> states_;  // By term.
+  std::vector<Term>& terms_;                 // Their uses count down.
+  std::vector<std::optional<Place>> homes_;  // By term: where it is in memory.
   TileProgram program_;
   Stage* stage_ = nullptr;
   int held_ = kNothing;  // The term in the accumulator.
