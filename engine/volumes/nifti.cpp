@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <nifti2_io.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <cerrno>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <zlib.h>
+
 #include <array>
 #include <memory>
 #include <optional>
@@ -8,8 +10,6 @@
 #include <vector>
 
 #include "engine/volumes/volume_file.h"
-
-struct gzFile_s;
 
 namespace traind {
 
