@@ -7,6 +7,8 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <ctime>
+#include <mutex>
 #include <thread>
 
 #include "base/utf8.h"
@@ -34,30 +36,42 @@ class Link final : public Reporter {
       for (DaemonMessage message; stream_->Read(&message);) suspend_ = suspend_ || message.has_suspend();
       leave();
     });
+    std::thread([this] { beat(); }).detach();
   }
 
   const DaemonMessage& task() const { return task_; }
   bool suspend_requested() override { return suspend_; }
 
   void send(const WorkerMessage& message) override {
+    const std::scoped_lock lock(writing_);
     if (!stream_->Write(message)) leave();
   }
 
   // Waits for the daemon to end the stream, as closing the socket could lose what it has not read.
   [[noreturn]] void conclude(const WorkerMessage& outcome) {
+    const std::scoped_lock lock(writing_);  // Nothing may follow the outcome.
     concluded_ = true;
-    send(outcome);
+    if (!stream_->Write(outcome)) leave();
     stream_->WritesDone();
     listener_.join();
     leave();
   }
 
  private:
+  [[noreturn]] void beat() {
+    for (WorkerMessage message;; std::this_thread::sleep_for(std::chrono::seconds(1))) {
+      message.mutable_heartbeat()->set_batches(batches());
+      message.mutable_heartbeat()->set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+      send(message);
+    }
+  }
+
   [[noreturn]] void leave() const { std::_Exit(concluded_ ? EXIT_SUCCESS : EXIT_FAILURE); }
 
   std::unique_ptr<internal::Supervisor::Stub> stub_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientReaderWriter<WorkerMessage, DaemonMessage>> stream_;
+  std::mutex writing_;
   DaemonMessage task_;
   std::atomic<bool> suspend_ = false;
   std::atomic<bool> concluded_ = false;

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
+
 #include "traind/internal/worker.pb.h"
 
 namespace traind {
 
-// A training job's link to whoever started it.
+// A task's link to whoever started it.
 class Reporter {
  public:
   virtual ~Reporter() = default;
@@ -15,6 +17,13 @@ class Reporter {
 
   // Asked by the training thread after every step, so it must not block.
   virtual bool suspend_requested() = 0;
+
+  // Shows that the task is getting on: a batch has been trained on, validated or predicted. Both are thread-safe.
+  void count_batch() { ++batches_; }
+  int64_t batches() const { return batches_; }
+
+ private:
+  std::atomic<int64_t> batches_ = 0;
 };
 
 }  // namespace traind

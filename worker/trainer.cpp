@@ -204,6 +204,7 @@ class Trainer {
     const int32_t steps_before = cursor_.step() + (stage.queued ? 1 : 0);
     const Batch& batch = stage.loader.next();
     note_skipped(batch);
+    reporter_.count_batch();
     stage.executor.write_scalar(ports::kStep, steps_before);
     const QueuedBatch queued = queue_batch(stage.executor, batch);
     if (stage.queued) finish_step(stage);
@@ -254,7 +255,10 @@ class Trainer {
   }
 
   v1::Validation validate(Validator& validator) {
-    v1::Validation result = validator.run([&](const Batch& batch) { note_skipped(batch); });
+    v1::Validation result = validator.run([&](const Batch& batch) {
+      note_skipped(batch);
+      reporter_.count_batch();
+    });
     result.set_step(cursor_.step());
     result.set_epoch(status_.epoch);
     require_finite("validation loss", result.loss(), result.step());
@@ -272,6 +276,8 @@ class Trainer {
     internal::WorkerMessage message;
     internal::StagedCheckpoint& staged = *message.mutable_checkpoint();
     manifest.set_job_id(task_.job_id());
+    manifest.set_total_steps(recipe_.total_steps);
+    manifest.set_finished(is_done());
     internal::Cursor& cursor = *manifest.mutable_cursor() = cursor_;
     cursor.set_elapsed_seconds(elapsed_seconds());
     cursor.clear_skipped_files();
