@@ -1,12 +1,14 @@
 #include "worker/checkpoint.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
 
+#include "engine/optim/loss_scale.h"
 #include "proto/json.h"
-#include "worker/weights.h"
+#include "worker/weights/initial.h"
 
 namespace traind {
 namespace {
@@ -15,40 +17,56 @@ namespace fs = std::filesystem;
 using Type = SafetensorsWriter::Type;
 
 constexpr int kFormatVersion = 1;
-constexpr const char* kModelFile = "model.safetensors";
-constexpr const char* kOptimizerFile = "optimizer.safetensors";
-constexpr const char* kManifestFile = "manifest.json";
 
-std::string resuming(const fs::path& folder) { return fmt::format("cannot go on from {}", folder.string()); }
+// What a tensor that has a moving average is called in the optimiser's file.
+std::string raw_name(const std::string& name) { return name + ".raw"; }
 
-std::string_view file_of(const StateSpec& spec) {
-  return spec.role == StateRole::kOptimizer ? kOptimizerFile : kModelFile;
+// The tensors of one file: the state's name for each name there.
+using Contents = std::map<std::string, std::string>;
+
+std::pair<Contents, Contents> model_and_optimizer(const StateTable& table) {
+  Contents model;
+  Contents optimizer;
+  for (const StateSpec& spec : table.specs()) {
+    if (spec.role == StateRole::kOptimizer) optimizer[spec.name] = spec.name;
+    if (!is_in_model(spec)) continue;
+    const bool averaged = table.find(average_name(spec.name)) != nullptr;
+    model[spec.name] = averaged ? average_name(spec.name) : spec.name;
+    if (averaged) optimizer[raw_name(spec.name)] = spec.name;
+  }
+  return {model, optimizer};
 }
 
-internal::Preprocessing preprocessing_of(const Phase& phase) {
-  const Transform& transform = phase.train.options.transform;
-  internal::Preprocessing preprocessing;
-  for (const int64_t extent : {transform.channels, transform.height, transform.width})
-    preprocessing.add_input_size(extent);
-  if (is_float(phase.task.samples.dtype)) return preprocessing;  // It is used as it is.
-  preprocessing.mutable_mean()->Assign(phase.task.mean.begin(), phase.task.mean.end());
-  preprocessing.mutable_std()->Assign(phase.task.std.begin(), phase.task.std.end());
-  preprocessing.set_interpolation(transform.interpolation == Interpolation::kBicubic ? "bicubic" : "bilinear");
-  preprocessing.set_crop_pct(transform.crop_pct);
-  return preprocessing;
+// Calls visit(spec, file, name) with the place in the checkpoint of each tensor that is to be read from it. The table
+// need not be the one that wrote it: with resume_from, the averages and the loss scale may come and go.
+template <typename Visit>
+void for_each_stored(const fs::path& folder, const StateTable& table, Visit visit) {
+  const SafetensorsReader model(File::open(folder / kModelFile, O_RDONLY));
+  const SafetensorsReader optimizer(File::open(folder / kOptimizerFile, O_RDONLY));
+  for (const StateSpec& spec : table.specs()) {
+    if (is_in_model(spec)) {
+      const bool was_averaged = optimizer.tensors().contains(raw_name(spec.name));
+      was_averaged ? visit(spec, optimizer, raw_name(spec.name)) : visit(spec, model, spec.name);
+      if (const StateSpec* average = table.find(average_name(spec.name))) visit(*average, model, spec.name);
+    } else if (spec.role == StateRole::kOptimizer) {
+      if (optimizer.tensors().contains(spec.name) || !spec.name.starts_with(kLossScale))
+        visit(spec, optimizer, spec.name);
+    }
+  }
 }
 
-// Writes the tensors that belong in `path`, and lists the file in the manifest.
-void write_tensors(const fs::path& path, const Metadata& metadata, const State& state, internal::Manifest& manifest) {
+// Lists the file in the manifest too.
+void write_tensors(const fs::path& path, const Contents& contents, const Metadata& metadata, const State& state,
+                   internal::Manifest& manifest) {
   std::vector<SafetensorsWriter::Tensor> tensors;
-  for (const StateSpec& spec : state.table().specs()) {
-    if (file_of(spec) != path.filename().native()) continue;
-    tensors.push_back({spec.name, spec.role == StateRole::kCounter ? Type::kI64 : Type::kF32, spec.stored_shape()});
+  for (const auto& [name, source] : contents) {
+    const StateSpec& spec = *state.table().find(source);
+    tensors.push_back({name, spec.role == StateRole::kCounter ? Type::kI64 : Type::kF32, spec.stored_shape()});
   }
   std::ranges::sort(tensors, {}, [](const auto& tensor) { return std::pair(tensor.type != Type::kI64, tensor.name); });
   SafetensorsWriter writer(path, tensors, metadata);
   for (const SafetensorsWriter::Tensor& tensor : tensors) {
-    const std::vector<float> values = state.read(tensor.name);
+    const std::vector<float> values = state.read(contents.at(tensor.name));
     if (!all_finite(values)) {
       fail(ErrorCode::kFailedPrecondition, "training diverged: {} is not finite after step {}; lower optimizer.lr",
            tensor.name, manifest.cursor().step());
@@ -81,12 +99,19 @@ int64_t write_checkpoint(const fs::path& folder, internal::Manifest manifest, co
   manifest.set_format_version(kFormatVersion);
   *manifest.mutable_spec() = recipe.spec;
   manifest.mutable_classes()->Assign(recipe.classes.begin(), recipe.classes.end());
-  *manifest.mutable_preprocessing() = preprocessing_of(phase);
+  *manifest.mutable_preprocessing() = phase.preprocessing;
+  manifest.mutable_cursor()->set_epochs(recipe.epochs_in(manifest.cursor().step()));
   *manifest.mutable_create_time() = google::protobuf::util::TimeUtil::GetCurrentTime();
-  fs::create_directory(folder);
+  if (std::error_code error; !fs::create_directory(folder, error)) {
+    const bool is_full = error.value() == ENOSPC || error.value() == EDQUOT;
+    fail(is_full ? ErrorCode::kResourceExhausted : ErrorCode::kInternal, "cannot create {}: {}", folder.string(),
+         error.message());
+  }
   try {
-    write_tensors(folder / kModelFile, model_metadata(recipe, manifest.preprocessing()), state, manifest);
-    write_tensors(folder / kOptimizerFile, {{"format", "pt"}}, state, manifest);
+    const auto [model, optimizer] = model_and_optimizer(state.table());
+    write_tensors(folder / kModelFile, model,
+                  model_metadata(recipe.spec.model(), recipe.output_names, phase.preprocessing), state, manifest);
+    write_tensors(folder / kOptimizerFile, optimizer, {{"format", "pt"}}, state, manifest);
     int64_t bytes = write_manifest(folder / kManifestFile, manifest);
     sync_folder(folder);
     for (const internal::StoredFile& file : manifest.files()) bytes += file.bytes();
@@ -98,31 +123,67 @@ int64_t write_checkpoint(const fs::path& folder, internal::Manifest manifest, co
   }
 }
 
-internal::Manifest read_manifest(const fs::path& folder, const Recipe& recipe) {
-  return about(resuming(folder), [&] {
-    internal::Manifest manifest;
-    from_json(File::open(folder / kManifestFile, O_RDONLY).read_all(), manifest);
-    if (manifest.format_version() != kFormatVersion) {
-      refuse("it has format version {}, and this traind reads {}", manifest.format_version(), kFormatVersion);
+internal::Manifest read_manifest(const fs::path& folder) {
+  internal::Manifest manifest;
+  about(kManifestFile, [&] { from_json(File::open(folder / kManifestFile, O_RDONLY).read_all(), manifest); });
+  if (manifest.format_version() != kFormatVersion) {
+    fail(ErrorCode::kFailedPrecondition, "the checkpoint has format version {}, and this traind reads {}",
+         manifest.format_version(), kFormatVersion);
+  }
+  return manifest;
+}
+
+void check_classes(const internal::Manifest& manifest, const Recipe& recipe) {
+  const auto [saved, found] = std::ranges::mismatch(manifest.classes(), recipe.classes);
+  if (saved == manifest.classes().end() && found == recipe.classes.end()) return;
+  refuse("the data's classes have changed since the checkpoint: {:?} is now {:?}",
+         saved == manifest.classes().end() ? "" : *saved, found == recipe.classes.end() ? "" : *found);
+}
+
+internal::Cursor resume_from_cursor(const fs::path& folder, const Recipe& recipe, const StateTable& table,
+                                    Warnings& warnings) {
+  return about("resume_from", [&] {
+    const internal::Manifest manifest = read_manifest(folder);
+    const v1::JobSpec& before = manifest.spec();
+    constexpr std::string_view kRemedy = "to start from its weights alone, name it in model.weights instead";
+    const auto require_same = [&](std::string_view field, const std::string& was, const std::string& is) {
+      if (was != is) refuse("its {} is {}, and this job's is {}; {}", field, was, is, kRemedy);
+    };
+    require_same("model.name", before.model().name(), recipe.spec.model().name());
+    require_same("optimizer.name", before.optimizer().name(), recipe.spec.optimizer().name());
+    require_same("model.filters", fmt::to_string(fmt::join(before.model().filters(), "/")),
+                 fmt::to_string(fmt::join(recipe.spec.model().filters(), "/")));
+    check_classes(manifest, recipe);
+    for_each_stored(folder, table, [&](const StateSpec& spec, const SafetensorsReader& file, const std::string& name) {
+      const auto found = file.tensors().find(name);
+      if (found == file.tensors().end()) refuse("it lacks {}, as it trained less or otherwise; {}", name, kRemedy);
+      require_same(name, to_string(found->second.shape), to_string(spec.stored_shape()));
+    });
+
+    const double epochs = manifest.cursor().epochs();
+    internal::Cursor cursor;
+    cursor.set_step(recipe.steps_in(epochs));
+    if (cursor.step() >= recipe.total_steps) {
+      refuse(
+          "it is at step {}, after {:g} epochs, which leaves this job nothing to do; raise {}, which counts from the "
+          "first job's start",
+          manifest.cursor().step(), epochs,
+          recipe.total_steps < recipe.phases.back().end_step() ? "max_steps" : "epochs");
     }
-    const auto [saved, found] = std::ranges::mismatch(manifest.classes(), recipe.classes);
-    if (saved != manifest.classes().end() || found != recipe.classes.end()) {
-      refuse("the data's classes have changed since: {:?} is now {:?}", saved == manifest.classes().end() ? "" : *saved,
-             found == recipe.classes.end() ? "" : *found);
+    if (cursor.step() != manifest.cursor().step()) {
+      warnings.push_back(
+          fmt::format("an epoch has another number of steps than in {}, so its step {} is this job's step {}",
+                      recipe.spec.resume_from(), manifest.cursor().step(), cursor.step()));
     }
-    return manifest;
+    return cursor;
   });
 }
 
 void read_state(const fs::path& folder, State& state) {
-  about(resuming(folder), [&] {
-    for (const char* name : {kModelFile, kOptimizerFile}) {
-      const SafetensorsReader file(File::open(folder / name, O_RDONLY));
-      for (const StateSpec& spec : state.table().specs()) {
-        if (file_of(spec) == name) state.write(spec.name, file.read(spec.name, spec.stored_shape()));
-      }
-    }
-  });
+  for_each_stored(folder, state.table(),
+                  [&](const StateSpec& spec, const SafetensorsReader& file, const std::string& name) {
+                    state.write(spec.name, file.read(name, spec.stored_shape()));
+                  });
 }
 
 }  // namespace traind

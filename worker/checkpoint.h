@@ -8,15 +8,25 @@
 
 namespace traind {
 
+// The model file holds the moving averages, where there are any, as they are what a model is used with.
+
 // Writes the new `folder`, a tensor at a time, syncs it and returns its size. `manifest` brings the job's id, the
 // cursor, the kernel choices and any validation. Throws if a value is not finite. A failure leaves no folder.
 int64_t write_checkpoint(const std::filesystem::path& folder, internal::Manifest manifest, const Recipe& recipe,
                          const Phase& phase, const State& state);
 
-// Refuses a checkpoint of a later format, or one whose classes the data no longer has.
-internal::Manifest read_manifest(const std::filesystem::path& folder, const Recipe& recipe);
+// Throws kFailedPrecondition for a later format. Any other error means that it is damaged.
+internal::Manifest read_manifest(const std::filesystem::path& folder);
 
-// Replaces all of `state`.
+// Refuses a checkpoint whose classes the data no longer has.
+void check_classes(const internal::Manifest& manifest, const Recipe& recipe);
+
+// Where a job starts that has resume_from, whose checkpoint is `folder`: at the same epoch, with no best validation
+// yet. Refuses a checkpoint that lacks what `table` needs, or that leaves the job nothing to do.
+internal::Cursor resume_from_cursor(const std::filesystem::path& folder, const Recipe& recipe, const StateTable& table,
+                                    Warnings& warnings);
+
+// Overwrites `state`, but for what resume_from_cursor lets a checkpoint lack.
 void read_state(const std::filesystem::path& folder, State& state);
 
 }  // namespace traind

@@ -18,7 +18,7 @@ constexpr std::chrono::milliseconds kRetryInterval{250};
 }  // namespace
 
 bool JobDevice::enter_phase(const v1::PhasePlan& phase, const std::function<void()>& load, const Waiting& waiting) {
-  if (!task_.device().has_gpu()) {
+  if (!device_.has_gpu()) {
     open();
     load();
     return true;
@@ -32,16 +32,16 @@ bool JobDevice::enter_phase(const v1::PhasePlan& phase, const std::function<void
 
 void JobDevice::open() {
   if (allocator_) return;
-  opened_ = open_device(task_.device().name(), options_);
+  opened_ = open_device(device_.name(), options_);
   allocator_.emplace(*opened_.backend);
   if (opened_.gpu == nullptr) return;
   // A driver tells only the sum of this context and all other programs.
-  overhead_bytes_ = std::min(task_.device().gpu().memory_bytes() - usable_bytes(), kGpuContextBytes);
+  overhead_bytes_ = std::min(device_.gpu().memory_bytes() - usable_bytes(), kGpuContextBytes);
 }
 
 std::optional<std::string> JobDevice::try_to_enter(const v1::PhasePlan& phase, const std::function<void()>& load) {
-  const std::string& name = task_.device().name();
-  const File turn = File::open(task_.device_lock_file(), O_RDWR | O_CREAT);
+  const std::string& name = device_.name();
+  const File turn = File::open(lock_file_, O_RDWR | O_CREAT);
   if (::flock(turn.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     return fmt::format("waiting while another job loads its programs on {}", name);
   }
@@ -72,9 +72,8 @@ std::optional<std::string> JobDevice::try_to_enter(const v1::PhasePlan& phase, c
 std::optional<std::string> JobDevice::shortage(const v1::PhasePlan& phase) const {
   const int64_t left = usable_bytes() + overhead_bytes_;
   if (phase.peak_bytes() <= left) return std::nullopt;
-  return fmt::format("waiting for memory on {}: it needs {}, and other programs leave {} of {}", task_.device().name(),
-                     format_bytes(phase.peak_bytes()), format_bytes(left),
-                     format_bytes(task_.device().gpu().memory_bytes()));
+  return fmt::format("waiting for memory on {}: it needs {}, and other programs leave {} of {}", device_.name(),
+                     format_bytes(phase.peak_bytes()), format_bytes(left), format_bytes(device_.gpu().memory_bytes()));
 }
 
 int64_t JobDevice::usable_bytes() const { return opened_.gpu->driver().free_bytes() + allocator_->stats().cached; }

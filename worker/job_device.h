@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "engine/runtime/allocator.h"
-#include "traind/internal/worker.pb.h"
+#include "traind/v1/job.pb.h"
 #include "worker/device.h"
 
 namespace traind {
@@ -11,14 +11,15 @@ namespace traind {
 // The part of a GPU plan's reserve that is for the context, which exists before anything can be measured.
 constexpr int64_t kGpuContextBytes = 640 << 20;
 
-// A training job's device. On a GPU, which other programs use too, it waits for memory and holds the job to its plan.
+// A task's device. On a GPU, which other programs use too, it waits for memory and holds the job to its plan.
 class JobDevice {
  public:
   // Told why the job waits, several times a second. Returns false to give up.
   using Waiting = std::function<bool(const std::string& reason)>;
 
-  // Opens nothing yet. `task` must outlive it.
-  JobDevice(const internal::TrainTask& task, gpu::BackendOptions options) : task_(task), options_(std::move(options)) {}
+  // Opens nothing yet. The workers of one GPU share `lock_file`.
+  JobDevice(v1::Device device, std::string lock_file, gpu::BackendOptions options)
+      : device_(std::move(device)), lock_file_(std::move(lock_file)), options_(std::move(options)) {}
 
   // Calls `load`, which takes the phase's memory and loads its programs, once the device has room for that. If another
   // program is quicker, `load` is called again later. False if `waiting` gave up.
@@ -38,7 +39,8 @@ class JobDevice {
   // What the GPU has free, and this job's tensors. It falls when the context, a library or another program takes more.
   int64_t usable_bytes() const;
 
-  const internal::TrainTask& task_;
+  const v1::Device device_;
+  const std::string lock_file_;
   const gpu::BackendOptions options_;
   OpenedDevice opened_;
   std::optional<Allocator> allocator_;

@@ -29,9 +29,10 @@ gpu::DeviceInfo from_message(const v1::Gpu& gpu) {
 }  // namespace
 
 Machine machine_of(const v1::Device& device, int cores) {
-  if (!device.has_gpu()) return {make_cpu_backend(), cores};
+  if (!device.has_gpu()) return {make_cpu_backend(), cores, std::nullopt, device.capacity_bytes()};
   const gpu::DeviceInfo info = from_message(device.gpu());
-  return {gpu::make_target(info, &gpu::load_platform(DeviceName::parse(device.name()).platform)), cores, info};
+  return {gpu::make_target(info, &gpu::load_platform(DeviceName::parse(device.name()).platform)), cores, info,
+          device.capacity_bytes()};
 }
 
 Machine imagined_machine(std::string_view name, int cores, v1::Plan& plan) {
@@ -47,7 +48,7 @@ Machine imagined_machine(std::string_view name, int cores, v1::Plan& plan) {
   } catch (const Error& error) {
     plan.add_warnings(valid_utf8(fmt::format("the vendor's libraries' workspaces are left out, as {}", error.what())));
   }
-  return {gpu::make_target(known.info, platform), cores, known.info};
+  return {gpu::make_target(known.info, platform), cores, known.info, known.info.memory_bytes};
 }
 
 internal::Probe probe_gpus(const internal::ProbeTask& task) {

@@ -13,6 +13,8 @@ struct Machine {
   std::unique_ptr<Target> target;
   int cores = 1;
   std::optional<gpu::DeviceInfo> gpu;
+  // What the device may hand out.
+  int64_t capacity_bytes = 0;
 };
 
 // One of the daemon's devices, with the cores that its workers run on.

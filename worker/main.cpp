@@ -1,4 +1,5 @@
-// traind-worker finds the GPUs, or plans or trains one job, for the daemon that started it.
+// traind-worker finds the GPUs, or plans, trains, evaluates, predicts with or profiles one job,
+// for the daemon that started it.
 
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel_posix.h>
@@ -8,12 +9,14 @@
 #include <atomic>
 #include <cstdlib>
 #include <ctime>
+#include <latch>
 #include <mutex>
 #include <thread>
 
 #include "base/utf8.h"
 #include "proto/status.h"
 #include "traind/internal/worker.grpc.pb.h"
+#include "worker/errands/errands.h"
 #include "worker/selftest/command.h"
 #include "worker/trainer.h"
 
@@ -33,7 +36,10 @@ class Link final : public Reporter {
     hello.mutable_hello()->set_ticket(ticket);
     if (!stream_->Write(hello) || !stream_->Read(&task_)) leave();
     listener_ = std::thread([this] {
-      for (DaemonMessage message; stream_->Read(&message);) suspend_ = suspend_ || message.has_suspend();
+      for (DaemonMessage message; stream_->Read(&message);) {
+        if (message.has_suspend()) suspend_ = true;
+        if (message.has_grant()) granted_.count_down();
+      }
       leave();
     });
     std::thread([this] { beat(); }).detach();
@@ -45,6 +51,13 @@ class Link final : public Reporter {
   void send(const WorkerMessage& message) override {
     const std::scoped_lock lock(writing_);
     if (!stream_->Write(message)) leave();
+  }
+
+  void reserve(const internal::Need& need) override {
+    WorkerMessage message;
+    *message.mutable_need() = need;
+    send(message);
+    granted_.wait();
   }
 
   // Waits for the daemon to end the stream, as closing the socket could lose what it has not read.
@@ -73,6 +86,7 @@ class Link final : public Reporter {
   std::unique_ptr<grpc::ClientReaderWriter<WorkerMessage, DaemonMessage>> stream_;
   std::mutex writing_;
   DaemonMessage task_;
+  std::latch granted_{1};
   std::atomic<bool> suspend_ = false;
   std::atomic<bool> concluded_ = false;
   std::thread listener_;
@@ -104,6 +118,13 @@ WorkerMessage perform(Link& link) {
       *outcome.mutable_probe() = probe_gpus(task.probe());
     } else if (task.has_plan()) {
       *outcome.mutable_plan() = plan_job(task.plan(), usable_cores());
+    } else if (task.has_evaluate()) {
+      *outcome.mutable_evaluation() = evaluate(task.evaluate(), usable_cores(), link);
+    } else if (task.has_predict()) {
+      predict(task.predict(), usable_cores(), link);
+      outcome.mutable_finished();
+    } else if (task.has_profile()) {
+      *outcome.mutable_profile() = profile(task.profile(), usable_cores(), link);
     } else {
       *outcome.mutable_finished() = train_job(task.train(), usable_cores(), link);
     }
@@ -111,6 +132,10 @@ WorkerMessage perform(Link& link) {
   } catch (const PlanChanged& change) {
     WorkerMessage outcome;
     *outcome.mutable_plan() = change.plan;
+    return outcome;
+  } catch (const RemediableError& error) {
+    WorkerMessage outcome = failure(error.code(), error.what());
+    outcome.mutable_failure()->set_cause(error.cause);
     return outcome;
   } catch (const Error& error) {
     return failure(error.code(), error.what());

@@ -3,97 +3,86 @@
 #include <algorithm>
 
 #include "base/utf8.h"
-#include "engine/backends/gpu/transfers.h"
-#include "worker/job_device.h"
-#include "worker/weights.h"
+#include "worker/footprint.h"
+#include "worker/start.h"
+#include "worker/stepper.h"
+#include "worker/validation.h"
 
 namespace traind {
 namespace {
 
-// What a worker holds beside its tensors and data. docs/data.md says how these were measured.
-constexpr int64_t kProcessBytes = 34 << 20;
-constexpr int64_t kBytesPerCore = 512 << 10;
-constexpr int64_t kBytesPerKernel = 10 << 10;
-constexpr int64_t kBytesPerClass = 512;
-
-// What a GPU's runtime, compiler and libraries add. These are allowances: a worker measures those on the device.
-constexpr int64_t kGpuRuntimeHostBytes = int64_t{2} << 30;
-constexpr int64_t kGpuLibraryBytes = 384 << 20;
-constexpr int64_t kGpuBytesPerKernel = 64 << 10;
-
-int64_t host_reserve_bytes(const Recipe& recipe, const StateTable& table, int64_t kernels, int cores) {
-  int64_t largest_tensor = 0;  // Checkpoints pass through host memory a tensor at a time.
-  for (const StateSpec& spec : table.specs()) {
-    largest_tensor = std::max(largest_tensor, spec.shape.count() * size_of(DType::kF32));
-  }
-  return kProcessBytes + cores * kBytesPerCore + kernels * kBytesPerKernel +
-         std::ssize(recipe.classes) * kBytesPerClass + largest_tensor;
+// Volumes are prepared before any loader exists.
+int64_t data_bytes(const Recipe& recipe, const Phase& phase) {
+  int64_t most = phase.train.bytes() + (phase.validation ? phase.validation->bytes() : 0);
+  for (const auto& volumes : recipe.volumes) most = std::max(most, volumes->preparation_bytes());
+  return recipe.dataset_bytes + most;
 }
 
 void describe_work(const Phase& phase, const PhasePrograms& programs, v1::PhasePlan& plan) {
   plan.set_epochs(phase.epochs);
   plan.set_steps(phase.steps());
-  plan.set_batch(phase.train.options.batch);
-  plan.add_shape(phase.train.options.transform.height);
-  plan.add_shape(phase.train.options.transform.width);
-  plan.set_step_flops(programs.training.program.flops());
-  plan.set_kernels(std::ssize(programs.training.program.launches));
+  plan.set_batch(phase.batch());
+  plan.set_micro_batch(phase.micro_batch());
+  for (const int64_t extent : phase.train.options.transform.extents()) plan.add_shape(extent);
+  for (size_t index = 0; index < programs.training.size(); ++index) {
+    const Program& program = programs.training[index].program;
+    plan.set_step_flops(plan.step_flops() + runs_per_step(phase, index) * program.flops());
+    plan.set_kernels(plan.kernels() + runs_per_step(phase, index) * std::ssize(program.launches));
+  }
   plan.set_train_samples(phase.train.samples.size());
   plan.set_validation_samples(phase.validation ? phase.validation->samples.size() : 0);
 }
 
 }  // namespace
 
-PhasePrograms plan_programs(const Recipe& recipe, const Phase& phase, const Target& target, StateTable& table) {
+PhasePrograms plan_programs(const Recipe& recipe, const v1::Plan& /*plan*/, size_t index, const Machine& machine,
+                            StateTable& table) {
+  const Phase& phase = recipe.phases[index];
+  const Target& target = *machine.target;
   const PlanOptions options{.precision = phase.task.precision};
-  PhasePrograms programs{
-      make_plan(training_graph(phase.task, recipe.optimizer, phase.schedule, table), target, options)};
-  if (phase.validation) programs.evaluation = make_plan(evaluation_graph(phase.task, table), target, options);
+  PhasePrograms programs;
+  if (recipe.total_steps > 0) {
+    for (const Graph& graph : step_graphs(recipe, phase, table))
+      programs.training.push_back(make_plan(graph, target, options));
+  } else {
+    prediction_graph(phase.task, table);  // It names the state that the job saves.
+  }
+  if (phase.validation) {
+    programs.evaluation = make_plan(validation_graph(*phase.validation, phase.validation_task, table), target, options);
+  }
   return programs;
 }
 
 bool releases_arena(const Recipe& recipe, size_t index) {
-  return index > 0 && recipe.spec.memory().empty_cache_on_set_data() &&
-         recipe.phases[index].task.samples != recipe.phases[index - 1].task.samples;
+  if (index == 0 || !recipe.spec.memory().empty_cache_on_set_data()) return false;
+  const Phase& phase = recipe.phases[index];
+  const Phase& before = recipe.phases[index - 1];
+  return phase.task.samples != before.task.samples || phase.batch() != before.batch();
 }
 
-v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table) {
+v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth /*depth*/) {
+  // State lasts for the whole job, and only some phases may accumulate gradients.
+  const auto is_sliced = [](const Phase& phase) { return phase.micro_batch() < phase.batch(); };
+  if (const auto sliced = std::ranges::find_if(recipe.phases, is_sliced);
+      sliced != recipe.phases.end() && recipe.total_steps > 0) {
+    step_graphs(recipe, *sliced, table);
+  }
   v1::Plan plan;
-  int64_t arena = 0;
-  // Libraries and the heap may keep some of what an earlier phase's kernels took.
-  int64_t most_kernels = 0;
-  int64_t all_kernels = 0;  // A GPU never unloads one.
+  Demand before;
   for (size_t index = 0; index < recipe.phases.size(); ++index) {
     const Phase& phase = recipe.phases[index];
-    const PhasePrograms programs = plan_programs(recipe, phase, *machine.target, table);
-    if (releases_arena(recipe, index)) arena = 0;
-    int64_t live = 0;
-    int64_t kernels = 0;
-    int64_t data = recipe.dataset_bytes;
-    const auto count = [&](const ProgramPlan& program, const Feed& feed) {
-      arena = std::max(arena, program.arena_bytes);
-      live = std::max(live, program.peak_live_bytes());
-      kernels += std::ssize(program.program.launches);
-      data += Loader::bytes(feed.samples, feed.options) + program.staging_bytes;
-    };
-    count(programs.training, phase.train);
-    if (phase.validation) count(*programs.evaluation, *phase.validation);
-    most_kernels = std::max(most_kernels, kernels);
-    all_kernels += kernels;
+    const PhasePrograms programs = plan_programs(recipe, plan, index, machine, table);
+    Demand demand{.arena_bytes = releases_arena(recipe, index) ? 0 : before.arena_bytes,
+                  .data_bytes = data_bytes(recipe, phase),
+                  .all_kernels = before.all_kernels,
+                  .classes = std::ssize(recipe.output_names)};
+    for (const ProgramPlan& program : programs.training) demand.add(program);
+    if (programs.evaluation) demand.add(*programs.evaluation);
+    // Libraries and the heap may keep some of what an earlier phase's kernels took.
+    demand.kernels = std::max(demand.kernels, before.kernels);
+    before = demand;
 
-    v1::PhasePlan& part = *plan.add_phases();
-    part.set_state_bytes(table.bytes());
-    part.set_arena_bytes(arena);
-    part.set_live_bytes(live);
-    part.set_data_bytes(data);
-    const int64_t host_reserve = host_reserve_bytes(recipe, table, most_kernels, machine.cores);
-    if (machine.gpu) {
-      part.set_reserve_bytes(kGpuContextBytes + kGpuLibraryBytes + all_kernels * kGpuBytesPerKernel);
-      part.set_host_bytes(data + host_reserve + kGpuRuntimeHostBytes + gpu::kTransferBytes);
-    } else {
-      part.set_reserve_bytes(host_reserve);
-    }
-    part.set_peak_bytes(part.state_bytes() + arena + part.reserve_bytes() + (machine.gpu ? 0 : data));
+    v1::PhasePlan& part = *plan.add_phases() = footprint(demand, table, machine);
     describe_work(phase, programs, part);
     plan.set_peak_bytes(std::max(plan.peak_bytes(), part.peak_bytes()));
     plan.set_host_bytes(std::max(plan.host_bytes(), part.host_bytes()));
@@ -108,14 +97,12 @@ v1::Plan plan_job(const internal::PlanTask& task, int cores) {
   v1::Plan plan;
   const Machine machine =
       task.for_device().empty() ? machine_of(task.device(), cores) : imagined_machine(task.for_device(), cores, plan);
-  const DataRoots roots({task.data_roots().begin(), task.data_roots().end()});
-  Recipe recipe = resolve(task.spec(), task.base_folder(), roots, cores, machine.gpu);
+  Sources sources = sources_of(task);
+  sources.base = task.base_folder();
+  Recipe recipe = resolve(task.spec(), sources, cores, machine.gpu);
   StateTable table;
-  plan.MergeFrom(plan_recipe(recipe, machine, table));
-  if (recipe.spec.model().has_weights()) {
-    const InitialWeights weights(recipe, table, roots);
-    if (weights.warning()) recipe.warnings.push_back(*weights.warning());
-  }
+  plan.MergeFrom(plan_recipe(recipe, machine, table, task.details() ? PlanDepth::kDetails : PlanDepth::kMinimum));
+  std::ranges::copy(Start(recipe, sources, table).warnings(), std::back_inserter(recipe.warnings));
   for (const std::string& warning : recipe.warnings) plan.add_warnings(valid_utf8(warning));
   *plan.mutable_spec() = recipe.spec;
   return plan;

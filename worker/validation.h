@@ -2,48 +2,47 @@
 
 #include <functional>
 #include <optional>
-#include <string>
 
 #include "engine/runtime/executor.h"
-#include "traind/internal/manifest.pb.h"
-#include "worker/spec/recipe.h"
+#include "engine/training/steps.h"
+#include "traind/v1/job.pb.h"
+#include "worker/spec/feeds.h"
 
 namespace traind {
 
-// A batch whose results have not been read yet.
-struct QueuedBatch {
-  Ticket ticket;
-  int64_t count;
-};
+// The graph that a Validator of `feed` runs.
+Graph validation_graph(const Feed& feed, const Task& task, StateTable& table);
 
-// Writes the batch's samples and targets, and starts a run.
-QueuedBatch queue_batch(Executor& executor, const Batch& batch);
+// Runs a prediction graph on windows. Calls `on_batch` before each run. Both arguments must outlive the result.
+PatchModel patch_model(Executor& executor, const std::function<void()>& on_batch);
 
-// Runs a phase's evaluation program over its validation set.
+// Scores a model on a validation set.
 class Validator {
  public:
-  Validator(const Phase& phase, const ProgramPlan& plan, State& state, Arena& arena);
+  // Called as the pass gets on, with any files that it could not read.
+  using Progress = std::function<void(std::span<const SkippedFile>)>;
 
-  // One pass, which gives the loss, the scores and the count. `on_batch` sees each batch before it is run.
-  v1::Validation run(const std::function<void(const Batch&)>& on_batch);
-  double wait_seconds() const { return loader_.wait_seconds(); }
+  // `feed` must outlive it.
+  Validator(const Feed& feed, const Task& task, const ProgramPlan& plan, State& state, Arena& arena);
+
+  // One pass, which gives the loss, the scores and the count. Throws if no sample can be read.
+  v1::Validation run(const Progress& progress);
+  double wait_seconds() const { return loader_ ? loader_->wait_seconds() : 0; }
 
  private:
-  Loader loader_;
+  v1::Validation run_batches(const Progress& progress);
+  v1::Validation run_windows(const Progress& progress);
+  // Those that Dice is taken over, the background included.
+  int64_t scored_classes() const;
+
+  const Feed& feed_;
+  Loss loss_;
+  std::optional<Loader> loader_;
   Executor executor_;
-  int64_t batches_;
+  // A batch's outputs. Those that the task lacks are empty.
   std::vector<float> losses_;
-  // Empty without labels.
   std::vector<float> ranks_;
+  std::vector<float> dice_;
 };
-
-// Whether the end of this epoch, counted from 1, calls for a validation.
-bool validates_after(const v1::ValidationSpec& spec, int64_t epoch);
-
-// Counts `result` in the cursor. Returns whether it is the best so far; the earlier one wins a tie.
-bool track_best(const v1::ValidationSpec& spec, const v1::Validation& result, internal::Cursor& cursor);
-
-// Why training ends here, if the target is reached or the patience is spent.
-std::optional<std::string> reason_to_stop(const v1::ValidationSpec& spec, const internal::Cursor& cursor);
 
 }  // namespace traind

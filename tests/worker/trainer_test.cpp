@@ -30,6 +30,7 @@ struct Attempt : Reporter {
     }
     if (!last.steps().empty()) cached_by_phase[last.phase()] = last.memory().cached_bytes();
   }
+  void reserve(const internal::Need& /*need*/) override {}
   bool suspend_requested() override { return --steps_allowed <= 0; }
 
   int steps_allowed = 1000;

@@ -41,7 +41,10 @@ Check Suite::opening() {
 std::vector<Check> Suite::checks() {
   const bool is_cpu = DeviceName::parse(options_.device).is_cpu();
   const auto precisions = is_cpu ? std::vector{DType::kF32} : std::vector{DType::kF32, DType::kBF16, DType::kF16};
-  const std::vector<Model>& models = built_in_models();
+  std::vector<Model> models;  // The smallest of each family has all of its kinds of kernel.
+  for (const char* name : {"resnet18", "efficientnet_b0", "densenet121", "vit_tiny_patch16_224", "unet3d"}) {
+    models.push_back(find_model(name));
+  }
 
   std::vector<Check> checks;
   const auto add = [&](std::string_view name, auto method, const auto& subject) {

@@ -15,8 +15,8 @@ namespace traind::selftest {
 namespace {
 
 constexpr int kSteps = 3;
-constexpr int64_t kBatch = 8;
-constexpr int64_t kSize = 32;
+const Shape kImages{8, 32, 32, 3};
+const Shape kVolumes{2, 8, 8, 8, 1};
 constexpr int64_t kClasses = 10;
 constexpr double kLr = 0.001;
 constexpr float kScaleWithoutOverflow = 128;  // From its usual start, fp16 would skip the first steps.
@@ -46,11 +46,14 @@ uint64_t hash_of(const State& state, Backend& backend) {
 }  // namespace
 
 TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOptions& options) {
+  const bool volumes = model.segments_volumes;
   const Task task{.model = &model,
-                  .model_options = {.num_classes = kClasses},
-                  .samples = {DType::kU8, {kBatch, kSize, kSize, 3}},
+                  .model_options = {.num_classes = kClasses,
+                                    .filters = volumes ? std::vector<int64_t>{8, 16} : std::vector<int64_t>{}},
+                  .samples = {DType::kU8, volumes ? kVolumes : kImages},
                   .mean = {0.5},
                   .std = {0.3},
+                  .loss = volumes ? Loss::kDiceAndCrossEntropy : Loss::kCrossEntropy,
                   .precision = options.precision};
   StateTable table;
   const Graph graph = training_graph(task, {.rule = Sgd{}}, {.lr = kLr, .steps = kSteps}, table);
@@ -66,7 +69,7 @@ TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOption
   Random random{0};
   std::vector<std::byte> pixels(task.samples.bytes());
   std::ranges::generate(pixels, [&] { return static_cast<std::byte>(random.below(256)); });
-  std::vector<int32_t> labels(kBatch);
+  std::vector<int32_t> labels(volumes ? kVolumes.count() : kImages[0]);
   std::ranges::generate(labels, [&] { return static_cast<int32_t>(random.below(kClasses)); });
 
   // As in a job, a step is queued before the one before it is read.

@@ -1,41 +1,74 @@
 #include "worker/spec/catalog.h"
 
+#include <fmt/format.h>
+
 #include "engine/data/formats.h"
+#include "worker/spec/feeds.h"
 #include "worker/spec/fields.h"
+#include "worker/spec/stand_in.h"
+#include "worker/spec/task.h"
 
 namespace traind {
 namespace {
 
 constexpr int64_t kSyntheticClasses = 1000;
+constexpr int64_t kSyntheticVoxelClasses = 3;
+
+std::shared_ptr<const Dataset> synthetic_set(const v1::JobSpec& job, int64_t samples) {
+  const int64_t classes = job.model().num_classes();
+  if (segments(job)) return make_synthetic_volumes(samples, classes > 0 ? classes : kSyntheticVoxelClasses, job.seed());
+  return make_synthetic(samples, classes > 0 ? classes : kSyntheticClasses, job.seed());
+}
+
+Subset::Split split_by_name(const std::shared_ptr<const Dataset>& set, const v1::DataSpec& data) {
+  std::vector<std::string> names(data.validation_list().begin(), data.validation_list().end());
+  if (const auto* volumes = dynamic_cast<const VolumeSet*>(set.get())) {
+    for (std::string& name : names) {
+      if (const std::optional<int64_t> index = volumes->find(name)) name = set->name(*index);
+    }
+  }
+  return about("data.validation_list", [&] { return Subset::split(set, names); });
+}
 
 }  // namespace
 
-std::shared_ptr<const Dataset> Catalog::open_once(const std::string& path, int64_t samples) {
-  if (const auto known = sets_.find({path, samples}); known != sets_.end()) return known->second;
+std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, const std::string& path) {
   const std::string& format = job_.data().format();
-  std::shared_ptr<const Dataset> set;
-  if (format == "idx") {
-    set = open_idx(roots_, path);
-  } else if (format == "npy") {
-    set = open_npy(roots_, path);
-  } else if (format == "synthetic") {
-    const v1::ModelSpec& model = job_.model();
-    set = make_synthetic(samples, model.has_num_classes() ? model.num_classes() : kSyntheticClasses, job_.seed());
-  } else {
-    set = open_image_folder(roots_, path, classes_);
-    classes_ = set->info().classes;
-  }
-  return sets_[{path, samples}] = set;
+  if (format == "synthetic") return synthetic_set(job_, data.samples());
+  if (sources_.stand_in_data) return make_stand_in(job_);
+  if (format == "idx") return open_idx(sources_.roots, path);
+  if (format == "npy") return open_npy(sources_.roots, path);
+  if (format == "image_folder") return open_image_folder(sources_.roots, path, classes_);
+  const std::filesystem::path cache = sources_.folders.cache();
+  return volumes_.emplace_back(
+      open_volumes(sources_.roots, path, {volume_preprocessing(data), cache / "volumes", cores_}));
 }
 
-Catalog::Sets Catalog::open(const v1::DataSpec& data, const std::string& prefix) {
-  const auto train = about(prefix + "train", [&] { return open_once(data.train(), data.samples()); });
-  if (data.has_validation()) {
-    return {Subset(train), Subset(about(prefix + "validation", [&] { return open_once(data.validation(), 0); }))};
+std::shared_ptr<const Dataset> Catalog::open(const v1::DataSpec& data, const std::string& path) {
+  std::string key = fmt::format("{:?} {}", path, data.samples());
+  if (data.format() == "volumes") {
+    for (const auto* numbers : {&data.spacing(), &data.clip(), &data.mean(), &data.std()}) {
+      key += fmt::format(" [{}]", fmt::join(*numbers, " "));
+    }
   }
-  if (data.validation_fraction() == 0) return {Subset(train), std::nullopt};
-  const std::tuple key(train.get(), data.validation_fraction(), data.split_seed());
-  if (!splits_.contains(key)) splits_.emplace(key, Subset::split(train, data.validation_fraction(), data.split_seed()));
+  if (!sets_.contains(key)) sets_.emplace(key, open_anew(data, path));
+  if (classes_.empty()) classes_ = sets_.at(key)->info().classes;
+  return sets_.at(key);
+}
+
+Catalog::Sets Catalog::open(const v1::DataSpec& data) {
+  const auto train = about("data.train", [&] { return open(data, data.train()); });
+  if (data.has_validation()) {
+    return {Subset(train), Subset(about("data.validation", [&] { return open(data, data.validation()); }))};
+  }
+  if (data.validation_fraction() == 0 && data.validation_list().empty()) return {Subset(train), std::nullopt};
+  const std::string key = fmt::format("{} {} {} {:?}", fmt::ptr(train.get()), data.validation_fraction(),
+                                      data.split_seed(), fmt::join(data.validation_list(), " "));
+  if (!splits_.contains(key)) {
+    splits_.emplace(key, data.validation_list().empty()
+                             ? Subset::split(train, data.validation_fraction(), data.split_seed())
+                             : split_by_name(train, data));
+  }
   return {splits_.at(key).kept, splits_.at(key).held_out};
 }
 

@@ -4,16 +4,14 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
-#include "engine/data/dataset.h"
-#include "engine/data/roots.h"
-#include "traind/v1/job_spec.pb.h"
+#include "engine/volumes/volume_set.h"
+#include "worker/spec/sources.h"
 
 namespace traind {
 
-// Opens the data sets that a job's phases name, each once. The first photos opened decide the classes.
+// Opens the data sets that a job's phases name, each once.
 class Catalog {
  public:
   struct Sets {
@@ -21,25 +19,33 @@ class Catalog {
     std::optional<Subset> validation;
   };
 
-  // `job` must have its format and absolute paths. It and `roots` must outlive this.
-  Catalog(const v1::JobSpec& job, const DataRoots& roots) : job_(job), roots_(roots) {}
+  // `job` must have its format and absolute paths. It and `sources` must outlive this. Photos map to `classes` by name;
+  // without any, the first photos opened decide them.
+  Catalog(const v1::JobSpec& job, const Sources& sources, int cores, std::vector<std::string> classes = {})
+      : job_(job), sources_(sources), cores_(cores), classes_(std::move(classes)) {}
 
-  // `prefix` is the path of `data` in the job file, for messages.
-  Sets open(const v1::DataSpec& data, const std::string& prefix);
+  // `data` is the job's, with any phase's keys laid over it.
+  Sets open(const v1::DataSpec& data);
+  // The set at `path`, prepared as `data` says.
+  std::shared_ptr<const Dataset> open(const v1::DataSpec& data, const std::string& path);
 
   const std::vector<std::string>& classes() const { return classes_; }
   std::vector<const DatasetInfo*> opened() const;
+  const std::vector<std::shared_ptr<const VolumeSet>>& volumes() const { return volumes_; }
   // What all the sets and splits hold.
   int64_t bytes() const;
 
  private:
-  std::shared_ptr<const Dataset> open_once(const std::string& path, int64_t samples);
+  std::shared_ptr<const Dataset> open_anew(const v1::DataSpec& data, const std::string& path);
 
   const v1::JobSpec& job_;
-  const DataRoots& roots_;
+  const Sources& sources_;
+  int cores_;
   std::vector<std::string> classes_;
-  std::map<std::pair<std::string, int64_t>, std::shared_ptr<const Dataset>> sets_;
-  std::map<std::tuple<const Dataset*, double, uint32_t>, Subset::Split> splits_;
+  // Both by all that decides them.
+  std::map<std::string, std::shared_ptr<const Dataset>> sets_;
+  std::map<std::string, Subset::Split> splits_;
+  std::vector<std::shared_ptr<const VolumeSet>> volumes_;
 };
 
 }  // namespace traind

@@ -1,8 +1,11 @@
 #include "worker/spec/data_defaults.h"
 
 #include <algorithm>
+#include <sstream>
 
-#include "worker/weights.h"
+#include "base/text.h"
+#include "base/utf8.h"
+#include "worker/spec/task.h"
 
 namespace traind {
 namespace {
@@ -10,6 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kSyntheticSamples = 1024;
+constexpr int64_t kMaxListBytes = 512 << 10;
 
 std::string absolute_path(const fs::path& base, const std::string& given) {
   fs::path path = base / given;
@@ -22,23 +26,80 @@ std::string absolute_path(const fs::path& base, const std::string& given) {
   return (path.has_filename() ? path : path.parent_path()).string();
 }
 
-void drop_pixel_keys(v1::DataSpec& data, const std::string& prefix, const std::string& format, Warnings& warnings) {
-  const bool noise = format == "synthetic";
-  const std::string why = format + " data is used as it is";
-  const auto all_are = [](const auto& values, double one) { return std::ranges::count(values, one) == values.size(); };
-  drop_field(data, prefix, "mean", noise || all_are(data.mean(), 0), why, warnings);
-  drop_field(data, prefix, "std", noise || all_are(data.std(), 1), why, warnings);
-  drop_field(data, prefix, "interpolation", true, why, warnings);
-  drop_field(data, prefix, "crop_pct", noise || data.crop_pct() == 1, why, warnings);
-  if (!data.has_augment()) return;
-  v1::AugmentSpec& augment = *data.mutable_augment();
-  drop_field(augment, prefix + "augment.", "crop_scale", noise || all_are(augment.crop_scale(), 1), why, warnings);
-  if (noise) drop_field(augment, prefix + "augment.", "flip", true, why, warnings);
+bool all_are(const google::protobuf::RepeatedField<double>& values, double one) {
+  return std::ranges::count(values, one) == values.size();
+}
+
+// Synthetic data takes any such key with a warning, so that a job can be timed by changing its format alone.
+void drop_keys_of_other_formats(v1::DataSpec& data, const std::string& prefix, const v1::JobSpec& job,
+                                Warnings& warnings) {
+  const std::string& format = job.data().format();
+  const auto drop = [&](const char* name, bool harmless, std::string_view why) {
+    drop_field(data, prefix, name, harmless || format == "synthetic", why, warnings);
+  };
+  const auto drop_augment = [&](const char* name, bool harmless, std::string_view why) {
+    if (!data.has_augment()) return;
+    drop_field(*data.mutable_augment(), prefix + "augment.", name, harmless || format == "synthetic", why, warnings);
+  };
+  const v1::AugmentSpec augment = data.augment();
+  if (format == "npy" || format == "synthetic") {
+    const std::string why = format + " data is used as it is";
+    drop("mean", all_are(data.mean(), 0), why);
+    drop("std", all_are(data.std(), 1), why);
+  }
+  if (format != "image_folder" && format != "idx") {
+    constexpr std::string_view kWhy = "it is for photos and idx images";
+    drop("interpolation", format == "npy" || data.interpolation() == "bilinear", kWhy);
+    drop("crop_pct", data.crop_pct() == 1, kWhy);
+    drop_augment("crop_scale", all_are(augment.crop_scale(), 1), kWhy);
+    drop_augment("rand_augment", augment.rand_augment() == 0, kWhy);
+  }
+  if (format != "volumes") {
+    constexpr std::string_view kWhy = "it is for the format \"volumes\"";
+    drop("spacing", false, kWhy);
+    drop("clip", false, kWhy);
+    drop("foreground_probability", data.foreground_probability() == 0, kWhy);
+  }
+  if (segments(job)) {
+    constexpr std::string_view kWhy = "each voxel has a label of its own";
+    drop_augment("erase", augment.erase() == 0, kWhy);
+    drop_augment("mixup", augment.mixup() == 0, kWhy);
+    drop_augment("cutmix", augment.cutmix() == 0, kWhy);
+    drop_augment("mix_batches", augment.mix_batches() == 1, kWhy);
+  }
+}
+
+void check_lists(v1::DataSpec& data, const std::string& prefix) {
+  const auto& scale = data.augment().crop_scale();
+  if (!scale.empty() && (scale.size() != 2 || scale[0] > scale[1])) {
+    refuse("{}augment.crop_scale must be two numbers, the least and the most, such as [0.08, 1]", prefix);
+  }
+  if (!data.clip().empty() && (data.clip_size() != 2 || data.clip(0) >= data.clip(1))) {
+    refuse("{}clip must be two numbers, the least and the most, such as [-79, 304]", prefix);
+  }
+  if (data.spacing_size() == 1) data.mutable_spacing()->Resize(3, double{data.spacing(0)});
+  if (!data.spacing().empty() && data.spacing_size() != 3) {
+    refuse("{}spacing must be three numbers, or one for all axes, in millimetres", prefix);
+  }
+}
+
+// The list may be one text file, with a name on each line.
+void expand_validation_list(v1::DataSpec& data, const Sources& sources) {
+  if (data.validation_list_size() != 1 || !data.validation_list(0).ends_with(".txt")) return;
+  const File file = sources.roots.open(absolute_path(sources.base, data.validation_list(0)));
+  if (file.size() > kMaxListBytes)
+    refuse("{} is over {}, which is the limit", file.path().string(), format_bytes(kMaxListBytes));
+  const std::string text = valid_utf8(file.read_all());
+  std::istringstream lines(text.starts_with("\uFEFF") ? text.substr(3) : text);
+  data.clear_validation_list();
+  for (std::string line; std::getline(lines >> std::ws, line);) data.add_validation_list(trimmed(line));
+  if (data.validation_list().empty()) refuse("{} has no names", file.path().string());
 }
 
 // For the job's `data` or a phase's.
-void resolve_keys(v1::DataSpec& data, const std::string& prefix, const std::string& format, const fs::path& base,
+void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSpec& job, const Sources& sources,
                   Warnings& warnings) {
+  const std::string& format = job.data().format();
   if (data.has_format() && data.format() != format) {
     refuse("{}format is {:?}, and every phase must keep the job's, {:?}", prefix, data.format(), format);
   }
@@ -49,45 +110,86 @@ void resolve_keys(v1::DataSpec& data, const std::string& prefix, const std::stri
   } else {
     drop_field(data, prefix, "samples", false, "only synthetic data has a chosen size", warnings);
   }
-  if (format == "synthetic" || format == "npy") drop_pixel_keys(data, prefix, format, warnings);
-  if (data.has_train()) data.set_train(absolute_path(base, data.train()));
+  drop_keys_of_other_formats(data, prefix, job, warnings);
+  check_lists(data, prefix);
+  if (data.has_train()) data.set_train(absolute_path(sources.base, data.train()));
   if (data.has_validation()) {
-    data.set_validation(absolute_path(base, data.validation()));
-    drop_field(data, prefix, "validation_fraction", data.validation_fraction() == 0, prefix + "validation is given",
-               warnings);
+    data.set_validation(absolute_path(sources.base, data.validation()));
+    drop_field(data, prefix, "validation_list", false, prefix + "validation is given", warnings);
   }
-  const auto& scale = data.augment().crop_scale();
-  if (!scale.empty() && (scale.size() != 2 || scale[0] > scale[1])) {
-    refuse("{}augment.crop_scale must be two numbers, the least and the most, such as [0.08, 1]", prefix);
+  about(prefix + "validation_list", [&] { expand_validation_list(data, sources); });
+  if (data.has_validation() || !data.validation_list().empty()) {
+    drop_field(data, prefix, "validation_fraction", data.validation_fraction() == 0,
+               prefix + (data.has_validation() ? "validation is given" : "validation_list is given"), warnings);
   }
+}
+
+bool chooses_validation(const v1::DataSpec& data) {
+  return data.has_validation() || data.has_validation_fraction() || !data.validation_list().empty();
+}
+
+void add_usual_pixels(const v1::JobSpec& spec, const DatasetInfo& train, v1::DataSpec& usual) {
+  const bool photos = spec.data().format() == "image_folder";
+  usual.set_interpolation("bilinear");
+  usual.set_crop_pct(photos ? 0.875 : 1);
+  usual.mutable_augment()->set_rand_augment(0);
+  if (!photos) {
+    usual.add_mean(train.mean);
+    usual.add_std(train.deviation > 0 ? train.deviation : 1);
+    return;
+  }
+  const bool grey = spec.model().in_channels() == 1;
+  for (const double mean : grey ? std::vector{0.449} : std::vector{0.485, 0.456, 0.406}) usual.add_mean(mean);
+  for (const double std : grey ? std::vector{0.226} : std::vector{0.229, 0.224, 0.225}) usual.add_std(std);
+  usual.mutable_augment()->set_flip(0.5);
+  // Fine-tuning is short, and a crop that misses the subject costs it more than it teaches.
+  for (const double share : {spec.model().has_weights() ? 0.35 : 0.08, 1.0})
+    usual.mutable_augment()->add_crop_scale(share);
 }
 
 }  // namespace
 
-void resolve_sources(v1::JobSpec& spec, const fs::path& base, Warnings& warnings) {
-  if (spec.model().has_weights()) spec.mutable_model()->set_weights(absolute_path(base, spec.model().weights()));
+void resolve_sources(v1::JobSpec& spec, const Sources& sources, Warnings& warnings) {
+  if (spec.model().has_weights() && spec.model().weights().find("://") == std::string::npos) {
+    spec.mutable_model()->set_weights(absolute_path(sources.base, spec.model().weights()));
+  }
   v1::DataSpec& data = *spec.mutable_data();
   if (!data.has_format()) data.set_format("image_folder");
   const std::string format = data.format();
   if (format != "synthetic" && !data.has_train()) refuse("data.train is required: it says where the training set is");
-  resolve_keys(data, "data.", format, base, warnings);
-  if (format == "synthetic" && !data.has_samples()) data.set_samples(kSyntheticSamples);
-  if (!data.has_validation() && !data.has_validation_fraction()) {
-    data.set_validation_fraction(format == "image_folder" ? 0.1 : 0);
+  if (segments(spec) && (format == "image_folder" || format == "idx")) {
+    refuse("{} takes volumes, and data.format is {:?}; set it to \"volumes\"", spec.model().name(), format);
   }
+  if (!segments(spec) && format == "volumes") {
+    refuse("data.format is \"volumes\", and {} takes images; use unet3d", spec.model().name());
+  }
+  resolve_keys(data, "data.", spec, sources, warnings);
+  if (format == "synthetic" && !data.has_samples()) data.set_samples(kSyntheticSamples);
+  if (!chooses_validation(data))
+    data.set_validation_fraction(format == "image_folder" || format == "volumes" ? 0.1 : 0);
   if (!data.has_shuffle()) data.set_shuffle(true);
 
   bool splits = data.validation_fraction() > 0;
+  bool mixes = data.augment().mixup() > 0 || data.augment().cutmix() > 0;
   for (int index = 0; index < spec.phases_size(); ++index) {
     if (!spec.phases(index).has_data()) continue;
     v1::DataSpec& own = *spec.mutable_phases(index)->mutable_data();
     const std::string prefix = fmt::format("phases[{}].data.", index);
-    resolve_keys(own, prefix, format, base, warnings);
-    if (merged_data(data, own).validation_fraction() > 0) {
+    resolve_keys(own, prefix, spec, sources, warnings);
+    const v1::DataSpec merged = merged_data(data, own);
+    if (merged.validation_fraction() > 0) {
       splits = true;
     } else {
       drop_field(own, prefix, "split_seed", true, "nothing is split off", warnings);
     }
+    if (merged.augment().mixup() > 0 || merged.augment().cutmix() > 0) {
+      mixes = true;
+    } else if (own.augment().mix_batches() > 1) {
+      refuse("{}augment.mix_batches needs mixup or cutmix; set one of them, or remove it", prefix);
+    }
+  }
+  if (!mixes && data.augment().mix_batches() > 1) {
+    refuse("data.augment.mix_batches needs mixup or cutmix; set one of them, or remove it");
   }
   if (splits) {
     data.set_split_seed(data.split_seed());
@@ -96,30 +198,61 @@ void resolve_sources(v1::JobSpec& spec, const fs::path& base, Warnings& warnings
   }
 }
 
-void resolve_preprocessing(v1::JobSpec& spec, const DatasetInfo& train, const DataRoots& roots) {
-  v1::DataSpec& data = *spec.mutable_data();
-  if (data.format() == "synthetic") return;
-  const bool photos = data.format() == "image_folder";
+void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings) {
+  constexpr std::string_view kWhy = "volumes in .npy files are used as they are";
+  drop_field(data, "data.", "spacing", false, kWhy, warnings);
+  drop_field(data, "data.", "clip", false, kWhy, warnings);
+  drop_field(data, "data.", "mean", all_are(data.mean(), 0), kWhy, warnings);
+  drop_field(data, "data.", "std", all_are(data.std(), 1), kWhy, warnings);
+}
+
+void check_standardisation(const v1::DataSpec& data) {
+  if (data.format() != "volumes" || data.mean().empty() == data.std().empty()) return;
+  refuse("data.{} is missing: volumes take both mean and std, or neither, and then each case is standardised by itself",
+         data.mean().empty() ? "mean" : "std");
+}
+
+v1::DataSpec inherited_data(const v1::JobSpec& spec, const internal::Preprocessing& trained) {
+  v1::DataSpec data;
+  const std::string& format = spec.data().format();
+  if (format == "npy" || format == "synthetic") return data;
+  // Weights for other channels are refused, by a message that says more than one about their mean could.
+  if (spec.model().has_in_channels() && !trained.input_size().empty() &&
+      trained.input_size(0) != spec.model().in_channels()) {
+    return data;
+  }
+  *data.mutable_mean() = trained.mean();
+  *data.mutable_std() = trained.std();
+  if (format == "volumes") {
+    *data.mutable_spacing() = trained.spacing();
+    *data.mutable_clip() = trained.clip();
+    check_lists(data, "the weights' ");
+    return data;
+  }
+  if (!trained.interpolation().empty()) data.set_interpolation(trained.interpolation());
+  if (trained.crop_pct() > 0) data.set_crop_pct(trained.crop_pct());
+  return data;
+}
+
+v1::DataSpec usual_data(const v1::JobSpec& spec, const DatasetInfo& train) {
+  const std::string& format = spec.data().format();
+  const bool volumes = format == "volumes";
   v1::DataSpec usual;
-  usual.mutable_augment()->set_enabled(true);
-  usual.mutable_augment()->set_flip(photos ? 0.5 : 0);
-  if (photos) {
-    for (const double share : {0.08, 1.0}) usual.mutable_augment()->add_crop_scale(share);
-    const bool grey = spec.model().in_channels() == 1;
-    for (const double mean : grey ? std::vector{0.449} : std::vector{0.485, 0.456, 0.406}) usual.add_mean(mean);
-    for (const double std : grey ? std::vector{0.226} : std::vector{0.229, 0.224, 0.225}) usual.add_std(std);
-  } else if (data.format() == "idx") {
-    usual.add_mean(train.mean);
-    usual.add_std(train.deviation > 0 ? train.deviation : 1);
+  v1::AugmentSpec& augment = *usual.mutable_augment();
+  augment.set_enabled(true);
+  // MLPerf's.
+  augment.set_flip(volumes ? 1.0 / 3 : 0);
+  augment.set_brightness(volumes ? 0.3 : 0);
+  augment.set_noise(volumes ? 0.1 : 0);
+  if (volumes) usual.set_foreground_probability(0.4);
+  if (!segments(spec)) {
+    augment.set_erase(0);
+    augment.set_mixup(0);
+    augment.set_cutmix(0);
+    augment.set_mix_batches(1);
   }
-  if (data.format() != "npy") {
-    usual.set_interpolation("bilinear");
-    usual.set_crop_pct(photos ? 0.875 : 1);
-    // A resolved spec leaves nothing open, so a resumed job does not need the file any more.
-    const bool open = data.mean().empty() || data.std().empty() || !data.has_interpolation() || !data.has_crop_pct();
-    if (open && spec.model().has_weights()) usual = merged_data(usual, trained_preprocessing(spec.model(), roots));
-  }
-  data = merged_data(usual, data);
+  if (format == "image_folder" || format == "idx") add_usual_pixels(spec, train, usual);
+  return usual;
 }
 
 v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase) {
@@ -127,9 +260,14 @@ v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase) {
   // MergeFrom would append to lists.
   if (!phase.mean().empty()) merged.clear_mean();
   if (!phase.std().empty()) merged.clear_std();
+  if (!phase.spacing().empty()) merged.clear_spacing();
+  if (!phase.clip().empty()) merged.clear_clip();
   if (!phase.augment().crop_scale().empty()) merged.mutable_augment()->clear_crop_scale();
-  if (phase.has_validation()) merged.clear_validation_fraction();
-  if (phase.has_validation_fraction()) merged.clear_validation();
+  if (chooses_validation(phase)) {
+    merged.clear_validation();
+    merged.clear_validation_list();
+    merged.clear_validation_fraction();
+  }
   merged.MergeFrom(phase);
   return merged;
 }

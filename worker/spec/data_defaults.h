@@ -1,19 +1,27 @@
 #pragma once
 
-#include <filesystem>
-
 #include "engine/data/dataset.h"
-#include "engine/data/roots.h"
+#include "traind/internal/manifest.pb.h"
 #include "worker/spec/fields.h"
+#include "worker/spec/sources.h"
 
 namespace traind {
 
 // Settles what decides which files are read: the format, the paths, which become absolute, and the split. Drops or
 // refuses the keys that the format has no use for, in the phases too.
-void resolve_sources(v1::JobSpec& spec, const std::filesystem::path& base, Warnings& warnings);
+void resolve_sources(v1::JobSpec& spec, const Sources& sources, Warnings& warnings);
 
-// Fills in the job's normalisation, resizing and augmentation, once model.in_channels is known.
-void resolve_preprocessing(v1::JobSpec& spec, const DatasetInfo& train, const DataRoots& roots);
+// For volumes that are stored as arrays: drops or refuses the keys of a preprocessing that they do not get.
+void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings);
+
+// Refuses volumes that have a mean and no std, or the reverse. `data` has any phase's keys laid over it.
+void check_standardisation(const v1::DataSpec& data);
+
+// The keys of `data` that say the same as `trained`, and apply to this job.
+v1::DataSpec inherited_data(const v1::JobSpec& spec, const internal::Preprocessing& trained);
+
+// The format's usual normalisation, resizing and augmentation, once model.in_channels is known.
+v1::DataSpec usual_data(const v1::JobSpec& spec, const DatasetInfo& train);
 
 // The job's data with a phase's keys laid over it.
 v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase);

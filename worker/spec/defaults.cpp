@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "worker/spec/task.h"
+
 namespace traind {
 namespace {
 
@@ -10,12 +12,12 @@ constexpr std::array kBetas{0.9, 0.999};
 
 // For a JobSpec or a PhaseSpec.
 template <typename Spec>
-void check_shape(const Spec& spec, const std::string& prefix) {
+void check_shape(const Spec& spec, const std::string& prefix, bool volumes) {
   if (spec.shape().empty()) return;
   if (spec.has_size()) refuse("{0}size and {0}shape say the same thing; give only one", prefix);
-  if (spec.shape_size() == 3)
-    fail(ErrorCode::kUnimplemented, "{}shape: volumes are unsupported in this version", prefix);
-  if (spec.shape_size() != 2) refuse("{}shape must be two numbers, the height and the width", prefix);
+  if (spec.shape_size() == (volumes ? 3 : 2)) return;
+  refuse("{}shape must be {}", prefix,
+         volumes ? "three numbers: the depth, the height and the width" : "two numbers, the height and the width");
 }
 
 void resolve_phases(v1::JobSpec& spec) {
@@ -24,8 +26,9 @@ void resolve_phases(v1::JobSpec& spec) {
     v1::PhaseSpec& phase = *spec.mutable_phases(index);
     const std::string prefix = fmt::format("phases[{}].", index);
     if (!phase.has_epochs()) refuse("{}epochs is required", prefix);
-    check_shape(phase, prefix);
+    check_shape(phase, prefix, segments(spec));
     if (!phase.has_batch()) phase.set_batch(spec.batch());
+    if (!phase.has_micro_batch() && spec.has_micro_batch()) phase.set_micro_batch(spec.micro_batch());
     if (has_phase_rates(spec) && !(phase.has_lr() && phase.has_lr_end())) {
       refuse("{}{} is missing: every phase gives lr and lr_end, or none does", prefix,
              phase.has_lr() ? "lr_end" : "lr");
@@ -59,9 +62,12 @@ void resolve_schedule(v1::JobSpec& spec, Warnings& warnings) {
 void resolve_loss(v1::JobSpec& spec, const DatasetInfo& train, Warnings& warnings) {
   v1::LossSpec& loss = *spec.mutable_loss();
   const bool regression = is_float(train.target.dtype);
-  const std::string fitting = regression ? "mse" : "cross_entropy";
-  if (!loss.has_name()) loss.set_name(fitting);
-  if (loss.name() != fitting) {
+  if (!loss.has_name()) loss.set_name(regression ? "mse" : (segments(spec) ? "dice_ce" : "cross_entropy"));
+  if (loss.name() == "dice_ce" && !segments(spec)) {
+    refuse("loss.name is \"dice_ce\", which needs a label for each voxel, and {} labels whole images",
+           spec.model().name());
+  }
+  if ((loss.name() == "mse") != regression) {
     refuse("loss.name is {:?}, which needs {}", loss.name(),
            regression ? "integer labels, and y.npy holds floats; save it with astype(int)"
                       : "float targets, and the data has class labels; npy data may have a y.npy of floats");
@@ -71,6 +77,42 @@ void resolve_loss(v1::JobSpec& spec, const DatasetInfo& train, Warnings& warning
   } else {
     loss.set_label_smoothing(loss.label_smoothing());
   }
+}
+
+void check_kind_of_samples(const v1::JobSpec& spec, const DatasetInfo& train) {
+  const std::string& model = spec.model().name();
+  const bool volumes = train.input.shape.rank() == 4;
+  if (volumes != segments(spec)) {
+    refuse("{} takes {}, and data.train has {}", model, volumes ? "images (N,C,H,W)" : "volumes (N,C,D,H,W)",
+           volumes ? "volumes; use unet3d" : "images");
+  }
+  if (train.labels_each_voxel() != segments(spec)) {
+    refuse("{} needs {}, which data.train does not have", model,
+           segments(spec) ? "an integer label for each voxel" : "one label, or one row of targets, for each image");
+  }
+}
+
+// A job that trains nothing can only want its weights as they are, head and all.
+std::optional<int64_t> outputs_to_keep(const v1::JobSpec& spec, const WeightsFile* weights) {
+  if (weights == nullptr || !spec.has_max_steps() || spec.max_steps() > 0) return std::nullopt;
+  const std::optional<int64_t> outputs = weights->outputs(find_model(spec.model().name()).head);
+  return outputs >= 1 && outputs <= kMaxClasses ? outputs : std::nullopt;
+}
+
+void resolve_model_options(v1::ModelSpec& spec) {
+  const Model& model = find_model(spec.name());
+  const ModelOptions options = model.resolve(model_options(spec));
+  if (model.features.zero_init_last) spec.set_zero_init_last(*options.zero_init_last);
+  if (model.features.drop_rate) spec.set_drop_rate(options.drop_rate);
+  if (model.features.drop_path_rate) spec.set_drop_path_rate(options.drop_path_rate);
+  if (!options.global_pool.empty()) spec.set_global_pool(options.global_pool);
+  spec.mutable_filters()->Assign(options.filters.begin(), options.filters.end());
+  spec.set_freeze_norm(spec.freeze_norm());
+}
+
+double default_lr(const v1::JobSpec& spec) {
+  if (spec.optimizer().name() == "adamw") return is_vit(spec) ? 1e-4 : 1e-3;
+  return spec.optimizer().name() == "sgd" ? 0.01 : 1;
 }
 
 }  // namespace
@@ -84,8 +126,8 @@ void resolve_run(v1::JobSpec& spec) {
   spec.set_seed(spec.seed());
   spec.set_devices(1);
   spec.set_nodes(1);
-  check_shape(spec, "");
-  if (!spec.has_batch()) spec.set_batch(32);
+  check_shape(spec, "", segments(spec));
+  if (!spec.has_batch()) spec.set_batch(segments(spec) ? 2 : 32);
   if (!spec.phases().empty()) {
     resolve_phases(spec);
   } else if (!spec.has_epochs()) {
@@ -114,23 +156,30 @@ void resolve_precision(v1::JobSpec& spec, const std::optional<gpu::DeviceInfo>& 
 void resolve_optimizer(v1::JobSpec& spec, Warnings& warnings) {
   v1::OptimizerSpec& optimizer = *spec.mutable_optimizer();
   if (!optimizer.has_name()) optimizer.set_name("adamw");
-  const bool sgd = optimizer.name() == "sgd";
+  const bool adamw = optimizer.name() == "adamw";
   const auto drop = [&](const std::string& name, bool harmless, std::string_view why) {
     drop_field(optimizer, "optimizer.", name, harmless, why, warnings);
   };
-  if (sgd) {
-    drop("betas", std::ranges::equal(optimizer.betas(), kBetas), "sgd has momentum instead");
+  if (!adamw) {
+    drop("betas", std::ranges::equal(optimizer.betas(), kBetas), optimizer.name() + " has momentum instead");
     if (!optimizer.has_momentum()) optimizer.set_momentum(kMomentum);
     optimizer.set_nesterov(optimizer.nesterov());
     if (optimizer.nesterov() && optimizer.momentum() == 0) refuse("optimizer.nesterov needs a momentum above 0");
   } else {
     drop("momentum", optimizer.momentum() == kMomentum, "adamw has betas instead");
-    drop("nesterov", !optimizer.nesterov(), "only sgd has it");
+    drop("nesterov", !optimizer.nesterov(), "only sgd and lars have it");
     if (optimizer.betas().empty()) optimizer.mutable_betas()->Assign(kBetas.begin(), kBetas.end());
     if (optimizer.betas_size() != 2) refuse("optimizer.betas must be two numbers, such as [0.9, 0.999]");
   }
-  if (!optimizer.has_weight_decay()) optimizer.set_weight_decay(sgd ? 0 : 0.01);
+  if (!optimizer.has_weight_decay()) optimizer.set_weight_decay(adamw ? 0.01 : 0);
   optimizer.set_decay_norm_and_bias(optimizer.decay_norm_and_bias());
+  if (!optimizer.has_layer_decay()) optimizer.set_layer_decay(1);
+  optimizer.set_clip_norm(optimizer.clip_norm());
+  optimizer.set_ema(optimizer.ema());
+  if (optimizer.name() == "lars" && optimizer.weight_decay() == 0) {
+    warnings.emplace_back(
+        "optimizer.weight_decay is 0, and lars adapts only the rates of weights that decay, as in timm");
+  }
 
   if (has_phase_rates(spec)) {
     constexpr std::string_view kWhy = "the phases give lr and lr_end";
@@ -138,19 +187,39 @@ void resolve_optimizer(v1::JobSpec& spec, Warnings& warnings) {
     drop_field(spec, "", "schedule", spec.schedule().ByteSizeLong() == 0, kWhy, warnings);
     return;
   }
-  if (!optimizer.has_lr()) optimizer.set_lr(sgd ? 0.01 : 0.001);
+  if (!optimizer.has_lr()) optimizer.set_lr(default_lr(spec));
   resolve_schedule(spec, warnings);
 }
 
-void resolve_model(v1::JobSpec& spec, const DatasetInfo& train, Warnings& warnings) {
+void inherit_model(v1::JobSpec& spec, const WeightsFile& weights) {
   v1::ModelSpec& model = *spec.mutable_model();
-  if (!model.has_num_classes()) model.set_num_classes(std::min(train.outputs, kMaxClasses));
+  const Metadata& metadata = weights.reader.metadata();
+  if (!model.has_global_pool() && weights.written_by_traind && metadata.contains("global_pool") &&
+      metadata.contains("architecture") && metadata.at("architecture") == model.name()) {
+    model.set_global_pool(metadata.at("global_pool"));
+  }
+  if (!model.has_global_pool() && is_vit(spec) && weights.has("fc_norm.weight")) model.set_global_pool("avg");
+  if (const auto kept = outputs_to_keep(spec, &weights);
+      kept && !model.has_num_classes() && spec.data().format() == "synthetic") {
+    model.set_num_classes(*kept);
+  }
+}
+
+void resolve_model(v1::JobSpec& spec, const DatasetInfo& train, const WeightsFile* weights, Warnings& warnings) {
+  check_kind_of_samples(spec, train);
+  v1::ModelSpec& model = *spec.mutable_model();
+  if (!model.has_num_classes()) {
+    model.set_num_classes(std::clamp(train.outputs, outputs_to_keep(spec, weights).value_or(1), kMaxClasses));
+  }
+  if (segments(spec) && (model.num_classes() < 2 || model.num_classes() > kMaxVoxelClasses)) {
+    refuse("voxels need from 2 to {} classes, the background included, and model.num_classes is {}", kMaxVoxelClasses,
+           model.num_classes());
+  }
   if (!model.has_in_channels()) model.set_in_channels(train.input.shape.back());
   if (train.input.dtype == DType::kU8 && model.in_channels() != 1 && model.in_channels() != 3) {
     refuse("model.in_channels is {}, and images are read as grey (1) or RGB (3)", model.in_channels());
   }
-  model.set_global_pool("avg");
-  if (!model.has_zero_init_last()) model.set_zero_init_last(true);
+  resolve_model_options(model);
   resolve_loss(spec, train, warnings);
   if (spec.loss().name() == "cross_entropy" && model.num_classes() == 1) {
     warnings.emplace_back("the data has only one class, so there is nothing to learn");
@@ -159,21 +228,30 @@ void resolve_model(v1::JobSpec& spec, const DatasetInfo& train, Warnings& warnin
 
 void resolve_validation(v1::JobSpec& spec, bool has_validation_set, Warnings& warnings) {
   v1::ValidationSpec& validation = *spec.mutable_validation();
+  if (!segments(spec)) {
+    drop_field(validation, "validation.", "overlap", false, "only volumes have sliding windows", warnings);
+  } else if (!validation.has_overlap()) {
+    validation.set_overlap(kDefaultOverlap);
+  }
   if (!has_validation_set) {
     constexpr std::string_view kWhy = "there is no validation set (data.validation or data.validation_fraction)";
     for (const char* name : {"target", "patience"}) drop_field(validation, "validation.", name, false, kWhy, warnings);
     for (const char* name : {"every_epochs", "skip_until_epoch", "metric"}) {
       drop_field(validation, "validation.", name, true, kWhy, warnings);
     }
-    spec.clear_validation();
+    if (!validation.has_overlap()) spec.clear_validation();  // Predicting has windows too.
     return;
   }
   if (!validation.has_every_epochs()) validation.set_every_epochs(1);
   validation.set_skip_until_epoch(validation.skip_until_epoch());
   const bool regression = spec.loss().name() == "mse";
-  if (!validation.has_metric()) validation.set_metric(regression ? "loss" : "top1");
+  if (!validation.has_metric()) validation.set_metric(regression ? "loss" : (segments(spec) ? "dice" : "top1"));
   if (validation.metric() == "loss") return;
   if (regression) refuse("validation.metric is {:?}, and mse has only \"loss\"", validation.metric());
+  if ((validation.metric() == "dice") != segments(spec)) {
+    refuse("validation.metric is {:?}, and {} has {}", validation.metric(), spec.model().name(),
+           segments(spec) ? "dice and loss" : "top1, top5 and loss");
+  }
   if (validation.target() > 1) {
     refuse("validation.target is {}, and {} runs from 0 to 1", validation.target(), validation.metric());
   }

@@ -8,10 +8,13 @@
 #include "engine/backends/gpu/device.h"
 #include "engine/data/dataset.h"
 #include "worker/spec/fields.h"
+#include "worker/weights/file.h"
 
 namespace traind {
 
-// The top level, the phases' epochs and batches, `memory` and `checkpoint`.
+inline constexpr double kDefaultOverlap = 0.5;
+
+// The top level, the phases' epochs and batches, `memory` and `checkpoint`, once the data's format is known.
 void resolve_run(v1::JobSpec& spec);
 
 // `precision`, for this GPU or else a CPU. Throws kFailedPrecondition if the GPU lacks it.
@@ -20,8 +23,11 @@ void resolve_precision(v1::JobSpec& spec, const std::optional<gpu::DeviceInfo>& 
 // `optimizer` and `schedule`, after resolve_run.
 void resolve_optimizer(v1::JobSpec& spec, Warnings& warnings);
 
-// `model` and `loss`, and the sizes that `train` implies.
-void resolve_model(v1::JobSpec& spec, const DatasetInfo& train, Warnings& warnings);
+// The parts of `model` that follow from its weights alone.
+void inherit_model(v1::JobSpec& spec, const WeightsFile& weights);
+
+// `model` and `loss`, and the sizes that `train` implies. `weights` may be null.
+void resolve_model(v1::JobSpec& spec, const DatasetInfo& train, const WeightsFile* weights, Warnings& warnings);
 
 // `validation`, after resolve_model.
 void resolve_validation(v1::JobSpec& spec, bool has_validation_set, Warnings& warnings);

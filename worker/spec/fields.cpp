@@ -29,18 +29,23 @@ struct Range {
 };
 
 struct Choice {
-  std::vector<std::string> supported;
-  std::vector<std::string> later;
+  std::vector<std::string> values;
 };
 
-struct Path {};
+// Where something is: an address with one of the schemes, or a path.
+struct Place {
+  std::vector<std::string> schemes;
+  bool may_be_path = true;
+};
+
+struct Budget {};
 
 // Accepted only with a value that changes nothing.
 struct Unsupported {
-  std::vector<double> harmless;
+  std::optional<double> but_for;
 };
 
-using Rule = std::variant<Range, Choice, Path, Unsupported>;
+using Rule = std::variant<Range, Choice, Place, Budget, Unsupported>;
 
 constexpr Range kAnyNumber{};
 constexpr Range kNotNegative{0};
@@ -53,73 +58,68 @@ constexpr Range kSide{1, 32768};
 
 // By message and field. A phase's fields follow the job's rules.
 const std::map<std::string, Rule>& rules() {
-  static const Unsupported off{{0}};
   static const std::map<std::string, Rule> table{
       {"JobSpec.epochs", kCount},
       {"JobSpec.size", kSide},
       {"JobSpec.shape", kSide},
       {"JobSpec.batch", kCount},
-      {"JobSpec.micro_batch", off},
-      {"JobSpec.max_steps", kCount},
+      {"JobSpec.micro_batch", kNotNegative},
+      {"JobSpec.max_steps", kNotNegative},
       {"JobSpec.precision", Choice{{"fp32", "bf16", "fp16"}}},
-      {"JobSpec.resume_from", Unsupported{}},
-      {"JobSpec.devices", Unsupported{{1}}},
-      {"JobSpec.nodes", Unsupported{{1}}},
+      {"JobSpec.resume_from", Place{{"job://"}, false}},
+      {"JobSpec.devices", Unsupported{1}},
+      {"JobSpec.nodes", Unsupported{1}},
       {"PhaseSpec.lr", kNotNegative},
       {"PhaseSpec.lr_end", kNotNegative},
       {"ModelSpec.onnx", Unsupported{}},
       {"ModelSpec.num_classes", Range{1, kMaxClasses}},
       {"ModelSpec.in_channels", Range{1, 65536}},
-      {"ModelSpec.weights", Path{}},
-      {"ModelSpec.freeze", Unsupported{}},
-      {"ModelSpec.freeze_norm", off},
-      {"ModelSpec.drop_rate", off},
-      {"ModelSpec.drop_path_rate", off},
-      {"ModelSpec.global_pool", Choice{{"avg"}, {"max", "avgmax", "catavgmax", "token"}}},
-      {"ModelSpec.filters", Unsupported{}},
-      {"DataSpec.format", Choice{{"image_folder", "idx", "npy", "synthetic"}, {"volumes"}}},
-      {"DataSpec.train", Path{}},
-      {"DataSpec.validation", Path{}},
-      {"DataSpec.validation_list", Unsupported{}},
+      {"ModelSpec.weights", Place{{"hf://", "job://"}}},
+      {"ModelSpec.drop_rate", kBelowOne},
+      {"ModelSpec.drop_path_rate", kBelowOne},
+      {"ModelSpec.filters", Range{1, 4096}},
+      {"DataSpec.format", Choice{{"image_folder", "idx", "npy", "volumes", "synthetic"}}},
+      {"DataSpec.train", Place{}},
+      {"DataSpec.validation", Place{}},
       {"DataSpec.validation_fraction", kBelowOne},
       {"DataSpec.samples", Range{1, 1e8}},
       {"DataSpec.mean", kAnyNumber},
       {"DataSpec.std", kPositive},
       {"DataSpec.interpolation", Choice{{"bilinear", "bicubic"}}},
       {"DataSpec.crop_pct", Range{0.01, 1}},
-      {"DataSpec.spacing", Unsupported{}},
-      {"DataSpec.clip", Unsupported{}},
-      {"DataSpec.foreground_probability", off},
+      {"DataSpec.spacing", kPositive},
+      {"DataSpec.clip", kAnyNumber},
+      {"DataSpec.foreground_probability", kProbability},
       {"AugmentSpec.crop_scale", kShare},
       {"AugmentSpec.flip", kProbability},
-      {"AugmentSpec.rand_augment", off},
-      {"AugmentSpec.erase", off},
-      {"AugmentSpec.brightness", off},
-      {"AugmentSpec.noise", off},
-      {"AugmentSpec.mixup", off},
-      {"AugmentSpec.cutmix", off},
-      {"AugmentSpec.mix_batches", Unsupported{{0, 1}}},
-      {"OptimizerSpec.name", Choice{{"adamw", "sgd"}, {"lars"}}},
+      {"AugmentSpec.rand_augment", Range{0, 10}},
+      {"AugmentSpec.erase", kProbability},
+      {"AugmentSpec.brightness", kProbability},
+      {"AugmentSpec.noise", kNotNegative},
+      {"AugmentSpec.mixup", kNotNegative},
+      {"AugmentSpec.cutmix", kNotNegative},
+      {"AugmentSpec.mix_batches", kCount},
+      {"OptimizerSpec.name", Choice{{"adamw", "sgd", "lars"}}},
       {"OptimizerSpec.lr", kNotNegative},
       {"OptimizerSpec.momentum", kBelowOne},
       {"OptimizerSpec.betas", kBelowOne},
       {"OptimizerSpec.weight_decay", kNotNegative},
-      {"OptimizerSpec.layer_decay", Unsupported{{0, 1}}},
-      {"OptimizerSpec.clip_norm", off},
-      {"OptimizerSpec.ema", off},
+      {"OptimizerSpec.layer_decay", kShare},
+      {"OptimizerSpec.clip_norm", kNotNegative},
+      {"OptimizerSpec.ema", kBelowOne},
       {"ScheduleSpec.name", Choice{{"cosine", "linear", "constant"}}},
       {"ScheduleSpec.warmup_epochs", kNotNegative},
       {"ScheduleSpec.warmup_lr", kNotNegative},
       {"ScheduleSpec.min_lr", kNotNegative},
-      {"LossSpec.name", Choice{{"cross_entropy", "mse"}, {"dice_ce"}}},
+      {"LossSpec.name", Choice{{"cross_entropy", "dice_ce", "mse"}}},
       {"LossSpec.label_smoothing", kProbability},
-      {"MemorySpec.budget", Unsupported{}},
+      {"MemorySpec.budget", Budget{}},
       {"ValidationSpec.every_epochs", kCount},
       {"ValidationSpec.skip_until_epoch", kNotNegative},
-      {"ValidationSpec.metric", Choice{{"top1", "top5", "loss"}, {"dice"}}},
+      {"ValidationSpec.metric", Choice{{"top1", "top5", "dice", "loss"}}},
       {"ValidationSpec.target", kNotNegative},
       {"ValidationSpec.patience", kCount},
-      {"ValidationSpec.overlap", off},
+      {"ValidationSpec.overlap", Range{0, 0.9}},
       {"CheckpointSpec.every_steps", kNotNegative},
       {"CheckpointSpec.every_seconds", kNotNegative},
       {"CheckpointSpec.keep_last", kCount},
@@ -144,7 +144,6 @@ struct Setting {
 
   double number() const {
     const auto& access = *message.GetReflection();
-    if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) return access.GetBool(message, field) ? 1 : 0;
     if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT32) {
       return field->is_repeated() ? access.GetRepeatedInt32(message, field, index) : access.GetInt32(message, field);
     }
@@ -168,34 +167,32 @@ void check(const Setting& setting, const Range& range) {
 
 void check(const Setting& setting, const Choice& choice) {
   const std::string value = setting.text();
-  if (std::ranges::count(choice.supported, value) > 0) return;
-  const std::string choices = fmt::format("{}", fmt::join(choice.supported, ", "));
-  if (std::ranges::count(choice.later, value) > 0) {
-    fail(ErrorCode::kUnimplemented, "{} {:?} is unsupported in this version; the choices are {}", setting.path, value,
-         choices);
-  }
-  refuse("{} cannot be {:?}; did you mean {:?}? The choices are {}", setting.path, value,
-         nearest(value, choice.supported), choices);
+  if (std::ranges::count(choice.values, value) > 0) return;
+  refuse("{} cannot be {:?}; did you mean {:?}? The choices are {}", setting.path, value, nearest(value, choice.values),
+         fmt::join(choice.values, ", "));
 }
 
-void check(const Setting& setting, const Path& /*rule*/) {
+void check(const Setting& setting, const Place& place) {
   const std::string value = setting.text();
-  if (value.empty() || value.find('\0') != std::string::npos)
-    refuse("{} must be a path, not {:?}", setting.path, value);
-  if (value.find("://") != std::string::npos) {
-    fail(ErrorCode::kUnimplemented, "{} {:?} is unsupported in this version; give a path on the daemon's machine",
-         setting.path, value);
-  }
+  const bool is_path = !value.empty() && value.find("://") == std::string::npos;
+  const auto starts_it = [&](const std::string& scheme) { return value.starts_with(scheme); };
+  const bool allowed = is_path ? place.may_be_path : std::ranges::any_of(place.schemes, starts_it);
+  if (allowed && value.find('\0') == std::string::npos) return;
+  std::vector<std::string> forms;
+  if (place.may_be_path) forms.emplace_back("be a path on the daemon's machine");
+  if (!place.schemes.empty()) forms.push_back(fmt::format("start with {}", fmt::join(place.schemes, " or ")));
+  refuse("{} must {}, not {:?}", setting.path, fmt::join(forms, " or "), value);
+}
+
+void check(const Setting& setting, const Budget& /*rule*/) {
+  if (setting.text() != "min") about(setting.path + " must be \"min\" or a size", [&] { parse_bytes(setting.text()); });
 }
 
 void check(const Setting& setting, const Unsupported& rule) {
-  if (rule.harmless.empty()) {
-    fail(ErrorCode::kUnimplemented, "{} is unsupported in this version; remove it",
-         setting.path.substr(0, setting.field->is_repeated() ? setting.path.rfind('[') : std::string::npos));
-  }
-  if (std::ranges::count(rule.harmless, setting.number()) == 0) {
+  if (!rule.but_for) fail(ErrorCode::kUnimplemented, "{} is unsupported in this version; remove it", setting.path);
+  if (setting.number() != *rule.but_for) {
     fail(ErrorCode::kUnimplemented, "{} is unsupported in this version, but for the value {}; remove it", setting.path,
-         setting.field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL ? "false" : fmt::to_string(rule.harmless.back()));
+         *rule.but_for);
   }
 }
 

@@ -1,209 +1,86 @@
 #include "worker/spec/recipe.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "base/utf8.h"
 #include "worker/spec/catalog.h"
 #include "worker/spec/data_defaults.h"
 #include "worker/spec/defaults.h"
+#include "worker/spec/phases.h"
+#include "worker/spec/task.h"
 
 namespace traind {
 namespace {
 
-constexpr int64_t kMaxSteps = std::numeric_limits<int32_t>::max();
-
-// A loader thread costs a hand-off per step, so each must have enough of a batch to fill.
-constexpr int64_t kElementsPerThread = 256 << 10;
-constexpr int kMaxLoaderThreads = 16;
-
-// These three are for a JobSpec or a PhaseSpec.
-template <typename Spec>
-bool has_extents(const Spec& spec) {
-  return spec.has_size() || !spec.shape().empty();
+std::shared_ptr<const WeightsFile> starting_weights(const v1::JobSpec& job, const Sources& sources) {
+  if (!sources.own_checkpoint.empty()) return open_checkpoint_weights("the checkpoint", sources.own_checkpoint);
+  const bool resumes = job.has_resume_from();
+  if (!resumes && !job.model().has_weights()) return nullptr;
+  const std::string& name = resumes ? job.resume_from() : job.model().weights();
+  const std::string& folder = resumes ? sources.folders.resume_from() : sources.folders.weights();
+  return about(resumes ? "resume_from" : "model.weights", [&] {
+    if (!name.starts_with("job://")) return open_weights(name, sources.roots);
+    if (folder.empty()) refuse("there is no checkpoint {}", name);
+    return open_checkpoint_weights(name, folder);
+  });
 }
 
-template <typename Spec>
-Shape extents_of(const Spec& spec) {
-  return spec.has_size() ? Shape{spec.size(), spec.size()} : Shape{spec.shape(0), spec.shape(1)};
+// Scans the job's training set, and fills in the parts of `model`, `loss` and `data` that follow from it.
+void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited) {
+  v1::JobSpec& job = recipe.spec;
+  v1::DataSpec& data = *job.mutable_data();
+  const v1::DataSpec given = data;
+  const auto inherit = [&] {
+    if (inherited) data = merged_data(inherited_data(job, inherited->preprocessing), given);
+  };
+  if (data.format() == "volumes") inherit();  // Their preprocessing decides their extents, and so their scan.
+  check_standardisation(data);
+  const DatasetInfo& train = catalog.open(data).train.dataset().info();
+  resolve_model(job, train, inherited, recipe.warnings);
+  if (catalog.volumes().empty()) {
+    inherit();
+  } else if (!catalog.volumes().front()->is_nifti()) {
+    drop_volume_preprocessing(data = given, recipe.warnings);
+  }
+  data = merged_data(usual_data(job, train), data);
 }
 
-template <typename Spec>
-void default_extents(Spec& spec, const Shape& extents) {
-  if (has_extents(spec)) return;
-  if (extents[0] == extents[1]) {
-    spec.set_size(extents[0]);
-  } else {
-    for (const int64_t extent : extents) spec.add_shape(extent);
-  }
+bool trains_head(const Recipe& recipe) {
+  const auto moves = [](const Phase& phase) {
+    return phase.schedule.lr > 0 || phase.schedule.final_lr > 0 || phase.schedule.warmup_lr > 0;
+  };
+  return recipe.total_steps > 0 && std::ranges::any_of(recipe.phases, moves) &&
+         !freezing_of(recipe.spec.model()).covers(recipe.model().head + ".weight");
 }
 
-Shape own_extents(const DatasetInfo& data, const Model& model) {
-  const Shape& stored = data.input.shape;
-  return stored[0] > 0 ? Shape{stored[0], stored[1]} : Shape{model.default_size, model.default_size};
+void fill_with_numerals(std::vector<std::string>& names, int64_t count) {
+  while (std::ssize(names) < count) names.push_back(std::to_string(names.size()));
 }
 
-DType precision_of(const v1::JobSpec& job) {
-  if (job.precision() == "fp32") return DType::kF32;
-  return job.precision() == "bf16" ? DType::kBF16 : DType::kF16;
-}
-
-std::string name_of(const v1::DataSpec& data) { return data.has_train() ? data.train() : "the synthetic set"; }
-
-void check_fit(const Feed& feed, const std::string& name, const v1::JobSpec& spec) {
-  const DatasetInfo& data = feed.samples.dataset().info();
-  const Transform& wanted = feed.options.transform;
-  if (spec.data().format() == "npy" && data.input.shape != Shape{wanted.height, wanted.width, wanted.channels}) {
-    refuse(
-        "{} has samples of {} channels and {} x {}, where the job has in_channels {} and size {} x {}; npy data is "
-        "used as it is",
-        name, data.input.shape[2], data.input.shape[0], data.input.shape[1], wanted.channels, wanted.height,
-        wanted.width);
-  }
-  const int64_t outputs = spec.model().num_classes();
-  if (is_float(data.target.dtype) != (spec.loss().name() == "mse")) {
-    refuse("{} and data.train differ: one has integer labels, and the other float targets", name);
-  }
-  if (is_float(data.target.dtype) && data.outputs != outputs) {
-    refuse("{} has {} targets a sample, and model.num_classes is {}", name, data.outputs, outputs);
-  }
-  if (data.outputs > outputs) {
-    refuse("{} has the label {}, out of range for {} classes; correct the labels, or set model.num_classes to {}", name,
-           data.outputs - 1, outputs, data.outputs);
-  }
-}
-
-LoaderOptions validation_options(const v1::JobSpec& job, const v1::PhaseSpec& phase, const v1::DataSpec& data,
-                                 int cores) {
-  const Shape extents = extents_of(phase);
-  const Transform transform{
-      .height = extents[0],
-      .width = extents[1],
-      .channels = job.model().in_channels(),
-      .interpolation = data.interpolation() == "bicubic" ? Interpolation::kBicubic : Interpolation::kBilinear,
-      .crop_pct = data.has_crop_pct() ? data.crop_pct() : 1};
-  const int64_t elements = Shape{phase.batch(), transform.elements()}.count();
-  // A photo is costly to decode however small it is made.
-  const int64_t useful = data.format() == "image_folder" ? phase.batch() : elements / kElementsPerThread;
-  const int threads = std::clamp<int64_t>(useful, 1, std::min({cores, kMaxLoaderThreads, phase.batch()}));
-  return {.transform = transform, .batch = phase.batch(), .training = false, .seed = job.seed(), .threads = threads};
-}
-
-LoaderOptions training_options(LoaderOptions options, const v1::DataSpec& data) {
-  options.training = true;
-  options.shuffle = data.shuffle();
-  if (const v1::AugmentSpec& augment = data.augment(); augment.enabled()) {
-    options.transform.flip = augment.flip();
-    if (!augment.crop_scale().empty()) options.transform.crop_scale = {augment.crop_scale(0), augment.crop_scale(1)};
-  }
-  return options;
-}
-
-Phase make_phase(const v1::JobSpec& job, const v1::PhaseSpec& spec, const v1::DataSpec& data, const Catalog::Sets& sets,
-                 int cores) {
-  const LoaderOptions plain = validation_options(job, spec, data, cores);
-  Phase phase{.train = {sets.train, training_options(plain, data)}, .epochs = spec.epochs()};
-  check_fit(phase.train, name_of(data), job);
-  if (sets.validation) {
-    phase.validation = {*sets.validation, plain};
-    check_fit(*phase.validation, data.validation(), job);
-  }
-  if (sets.train.size() < spec.batch()) {
-    const int64_t held_out = sets.train.dataset().info().samples - sets.train.size();
-    refuse("{} has {} training samples{}, fewer than one batch of {}; lower batch, or add samples", name_of(data),
-           sets.train.size(), held_out > 0 ? fmt::format(" once {} are held out for validation", held_out) : "",
-           spec.batch());
-  }
-  for (const auto& [name, count] : {std::pair("mean", data.mean_size()), std::pair("std", data.std_size())}) {
-    if (count > 1 && count != job.model().in_channels()) {
-      refuse("data.{} has {} values, and needs 1, or one for each of {} channels", name, count,
-             job.model().in_channels());
+void name_classes(Recipe& recipe, const std::vector<std::string>& found) {
+  if (recipe.spec.loss().name() == "mse") return;
+  const int64_t outputs = recipe.spec.model().num_classes();
+  for (const std::string& name : found) recipe.classes.push_back(valid_utf8(name));
+  recipe.output_names = recipe.classes;
+  // A pretrained head that stays as it is still means its own classes, whatever few the data has.
+  const WeightsFile* weights = recipe.weights.get();
+  if (weights && weights->outputs(recipe.model().head) == outputs && std::ssize(found) < outputs &&
+      !trains_head(recipe)) {
+    recipe.output_names = std::ssize(weights->classes) == outputs ? weights->classes : std::vector<std::string>();
+    if (!found.empty() && !std::equal(recipe.classes.begin(), recipe.classes.end(), weights->classes.begin(),
+                                      weights->classes.begin() + std::min(found.size(), weights->classes.size()))) {
+      recipe.warnings.push_back(fmt::format(
+          "the head of {} is not trained, so it keeps its {} classes, and scores on the data's {} mean nothing",
+          weights->name, outputs, found.size()));
     }
   }
-  phase.task = {.model = &find_model(job.model().name()),
-                .model_options = {job.model().num_classes(), job.model().zero_init_last()},
-                .samples = Loader::input_type(sets.train, plain),
-                .mean = {data.mean().begin(), data.mean().end()},
-                .std = {data.std().begin(), data.std().end()},
-                .loss = job.loss().name() == "mse" ? Loss::kMeanSquaredError : Loss::kCrossEntropy,
-                .label_smoothing = job.loss().label_smoothing(),
-                .precision = precision_of(job)};
-  return phase;
-}
-
-// `job_extents` is set if the job file gave a size.
-void add_phases(Recipe& recipe, Catalog& catalog, const std::optional<Shape>& job_extents, int cores) {
-  v1::JobSpec& job = recipe.spec;
-  v1::PhaseSpec whole_job;
-  whole_job.set_epochs(job.epochs());
-  whole_job.set_batch(job.batch());
-  int64_t step = 0;
-  int64_t epoch = 0;
-  for (int index = 0; index < std::max(job.phases_size(), 1); ++index) {
-    v1::PhaseSpec& spec = job.phases().empty() ? whole_job : *job.mutable_phases(index);
-    const auto add = [&] {
-      const v1::DataSpec data = merged_data(job.data(), spec.data());
-      const Catalog::Sets sets = catalog.open(data, "data.");
-      default_extents(spec,
-                      job_extents.value_or(own_extents(sets.train.dataset().info(), find_model(job.model().name()))));
-      recipe.phases.push_back(make_phase(job, spec, data, sets, cores));
-    };
-    job.phases().empty() ? add() : about(fmt::format("phases[{}]", index), add);
-    Phase& phase = recipe.phases.back();
-    phase.first_step = step;
-    phase.train.options.first_epoch = epoch;
-    step += phase.steps();
-    epoch += phase.epochs;
-    if (step > kMaxSteps) refuse("the job has over {} steps, which is the limit; lower epochs", kMaxSteps);
-  }
-  recipe.total_steps = job.has_max_steps() ? std::min<int64_t>(job.max_steps(), step) : step;
-}
-
-int64_t steps_in(const std::vector<Phase>& phases, double epochs) {
-  double steps = 0;
-  for (const Phase& phase : phases) {
-    steps +=
-        std::clamp<double>(epochs - phase.train.options.first_epoch, 0, phase.epochs) * phase.train.batches_per_epoch();
-  }
-  return static_cast<int64_t>(steps + 1e-6);  // 0.29 epochs of 100 steps are 28.999999999999996.
-}
-
-void add_schedules(Recipe& recipe) {
-  const v1::JobSpec& job = recipe.spec;
-  const std::string& name = job.schedule().name();
-  const Schedule shared{
-      .curve = name == "cosine" ? Curve::kCosine : (name == "linear" ? Curve::kLinear : Curve::kConstant),
-      .lr = job.optimizer().lr(),
-      .final_lr = job.schedule().min_lr(),
-      .warmup_lr = job.schedule().warmup_lr(),
-      .steps = recipe.phases.back().end_step(),
-      .warmup_steps = steps_in(recipe.phases, job.schedule().warmup_epochs())};
-  for (int index = 0; index < std::ssize(recipe.phases); ++index) {
-    Phase& phase = recipe.phases[index];
-    phase.schedule = !has_phase_rates(job) ? shared
-                                           : Schedule{.curve = Curve::kLinear,
-                                                      .lr = job.phases(index).lr(),
-                                                      .final_lr = job.phases(index).lr_end(),
-                                                      .first_step = phase.first_step,
-                                                      .steps = phase.steps()};
-  }
-}
-
-OptimizerOptions optimizer_options(const v1::OptimizerSpec& spec) {
-  OptimizerOptions options{Sgd{spec.momentum(), spec.nesterov()}, spec.weight_decay(), spec.decay_norm_and_bias()};
-  if (spec.name() == "adamw") options.rule = AdamW{spec.betas(0), spec.betas(1)};
-  return options;
+  fill_with_numerals(recipe.output_names, outputs);
+  if (found.empty()) fill_with_numerals(recipe.classes, outputs);
 }
 
 void add_findings(Recipe& recipe, const Catalog& catalog) {
-  for (const std::string& name : catalog.classes()) recipe.classes.push_back(valid_utf8(name));
-  if (recipe.classes.empty() && recipe.spec.loss().name() != "mse") {
-    for (int label = 0; label < recipe.spec.model().num_classes(); ++label)
-      recipe.classes.push_back(std::to_string(label));
-  }
   recipe.dataset_bytes = catalog.bytes();
-
+  recipe.volumes = catalog.volumes();
   int64_t files = 0;
   for (const DatasetInfo* data : catalog.opened()) files += data->samples + std::ssize(data->skipped);
   recipe.skipped = SkippedFiles(files);
@@ -217,31 +94,48 @@ void add_findings(Recipe& recipe, const Catalog& catalog) {
 
 }  // namespace
 
-Recipe resolve(v1::JobSpec spec, const std::filesystem::path& base, const DataRoots& roots, int cores,
-               const std::optional<gpu::DeviceInfo>& gpu) {
+int64_t Recipe::steps_in(double epochs) const {
+  double steps = 0;
+  for (const Phase& phase : phases) {
+    steps +=
+        std::clamp<double>(epochs - phase.train.options.first_epoch, 0, phase.epochs) * phase.train.batches_per_epoch();
+  }
+  return static_cast<int64_t>(steps + 1e-6);  // 0.29 epochs of 100 steps are 28.999999999999996.
+}
+
+double Recipe::epochs_in(int64_t steps) const {
+  double epochs = 0;
+  for (const Phase& phase : phases) {
+    epochs += std::clamp<double>(steps - phase.first_step, 0, phase.steps()) / phase.train.batches_per_epoch();
+  }
+  return epochs;
+}
+
+Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores, const std::optional<gpu::DeviceInfo>& gpu) {
   Recipe recipe{.spec = std::move(spec)};
   v1::JobSpec& job = recipe.spec;
   check_fields(job);
   if (!job.model().has_name()) refuse("model.name is required, such as \"resnet18\"");
-  const Model& model = *about("model.name", [&] { return &find_model(job.model().name()); });
+  about("model.name", [&] { find_model(job.model().name()); });
+  resolve_sources(job, sources, recipe.warnings);
   resolve_run(job);
   resolve_precision(job, gpu, recipe.warnings);
   resolve_optimizer(job, recipe.warnings);
-  resolve_sources(job, base, recipe.warnings);
 
-  Catalog catalog(job, roots);
-  const DatasetInfo& train = catalog.open(job.data(), "data.").train.dataset().info();
-  resolve_model(job, train, recipe.warnings);
-  resolve_preprocessing(job, train, roots);
-  const std::optional<Shape> given_extents = has_extents(job) ? std::optional(extents_of(job)) : std::nullopt;
-  default_extents(job, own_extents(train, model));
+  recipe.weights = starting_weights(job, sources);
+  // What a job's spec leaves open once it has a checkpoint is meant to be so.
+  const WeightsFile* inherited = sources.own_checkpoint.empty() ? recipe.weights.get() : nullptr;
+  if (inherited) inherit_model(job, *inherited);
+  Catalog catalog(job, sources, cores);
+  resolve_data(recipe, catalog, inherited);
   check_fields(job);  // Some defaults came from the user's files.
+  if (inherited && inherited->warning && job.data().has_interpolation()) recipe.warnings.push_back(*inherited->warning);
 
-  add_phases(recipe, catalog, given_extents, cores);
+  add_phases(recipe, catalog, cores);
   const auto validates = [](const Phase& phase) { return phase.validation.has_value(); };
   resolve_validation(job, std::ranges::any_of(recipe.phases, validates), recipe.warnings);
-  add_schedules(recipe);
   recipe.optimizer = optimizer_options(job.optimizer());
+  name_classes(recipe, catalog.classes());
   add_findings(recipe, catalog);
   return recipe;
 }

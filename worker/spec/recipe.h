@@ -4,31 +4,31 @@
 #include <optional>
 
 #include "engine/backends/gpu/device.h"
-#include "engine/data/loader.h"
-#include "engine/data/roots.h"
 #include "engine/training/steps.h"
+#include "engine/volumes/volume_set.h"
 #include "worker/skipped_files.h"
+#include "worker/spec/feeds.h"
 #include "worker/spec/fields.h"
+#include "worker/spec/sources.h"
+#include "worker/weights/file.h"
 
 namespace traind {
-
-// A set of samples, and how to make batches of it.
-struct Feed {
-  Subset samples;
-  LoaderOptions options;
-
-  int64_t batches_per_epoch() const { return Loader::batches_per_epoch(samples, options); }
-};
 
 struct Phase {
   Feed train;
   std::optional<Feed> validation;
+  // Both are for one slice of a batch, which is all of it unless the job has a micro_batch.
   Task task;
+  Task validation_task;
   Schedule schedule;
+  // What a checkpoint records.
+  internal::Preprocessing preprocessing;
   // The steps of the phases before it. Their epochs are in `train.options`.
   int64_t first_step = 0;
   int64_t epochs = 0;
 
+  int64_t batch() const { return train.options.batch; }
+  int64_t micro_batch() const { return task.samples.shape[0]; }
   int64_t steps() const { return epochs * train.batches_per_epoch(); }
   int64_t end_step() const { return first_step + steps(); }
 };
@@ -40,19 +40,29 @@ struct Recipe {
   Warnings warnings;
   std::vector<Phase> phases;
   OptimizerOptions optimizer;
-  // Empty for float targets.
+  // Those of the job's own checkpoint, else of resume_from, else model.weights. Null if there are none.
+  std::shared_ptr<const WeightsFile> weights;
+  // The data's labels, and the model's outputs, which may be more or others. Both are empty for float targets.
   std::vector<std::string> classes;
+  std::vector<std::string> output_names;
   // With max_steps applied.
   int64_t total_steps = 0;
   // What the scans found unreadable.
   SkippedFiles skipped;
   // What the data sets of all phases hold.
   int64_t dataset_bytes = 0;
+  // Each must be prepared before it is read.
+  std::vector<std::shared_ptr<const VolumeSet>> volumes;
+
+  const Model& model() const { return *phases.front().task.model; }
+  // From epochs done to steps done, rounded down, and back.
+  int64_t steps_in(double epochs) const;
+  double epochs_in(int64_t steps) const;
 };
 
 // Checks the spec, scans its data and fills in its defaults. Refuses a job that cannot be trained as it is written.
-// Relative paths start at `base`. `cores` bounds the loaders' threads. Without `gpu`, it is for a CPU.
-Recipe resolve(v1::JobSpec spec, const std::filesystem::path& base, const DataRoots& roots, int cores,
+// `cores` bounds the loaders' threads. Without `gpu`, it is for a CPU.
+Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores,
                const std::optional<gpu::DeviceInfo>& gpu = std::nullopt);
 
 }  // namespace traind

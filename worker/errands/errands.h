@@ -1,0 +1,18 @@
+#pragma once
+
+// The tasks that use a job without training it. Each plans, has `reporter` reserve that much, and only then takes
+// memory.
+
+#include "worker/reporter.h"
+
+namespace traind {
+
+v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter& reporter);
+
+// Sends the predictions in the order of the inputs. One that cannot be read gets an error, and the rest go on.
+void predict(const internal::PredictTask& task, int cores, Reporter& reporter);
+
+// Reads none of the job's data.
+v1::Profile profile(const internal::ProfileTask& task, int cores, Reporter& reporter);
+
+}  // namespace traind

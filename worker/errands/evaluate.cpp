@@ -1,0 +1,63 @@
+#include <cmath>
+
+#include "worker/errands/errands.h"
+#include "worker/errands/saved_model.h"
+#include "worker/skipped_files.h"
+#include "worker/spec/catalog.h"
+#include "worker/spec/fields.h"
+#include "worker/spec/task.h"
+#include "worker/validation.h"
+
+namespace traind {
+namespace {
+
+Subset samples_to_score(Catalog& catalog, const v1::DataSpec& data, const std::string& path) {
+  if (!path.empty() && data.format() == "synthetic")
+    refuse("the job's data is synthetic, so it has no files to be scored on");
+  if (!path.empty()) return Subset(about("the data", [&] { return catalog.open(data, path); }));
+  if (data.has_validation())
+    return Subset(about("data.validation", [&] { return catalog.open(data, data.validation()); }));
+  if (data.validation_fraction() == 0 && data.validation_list().empty()) {
+    refuse("the job has no validation set; name the data to score it on");
+  }
+  return *catalog.open(data).validation;
+}
+
+}  // namespace
+
+v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter& reporter) {
+  SavedModel model(task.errand(), cores, reporter);
+  const PhaseSettings& phase = model.phase();
+  const Sources sources = sources_of(task.errand());
+  Catalog catalog(phase.job, sources, cores, {model.manifest().classes().begin(), model.manifest().classes().end()});
+  const Subset samples = samples_to_score(catalog, phase.data, task.path());
+
+  std::optional<Feed> feed;
+  std::optional<Validator> validator;
+  const auto describe = [&](StateTable& table) {
+    feed = validation_feed(phase, samples, task.path().empty() ? "the validation set" : task.path(), cores);
+    int64_t bytes = feed->bytes();
+    for (const auto& volumes : catalog.volumes()) bytes = std::max(bytes, volumes->preparation_bytes());
+    return SavedModel::Work{validation_graph(*feed, task_of(phase, *feed), table), catalog.bytes() + bytes};
+  };
+  model.load(phase.micro_batch, describe, [&](const ProgramPlan& program, State& state, Arena& arena) {
+    validator.emplace(*feed, task_of(phase, *feed), program, state, arena);
+  });
+  for (const auto& volumes : catalog.volumes()) volumes->prepare([&](int64_t /*done*/) { reporter.count_batch(); });
+
+  const DatasetInfo& data = samples.dataset().info();
+  SkippedFiles skipped(data.samples + std::ssize(data.skipped));
+  const auto note = [&](std::span<const SkippedFile> files) {
+    reporter.count_batch();
+    for (const SkippedFile& file : files) skipped.add(file);
+  };
+  note(data.skipped);
+  v1::Validation result = validator->run(note);
+  if (!task.path().empty()) skipped.check_limit(ErrorCode::kInvalidArgument);
+  const internal::Cursor& cursor = model.manifest().cursor();
+  result.set_step(cursor.step());
+  result.set_epoch(std::ceil(cursor.epochs()));
+  return result;
+}
+
+}  // namespace traind

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "worker/errands/errand_device.h"
+#include "worker/machine.h"
+#include "worker/spec/feeds.h"
+#include "worker/weights/file.h"
+
+namespace traind {
+
+// The checkpoint that an errand runs. It must outlive the executors that are made through it.
+class SavedModel {
+ public:
+  // A graph that only reads the state, and the host memory that feeding it takes.
+  struct Work {
+    Graph graph;
+    int64_t data_bytes = 0;
+  };
+  using Describe = std::function<Work(StateTable&)>;
+  using Bind = std::function<void(const ProgramPlan&, State&, Arena&)>;
+
+  SavedModel(const internal::Errand& errand, int cores, Reporter& reporter);
+
+  const internal::Manifest& manifest() const { return manifest_; }
+  const std::vector<std::string>& output_names() const { return weights_->classes; }
+  // Those of the phase that made the checkpoint.
+  const PhaseSettings& phase() const { return phase_; }
+
+  // Lowers the phase's micro_batch to `most_samples`, and further until what `describe` then gives fits the device's
+  // free memory and the job's budget. Then has that reserved, loads the weights and calls `bind`.
+  void load(int64_t most_samples, const Describe& describe, const Bind& bind);
+
+ private:
+  const v1::JobSpec spec_;
+  const internal::Manifest manifest_;
+  const std::shared_ptr<const WeightsFile> weights_;
+  const Machine machine_;
+  const int64_t room_;
+  PhaseSettings phase_;
+  ErrandDevice device_;
+};
+
+}  // namespace traind

@@ -1,0 +1,59 @@
+#include "worker/footprint.h"
+
+#include <algorithm>
+
+#include "engine/backends/gpu/transfers.h"
+#include "worker/job_device.h"
+
+namespace traind {
+namespace {
+
+// What a worker holds beside its tensors and data. docs/data.md says how these were measured.
+constexpr int64_t kProcessBytes = 34 << 20;
+constexpr int64_t kBytesPerCore = 512 << 10;
+constexpr int64_t kBytesPerKernel = 10 << 10;
+constexpr int64_t kBytesPerClass = 512;
+
+// What a GPU's runtime, compiler and libraries add. These are allowances: a worker measures those on the device.
+constexpr int64_t kGpuRuntimeHostBytes = int64_t{2} << 30;
+constexpr int64_t kGpuLibraryBytes = 384 << 20;
+constexpr int64_t kGpuBytesPerKernel = 64 << 10;
+
+int64_t host_reserve_bytes(const Demand& demand, const StateTable& table, int cores) {
+  int64_t largest_tensor = 0;  // Checkpoints pass through host memory a tensor at a time.
+  for (const StateSpec& spec : table.specs()) {
+    largest_tensor = std::max(largest_tensor, spec.shape.count() * size_of(DType::kF32));
+  }
+  return kProcessBytes + cores * kBytesPerCore + demand.kernels * kBytesPerKernel + demand.classes * kBytesPerClass +
+         largest_tensor;
+}
+
+}  // namespace
+
+void Demand::add(const ProgramPlan& program) {
+  arena_bytes = std::max(arena_bytes, program.arena_bytes);
+  live_bytes = std::max(live_bytes, program.peak_live_bytes());
+  data_bytes += program.staging_bytes;
+  kernels += std::ssize(program.program.launches);
+  all_kernels += std::ssize(program.program.launches);
+}
+
+v1::PhasePlan footprint(const Demand& demand, const StateTable& table, const Machine& machine) {
+  v1::PhasePlan plan;
+  plan.set_state_bytes(table.bytes());
+  plan.set_arena_bytes(demand.arena_bytes);
+  plan.set_live_bytes(demand.live_bytes);
+  plan.set_data_bytes(demand.data_bytes);
+  const int64_t host_reserve = host_reserve_bytes(demand, table, machine.cores);
+  if (machine.gpu) {
+    plan.set_reserve_bytes(kGpuContextBytes + kGpuLibraryBytes + demand.all_kernels * kGpuBytesPerKernel);
+    plan.set_host_bytes(demand.data_bytes + host_reserve + kGpuRuntimeHostBytes + gpu::kTransferBytes);
+  } else {
+    plan.set_reserve_bytes(host_reserve);
+  }
+  plan.set_peak_bytes(plan.state_bytes() + plan.arena_bytes() + plan.reserve_bytes() +
+                      (machine.gpu ? 0 : plan.data_bytes()));
+  return plan;
+}
+
+}  // namespace traind

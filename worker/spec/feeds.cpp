@@ -1,0 +1,139 @@
+#include "worker/spec/feeds.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "worker/spec/data_defaults.h"
+#include "worker/spec/defaults.h"
+#include "worker/spec/task.h"
+
+namespace traind {
+namespace {
+
+// A loader thread costs a hand-off per step, so each must have enough of a batch to fill.
+constexpr int64_t kElementsPerThread = 256 << 10;
+constexpr int64_t kMaxLoaderThreads = 16;
+
+// For a JobSpec or a PhaseSpec.
+template <typename Spec>
+Shape extents_of(const Spec& spec, int axes) {
+  if (spec.has_size()) return Shape::filled(axes, spec.size());
+  return Shape(std::vector<int64_t>(spec.shape().begin(), spec.shape().end()));
+}
+
+void check_fit(const PhaseSettings& phase, const DatasetInfo& data, const std::string& name) {
+  const v1::ModelSpec& model = phase.job.model();
+  const Shape& stored = data.input.shape;
+  const Shape wanted = plain_transform(phase).shape();
+  if (phase.data.format() == "npy" && stored[0] > 0 && stored != wanted) {
+    refuse(
+        "{} has samples of {} channels and {}, where the job has in_channels {} and size {}; npy data is used as it is",
+        name, stored.back(), fmt::join(stored.begin(), stored.end() - 1, " x "), model.in_channels(),
+        fmt::join(phase.extents, " x "));
+  }
+  if (phase.data.format() == "volumes" && stored.back() != model.in_channels()) {
+    refuse("{} has volumes of {} channels, and model.in_channels is {}", name, stored.back(), model.in_channels());
+  }
+  if (is_float(data.target.dtype) != (phase.job.loss().name() == "mse") ||
+      data.labels_each_voxel() != segments(phase.job)) {
+    refuse("{} and data.train differ in their kind of targets: class labels, voxel labels or floats", name);
+  }
+  if (is_float(data.target.dtype) && data.outputs != model.num_classes()) {
+    refuse("{} has {} targets a sample, and model.num_classes is {}", name, data.outputs, model.num_classes());
+  }
+  if (data.outputs > model.num_classes()) {
+    refuse("{} has the label {}, out of range for {} classes; correct the labels, or set model.num_classes to {}", name,
+           data.outputs - 1, model.num_classes(), data.outputs);
+  }
+}
+
+LoaderOptions plain_options(const PhaseSettings& phase, int64_t batch, int cores) {
+  const Transform transform = plain_transform(phase);
+  const int64_t elements = Shape{batch, transform.elements()}.count();
+  // A photo is costly to decode however small it is made.
+  const int64_t useful = phase.data.format() == "image_folder" ? batch : elements / kElementsPerThread;
+  const int threads = std::clamp<int64_t>(useful, 1, std::min({int64_t{cores}, kMaxLoaderThreads, batch}));
+  return {.transform = transform, .batch = batch, .training = false, .seed = phase.job.seed(), .threads = threads};
+}
+
+void add_augmentation(const v1::AugmentSpec& augment, int64_t classes, LoaderOptions& options) {
+  Transform& transform = options.transform;
+  if (!augment.crop_scale().empty()) transform.crop_scale = {augment.crop_scale(0), augment.crop_scale(1)};
+  transform.flip = augment.flip();
+  transform.rand_augment = augment.rand_augment();
+  transform.brightness = augment.brightness();
+  transform.noise = augment.noise();
+  transform.erase = augment.erase();
+  options.mixing = {augment.mixup(), augment.cutmix(), std::max(augment.mix_batches(), 1), classes};
+}
+
+}  // namespace
+
+PhaseSettings::PhaseSettings(const v1::JobSpec& job, int index) : job(job), data(job.data()) {
+  const auto take = [&](const auto& spec) {
+    epochs = spec.epochs();
+    batch = spec.batch();
+    micro_batch = spec.micro_batch() > 0 ? std::min(spec.micro_batch(), spec.batch()) : spec.batch();
+    extents = extents_of(spec, segments(job) ? 3 : 2);
+  };
+  if (job.phases().empty()) {
+    take(job);
+  } else {
+    take(job.phases(index));
+    data = merged_data(job.data(), job.phases(index).data());
+  }
+}
+
+Transform plain_transform(const PhaseSettings& phase) {
+  const v1::DataSpec& data = phase.data;
+  const Shape& extents = phase.extents;
+  Transform transform{.height = extents[extents.rank() - 2],
+                      .width = extents.back(),
+                      .channels = phase.job.model().in_channels(),
+                      .depth = extents.rank() == 3 ? extents[0] : 0};
+  if (data.format() == "volumes") return transform;  // They are normalised whole, before they are cached.
+  if (data.interpolation() == "bicubic") transform.interpolation = Interpolation::kBicubic;
+  if (data.has_crop_pct()) transform.crop_pct = data.crop_pct();
+  transform.mean.assign(data.mean().begin(), data.mean().end());
+  transform.std.assign(data.std().begin(), data.std().end());
+  return transform;
+}
+
+Preprocessing volume_preprocessing(const v1::DataSpec& data) {
+  Preprocessing preprocessing{.mean = {data.mean().begin(), data.mean().end()},
+                              .deviation = {data.std().begin(), data.std().end()}};
+  if (const auto& spacing = data.spacing(); !spacing.empty())
+    preprocessing.spacing = {spacing[0], spacing[1], spacing[2]};
+  if (!data.clip().empty()) preprocessing.clip = {data.clip(0), data.clip(1)};
+  return preprocessing;
+}
+
+Windows sliding_windows(const PhaseSettings& phase) {
+  const v1::ValidationSpec& validation = phase.job.validation();
+  return {.patch = {phase.extents[0], phase.extents[1], phase.extents[2]},
+          .batch = phase.micro_batch,
+          .channels = phase.job.model().in_channels(),
+          .classes = phase.job.model().num_classes(),
+          .overlap = validation.has_overlap() ? validation.overlap() : kDefaultOverlap};
+}
+
+Feed training_feed(const PhaseSettings& phase, const Subset& samples, const std::string& name, int cores) {
+  check_fit(phase, samples.dataset().info(), name);
+  LoaderOptions options = plain_options(phase, phase.batch, cores);
+  options.training = true;
+  options.shuffle = phase.data.shuffle();
+  options.transform.foreground_probability = phase.data.foreground_probability();
+  if (phase.data.augment().enabled()) add_augmentation(phase.data.augment(), phase.job.model().num_classes(), options);
+  Loader::check(samples, options);
+  return {samples, options};
+}
+
+Feed validation_feed(const PhaseSettings& phase, const Subset& samples, const std::string& name, int cores) {
+  check_fit(phase, samples.dataset().info(), name);
+  Feed feed{samples, plain_options(phase, phase.micro_batch, cores)};
+  if (phase.data.format() == "volumes") feed.windows = sliding_windows(phase);
+  return feed;
+}
+
+}  // namespace traind

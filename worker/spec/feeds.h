@@ -1,0 +1,48 @@
+#pragma once
+
+// From a phase's `data` to the batches that its programs get.
+
+#include "engine/data/loader.h"
+#include "engine/volumes/inference.h"
+#include "traind/v1/job_spec.pb.h"
+
+namespace traind {
+
+// A set of samples, and how to make batches of it.
+struct Feed {
+  Subset samples;
+  LoaderOptions options;
+  // Set for volumes that are validated whole, through windows of the transform's shape. They take no loader.
+  std::optional<Windows> windows;
+
+  int64_t batches_per_epoch() const { return Loader::batches_per_epoch(samples, options); }
+  // The most that reading it holds, the set itself aside.
+  int64_t bytes() const {
+    return windows ? volume_validation_bytes(samples, *windows) : Loader::bytes(samples, options);
+  }
+};
+
+// A resolved job's settings in one of its phases. A job without phases has one.
+struct PhaseSettings {
+  // `index` counts from 0. The phase's shape must have been resolved.
+  PhaseSettings(const v1::JobSpec& job, int index);
+
+  const v1::JobSpec& job;
+  v1::DataSpec data;
+  int64_t epochs;
+  int64_t batch;
+  // The samples that pass through the model at a time.
+  int64_t micro_batch;
+  Shape extents;
+};
+
+// What is done to a sample that is not trained on.
+Transform plain_transform(const PhaseSettings& phase);
+Preprocessing volume_preprocessing(const v1::DataSpec& data);
+Windows sliding_windows(const PhaseSettings& phase);
+
+// Both refuse a set that does not fit the job's model and loss. `name` is for that message.
+Feed training_feed(const PhaseSettings& phase, const Subset& samples, const std::string& name, int cores);
+Feed validation_feed(const PhaseSettings& phase, const Subset& samples, const std::string& name, int cores);
+
+}  // namespace traind

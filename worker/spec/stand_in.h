@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "engine/data/dataset.h"
+#include "traind/v1/job_spec.pb.h"
+
+namespace traind {
+
+// Noise with the types of a resolved job's data, in any shape. It fills one batch of every phase.
+std::shared_ptr<const Dataset> make_stand_in(const v1::JobSpec& job);
+
+}  // namespace traind

@@ -1,0 +1,71 @@
+#include "worker/spec/task.h"
+
+namespace traind {
+namespace {
+
+DType precision_of(const v1::JobSpec& job) {
+  if (job.precision() == "fp32") return DType::kF32;
+  return job.precision() == "bf16" ? DType::kBF16 : DType::kF16;
+}
+
+Loss loss_of(const v1::JobSpec& job) {
+  if (job.loss().name() == "mse") return Loss::kMeanSquaredError;
+  return job.loss().name() == "dice_ce" ? Loss::kDiceAndCrossEntropy : Loss::kCrossEntropy;
+}
+
+}  // namespace
+
+bool segments(const v1::JobSpec& job) { return find_model(job.model().name()).segments_volumes; }
+
+bool is_vit(const v1::JobSpec& job) { return job.model().name().starts_with("vit_"); }
+
+ModelOptions model_options(const v1::ModelSpec& model) {
+  return {.num_classes = model.num_classes(),
+          .zero_init_last = model.has_zero_init_last() ? std::optional(model.zero_init_last()) : std::nullopt,
+          .drop_rate = model.drop_rate(),
+          .drop_path_rate = model.drop_path_rate(),
+          .global_pool = model.global_pool(),
+          .filters = {model.filters().begin(), model.filters().end()}};
+}
+
+Freezing freezing_of(const v1::ModelSpec& model) {
+  return {{model.freeze().begin(), model.freeze().end()}, model.freeze_norm()};
+}
+
+OptimizerOptions optimizer_options(const v1::OptimizerSpec& optimizer) {
+  OptimizerOptions options{.rule = Sgd{optimizer.momentum(), optimizer.nesterov()},
+                           .weight_decay = optimizer.weight_decay(),
+                           .decay_norm_and_bias = optimizer.decay_norm_and_bias(),
+                           .layer_decay = optimizer.layer_decay(),
+                           .clip_norm = optimizer.clip_norm(),
+                           .ema = optimizer.ema()};
+  if (optimizer.name() == "adamw") options.rule = AdamW{optimizer.betas(0), optimizer.betas(1)};
+  if (optimizer.name() == "lars") options.rule = Lars{optimizer.momentum(), optimizer.nesterov()};
+  return options;
+}
+
+Task task_of(const PhaseSettings& phase) {
+  const v1::JobSpec& job = phase.job;
+  const Transform transform = plain_transform(phase);
+  TensorType samples{DType::kF32, {phase.micro_batch}};
+  for (const int64_t extent : transform.shape()) samples.shape.push_back(extent);
+  return {.model = &find_model(job.model().name()),
+          .model_options = model_options(job.model()),
+          .samples = samples,
+          .mean = transform.mean,
+          .std = transform.std,
+          .loss = loss_of(job),
+          .label_smoothing = job.loss().label_smoothing(),
+          .precision = precision_of(job),
+          .freezing = freezing_of(job.model()),
+          .seed = job.seed()};
+}
+
+Task task_of(const PhaseSettings& phase, const Feed& feed) {
+  Task task = task_of(phase);
+  task.samples.dtype = Loader::input_type(feed.samples, feed.options).dtype;
+  task.targets = Loader::target_type(feed.samples, feed.options).dtype;
+  return task;
+}
+
+}  // namespace traind

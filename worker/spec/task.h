@@ -1,0 +1,23 @@
+#pragma once
+
+// From a spec to what the engine builds its graphs from.
+
+#include "engine/training/steps.h"
+#include "worker/spec/feeds.h"
+
+namespace traind {
+
+// Whether the job's model labels each voxel of a volume, and not a whole image.
+bool segments(const v1::JobSpec& job);
+bool is_vit(const v1::JobSpec& job);
+
+// Only those that the spec sets.
+ModelOptions model_options(const v1::ModelSpec& model);
+Freezing freezing_of(const v1::ModelSpec& model);
+OptimizerOptions optimizer_options(const v1::OptimizerSpec& optimizer);
+
+// For `phase.micro_batch` samples at a time: those of `feed`, or else floats that need no more preparation.
+Task task_of(const PhaseSettings& phase, const Feed& feed);
+Task task_of(const PhaseSettings& phase);
+
+}  // namespace traind

@@ -1,0 +1,94 @@
+#include "worker/weights/file.h"
+
+#include <fcntl.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "proto/json.h"
+#include "worker/weights/hub.h"
+
+namespace traind {
+namespace {
+
+using Json = nlohmann::json;
+
+std::shared_ptr<WeightsFile> read_header(const std::string& name, File file) {
+  auto weights = std::make_shared<WeightsFile>(WeightsFile{name, SafetensorsReader(std::move(file))});
+  Metadata metadata = weights->reader.metadata();
+  // Other programs may use the same keys for other things.
+  weights->written_by_traind = metadata["producer"] == "traind";
+  if (!weights->written_by_traind) return weights;
+  try {
+    if (metadata.contains("classes")) Json::parse(metadata["classes"]).get_to(weights->classes);
+    if (metadata.contains("preprocessing")) from_json(metadata["preprocessing"], weights->preprocessing);
+  } catch (const std::exception& error) {
+    refuse("the metadata of {} is malformed: {}", name, error.what());
+  }
+  return weights;
+}
+
+// timm nests these keys in "pretrained_cfg"; older repositories have them at the top.
+void read_timm_config(const Json& config, WeightsFile& weights) {
+  const Json& trained = config.contains("pretrained_cfg") ? config["pretrained_cfg"] : config;
+  internal::Preprocessing& preprocessing = weights.preprocessing;
+  for (const int extent : trained.value("input_size", std::vector<int>())) preprocessing.add_input_size(extent);
+  for (const double mean : trained.value("mean", std::vector<double>())) preprocessing.add_mean(mean);
+  for (const double std : trained.value("std", std::vector<double>())) preprocessing.add_std(std);
+  preprocessing.set_interpolation(trained.value("interpolation", ""));
+  preprocessing.set_crop_pct(trained.value("crop_pct", 0.0));
+  if (const auto names = config.find("label_names"); names != config.end() && names->is_array()) {
+    names->get_to(weights.classes);
+  }
+}
+
+std::shared_ptr<const WeightsFile> open_hub_weights(const std::string& address) {
+  const HubModel model = fetch_from_hub(address);
+  const std::shared_ptr<WeightsFile> weights = read_header(address, File::open(model.weights, O_RDONLY));
+  if (weights->written_by_traind) return weights;
+  if (model.config.empty()) {
+    weights->warning = fmt::format("the preprocessing of {} is not known, as {}; check data.mean and data.std", address,
+                                   model.why_no_config);
+    return weights;
+  }
+  try {
+    read_timm_config(Json::parse(File::open(model.config, O_RDONLY).read_all()), *weights);
+  } catch (const Json::exception& error) {
+    refuse("the config.json of {} is not as timm writes them: {}", address, error.what());
+  }
+  return weights;
+}
+
+}  // namespace
+
+std::optional<int64_t> WeightsFile::outputs(const std::string& head) const {
+  const auto found = reader.tensors().find(head + ".weight");
+  if (found == reader.tensors().end() || found->second.shape.rank() == 0) return std::nullopt;
+  return found->second.shape[0];
+}
+
+std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots) {
+  if (name.starts_with(kHubScheme)) return open_hub_weights(name);
+  return read_header(name, roots.open(name));
+}
+
+std::shared_ptr<const WeightsFile> open_checkpoint_weights(const std::string& name,
+                                                           const std::filesystem::path& folder) {
+  return read_header(name, File::open(folder / kModelFile, O_RDONLY));
+}
+
+Metadata model_metadata(const v1::ModelSpec& model, const std::vector<std::string>& classes,
+                        const internal::Preprocessing& preprocessing) {
+  Metadata metadata{{"format", "pt"},
+                    {"producer", "traind"},
+                    {"architecture", model.name()},
+                    {"num_classes", std::to_string(model.num_classes())},
+                    {"classes", Json(classes).dump()},
+                    {"preprocessing", to_json(preprocessing)}};
+  if (model.has_global_pool()) metadata["global_pool"] = model.global_pool();
+  if (!model.filters().empty())
+    metadata["filters"] = Json(std::vector(model.filters().begin(), model.filters().end())).dump();
+  return metadata;
+}
+
+}  // namespace traind

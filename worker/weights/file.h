@@ -1,0 +1,46 @@
+#pragma once
+
+// Model files: safetensors with timm's names and layouts, and metadata on how to use them.
+
+#include <memory>
+#include <optional>
+
+#include "engine/checkpoint/safetensors.h"
+#include "engine/data/roots.h"
+#include "traind/internal/manifest.pb.h"
+
+namespace traind {
+
+// A checkpoint's files.
+inline constexpr const char* kModelFile = "model.safetensors";
+inline constexpr const char* kOptimizerFile = "optimizer.safetensors";
+inline constexpr const char* kManifestFile = "manifest.json";
+
+// An open model file, and what is known of how it was trained. It holds no tensor.
+struct WeightsFile {
+  // What the job file calls it.
+  std::string name;
+  SafetensorsReader reader;
+  bool written_by_traind = false;
+  // One for each output, or none.
+  std::vector<std::string> classes;
+  // Empty as far as it is not known.
+  internal::Preprocessing preprocessing;
+  std::optional<std::string> warning;
+
+  bool has(const std::string& tensor) const { return reader.tensors().contains(tensor); }
+  // The outputs of the module `head`, if the file has it.
+  std::optional<int64_t> outputs(const std::string& head) const;
+};
+
+// `name` is a file under the roots, or an hf:// address, which this may download.
+std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots);
+
+std::shared_ptr<const WeightsFile> open_checkpoint_weights(const std::string& name,
+                                                           const std::filesystem::path& folder);
+
+// What `open_weights` reads back. Holds nothing that differs between two runs of one job.
+Metadata model_metadata(const v1::ModelSpec& model, const std::vector<std::string>& classes,
+                        const internal::Preprocessing& preprocessing);
+
+}  // namespace traind

@@ -1,0 +1,127 @@
+#include "worker/weights/initial.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "worker/weights/positions.h"
+
+namespace traind {
+namespace {
+
+constexpr const char* kPositions = "pos_embed";
+constexpr const char* kPatchWeight = "patch_embed.proj.weight";
+
+}  // namespace
+
+InitialWeights::InitialWeights(const Recipe& recipe, const StateTable& table)
+    : recipe_(recipe), file_(*recipe.weights) {
+  for (const auto& [name, tensor] : file_.reader.tensors()) unsettled_.insert(name);
+  for (const StateSpec& spec : table.specs()) {
+    if (is_in_model(spec)) unsettled_.insert(spec.name);
+  }
+  about(fmt::format("model.weights: {} does not fit {}", file_.name, recipe.spec.model().name()), [&] {
+    match_head(table);
+    match_final_norm(table);
+    match_positions(table);
+    match_rest(table);
+  });
+}
+
+void InitialWeights::pass_over(const std::string& module) {
+  std::erase_if(unsettled_, [&](const std::string& name) { return name.starts_with(module + "."); });
+}
+
+void InitialWeights::match_head(const StateTable& table) {
+  const std::string& head = recipe_.model().head;
+  const int64_t wanted = recipe_.spec.model().num_classes();
+  const std::optional<int64_t> found = file_.outputs(head);
+  std::string problem;
+  if (!found || (table.find(head + ".bias") && !file_.has(head + ".bias"))) {
+    problem = "is missing";
+  } else if (*found != wanted) {
+    problem = fmt::format("was made for {} classes, not {}", *found, wanted);
+  } else if (file_.written_by_traind && file_.classes != recipe_.output_names) {
+    problem = "was made for other classes";
+  } else {
+    return;
+  }
+  pass_over(head);
+  warnings_.push_back(fmt::format("the head ({}) of {} {}, so it starts afresh", head, file_.name, problem));
+}
+
+// A ViT has `norm` before it takes the class token, or `fc_norm` after it averages the patches.
+void InitialWeights::match_final_norm(const StateTable& table) {
+  for (const auto& [stored, wanted] : {std::pair("norm", "fc_norm"), std::pair("fc_norm", "norm")}) {
+    const std::string stored_weight = fmt::format("{}.weight", stored);
+    const std::string wanted_weight = fmt::format("{}.weight", wanted);
+    if (!file_.has(stored_weight) || file_.has(wanted_weight) || !table.find(wanted_weight)) continue;
+    pass_over(stored);
+    pass_over(wanted);
+    warnings_.push_back(fmt::format("{} was made for another global_pool, so its {} is left out and {} starts afresh",
+                                    file_.name, stored, wanted));
+  }
+}
+
+void InitialWeights::match_positions(const StateTable& table) {
+  const StateSpec* positions = table.find(kPositions);
+  if (positions == nullptr || !file_.has(kPositions)) return;
+  const Shape& stored = file_.reader.tensors().at(kPositions).shape;
+  if (stored.rank() != 3 || stored[0] != 1 || stored[1] < 2 || stored[2] != positions->shape.back()) return;
+  const int64_t patch = table.find(kPatchWeight)->stored_shape().back();
+  const Shape extents = recipe_.phases.front().train.options.transform.extents();
+  const Shape to{extents[0] / patch, extents[1] / patch};
+
+  const int64_t cells = stored[1] - 1;
+  const auto& size = file_.preprocessing.input_size();
+  Shape from = size.size() == 3 ? Shape{size[1] / patch, size[2] / patch} : Shape{0, 0};
+  if (from[0] <= 0 || from[0] * from[1] != cells) from = Shape::filled(2, std::llround(std::sqrt(cells)));
+  if (from.count() != cells || from == to) return;
+  grids_ = {from, to};
+  unsettled_.erase(kPositions);
+  warnings_.push_back(fmt::format("the position embeddings ({}) of {} are resampled from {} x {} patches to {} x {}",
+                                  kPositions, file_.name, from[0], from[1], to[0], to[1]));
+}
+
+void InitialWeights::match_rest(const StateTable& table) {
+  for (const StateSpec& spec : table.specs()) {
+    if (!is_in_model(spec) || unsettled_.erase(spec.name) == 0) continue;
+    if (!file_.has(spec.name)) {
+      if (spec.role == StateRole::kCounter) continue;  // Older files have none, and PyTorch accepts those too.
+      refuse("it lacks {}", spec.name);
+    }
+    const Shape& found = file_.reader.tensors().at(spec.name).shape;
+    const Shape wanted = spec.stored_shape();
+    if (found != wanted) {
+      const bool stem = spec.channels_last && found.rank() == wanted.rank() && found[0] == wanted[0] &&
+                        wanted[1] == recipe_.spec.model().in_channels();
+      refuse("its {} has the shape {}, not {}{}", spec.name, to_string(found), to_string(wanted),
+             stem ? "; model.in_channels must be what it was trained with" : "");
+    }
+    copied_.push_back(spec.name);
+  }
+  if (!unsettled_.empty()) refuse("it has {}, which the model lacks", *unsettled_.begin());
+}
+
+void InitialWeights::load(State& state) const {
+  const auto read = [&](const std::string& name) {
+    std::vector<float> values = file_.reader.read(name, file_.reader.tensors().at(name).shape);
+    if (!all_finite(values)) refuse("model.weights: {} in {} has values that are not finite", name, file_.name);
+    return values;
+  };
+  for (const std::string& name : copied_) state.write(name, read(name));
+  if (grids_) {
+    const int64_t width = state.table().find(kPositions)->shape.back();
+    state.write(kPositions, resample_positions(read(kPositions), width, grids_->first, grids_->second));
+  }
+  state.restart_averages();
+}
+
+bool is_in_model(const StateSpec& spec) {
+  return spec.role == StateRole::kParameter || spec.role == StateRole::kStatistic || spec.role == StateRole::kCounter;
+}
+
+bool all_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
+}  // namespace traind
