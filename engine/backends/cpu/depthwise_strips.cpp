@@ -20,6 +20,7 @@ using Vector = hn::Vec<decltype(kTag)>;
 
 template <int Taps, int Step, int Width>
 struct Strip {
+  static_assert(Step == 1 || (Step == 2 && Taps % 2 == 1));
   static constexpr int kSpan = (Width - 1) * Step + Taps;
 
   // Calls body(pixels, offset from the sources, weights) for each vector of channels of each strip.
@@ -42,31 +43,23 @@ struct Strip {
     strips.next_pixels = next_pixels;
   }
 
-  // Loads each source of a row once, and calls meet(source, tap, pixel) for each pixel that reads it.
-  template <typename Meet>
-  static HWY_INLINE void for_each_product(const float* const* row, int64_t offset, Meet meet) {
-#pragma GCC unroll 32
-    for (int at = 0; at < kSpan; ++at) {
-      const Vector source = hn::LoadU(kTag, row[at] + offset);
-#pragma GCC unroll 8
-      for (int pixel = 0; pixel < Width; ++pixel) {
-        if (const int tap = at - pixel * Step; tap >= 0 && tap < Taps) meet(source, tap, pixel);
-      }
-    }
-  }
-
   static void convolve(Strips& strips) {
     const Strips s = strips;  // A copy, which the stores cannot alias.
     for_each_vector(strips, [&](float* pixels, int64_t offset, const float* weights) HWY_ATTR {
       Vector sums[Width];
       for (Vector& sum : sums) sum = hn::Zero(kTag);
       for (int64_t row = 0; row < s.rows; ++row) {
-        Vector taps[Taps];
-        for (int tap = 0; tap < Taps; ++tap)
-          taps[tap] = hn::Load(kTag, weights + s.row_starts[row] + tap * s.tap_stride);
-        for_each_product(s.sources + row * kSpan, offset, [&](Vector source, int tap, int pixel) HWY_ATTR {
-          sums[pixel] = hn::MulAdd(source, taps[tap], sums[pixel]);
-        });
+        const float* const* sources = s.sources + row * kSpan;
+        // Tap by tap, so that no sum waits for itself. Taps a step apart share all sources but one, in registers.
+#pragma GCC unroll 8
+        for (int turn = 0; turn < Taps; ++turn) {
+          const int tap = turn * Step % Taps;
+          const Vector weight = hn::Load(kTag, weights + s.row_starts[row] + tap * s.tap_stride);
+#pragma GCC unroll 8
+          for (int pixel = 0; pixel < Width; ++pixel) {
+            sums[pixel] = hn::MulAdd(hn::LoadU(kTag, sources[pixel * Step + tap] + offset), weight, sums[pixel]);
+          }
+        }
       }
       for (int pixel = 0; pixel < Width; ++pixel) hn::StoreU(sums[pixel], kTag, pixels + pixel * s.pixel_stride);
     });
@@ -80,9 +73,15 @@ struct Strip {
       for (int64_t row = 0; row < s.rows; ++row) {
         Vector sums[Taps];
         for (Vector& sum : sums) sum = hn::Zero(kTag);
-        for_each_product(s.sources + row * kSpan, offset, [&](Vector source, int tap, int pixel) HWY_ATTR {
-          sums[tap] = hn::MulAdd(source, gradients[pixel], sums[tap]);
-        });
+#pragma GCC unroll 32
+        for (int at = 0; at < kSpan; ++at) {
+          const Vector source = hn::LoadU(kTag, s.sources[row * kSpan + at] + offset);
+#pragma GCC unroll 8
+          for (int pixel = 0; pixel < Width; ++pixel) {
+            const int tap = at - pixel * Step;
+            if (tap >= 0 && tap < Taps) sums[tap] = hn::MulAdd(source, gradients[pixel], sums[tap]);
+          }
+        }
         float* totals = weights + s.row_starts[row];
         for (int tap = 0; tap < Taps; ++tap, totals += kLanes) {
           hn::Store(hn::Add(hn::Load(kTag, totals), sums[tap]), kTag, totals);

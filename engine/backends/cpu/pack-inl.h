@@ -53,6 +53,15 @@ struct Pack {
     for (int i = 0; i < Count; ++i) hn::StoreU(parts[i], kTag, to + i * kStep);
   }
 
+  // Past the caches. Whole vectors must be aligned.
+  HWY_INLINE void stream(float* to) const {
+    if constexpr (kStep == 1) {
+      store(to);
+    } else {
+      for (int i = 0; i < Count; ++i) hn::Stream(parts[i], kTag, to + i * kStep);
+    }
+  }
+
   HWY_INLINE Vector operator[](int i) const { return parts[i]; }
   HWY_INLINE Pack operator+(const Pack& b) const {
     return of([&](int i) HWY_ATTR { return hn::Add(parts[i], b[i]); });

@@ -1,5 +1,7 @@
 #include "engine/ops/pooling.h"
 
+#include <hwy/cache_control.h>
+
 #include <limits>
 
 #include "engine/backends/cpu/kernels.h"
@@ -19,11 +21,16 @@ namespace {
 // Each pass gathers what one pixel is linked to in registers, for a pack of its channels, and writes that once.
 
 template <typename P>
+HWY_INLINE void write(const P& values, const PoolRow& row, int64_t to) {
+  row.bypasses_caches ? values.stream(row.to + to) : values.store(row.to + to);
+}
+
+template <typename P>
 class Average {
  public:
   HWY_INLINE explicit Average(int64_t /*first_tap*/) {}
   HWY_INLINE void add(const PoolRow& row, int64_t from, int64_t /*tap*/) { sum_ = sum_ + P::load(row.from + from); }
-  HWY_INLINE void store(const PoolRow& row, int64_t to) const { (sum_ * row.share).store(row.to + to); }
+  HWY_INLINE void store(const PoolRow& row, int64_t to) const { write(sum_ * row.share, row, to); }
 
  private:
   P sum_ = 0;
@@ -45,7 +52,7 @@ class Maximum {
   }
 
   HWY_INLINE void store(const PoolRow& row, int64_t to) const {
-    best_.store(row.to + to);
+    write(best_, row, to);
     for (int i = 0; i < P::kCount; ++i) {
       hn::StoreU(hn::DemoteTo(P::kBytes, hn::ConvertTo(P::kIntegers, taps_[i])), P::kBytes,
                  row.taps + to + i * P::kStep);
@@ -71,7 +78,7 @@ class MaximumGradient {
            });
   }
 
-  HWY_INLINE void store(const PoolRow& row, int64_t to) const { sum_.store(row.to + to); }
+  HWY_INLINE void store(const PoolRow& row, int64_t to) const { write(sum_, row, to); }
 
  private:
   P sum_ = 0;
@@ -105,6 +112,7 @@ void pool_row(PoolRow row) {
     channel = pool_packs<Pass, Pack<Wide, 1>>(row, x, channel);
     pool_packs<Pass, Pack<Single, 1>>(row, x, channel);
   }
+  if (row.bypasses_caches) hwy::FlushStream();
 }
 
 }  // namespace
@@ -178,7 +186,8 @@ class PoolKernel final : public CpuKernel {
     };
     if (op_ == &kMaxPool) result.taps = addresses.output<uint8_t>(1);
     if (op_ == &kMaxPoolGradient) result.taps = reinterpret_cast<uint8_t*>(addresses.inputs[1]);
-    result.next_written = {result.to + result.start + width * channels, channels};
+    result.bypasses_caches = written_.count() >= kBypassFloats && channels % kLineFloats == 0;
+    if (!result.bypasses_caches) result.next_written = {result.to + result.start + width * channels, channels};
     if (result.planes.empty() || result.lines.empty()) return result;
 
     result.first_tap = result.planes.front().tap + result.lines.front().tap;

@@ -27,6 +27,7 @@ struct PoolRow {
   std::span<const PoolLinks> columns;  // By pixel.
   int64_t first_tap = 0;               // Of the planes and lines.
   float share;                         // Of each tap in an average.
+  bool bypasses_caches = false;
 
   // Both advance once a pixel.
   Lookahead next_read;

@@ -1,5 +1,5 @@
 traind_test(cpu
-  SOURCES checks.cpp fused_test.cpp windows_test.cpp
+  SOURCES checks.cpp fused_test.cpp programs_test.cpp windows_test.cpp
   LIBRARIES traind_conformance traind_cpu traind_reference PkgConfig::HIGHWAY)
 
 # The kernels cut their work by the number of threads.

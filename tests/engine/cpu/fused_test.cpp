@@ -7,6 +7,7 @@
 #include "engine/backends/reference/backend.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/normalization.h"
+#include "engine/ops/pooling.h"
 #include "engine/ops/reduction.h"
 #include "engine/ops/view.h"
 #include "tests/engine/cpu/checks.h"
@@ -69,11 +70,11 @@ TEST(Fused, GatesAndConcatsMatchTheReferenceOnRandomShapes) {
   }
 }
 
-// Several tasks on each thread, and an output that goes past the caches.
+// Several tasks on each thread, and outputs that go past the caches.
 TEST(Fused, LargeTensorsMatchTheReference) {
   const Trial trial({"large", [](Builder& b) {
-                       const Value x = b.input({87'401, 24});
-                       return x * b.input({24});
+                       const Value x = b.input({1, 210, 209, 48});
+                       return average_pool(x * b.input({48}), {.kernel = 2});
                      }});
   const Results expected = trial.run(*make_reference_backend());
   on_each_instruction_set([&] {

@@ -46,10 +46,7 @@ class Accumulator {
     each([&](V x, int64_t at) HWY_ATTR { hn::StoreU(function(x, hn::LoadU(kTag, a + at)), kTag, a + at); });
   }
 
-  HWY_INLINE void stream(float* a) {
-    if constexpr (kStep == 1) return x_.store(a);
-    if constexpr (kStep > 1) each([&](V x, int64_t at) HWY_ATTR { hn::Stream(x, kTag, a + at); });
-  }
+  HWY_INLINE void stream(float* a) const { x_.stream(a); }
 
   // Sets each pack of the strip to function(its values, its offset).
   template <typename Function>
@@ -80,7 +77,7 @@ class Accumulator {
   HWY_INLINE void call(MapFunction function, const float* a) {
     HWY_ALIGN float values[Count * kStep];
     x_.store(values);
-    function(values, values, a, nullptr, Count * kStep);
+    function(values, values, a, Count * kStep);
     x_ = x_.load(values);
   }
 
@@ -135,6 +132,7 @@ HWY_INLINE void run_strip(const Operation* operation, float* const* bases, const
       case kSubtractFrom: strip.update(a, [](V x, V a) HWY_ATTR { return hn::Sub(a, x); }); break;
       case kMultiply: strip.update(a, [](V x, V a) HWY_ATTR { return hn::Mul(x, a); }); break;
       case kDivide: strip.update(a, [](V x, V a) HWY_ATTR { return hn::Div(x, a); }); break;
+      case kDivideInto: strip.update(a, [](V x, V a) HWY_ATTR { return hn::Div(a, x); }); break;
       case kMaximum: strip.update(a, maximum); break;
       case kGreater: strip.update(a, [=](V x, V a) HWY_ATTR { return one_where(hn::Gt(x, a)); }); break;
       case kEqual: strip.update(a, [=](V x, V a) HWY_ATTR { return one_where(hn::Eq(x, a)); }); break;
@@ -207,12 +205,15 @@ int64_t take_moments_in_blocks(const Sweep& sweep) {
     const auto share = hn::Set(kTag, kBlock / (seen + kBlock));
     const auto weight = hn::Mul(share, hn::Set(kTag, seen));
     const float* const block = stream.at;
-    // The next block is fetched in the order of memory, which is the faster.
-    const float* next_tile = block + kBlock * stride;
+    // What comes next is fetched in the order of memory, which is the faster.
+    const float* next_tile = block + (kBlock + 2) * stride;
     int64_t next_column = 0;
     for (int64_t at = 0; at < size; at += kLanes) {
-      Lookahead{next_tile + next_column, kBlock * kLanes}.advance();
-      for (next_column += kBlock * kLanes; next_column >= size; next_column -= size) next_tile += stride;
+      for (int line = 0; line < kBlock * kLanes / kLineFloats; ++line) {
+        __builtin_prefetch(next_tile + next_column);
+        next_column = next_column + kLineFloats < size ? next_column + kLineFloats : 0;
+        next_tile += next_column == 0 ? stride : 0;
+      }
 
       const auto x = Pack<Wide, kBlock>::of([&](int i) HWY_ATTR { return hn::LoadU(kTag, block + i * stride + at); });
       const auto mean = hn::Mul(sum_of(x), hn::Set(kTag, 1.0F / kBlock));

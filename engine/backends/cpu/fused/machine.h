@@ -7,7 +7,7 @@
 #include <array>
 #include <span>
 
-#include "engine/backends/cpu/vector_ops.h"
+#include "engine/backends/cpu/fused/vector_ops.h"
 #include "engine/passes/fuse.h"
 
 namespace traind::cpu {
@@ -27,6 +27,7 @@ enum class Code : uint8_t {
   kSubtractFrom,  // x = a - x
   kMultiply,
   kDivide,
+  kDivideInto,  // x = a / x
   kMaximum,
   kGreater,
   kEqual,

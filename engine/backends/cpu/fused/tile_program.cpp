@@ -10,9 +10,6 @@
 namespace traind::cpu {
 namespace {
 
-// An output of this many floats would be out of the caches before it is read, so fetching its old contents is waste.
-constexpr int64_t kBypassFloats = 2 << 20;
-
 // The operation that gives the same result with the second argument in the accumulator, if there is one.
 std::optional<Code> swapped(Code code) {
   switch (code) {
@@ -22,6 +19,7 @@ std::optional<Code> swapped(Code code) {
     case kEqual:
     case kMultiplyAdd: return code;
     case kSubtract: return kSubtractFrom;
+    case kDivide: return kDivideInto;
     case kGate: return kGatedBy;
     default: return std::nullopt;
   }
@@ -118,11 +116,22 @@ class Compiler {
     return *homes_[term];
   }
 
+  // Whether the term is a few steps from the accumulator.
+  bool needs_held(int index, int steps = 3) const {
+    if (steps == 0 || index == held_ || homes_[index]) return false;
+    const std::vector<int>& arguments = terms_[index].arguments;
+    return std::ranges::any_of(arguments,
+                               [&](int argument) { return argument == held_ || needs_held(argument, steps - 1); });
+  }
+
   void compute(int index) {
     if (index == held_ || homes_[index]) return;
     const Term& term = terms_[index];
     std::vector<int> arguments = term.arguments;
-    // The first argument comes last, so that it is the one in the accumulator.
+    // What the accumulator leads to comes first, while it is there. Else the first argument comes last, and stays
+    // there.
+    const auto next = std::ranges::find_if(arguments, [&](int argument) { return needs_held(argument); });
+    if (next != arguments.end()) compute(*next);
     for (const int argument : arguments | std::views::reverse) compute(argument);
 
     Operation operation{.code = term.code, .function = term.function};
@@ -200,7 +209,14 @@ class Compiler {
     const bool is_read = std::ranges::count(launch_.inputs, view.buffer, &View::buffer) > 0;
     const bool bypasses = !is_read && view.layout.shape.count() >= kBypassFloats && starts_lines(view, operand);
     program_.bypasses_caches |= bypasses;
-    emit({bypasses ? Code::kStream : Code::kStore, {new_stream(operand, !is_read && !bypasses)}});
+    const auto same_view = std::ranges::find_if(program_.streams, [&](const StreamedOperand& stream) {
+      return stream.operand < nest_.input_count && launch_.inputs[stream.operand] == view;
+    });
+    const Place place = same_view == program_.streams.end()
+                            ? new_stream(operand, !is_read && !bypasses)
+                            : Place{Place::kFirstStream + static_cast<int32_t>(same_view - program_.streams.begin())};
+    emit({bypasses ? Code::kStream : Code::kStore, {place}});
+    if (!bypasses && !homes_[store.source]) homes_[store.source] = place;
   }
 
   // Whether each tile of the operand starts a cache line.

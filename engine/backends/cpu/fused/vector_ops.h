@@ -1,6 +1,6 @@
 #pragma once
 
-// Loops over short runs of floats, compiled for each instruction set.
+// What fused kernels do outside the machine's own loop, compiled for each instruction set.
 
 #include <cstddef>
 
@@ -10,7 +10,7 @@
 namespace traind::cpu {
 
 // `result` may be the very run that an operand is. Operands that the op lacks are not read.
-using MapFunction = void (*)(float* result, const float* a, const float* b, const float* c, int64_t count);
+using MapFunction = void (*)(float* result, const float* a, const float* b, int64_t count);
 
 // How a tile of one operand lies in memory.
 struct TileView {
@@ -39,7 +39,7 @@ struct Reducer {
 };
 
 struct VectorOps {
-  MapFunction (*map)(ScalarOp op);  // For kAdd, and for the ops that the fused kernels' machine lacks.
+  MapFunction (*map)(ScalarOp op);  // Only for the ops that the machine lacks.
   Reducer (*reducer)(Reduction reduction);
   void (*gather)(DType dtype, const std::byte* memory, const TileView& view, float* tile);
   void (*scatter)(const float* tile, const TileView& view, float* memory);

@@ -1,11 +1,11 @@
-#include "engine/backends/cpu/vector_ops.h"
+#include "engine/backends/cpu/fused/vector_ops.h"
 
 #include <limits>
 
 #include "base/error.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "engine/backends/cpu/vector_ops.cpp"
+#define HWY_TARGET_INCLUDE "engine/backends/cpu/fused/vector_ops.cpp"
 #include <hwy/foreach_target.h>  // Must come before the other headers of Highway.
 
 #include <hwy/contrib/math/math-inl.h>
@@ -36,12 +36,7 @@ HWY_INLINE V scramble(D d, V x) {
   return hn::Xor(x, hn::ShiftRight<16>(x));
 }
 
-void map_add(float* result, const float* a, const float* b, const float* /*c*/, int64_t count) {
-  sweep(count, [=](auto d, int64_t i)
-                   HWY_ATTR { hn::StoreU(hn::Add(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, result + i); });
-}
-
-void map_random(float* result, const float* keys, const float* counters, const float* /*c*/, int64_t count) {
+void map_random(float* result, const float* keys, const float* counters, int64_t count) {
   sweep(count, [=](auto d, int64_t i) HWY_ATTR {
     const hn::RebindToUnsigned<decltype(d)> words;
     const auto stream = scramble(words, hn::Add(hn::BitCast(words, hn::LoadU(d, keys + i)), hn::Set(words, 1)));
@@ -66,7 +61,7 @@ HWY_INLINE V unary(D d, V x) {
 }
 
 template <ScalarOp Op>
-void map_unary(float* result, const float* x, const float* /*b*/, const float* /*c*/, int64_t count) {
+void map_unary(float* result, const float* x, const float* /*b*/, int64_t count) {
   sweep(count, [=](auto d, int64_t i) HWY_ATTR { hn::StoreU(unary<Op>(d, hn::LoadU(d, x + i)), d, result + i); });
 }
 
@@ -87,7 +82,7 @@ HWY_INLINE int64_t gelu_packs(float* result, const float* x, const float* dy, in
 }
 
 template <ScalarOp Op>
-void map_gelu(float* result, const float* x, const float* dy, const float* /*c*/, int64_t count) {
+void map_gelu(float* result, const float* x, const float* dy, int64_t count) {
   int64_t at = gelu_packs<Op, Wide, kPackVectors>(result, x, dy, 0, count);
   at = gelu_packs<Op, Wide, 1>(result, x, dy, at, count);
   gelu_packs<Op, Single, 1>(result, x, dy, at, count);
@@ -96,7 +91,6 @@ void map_gelu(float* result, const float* x, const float* dy, const float* /*c*/
 MapFunction map(ScalarOp op) {
   using enum ScalarOp;
   switch (op) {
-    case kAdd: return map_add;
     case kExp: return map_unary<kExp>;
     case kLog: return map_unary<kLog>;
     case kSin: return map_unary<kSin>;
