@@ -187,7 +187,7 @@ def stand_ins(tmp_path_factory):
         ("resnet50-imagenet", 25_557_032, [[128, 128]] * 2 + [[224, 224]] * 2 + [[288, 288]]),
         ("densenet-imagenet", 7_978_856, [[224, 224]] * 3),
         ("vit-large-mae", 304_326_632, [[224, 224]]),
-        ("unet3d-kits19", 31_195_619, [[128, 128, 128]]),
+        ("unet3d-kits19", 31_190_243, [[128, 128, 128]]),
     ],
 )
 def test_a_full_scale_example_fits_an_h100(stand_ins, name, parameters, shapes):
