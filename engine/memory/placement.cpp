@@ -1,5 +1,6 @@
 #include "engine/memory/placement.h"
 
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -13,9 +14,9 @@ namespace {
 // The search settles for more waste, as a share of the live bytes, the more blocks it has stacked.
 constexpr double kGoodWaste = 0.005;
 constexpr double kFairWaste = 0.015;
-constexpr int64_t kBlocksForGood = 40'000;
+constexpr int64_t kBlocksForGood = 20'000;
 constexpr int64_t kBlocksForFair = 400'000;
-constexpr int kMostPasses = 1000;
+constexpr int kMostPasses = 1200;
 
 // Renumbers the times at which anything happens as 0, 1, 2...
 void compact_times(std::vector<Request>& blocks) {
@@ -27,31 +28,41 @@ void compact_times(std::vector<Request>& blocks) {
   for (auto& [bytes, lifetime] : blocks) lifetime = {rank(lifetime.begin), rank(lifetime.end)};
 }
 
-// The longest lives go lowest, which stacks a step's saved activations with no gaps and is often enough. Each further
-// pass gives more priority to the blocks that stuck out in the one before.
+// Long lives go lowest, which stacks a step's saved activations with no gaps. Where recomputation leaves little room,
+// large blocks must also get in before small ones break up the ledges. No one weighting suits all, so three take turns.
+std::array<std::vector<double>, 3> first_priorities(const std::vector<Request>& blocks) {
+  std::array<std::vector<double>, 3> priorities;
+  for (const auto& [bytes, lifetime] : blocks) {
+    const double length = lifetime.end - lifetime.begin;
+    priorities[0].push_back(length * std::sqrt(bytes));
+    priorities[1].push_back(length);
+    priorities[2].push_back(length * bytes);
+  }
+  return priorities;
+}
+
+// After each pass, the blocks that stuck out get more priority.
 Placement search(const std::vector<Request>& blocks, int64_t bytes_below) {
   const int64_t bound = std::ranges::max(live_bytes_over_time(blocks));
-  std::vector<double> priorities;
-  priorities.reserve(blocks.size());
-  for (const auto& [bytes, lifetime] : blocks) priorities.push_back(lifetime.end - lifetime.begin);
-
+  std::array weightings = first_priorities(blocks);
   Skyline skyline(blocks);
   Random random{0};
-  Placement latest = skyline.stack(priorities);
-  Placement best = latest;
-  for (int passes = 1; passes < kMostPasses; ++passes) {
-    const int64_t stacked = passes * std::ssize(blocks);
-    const double waste = stacked < kBlocksForGood ? kGoodWaste : kFairWaste;
-    if (best.bytes - bound <= waste * (bytes_below + bound) || stacked >= kBlocksForFair) break;
+  Placement best;
+  for (int pass = 0;; ++pass) {
+    std::vector<double>& priorities = weightings[pass % weightings.size()];
+    const Placement latest = skyline.stack(priorities);
+    if (pass == 0 || latest.bytes < best.bytes) best = latest;
 
+    const int64_t stacked = (pass + 1) * std::ssize(blocks);
+    const double waste = stacked < kBlocksForGood ? kGoodWaste : kFairWaste;
+    if (best.bytes - bound <= waste * (bytes_below + bound) || stacked >= kBlocksForFair || pass == kMostPasses) {
+      return best;
+    }
     const int64_t goal = std::midpoint(bound, best.bytes);
     for (size_t block = 0; block < blocks.size(); ++block) {
-      if (latest.offsets[block] + blocks[block].bytes > goal) priorities[block] *= 1 + 1.5 * random.uniform();
+      if (latest.offsets[block] + blocks[block].bytes > goal) priorities[block] *= random.uniform(1, 5);
     }
-    latest = skyline.stack(priorities);
-    if (latest.bytes < best.bytes) best = latest;
   }
-  return best;
 }
 
 }  // namespace

@@ -4,9 +4,12 @@
 
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 #include "base/environment.h"
+#include "engine/memory/planner.h"
 #include "engine/tensor/random.h"
+#include "engine/training/steps.h"
 
 namespace traind {
 namespace {
@@ -62,6 +65,28 @@ TEST(Placement, StacksAVeryDeepStepWithNoGaps) {
     requests.push_back({1 + random.below(1000), {backward - 1, backward + 1}});
   }
   EXPECT_LT(waste(requests, place(requests)), 0.001);
+}
+
+TEST(Placement, IsWithinAFiftiethOnBuiltInModelsAtAnyBudget) {
+  struct WithWorkspaces : Target {
+    int64_t workspace_bytes(const Launch& launch) const override {
+      return launch.op == &kFused ? 0 : launch.bytes() / 16;
+    }
+  } target;
+  const std::set<std::string> quick{"resnet50", "efficientnet_b0", "densenet121", "vit_small_patch16_224", "unet3d"};
+  for (const Model& model : built_in_models()) {
+    if (!quick.contains(model.name) && environment_variable("TRAIND_SLOW") != "1") continue;
+    const int64_t size = model.default_size;
+    const Shape samples = model.segments_volumes ? Shape{2, size, size, size, 1} : Shape{16, size, size, 3};
+    const Task task{&model, {.num_classes = model.segments_volumes ? 3 : 1000}, {DType::kF32, samples}};
+    StateTable table;
+    ProgramPlanner planner(training_graph(task, {}, {.lr = 0.1}, table), target);
+    const int64_t least = planner.smallest().arena_bytes;
+    for (const int percent : {0, 10, 40, 100}) {
+      const ProgramPlan plan = planner.within(least + (planner.fastest().arena_bytes - least) * percent / 100);
+      EXPECT_LE(plan.arena_bytes, 1.02 * plan.peak_live_bytes()) << model.name << " at " << percent << "%";
+    }
+  }
 }
 
 // MiniMalloc's hard problems, as rows of id,lower,upper,size.
