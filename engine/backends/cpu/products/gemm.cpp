@@ -21,11 +21,14 @@ constexpr int kMaxVectors = kLanes >= 16 ? 4 : 2;  // 24 of AVX-512's 32 registe
 constexpr int64_t kWidth = kMaxVectors * kLanes;
 using Vector = hn::Vec<hn::ScalableTag<float>>;
 
+using RowPointers = std::array<const float*, kTileRows>;
+
 // The part of a product that fits in registers.
 struct Tile {
-  std::array<const float*, kTileRows> a;
-  std::array<float*, kTileRows> c;
-  std::array<const float*, kTileRows> ahead;  // For each term of the sum, one float of each of these is prefetched.
+  RowPointers a;
+  RowPointers c;
+  RowPointers ahead;    // For each term of the sum, one float of each of these is prefetched.
+  RowPointers c_ahead;  // Where a later tile will store.
   const float* b;
   int64_t column;
 };
@@ -56,7 +59,7 @@ struct Sums {
     const int64_t column = tile.column;
 #pragma GCC unroll 6
     for (int row = 0; row < Height; ++row) {
-      float* to = tile.c[row] + column;
+      float* to = const_cast<float*>(tile.c[row]) + column;
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) {
         const Vector sum = sums[row * Vectors + v];
@@ -75,7 +78,9 @@ void multiply_tile(const Product& product, const Tile& tile) {
   for (int row = 0; row < Height; ++row) {
     a[row] = tile.a[row];
 #pragma GCC unroll 4
-    for (int at = 0; at < Vectors * kLanes; at += kLineFloats) __builtin_prefetch(tile.c[row] + tile.column + at, 1);
+    for (int at = 0; at < Vectors * kLanes; at += kLineFloats) {
+      __builtin_prefetch(tile.c_ahead[row] + tile.column + at, 1);
+    }
   }
 
   const int64_t a_step = product.a_depth_stride;
@@ -136,10 +141,11 @@ void multiply_edge(const Product& product, const Tile& tile, int64_t height, int
   padded.column = 0;
   for (int64_t row = 0; row < height; ++row) {
     padded.c[row] = edge[row];
+    padded.c_ahead[row] += tile.column;
     if (product.accumulate) copy(tile.c[row] + tile.column, width, edge[row]);
   }
   kTiles[(height - 1) * kMaxVectors + (width - 1) / kLanes](product, padded);
-  for (int64_t row = 0; row < height; ++row) copy(edge[row], width, tile.c[row] + tile.column);
+  for (int64_t row = 0; row < height; ++row) copy(edge[row], width, const_cast<float*>(tile.c[row]) + tile.column);
 }
 
 // Walks through a product's upcoming matrices, in runs as long as a tile's sum.
@@ -172,21 +178,34 @@ class Lookahead {
   int64_t column_ = 0;
 };
 
+// Rows past `last` repeat it.
+HWY_INLINE void locate(const Rows& rows, int64_t top, int64_t last, RowPointers& pointers) {
+  if (top + kTileRows - 1 > last) {
+    for (int64_t row = 0; row < kTileRows; ++row) pointers[row] = rows[std::min(top + row, last)];
+  } else {
+    for (int64_t row = 0; row < kTileRows; ++row) pointers[row] = rows[top + row];
+  }
+}
+
 // A tile's rows of `a` stay in L1 while all of `b` goes by.
 void multiply(const Product& product) {
+  // Rows are fetched far enough ahead for memory to answer, however little work each one is.
+  constexpr int64_t kWorkAhead = 4096;
+  int64_t depth = 1;
+  for (const Segment& segment : product.segments) depth += segment.length;
+  const int64_t distance = std::min<int64_t>(ceil_div(kWorkAhead, depth * product.columns), 6) * kTileRows;
+
+  const int64_t last = product.rows - 1;
   Lookahead lookahead(product);
   Tile tile;
   for (int64_t top = 0; top < product.rows;) {
     const int64_t left = product.rows - top;
     // Two tiles share a short remainder, since few rows cannot hide the latency of their sums.
     const int64_t height = left <= kTileRows ? left : std::min(kTileRows, (left + 1) / 2);
-    for (int64_t row = 0; row < height; ++row) {
-      tile.a[row] = product.a[top + row];
-      tile.c[row] = const_cast<float*>(product.c[top + row]);
-    }
-    if (top == 0 || product.upcoming.empty()) {
-      for (int64_t row = 0; row < kTileRows; ++row) tile.ahead[row] = product.a[top + std::min(height + row, left - 1)];
-    }
+    locate(product.a, top, last, tile.a);
+    locate(product.c, top, last, tile.c);
+    locate(product.c, top + distance, last, tile.c_ahead);
+    if (top == 0 || product.upcoming.empty()) locate(product.a, top + distance, last, tile.ahead);
     tile.b = product.b.data;
     for (tile.column = 0; tile.column < product.columns; tile.column += kWidth, tile.b += product.b.panel_stride) {
       lookahead.advance(tile);

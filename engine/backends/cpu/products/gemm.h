@@ -71,7 +71,7 @@ struct Product {
   // About how many terms are added in a row before c takes them. Rounding error grows with its square root.
   int64_t longest_sum = 256;
 
-  // Fetched into the cache while this product runs. If there is nothing here, each tile fetches the next one's rows.
+  // Fetched into the cache while this product runs. If there is nothing here, each tile fetches a later one's rows.
   std::span<const Matrix> upcoming;
 };
 

@@ -10,12 +10,18 @@
 namespace traind::cpu {
 namespace {
 
-constexpr int64_t kWidestBlock = 128;
-constexpr int64_t kWeightFloats = 1 << 20;  // That a thread holds in the transformed domain.
+constexpr int64_t kWidestBlock = 256;
 constexpr int64_t kPlaneFloats = 96 << 10;  // Of a batch of tiles: most of L2.
 constexpr int64_t kFewestTiles = 48;        // In a batch. Fewer would wait for the weights.
 constexpr int64_t kTilesForWeights = 256;   // A share with fewer spends too long transforming weights.
-constexpr int64_t kLongestSum = 64;
+constexpr int64_t kCopiedFloats = 1 << 18;  // For each thread, in the gradients that shares add to.
+
+// The result's transform magnifies the rounding errors of a sum, so the forward pass keeps its sums short.
+constexpr int64_t kLongestForwardSum = 64;
+constexpr int64_t kLongestBackwardSum = 128;
+
+// The weights that a thread holds in the transformed domain: 20 MiB for all, but 2 to 10 MiB each.
+int64_t weight_floats() { return std::clamp<int64_t>((5 << 20) / thread_count(), 1 << 19, 5 << 19); }
 
 Triple along(const Window& window, int64_t WindowAxis::* field) {
   return {window.axes[0].*field, window.axes[1].*field, window.axes[2].*field};
@@ -42,12 +48,12 @@ struct Plan {
 
     sources = Blocks::up_to(kWidestBlock, backward ? conv.out_channels : conv.in_channels, kLineFloats);
     targets = Blocks::up_to(kWidestBlock, backward ? conv.in_channels : conv.out_channels, kLineFloats);
-    while (points * sources.largest() * targets.largest() > kWeightFloats) {
+    while (points * sources.largest() * targets.largest() > weight_floats()) {
       ++(sources.largest() >= targets.largest() ? sources : targets).count;
     }
     const int64_t work = points * tiles * sources.extent * targets.extent;
     if (makes_weights) {
-      const int64_t copies = 1 + thread_count() * (kWeightFloats / 4) / conv.weight_shape().count();
+      const int64_t copies = 1 + thread_count() * kCopiedFloats / conv.weight_shape().count();
       sharing = Sharing::of(work, std::min(tiles / kTilesForWeights, copies), sources.units() * targets.units());
       cut_for_groups(targets, sources, sharing.groups);
     } else {
@@ -101,9 +107,9 @@ class WinogradKernel : public CpuKernel {
   Volume target(const float* data) const { return Volume::dense(data, plan_.target_extent, plan_.targets.extent); }
   Volume weights(const float* data) const { return Volume::dense(data, plan_.taps, plan_.conv.in_channels); }
 
-  int64_t batch_size(int64_t floats_for_tile) const {
+  int64_t batch_size(int64_t floats_for_tile, int64_t fewest) const {
     const int64_t fitting = kPlaneFloats / (strips_.plane_points() * floats_for_tile) / 12 * 12;
-    return std::min(std::max(fitting, kFewestTiles), round_up(plan_.tiles, 12));
+    return std::min(std::max(fitting, fewest), round_up(plan_.tiles, 12));
   }
 
   // Calls visit(tiles, whether they are the first) for each batch of a share.
@@ -132,7 +138,7 @@ class WinogradKernel : public CpuKernel {
 class ActivationPass final : public WinogradKernel {
  public:
   explicit ActivationPass(const Plan& plan) : WinogradKernel(plan) {
-    batch_ = batch_size(widest_);
+    batch_ = batch_size(widest_, kFewestTiles);
     slot_floats_ = spread(batch_ * widest_);
     weights_offset_ = strip_floats_ + (strips_.plane_points() + 1) * slot_floats_;
     point_floats_ = spread(gemm_.panel_floats(plan.sources.largest(), plan.targets.largest()));
@@ -199,7 +205,7 @@ class ActivationPass final : public WinogradKernel {
             .a = {factors.at(point), factors.tile_stride},
             .b = weights,
             .c = {products.at(point), products.tile_stride},
-            .longest_sum = plan_.backward ? kWidestBlock : kLongestSum,
+            .longest_sum = plan_.backward ? kLongestBackwardSum : kLongestForwardSum,
             .upcoming = {&next, 1},
         });
       }
@@ -221,7 +227,7 @@ class WeightPass final : public WinogradKernel {
         dy_stride_(uneven(plan.targets.largest())),
         sum_stride_(round_up(plan.sources.largest(), gemm_.lanes)),
         point_floats_(spread(plan.targets.largest() * sum_stride_)) {
-    batch_ = batch_size(x_stride_ + dy_stride_);
+    batch_ = batch_size(x_stride_ + dy_stride_, 2 * kFewestTiles);  // Its sums are both read and written.
     dy_offset_ = strip_floats_ + strips_.plane_points() * spread(batch_ * x_stride_);
     sums_offset_ = dy_offset_ + strips_.plane_points() * spread(batch_ * dy_stride_);
     workspace_ = {plan.sharing, sums_offset_ + plan.points * point_floats_, plan.conv.weight_shape().count()};
