@@ -1,21 +1,36 @@
 #include "worker/planner.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "base/utf8.h"
-#include "worker/footprint.h"
+#include "proto/warnings.h"
+#include "worker/budget/advice.h"
 #include "worker/start.h"
 #include "worker/stepper.h"
-#include "worker/validation.h"
 
 namespace traind {
 namespace {
 
-// Volumes are prepared before any loader exists.
-int64_t data_bytes(const Recipe& recipe, const Phase& phase) {
-  int64_t most = phase.train.bytes() + (phase.validation ? phase.validation->bytes() : 0);
-  for (const auto& volumes : recipe.volumes) most = std::max(most, volumes->preparation_bytes());
-  return recipe.dataset_bytes + most;
+int64_t bytes_beside_arena(const v1::PhasePlan& plan) { return plan.peak_bytes() - plan.arena_bytes(); }
+
+// The arena stays until it is handed back, so it must fit beside all that the phases until then hold.
+int64_t room_for_arena(const Recipe& recipe, const v1::Plan& plan, size_t index) {
+  int64_t beside = bytes_beside_arena(plan.phases(index));
+  for (size_t later = index + 1; later < recipe.phases.size() && !releases_arena(recipe, later); ++later) {
+    beside = std::max(beside, bytes_beside_arena(plan.phases(later)));
+  }
+  return plan.budget_bytes() - beside;
+}
+
+// A job that has to shrink for its device, and named no budget, leaves a margin for the daemon and the system.
+PhasePrograms fit_programs(PhasePlanner& planner, const Recipe& recipe, const v1::Plan& plan, size_t index) {
+  const int64_t room = room_for_arena(recipe, plan, index);
+  const bool is_squeezed = !recipe.spec.memory().has_budget() && planner.demand({}).arena_bytes > room;
+  return planner.within(is_squeezed ? room - plan.budget_bytes() / 16 : room);
 }
 
 void describe_work(const Phase& phase, const PhasePrograms& programs, v1::PhasePlan& plan) {
@@ -29,28 +44,131 @@ void describe_work(const Phase& phase, const PhasePrograms& programs, v1::PhaseP
     plan.set_step_flops(plan.step_flops() + runs_per_step(phase, index) * program.flops());
     plan.set_kernels(plan.kernels() + runs_per_step(phase, index) * std::ssize(program.launches));
   }
+  if (!programs.training.empty()) plan.set_recompute_fraction(programs.training.front().recompute_fraction);
   plan.set_train_samples(phase.train.samples.size());
   plan.set_validation_samples(phase.validation ? phase.validation->samples.size() : 0);
 }
 
+// Sizes every phase first, since the budget for "min" and the room for each arena depend on them all. Then fits each.
+class JobPlanner {
+ public:
+  JobPlanner(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth depth)
+      : recipe_(recipe), machine_(machine), table_(table), depth_(depth) {}
+
+  v1::Plan run() && {
+    declare_accumulators();
+    const bool wants_min = recipe_.spec.memory().budget() == "min";
+    for (size_t index = 0; index < recipe_.phases.size(); ++index) {
+      size_phase(index, wants_min || depth_ != PlanDepth::kFit);
+    }
+    const int64_t asked = wants_min                            ? plan_.min_bytes()
+                          : recipe_.spec.memory().has_budget() ? parse_bytes(recipe_.spec.memory().budget())
+                                                               : machine_.capacity_bytes;
+    plan_.set_budget_bytes(std::min(asked, machine_.capacity_bytes));
+    if (plan_.min_bytes() > plan_.budget_bytes()) explain_refusal();
+    for (size_t index = 0; index < recipe_.phases.size(); ++index) fit_phase(index);
+    plan_.set_total_steps(recipe_.total_steps);
+    plan_.set_parameters(table_.parameter_count());
+    return std::move(plan_);
+  }
+
+ private:
+  // State lasts for the whole job, and only some phases may accumulate gradients.
+  void declare_accumulators() {
+    const auto sliced =
+        std::ranges::find_if(recipe_.phases, [](const Phase& phase) { return phase.micro_batch() < phase.batch(); });
+    if (sliced != recipe_.phases.end() && recipe_.total_steps > 0) step_graphs(recipe_, *sliced, table_);
+  }
+
+  // Only the latest is kept: a job may have hundreds of phases.
+  PhasePlanner& planner_of(size_t index) {
+    if (!planner_ || planned_index_ != index)
+      planner_.emplace(recipe_, recipe_.phases[index], *machine_.target, table_);
+    planned_index_ = index;
+    return *planner_;
+  }
+
+  // What a phase takes over. Its arena is the smallest that the phases before can have.
+  Demand inherited_by(size_t index) const {
+    Demand before = index > 0 ? least_demands_[index - 1] : Demand{};
+    if (releases_arena(recipe_, index)) before.arena_bytes = 0;
+    return before;
+  }
+
+  void size_phase(size_t index, bool finds_minimum) {
+    const Demand before = inherited_by(index);
+    Demand demand = planner_of(index).demand(before);
+    v1::PhasePlan& part = *plan_.add_phases() = footprint(demand, table_, machine_);
+    if (finds_minimum) {
+      demand.arena_bytes = std::max(planner_of(index).least_arena_bytes(), before.arena_bytes);
+      part.set_min_bytes(bytes_beside_arena(part) + demand.arena_bytes);
+      plan_.set_min_bytes(std::max(plan_.min_bytes(), part.min_bytes()));
+    }
+    least_demands_.push_back(demand);
+  }
+
+  void fit_phase(size_t index) {
+    const PhasePrograms programs = fit_programs(planner_of(index), recipe_, plan_, index);
+    Demand demand;
+    if (index > 0 && !releases_arena(recipe_, index)) demand.arena_bytes = plan_.phases(index - 1).arena_bytes();
+    for (const ProgramPlan& program : programs.training) demand.add(program);
+    if (programs.evaluation) demand.add(*programs.evaluation);
+
+    v1::PhasePlan& part = *plan_.mutable_phases(index);
+    part.set_peak_bytes(bytes_beside_arena(part) + demand.arena_bytes);
+    part.set_arena_bytes(demand.arena_bytes);
+    part.set_live_bytes(demand.live_bytes);
+    describe_work(recipe_.phases[index], programs, part);
+    plan_.set_peak_bytes(std::max(plan_.peak_bytes(), part.peak_bytes()));
+    plan_.set_host_bytes(std::max(plan_.host_bytes(), part.host_bytes()));
+    if (depth_ != PlanDepth::kDetails || programs.training.empty()) return;
+
+    list_largest_tensors(programs.training.front(), part);
+    list_tradeoffs(*planner_of(index).main_program(), part);
+    part.set_max_batch(batch_finder(index).largest_batch(plan_.budget_bytes()));
+  }
+
+  BatchFinder batch_finder(size_t index) const {
+    return {recipe_, recipe_.phases[index], machine_, table_, inherited_by(index), plan_.phases(index)};
+  }
+
+  // Whoever asks for the details gets them all the same, with the refusal as a warning.
+  void explain_refusal() {
+    const int64_t budget = plan_.budget_bytes();
+    const size_t index =
+        std::ranges::find_if(plan_.phases(), [&](const v1::PhasePlan& part) { return part.min_bytes() > budget; }) -
+        plan_.phases().begin();
+    const Phase& phase = recipe_.phases[index];
+    const Shape extents = phase.train.options.transform.extents();
+    const bool is_cube = std::ranges::count(extents, extents[0]) == extents.rank();
+    const std::string size = is_cube ? std::to_string(extents[0]) : fmt::format("{}", fmt::join(extents, "x"));
+    const int64_t need = plan_.phases(index).min_bytes();
+    const bool look_alike = format_bytes(need) == format_bytes(budget);
+    const auto show = [&](int64_t bytes) { return look_alike ? fmt::format("{} bytes", bytes) : format_bytes(bytes); };
+    const std::string message =
+        fmt::format("phase {} (size {}, batch {}) needs {} at the least, and {} {}; {}", index + 1, size, phase.batch(),
+                    show(need), budget < machine_.capacity_bytes ? "the budget is" : "the device's memory is",
+                    show(budget), suggest_batches(batch_finder(index), budget));
+    if (depth_ != PlanDepth::kDetails) fail(ErrorCode::kFailedPrecondition, "{}", message);
+    plan_.add_warnings(fmt::format("{}{}", kRefusalWarning, message));
+  }
+
+  const Recipe& recipe_;
+  const Machine& machine_;
+  StateTable& table_;
+  const PlanDepth depth_;
+  v1::Plan plan_;
+  std::vector<Demand> least_demands_;  // By phase.
+  std::optional<PhasePlanner> planner_;
+  size_t planned_index_ = 0;
+};
+
 }  // namespace
 
-PhasePrograms plan_programs(const Recipe& recipe, const v1::Plan& /*plan*/, size_t index, const Machine& machine,
+PhasePrograms plan_programs(const Recipe& recipe, const v1::Plan& plan, size_t index, const Machine& machine,
                             StateTable& table) {
-  const Phase& phase = recipe.phases[index];
-  const Target& target = *machine.target;
-  const PlanOptions options{.precision = phase.task.precision};
-  PhasePrograms programs;
-  if (recipe.total_steps > 0) {
-    for (const Graph& graph : step_graphs(recipe, phase, table))
-      programs.training.push_back(make_plan(graph, target, options));
-  } else {
-    prediction_graph(phase.task, table);  // It names the state that the job saves.
-  }
-  if (phase.validation) {
-    programs.evaluation = make_plan(validation_graph(*phase.validation, phase.validation_task, table), target, options);
-  }
-  return programs;
+  PhasePlanner planner(recipe, recipe.phases[index], *machine.target, table);
+  return fit_programs(planner, recipe, plan, index);
 }
 
 bool releases_arena(const Recipe& recipe, size_t index) {
@@ -60,36 +178,12 @@ bool releases_arena(const Recipe& recipe, size_t index) {
   return phase.task.samples != before.task.samples || phase.batch() != before.batch();
 }
 
-v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth /*depth*/) {
-  // State lasts for the whole job, and only some phases may accumulate gradients.
-  const auto is_sliced = [](const Phase& phase) { return phase.micro_batch() < phase.batch(); };
-  if (const auto sliced = std::ranges::find_if(recipe.phases, is_sliced);
-      sliced != recipe.phases.end() && recipe.total_steps > 0) {
-    step_graphs(recipe, *sliced, table);
+v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth depth) {
+  v1::Plan plan = JobPlanner(recipe, machine, table, depth).run();
+  // Only the search for the minimum can tell why it does not fit.
+  if (depth == PlanDepth::kFit && plan.peak_bytes() > plan.budget_bytes()) {
+    return plan_recipe(recipe, machine, table, PlanDepth::kMinimum);
   }
-  v1::Plan plan;
-  Demand before;
-  for (size_t index = 0; index < recipe.phases.size(); ++index) {
-    const Phase& phase = recipe.phases[index];
-    const PhasePrograms programs = plan_programs(recipe, plan, index, machine, table);
-    Demand demand{.arena_bytes = releases_arena(recipe, index) ? 0 : before.arena_bytes,
-                  .data_bytes = data_bytes(recipe, phase),
-                  .all_kernels = before.all_kernels,
-                  .classes = std::ssize(recipe.output_names)};
-    for (const ProgramPlan& program : programs.training) demand.add(program);
-    if (programs.evaluation) demand.add(*programs.evaluation);
-    // Libraries and the heap may keep some of what an earlier phase's kernels took.
-    demand.kernels = std::max(demand.kernels, before.kernels);
-    before = demand;
-
-    v1::PhasePlan& part = *plan.add_phases() = footprint(demand, table, machine);
-    describe_work(phase, programs, part);
-    plan.set_peak_bytes(std::max(plan.peak_bytes(), part.peak_bytes()));
-    plan.set_host_bytes(std::max(plan.host_bytes(), part.host_bytes()));
-  }
-  plan.set_min_bytes(plan.peak_bytes());
-  plan.set_total_steps(recipe.total_steps);
-  plan.set_parameters(table.parameter_count());
   return plan;
 }
 

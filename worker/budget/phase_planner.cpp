@@ -1,0 +1,57 @@
+#include "worker/budget/phase_planner.h"
+
+#include "worker/stepper.h"
+#include "worker/validation.h"
+
+namespace traind {
+namespace {
+
+// Volumes are prepared before any loader exists.
+int64_t data_bytes(const Recipe& recipe, const Phase& phase) {
+  int64_t most = phase.train.bytes() + (phase.validation ? phase.validation->bytes() : 0);
+  for (const auto& volumes : recipe.volumes) most = std::max(most, volumes->preparation_bytes());
+  return recipe.dataset_bytes + most;
+}
+
+}  // namespace
+
+PhasePlanner::PhasePlanner(const Recipe& recipe, const Phase& phase, const Target& target, StateTable& table)
+    : data_bytes_(data_bytes(recipe, phase)), classes_(std::ssize(recipe.output_names)) {
+  const PlanOptions options{.precision = phase.task.precision};
+  if (recipe.total_steps > 0) {
+    for (const Graph& graph : step_graphs(recipe, phase, table)) programs_.emplace_back(graph, target, options);
+  } else {
+    prediction_graph(phase.task, table);  // It names the state that the job saves.
+  }
+  training_count_ = programs_.size();
+  if (phase.validation) {
+    programs_.emplace_back(validation_graph(*phase.validation, phase.validation_task, table), target, options);
+  }
+}
+
+Demand PhasePlanner::demand(const Demand& before) {
+  Demand result{.data_bytes = data_bytes_, .all_kernels = before.all_kernels, .classes = classes_};
+  for (ProgramPlanner& program : programs_) result.add(program.fastest());
+  // Libraries and the heap may keep some of what an earlier phase's kernels took.
+  result.kernels = std::max(result.kernels, before.kernels);
+  return result;
+}
+
+int64_t PhasePlanner::least_arena_bytes() {
+  int64_t least = 0;
+  for (ProgramPlanner& program : programs_) {
+    if (program.fastest().arena_bytes > least) least = std::max(least, program.smallest().arena_bytes);
+  }
+  return least;
+}
+
+PhasePrograms PhasePlanner::within(int64_t arena_bytes) {
+  PhasePrograms result;
+  for (size_t index = 0; index < training_count_; ++index) {
+    result.training.push_back(programs_[index].within(arena_bytes));
+  }
+  if (programs_.size() > training_count_) result.evaluation = programs_.back().within(arena_bytes);
+  return result;
+}
+
+}  // namespace traind
