@@ -9,9 +9,9 @@ namespace traind {
 namespace {
 
 // What a worker holds beside its tensors and data. docs/data.md says how these were measured.
-constexpr int64_t kProcessBytes = 34 << 20;
+constexpr int64_t kProcessBytes = 32 << 20;
 constexpr int64_t kBytesPerCore = 512 << 10;
-constexpr int64_t kBytesPerKernel = 10 << 10;
+constexpr int64_t kBytesPerKernel = 12 << 10;  // Planning a later phase takes this much, too.
 constexpr int64_t kBytesPerClass = 512;
 
 // What a GPU's runtime, compiler and libraries add. These are allowances: a worker measures those on the device.

@@ -28,6 +28,9 @@ int64_t room_for_arena(const Recipe& recipe, const v1::Plan& plan, size_t index)
 
 // A job that has to shrink for its device, and named no budget, leaves a margin for the daemon and the system.
 PhasePrograms fit_programs(PhasePlanner& planner, const Recipe& recipe, const v1::Plan& plan, size_t index) {
+  if (recipe.spec.memory().budget() == "min" && plan.phases(index).min_bytes() == plan.min_bytes()) {
+    return planner.within(0);
+  }
   const int64_t room = room_for_arena(recipe, plan, index);
   const bool is_squeezed = !recipe.spec.memory().has_budget() && planner.demand({}).arena_bytes > room;
   return planner.within(is_squeezed ? room - plan.budget_bytes() / 16 : room);

@@ -79,6 +79,7 @@ const ProgramPlan& ProgramPlanner::smallest() {
 
 ProgramPlan ProgramPlanner::within(int64_t bytes) {
   if (fastest().arena_bytes <= bytes) return fastest();
+  if (bytes < timeline_.floor_bytes()) return smallest();
   if (std::optional<ProgramPlan> plan = try_within(keep_everything(timeline_), bytes)) return std::move(*plan);
   // One leap to a tight budget can miss what small steps find.
   const auto nearest = std::ranges::find_if(descent(), [&](const auto& choice) { return choice.peak_bytes <= bytes; });

@@ -6,6 +6,8 @@
 namespace traind::recompute {
 namespace {
 
+constexpr double kLeastCost = 1e-6;
+
 // A greedy search for the drop that removes the most excess over the cap for its cost. A drop's worth seldom rises as
 // others are made, so only the best-ranked one is played again before it is taken.
 class Search {
@@ -15,7 +17,10 @@ class Search {
   }
 
   Choice run() && {
-    for (bool improved = true; improved && excess_ > 0;) improved = drop_round();
+    for (double before = 2 * excess_; excess_ > 0 && excess_ < 0.8 * before;) {
+      before = excess_;
+      drop_round();
+    }
     take_back_needless_drops();
     return {std::move(fates_), current_.peak_bytes, current_.extra_cost};
   }
@@ -44,74 +49,78 @@ class Search {
   }
 
   // Squares favour what lowers the peak over what only narrows it.
+  double square_over_cap(int64_t bytes) const {
+    const auto over = static_cast<double>(std::max<int64_t>(bytes - cap_, 0));
+    return over * over;
+  }
+
   double excess_of(const Outcome& outcome) const {
     double total = 0;
-    for (const int64_t bytes : outcome.live_bytes) {
-      const auto over = static_cast<double>(std::max<int64_t>(bytes - cap_, 0));
-      total += over * over;
-    }
+    for (const int64_t bytes : outcome.live_bytes) total += square_over_cap(bytes);
     return total;
   }
 
   double worth_of(const Outcome& outcome) const {
-    constexpr double kLeastCost = 1e-6;
     if (outcome.extra_cost > kMostExtraCost) return 0;
     return (excess_ - excess_of(outcome)) / std::max(outcome.extra_cost - current_.extra_cost, kLeastCost);
   }
 
-  bool spans_excess(int pause) const {
-    const auto [begin, end] = timeline_.pauses()[pause];
-    return std::any_of(&current_.live_bytes[begin], &current_.live_bytes[end],
-                       [&](int64_t bytes) { return bytes > cap_; });
+  // What a drop would be worth if it had no side effects. It costs no play, and spares most drops theirs.
+  double promise_of(int index) const {
+    const Pause& pause = timeline_.pauses()[index];
+    double gain = 0;
+    for (int task = pause.begin; task < pause.end; ++task) {
+      gain += square_over_cap(current_.live_bytes[task]) - square_over_cap(current_.live_bytes[task] - pause.bytes);
+    }
+    return gain / std::max(pause.least_cost, kLeastCost);
   }
 
-  bool drop_round() {
+  // At a lower rate, repeating a whole step would not remove the excess.
+  bool is_worthwhile(double worth) const { return worth > excess_ / 2; }
+
+  void drop_round() {
     std::priority_queue<Move> moves;
-    const auto propose = [&](int pause) {
-      if (!spans_excess(pause)) return;
-      for (const Fate fate : {Fate::kDropped, Fate::kShunned}) {
-        if (fate <= fates_[pause]) continue;
-        if (const double worth = worth_of(play_with(pause, fate)); worth > 0) return moves.push({worth, pause, fate});
-      }
+    const auto propose = [&](int pause, Fate after) {
+      if (after == Fate::kShunned) return;
+      const Move move{promise_of(pause), pause, after == Fate::kKept ? Fate::kDropped : Fate::kShunned};
+      if (is_worthwhile(move.worth)) moves.push(move);
     };
-    for (int pause = 0; pause < std::ssize(fates_); ++pause) propose(pause);
+    for (int pause = 0; pause < std::ssize(fates_); ++pause) propose(pause, fates_[pause]);
 
     // All worths fall as the excess does, so a move that is nearly as good as the next one's stale worth will do.
-    constexpr double kNearly = 0.8;
-    const bool improves = !moves.empty();
+    constexpr double kNearly = 0.7;
+    const auto must_wait = [&](const Move& move) { return !moves.empty() && move.worth < moves.top().worth * kNearly; };
     while (!moves.empty() && excess_ > 0) {
       Move move = moves.top();
       moves.pop();
-      const Outcome& outcome = play_with(move.pause, move.fate);
-      move.worth = worth_of(outcome);
-      if (move.worth <= 0) continue;
-      if (!moves.empty() && move.worth < moves.top().worth * kNearly) {
+      move.worth = std::min(move.worth, promise_of(move.pause));
+      if (!is_worthwhile(move.worth)) continue;
+      const Outcome* outcome = must_wait(move) ? nullptr : &play_with(move.pause, move.fate);
+      if (outcome != nullptr) move.worth = worth_of(*outcome);
+      if (!is_worthwhile(move.worth)) {
+        propose(move.pause, move.fate);
+      } else if (must_wait(move)) {
         moves.push(move);
-        continue;
+      } else {
+        fates_[move.pause] = move.fate;
+        adopt(*outcome);
+        propose(move.pause, move.fate);
       }
-      fates_[move.pause] = move.fate;
-      adopt(outcome);
-      propose(move.pause);
     }
-    return improves;
   }
 
   // The dearest first.
   void take_back_needless_drops() {
     const int64_t allowed = std::max(cap_, current_.peak_bytes);
-    const auto saving = [&](const Outcome& outcome) {
-      const double saved = current_.extra_cost - outcome.extra_cost;
-      return saved > 0 && outcome.peak_bytes <= allowed ? saved : 0;
-    };
     std::priority_queue<Move> moves;
     for (int pause = 0; pause < std::ssize(fates_); ++pause) {
       if (fates_[pause] == Fate::kKept) continue;
-      const Fate fate = fates_[pause] == Fate::kShunned ? Fate::kDropped : Fate::kKept;
-      if (const double saved = saving(play_with(pause, fate)); saved > 0) moves.push({saved, pause, fate});
+      moves.push({timeline_.pauses()[pause].least_cost, pause,
+                  fates_[pause] == Fate::kShunned ? Fate::kDropped : Fate::kKept});
     }
     for (; !moves.empty(); moves.pop()) {
       const Outcome& outcome = play_with(moves.top().pause, moves.top().fate);
-      if (saving(outcome) == 0) continue;
+      if (outcome.extra_cost >= current_.extra_cost || outcome.peak_bytes > allowed) continue;
       fates_[moves.top().pause] = moves.top().fate;
       adopt(outcome);
     }
@@ -139,7 +148,8 @@ std::vector<Choice> descend(Timeline& timeline) {
   std::vector<Choice> choices{keep_everything(timeline)};
   for (const double share : {0.6, 0.9}) {
     for (bool reached = true; reached;) {
-      const auto cap = static_cast<int64_t>(static_cast<double>(choices.back().peak_bytes) * share);
+      const auto cap =
+          std::max<int64_t>(static_cast<double>(choices.back().peak_bytes) * share, timeline.floor_bytes());
       Choice next = shrink(timeline, choices.back(), cap);
       if (next.peak_bytes >= choices.back().peak_bytes) break;
       reached = next.peak_bytes <= cap;

@@ -72,6 +72,10 @@ void Timeline::add_task(int launch_index, int64_t other_bytes, double cost) {
       }
     }
   }
+  int64_t own_bytes = other_bytes;
+  for (const Use& each : task.uses)
+    own_bytes += each.written && !task.overwrites.empty() ? 0 : tensors_[each.tensor].bytes;
+  floor_bytes_ = std::max(floor_bytes_, own_bytes);
   tasks_.push_back(std::move(task));
 }
 
@@ -110,7 +114,8 @@ void Timeline::link_uses() {
       earlier->is_last = false;
       if (!use.written && earlier_task + 1 < index && tasks_[index].launch <= tensors_[use.tensor].restorable_until) {
         earlier->pause = static_cast<int>(pauses_.size());
-        pauses_.push_back({earlier_task + 1, index});
+        Pause& pause = pauses_.emplace_back(Pause{earlier_task + 1, index, tensors_[use.tensor].bytes, 0});
+        for (const int writer : tensors_[use.tensor].writers) pause.least_cost += tasks_[writer].cost;
       }
     }
   }

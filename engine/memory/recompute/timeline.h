@@ -16,6 +16,8 @@ using Fates = std::vector<Fate>;  // By pause.
 struct Pause {
   int begin;  // The tasks that it spans.
   int end;
+  int64_t bytes;
+  double least_cost;  // Of restoring the tensor, if all its inputs are at hand.
 };
 
 struct Outcome {
@@ -33,6 +35,9 @@ class Timeline {
 
   // Those in which a tensor can be dropped.
   const std::vector<Pause>& pauses() const { return pauses_; }
+
+  // No fates give a lower peak.
+  int64_t floor_bytes() const { return floor_bytes_; }
 
   // Valid until the next call. Gives up once the extra cost passes `cost_limit`, and then tells nothing else.
   const Outcome& play(const Fates& fates, double cost_limit);
@@ -95,6 +100,7 @@ class Timeline {
   std::vector<Tensor> tensors_;
   std::vector<Task> tasks_;
   std::vector<Pause> pauses_;
+  int64_t floor_bytes_ = 0;
 
   // Of the latest play.
   int current_task_ = 0;
