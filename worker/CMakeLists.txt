@@ -10,7 +10,7 @@ traind_library(worker
           weights/download.cpp weights/file.cpp weights/hub.cpp weights/initial.cpp weights/positions.cpp
   PUBLIC traind_checkpoint traind_cpu traind_data traind_gpu traind_gpu_platform traind_proto traind_runtime
          traind_training traind_volumes
-  PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
+  PRIVATE CURL::libcurl nlohmann_json::nlohmann_json PkgConfig::XXHASH)
 
 add_subdirectory(budget)
 add_subdirectory(selftest)

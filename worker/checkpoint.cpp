@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <google/protobuf/util/time_util.h>
+#include <xxhash.h>
 
 #include <algorithm>
+#include <set>
 
 #include "engine/optim/loss_scale.h"
 #include "proto/json.h"
@@ -53,6 +55,31 @@ void for_each_stored(const fs::path& folder, const StateTable& table, Visit visi
         visit(spec, optimizer, spec.name);
     }
   }
+}
+
+// For the optimiser's file: how many samples each set has, and a hash of their names.
+Metadata describe_sets(const Recipe& recipe) {
+  Metadata sets;
+  if (recipe.spec.data().format() == "synthetic") return sets;
+  std::set<const Dataset*> seen;
+  const auto describe = [&](const Feed& feed, const std::string& key) {
+    const Dataset& set = feed.samples.dataset();
+    if (!seen.insert(&set).second) return;
+    uint64_t hash = 0;
+    for (int64_t index = 0; index < set.info().samples; ++index) {
+      const std::string name = set.name(index);
+      hash = XXH3_64bits_withSeed(name.data(), name.size(), hash);
+    }
+    sets[key + ".samples"] = std::to_string(set.info().samples);
+    sets[key + ".xxh3"] = fmt::format("{:016x}", hash);
+  };
+  for (size_t index = 0; index < recipe.phases.size(); ++index) {
+    const Phase& phase = recipe.phases[index];
+    const std::string prefix = index == 0 ? "data." : fmt::format("phases[{}].data.", index);
+    describe(phase.train, prefix + "train");
+    if (phase.validation) describe(*phase.validation, prefix + "validation");
+  }
+  return sets;
 }
 
 // Lists the file in the manifest too.
@@ -111,7 +138,9 @@ int64_t write_checkpoint(const fs::path& folder, internal::Manifest manifest, co
     const auto [model, optimizer] = model_and_optimizer(state.table());
     write_tensors(folder / kModelFile, model,
                   model_metadata(recipe.spec.model(), recipe.output_names, phase.preprocessing), state, manifest);
-    write_tensors(folder / kOptimizerFile, optimizer, {{"format", "pt"}}, state, manifest);
+    Metadata sets = describe_sets(recipe);
+    sets["format"] = "pt";
+    write_tensors(folder / kOptimizerFile, optimizer, sets, state, manifest);
     int64_t bytes = write_manifest(folder / kManifestFile, manifest);
     sync_folder(folder);
     for (const internal::StoredFile& file : manifest.files()) bytes += file.bytes();
@@ -138,6 +167,18 @@ void check_classes(const internal::Manifest& manifest, const Recipe& recipe) {
   if (saved == manifest.classes().end() && found == recipe.classes.end()) return;
   refuse("the data's classes have changed since the checkpoint: {:?} is now {:?}",
          saved == manifest.classes().end() ? "" : *saved, found == recipe.classes.end() ? "" : *found);
+}
+
+void check_samples(const fs::path& folder, const Recipe& recipe) {
+  Metadata saved = SafetensorsReader(File::open(folder / kOptimizerFile, O_RDONLY)).metadata();
+  for (const auto& [key, found] : describe_sets(recipe)) {
+    if (saved[key] == found) continue;
+    fail(ErrorCode::kFailedPrecondition,
+         "the data has changed since the checkpoint: {} {}; put it back, or submit a new job with resume_from",
+         key.substr(0, key.rfind('.')),
+         key.ends_with(".samples") ? fmt::format("had {} samples, and now has {}", saved[key], found)
+                                   : "has as many samples, but not of the same names");
+  }
 }
 
 internal::Cursor resume_from_cursor(const fs::path& folder, const Recipe& recipe, const StateTable& table,

@@ -21,6 +21,9 @@ internal::Manifest read_manifest(const std::filesystem::path& folder);
 // Refuses a checkpoint whose classes the data no longer has.
 void check_classes(const internal::Manifest& manifest, const Recipe& recipe);
 
+// Refuses the job's own checkpoint if a set has gained, lost or renamed samples since, which would change their order.
+void check_samples(const std::filesystem::path& folder, const Recipe& recipe);
+
 // Where a job starts that has resume_from, whose checkpoint is `folder`: at the same epoch, with no best validation
 // yet. Refuses a checkpoint that lacks what `table` needs, or that leaves the job nothing to do.
 internal::Cursor resume_from_cursor(const std::filesystem::path& folder, const Recipe& recipe, const StateTable& table,

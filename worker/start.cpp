@@ -31,6 +31,7 @@ Start::Start(const Recipe& recipe, const Sources& sources, const StateTable& tab
   if (!own_checkpoint_.empty()) {
     const internal::Manifest manifest = read_manifest(own_checkpoint_);
     check_classes(manifest, recipe);
+    read_own(own_checkpoint_, [&] { check_samples(own_checkpoint_, recipe); });
     cursor_ = manifest.cursor();
     kernel_choices_.insert(manifest.kernel_choices().begin(), manifest.kernel_choices().end());
   } else if (recipe.spec.has_resume_from()) {

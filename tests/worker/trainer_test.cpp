@@ -18,8 +18,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 // Everything that one attempt reported.
-struct Attempt : Reporter {
-  void send(const internal::WorkerMessage& message) override {
+struct Attempt {
+  void note(const internal::WorkerMessage& message) {
     if (message.has_validation()) validations.push_back(message.validation());
     if (message.has_checkpoint()) checkpoints.push_back(message.checkpoint());
     if (!message.has_progress()) return;
@@ -30,10 +30,7 @@ struct Attempt : Reporter {
     }
     if (!last.steps().empty()) cached_by_phase[last.phase()] = last.memory().cached_bytes();
   }
-  void reserve(const internal::Need& /*need*/) override {}
-  bool suspend_requested() override { return --steps_allowed <= 0; }
 
-  int steps_allowed = 1000;
   std::vector<double> losses;
   std::vector<double> rates;
   std::vector<v1::Validation> validations;
@@ -44,6 +41,15 @@ struct Attempt : Reporter {
   std::string error;
 
   fs::path latest() const { return checkpoints.back().folder(); }
+};
+
+struct Recorder : Reporter {
+  void send(const internal::WorkerMessage& message) override { attempt.note(message); }
+  void reserve(const internal::Need& /*need*/) override {}
+  bool suspend_requested() override { return --steps_allowed <= 0; }
+
+  int steps_allowed = 0;
+  Attempt attempt;
 };
 
 template <typename Message>
@@ -67,9 +73,10 @@ class Training : public JobTest {
     task.set_planned_bytes(plan.peak_bytes());
     task.set_total_steps(plan.total_steps());
     fs::create_directory(task.staging_folder());
-    Attempt attempt;
-    attempt.steps_allowed = steps_allowed;
-    attempt.error = error_of([&] { attempt.finished = train_job(task, 2, attempt); });
+    Recorder recorder;
+    Attempt& attempt = recorder.attempt;
+    recorder.steps_allowed = steps_allowed;
+    attempt.error = error_of([&] { attempt.finished = train_job(task, 2, recorder); });
     EXPECT_EQ(std::distance(fs::directory_iterator(task.staging_folder()), {}), attempt.checkpoints.size());
     return attempt;
   }
@@ -105,6 +112,10 @@ TEST_F(Training, ResumingGivesTheSameBitsInAnEpochAndAtAPhaseEdge) {
 
   const Attempt after_the_end = train(planned, 1000, third.latest());
   EXPECT_TRUE(after_the_end.losses.empty() && after_the_end.checkpoints.empty() && !after_the_end.finished.suspended());
+  fs::rename(root / "photos/dog/000.png", root / "photos/dog/100.png");
+  EXPECT_THAT(train(planned, 1000, first.latest()).error, HasSubstr("not of the same names"));
+  write_photos(root / "photos/dog", 1);
+  EXPECT_THAT(train(planned, 1000, first.latest()).error, HasSubstr("data.train had 14 samples, and now has 15"));
   fs::rename(root / "photos/dog", root / "photos/fox");
   EXPECT_THAT(train(planned, 1000, first.latest()).error, HasSubstr("\"dog\" is now \"fox\""));
 }
