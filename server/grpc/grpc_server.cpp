@@ -1,5 +1,6 @@
 #include "server/grpc/grpc_server.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/resource_quota.h>
@@ -176,6 +177,8 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
 GrpcServer::GrpcServer(Address address, const std::optional<TlsIdentity>& tls, JobService& service, const Token& token,
                        Metrics& metrics)
     : address_(std::move(address)), adapter_(std::make_unique<Adapter>(service, token, metrics)) {
+  // Debian builds Abseil with this debugging aid on, which puts each of gRPC's locks through one global graph.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   gpr_set_log_function([](gpr_log_func_args* entry) { write_log(LogLevel::kDebug, entry->message); });
   address_.port = adapter_->listen(address_, tls);
 }

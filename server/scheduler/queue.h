@@ -55,6 +55,7 @@ class Queue {
   void take_back(const Loan& loan);
   bool has_loans() const { return loans_ > 0; }
 
+  bool is_waiting(const std::string& id) const { return standing(id).entry != nullptr; }
   // What a waiting job waits for.
   std::string reason(const std::string& id) const;
   // 1 for the next job to start. 0 for one that does not wait, or that nothing here could run.

@@ -218,12 +218,36 @@ Scheduler::Snapshot Scheduler::snapshot(const std::string& id) const {
     return {.job = attempt->job(), .revision = revision};
   }
   v1::Job job = load(id).job;
-  if (job.state() == v1::JOB_STATE_QUEUED) {
-    job.set_reason(dispatching_ ? queue_.reason(id) : "waiting for a daemon; start traind on this state directory");
-    job.set_queue_position(queue_.position(id));
-  }
+  if (job.state() == v1::JOB_STATE_QUEUED) explain_wait(job);
   const bool settled = has_ended(job);
   return {std::move(job), settled, revision};
+}
+
+void Scheduler::refresh(google::protobuf::RepeatedPtrField<v1::Job>& stored) const {
+  std::vector<v1::Job*> stale;
+  {
+    const std::lock_guard lock(mutex_);
+    for (v1::Job& job : stored) {
+      if (job.state() == v1::JOB_STATE_QUEUED && queue_.is_waiting(job.id())) {
+        explain_wait(job);
+      } else if (job.state() == v1::JOB_STATE_QUEUED || job.state() == v1::JOB_STATE_RUNNING) {
+        stale.push_back(&job);
+      }
+    }
+  }
+  for (v1::Job* job : stale) {
+    try {
+      *job = snapshot(job->id()).job;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kNotFound) throw;  // Otherwise it has just been deleted.
+    }
+  }
+}
+
+void Scheduler::explain_wait(v1::Job& queued) const {
+  queued.set_reason(dispatching_ ? queue_.reason(queued.id())
+                                 : "waiting for a daemon; start traind on this state directory");
+  queued.set_queue_position(queue_.position(queued.id()));
 }
 
 bool Scheduler::wait_for_change(const Snapshot& seen, std::chrono::milliseconds timeout) const {

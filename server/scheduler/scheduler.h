@@ -74,6 +74,8 @@ class Scheduler {
 
   // Throws kNotFound for an unknown id.
   Snapshot snapshot(const std::string& id) const;
+  // Brings jobs that were just read from the store up to date, as snapshot() would, mostly without reading it again.
+  void refresh(google::protobuf::RepeatedPtrField<v1::Job>& stored) const;
   // What the job's workers may read.
   std::vector<std::string> data_roots(const std::string& id) const;
   // Whether the job may have changed since `seen`, after waiting at most `timeout` for that.
@@ -93,6 +95,7 @@ class Scheduler {
   // These need the mutex.
   JobRecord load(const std::string& id) const;
   void enqueue(const v1::Job& job, int64_t sequence);
+  void explain_wait(v1::Job& queued) const;
   void change_state(JobRecord record);
   void dispatch();
   void start_attempt(const Queue::Placement& placement);

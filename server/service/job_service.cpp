@@ -134,26 +134,9 @@ v1::Job JobService::get(const v1::GetJobRequest& request) const { return schedul
 v1::ListJobsResponse JobService::list(const v1::ListJobsRequest& request) const {
   check_labels(request.labels());
   const int limit = page_size(request.page_size(), kJobPages);
-  int64_t position = page_position(request.page_token(), std::numeric_limits<int64_t>::max());
-  v1::ListJobsResponse page;
-  size_t bytes = 0;
-  facilities_.store.scan(request, position, [&](int64_t sequence, v1::Job job) {
-    if (page.jobs_size() == limit || bytes >= kMaxPageBytes) {
-      page.set_next_page_token(std::to_string(position));
-      return false;
-    }
-    position = sequence;
-    bytes += job.ByteSizeLong();
-    *page.add_jobs() = std::move(job);
-    return true;
-  });
-  for (v1::Job& job : *page.mutable_jobs()) {
-    try {
-      if (!has_ended(job)) job = scheduler_.snapshot(job.id()).job;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::kNotFound) throw;  // Otherwise it has just been deleted.
-    }
-  }
+  const int64_t before = page_position(request.page_token(), std::numeric_limits<int64_t>::max());
+  v1::ListJobsResponse page = facilities_.store.list(request, before, limit, kMaxPageBytes);
+  scheduler_.refresh(*page.mutable_jobs());
   return page;
 }
 

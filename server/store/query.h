@@ -10,6 +10,14 @@
 
 namespace traind {
 
+template <typename Message>
+Message decode(const std::string& blob) {
+  Message parsed;
+  if (!parsed.ParseFromString(blob))
+    fail(ErrorCode::kDataLoss, "the database holds a damaged {}", parsed.GetTypeName());
+  return parsed;
+}
+
 // A statement with its parameters bound in order. Messages are bound as blobs.
 class Query {
  public:
@@ -46,11 +54,7 @@ class Query {
 
   template <typename Message>
   Message message(int column) {
-    Message parsed;
-    if (!parsed.ParseFromString(statement_.getColumn(column).getString())) {
-      fail(ErrorCode::kDataLoss, "the database holds a damaged {}", parsed.GetTypeName());
-    }
-    return parsed;
+    return decode<Message>(statement_.getColumn(column).getString());
   }
 
  private:

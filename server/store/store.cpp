@@ -174,8 +174,7 @@ std::map<v1::JobState, int64_t> Store::count_by_state() const {
   return counts;
 }
 
-void Store::scan(const v1::ListJobsRequest& filter, int64_t before,
-                 const std::function<bool(int64_t, v1::Job)>& visit) const {
+v1::ListJobsResponse Store::list(const v1::ListJobsRequest& filter, int64_t before, int limit, size_t max_bytes) const {
   const auto& labels = filter.labels();
   const bool by_state = filter.state() != v1::JOB_STATE_UNSPECIFIED;
   std::string sql = "SELECT sequence, job FROM jobs WHERE sequence < ? AND ";
@@ -183,15 +182,25 @@ void Store::scan(const v1::ListJobsRequest& filter, int64_t before,
   for (size_t i = 0; i < labels.size(); ++i) {
     sql += " AND EXISTS (SELECT 1 FROM labels WHERE job_id = id AND key = ? AND value = ?)";
   }
-  const std::lock_guard lock(reader_mutex_);
-  Query rows(*reader_, sql + " ORDER BY sequence DESC", before, by_state ? int{filter.state()} : kDeleted);
-  for (const auto& [key, value] : labels) {
-    rows.bind(key);
-    rows.bind(value);
+  v1::ListJobsResponse page;
+  std::vector<std::string> encoded;  // Parsing takes most of the time, and is done without the lock.
+  {
+    const std::lock_guard lock(reader_mutex_);
+    Query rows(*reader_, sql + " ORDER BY sequence DESC", before, by_state ? int{filter.state()} : kDeleted);
+    for (const auto& [key, value] : labels) {
+      rows.bind(key);
+      rows.bind(value);
+    }
+    for (size_t bytes = 0; rows.next(); before = rows[0].getInt64()) {
+      if (std::ssize(encoded) == limit || bytes >= max_bytes) {
+        page.set_next_page_token(std::to_string(before));
+        break;
+      }
+      bytes += encoded.emplace_back(rows[1].getString()).size();
+    }
   }
-  while (rows.next()) {
-    if (!visit(rows[0].getInt64(), rows.message<v1::Job>(1))) break;
-  }
+  for (const std::string& bytes : encoded) *page.add_jobs() = decode<v1::Job>(bytes);
+  return page;
 }
 
 void Store::save(const v1::Job& job) {

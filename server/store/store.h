@@ -64,10 +64,9 @@ class Store {
   // A job that starts from this one, and has not ended.
   std::optional<std::string> find_dependent(const std::string& id) const;
   std::map<v1::JobState, int64_t> count_by_state() const;
-  // Visits the jobs that have the filter's labels and state and a sequence below `before`, newest first, while `visit`
-  // returns true. `visit` must be quick and must not use the store.
-  void scan(const v1::ListJobsRequest& filter, int64_t before,
-            const std::function<bool(int64_t sequence, v1::Job job)>& visit) const;
+  // The jobs that have the filter's labels and state and a sequence below `before`, newest first, until there are
+  // `limit` or they take `max_bytes`. The page token is the last one's sequence, if more follow.
+  v1::ListJobsResponse list(const v1::ListJobsRequest& filter, int64_t before, int limit, size_t max_bytes) const;
 
   // history() shows these at once. They reach the disk with the next write that takes the job.
   void buffer_steps(const std::string& id, const google::protobuf::RepeatedPtrField<v1::StepRecord>& steps);

@@ -4,11 +4,15 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import wraps
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = ROOT / "build" / "bin"
@@ -112,6 +116,14 @@ class Trainctl:
 
         return until(reached)
 
+    def await_state(self, job_id, state):
+        def reached():
+            job = self.json("status", job_id)
+            assert state_of(job) in (state, "QUEUED", "RUNNING"), job
+            return state_of(job) == state and job
+
+        return until(reached)
+
     def checkpoint_steps(self, job_id):
         return [checkpoint["step"] for checkpoint in self.json("checkpoints", job_id)["checkpoints"]]
 
@@ -129,6 +141,29 @@ def finish(process, status=0, stdin=None):
     stdout, stderr = process.communicate(stdin, timeout=TIMEOUT)
     assert process.returncode == status, f"{process.args}\n{stdout}\n{stderr}"
     return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+
+def with_own_mounts(test):
+    """Runs the test again in a mount namespace, where it may mount what it likes and leaves nothing behind."""
+
+    @wraps(test)
+    def run(**fixtures):
+        if os.environ.get("HAS_OWN_MOUNTS"):
+            return test(**fixtures)
+        unshare = ["unshare", "--map-root-user", "--mount"]
+        if subprocess.run([*unshare, "true"], capture_output=True, check=False).returncode != 0:
+            pytest.skip("this user may not make a mount namespace")
+        node = f"{test.__code__.co_filename}::{test.__name__}"
+        command = [*unshare, sys.executable, "-m", "pytest", "-q", "-m", "", "-p", "no:cacheprovider", node]
+        subprocess.run(command, env=os.environ | {"HAS_OWN_MOUNTS": "1"}, check=True, timeout=TIMEOUT)
+        return None
+
+    return run
+
+
+def mount_tmpfs(folder, size):
+    folder.mkdir(exist_ok=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], check=True)
 
 
 def press_ctrl_c(process):
@@ -152,9 +187,18 @@ class Daemon:
     def __exit__(self, *_):
         self.stop(signal.SIGKILL)
 
-    def start(self):
+    def refusal(self, *arguments, status=1):
+        """What another daemon with these further arguments says as it refuses to start."""
+        command = [*self._command, *arguments]
+        with subprocess.Popen(command, env=self._env, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                return finish(process, status).stderr
+            finally:
+                process.kill()
+
+    def start(self, *arguments):
         with self._log.open("a") as log:
-            self.process = subprocess.Popen(self._command, env=self._env, stderr=log)
+            self.process = subprocess.Popen([*self._command, *arguments], env=self._env, stderr=log)
         announcement = until(self._announcement)
         self.grpc, self.http = announcement["grpc"], announcement["http"]
 
@@ -175,6 +219,23 @@ class Daemon:
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with without_proxy.open(f"http://{self.http}{path}", timeout=TIMEOUT) as response:
             return response.read().decode()
+
+    def freeze_worker(self):
+        """Stops the one worker as soon as it exists, and returns its process id."""
+        (worker,) = until(self.worker_pids, interval=0)
+        os.kill(worker, signal.SIGSTOP)
+        return worker
+
+    def submit_and_pause(self, job):
+        """Pauses the job after a step or two, however short it is. Returns its id and that step."""
+        job_id = self.ctl.submit(job)
+        worker = self.freeze_worker()
+        with self.ctl.start("pause", job_id) as pausing:
+            until(lambda: self.ctl.json("status", job_id)["reason"])
+            os.kill(worker, signal.SIGCONT)
+            finish(pausing)
+        paused = self.ctl.await_state(job_id, "PAUSED")
+        return job_id, paused["step"]
 
     def worker_pids(self):
         statuses = {int(path.name): process_status(path.name) for path in Path("/proc").glob("[0-9]*")}

@@ -1,0 +1,201 @@
+"""Disks that fail or fill, and damage to what is stored."""
+
+import errno
+import json
+import mmap
+import os
+import shutil
+import signal
+import sqlite3
+import struct
+from contextlib import closing, suppress
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, Daemon, mount_tmpfs, state_of, tiny_job, until, with_own_mounts
+
+JOB = tiny_job(max_steps=2, checkpoint={"every_steps": 1})
+KILL = 0
+
+
+def end_of(ctl, job_id):
+    return ctl.losses(job_id), ctl.weights(job_id, "--checkpoint", "latest")
+
+
+def folder_of(ctl, job_id):
+    return Path(ctl.json("checkpoints", job_id)["checkpoints"][-1]["path"])
+
+
+def flip_a_bit(path):
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as contents:
+        contents[-100] ^= 1
+
+
+class FaultyDaemon(Daemon):
+    """Runs under tests/server/fault_injector.cpp."""
+
+    PLAN = struct.Struct("4i64s")
+
+    def __init__(self, folder):
+        self._plan = folder / "fault-plan"
+        self._plan.write_bytes(bytes(self.PLAN.size))
+        injector = ROOT / "build/tests/lib/libfault_injector.so"
+        super().__init__(folder, env={"LD_PRELOAD": str(injector), "FAULT_PLAN": str(self._plan)})
+
+    def arm(self, victim, error=0, writes_per_file=0):
+        with self._plan.open("r+b") as file:
+            file.write(self.PLAN.pack(victim, error, writes_per_file, 0, b"/step-2"))
+
+    def calls_seen(self):
+        return self.PLAN.unpack(self._plan.read_bytes())[3]
+
+    def settle(self, job_id):
+        """Restarts the daemon if it was the one killed, and returns the job once it is neither queued nor running."""
+
+        def stopped():
+            if self.process.poll() is not None:
+                self.start()
+            with self.ctl.start("status", job_id, "--json", "--address", self.grpc) as status:
+                reply = status.stdout.read()
+            return reply and state_of(job := json.loads(reply)) not in ("QUEUED", "RUNNING") and job
+
+        return until(stopped, interval=0.1)
+
+    def survives(self, expected, *fault):
+        """Fails one call of the second checkpoint. False if there was no such call."""
+        self.arm(*fault)
+        job = self.settle(self.ctl.submit(JOB))
+        struck = self.calls_seen() >= fault[0]
+        self.arm(0)
+        assert self.ctl.checkpoint_steps(job["id"]) in ([1], [1, 2]), fault
+        if state_of(job) != "SUCCEEDED":
+            assert state_of(job) == ("PAUSED" if fault[1] == errno.ENOSPC else "FAILED") or "traind.db" in job["reason"]
+            self.ctl("resume", job["id"])
+            job = self.ctl.json("wait", job["id"])
+        assert not [warning for warning in job["warnings"] if "damaged" in warning], fault
+        assert end_of(self.ctl, job["id"]) == expected, fault
+        assert sorted(os.listdir(folder_of(self.ctl, job["id"]).parent)) == ["step-00000001", "step-00000002"]
+        assert not list(self.ctl.state.glob("staging/*/*"))
+        self.ctl("delete", job["id"])
+        return struck
+
+
+@pytest.fixture
+def faulty(tmp_path):
+    """The daemon, and what the job ends with when nothing fails."""
+    with FaultyDaemon(tmp_path) as daemon:
+        yield daemon, end_of(daemon.ctl, daemon.ctl.train(JOB)["id"])
+
+
+def test_a_failed_write_of_a_checkpoint_loses_nothing(faulty):
+    daemon, expected = faulty
+    assert daemon.survives(expected, 2, errno.EIO, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("error", [errno.EIO, errno.ENOSPC, KILL], ids=["EIO", "ENOSPC", "SIGKILL"])
+def test_a_fault_at_each_write_sync_and_rename_of_a_checkpoint_loses_nothing(faulty, error):
+    daemon, expected = faulty
+    calls = next(victim for victim in count(1) if not daemon.survives(expected, victim, error, 2)) - 1
+    print(f"{calls} calls failed in turn")
+    assert calls >= 15  # Three files, two folders, a rename and two commits.
+
+
+def fill(path):
+    with suppress(OSError), path.open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 20))
+    assert shutil.disk_usage(path).free == 0
+
+
+@with_own_mounts
+def test_a_full_disk_pauses_the_job_until_there_is_room(tmp_path):
+    state = tmp_path / "state"
+    mount_tmpfs(state, "500m")
+    with Daemon(tmp_path) as daemon:
+        ctl = daemon.ctl
+        job = tiny_job(epochs=2)
+        reference = ctl.train(job)["id"]
+        expected = end_of(ctl, reference)
+        spare = ctl.train(tiny_job(max_steps=1))["id"]
+        job_id, saved = daemon.submit_and_pause(job)
+        ctl("resume", job_id)
+        worker = daemon.freeze_worker()
+        fill(state / "filler")
+        os.kill(worker, signal.SIGCONT)
+
+        assert "the disk is full" in ctl.await_state(job_id, "PAUSED")["reason"]
+        assert ctl.checkpoint_steps(job_id) == [saved]
+        fill(state / "filler")
+        assert end_of(ctl, reference) == expected
+        assert len(ctl.jobs()) == 3
+        ctl("delete", spare)
+        ctl("delete", reference)
+        ctl("wait", job_id)
+        assert end_of(ctl, job_id) == expected
+
+        until((state / "reserve").exists)
+        daemon.stop()
+    fill(state / "filler")
+    assert ctl("delete", job_id).stdout == f"{job_id} deleted\n"
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(daemon):
+    ctl = daemon.ctl
+    job = tiny_job(epochs=2, checkpoint={"every_steps": 6})
+    expected = end_of(ctl, reference := ctl.train(job)["id"])
+    before = ctl.weights(reference, "--checkpoint", 6)
+    flip_a_bit(folder_of(ctl, reference) / "model.safetensors")
+    assert "damaged checkpoint of step 8" in ctl("export", reference, "-o", "model.safetensors").stderr
+    assert (ctl.folder / "model.safetensors").read_bytes() == before
+
+    job_id, step = daemon.submit_and_pause(job)
+    flip_a_bit(folder_of(ctl, job_id) / "optimizer.safetensors")
+    ctl("resume", job_id)
+    assert f"damaged checkpoint of step {step}" in ctl("wait", job_id).stderr
+    assert end_of(ctl, job_id) == expected
+
+
+def test_the_index_is_rebuilt_from_the_manifests(daemon):
+    ctl = daemon.ctl
+    job = tiny_job(epochs=2, name="kept", labels={"team": "a"})
+    finished = ctl.train(job)["id"]
+    weights = ctl.weights(finished)
+    unfinished, step = daemon.submit_and_pause(job)
+    daemon.stop()
+    database = ctl.state / "traind.db"
+
+    database.unlink()
+    daemon.start()
+    assert "lacks 2 of the jobs" in daemon.log()
+    daemon.stop()
+    database.write_bytes(b"not a database" * 1000)
+    assert "--rebuild-index" in daemon.refusal()
+
+    daemon.start("--rebuild-index")
+    found = ctl.json("list", "--label", "team=a")["jobs"]
+    assert [(job["id"], state_of(job), job["step"], job["total_steps"]) for job in found] == [
+        (unfinished, "PAUSED", step, 8),
+        (finished, "SUCCEEDED", 8, 8),
+    ]
+    ctl("resume", unfinished)
+    ctl("wait", unfinished)
+    assert ctl.weights(unfinished) == ctl.weights(finished) == weights
+
+
+def test_a_newer_database_is_refused_untouched(daemon):
+    daemon.stop()
+    database = daemon.ctl.state / "traind.db"
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    before = database.read_bytes()
+    for arguments in ([], ["--rebuild-index"]):
+        assert "schema version 99" in daemon.refusal(*arguments)
+    assert database.read_bytes() == before
+
+
+def test_a_second_daemon_names_the_first(daemon):
+    assert f"pid {daemon.process.pid}, at {daemon.grpc}" in daemon.refusal()
+    assert daemon.ctl.jobs() == []
