@@ -128,13 +128,13 @@ class Runner {
     };
     double sum = 0;
     if (result_ == kY) {
-      const auto [sample, pixel] = std::div(index / outs, window.output_pixels());
-      window.for_each_source(pixel, [&, sample = sample](int64_t tap, int64_t source) {
+      const int64_t sample = index / outs / window.output_pixels();
+      window.for_each_source(index / outs % window.output_pixels(), [&](int64_t tap, int64_t source) {
         for (int64_t in = 0; in < ins; ++in) sum += x(sample, source, in) * weight(index % outs, tap, in);
       });
     } else if (result_ == kX) {
-      const auto [sample, pixel] = std::div(index / ins, window.input_pixels());
-      window.for_each_reader(pixel, [&, sample = sample](int64_t tap, int64_t reader) {
+      const int64_t sample = index / ins / window.input_pixels();
+      window.for_each_reader(index / ins % window.input_pixels(), [&](int64_t tap, int64_t reader) {
         for (int64_t out = 0; out < outs; ++out) sum += y(sample, reader, out) * weight(out, tap, index % ins);
       });
     } else {
@@ -195,8 +195,8 @@ void register_pass(const Layer& layer, const Pass& pass) {
   };
 
   const std::optional<WinogradTile> best = best_winograd_tile({pass.op, conv});
-  add("onednn", false, make_onednn_conv);
-  add("direct", !best, make_direct_conv);
+  add("onednn", prefers_onednn({pass.op, conv}), make_onednn_conv);
+  add("direct", !best && !prefers_onednn({pass.op, conv}), make_direct_conv);
   if (layer.kernel != 3 || layer.stride != 1) return;
   for (const WinogradTile tile : kWinogradTiles) {
     if (layer.rank < 3 && tile.depth > 1) continue;

@@ -201,10 +201,10 @@ TEST_P(Products, WinogradTakesAnyExtentAndPadding) {
 }
 
 TEST_P(Products, WinogradIsCutIntoBlocks) {
-  check_passes(convolution({1, 3, 4, 140}, 150, 3, {.padding = 1}), winograd({1, 4}));
+  check_passes(convolution({1, 2, 3, 270}, 260, 3, {.padding = 1}), winograd({1, 4}));
   check_passes(convolution({2, 20, 110, 8}, 8, 3, {.padding = 1}), winograd({1, 2}));
   check_passes(convolution({1, 3, 70, 130}, 3, 3, {.padding = 1}), winograd({1, 4}));
-  check_passes(convolution({1, 2, 3, 3, 90}, 80, 3, {.padding = 1}), winograd({4, 4}));
+  check_passes(convolution({1, 2, 2, 3, 120}, 110, 3, {.padding = 1}), winograd({4, 4}));
 }
 
 TEST_P(Products, AttentionTakesAnyLengths) {

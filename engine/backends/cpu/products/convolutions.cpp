@@ -7,8 +7,15 @@
 
 namespace traind::cpu {
 
+bool prefers_onednn(const Launch& launch) {
+  const auto& conv = launch.get<Convolution>();
+  // The gradient of a photo has too few channels to fill our vectors.
+  const bool makes_photo = launch.op == &kConvInputGradient && conv.in_channels <= 4 && conv.window.rank == 2;
+  return conv.groups != 1 || (makes_photo && !conv.window.is_pointwise());
+}
+
 KernelPtr make_convolution(const Launch& launch) {
-  if (launch.get<Convolution>().groups != 1) return make_onednn_conv(launch);
+  if (prefers_onednn(launch)) return make_onednn_conv(launch);
   const std::optional<WinogradTile> tile = best_winograd_tile(launch);
   return tile ? make_winograd_conv(launch, *tile) : make_direct_conv(launch);
 }

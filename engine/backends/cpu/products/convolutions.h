@@ -30,4 +30,7 @@ std::optional<WinogradTile> best_winograd_tile(const Launch& launch);
 // Any pass of any convolution.
 KernelPtr make_onednn_conv(const Launch& launch);
 
+// Whether it is faster than ours, or the only kernel.
+bool prefers_onednn(const Launch& launch);
+
 }  // namespace traind::cpu

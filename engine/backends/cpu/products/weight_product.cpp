@@ -7,7 +7,7 @@
 namespace traind::cpu {
 namespace {
 
-constexpr int64_t kChunkRows = 128;
+constexpr int64_t kChunkRows = 256;
 constexpr int64_t kPanelRows = kChunkRows + 1;  // So that panels start in different sets of the cache.
 constexpr int64_t kMostOuts = 256;
 constexpr int64_t kMostColumns = 256;
@@ -22,7 +22,7 @@ class WeightKernel final : public CpuKernel {
     const int64_t weights = outs_.extent * columns_.extent;
     const int64_t rows = product.batch * product.window.output_pixels();
     const int64_t work = product.batch * count_links(product.window) * product.ins * product.outs;
-    const int64_t wanted_shares = std::min(rows / kChunkRows, 1 + thread_count() * kCopiedFloats / weights);
+    const int64_t wanted_shares = std::min(2 * rows / kChunkRows, 1 + thread_count() * kCopiedFloats / weights);
     const Sharing sharing = Sharing::of(work, wanted_shares, outs_.units() * columns_.units());
     cut_for_groups(outs_, columns_, sharing.groups);
     dy_floats_ = round_up(outs_.largest(), kLineFloats) * kPanelRows;
@@ -133,6 +133,30 @@ class WeightKernel final : public CpuKernel {
     if (!block.is_started) clear(block);
   }
 
+  // Narrow rows that do not crowd into the same sets of the cache are not worth packing.
+  static bool can_read_in_place(const Rows& rows) {
+    return !rows.offsets && rows.stride <= 160 && rows.stride % 64 != 0;
+  }
+
+  Panels x_panels(const Chunk& chunk, std::span<const Run> runs, Range stretch, float* scratch) const {
+    int64_t covered = 0;
+    for (const Run& run : runs) covered += length(overlap(run.columns, stretch));
+    const bool is_full = covered == length(stretch);
+    if (is_full && runs.size() == 1 && covered % gemm_.lanes == 0 && product_.x_channel_stride == 1 &&
+        can_read_in_place(chunk.x)) {
+      return gemm_.in_place(const_cast<float*>(source(chunk, runs[0], stretch).at.origin), chunk.x.stride);
+    }
+    const Panels panels = gemm_.panels(scratch, kPanelRows, length(stretch));
+    for (int64_t column = 0; !is_full && column < length(stretch); column += panels.width) {
+      std::fill_n(panels.from(0, column).data, chunk.dy.rows * panels.row_stride, 0.0F);
+    }
+    for (const Run& run : runs) {
+      const Range columns = overlap(run.columns, stretch);
+      gemm_.pack(source(chunk, run, columns), panels, columns.begin - stretch.begin);
+    }
+    return panels;
+  }
+
   void add(Block& block, std::span<const Run> runs, const Chunk& chunk, const Chunk* next) const {
     constexpr size_t kMostFetched = 4;
     std::array<Matrix, kMostFetched> upcoming;
@@ -143,7 +167,8 @@ class WeightKernel final : public CpuKernel {
         upcoming[fetched++] = source(*next, run, overlap(run.columns, block.columns));
       }
     }
-    gemm_.pack(chunk.dy, dy_panels(block.scratch), 0);
+    const bool dy_in_place = can_read_in_place(chunk.dy.at);
+    if (!dy_in_place) gemm_.pack(chunk.dy, dy_panels(block.scratch), 0);
 
     // Panels that only padding falls in are left out, and the rest are multiplied in stretches.
     const int64_t width = gemm_.panel_width;
@@ -154,26 +179,16 @@ class WeightKernel final : public CpuKernel {
     while (!runs.empty()) {
       Range stretch = panels_of(runs[0]);
       size_t count = 0;
-      int64_t covered = 0;
       for (; count < runs.size() && panels_of(runs[count]).begin <= stretch.end; ++count) {
         stretch.end = panels_of(runs[count]).end;
-        covered += length(overlap(runs[count].columns, stretch));
-      }
-      const Panels x = gemm_.panels(block.scratch + dy_floats_, kPanelRows, length(stretch));
-      for (int64_t column = 0; covered < length(stretch) && column < length(stretch); column += width) {
-        std::fill_n(x.from(0, column).data, whole.length * x.row_stride, 0.0F);
-      }
-      for (const Run& run : runs.first(count)) {
-        const Range columns = overlap(run.columns, stretch);
-        gemm_.pack(source(chunk, run, columns), x, columns.begin - stretch.begin);
       }
       gemm_.multiply({
           .rows = length(block.outs),
           .columns = length(stretch),
           .segments = {&whole, 1},
-          .a = {block.scratch, 0, dy_offsets_.data()},
-          .a_depth_stride = kLineFloats,
-          .b = x,
+          .a = dy_in_place ? Rows{chunk.dy.at.origin, 1} : Rows{block.scratch, 0, dy_offsets_.data()},
+          .a_depth_stride = dy_in_place ? chunk.dy.at.stride : kLineFloats,
+          .b = x_panels(chunk, runs.first(count), stretch, block.scratch + dy_floats_),
           .c = {block.result + stretch.begin, columns_.extent},
           .accumulate = block.is_started,
           .upcoming = {upcoming.data(), fetched},

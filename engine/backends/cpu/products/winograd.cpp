@@ -123,7 +123,6 @@ class WinogradKernel : public CpuKernel {
     }
   }
 
-  // NOLINTBEGIN(readability-identifier-naming)
   Gemm gemm_ = gemm();
   Plan plan_;
   Strips strips_;
@@ -131,7 +130,6 @@ class WinogradKernel : public CpuKernel {
   int64_t strip_floats_;
   int64_t batch_ = 0;
   Workspace workspace_{};
-  // NOLINTEND(readability-identifier-naming)
 };
 
 // The forward and input passes. Scratch memory holds a strip, a plane of tiles, and the weights.

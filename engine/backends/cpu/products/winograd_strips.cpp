@@ -108,32 +108,34 @@ void Strips::scatter(const Job& job, const Strip& strip, int64_t row, const floa
 }
 
 void Strips::to_points(const Job& job) const {
-  const auto& [coefficients, apply] = side_.*job.stage;
-  const int inputs = coefficients.inputs;
-  const int points = coefficients.outputs;
-  for_each_strip(job, inputs, [&, apply = apply](const Strip& strip, int64_t channels) {
+  const Transform& transform = side_.*job.stage;
+  const int inputs = transform.coefficients.inputs;
+  const int points = transform.coefficients.outputs;
+  for_each_strip(job, inputs, [&](const Strip& strip, int64_t channels) {
     const int64_t row_stride = strip.width * channels;
     for (int row = 0; row < inputs; ++row) gather(job, strip, row, job.scratch + row * row_stride);
-    apply({job.scratch, row_stride}, {job.scratch, row_stride}, row_stride, 1);
+    transform.apply({job.scratch, row_stride}, {job.scratch, row_stride}, row_stride, 1);
     for (int row = 0; row < points; ++row) {
-      apply({job.scratch + row * row_stride, channels, job.tiling.size[2] * channels},
-            {strip.in_plane + row * points * job.plane.point_stride, job.plane.point_stride, job.plane.tile_stride},
-            channels, strip.tiles);
+      transform.apply(
+          {job.scratch + row * row_stride, channels, job.tiling.size[2] * channels},
+          {strip.in_plane + row * points * job.plane.point_stride, job.plane.point_stride, job.plane.tile_stride},
+          channels, strip.tiles);
     }
   });
 }
 
 void Strips::from_points(const Job& job, bool accumulate) const {
-  const auto& [coefficients, apply] = side_.*job.stage;
-  const int points = coefficients.inputs;
-  const int outputs = coefficients.outputs;
-  for_each_strip(job, outputs, [&, apply = apply](const Strip& strip, int64_t channels) {
+  const Transform& transform = side_.*job.stage;
+  const int points = transform.coefficients.inputs;
+  const int outputs = transform.coefficients.outputs;
+  for_each_strip(job, outputs, [&](const Strip& strip, int64_t channels) {
     const int64_t row_stride = strip.width * channels;
     for (int row = 0; row < points; ++row) {
-      apply({strip.in_plane + row * points * job.plane.point_stride, job.plane.point_stride, job.plane.tile_stride},
-            {job.scratch + row * row_stride, channels, outputs * channels}, channels, strip.tiles);
+      transform.apply(
+          {strip.in_plane + row * points * job.plane.point_stride, job.plane.point_stride, job.plane.tile_stride},
+          {job.scratch + row * row_stride, channels, outputs * channels}, channels, strip.tiles);
     }
-    apply({job.scratch, row_stride}, {job.scratch, row_stride}, row_stride, 1);
+    transform.apply({job.scratch, row_stride}, {job.scratch, row_stride}, row_stride, 1);
     for (int row = 0; row < outputs; ++row) scatter(job, strip, row, job.scratch + row * row_stride, accumulate);
   });
 }
