@@ -4,7 +4,7 @@ import json
 import sys
 from dataclasses import dataclass, replace
 
-from host import KIT, Command, Json, Stage, StageError, train
+from host import KIT, Command, Json, Stage, train
 from report import Report, mib
 
 LEAST_SPEED, MOST_MEMORY = 1.0, 0.8  # On a GPU, as shares of PyTorch's best.
@@ -26,7 +26,6 @@ class Workload:
         return replace(self, batch=2, size=64, warmup=1, steps=2)
 
 
-# Those whose model is not built in are skipped.
 WORKLOADS = {
     workload.model: workload
     for workload in (
@@ -44,7 +43,7 @@ def add_figures(report: Report, name: str, figures: Json) -> Json:
     return figures
 
 
-def time_traind(report: Report, stage: Stage, device: str, work: Workload) -> Json | None:
+def time_traind(report: Report, stage: Stage, device: str, work: Workload) -> Json:
     """Its time includes making and uploading each batch, which PyTorch's does not."""
     name = f"{work.model}, traind"
     job = {
@@ -56,13 +55,7 @@ def time_traind(report: Report, stage: Stage, device: str, work: Workload) -> Js
         "precision": "fp32" if device == "cpu" else "bf16",
         "optimizer": {"name": work.optimizer, "lr": LR},
     }
-    try:
-        trained = train(stage.within(SECONDS_EACH), device, job)
-    except StageError as error:
-        if f'"{work.model}" is unknown' not in str(error):
-            raise
-        report.add(name, "skipped", "not a built-in model")
-        return None
+    trained = train(stage.within(SECONDS_EACH), device, job)
     # The last step is left out: with none queued behind it, it is collected at another point.
     first, *_, last = (step["elapsed_seconds"] for step in trained.steps[work.warmup - 1 : -1])
     # Each is what peer.py's figure covers: the whole process on a CPU, and the allocator on a GPU.
@@ -95,8 +88,7 @@ def benchmark(report: Report, stage: Stage, device: str, models: list[str], mode
     for model in models:
         work = WORKLOADS[model].small() if device == "cpu" else WORKLOADS[model]
         with report.going_on(f"{model}, traind"):
-            if figures := time_traind(report, stage, device, work):
-                ours[work] = figures
+            ours[work] = time_traind(report, stage, device, work)
 
     peers: dict[Workload, dict[str, Json]] = {work: {} for work in ours}
     for mode in modes:

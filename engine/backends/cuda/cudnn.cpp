@@ -44,10 +44,20 @@ class CudnnKernel final : public Kernel {
   CudnnGraph graph_;
 };
 
+Descriptor engine_of(const Descriptor& configuration) {
+  return configuration.read_children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+}
+
+bool is_compiled_at_run_time(const Descriptor& configuration) {
+  const auto notes = engine_of(configuration)
+                         .read<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+                                                           CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  return std::ranges::count(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
+}
+
 // Nothing if the engine's arithmetic is not what we promise.
 std::optional<std::string> name_if_sound(const Descriptor& configuration, DType dtype) {
-  const Descriptor engine =
-      configuration.read_children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  const Descriptor engine = engine_of(configuration);
   const auto notes = engine.read<cudnnBackendNumericalNote_t>(
       CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   const auto has = [&](cudnnBackendNumericalNote_t note) { return std::ranges::count(notes, note) > 0; };
@@ -98,7 +108,8 @@ int64_t Cudnn::workspace_bytes(const Launch& launch) {
   return attention_is_supported(launch) ? attention_workspace_bytes(launch) : 0;
 }
 
-std::vector<Candidate> Cudnn::candidates(const Launch& launch, int64_t workspace_bytes, size_t count) const {
+std::vector<Candidate> Cudnn::candidates(const Launch& launch, int64_t workspace_bytes, size_t count,
+                                         bool may_compile) const {
   if (!is_convolution(launch) && (!attention_is_supported(launch) || cudnnGetVersion() < kOldestForAttention))
     return {};
   std::vector<Candidate> result;
@@ -114,6 +125,7 @@ std::vector<Candidate> Cudnn::candidates(const Launch& launch, int64_t workspace
       for (const Descriptor& configuration : suggest(operations, mode)) {
         const std::optional<std::string> name = name_if_sound(configuration, launch.outputs[0].dtype);
         if (!name || std::ranges::count(result, *name, &Candidate::name) > 0) continue;
+        if (!may_compile && is_compiled_at_run_time(configuration)) continue;
         const std::optional<Descriptor> ready = plan(configuration);
         if (!ready || ready->read_integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) > limit) continue;
         result.push_back({*name, [=, this] { return std::make_unique<CudnnKernel>(handle_.get(), *ready, graph); }});

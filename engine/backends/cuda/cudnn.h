@@ -19,7 +19,9 @@ class Cudnn {
   static int64_t workspace_bytes(const Launch& launch);
 
   // At most `count`. Some engines compile for a second here. The name of one that uses tensor cores ends in ":tc".
-  std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes, size_t count = 6) const;
+  // Unless it `may_compile`, it leaves out the engines that cuDNN builds for each shape, in about a second each.
+  std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes, size_t count = 6,
+                                    bool may_compile = true) const;
 
  private:
   std::vector<Descriptor> suggest(const Descriptor& operations, cudnnBackendHeurMode_t mode) const;

@@ -3,7 +3,7 @@ traind_library(gpu_checks
   PUBLIC traind_conformance traind_emulator traind_reference GTest::gtest)
 target_compile_options(traind_gpu_checks PRIVATE -O1)
 
-traind_test(gpu SOURCES backend_test.cpp kernels_test.cpp LIBRARIES traind_gpu_checks traind_training traind_cpu)
+traind_test(gpu SOURCES backend_test.cpp kernels_test.cpp models_test.cpp LIBRARIES traind_gpu_checks traind_training traind_cpu)
 
 # Linking the sanitizer is enough: the emulator then compiles kernels with it, and nothing else needs it.
 traind_test(gpu_asan SOURCES asan_test.cpp LIBRARIES traind_gpu_checks)

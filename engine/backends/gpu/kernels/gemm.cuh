@@ -5,9 +5,9 @@
 // multiplied, the next is on its way from global memory, and there is one barrier a slice.
 //
 // Needs: depth_of(sizes, part); the matrices Left, Right and Result, each with its k...Vector; kLeftDepthIsColumns and
-// kRightDepthIsColumns; kTileRows, kTileColumns, kSlice, kThreadRows, kThreadColumns; kResidentBlocks; and Sum, the
-// result's element type. Its sizes are rows, columns, parts, row_tiles, column_tiles, split_depth and result_count.
-// Each split writes a result of its own.
+// kRightDepthIsColumns; kTileRows, kTileColumns, kSlice, kThreadRows, kThreadColumns and kResidentBlocks. Its sizes
+// are rows, columns, parts, row_tiles, column_tiles, splits, split_depth and result_count.
+// With several splits, each writes a result of its own, in fp32.
 
 constexpr int kThreadsDown = kTileRows / kThreadRows;
 constexpr int kThreadsAcross = kTileColumns / kThreadColumns;
@@ -115,7 +115,8 @@ class Sums {
     }
   }
 
-  DEVICE void store(Sum* __restrict__ data, const Sizes& sizes, Index part, Index first_row, Index first_column) const {
+  DEVICE void store(void* data, const Sizes& sizes, Index split, Index part, Index first_row,
+                    Index first_column) const {
     const Result matrix{sizes, part};
     UNROLL for (int i = 0; i < kThreadRows; ++i) {
       const Index row = first_row + LeftStage::position(down(), i);
@@ -124,7 +125,14 @@ class Sums {
         const Index column = first_column + RightStage::position(across(), j);
         const Place place = start + matrix.column(column);
         const bool in_range = (row < sizes.rows) & (column < sizes.columns);
-        if (in_range & matrix.holds(place)) write<kResultVector>(data + place.offset, &sums_[i][j]);
+        if (!(in_range & matrix.holds(place))) continue;
+        if (sizes.splits == 1) {
+          write<kResultVector>(static_cast<T*>(data) + place.offset, &sums_[i][j]);
+          continue;
+        }
+        constexpr int kStep = kResultVector < 4 ? kResultVector : 4;
+        float* const partial = static_cast<float*>(data) + split * sizes.result_count + place.offset;
+        UNROLL for (int n = 0; n < kResultVector; n += kStep) write<kStep>(partial + n, &sums_[i][j + n]);
       }
     }
   }
@@ -139,7 +147,7 @@ class Sums {
 };
 
 RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ left_data, const T* __restrict__ right_data,
-                                           Sum* __restrict__ result, const Sizes sizes) {
+                                           void* __restrict__ result, const Sizes sizes) {
   __shared__ LeftStage left_stages[2];
   __shared__ RightStage right_stages[2];
 
@@ -166,5 +174,5 @@ RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ left_data, cons
     right.store(right_stages[stage]);
     __syncthreads();
   }
-  sums.store(result + split * sizes.result_count, sizes, part, first_row, first_column);
+  sums.store(result, sizes, split, part, first_row, first_column);
 }

@@ -21,7 +21,7 @@ struct Matrices {
 
   // A matrix of kernels/, whose rows are runs of `channels` neighbours.
   static Matrix gathered(std::string type, const View& view, int64_t channels) {
-    return {std::move(type), widest_vector(view.dtype, {view.layout.offset, channels})};
+    return {std::move(type), matrix_vector(view.dtype, {view.layout.offset, channels})};
   }
 
   Matrix patches(const View& x) {

@@ -98,9 +98,14 @@ void define_operand(Source& source, std::string_view name, const Operand& operan
 
 }  // namespace
 
+int matrix_vector(DType dtype, std::initializer_list<int64_t> counts) {
+  const int vector = widest_vector(dtype, counts);
+  return vector == widest_vector(dtype, {}) ? vector : 1;
+}
+
 Matrix strided_matrix(const View& view, int64_t columns, int64_t row_stride, int64_t column_stride,
                       int64_t part_stride) {
-  const int vector = widest_vector(view.dtype, {view.layout.offset, columns, row_stride, part_stride});
+  const int vector = matrix_vector(view.dtype, {view.layout.offset, columns, row_stride, part_stride});
   return {{}, column_stride == 1 ? vector : 1, row_stride, column_stride, part_stride};
 }
 
@@ -119,13 +124,14 @@ Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, Source source
   define_operand(source, "Left", product.left);
   define_operand(source, "Right", product.right);
   define_matrix(source, "Result", product.result);
-  source.type("Sum", result.type());
-  source.number("kResultVector", widest_vector(result.dtype(), {product.result.vector, tile.thread_columns}));
+  source.number("kResultVector", std::min(product.result.vector, tile.thread_columns));
   source.number("kTileRows", tile.rows).number("kTileColumns", tile.columns);
   source.number("kSlice", slice_of(tile, launch.inputs[0].dtype));
   source.number("kResidentBlocks", resident_blocks(tile, product));
   source.number("kThreadRows", tile.thread_rows).number("kThreadColumns", tile.thread_columns);
-  source.index("split_depth", tiling.split_depth).index("result_count", launch.outputs[0].layout.shape.count());
+  source.index("splits", tiling.splits)
+      .index("split_depth", tiling.split_depth)
+      .index("result_count", launch.outputs[0].layout.shape.count());
 
   Recipe recipe = result.recipe(source.code(embedded::gemm), tiling.blocks, tile.threads());
   std::vector<Argument>& arguments = recipe.dispatches.front().arguments;

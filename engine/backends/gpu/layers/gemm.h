@@ -15,6 +15,9 @@ struct Matrix {
   int64_t part_stride = 0;
 };
 
+// The elements of 16 bytes, if they divide all of these; else 1. The widths between are too rare to compile for.
+int matrix_vector(DType dtype, std::initializer_list<int64_t> counts);
+
 // `parts` matrices side by side in memory, each `part_stride` after the last.
 Matrix strided_matrix(const View& view, int64_t columns, int64_t row_stride, int64_t column_stride = 1,
                       int64_t part_stride = 0);

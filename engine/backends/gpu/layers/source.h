@@ -70,7 +70,6 @@ class SplitResult {
  public:
   SplitResult(const Launch& launch, int64_t splits) : launch_(launch), splits_(splits) {}
 
-  DType dtype() const { return splits_ > 1 ? DType::kF32 : launch_.outputs[0].dtype; }
   std::string_view type() const { return splits_ > 1 ? "float" : "T"; }
 
   Recipe recipe(const Source& source, int64_t blocks_per_split, int threads) const;

@@ -1,0 +1,102 @@
+// A miniature of each family trains on the emulator as it does on the CPU. backend_test.cpp has the ResNet.
+
+#include <gmock/gmock.h>
+
+#include "engine/backends/cpu/backend.h"
+#include "engine/nn/dropout.h"
+#include "engine/nn/layers.h"
+#include "engine/ops/attention.h"
+#include "engine/ops/elementwise.h"
+#include "engine/ops/pooling.h"
+#include "engine/ops/reduction.h"
+#include "engine/ops/view.h"
+#include "engine/runtime/executor.h"
+#include "engine/training/steps.h"
+#include "tests/engine/gpu/checks.h"
+
+namespace traind::gpu {
+namespace {
+
+constexpr int64_t kBatch = 4;
+constexpr int64_t kClasses = 3;
+constexpr int64_t kSize = 8;
+
+Value efficientnet(const Scope& root, Value x, const ModelOptions& /*options*/) {
+  x = silu(batch_norm(root / "bn1", conv(root / "stem", x, {.out = 16, .kernel = 1})));
+  Value y = silu(batch_norm(root / "bn2", conv(root / "depthwise", x, {.out = 16, .kernel = 3, .groups = 16})));
+  Value gate = mean(y, per_sample_and_channel(y.shape()));
+  gate = silu(conv(root / "reduce", gate, {.out = 4, .kernel = 1, .bias = true}));
+  y = y * sigmoid(conv(root / "expand", gate, {.out = 16, .kernel = 1, .bias = true}));
+  return linear(root / "head", global_average_pool(DropPath(root / "drop", 2, 0.25)(1, y) + x), kClasses);
+}
+
+Value densenet(const Scope& root, Value x, const ModelOptions& /*options*/) {
+  x = conv(root / "stem", x, {.out = 8, .kernel = 1});
+  for (int layer = 0; layer < 2; ++layer) {
+    x = concat({x, conv(root / "conv" / layer, relu(batch_norm(root / "bn" / layer, x)), {.out = 8, .kernel = 3})}, 3);
+  }
+  x = average_pool(relu(batch_norm(root / "transition", x)), {.kernel = 2});
+  return linear(root / "head", global_average_pool(x), kClasses);
+}
+
+Value vit(const Scope& root, Value x, const ModelOptions& /*options*/) {
+  const Value token = root.declare_embedding({"token", {1, 1, 16}, StateRole::kParameter, {Initializer::kNormal, 1}});
+  x = concat({broadcast(token, {kBatch, 1, 16}), patch_embedding(root / "patches", x, 16, 4)}, 1);
+  const Value packed = linear(root / "qkv", layer_norm(root / "norm", x, 1e-6), 48);
+  const Values qkv = split(reshape(packed, {kBatch, 5, 6, 8}), 2, 3);
+  x = x + gelu(linear(root / "mlp", reshape(attention(qkv[0], qkv[1], qkv[2]), x.shape()), 16));
+  return linear(root / "head", reshape(slice(x, 1, 0, 1), {kBatch, 16}), kClasses);
+}
+
+// On one batch, in which brightness tells the class.
+std::vector<float> losses_on(Backend& backend, Task task, DType precision) {
+  task.precision = precision;
+  StateTable table;
+  const ProgramPlan plan = make_plan(training_graph(task, {Sgd{}}, {.lr = 0.05}, table), backend, {precision});
+  Allocator allocator(backend);
+  State state(allocator, table);
+  state.initialize(1);
+  Arena arena(allocator);
+  arena.reserve(plan.arena_bytes);
+  Executor executor(plan, state, arena);
+
+  Random random{0};
+  std::vector<float> samples(task.samples.shape.count());
+  std::vector<uint8_t> labels(task.model->segments_volumes ? samples.size() : kBatch);
+  for (size_t i = 0; i < labels.size(); ++i) labels[i] = i % kClasses;
+  for (size_t i = 0; i < samples.size(); ++i)
+    samples[i] = labels[i * labels.size() / samples.size()] - random.uniform(0, 2);
+  std::vector<float> losses;
+  for (int32_t step = 0; step < 4; ++step) {
+    executor.write(ports::kSamples, std::as_bytes(std::span(samples)));
+    executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
+    executor.write_scalar(ports::kStep, step);
+    losses.push_back(executor.read_scalar(executor.run(), ports::kLoss));
+  }
+  return losses;
+}
+
+void expect_to_track_the_cpu(const Model& model) {
+  Task task{&model, {kClasses}, {DType::kF32, {kBatch, kSize, kSize, 3}}};
+  task.targets = DType::kU8;
+  if (model.segments_volumes) {
+    task.model_options.filters = {8, 8};
+    task.samples.shape = {2, 4, 4, 4, 1};
+    task.loss = Loss::kDiceAndCrossEntropy;
+  }
+  const std::vector<float> on_cpu = losses_on(*make_cpu_backend(), task, DType::kF32);
+  const float fall = on_cpu.front() - on_cpu.back();
+  ASSERT_GT(fall, 0.05);
+  const EmulatedGpu gpu;
+  EXPECT_THAT(losses_on(*gpu.backend, task, DType::kBF16), testing::Pointwise(testing::FloatNear(0.05 * fall), on_cpu));
+  if (!is_slow_run()) return;
+  EXPECT_THAT(losses_on(*gpu.backend, task, DType::kF32), testing::Pointwise(testing::FloatNear(1e-4), on_cpu));
+}
+
+TEST(Families, EfficientNet) { expect_to_track_the_cpu({.forward = efficientnet}); }
+TEST(Families, DenseNet) { expect_to_track_the_cpu({.forward = densenet}); }
+TEST(Families, Vit) { expect_to_track_the_cpu({.forward = vit}); }
+TEST(Families, UNet) { expect_to_track_the_cpu(find_model("unet3d")); }
+
+}  // namespace
+}  // namespace traind::gpu
