@@ -26,12 +26,15 @@ void check_own_checkpoint(const std::filesystem::path& folder) {
   });
 }
 
+void check_same_data(const std::filesystem::path& folder, const Recipe& recipe) {
+  check_classes(read_manifest(folder), recipe);
+  read_own(folder, [&] { check_samples(folder, recipe); });
+}
+
 Start::Start(const Recipe& recipe, const Sources& sources, const StateTable& table)
     : recipe_(recipe), own_checkpoint_(sources.own_checkpoint) {
   if (!own_checkpoint_.empty()) {
     const internal::Manifest manifest = read_manifest(own_checkpoint_);
-    check_classes(manifest, recipe);
-    read_own(own_checkpoint_, [&] { check_samples(own_checkpoint_, recipe); });
     cursor_ = manifest.cursor();
     kernel_choices_.insert(manifest.kernel_choices().begin(), manifest.kernel_choices().end());
   } else if (recipe.spec.has_resume_from()) {

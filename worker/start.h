@@ -7,6 +7,9 @@ namespace traind {
 // Throws a RemediableError if the checkpoint cannot be read.
 void check_own_checkpoint(const std::filesystem::path& folder);
 
+// Refuses data whose classes or samples are not those that the job's own checkpoint was trained on.
+void check_same_data(const std::filesystem::path& folder, const Recipe& recipe);
+
 // What an attempt starts from: the job's own checkpoint, else resume_from, else model.weights, else its seed.
 class Start {
  public:

@@ -118,6 +118,7 @@ class Trainer {
            "the data has changed since the job began: it made {} steps, and now makes {}; submit the job again",
            task_.total_steps(), plan.total_steps());
     }
+    if (!task_.resume_folder().empty()) check_same_data(task_.resume_folder(), recipe_);
     if (!same_steps || plan.peak_bytes() > task_.planned_bytes() || plan.host_bytes() > task_.planned_host_bytes()) {
       throw PlanChanged(plan_recipe(recipe_, machine_, table_, PlanDepth::kMinimum));
     }

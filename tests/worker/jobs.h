@@ -23,11 +23,19 @@ class JobTest : public testing::Test {
                                       data, after_comma(rest)));
   }
 
+  static v1::Device device() {
+    v1::Device cpu;
+    cpu.set_name("cpu");
+    cpu.set_capacity_bytes(int64_t{64} << 30);
+    return cpu;
+  }
+
   v1::Plan plan(const v1::JobSpec& spec) {
     internal::PlanTask task;
     *task.mutable_spec() = spec;
     task.set_base_folder(root);
     task.add_data_roots(root);
+    *task.mutable_device() = device();
     return plan_job(task, 2);
   }
 

@@ -177,7 +177,7 @@ TEST_F(Spec, TheDefaultsFollowTheModel) {
 
 TEST_F(Spec, AValidationListMayBeATextFile) {
   write_file(root / "held.txt", "\uFEFFcat/001.png\r\n\r\ndog/002.png \r\n");
-  const Recipe recipe = resolved(job("", photos + R"(, "validation_list": "held.txt")"));
+  const Recipe recipe = resolved(job("", photos + R"(, "validation_list": ["held.txt"])"));
   EXPECT_THAT(recipe.spec.data().validation_list(), ElementsAre("cat/001.png", "dog/002.png"));
   EXPECT_EQ(recipe.phases[0].train.samples.size(), 38);
 }

@@ -67,7 +67,7 @@ class Training : public JobTest {
     internal::TrainTask task;
     *task.mutable_spec() = plan.spec();
     task.add_data_roots(root);
-    task.mutable_device()->set_name("cpu");
+    *task.mutable_device() = device();
     task.set_staging_folder(root / fmt::format("attempt-{}", ++attempts_));
     task.set_resume_folder(resume);
     task.set_planned_bytes(plan.peak_bytes());
