@@ -82,7 +82,8 @@ bool Footprint::intersects(const Footprint& other) const {
 void Coverage::add(Footprint written) {
   std::map<int64_t, int64_t>& runs = runs_[written.repeats];
   int64_t end = written.begin + written.run_bytes;
-  for (auto run = runs.upper_bound(end); run != runs.begin() && (--run)->second >= written.begin;) {
+  for (auto run = runs.upper_bound(end); run != runs.begin() && std::prev(run)->second >= written.begin;) {
+    --run;
     written.begin = std::min(written.begin, run->first);
     end = std::max(end, run->second);
     run = runs.erase(run);
