@@ -28,7 +28,6 @@ using PatchModel = std::function<void(std::span<const float> patches, std::span<
 struct VolumeScoring {
   // The data's, where the model has more: Dice leaves the rest out. 0 is all of the model's.
   int64_t classes = 0;
-  double label_smoothing = 0;
 };
 
 // Each is taken over a whole volume, then averaged over the cases. The dice_ce loss is the mean of the two losses.

@@ -18,8 +18,6 @@ class CaseScore {
   CaseScore(int64_t classes, const VolumeScoring& scoring) : classes_(classes), scoring_(scoring) {}
 
   void add(std::span<const float> probabilities, std::span<const float> labels) {
-    const auto surprise = [](float p) { return -std::log(std::max(p, std::numeric_limits<float>::min())); };
-    const double smoothing = scoring_.label_smoothing;
     const size_t count = classes_.size();
     for (size_t voxel = 0; voxel < labels.size(); ++voxel) {
       const std::span p = probabilities.subspan(voxel * count, count);
@@ -29,11 +27,8 @@ class CaseScore {
       ++classes_[predicted].predicted;
       classes_[label].agreed += predicted == label;
       classes_[label].soft_agreed += p[label];
-      cross_entropy_ += (1 - smoothing) * surprise(p[label]);
-      for (size_t k = 0; k < count; ++k) {
-        classes_[k].soft_predicted += p[k];
-        if (smoothing > 0) cross_entropy_ += smoothing / count * surprise(p[k]);
-      }
+      cross_entropy_ -= std::log(std::max(p[label], std::numeric_limits<float>::min()));
+      for (size_t k = 0; k < count; ++k) classes_[k].soft_predicted += p[k];
     }
     voxels_ += std::ssize(labels);
   }

@@ -96,9 +96,8 @@ TEST_F(Inference, ScoresAreMeansOverCasesAndForegroundClasses) {
   EXPECT_NEAR(scores.cross_entropy, -(0.75 * std::log(0.8) + 0.25 * std::log(0.1)), 1e-6);
   EXPECT_NEAR(scores.dice_loss, 1 - (1.6 / 3.7 + 1.8 / 3.3 + 1.6 / 1.9 + 0) / 4, 1e-5);
 
-  const VolumeScores fewer = validate_volumes(cases, windows, {.classes = 2, .label_smoothing = 1}, reads_labels);
+  const VolumeScores fewer = validate_volumes(cases, windows, {.classes = 2}, reads_labels);
   EXPECT_DOUBLE_EQ(fewer.dice, (2.0 / 4 + 1) / 2);
-  EXPECT_NEAR(fewer.cross_entropy, -(std::log(0.8) + 2 * std::log(0.1)) / 3, 1e-6);
   EXPECT_THAT(error_of([&] { validate_volumes(cases, {.patch = {2, 2, 2}}, {}, reads_labels); }),
               HasSubstr("3 classes, and the model has 1 and 2"));
 }
