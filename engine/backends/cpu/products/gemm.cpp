@@ -158,7 +158,8 @@ class Lookahead {
     for (int64_t i = 0; i < kTileRows && !left_.empty(); ++i) {
       const Matrix& matrix = left_.front();
       tile.ahead[i] = matrix.at[row_] + column_;
-      if ((column_ += run_) < matrix.columns) continue;
+      column_ += run_;
+      if (column_ < matrix.columns) continue;
       if (!matrix.at.offsets && matrix.at.stride == matrix.columns) {
         for (; column_ >= matrix.columns; column_ -= matrix.columns) ++row_;
       } else {
