@@ -47,6 +47,11 @@ def tiny_job(**fields):
     } | fields
 
 
+def light_job(**fields):
+    """Like tiny_job, with a checkpoint of a few kilobytes: for tests in which the model does not matter."""
+    return tiny_job(model={"name": "unet3d", "filters": [2, 4], "num_classes": 2, "in_channels": 1}) | fields
+
+
 def phased_job(phases, **fields):
     job = tiny_job(phases=phases, **fields)
     del job["epochs"], job["size"]
@@ -219,23 +224,6 @@ class Daemon:
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with without_proxy.open(f"http://{self.http}{path}", timeout=TIMEOUT) as response:
             return response.read().decode()
-
-    def freeze_worker(self):
-        """Stops the one worker as soon as it exists, and returns its process id."""
-        (worker,) = until(self.worker_pids, interval=0)
-        os.kill(worker, signal.SIGSTOP)
-        return worker
-
-    def submit_and_pause(self, job):
-        """Pauses the job after a step or two, however short it is. Returns its id and that step."""
-        job_id = self.ctl.submit(job)
-        worker = self.freeze_worker()
-        with self.ctl.start("pause", job_id) as pausing:
-            until(lambda: self.ctl.json("status", job_id)["reason"])
-            os.kill(worker, signal.SIGCONT)
-            finish(pausing)
-        paused = self.ctl.await_state(job_id, "PAUSED")
-        return job_id, paused["step"]
 
     def worker_pids(self):
         statuses = {int(path.name): process_status(path.name) for path in Path("/proc").glob("[0-9]*")}

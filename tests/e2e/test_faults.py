@@ -8,15 +8,15 @@ import shutil
 import signal
 import sqlite3
 import struct
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, Daemon, mount_tmpfs, state_of, tiny_job, until, with_own_mounts
+from harness import BIN, ROOT, Daemon, finish, light_job, mount_tmpfs, process_status, state_of, until, with_own_mounts
 
-JOB = tiny_job(max_steps=2, checkpoint={"every_steps": 1})
+JOB = light_job(epochs=25)  # 100 steps
 KILL = 0
 
 
@@ -33,7 +33,51 @@ def flip_a_bit(path):
         contents[-100] ^= 1
 
 
-class FaultyDaemon(Daemon):
+class GatedDaemon(Daemon):
+    """Can hold a worker back as it starts, so that a short job cannot end before the test is ready for it."""
+
+    def __init__(self, folder, **options):
+        super().__init__(folder, **options)
+        self._gate = folder / "gate"
+        self._command[0] = shutil.copy(BIN / "traind", folder)
+        wrapper = folder / "traind-worker"
+        wrapper.write_text(f'#!/bin/sh\n[ -e "{self._gate}" ] && kill -STOP $$\nexec "{BIN}/traind-worker" "$@"\n')
+        wrapper.chmod(0o700)
+
+    def _await_held(self):
+        return until(
+            lambda: [pid for pid in self.worker_pids() if process_status(pid).get("State", "").startswith("T")]
+        )[0]
+
+    @contextmanager
+    def holding(self, *command):
+        """Runs trainctl, and holds the job's worker while the block runs. Gives the job's id."""
+        self._gate.touch()
+        with self.ctl.start(*command) as process:
+            if command[0] == "submit":
+                os.kill(self._await_held(), signal.SIGCONT)  # The one that plans.
+            job_id = finish(process).stdout.split()[0]
+        worker = self._await_held()
+        self._gate.unlink()
+        yield job_id
+        os.kill(worker, signal.SIGCONT)
+
+    def submit_and_pause(self, job):
+        """Returns the job's id, and the early step at which it paused."""
+        with ExitStack() as commands:
+            with self.holding("submit", job) as job_id:
+                pausing = commands.enter_context(self.ctl.start("pause", job_id, "--json"))
+                until(lambda: self.ctl.json("status", job_id)["reason"])
+            return job_id, json.loads(finish(pausing).stdout)["step"]
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    with GatedDaemon(tmp_path) as daemon:
+        yield daemon
+
+
+class FaultyDaemon(GatedDaemon):
     """Runs under tests/server/fault_injector.cpp."""
 
     PLAN = struct.Struct("4i64s")
@@ -46,7 +90,7 @@ class FaultyDaemon(Daemon):
 
     def arm(self, victim, error=0, writes_per_file=0):
         with self._plan.open("r+b") as file:
-            file.write(self.PLAN.pack(victim, error, writes_per_file, 0, b"/step-2"))
+            file.write(self.PLAN.pack(victim, error, writes_per_file, 0, b"/step-100"))
 
     def calls_seen(self):
         return self.PLAN.unpack(self._plan.read_bytes())[3]
@@ -65,18 +109,20 @@ class FaultyDaemon(Daemon):
 
     def survives(self, expected, *fault):
         """Fails one call of the second checkpoint. False if there was no such call."""
+        job_id, first = self.submit_and_pause(JOB)
         self.arm(*fault)
-        job = self.settle(self.ctl.submit(JOB))
+        self.ctl("resume", job_id)
+        job = self.settle(job_id)
         struck = self.calls_seen() >= fault[0]
         self.arm(0)
-        assert self.ctl.checkpoint_steps(job["id"]) in ([1], [1, 2]), fault
+        assert self.ctl.checkpoint_steps(job["id"]) in ([first], [first, 100]), fault
         if state_of(job) != "SUCCEEDED":
             assert state_of(job) == ("PAUSED" if fault[1] == errno.ENOSPC else "FAILED") or "traind.db" in job["reason"]
             self.ctl("resume", job["id"])
             job = self.ctl.json("wait", job["id"])
         assert not [warning for warning in job["warnings"] if "damaged" in warning], fault
         assert end_of(self.ctl, job["id"]) == expected, fault
-        assert sorted(os.listdir(folder_of(self.ctl, job["id"]).parent)) == ["step-00000001", "step-00000002"]
+        assert sorted(os.listdir(folder_of(self.ctl, job["id"]).parent)) == [f"step-{first:08}", "step-00000100"]
         assert not list(self.ctl.state.glob("staging/*/*"))
         self.ctl("delete", job["id"])
         return struck
@@ -113,18 +159,15 @@ def fill(path):
 @with_own_mounts
 def test_a_full_disk_pauses_the_job_until_there_is_room(tmp_path):
     state = tmp_path / "state"
-    mount_tmpfs(state, "500m")
-    with Daemon(tmp_path) as daemon:
+    mount_tmpfs(state, "64m")
+    with GatedDaemon(tmp_path) as daemon:
         ctl = daemon.ctl
-        job = tiny_job(epochs=2)
-        reference = ctl.train(job)["id"]
+        reference = ctl.train(JOB)["id"]
         expected = end_of(ctl, reference)
-        spare = ctl.train(tiny_job(max_steps=1))["id"]
-        job_id, saved = daemon.submit_and_pause(job)
-        ctl("resume", job_id)
-        worker = daemon.freeze_worker()
-        fill(state / "filler")
-        os.kill(worker, signal.SIGCONT)
+        spare = ctl.train(light_job(max_steps=1))["id"]
+        job_id, saved = daemon.submit_and_pause(JOB)
+        with daemon.holding("resume", job_id):
+            fill(state / "filler")
 
         assert "the disk is full" in ctl.await_state(job_id, "PAUSED")["reason"]
         assert ctl.checkpoint_steps(job_id) == [saved]
@@ -132,7 +175,7 @@ def test_a_full_disk_pauses_the_job_until_there_is_room(tmp_path):
         assert end_of(ctl, reference) == expected
         assert len(ctl.jobs()) == 3
         ctl("delete", spare)
-        ctl("delete", reference)
+        (state / "filler").unlink()
         ctl("wait", job_id)
         assert end_of(ctl, job_id) == expected
 
@@ -144,11 +187,11 @@ def test_a_full_disk_pauses_the_job_until_there_is_room(tmp_path):
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(daemon):
     ctl = daemon.ctl
-    job = tiny_job(epochs=2, checkpoint={"every_steps": 6})
+    job = JOB | {"checkpoint": {"every_steps": 60}}
     expected = end_of(ctl, reference := ctl.train(job)["id"])
-    before = ctl.weights(reference, "--checkpoint", 6)
+    before = ctl.weights(reference, "--checkpoint", 60)
     flip_a_bit(folder_of(ctl, reference) / "model.safetensors")
-    assert "damaged checkpoint of step 8" in ctl("export", reference, "-o", "model.safetensors").stderr
+    assert "damaged checkpoint of step 100" in ctl("export", reference, "-o", "model.safetensors").stderr
     assert (ctl.folder / "model.safetensors").read_bytes() == before
 
     job_id, step = daemon.submit_and_pause(job)
@@ -160,7 +203,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(daemon):
 
 def test_the_index_is_rebuilt_from_the_manifests(daemon):
     ctl = daemon.ctl
-    job = tiny_job(epochs=2, name="kept", labels={"team": "a"})
+    job = JOB | {"labels": {"team": "a"}}
     finished = ctl.train(job)["id"]
     weights = ctl.weights(finished)
     unfinished, step = daemon.submit_and_pause(job)
@@ -177,8 +220,8 @@ def test_the_index_is_rebuilt_from_the_manifests(daemon):
     daemon.start("--rebuild-index")
     found = ctl.json("list", "--label", "team=a")["jobs"]
     assert [(job["id"], state_of(job), job["step"], job["total_steps"]) for job in found] == [
-        (unfinished, "PAUSED", step, 8),
-        (finished, "SUCCEEDED", 8, 8),
+        (unfinished, "PAUSED", step, 100),
+        (finished, "SUCCEEDED", 100, 100),
     ]
     ctl("resume", unfinished)
     ctl("wait", unfinished)

@@ -6,8 +6,22 @@ from pathlib import Path
 
 import pytest
 
-from harness import Daemon, endless_job, mount_tmpfs, process_status, state_of, tiny_job, until, with_own_mounts
+from harness import (
+    Daemon,
+    endless_job,
+    light_job,
+    mount_tmpfs,
+    process_status,
+    state_of,
+    tiny_job,
+    until,
+    with_own_mounts,
+)
 from sample_data import write_image_folder
+
+
+def lasting_job(**fields):
+    return light_job(epochs=10_000_000, **fields)
 
 
 def states(ctl):
@@ -16,7 +30,7 @@ def states(ctl):
 
 def test_jobs_are_paused_resumed_and_deleted_in_bulk(daemon):
     ctl = daemon.ctl
-    first, second = (ctl.submit(endless_job(labels={"sweep": "a"})) for _ in range(2))
+    first, second = (ctl.submit(lasting_job(labels={"sweep": "a"})) for _ in range(2))
     ctl.await_step(first)
     assert "queued #1" in ctl("list").stdout
     assert "cancel it first" in ctl.refusal("delete", first)
@@ -40,7 +54,7 @@ def test_jobs_are_paused_resumed_and_deleted_in_bulk(daemon):
 
 def test_a_pause_outlasts_a_kill_before_the_reply(daemon):
     ctl = daemon.ctl
-    job_id = ctl.submit(endless_job())
+    job_id = ctl.submit(lasting_job())
     ctl.await_step(job_id)
     (worker,) = daemon.worker_pids()
     os.kill(worker, signal.SIGSTOP)
@@ -57,7 +71,7 @@ def test_a_pause_outlasts_a_kill_before_the_reply(daemon):
 
 def test_what_was_acknowledged_outlasts_a_kill(daemon):
     ctl = daemon.ctl
-    _, paused, cancelled, deleted, queued = (ctl.submit(endless_job()) for _ in range(5))
+    _, paused, cancelled, deleted, queued = (ctl.submit(lasting_job()) for _ in range(5))
     for command, job_id in (("pause", paused), ("cancel", cancelled), ("delete", deleted)):
         ctl(command, job_id)
     daemon.stop(signal.SIGKILL)
@@ -81,7 +95,7 @@ def test_a_job_whose_classes_changed_fails_and_can_be_resumed_once_they_are_back
 @pytest.mark.slow
 def test_a_worker_that_hangs_three_times_fails_the_job(tmp_path):
     with Daemon(tmp_path, "--hang-timeout", "3") as daemon:
-        job_id = daemon.ctl.submit(endless_job())
+        job_id = daemon.ctl.submit(lasting_job())
         for attempt in (1, 2, 3):
             assert daemon.ctl.await_step(job_id)["attempt"] == attempt
             (worker,) = daemon.worker_pids()
@@ -93,9 +107,9 @@ def test_a_worker_that_hangs_three_times_fails_the_job(tmp_path):
 
 
 def test_jobs_share_a_device_by_their_planned_bytes(alone, tmp_path):
-    planned = int(alone.json("plan", endless_job())["peak_bytes"])
+    planned = int(alone.json("plan", lasting_job())["peak_bytes"])
     with Daemon(tmp_path, "--jobs-per-device", "4", "--device-memory", str(planned * 5 // 2)) as daemon:
-        first, _, third = (daemon.ctl.submit(endless_job()) for _ in range(3))
+        first, _, third = (daemon.ctl.submit(lasting_job()) for _ in range(3))
         assert states(daemon.ctl) == ["RUNNING", "RUNNING", "QUEUED"]
         assert daemon.ctl.json("status", third)["reason"].startswith("waiting for memory on cpu: it needs ")
         daemon.ctl("cancel", first)
