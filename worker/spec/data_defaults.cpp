@@ -240,8 +240,8 @@ v1::DataSpec usual_data(const v1::JobSpec& spec, const DatasetInfo& train) {
   v1::DataSpec usual;
   v1::AugmentSpec& augment = *usual.mutable_augment();
   augment.set_enabled(true);
-  // MLPerf's.
-  augment.set_flip(volumes ? 1.0 / 3 : 0);
+  // MLPerf's, but for its flips, which mix up classes that are told apart by their side.
+  augment.set_flip(0);
   augment.set_brightness(volumes ? 0.3 : 0);
   augment.set_noise(volumes ? 0.1 : 0);
   if (volumes) usual.set_foreground_probability(0.4);
