@@ -195,7 +195,9 @@ def test_a_job_starts_from_the_weights_classes_and_preprocessing_of_another(ctl,
         assert json.loads(file.metadata()["preprocessing"])["mean"] == data["mean"]
 
     (tmp_path / "photos/red").rename(tmp_path / "photos/rust")
-    assert "other classes" in ctl.json("plan", vit_job(f"job://{first['id']}"))["warnings"][0]
+    third = ctl.train(vit_job(f"job://{first['id']}", max_steps=0))
+    assert "other classes" in third["warnings"][0]
+    assert load(ctl.weights(third["id"]))["head.weight"].std() == pytest.approx(0.02 / 100, rel=0.2)
 
 
 @pytest.mark.slow

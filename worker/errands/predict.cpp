@@ -55,7 +55,7 @@ class Classifier {
       folders.push_back(files.emplace_back(input.file()).parent_path());
     }
     if (preparation && (transform_.channels == 1 || transform_.channels == 3)) {
-      photos_ = open_photos(DataRoots(folders), std::move(files));
+      photos_ = open_photos(DataRoots(folders), files);
     }
     model.load(
         samples, std::bind_front(&Classifier::describe, this),

@@ -11,6 +11,10 @@ namespace {
 constexpr const char* kPositions = "pos_embed";
 constexpr const char* kPatchWeight = "patch_embed.proj.weight";
 
+// At its usual scale, a new head's random values outweigh all that a short run adds to them, and the pretrained layers
+// are bent to fit that noise. MAE starts its head near zero too.
+constexpr float kFreshHeadScale = 0.01F;
+
 }  // namespace
 
 InitialWeights::InitialWeights(const Recipe& recipe, const StateTable& table)
@@ -112,6 +116,12 @@ void InitialWeights::load(State& state) const {
   if (grids_) {
     const int64_t width = state.table().find(kPositions)->shape.back();
     state.write(kPositions, resample_positions(read(kPositions), width, grids_->first, grids_->second));
+  }
+  for (const std::string& name : {recipe_.model().head + ".weight", recipe_.model().head + ".bias"}) {
+    if (std::ranges::count(copied_, name) > 0) continue;
+    std::vector<float> values = state.read(name);
+    for (float& value : values) value *= kFreshHeadScale;
+    state.write(name, values);
   }
   state.restart_averages();
 }
