@@ -8,7 +8,7 @@
 namespace traind {
 namespace {
 
-// What a worker holds beside its tensors and data. docs/data.md says how these were measured.
+// What a worker holds beside its tensors and data. docs/memory.md says how these were measured.
 constexpr int64_t kProcessBytes = 32 << 20;
 constexpr int64_t kBytesPerCore = 512 << 10;
 constexpr int64_t kBytesPerKernel = 12 << 10;  // Planning a later phase takes this much, too.
