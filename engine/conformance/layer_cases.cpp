@@ -66,6 +66,7 @@ Value conv_norm_conv(Builder& b) {
 
 std::vector<Case> layer_cases() {
   return {
+      pool("global max pool", [](Value x, const PoolOptions&) { return global_max_pool(x); }, {2, 18, 17, 8}, {1}),
       product("matmul, ragged", {13, 70}, {70, 75}, matmul),
       product("matmul, deep", {7, 1100}, {1100, 20}, matmul),
       product("matmul, one row", {1, 16}, {16, 1}, matmul),

@@ -93,7 +93,6 @@ Model efficientnet(std::string name, Scaling scaling, int64_t size) {
 std::vector<Model> efficientnet_family() {
   // Its default weights come from a later recipe than the others'.
   Model b1 = efficientnet("efficientnet_b1", {1.0, 1.1}, 240);
-  b1.crop_pct = 0.9;
   b1.mean = b1.std = {0.5, 0.5, 0.5};
   return {
       efficientnet("efficientnet_b0", {1.0, 1.0}, 224), b1,

@@ -41,9 +41,7 @@ struct Model {
   ModelFeatures features;
   bool segments_volumes = false;
 
-  // How timm's default weights see a photo.
-  double crop_pct = 0.875;
-  std::string interpolation = "bicubic";
+  // How timm's default weights normalise a photo.
   std::vector<double> mean{0.485, 0.456, 0.406};
   std::vector<double> std{0.229, 0.224, 0.225};
 };

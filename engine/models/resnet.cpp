@@ -55,15 +55,13 @@ Model resnet(std::string name, Branch branch, std::array<int, 4> depths) {
     x = pooled_features(root, x, options);
     return linear((root / "fc").as_next_layer(), x, options.num_classes);
   };
-  return {.name = std::move(name),
-          .default_size = 224,
-          .head = "fc",
-          .forward = forward,
-          .features = {.zero_init_last = true,
-                       .drop_rate = true,
-                       .drop_path_rate = true,
-                       .global_pools = convolutional_pools()},
-          .crop_pct = 0.95};
+  return {
+      .name = std::move(name),
+      .default_size = 224,
+      .head = "fc",
+      .forward = forward,
+      .features = {
+          .zero_init_last = true, .drop_rate = true, .drop_path_rate = true, .global_pools = convolutional_pools()}};
 }
 
 }  // namespace

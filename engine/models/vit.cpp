@@ -51,6 +51,7 @@ Model vit(const std::string& name, int64_t width, int depth) {
     const DropPath drop_mlp(root / "drop_path2", depth, options.drop_path_rate / (depth - 1));
     const bool reads_class_token = options.global_pool == "token";
 
+    const Shape grid{x.shape()[0], x.shape()[1] / kPatch, x.shape()[2] / kPatch, width};
     x = embed(root, x, width);
     const int64_t tokens = x.shape()[1];
     for (int index = 0; index < depth; ++index) {
@@ -64,7 +65,9 @@ Model vit(const std::string& name, int64_t width, int depth) {
 
     if (reads_class_token) x = norm(root / "norm", reshape(x, {x.shape()[0], width}));
     const Scope last = root.as_next_layer();
-    if (!reads_class_token) x = norm(last / "fc_norm", global_pool(slice(x, 1, 1, tokens - 1), options.global_pool));
+    if (!reads_class_token) {
+      x = norm(last / "fc_norm", global_pool(reshape(slice(x, 1, 1, tokens - 1), grid), options.global_pool));
+    }
     return linear(last / "head", dropout(last / "head_drop", x, options.drop_rate), options.num_classes, kStart);
   };
   return {.name = name,
@@ -72,7 +75,6 @@ Model vit(const std::string& name, int64_t width, int depth) {
           .head = "head",
           .forward = forward,
           .features = {.drop_rate = true, .drop_path_rate = true, .global_pools = {"token", "avg", "max", "avgmax"}},
-          .crop_pct = 0.9,
           .mean = {0.5, 0.5, 0.5},
           .std = {0.5, 0.5, 0.5}};
 }

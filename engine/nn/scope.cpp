@@ -39,8 +39,7 @@ Value Scope::add(StateSpec spec, bool is_embedding) const {
     return network.state.declare(network.graph, *average);
   }
   if (spec.role == StateRole::kParameter && !tensor.is_frozen()) {
-    const bool spared = is_embedding || spec.shape.rank() <= 1;
-    network.parameters.push_back({std::move(spec), value, network.layers - 1, spared});
+    network.parameters.push_back({std::move(spec), value, network.layers - 1, is_embedding});
   }
   return value;
 }

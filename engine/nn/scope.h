@@ -11,8 +11,8 @@ enum class Mode { kTraining, kEvaluation };
 struct Parameter {
   StateSpec spec;
   Value value;
-  int layer = 0;        // Its depth, for layer decay.
-  bool spared = false;  // From weight decay: a norm's weight, a bias or an embedding.
+  int layer = 0;              // Its depth, for layer decay.
+  bool is_embedding = false;  // As in timm, weight decay always spares those.
 };
 
 // One forward pass while it is being built. In evaluation it reads a tensor's moving average where `state` has one.
@@ -50,7 +50,6 @@ class Scope {
 
   // Declares a tensor of this module, whose path is put before the name. The nodes that follow get its label.
   Value declare(StateSpec spec) const { return add(std::move(spec), false); }
-  // A parameter that weight decay spares, whatever its shape.
   Value declare_embedding(StateSpec spec) const { return add(std::move(spec), true); }
 
   // Overwrites one of this module's running statistics.

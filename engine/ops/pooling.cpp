@@ -36,10 +36,6 @@ Values max_pool_gradient(const Application& op, const Values& dy) {
 
 std::string describe_pool(const std::any& attributes) { return to_string(window_of(attributes)); }
 
-Value pool_globally(Value x, Value (*reduce)(Value, const Shape&)) {
-  return reshape(reduce(x, per_sample_and_channel(x.shape())), {x.shape()[0], x.shape().back()});
-}
-
 }  // namespace
 
 const OpDef kMaxPool{
@@ -83,7 +79,20 @@ Value max_pool(Value x, const PoolOptions& options) {
   return apply(kMaxPool, {x}, Window::over(x.shape(), options.kernel, options.stride, options.padding, 1));
 }
 
-Value global_average_pool(Value x) { return pool_globally(x, mean); }
-Value global_max_pool(Value x) { return pool_globally(x, max); }
+Value global_average_pool(Value x) {
+  return reshape(mean(x, per_sample_and_channel(x.shape())), {x.shape()[0], x.shape().back()});
+}
+
+// Not a reduction, whose gradient finds the winner by its value: an activation that is derived again, or stored in 16
+// bits, no longer has that value. One axis at a time keeps the taps within a byte.
+Value global_max_pool(Value x) {
+  const int axes = x.shape().rank() - 2;
+  for (int axis = axes - 1; axis >= 0; --axis) {
+    Dims kernel = Dims::filled(axes, 1);
+    kernel[axis] = x.shape()[axis + 1];
+    if (kernel[axis] > 1) x = max_pool(x, {.kernel = kernel});
+  }
+  return reshape(x, {x.shape()[0], x.shape().back()});
+}
 
 }  // namespace traind

@@ -144,7 +144,8 @@ void Optimizer::begin_updates(Value proceed) {
 }
 
 void Optimizer::update(const Parameter& parameter, Value gradient) {
-  const bool decays = options_.weight_decay != 0 && (options_.decay_norm_and_bias || !parameter.spared);
+  const bool is_spared = parameter.is_embedding || (parameter.spec.shape.rank() <= 1 && !options_.decay_norm_and_bias);
+  const bool decays = options_.weight_decay != 0 && !is_spared;
   update_average(parameter.spec, Memory{state_, proceed_}.write(parameter.value, rule_(parameter, gradient, decays)));
 }
 

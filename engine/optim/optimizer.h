@@ -29,7 +29,7 @@ struct Lars {
 struct OptimizerOptions {
   std::variant<Sgd, AdamW, Lars> rule;
   double weight_decay = 0;
-  bool decay_norm_and_bias = false;  // Whether Parameter::spared is overruled.
+  bool decay_norm_and_bias = false;  // Otherwise parameters with one axis are spared.
   double layer_decay = 1;            // Each layer's rate over that of the next. Above 0.
   double clip_norm = 0;              // The longest that all gradients together may be. 0 is no limit.
   double ema = 0;                    // The share of a moving average that a step keeps. 0 keeps no averages.
