@@ -3,7 +3,9 @@
 Those that timm has compute the same function, with their parameters in the same order; tests/peer checks that.
 """
 
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -145,31 +147,38 @@ class VitBase(nn.Module):
         return logits
 
 
-def two_convs_3d(width: int, out: int, stride: int = 1) -> list[nn.Module]:
-    layers: list[nn.Module] = []
-    for conv in (nn.Conv3d(width, out, 3, stride, 1, bias=False), nn.Conv3d(out, out, 3, 1, 1, bias=False)):
-        layers += [conv, nn.InstanceNorm3d(out, affine=True), nn.ReLU(inplace=True)]
-    return layers
+def two_convs_3d(width: int, out: int, stride: int = 1) -> nn.Module:
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    for number, (seen, step) in enumerate(((width, stride), (out, 1)), 1):
+        layers[f"conv{number}"] = nn.Conv3d(seen, out, 3, step, 1, bias=False)
+        layers[f"norm{number}"] = nn.InstanceNorm3d(out, affine=True)
+        layers[f"act{number}"] = nn.ReLU(inplace=True)
+    return nn.Sequential(layers)
 
 
-class UNetLevel(nn.Module):
-    """Goes down through all of `widths` after the first, comes back up, and merges the result with its input."""
+class UNet3d(nn.Module):
+    """MLPerf's 3D U-Net. It loads the weights that traind exports for unet3d."""
 
-    def __init__(self, widths: tuple[int, ...]) -> None:
+    def __init__(self, classes: int, filters: Sequence[int] = (32, 64, 128, 256, 320, 320), channels: int = 1) -> None:
         super().__init__()
-        here, below = widths[:2]
-        deeper = [UNetLevel(widths[1:])] if len(widths) > 2 else []
-        self.detour = nn.Sequential(*two_convs_3d(here, below, 2), *deeper, nn.ConvTranspose3d(below, here, 2, 2))
-        self.merge = nn.Sequential(*two_convs_3d(2 * here, here))
+        self.down = nn.ModuleList([two_convs_3d(channels, filters[0])])
+        self.upsample, self.up = nn.ModuleList(), nn.ModuleList()
+        for here, below in pairwise(filters):
+            self.down.append(two_convs_3d(here, below, 2))
+            self.upsample.insert(0, nn.ConvTranspose3d(below, here, 2, 2))
+            self.up.insert(0, two_convs_3d(2 * here, here))
+        self.head = nn.Conv3d(filters[0], classes, 1)
+
+    def level(self, depth: int, x: Tensor) -> Tensor:
+        """Goes down from here, comes back up, and merges the result with this level's own."""
+        x = self.down[depth](x)
+        if depth < len(self.up):
+            x = self.up[-1 - depth](torch.cat((self.upsample[-1 - depth](self.level(depth + 1, x)), x), 1))
+        return x
 
     def forward(self, x: Tensor) -> Tensor:
-        merged: Tensor = self.merge(torch.cat((self.detour(x), x), 1))
-        return merged
-
-
-def unet3d(classes: int, _size: int) -> nn.Module:
-    """MLPerf's 3D U-Net."""
-    return nn.Sequential(*two_convs_3d(1, 32), UNetLevel((32, 64, 128, 256, 320, 320)), nn.Conv3d(32, classes, 1))
+        logits: Tensor = self.head(self.level(0, x))
+        return logits
 
 
 # Each takes the number of classes and the side of the input.
@@ -178,5 +187,5 @@ MODELS: dict[str, Callable[[int, int], nn.Module]] = {
     "efficientnet_b0": efficientnet_b0,
     "densenet121": densenet121,
     "vit_base_patch16_224": VitBase,
-    "unet3d": unet3d,
+    "unet3d": lambda classes, _size: UNet3d(classes),
 }
