@@ -190,7 +190,7 @@ void run(std::chrono::seconds polling, int short_jobs) {
 
 int main(int argc, char** argv) {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);  // Or 64 clients in one process share a lock.
-  ::unsetenv("TRAIND_TOKEN");  // The daemon does not inherit it.
+  ::unsetenv("TRAIND_TOKEN");                                           // The daemon does not inherit it.
   try {
     traind::run(std::chrono::seconds(argc > 1 ? std::max(std::stoi(argv[1]), 1) : 10),
                 argc > 2 ? std::stoi(argv[2]) : 1000);

@@ -1,4 +1,4 @@
-// Prints the seconds that the gradient of the dense sums takes, and its memory in tensors. compare.py runs it.
+// Prints the seconds that the gradient of the dense sums takes, and its memory in tensors. compare_sums.py runs it.
 
 #include <fmt/core.h>
 

@@ -177,7 +177,8 @@ class Twin:
         assert validation["samples"] == len(y)
         # An untrained EfficientNet whose running statistics lag behind its weights amplifies any rounding.
         loss = loss_of(outputs, y, name).item()
-        rounding = abs(loss_of(single, y, name).item() - loss)
+        amplifies = self.job["model"]["name"].startswith("efficientnet")
+        rounding = abs(loss_of(single, y, name).item() - loss) if amplifies else 0
         assert validation["loss"] == pytest.approx(loss, rel=1e-4, abs=4 * rounding)
         if x.ndim == 5:
             pairs = [(outputs.argmax(1).flatten(1) == c, y.flatten(1) == c) for c in range(1, outputs.shape[1])]
