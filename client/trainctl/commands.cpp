@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "client/trainctl/interrupt.h"
 #include "client/trainctl/job_source.h"
@@ -9,6 +10,7 @@
 #include "client/trainctl/progress.h"
 #include "client/trainctl/results.h"
 #include "proto/job_state.h"
+#include "proto/warnings.h"
 
 namespace traind::trainctl {
 namespace {
@@ -105,7 +107,11 @@ ExitStatus plan(const Arguments& arguments) {
                         data_roots_for(source));
   auto request = request_for<v1::PlanJobRequest>(source);
   request.set_for_device(arguments.for_device);
-  print_reply(arguments, connection.call([&](const Client& client) { return client.plan(request); }));
+  const v1::Plan reply = connection.call([&](const Client& client) { return client.plan(request); });
+  print_reply(arguments, reply);
+  for (const std::string& warning : reply.warnings()) {
+    if (warning.starts_with(kRefusalWarning)) refuse("{}", warning.substr(kRefusalWarning.size()));
+  }
   return kDone;
 }
 

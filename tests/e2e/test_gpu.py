@@ -156,7 +156,9 @@ def test_plan_for_a_gpu_that_is_not_here(ctl):
     assert int(plan["peak_bytes"]) < int(
         ctl.json("plan", job, "--for", "h100", "--set", "precision=fp32")["peak_bytes"]
     )
-    assert "h100 has 79.0 GiB" in ctl("plan", job, "--for", "h100", "--set", "batch=16384").stdout
+    too_large = ctl("plan", job, "--for", "h100", "--set", "batch=16384", status=2)
+    assert "resnet18" in too_large.stdout
+    assert "the device's memory is 79.0 GiB" in too_large.stderr
     assert "a100, h100" in ctl.refusal("plan", job, "--for", "h1000")
 
 

@@ -62,8 +62,10 @@ def test_real_photos_train(alone):
     assert math.isfinite(job["validation"]["loss"])
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.json")), ids=lambda path: path.stem)
-def test_the_examples_are_accepted(alone, tmp_path, example):
+@pytest.mark.parametrize("name", ["fashion-mnist", "photos", "synthetic"])
+def test_the_small_examples_are_accepted(alone, tmp_path, name):
+    """test_recipes.py plans the full-scale ones."""
+    example = ROOT / "examples" / f"{name}.json"
     data = json.loads(example.read_text())["data"]
     write = {"image_folder": write_image_folder, "idx": write_idx}.get(data["format"])
     paths = [f"--set=data.{key}={write(tmp_path / key, 129)}" for key in ("train", "validation") if key in data]
@@ -147,20 +149,7 @@ def test_a_bad_job_is_refused_at_submit(trained, fields, cause):
     assert [(each["id"], state_of(each)) for each in ctl.jobs()] == [(job["id"], "SUCCEEDED")]
 
 
-@pytest.mark.parametrize(
-    "assignment",
-    [
-        "micro_batch=2",
-        "devices=2",
-        "resume_from=job://x",
-        'model.freeze=["conv1"]',
-        "model.drop_rate=0.1",
-        "data.augment.mixup=0.2",
-        "optimizer.ema=0.999",
-        "optimizer.name=lars",
-        "memory.budget=1GiB",
-    ],
-)
+@pytest.mark.parametrize("assignment", ["devices=2", "nodes=2", "model.onnx=net.onnx"])
 def test_what_is_not_built_is_refused_by_name(trained, assignment):
     message = trained[0].refusal("submit", tiny_job(), "--set", assignment)
     assert assignment.partition("=")[0] in message
@@ -177,4 +166,4 @@ def test_channels_last_npy_data_gets_a_warning(ctl, tmp_path):
     folder = Path(write_npy(tmp_path / "set", 8))
     np.save(folder / "x.npy", np.zeros((8, 8, 8, 3), np.float32))
     plan = ctl.json("plan", {"model": {"name": "resnet18"}, "data": {"format": "npy", "train": "set"}, "batch": 4})
-    assert any("N,H,W,C" in warning for warning in plan["warnings"])
+    assert any("moveaxis" in warning for warning in plan["warnings"])
