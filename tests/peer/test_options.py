@@ -113,7 +113,7 @@ def draws(step, samples, module, positions):
 
 @pytest.mark.parametrize(
     ("model", "fields", "share"),
-    [(VIT, {"micro_batch": 2}, 1e-3), (EFFICIENTNET, {}, 1e-3), (RESNET, {}, WITH_RELU)],
+    [(VIT, {"micro_batch": 2}, 1e-3), (EFFICIENTNET, {"optimizer": GENTLE_SGD}, 1e-3), (RESNET, {}, WITH_RELU)],
     ids=["vit", "efficientnet", "resnet"],
 )
 def test_dropout_and_stochastic_depth_are_timms_given_the_same_draws(tmp_path, monkeypatch, model, fields, share):

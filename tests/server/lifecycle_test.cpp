@@ -73,6 +73,7 @@ TEST_F(LifecycleTest, APauseCanBeTakenBackAndOutlastsTheDaemon) {
         std::async(std::launch::async, [&] { stub->PauseJob(&context, about<v1::PauseJobRequest>(id), &reply); });
     while (get(id).reason().empty()) continue;
     context.TryCancel();
+    call.wait();
   };
   ask_to_pause();
   EXPECT_TRUE(Store(folder.database()).find(id)->pausing);
