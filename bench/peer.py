@@ -8,11 +8,12 @@ import argparse
 import json
 import resource
 import time
+from collections.abc import Callable
 
 import torch
 from peer_models import MODELS
 from torch import Tensor
-from torch.nn import functional
+from torch.nn import Module, functional
 
 
 def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -25,6 +26,16 @@ def segmentation_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return (functional.cross_entropy(logits, labels) - dice.mean() + 1) * 0.5
 
 
+def find_model(name: str) -> Callable[[int, int], Module]:
+    """Takes the classes and the size. The GPU kit's models are written out, since its hosts have no timm."""
+    if name in MODELS:
+        return MODELS[name]
+    import timm
+
+    is_vit = name.startswith("vit")
+    return lambda classes, size: timm.create_model(name, num_classes=classes, **({"img_size": size} if is_vit else {}))
+
+
 def most_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
@@ -35,6 +46,7 @@ def measure(options: argparse.Namespace) -> dict[str, object]:
     if on_gpu:
         torch.cuda.set_device(device.index or 0)
         torch.backends.cudnn.benchmark = True
+    create = find_model(options.model)
     torch.manual_seed(0)
     torch.optim.SGD([torch.zeros(1)])  # The first optimiser imports much of PyTorch, which is no cost of training.
     idle_bytes = most_resident_bytes()
@@ -49,7 +61,7 @@ def measure(options: argparse.Namespace) -> dict[str, object]:
     layout = torch.contiguous_format if options.channels_first else channels_last
     images = images.to(device, memory_format=layout)
     labels = torch.randint(options.classes, label_shape, device=device)
-    model = MODELS[options.model](options.classes, size).to(device, memory_format=layout)
+    model = create(options.classes, size).to(device, memory_format=layout)
     optimizer = (
         torch.optim.AdamW(model.parameters(), options.lr, fused=True)
         if options.optimizer == "adamw"
@@ -94,7 +106,7 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("model", help="unet3d, or a name of timm's")
     parser.add_argument("--device", default="cpu", help="cpu or cuda:N")
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
     parser.add_argument("--channels-first", action="store_true", help="instead of channels-last")
