@@ -83,10 +83,14 @@ class Comparison:
         self.work, self.options, self.folder = work, options, folder
         self.ours: dict[float | None, Figures] = {budget: Figures() for budget in (None, *work.budgets)}
         self.peers = {(mode, layout): Figures() for mode, layout in itertools.product(options.modes, options.layouts)}
+        self.environment: dict[str, str] = {}
         self.plan, _ = self.trainctl("plan", self.write_job())
+        # Otherwise the daemon looks for GPUs again, in a process that outweighs a small job's worker.
+        self.environment["TRAIND_DEVICES"] = self.plan["device"]
 
     def trainctl(self, *arguments: str | Path) -> tuple[Any, int]:
-        return run([ROOT / "build/bin/trainctl", "--state-dir", self.folder / "state", *arguments, "--json"])
+        state = self.folder / "state"
+        return run([ROOT / "build/bin/trainctl", "--state-dir", state, *arguments, "--json"], self.environment)
 
     def write_job(self, budget_bytes: int | None = None) -> Path:
         work = self.work
