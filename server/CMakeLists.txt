@@ -5,30 +5,33 @@ find_package(SQLiteCpp REQUIRED)
 # Its CMake package would also ask for civetweb and curl, which only its other libraries use.
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
+# server_part(FOLDER [PUBLIC ...] [PRIVATE ...]) defines traind_FOLDER from all of the folder's sources.
+function(server_part folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  traind_library(${folder} SOURCES ${sources} ${ARGN})
+endfunction()
+
 traind_library(server_common SOURCES log.cpp strings.cpp tls.cpp
   PUBLIC traind_proto PRIVATE Boost::headers OpenSSL::Crypto spdlog::spdlog)
-traind_library(store
-  SOURCES store/checkpoints.cpp store/history.cpp store/job_log.cpp store/manifest.cpp store/recovery.cpp
-          store/schema.cpp store/state_folder.cpp store/store.cpp
-  PUBLIC traind_server_common PRIVATE SQLiteCpp PkgConfig::XXHASH)
-traind_library(launcher
-  SOURCES launcher/errand.cpp launcher/local_launcher.cpp launcher/process.cpp launcher/watchdog.cpp
-  PUBLIC traind_server_common)
-traind_library(metrics SOURCES metrics/metrics.cpp PUBLIC traind_server_common PRIVATE PkgConfig::PROMETHEUS)
-traind_library(scheduler
-  SOURCES scheduler/attempt.cpp scheduler/devices.cpp scheduler/queue.cpp scheduler/scheduler.cpp
-  PUBLIC traind_launcher traind_metrics traind_store)
-traind_library(service
-  SOURCES service/errands.cpp service/job_service.cpp service/planner.cpp service/references.cpp service/token.cpp
-          service/uploads.cpp
-  PUBLIC traind_scheduler PRIVATE OpenSSL::Crypto)
-traind_library(grpc_server SOURCES grpc/grpc_server.cpp PUBLIC traind_service)
-traind_library(http_server SOURCES http/http_server.cpp PUBLIC traind_server_common
-  PRIVATE Boost::headers OpenSSL::SSL)
-traind_library(daemon SOURCES daemon.cpp PUBLIC traind_grpc_server traind_http_server)
+server_part(store PUBLIC traind_server_common PRIVATE SQLiteCpp PkgConfig::XXHASH)
+server_part(launcher PUBLIC traind_server_common)
+server_part(metrics PUBLIC traind_server_common PRIVATE PkgConfig::PROMETHEUS)
+server_part(scheduler PUBLIC traind_launcher traind_metrics traind_store)
+server_part(service PUBLIC traind_scheduler PRIVATE OpenSSL::Crypto)
+server_part(grpc PUBLIC traind_service)
+server_part(http PUBLIC traind_server_common PRIVATE Boost::headers OpenSSL::SSL)
+traind_library(daemon SOURCES daemon.cpp PUBLIC traind_grpc traind_http)
+
+# A folder with a list of its own is a part too.
+file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+foreach(list ${lists})
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+  target_link_libraries(traind_daemon PUBLIC traind_${folder})
+endforeach()
 
 add_executable(traind main.cpp)
 target_link_libraries(traind PRIVATE traind_daemon CLI11::CLI11)
 # CLI11 and Beast are slow to optimise, and on no hot path.
 target_compile_options(traind PRIVATE -O1)
-target_compile_options(traind_http_server PRIVATE -O1)
+target_compile_options(traind_http PRIVATE -O1)
