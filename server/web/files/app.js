@@ -1,0 +1,48 @@
+// Signs in, and shows the view that the URL's fragment names.
+
+import { token } from "./api.js";
+import { showComparison } from "./compare.js";
+import { showJob } from "./job.js";
+import { showOverview } from "./overview.js";
+
+const element = (id) => document.getElementById(id);
+
+let view = new AbortController();
+
+// A view fills `root` and keeps it current until `signal` aborts.
+function route() {
+  view.abort();
+  view = new AbortController();
+  const root = document.createElement("main");
+  document.querySelector("main").replaceWith(root);
+  document.title = "traind";
+  element("trouble").hidden = true;
+  element("sign-in").hidden = Boolean(token.get());
+  element("sign-out").hidden = !token.get();
+  if (!token.get()) return element("token").focus();
+
+  const [, kind, ids] = location.hash.split("/");
+  if (kind === "jobs" && ids) showJob(root, view.signal, ids);
+  else if (kind === "compare" && ids) showComparison(root, view.signal, ids.split(","));
+  else showOverview(root, view.signal);
+}
+
+function signOut(reason) {
+  token.forget();
+  element("refusal").textContent = reason;
+  element("refusal").hidden = !reason;
+  route();
+}
+
+element("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  const value = element("token").value.trim();
+  element("token").value = "";
+  if (!/^[ -~]+$/.test(value)) return signOut("That is not a token: it is blank, or has characters beyond ASCII.");
+  token.set(value, element("remember").checked);
+  route();
+};
+element("sign-out").onclick = () => signOut("");
+addEventListener("refused", () => signOut("The daemon refused that token."));
+addEventListener("hashchange", route);
+route();

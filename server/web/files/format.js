@@ -1,0 +1,71 @@
+// How numbers and jobs read.
+
+import { h } from "./dom.js";
+
+export const NONE = "–";
+
+export const count = (value) => Number(value).toLocaleString("en-US");
+
+export const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
+// Four significant digits.
+export function number(value) {
+  const rounded = Number(Number(value).toPrecision(4));
+  return rounded && (Math.abs(rounded) < 1e-3 || Math.abs(rounded) >= 1e6) ? rounded.toExponential() : String(rounded);
+}
+
+export function bytes(value) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), units.length - 1);
+  return `${Number((value / 1024 ** power).toFixed(1))} ${units[power]}`;
+}
+
+export function duration(seconds) {
+  const whole = Math.round(seconds);
+  if (whole < 60) return `${whole} s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  return `${Math.floor(whole / 3600)} h ${Math.floor(whole / 60) % 60} min`;
+}
+
+export function ago(timestamp) {
+  const date = new Date(timestamp);
+  const minutes = Math.floor((Date.now() - date) / 60_000);
+  const text = minutes < 1 ? "just now"
+    : minutes < 60 ? `${minutes} min ago`
+    : minutes < 24 * 60 ? `${Math.floor(minutes / 60)} h ago`
+    : date.toLocaleDateString();
+  return h("time", { title: date.toLocaleString() }, text);
+}
+
+export const stateOf = (job) => job.state.replace("JOB_STATE_", "").toLowerCase();
+
+export const stateBadge = (job) => h(`span.state.${stateOf(job)}`, null, stateOf(job));
+
+export const modelOf = (job) => job.spec.model.name || job.spec.model.onnx?.split("/").pop();
+
+export const nameOf = (job) => job.spec.name || modelOf(job);
+
+export const jobLink = (job) => h("a.name", { href: `#/jobs/${encodeURIComponent(job.id)}` }, nameOf(job));
+
+export const labelsOf = (job) =>
+  Object.entries(job.spec.labels ?? {}).sort().map(([key, value]) => h("span.tag", null, `${key}=${value}`));
+
+export const lossOf = (job) => (job.step > 0 ? number(job.loss) : NONE);
+
+// The fields of a validation that mean something for the job, with their titles. The first is the headline.
+export function scoresOf(job) {
+  if (job.spec.loss?.name === "mse") return [];
+  return job.spec.validation?.metric === "dice" || job.validation?.dice > 0
+    ? [["dice", "Dice"]]
+    : [["top1", "top-1"], ["top5", "top-5"]];
+}
+
+export function headline(job, validation = job.validation) {
+  if (!validation) return NONE;
+  const [field, title] = scoresOf(job)[0] ?? [];
+  return field ? `${percent(validation[field])} ${title}` : `loss ${number(validation.loss)}`;
+}
+
+const COLOURS = ["#4c7fe0", "#e8872b", "#2fa99a", "#d9588f", "#8f6be0", "#7fa83a", "#c9a227", "#3aa7d9"];
+
+export const colourAt = (index) => COLOURS[index % COLOURS.length];

@@ -1,0 +1,104 @@
+// The devices and the list of jobs.
+
+import { call, poll } from "./api.js";
+import { bar, card, h, patch, swatch, switcher, table } from "./dom.js";
+import {
+  ago, bytes, colourAt, count, duration, headline, jobLink, labelsOf, lossOf, modelOf, nameOf, stateBadge, stateOf,
+} from "./format.js";
+
+const STATES = ["running", "queued", "paused", "succeeded", "failed", "cancelled"];
+const COLUMNS = [
+  ["th", ""], ["th", "Job"], ["th", "State"], ["th", "Progress"], ["th.number", "Loss"], ["th.number", "Validation"],
+  ["th.number", "Planned memory"], ["th.number", "Submitted"],
+];
+
+// These outlive the view, so that Back returns to the same list.
+let state = "";
+let pageTokens = [];
+const chosen = new Set();
+
+function deviceCard(device, running) {
+  const jobs = running.filter((job) => device.job_ids.includes(job.id));
+  const parts = jobs.map((job, index) => ({ job, amount: Number(job.planned_bytes), colour: colourAt(index) }));
+  const rest = device.reserved_bytes - parts.reduce((sum, part) => sum + part.amount, 0);
+  if (rest > 0) parts.push({ amount: rest, colour: "var(--faint)" });
+  return card(device.name,
+    h("span.muted", null, `${bytes(device.reserved_bytes)} of ${bytes(device.capacity_bytes)} reserved`),
+    bar(parts.map(({ amount, colour }) => ({ share: amount / device.capacity_bytes, colour, title: bytes(amount) }))),
+    h("div.legend", null,
+      parts.map(({ job, amount, colour }) =>
+        h("span", null, swatch(colour), job ? jobLink(job) : "other work", h("b", null, bytes(amount)))),
+      parts.length === 0 && h("span", null, "Idle")),
+    h("p.muted.small", null, device.description));
+}
+
+function progressNote(job) {
+  if (stateOf(job) === "queued" && job.queue_position) return ` · number ${job.queue_position} in the queue`;
+  return stateOf(job) === "running" && job.eta_seconds > 0 && ` · ${duration(job.eta_seconds)} left`;
+}
+
+function jobRow(job, toggle) {
+  const box = { type: "checkbox", ariaLabel: `Compare ${nameOf(job)}`, checked: chosen.has(job.id) };
+  return h("tr", null,
+    h("td.narrow", null, h("input", { ...box, onchange: () => toggle(job.id) })),
+    h("td.wrap", null, jobLink(job), labelsOf(job), h("div.muted.small", null, `${job.id} · ${modelOf(job)}`)),
+    h("td", null, stateBadge(job), h("div.muted.small.clip", { title: job.reason }, job.reason)),
+    h(`td.progress.${stateOf(job)}`, null,
+      bar([{ share: job.step / Math.max(job.total_steps, 1) }]),
+      h("div.muted.small", null, `${count(job.step)} / ${count(job.total_steps)}`, progressNote(job))),
+    h("td.number", null, lossOf(job)),
+    h("td.number", null, headline(job)),
+    h("td.number", null, bytes(job.planned_bytes)),
+    h("td.number.muted", null, ago(job.create_time)));
+}
+
+const nothingListed = () =>
+  state || pageTokens.length
+    ? h("p.empty", null, `There are no ${state || "older"} jobs.`)
+    : h("p.empty", null, "There are no jobs yet. Start one with ", h("code", null, "trainctl submit job.json"), ".");
+
+export function showOverview(root, signal) {
+  const devices = h("div.devices");
+  const list = h("div");
+  root.append(devices, list);
+  let page;
+
+  const ask = (change) => (value) => {
+    change(value);
+    hurry();
+  };
+  const toggle = (id) => {
+    if (!chosen.delete(id)) chosen.add(id);
+    drawList();
+  };
+  const compare = () => {
+    location.hash = `#/compare/${[...chosen]}`;
+    chosen.clear();
+  };
+
+  function drawList() {
+    const next = page.next_page_token;
+    const filter = switcher([["", "All"], ...STATES.map((name) => [name, name])], state,
+      ask((value) => ([state, pageTokens] = [value, []])));
+    const comparing = { disabled: chosen.size < 2, title: "Tick two or more jobs", onclick: compare };
+    patch(list, card("Jobs",
+      h("div.tools", null, filter, h("button", comparing, "Compare", chosen.size > 0 && ` ${chosen.size}`)),
+      page.jobs.length ? table(COLUMNS, page.jobs.map((job) => jobRow(job, toggle))) : nothingListed(),
+      (next || pageTokens.length > 0) && h("div.tools.pages", null,
+        h("button", { disabled: !pageTokens.length, onclick: ask(() => pageTokens.pop()) }, "Newer"),
+        h("button", { disabled: !next, onclick: ask(() => pageTokens.includes(next) || pageTokens.push(next)) },
+          "Older"))));
+  }
+
+  const hurry = poll(signal, async () => {
+    const query = { page_size: 50, page_token: pageTokens.at(-1), state: state && `JOB_STATE_${state.toUpperCase()}` };
+    const [listed, running, found] = await Promise.all([
+      call("jobs", { query, signal }),
+      call("jobs", { query: { state: "JOB_STATE_RUNNING" }, signal }),
+      call("devices", { signal }),
+    ]);
+    page = listed;
+    patch(devices, found.devices.map((device) => deviceCard(device, running.jobs)));
+    drawList();
+  });
+}
