@@ -21,6 +21,7 @@ enum class OpKind {
   kConcat,       // Its inputs are written into slices of its output.
   kKernel,       // Each back end has a kernel for it.
   kComposite,    // Has a gradient of its own, and is then expanded into other ops.
+  kCollective,   // Involves all ranks, and works in place. Keeps its order among its kind and is never repeated.
 };
 
 using Types = std::vector<TensorType>;

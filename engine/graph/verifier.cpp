@@ -14,10 +14,15 @@ void verify(const Graph& graph) {
     };
     expect(node.op->infer(graph.types(node.inputs), node.attributes) == graph.types(node.outputs), "a wrong type");
     for (const ValueId input : node.inputs) {
-      expect(!overwritten[graph.base(input)], "a state is used after it was written");
+      expect(!overwritten[graph.base(input)], "a bucket or a state is used after it was written");
     }
     if (const auto* port = std::any_cast<Port>(&node.attributes)) {
       expect(names.insert(port->name).second, "a name is used twice");
+    }
+    if (node.op->kind == OpKind::kCollective) {
+      const OpKind source = graph.node(graph.producer(node.inputs[0])).op->kind;
+      expect(source == OpKind::kConcat || source == OpKind::kCollective, "a collective's input is not a bucket");
+      overwritten[node.inputs[0]] = true;
     }
     if (node.op == &kAssign) {
       const ValueId value = node.inputs[0];

@@ -1,8 +1,11 @@
 #include "engine/memory/checker.h"
 
+#include <deque>
+
 #include "base/error.h"
 #include "engine/memory/footprint.h"
 #include "engine/memory/placement.h"
+#include "engine/ops/collective.h"
 
 namespace traind {
 namespace {
@@ -27,9 +30,10 @@ class Replay {
     for (const BufferId port : ports(BufferKind::kInput, BufferKind::kSlot)) expect_written(port, whole(port));
     for (const Launch& launch : plan_.program.launches) {
       launch_ = &launch;
-      replay(launch);
+      launch.op->kind == OpKind::kCollective ? replay_collective(launch) : replay(launch);
     }
     launch_ = nullptr;
+    if (!travelling_.empty()) reject("the sum of {} is not finished", name(travelling_.front()));
     for (const BufferId port : ports(BufferKind::kOutput, BufferKind::kSlot)) expect_written(port, whole(port));
   }
 
@@ -38,6 +42,7 @@ class Replay {
     Coverage written;
     bool is_resident = false;
     BufferId evicted_by = kNone;
+    bool was_summed = false;
   };
 
   void replay(const Launch& launch) {
@@ -71,10 +76,32 @@ class Replay {
       move_in(id);
       if (index < results) {
         contents_[id].written.add(writes[index].bytes);
+        contents_[id].was_summed = false;
       } else {
         contents_[id].written = {};
       }
     }
+  }
+
+  // Between its two halves, a sum owns its bucket.
+  void replay_collective(const Launch& launch) {
+    const BufferId bucket = launch.inputs[0].buffer;
+    if (launch.outputs != launch.inputs || buffer(bucket).kind != BufferKind::kTemporary) {
+      reject("it does not work in place on a temporary");
+    }
+    if (launch.op == &kFinishSum) {
+      if (travelling_.empty() || travelling_.front() != bucket) reject("{} is not the oldest sum", name(bucket));
+      travelling_.pop_front();
+      return;
+    }
+    expect_written(bucket, access(launch.inputs[0]).bytes);
+    if (std::exchange(contents_[bucket].was_summed, true)) reject("{} is summed twice", name(bucket));
+    if (travelling_.size() == kSumsInFlight) reject("over {} sums are under way", kSumsInFlight);
+    travelling_.push_back(bucket);
+  }
+
+  void expect_at_home(BufferId id) const {
+    if (std::ranges::count(travelling_, id) > 0) reject("it touches the bytes of {} while they are summed", name(id));
   }
 
   // Evicts every buffer that is in the way.
@@ -88,6 +115,7 @@ class Replay {
     for (auto entry = residents_.lower_bound(end); entry != residents_.begin();) {
       const auto [offset, other] = *--entry;
       if (offset + buffers_[other].bytes <= begin) break;
+      expect_at_home(other);
       contents_[other] = {.evicted_by = id};
       entry = residents_.erase(entry);
     }
@@ -128,6 +156,7 @@ class Replay {
 
   Access access(const View& view) const {
     if (buffer(view.buffer).kind == BufferKind::kSlot) reject("it uses the slot {}", name(view.buffer));
+    expect_at_home(view.buffer);
     const Footprint all = whole(view.buffer);
     Footprint bytes = Footprint::of(view, all.begin);
     if (bytes.begin < all.begin || bytes.end() > all.end()) {
@@ -168,6 +197,7 @@ class Replay {
   const std::vector<Buffer>& buffers_;
   std::vector<Content> contents_;          // By buffer.
   std::map<int64_t, BufferId> residents_;  // By offset. They never overlap.
+  std::deque<BufferId> travelling_;        // The buckets whose sums are under way, oldest first.
   const Launch* launch_ = nullptr;
 };
 

@@ -65,6 +65,7 @@ std::vector<int> overwrite_dying_inputs(Program& program) {
     Launch& launch = program.launches[index];
     for (View& view : launch.inputs) view.buffer = replacements[view.buffer];
     for (View& output : launch.outputs) {
+      output.buffer = replacements[output.buffer];  // Only a collective writes a whole tensor again.
       const auto dying = std::ranges::find_if(launch.inputs, [&](const View& input) {
         return lifetimes[input.buffer].end == index + 1 && can_overwrite(program, launch, input, output);
       });

@@ -135,6 +135,8 @@ void order_for_low_peak(Program& program) {
   Order order(program.launches.size());
   std::iota(order.begin(), order.end(), 0);
 
+  // Only a buffer's first and last launch can move. A collective is neither, so collectives stay in the graph's order,
+  // which all ranks share.
   // The graph's own order has the best locality, so a small gain is not worth leaving it.
   const auto try_order = [&](Order other) {
     constexpr double kLeastGain = 0.01;

@@ -12,6 +12,7 @@ namespace traind {
 namespace {
 
 void grant_workspace(Program& program, Launch& launch, const Target& target) {
+  if (launch.op->kind == OpKind::kCollective) return;
   const int64_t bytes = target.workspace_bytes(launch);
   if (launch.workspace) {
     program.buffers[*launch.workspace].bytes = bytes;

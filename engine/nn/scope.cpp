@@ -23,7 +23,11 @@ Scope Scope::as_next_layer() const {
 }
 
 void Scope::update_statistic(std::string_view name, Value statistic, Value value) const {
-  assign(statistic, value);
+  if (network_->unwritten_statistics) {
+    network_->unwritten_statistics->push_back(statistic);
+  } else {
+    assign(statistic, value);
+  }
   network_->statistics.push_back({*network_->state.find((*this / name).path_), value});
 }
 

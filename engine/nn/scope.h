@@ -27,6 +27,9 @@ struct Network {
   std::vector<Parameter> parameters;  // Those that are not frozen.
   std::vector<Parameter> statistics;  // The running statistics that this pass updates, with their new values.
   int layers = 1;
+
+  // If this is set, the statistics are not written, and the state that each is for is listed here instead.
+  std::optional<Values> unwritten_statistics;
 };
 
 // A module's place in a network, named as in PyTorch: scope / "layer1" / 0 / "conv1" is "layer1.0.conv1".

@@ -78,6 +78,7 @@ class Lowering {
       case OpKind::kView: return lower_view(node);
       case OpKind::kConcat: return lower_concat(node);
       case OpKind::kKernel: return lower_kernel(node);
+      case OpKind::kCollective: return lower_collective(node);
       case OpKind::kComposite: fail(ErrorCode::kInternal, "{} was not expanded before lowering", node.op->name);
     }
   }
@@ -125,6 +126,11 @@ class Lowering {
       launch.inputs.push_back(fits ? *view : dense_copy(input, dtype, node));
     }
     program_.launches.push_back(std::move(launch));
+  }
+
+  void lower_collective(const Node& node) {
+    const View bucket = *(views_[node.outputs[0]] = views_[node.inputs[0]]);
+    program_.launches.push_back({.op = node.op, .inputs = {bucket}, .outputs = {bucket}, .label = node.label});
   }
 
   // Calls visit(part, the slice of the concat's output that it fills).

@@ -31,7 +31,7 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
-// The outputs of a kKernel op are dense, and share no memory with its inputs.
+// The outputs of a kKernel op are dense, and share no memory with its inputs. A collective's input is its output.
 struct Launch {
   const OpDef* op;
   std::any attributes;

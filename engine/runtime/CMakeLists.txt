@@ -1,4 +1,4 @@
 traind_library(runtime
-  SOURCES allocator.cpp executor.cpp host_backend.cpp state.cpp
+  SOURCES allocator.cpp exchange.cpp executor.cpp host_backend.cpp state.cpp
   PUBLIC traind_memory
-  PRIVATE PkgConfig::XXHASH)
+  PRIVATE PkgConfig::XXHASH Threads::Threads)

@@ -22,6 +22,9 @@ class Allocator {
   Backend& backend() const { return backend_; }
   MemoryStats stats() const { return {allocated_.now, allocated_.most, cached_.now, cached_.most}; }
 
+  // The most that was allocated since the last call. For the thread that counts.
+  int64_t take_recent_peak() { return allocated_.recent.exchange(allocated_.now); }
+
   // Counts as cached until it is freed.
   DeviceMemory take(int64_t bytes);
 
@@ -34,6 +37,7 @@ class Allocator {
 
     std::atomic<int64_t> now = 0;
     std::atomic<int64_t> most = 0;
+    std::atomic<int64_t> recent = 0;
   };
 
   Backend& backend_;

@@ -35,6 +35,7 @@ class Kernel {
 using DeviceMemory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 class Allocator;
+class Ranks;
 
 struct BoundInput {
   std::byte* address;
@@ -78,6 +79,10 @@ class Backend : public Target {
 
   // May use the plan's buffers as scratch memory, but writes no state.
   virtual std::unique_ptr<LoadedProgram> load(const ProgramPlan& plan, Binding binding) = 0;
+
+  // From now on, the collectives of its programs are with these ranks, which must outlive it. Until then they change
+  // nothing. It may wait for all ranks to join.
+  virtual void join(Ranks& ranks) = 0;
 
   // Whether each tensor gets an allocation of its own, beyond the plan, so that a memory checker can see overruns.
   virtual bool isolates_tensors() const { return false; }

@@ -14,9 +14,12 @@ namespace {
 
 class HostProgram final : public LoadedProgram {
  public:
-  HostProgram(Backend& backend, const ProgramPlan& plan, Binding binding)
+  HostProgram(Backend& backend, const std::unique_ptr<Exchange>& exchange, const ProgramPlan& plan, Binding binding)
       : binding_(std::move(binding)), live_bytes_(plan.live_bytes), staging_(plan.staging_bytes) {
-    for (const Launch& launch : plan.program.launches) kernels_.push_back(backend.compile(launch));
+    for (const Launch& launch : plan.program.launches) {
+      const bool is_collective = launch.op->kind == OpKind::kCollective;
+      kernels_.push_back(is_collective ? make_collective(launch, exchange) : backend.compile(launch));
+    }
   }
 
   void write(int input, std::span<const std::byte> bytes) override {
@@ -53,7 +56,7 @@ class HostProgram final : public LoadedProgram {
 }  // namespace
 
 std::unique_ptr<LoadedProgram> HostBackend::load(const ProgramPlan& plan, Binding binding) {
-  return std::make_unique<HostProgram>(*this, plan, std::move(binding));
+  return std::make_unique<HostProgram>(*this, exchange_, plan, std::move(binding));
 }
 
 // A mapping, unlike malloc's memory, goes back to the system the moment it is freed.

@@ -9,6 +9,7 @@
 #include "engine/ops/view.h"
 #include "engine/optim/loss_scale.h"
 #include "engine/passes/autodiff.h"
+#include "engine/training/buckets.h"
 
 namespace traind {
 namespace {
@@ -78,12 +79,14 @@ void check_freezing(const Network& network, const Model& model) {
   if (network.parameters.empty()) refuse("model.freeze leaves nothing to train; leave out at least {}", model.head);
 }
 
-// The forward pass of training. With `first_sample` unset, the samples begin their batch.
+// The forward pass of training. With `first_sample` unset, the samples are all of their rank's share.
 struct TrainingPass {
   TrainingPass(Graph& graph, const Task& task, StateTable& state, Value first_sample = {})
       : network{graph, state, Mode::kTraining, task.freezing}, step(read_scalar(graph, ports::kStep)) {
-    network.sample_keys =
-        sample_keys(task.seed, step, first_sample ? first_sample : constant(graph, 0), task.samples.shape[0]);
+    Value first = first_sample ? first_sample : constant(graph, 0);
+    if (task.ranks > 1) first = first + cast(read_scalar(graph, ports::kShareBegin), DType::kF32);
+    if (task.ranks > 1 && !first_sample) network.unwritten_statistics.emplace();
+    network.sample_keys = sample_keys(task.seed, step, first, task.samples.shape[0]);
     const Value outputs = forward(network, task);
     check_freezing(network, *task.model);
     loss = mean(sample_losses(task.loss, outputs, read_targets(task, outputs), task.label_smoothing), {});
@@ -123,17 +126,39 @@ Value gradient_accumulator(Graph& graph, StateTable& state, const StateSpec& par
   return state.declare(graph, parameter.companion(parameter.name + ".grad", StateRole::kAccumulator));
 }
 
+// These three append what follows from the ranks' means.
+void report_loss(Buckets& buckets, Value loss) {
+  buckets.add(loss, [](Value mean) { output(ports::kLoss, mean); });
+}
+
+// The mean is written to `target`, if that is set.
+void track_statistic(Buckets& buckets, Optimizer& optimizer, const Parameter& statistic, Value target) {
+  buckets.add(statistic.value, [&optimizer, spec = statistic.spec, target](Value mean) {
+    if (target) assign(target, mean);
+    optimizer.add_statistic({spec, mean});
+  });
+}
+
+void update_parameter(Buckets& buckets, Optimizer& optimizer, const Parameter& parameter, Value gradient) {
+  buckets.add(gradient, [&optimizer, parameter](Value mean) { optimizer.add(parameter, mean); });
+}
+
 }  // namespace
 
 Graph training_graph(const Task& task, const OptimizerOptions& options, const Schedule& schedule, StateTable& state) {
   Graph graph;
   const TrainingPass pass(graph, task, state);
-  output(ports::kLoss, pass.loss);
+  Buckets buckets(task.ranks, task.bucket_bytes);
+  report_loss(buckets, pass.loss);
 
   const Value loss_scale = loss_scale_for(task, graph, state);
   Optimizer optimizer(options, reported_rate(schedule, pass.step), pass.network.layers, state, loss_scale);
-  for (const Parameter& statistic : pass.network.statistics) optimizer.add_statistic(statistic);
-  pass.backward(pass.loss, loss_scale, std::bind_front(&Optimizer::add, &optimizer));
+  const std::optional<Values>& unwritten = pass.network.unwritten_statistics;
+  for (size_t index = 0; const Parameter& statistic : pass.network.statistics) {
+    track_statistic(buckets, optimizer, statistic, unwritten ? (*unwritten)[index++] : Value());
+  }
+  pass.backward(pass.loss, loss_scale, std::bind_front(update_parameter, std::ref(buckets), std::ref(optimizer)));
+  buckets.finish();
   optimizer.finish();
   return graph;
 }
@@ -163,13 +188,18 @@ Graph update_graph(const Task& task, const OptimizerOptions& options, const Sche
     return tensor;
   };
   const Value lr = reported_rate(schedule, read_scalar(graph, ports::kStep));
-  output(ports::kLoss, loss_accumulator(graph, state));
+  Buckets buckets(task.ranks, task.bucket_bytes);
+  report_loss(buckets, loss_accumulator(graph, state));
   Optimizer optimizer(options, lr, pass.network.layers, state, loss_scale_for(task, graph, state));
-  for (const Parameter& statistic : pass.network.statistics) optimizer.add_statistic(in_this_graph(statistic));
+  for (const Parameter& statistic : pass.network.statistics) {
+    const Parameter here = in_this_graph(statistic);
+    track_statistic(buckets, optimizer, here, task.ranks > 1 ? here.value : Value());
+  }
   for (const Parameter& parameter : pass.network.parameters) {
     const Parameter here = in_this_graph(parameter);
-    optimizer.add(here, gradient_accumulator(graph, state, parameter.spec));
+    update_parameter(buckets, optimizer, here, gradient_accumulator(graph, state, parameter.spec));
   }
+  buckets.finish();
   optimizer.finish();
   return graph;
 }

@@ -13,7 +13,8 @@ namespace ports {
 constexpr const char* kSamples = "samples";           // Task::samples.
 constexpr const char* kTargets = "targets";           // See Task::targets.
 constexpr const char* kStep = "step";                 // i32: the steps done so far.
-constexpr const char* kFirstSample = "first_sample";  // i32: where a slice begins in its batch.
+constexpr const char* kFirstSample = "first_sample";  // i32: where a slice begins in its rank's share.
+constexpr const char* kShareBegin = "share_begin";    // i32, with several ranks: where that share begins in the batch.
 
 // Outputs, all f32.
 constexpr const char* kLoss = "loss";                // The batch's mean in training, each sample's in evaluation.
@@ -41,14 +42,19 @@ struct Task {
   DType targets = DType::kI32;
   Freezing freezing;
   uint64_t seed = 0;  // Of dropout.
+
+  // How many train together, each on an equal share of the batch. A step averages the loss, the gradients and the
+  // running statistics over them, in buckets of about `bucket_bytes`, so all hold the same state after it.
+  int ranks = 1;
+  int64_t bucket_bytes = 16 << 20;
 };
 
 // kSamples, kTargets, kStep -> kLoss, kLr. Forward, backward and update.
 Graph training_graph(const Task& task, const OptimizerOptions& options, const Schedule& schedule, StateTable& state);
 
-// The same step in slices: this for each slice of `batch` samples, in order, then update_graph(). Task::samples is one
-// slice; a shorter last one takes a second graph. The slice that begins at 0 discards what earlier ones left.
-// kSamples, kTargets, kStep, kFirstSample -> nothing.
+// The same step in slices: this for each slice of a rank's `batch` samples, in order, then update_graph().
+// Task::samples is one slice; a shorter last one takes a second graph. The slice that begins at 0 discards what earlier
+// ones left. kSamples, kTargets, kStep, kFirstSample -> nothing.
 Graph accumulation_graph(const Task& task, int64_t batch, StateTable& state);
 
 // kStep -> kLoss, kLr.

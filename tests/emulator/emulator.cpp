@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/collectives/ranks.h"
 #include "tests/emulator/multiprocessor.h"
 
 namespace traind::emulator {
@@ -50,7 +51,7 @@ class Heap {
   int64_t used_ = 0;
 };
 
-// Two queues whose work runs only on demand.
+// Queues whose work runs only on demand.
 class Streams {
  public:
   // The end of what had been queued on a stream at some time.
@@ -65,7 +66,7 @@ class Streams {
 
   void push(Stream stream, Work work, const Mark& after) {
     if (capture_) {
-      require(stream == Stream::kCompute, "the copy stream was used during a capture");
+      require(stream == Stream::kCompute, "another stream was used during a capture");
       capture_->push_back(std::move(work));
       return;
     }
@@ -80,7 +81,7 @@ class Streams {
   }
 
   void drain() {
-    for (const Stream stream : {Stream::kCompute, Stream::kCopy}) run_until(end(stream));
+    for (const Stream stream : {Stream::kCompute, Stream::kCopy, Stream::kExchange}) run_until(end(stream));
   }
 
   std::vector<Work> capture(const Work& queue_work) {
@@ -126,8 +127,10 @@ class Streams {
   }
 
   void run_eager_copies() {
-    Queue& copies = queue(Stream::kCopy);
-    while (eager_copies_ && !copies.items.empty() && has_run(copies.items.front().after)) run_next(copies);
+    for (const Stream stream : {Stream::kCopy, Stream::kExchange}) {
+      Queue& copies = queue(stream);
+      while (eager_copies_ && !copies.items.empty() && has_run(copies.items.front().after)) run_next(copies);
+    }
   }
 
   void run_next(Queue& own) {
@@ -141,7 +144,7 @@ class Streams {
   }
 
   bool eager_copies_;
-  std::array<Queue, 2> queues_;
+  std::array<Queue, gpu::kStreams> queues_;
   std::optional<std::vector<Work>> capture_;
   std::string fault_;
 };
@@ -192,6 +195,20 @@ class EmulatedGraph final : public gpu::CapturedGraph {
  private:
   Streams& streams_;
   std::vector<Work> work_;
+};
+
+class EmulatedCommunicator final : public gpu::Communicator {
+ public:
+  EmulatedCommunicator(Streams& streams, Ranks& ranks) : streams_(streams), ranks_(ranks) {}
+
+  void sum(std::span<float> values) override {
+    streams_.push(Stream::kExchange, [&ranks = ranks_, values] { ranks.sum(values); }, {});
+  }
+  void check() override {}
+
+ private:
+  Streams& streams_;
+  Ranks& ranks_;
 };
 
 gpu::DeviceInfo describe(const Options& options) {
@@ -275,6 +292,10 @@ class EmulatedDriver final : public gpu::Driver {
     return options_.candidates ? options_.candidates(*this, launch) : std::vector<gpu::Candidate>();
   }
 
+  std::unique_ptr<gpu::Communicator> connect(Ranks& ranks) override {
+    return options_.has_communicator ? std::make_unique<EmulatedCommunicator>(streams_, ranks) : nullptr;
+  }
+
  private:
   // As with the vendors, freeing first waits for all queued work.
   DeviceMemory take(Heap& heap, int64_t bytes) {
@@ -298,11 +319,11 @@ class EmulatedPlatform final : public gpu::Platform {
  public:
   explicit EmulatedPlatform(Options options) : options_(std::move(options)) {}
 
-  std::vector<gpu::DeviceInfo> devices() override { return {describe(options_)}; }
+  std::vector<gpu::DeviceInfo> devices() override { return std::vector(options_.devices, describe(options_)); }
   const gpu::Compiler& compiler() override { return compiler_; }
 
   std::unique_ptr<gpu::Driver> open(int index) override {
-    if (index != 0) fail(ErrorCode::kNotFound, "the emulator has no device {}", index);
+    if (index >= options_.devices) fail(ErrorCode::kNotFound, "the emulator has no device {}", index);
     return std::make_unique<EmulatedDriver>(options_);
   }
 

@@ -21,17 +21,19 @@ struct Options {
   int multiprocessors = 2;
   int64_t memory_bytes = int64_t{8} << 30;
   bool reversed = false;      // Blocks, warps and lanes run from the last to the first.
-  bool eager_copies = false;  // The copy stream runs as early as its events allow, not as late.
+  bool eager_copies = false;  // The copy and exchange streams run as early as their events allow, not as late.
+  int devices = 1;
 
   // Stand-ins for a vendor's libraries.
   std::function<std::vector<gpu::Candidate>(gpu::Driver& driver, const Launch& launch)> candidates;
   int64_t library_workspace_bytes = 0;
+  bool has_communicator = false;  // Like NCCL, it only queues a sum. The ranks make it when the exchange stream runs.
 
   // The memory that other programs hold on the device.
   std::function<int64_t()> foreign_bytes = [] { return 0; };
 };
 
-// It has one device, and outlives its drivers. Their events measure a clock that advances with each emulated thread.
+// It outlives its drivers. Their events measure a clock that advances with each emulated thread.
 std::unique_ptr<gpu::Platform> make_platform(Options options = {});
 
 }  // namespace traind::emulator

@@ -5,6 +5,7 @@
 
 #include "engine/backends/cuda/cublas.h"
 #include "engine/backends/cuda/cudnn.h"
+#include "engine/backends/cuda/nccl.h"
 #include "engine/backends/gpu/vendor/rtc_compiler.h"
 #include "engine/backends/gpu/vendor/runtime_driver.h"
 
@@ -100,6 +101,10 @@ class CudaDriver final : public RuntimeDriver {
     std::ranges::move(cudnn_.candidates(launch, workspace_bytes), std::back_inserter(result));
     return result;
   }
+
+#ifdef TRAIND_HAS_NCCL
+  std::unique_ptr<Communicator> connect(Ranks& ranks) override { return connect_nccl(ranks, exchange_stream()); }
+#endif
 
   std::string identity() const override {
     return fmt::format("{}, cuDNN {}, cuBLASLt {}", versions(), cudnnGetVersion(), cublasLtGetVersion());

@@ -2,6 +2,7 @@
 
 #include "engine/backends/gpu/own_kernels.h"
 #include "engine/backends/gpu/queued_program.h"
+#include "engine/backends/gpu/stream_exchange.h"
 #include "engine/backends/gpu/target.h"
 #include "engine/backends/gpu/tuner.h"
 
@@ -19,6 +20,7 @@ class OpenDevice final : public GpuBackend {
   Driver& driver() override { return *driver_; }
 
   const Choices& choices() const override { return tuner_.choices(); }
+  void pin(const Choices& choices) override { tuner_.pin(choices); }
 
   BackendStats stats() const override {
     return {kernels_.loaded_count(), kernels_.compiled_count(), tuner_.tuned_count(), tuner_.wrong_count()};
@@ -32,7 +34,9 @@ class OpenDevice final : public GpuBackend {
   void compile_ahead(std::span<const ProgramPlan> plans) override {
     std::vector<const Launch*> launches;
     for (const ProgramPlan& plan : plans) {
-      for (const Launch& launch : plan.program.launches) launches.push_back(&launch);
+      for (const Launch& launch : plan.program.launches) {
+        if (launch.op->kind != OpKind::kCollective) launches.push_back(&launch);
+      }
     }
     kernels_.prepare(launches);
   }
@@ -43,8 +47,10 @@ class OpenDevice final : public GpuBackend {
     last_user_ = nullptr;
     std::vector kernels = tuner_.choose(plan.program, binding.launches);
     return make_queued_program(*driver_, plan, std::move(binding), std::move(kernels), options_.capture_graphs,
-                               last_user_);
+                               last_user_, exchange_);
   }
+
+  void join(Ranks& ranks) override { exchange_ = make_stream_exchange(*driver_, ranks); }
 
   DeviceMemory allocate(int64_t bytes) override {
     DeviceMemory memory = driver_->allocate(bytes);
@@ -64,6 +70,7 @@ class OpenDevice final : public GpuBackend {
   Transfers transfers_{*driver_};
   Tuner tuner_{*driver_, kernels_, transfers_, options_};
   const LoadedProgram* last_user_ = nullptr;
+  std::unique_ptr<Exchange> exchange_;
 };
 
 }  // namespace

@@ -40,6 +40,9 @@ class GpuBackend : public Backend {
   // The pinned ones, and those of all programs loaded so far.
   virtual const Choices& choices() const = 0;
 
+  // Adds to BackendOptions::pinned_choices.
+  virtual void pin(const Choices& choices) = 0;
+
   // Compiles our own kernels for many programs at once, which is quicker than each on its own when they are small.
   virtual void compile_ahead(std::span<const ProgramPlan> plans) = 0;
 };

@@ -20,8 +20,9 @@ class Compiler {
   virtual std::string compile(const std::string& source, const DeviceInfo& device) const = 0;
 };
 
-// Work on a stream runs in order. The two streams are ordered only by events.
-enum class Stream { kCompute, kCopy };
+// Work on a stream runs in order. The streams are ordered only by events.
+enum class Stream { kCompute, kCopy, kExchange };
+constexpr int kStreams = 3;
 
 class Event {
  public:
@@ -58,6 +59,18 @@ struct Candidate {
   std::function<std::unique_ptr<Kernel>()> build;
 };
 
+// A vendor's library of collectives, connected to the other ranks' devices.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  // Queues Ranks::sum() of the device's memory on the exchange stream.
+  virtual void sum(std::span<float> values) = 0;
+
+  // Throws if the library has given up. Its queued sums then end, with any values.
+  virtual void check() = 0;
+};
+
 // One open device, used from one thread. It outlives all that it makes.
 class Driver {
  public:
@@ -86,6 +99,9 @@ class Driver {
 
   // The libraries' kernels for the launch that fit in `workspace_bytes`, the likeliest first. May be empty.
   virtual std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes) = 0;
+
+  // Waits for all ranks to do the same. Null if the vendor has no such library.
+  virtual std::unique_ptr<Communicator> connect(Ranks& /*ranks*/) { return nullptr; }
 
   // The versions of the driver and the libraries, for the keys of stored choices.
   virtual std::string identity() const = 0;

@@ -10,17 +10,18 @@ namespace {
 class QueuedProgram final : public LoadedProgram {
  public:
   QueuedProgram(Driver& driver, const ProgramPlan& plan, Binding binding, std::vector<std::shared_ptr<Kernel>> kernels,
-                bool capture, const LoadedProgram*& last_user)
+                bool capture, const LoadedProgram*& last_user, const std::unique_ptr<Exchange>& exchange)
       : driver_(driver),
         inputs_(std::move(binding.inputs)),
         outputs_(std::move(binding.outputs)),
         addresses_(std::move(binding.launches)),
         kernels_(std::move(kernels)),
-        compute_(record(driver, capture, [this] { launch_all(); })),
         last_user_(last_user),
+        exchange_(exchange),
         peak_live_bytes_(plan.peak_live_bytes()),
         uploaded_(inputs_.size()),
         staging_(driver.allocate_pinned(std::max<int64_t>(plan.staging_bytes, 1))) {
+    record_parts(plan.program, capture);
     for (auto& event : uploaded_) event = driver.make_event();
     for (auto& event : finished_) event = driver.make_event();
   }
@@ -45,7 +46,7 @@ class QueuedProgram final : public LoadedProgram {
     }
     slots_free_->record(Stream::kCompute);
     if (seconds.empty()) {
-      compute_();
+      for (const Work& part : parts_) part();
     } else {
       launch_timed(seconds);
     }
@@ -61,12 +62,21 @@ class QueuedProgram final : public LoadedProgram {
 
   void read(int turn, int output, std::span<std::byte> bytes) override {
     finished_[turn]->wait();
+    if (exchange_) exchange_->check();
     std::copy_n(staging_.get() + outputs_[output].staging_offsets[turn], bytes.size(), bytes.data());
   }
 
  private:
-  void launch_all() {
-    for (size_t launch = 0; launch < kernels_.size(); ++launch) kernels_[launch]->run(addresses_[launch]);
+  void record_parts(const Program& program, bool capture) {
+    const auto is_collective = [&](size_t launch) { return program.launches[launch].op->kind == OpKind::kCollective; };
+    for (size_t begin = 0, end = 0; begin < kernels_.size(); begin = end) {
+      for (; end < kernels_.size() && is_collective(end) == is_collective(begin); ++end) {
+        if (is_collective(end)) kernels_[end] = make_collective(program.launches[end], exchange_);
+      }
+      parts_.push_back(record(driver_, capture && !is_collective(begin), [this, begin, end] {
+        for (size_t launch = begin; launch < end; ++launch) kernels_[launch]->run(addresses_[launch]);
+      }));
+    }
   }
 
   void launch_timed(std::span<double> seconds) {
@@ -88,8 +98,9 @@ class QueuedProgram final : public LoadedProgram {
   std::vector<BoundOutput> outputs_;
   std::vector<Addresses> addresses_;
   std::vector<std::shared_ptr<Kernel>> kernels_;
-  Work compute_;
+  std::vector<Work> parts_;
   const LoadedProgram*& last_user_;
+  const std::unique_ptr<Exchange>& exchange_;
   int64_t peak_live_bytes_;
 
   std::vector<std::unique_ptr<Event>> uploaded_;  // By input.
@@ -111,8 +122,10 @@ Work record(Driver& driver, bool capture, Work work) {
 
 std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan, Binding binding,
                                                    std::vector<std::shared_ptr<Kernel>> kernels, bool capture,
-                                                   const LoadedProgram*& last_user) {
-  return std::make_unique<QueuedProgram>(driver, plan, std::move(binding), std::move(kernels), capture, last_user);
+                                                   const LoadedProgram*& last_user,
+                                                   const std::unique_ptr<Exchange>& exchange) {
+  return std::make_unique<QueuedProgram>(driver, plan, std::move(binding), std::move(kernels), capture, last_user,
+                                         exchange);
 }
 
 }  // namespace traind::gpu

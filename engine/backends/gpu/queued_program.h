@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/backends/gpu/driver.h"
+#include "engine/runtime/exchange.h"
 
 namespace traind::gpu {
 
@@ -16,9 +17,11 @@ Work record(Driver& driver, bool capture, Work work);
 //   copy               staging -> slots, during the run before
 //   compute                                    slots -> inputs, kernels, outputs -> staging
 //
+// Collectives are not captured: they cut the kernels into several graphs, and go to `exchange` unless it is null then.
 // `last_user` is shared by all of a device's programs, and must be cleared after any other use of their arena.
 std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan, Binding binding,
                                                    std::vector<std::shared_ptr<Kernel>> kernels, bool capture,
-                                                   const LoadedProgram*& last_user);
+                                                   const LoadedProgram*& last_user,
+                                                   const std::unique_ptr<Exchange>& exchange);
 
 }  // namespace traind::gpu

@@ -46,6 +46,7 @@ std::vector<std::shared_ptr<Kernel>> Tuner::choose(const Program& program, const
   std::vector<const Launch*> need_our_kernel;
   for (size_t index = 0; index < program.launches.size(); ++index) {
     const Launch& launch = program.launches[index];
+    if (launch.op->kind == OpKind::kCollective) continue;
     if (launch.op != &kFused) {
       const std::string signature = signature_of(launch);
       const auto [entry, is_new] = contests.try_emplace(signature, Contest{launch, addresses[index], signature});
@@ -68,7 +69,8 @@ std::vector<std::shared_ptr<Kernel>> Tuner::choose(const Program& program, const
   std::vector<std::shared_ptr<Kernel>> kernels;
   for (const Launch& launch : program.launches) {
     const Contest* contest = contest_of[kernels.size()];
-    kernels.push_back(contest && contest->library_kernel ? contest->library_kernel : own_kernels_.make(launch));
+    kernels.push_back(contest ? contest->library_kernel : nullptr);
+    if (!kernels.back() && launch.op->kind != OpKind::kCollective) kernels.back() = own_kernels_.make(launch);
   }
   return kernels;
 }

@@ -13,10 +13,11 @@ class Tuner {
  public:
   Tuner(Driver& driver, OwnKernels& own_kernels, Transfers& transfers, const BackendOptions& options);
 
-  // By launch, and ready to be captured. Overwrites any of the program's buffers but its state.
+  // By launch, and ready to be captured; null for a collective. Overwrites any of the program's buffers but its state.
   std::vector<std::shared_ptr<Kernel>> choose(const Program& program, const std::vector<Addresses>& addresses);
 
   const Choices& choices() const { return choices_; }
+  void pin(const Choices& choices) { choices_.insert(choices.begin(), choices.end()); }
   int64_t tuned_count() const { return tuned_count_; }
   int64_t wrong_count() const { return wrong_count_; }
 

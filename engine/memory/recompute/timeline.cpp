@@ -93,7 +93,7 @@ void Timeline::find_restorable_spans() {
     }
     for (const View& view : launch.inputs) {
       if (program_.buffers[view.buffer].kind == BufferKind::kState) until = std::min(until, next_write[view.buffer]);
-      // A concat that is read while it grows may depend on itself.
+      // A concat that is read while it grows may depend on itself. So does a bucket: no collective is repeated.
       const int tensor = tensor_of_[view.buffer];
       if (tensor != kNone && next_write[view.buffer] < launch_count) tensors_[tensor].restorable_until = kNone;
     }

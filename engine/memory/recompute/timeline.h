@@ -30,7 +30,7 @@ struct Outcome {
 // program, and playing one through takes microseconds.
 class Timeline {
  public:
-  // Nothing in `program` may be overwritten yet but state. It must outlive this.
+  // Nothing in `program` may be overwritten yet but state and buckets. It must outlive this.
   Timeline(const Program& program, const Target& target);
 
   // Those in which a tensor can be dropped.
