@@ -9,7 +9,8 @@ namespace {
 
 constexpr int64_t kMaxWindowRows = 49;
 constexpr int64_t kMaxSpan = 17;  // Of the widest strip, at 5 taps and a stride of 2.
-constexpr int64_t kParallelProducts = 200'000;
+constexpr int64_t kLeastProductsForThread = 100'000;
+constexpr int64_t kAmplePixelsForTap = 16;  // With fewer, a part's own sums cost more than balance gains.
 
 // Strips of one width along a row. Those that touch the padding are each a run of their own.
 struct Run {
@@ -50,8 +51,10 @@ class DepthwiseKernel : public CpuKernel {
   int64_t packed_floats() const { return round_up(channels(), kernels_.lanes) * conv_.window.taps(); }
 
   int64_t part_count() const {
-    const bool is_large = conv_.output_shape().count() * conv_.window.taps() >= kParallelProducts;
-    return is_large ? std::min<int64_t>(thread_count(), row_count()) : 1;
+    const int64_t weights = channels() * conv_.window.taps();
+    const int64_t ample = weights * conv_.window.taps() * kAmplePixelsForTap;
+    return std::min(tasks_for(conv_.output_shape().count() * conv_.window.taps(), kLeastProductsForThread, ample),
+                    row_count());
   }
 
   // The workspace is a pixel of zeros, then arrays of packed weights.

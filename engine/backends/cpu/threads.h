@@ -7,8 +7,11 @@ namespace traind::cpu {
 // The cores that the process may use.
 int thread_count();
 
-// Into how many parts to cut each of `tasks` equal tasks so that all threads get the same number.
-int64_t parts_for_balance(int64_t tasks);
+// Into how many tasks to cut some work: 1 if it is too little for two threads that get `least` each, else a multiple
+// of the threads. Cores differ in speed, as they are shared with the loader and with other programs. So a thread that
+// is done takes over tasks of another, and with several tasks each, of `ample` work or more, few wait long for the
+// last.
+int64_t tasks_for(int64_t work, int64_t least, int64_t ample);
 
 struct Range {
   int64_t begin;

@@ -12,10 +12,11 @@
 namespace traind::cpu {
 namespace {
 
-constexpr int64_t kMaxTilesPerTask = 256;     // Also bounds how many terms one float sums in a row.
-constexpr int64_t kParallelElements = 32768;  // Below this, waking the other threads costs more than it saves.
-constexpr int64_t kPrefetchFloats = 512;      // What memory delivers while one request waits.
-constexpr int64_t kSpareSlots = 3;            // For a Partial, and for the squares of moments.
+constexpr int64_t kMaxTilesPerTask = 256;   // Also bounds how many terms one float sums in a row.
+constexpr int64_t kLeastForThread = 16384;  // Below this, waking it costs more than it saves.
+constexpr int64_t kAmpleForTask = 65536;
+constexpr int64_t kPrefetchFloats = 512;  // What memory delivers while one request waits.
+constexpr int64_t kSpareSlots = 3;        // For a Partial, and for the squares of moments.
 
 // The tasks are planes x blocks across x chunks along. Each reduced plane and chunk has partial results of its own, and
 // these are merged in a fixed order, so the bits do not depend on how the threads are timed.
@@ -25,7 +26,7 @@ class FusedCpuKernel final : public CpuKernel {
       : launch_(&launch),
         nest_(launch),
         tiling_(launch, nest_, machine_.strip_size),
-        parallel_(launch.get<FusedKernel>().domain.count() >= kParallelElements),
+        wanted_tasks_(tasks_for(launch.get<FusedKernel>().domain.count(), kLeastForThread, kAmpleForTask)),
         scratch_floats_((kSpareSlots + most_slots(launch)) * slot_size(tiling_)),
         blocks_(ceil_div(tiling_.across().extent, tiling_.tile_across())),
         tiles_along_(ceil_div(tiling_.along().extent, tiling_.tile_along())) {
@@ -33,8 +34,8 @@ class FusedCpuKernel final : public CpuKernel {
       planes_ *= loop.extent;
       if (loop.reduced) reduced_planes_ *= loop.extent;
     }
-    const int64_t balance = parallel_ ? parts_for_balance(planes_ * blocks_) : 1;
-    chunks_ = std::min(tiles_along_, round_up(ceil_div(tiles_along_, kMaxTilesPerTask), balance));
+    chunks_ = std::min(tiles_along_,
+                       std::max(ceil_div(tiles_along_, kMaxTilesPerTask), ceil_div(wanted_tasks_, planes_ * blocks_)));
     for (const Store& store : launch.get<FusedKernel>().stores) {
       if (store.reduction != Reduction::kNone) result_arrays_ += store.reduction == Reduction::kMoments ? 2 : 1;
     }
@@ -55,7 +56,8 @@ class FusedCpuKernel final : public CpuKernel {
 
   void run(const Addresses& addresses) override {
     for_each_task(
-        planes_ * blocks_ * chunks_, [&](int64_t task, int thread) { run_task(addresses, task, thread); }, parallel_);
+        planes_ * blocks_ * chunks_, [&](int64_t task, int thread) { run_task(addresses, task, thread); },
+        threads() > 1);
     for (const Reducing& reduction : reductions_) finish(addresses, reduction);
   }
 
@@ -84,7 +86,7 @@ class FusedCpuKernel final : public CpuKernel {
     std::array<Stream, kMaxOperands> streams;
   };
 
-  int threads() const { return parallel_ ? thread_count() : 1; }
+  int threads() const { return wanted_tasks_ > 1 ? thread_count() : 1; }
   int64_t parts_per_plane() const { return tiling_.accumulates() ? chunks_ : 1; }
   int64_t parts() const { return reduced_planes_ * parts_per_plane(); }
 
@@ -261,7 +263,7 @@ class FusedCpuKernel final : public CpuKernel {
   VectorOps ops_ = vector_ops();
   LoopNest nest_;
   Tiling tiling_;
-  bool parallel_;
+  int64_t wanted_tasks_;
   int64_t scratch_floats_;  // For each thread.
   int64_t blocks_;
   int64_t tiles_along_;

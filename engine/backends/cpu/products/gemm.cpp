@@ -23,14 +23,18 @@ using Vector = hn::Vec<hn::ScalableTag<float>>;
 
 using RowPointers = std::array<const float*, kTileRows>;
 
-// The part of a product that fits in registers.
-struct Tile {
+// A tile is the part of a product that fits in registers, and a band is a row of tiles.
+struct Band {
   RowPointers a;
   RowPointers c;
-  RowPointers ahead;    // For each term of the sum, one float of each of these is prefetched.
-  RowPointers c_ahead;  // Where a later tile will store.
+  RowPointers c_ahead;  // Where a later band will store.
   const float* b;
   int64_t column;
+  int64_t tiles;
+
+  // Tile i prefetches ahead[i], or the i-th six of them if `is_hungry`: one float of each for each term of its sum.
+  const float* const* ahead;
+  bool is_hungry;
 };
 
 // Sums in registers, for Vectors whole vectors of each row.
@@ -55,73 +59,109 @@ struct Sums {
     }
   }
 
-  HWY_INLINE void store(const Tile& tile, bool accumulate) {
-    const int64_t column = tile.column;
+  // GCC ignores a request to unroll a loop that is this long.
+  template <int Count>
+  HWY_INLINE void add_outer_products(const float* const (&a)[Height], int64_t index, int64_t a_step, const float* b,
+                                     int64_t b_step) {
+    add_outer_product(a, index, b);
+    if constexpr (Count > 1) add_outer_products<Count - 1>(a, index + a_step, a_step, b + b_step, b_step);
+  }
+
+  template <bool Accumulate>
+  HWY_INLINE void store(const Band& band, int64_t column) {
 #pragma GCC unroll 6
     for (int row = 0; row < Height; ++row) {
-      float* to = const_cast<float*>(tile.c[row]) + column;
+      float* to = const_cast<float*>(band.c[row]) + column;
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) {
         const Vector sum = sums[row * Vectors + v];
-        hn::StoreU(accumulate ? hn::Add(sum, hn::LoadU(kTag, to + v * kLanes)) : sum, kTag, to + v * kLanes);
+        hn::StoreU(Accumulate ? hn::Add(sum, hn::LoadU(kTag, to + v * kLanes)) : sum, kTag, to + v * kLanes);
       }
     }
+  }
+
+  HWY_INLINE void store(const Band& band, int64_t column, bool accumulate) {
+    accumulate ? store<true>(band, column) : store<false>(band, column);
   }
 
   Vector sums[Height * Vectors];
 };
 
-template <int Height, int Vectors>
-void multiply_tile(const Product& product, const Tile& tile) {
+// A core that is shared with another thread runs out of issue slots before it runs out of multipliers, so every
+// instruction here counts. With an AStep, both factors' strides are constants, and the sum needs no address arithmetic.
+template <int Height, int Vectors, int AStep = 0>
+void multiply_band(const Product& product, const Band& band) {
   const float* a[Height];
 #pragma GCC unroll 6
-  for (int row = 0; row < Height; ++row) {
-    a[row] = tile.a[row];
-#pragma GCC unroll 4
-    for (int at = 0; at < Vectors * kLanes; at += kLineFloats) {
-      __builtin_prefetch(tile.c_ahead[row] + tile.column + at, 1);
-    }
-  }
+  for (int row = 0; row < Height; ++row) a[row] = band.a[row];
+  const int64_t a_step = AStep ? AStep : product.a_depth_stride;
+  const int64_t b_step = AStep ? kWidth : product.b.row_stride;
 
-  const int64_t a_step = product.a_depth_stride;
-  const int64_t b_step = product.b.row_stride;
-  bool accumulate = product.accumulate;
-  int64_t room = product.longest_sum;
-  Sums<Height, Vectors> sums;
-  sums.clear();
-  for (const Segment& segment : product.segments) {
-    int64_t index = segment.a_offset;
-    const float* b = tile.b + segment.b_row * b_step;
-    for (int64_t done = 0; done < segment.length; done += kLineFloats) {
-      if (room <= 0) {
-        sums.store(tile, std::exchange(accumulate, true));
-        sums.clear();
-        room = product.longest_sum;
-      }
+  for (int64_t tile = 0; tile < band.tiles; ++tile) {
+    const int64_t column = band.column + tile * kWidth;
 #pragma GCC unroll 6
-      for (const float* row : tile.ahead) __builtin_prefetch(row + segment.a_offset + done, 0, 2);
-      const int64_t run = std::min(kLineFloats, segment.length - done);
-      room -= run;
-      if (run == kLineFloats) {
+    for (int row = 0; row < Height; ++row) {
 #pragma GCC unroll 4
-        for (int k = 0; k < kLineFloats; ++k, index += a_step, b += b_step) sums.add_outer_product(a, index, b);
-      } else {
-#pragma GCC unroll 1
-        for (const float* end = b + run * b_step; b != end; index += a_step, b += b_step) {
-          sums.add_outer_product(a, index, b);
+      for (int at = 0; at < Vectors * kLanes; at += kLineFloats) __builtin_prefetch(band.c_ahead[row] + column + at, 1);
+    }
+    const float* const* ahead = band.ahead + (band.is_hungry ? tile * kTileRows : tile);
+    bool accumulate = product.accumulate;
+    int64_t room = product.longest_sum;
+    Sums<Height, Vectors> sums;
+    sums.clear();
+    for (const Segment& segment : product.segments) {
+      int64_t index = segment.a_offset;
+      const float* b = band.b + tile * product.b.panel_stride + segment.b_row * b_step;
+      int64_t fetched = segment.a_offset;
+      const auto fetch = [&] {
+        __builtin_prefetch(ahead[0] + fetched, 0, 2);
+        if (band.is_hungry) {
+#pragma GCC unroll 6
+          for (int row = 1; row < kTileRows; ++row) __builtin_prefetch(ahead[row] + fetched, 0, 2);
         }
+        fetched += kLineFloats;
+      };
+      for (int64_t left = segment.length; left > 0;) {
+        if (room <= 0) {
+          sums.store(band, column, std::exchange(accumulate, true));
+          sums.clear();
+          room = product.longest_sum;
+        }
+        const int64_t run = std::min(left, (room + kLineFloats - 1) & -kLineFloats);
+        const float* const end = b + run * b_step;
+        left -= run;
+        room -= run;
+        for (const float* const last = end - kLineFloats * b_step; b <= last;) {
+          fetch();
+          constexpr int kAtOnce = AStep ? kLineFloats : 4;
+          for (int k = 0; k < kLineFloats; k += kAtOnce, index += kAtOnce * a_step, b += kAtOnce * b_step) {
+            sums.template add_outer_products<kAtOnce>(a, index, a_step, b, b_step);
+          }
+        }
+        if (b != end) fetch();
+#pragma GCC unroll 1
+        for (; b != end; index += a_step, b += b_step) sums.add_outer_product(a, index, b);
       }
     }
+    sums.store(band, column, accumulate);
   }
-  sums.store(tile, accumulate);
 }
+
+using BandFunction = void (*)(const Product& product, const Band& band);
 
 template <int... Index>
-constexpr auto all_tiles(std::integer_sequence<int, Index...> /*indices*/) {
-  return std::array{multiply_tile<Index / kMaxVectors + 1, Index % kMaxVectors + 1>...};
+constexpr auto all_bands(std::integer_sequence<int, Index...> /*indices*/) {
+  return std::array<BandFunction, sizeof...(Index)>{multiply_band<Index / kMaxVectors + 1, Index % kMaxVectors + 1>...};
 }
 
-constexpr auto kTiles = all_tiles(std::make_integer_sequence<int, kTileRows * kMaxVectors>());
+BandFunction band_for(const Product& product, int64_t height, int64_t width) {
+  static constexpr auto kBands = all_bands(std::make_integer_sequence<int, kTileRows * kMaxVectors>());
+  if (height == kTileRows && width == kWidth && product.b.row_stride == kWidth) {
+    if (product.a_depth_stride == 1) return multiply_band<kTileRows, kMaxVectors, 1>;
+    if (product.a_depth_stride == kTileRows) return multiply_band<kTileRows, kMaxVectors, kTileRows>;
+  }
+  return kBands[(height - 1) * kMaxVectors + (width - 1) / kLanes];
+}
 
 // Touches nothing past the end of either run.
 template <int Lanes = kLanes>
@@ -134,47 +174,57 @@ HWY_INLINE void copy(const float* from, int64_t count, float* to) {
   hn::StoreU(hn::LoadU(kPart, from + count - Lanes), kPart, to + count - Lanes);
 }
 
-// A ragged edge goes through a tile of whole vectors.
-void multiply_edge(const Product& product, const Tile& tile, int64_t height, int64_t width) {
+// The last tile of a band, if it is narrow. A ragged one goes through a tile of whole vectors.
+void multiply_edge(const Product& product, const Band& band, int64_t height, int64_t width) {
+  if (width % kLanes == 0) return band_for(product, height, width)(product, band);
   HWY_ALIGN float edge[kTileRows][kWidth];
-  Tile padded = tile;
+  Band padded = band;
   padded.column = 0;
   for (int64_t row = 0; row < height; ++row) {
     padded.c[row] = edge[row];
-    padded.c_ahead[row] += tile.column;
-    if (product.accumulate) copy(tile.c[row] + tile.column, width, edge[row]);
+    padded.c_ahead[row] += band.column;
+    if (product.accumulate) copy(band.c[row] + band.column, width, edge[row]);
   }
-  kTiles[(height - 1) * kMaxVectors + (width - 1) / kLanes](product, padded);
-  for (int64_t row = 0; row < height; ++row) copy(edge[row], width, const_cast<float*>(tile.c[row]) + tile.column);
+  band_for(product, height, width)(product, padded);
+  for (int64_t row = 0; row < height; ++row) copy(edge[row], width, const_cast<float*>(band.c[row]) + band.column);
 }
 
 // Walks through a product's upcoming matrices, in runs as long as a tile's sum.
 class Lookahead {
  public:
   explicit Lookahead(const Product& product)
-      : left_(product.upcoming), run_(product.segments.empty() ? 0 : product.segments[0].length) {}
-
-  void advance(Tile& tile) {
-    for (int64_t i = 0; i < kTileRows && !left_.empty(); ++i) {
-      const Matrix& matrix = left_.front();
-      tile.ahead[i] = matrix.at[row_] + column_;
-      column_ += run_;
-      if (column_ < matrix.columns) continue;
-      if (!matrix.at.offsets && matrix.at.stride == matrix.columns) {
-        for (; column_ >= matrix.columns; column_ -= matrix.columns) ++row_;
-      } else {
-        column_ = 0;
-        ++row_;
-      }
-      if (row_ < matrix.rows) continue;
-      row_ = column_ = 0;
-      left_ = left_.subspan(1);
+      : left_(product.upcoming), run_(product.segments.empty() ? 1 : product.segments[0].length) {
+    for (const Matrix& matrix : left_) {
+      runs_left_ += is_dense(matrix) ? ceil_div(matrix.rows * matrix.columns, run_)
+                                     : matrix.rows * ceil_div(matrix.columns, run_);
     }
   }
 
+  int64_t runs_left() const { return runs_left_; }
+
+  // Once there are no more runs, it gives `otherwise`.
+  const float* next(const float* otherwise) {
+    if (left_.empty()) return otherwise;
+    const Matrix& matrix = left_.front();
+    const float* const start = matrix.at[row_] + column_;
+    --runs_left_;
+    column_ += run_;
+    if (column_ >= (is_dense(matrix) ? matrix.rows * matrix.columns : matrix.columns)) {
+      column_ = 0;
+      if (is_dense(matrix) || ++row_ == matrix.rows) {
+        row_ = 0;
+        left_ = left_.subspan(1);
+      }
+    }
+    return start;
+  }
+
  private:
+  static bool is_dense(const Matrix& matrix) { return !matrix.at.offsets && matrix.at.stride == matrix.columns; }
+
   std::span<const Matrix> left_;
   int64_t run_;
+  int64_t runs_left_ = 0;
   int64_t row_ = 0;
   int64_t column_ = 0;
 };
@@ -196,25 +246,40 @@ void multiply(const Product& product) {
   for (const Segment& segment : product.segments) depth += segment.length;
   const int64_t distance = std::min<int64_t>(ceil_div(kWorkAhead, depth * product.columns), 6) * kTileRows;
 
+  constexpr int64_t kMostTiles = 32;  // In one call.
   const int64_t last = product.rows - 1;
+  const int64_t whole_tiles = product.columns / kWidth;
+  const int64_t all_tiles = ceil_div(product.columns, kWidth);
   Lookahead lookahead(product);
-  Tile tile;
+  std::array<const float*, kMostTiles * kTileRows> ahead;
+  Band band;
+  band.ahead = ahead.data();
   for (int64_t top = 0; top < product.rows;) {
     const int64_t left = product.rows - top;
     // Two tiles share a short remainder, since few rows cannot hide the latency of their sums.
     const int64_t height = left <= kTileRows ? left : std::min(kTileRows, (left + 1) / 2);
-    locate(product.a, top, last, tile.a);
-    locate(product.c, top, last, tile.c);
-    locate(product.c, top + distance, last, tile.c_ahead);
-    if (top == 0 || product.upcoming.empty()) locate(product.a, top + distance, last, tile.ahead);
-    tile.b = product.b.data;
-    for (tile.column = 0; tile.column < product.columns; tile.column += kWidth, tile.b += product.b.panel_stride) {
-      lookahead.advance(tile);
-      const int64_t width = std::min(kWidth, product.columns - tile.column);
-      if (width % kLanes == 0) {
-        kTiles[(height - 1) * kMaxVectors + (width - 1) / kLanes](product, tile);
+    locate(product.a, top, last, band.a);
+    locate(product.c, top, last, band.c);
+    locate(product.c, top + distance, last, band.c_ahead);
+    RowPointers later;
+    if (product.upcoming.empty()) locate(product.a, top + distance, last, later);
+    for (int64_t tile = 0; tile < all_tiles; tile += band.tiles) {
+      band.tiles = tile < whole_tiles ? std::min(whole_tiles - tile, kMostTiles) : 1;
+      band.column = tile * kWidth;
+      band.b = product.b.data + tile * product.b.panel_stride;
+      if (product.upcoming.empty()) {
+        band.is_hungry = tile == 0 && band.tiles < kTileRows;
+        std::fill_n(ahead.begin(), band.is_hungry ? band.tiles * kTileRows : band.tiles, band.a[0]);
+        if (tile == 0) std::ranges::copy(later, ahead.begin());
       } else {
-        multiply_edge(product, tile, height, width);
+        band.is_hungry = lookahead.runs_left() > ceil_div(left, kTileRows) * all_tiles;
+        std::generate_n(ahead.begin(), band.is_hungry ? band.tiles * kTileRows : band.tiles,
+                        [&] { return lookahead.next(band.b); });
+      }
+      if (tile < whole_tiles) {
+        band_for(product, height, kWidth)(product, band);
+      } else {
+        multiply_edge(product, band, height, product.columns - band.column);
       }
     }
     top += height;
@@ -289,9 +354,30 @@ void pack(const Matrix& from, const Panels& to, int64_t first_column) {
   }
 }
 
+// A row's six floats are moved as eight, whose last two the next row overwrites.
+void pack_bands(const Matrix& from, float* to, int64_t band_stride) {
+  constexpr int64_t kMoved = 8;
+  constexpr int64_t kSideBySide = 8;
+  for (int64_t top = 0; top < from.rows; top += kSideBySide) {
+    const int64_t height = std::min(kSideBySide, from.rows - top);
+    const float* sources[kSideBySide];
+    for (int64_t row = 0; row < kSideBySide; ++row) sources[row] = from.at[top + std::min(row, height - 1)];
+    float* band = to + top * kTileRows;
+    int64_t column = 0;
+    for (; column + kMoved <= from.columns; column += kTileRows, band += band_stride) {
+#pragma GCC unroll 8
+      for (int64_t row = 0; row < kSideBySide; ++row) copy(sources[row] + column, kMoved, band + row * kTileRows);
+    }
+    for (; column < from.columns; column += kTileRows, band += band_stride) {
+      const int64_t width = std::min(kTileRows, from.columns - column);
+      for (int64_t row = 0; row < height; ++row) copy(sources[row] + column, width, band + row * kTileRows);
+    }
+  }
+}
+
 }  // namespace
 
-Gemm target_gemm() { return {kLanes, kWidth, multiply, pack}; }
+Gemm target_gemm() { return {kLanes, kWidth, multiply, pack, pack_bands}; }
 
 }  // namespace traind::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

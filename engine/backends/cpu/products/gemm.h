@@ -84,6 +84,10 @@ struct Gemm {
   // Copies `from` to the columns of `to` that start at `first_column`.
   void (*pack)(const Matrix& from, const Panels& to, int64_t first_column);
 
+  // Copies a matrix whose transpose is a first factor into bands of kTileRows columns, each of which L1 can hold. A
+  // band needs room for 8 rows more than there are.
+  void (*pack_bands)(const Matrix& from, float* to, int64_t band_stride);
+
   // The layout that `multiply` reads fastest. It takes panel_floats(rows, columns).
   Panels panels(float* data, int64_t rows, int64_t columns) const {
     const int64_t row_stride = std::min(panel_width, round_up(columns, lanes));

@@ -1,5 +1,7 @@
-// Activations are read in place, with no im2col. A thread packs a block of the weights that stays in L2, and runs its
-// share of the pixels past it.
+// Activations are read in place, with no im2col. A task is a slice of the pixels for some of the columns. A thread
+// packs the weights of those columns, unless its last task did, in blocks that stay in L2 while the slice goes past.
+
+#include <utility>
 
 #include "engine/backends/cpu/products/direct.h"
 #include "engine/backends/cpu/products/sharing.h"
@@ -7,11 +9,15 @@
 namespace traind::cpu {
 namespace {
 
-constexpr int64_t kPackedFloats = 48 << 10;
-constexpr int64_t kDeepest = 512;  // Six rows this long stay in L1 while the weights stream through it.
+constexpr int64_t kBlockFloats = 64 << 10;
+constexpr int64_t kPackedFloats = 1 << 20;  // For all the depth.
+constexpr int64_t kDeepest = 512;           // Six rows this long stay in L1 while the weights stream through it.
 constexpr int64_t kRowsAtOnce = 40 * kTileRows;
-constexpr int64_t kRowsForPacking = 256;   // A share with fewer rows spends too much of its time packing.
-constexpr int64_t kSliceFloats = 1 << 16;  // Regions take turns over this much of the activations, which L2 holds.
+constexpr int64_t kSliceFloats = 1 << 17;  // Regions and blocks take turns over this much of the activations.
+
+// A slice with fewer rows would not repay fetching the weights or, cut into regions, fill its tiles.
+constexpr int64_t kFewestRows = 96;
+constexpr int64_t kFewestRowsOfRegions = 768;
 
 // Forward errors decide which side of a ReLU a value falls on, so they are kept as small as PyTorch's.
 constexpr int64_t kLongestForwardSum = 128;
@@ -21,43 +27,53 @@ class PixelKernel final : public CpuKernel {
   explicit PixelKernel(const PixelProduct& product) : product_(product), taps_(live_taps(product.window)) {
     const int64_t taps = std::max<int64_t>(std::ssize(taps_), 1);
     const int64_t rows = product.batch * own_pixels();
-    const int64_t deepest = taps == 1 ? kDeepest : kPackedFloats / std::min<int64_t>(product.columns, 64) / taps;
+    const int64_t deepest = taps == 1 ? kDeepest : kBlockFloats / std::min<int64_t>(product.columns, 64) / taps;
     depths_ = Blocks::up_to(deepest, product.depth, deepest < kLineFloats ? 1 : kLineFloats);
-    columns_ = Blocks::up_to(kPackedFloats / (taps * depths_.largest()), product.columns, gemm_.panel_width);
-    const int64_t work = product.batch * count_links(product.window) * product.depth * product.columns;
-    const Sharing sharing = Sharing::of(work, rows / kRowsForPacking, columns_.units());
-    columns_ = columns_.for_groups(sharing.groups);
-    packed_floats_ = gemm_.panel_floats(taps * depths_.largest(), columns_.largest());
-    workspace_ = {sharing, packed_floats_ + round_up(taps * sizeof(Segment) / sizeof(float), kLineFloats)};
+    const int64_t widest = std::min(kBlockFloats / depths_.largest(), kPackedFloats / product.depth) / taps;
+    columns_ = Blocks::up_to(widest, product.columns, gemm_.panel_width);
 
+    // For enough tasks, the rows are cut as far as that is free, then the columns, and then the rows again.
+    const int64_t tasks =
+        tasks_for_product(product.batch * count_links(product.window) * product.depth * product.columns);
+    const int64_t threads = tasks > 1 ? thread_count() : 1;
     const int64_t floats = product.batch * linked_pixels() * depths_.largest() + rows * columns_.largest();
-    const bool is_one_region = product.window.is_pointwise();
-    slices_ = is_one_region ? 1 : std::max<int64_t>(std::min(floats / kSliceFloats, rows / 1024) / sharing.shares, 1);
+    const int64_t most_slices =
+        std::max<int64_t>(rows / (product.window.is_pointwise() ? kFewestRows : kFewestRowsOfRegions), 1);
+    slices_ = std::min(std::max(floats / kSliceFloats, ceil_div(tasks, columns_.count)), most_slices);
+    columns_.count = std::max(columns_.count, std::min(tasks / slices_, columns_.units() / 4));
+    slices_ = std::max(slices_, std::min(ceil_div(threads, columns_.count), ceil_div(rows, kTileRows)));
+    columns_.count = std::max(columns_.count, std::min(ceil_div(threads, slices_), columns_.units()));
+
+    block_floats_ = gemm_.panel_floats(taps * depths_.largest(), columns_.largest());
+    workspace_ = {threads,
+                  depths_.count * block_floats_ + round_up(taps * sizeof(Segment) / sizeof(float), kLineFloats)};
   }
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
 
   void prepare() override {
     regions_ = Region::all(product_.window, product_.side, product_.batch);
+    packed_.resize(workspace_.threads);
     tap_slots_.resize(product_.window.taps());
     for (int64_t slot = 0; slot < std::ssize(taps_); ++slot) tap_slots_[taps_[slot]] = slot;
   }
 
   void run(const Addresses& addresses) override {
-    workspace_.for_each_place(addresses, [&](int64_t share, int64_t group, float* scratch) {
-      const Range blocks = part_of(columns_.count, workspace_.sharing.groups, group);
-      for (int64_t column = blocks.begin; column < blocks.end; ++column) {
-        for (int64_t depth = 0; depth < depths_.count; ++depth) {
-          const Block block = pack(addresses.input(1), depths_[depth], columns_[column], scratch);
-          for (int64_t slice = share * slices_; slice < (share + 1) * slices_; ++slice) {
-            multiply(addresses, block, slice);
-          }
-        }
+    std::ranges::fill(packed_, kNothing);
+    workspace_.for_each_task(addresses, columns_.count * slices_, [&](int64_t task, int thread, float* scratch) {
+      const int64_t column = task / slices_;
+      const bool is_packed = std::exchange(packed_[thread], column) == column;
+      for (int64_t depth = 0; depth < depths_.count; ++depth) {
+        const Block block = block_in(scratch, depth, column);
+        if (!is_packed) pack(addresses.input(1), block);
+        multiply(addresses, block, task % slices_);
       }
     });
   }
 
  private:
+  static constexpr int64_t kNothing = -1;
+
   struct Block {
     Range depth;
     Range columns;
@@ -72,15 +88,22 @@ class PixelKernel final : public CpuKernel {
     return product_.side == Side::kOutput ? product_.window.input_pixels() : product_.window.output_pixels();
   }
 
-  Block pack(const float* b, Range depth, Range columns, float* scratch) const {
-    const Panels weights = gemm_.panels(scratch, std::ssize(taps_) * length(depth), length(columns));
-    const float* corner = b + depth.begin * product_.b_depth_stride + columns.begin * product_.b_column_stride;
+  Block block_in(float* scratch, int64_t depth, int64_t column) const {
+    const int64_t rows = std::ssize(taps_) * length(depths_[depth]);
+    return {depths_[depth], columns_[column],
+            gemm_.panels(scratch + depth * block_floats_, rows, length(columns_[column])),
+            reinterpret_cast<Segment*>(scratch + depths_.count * block_floats_)};
+  }
+
+  void pack(const float* b, const Block& block) const {
+    const int64_t depth = length(block.depth);
+    const float* corner =
+        b + block.depth.begin * product_.b_depth_stride + block.columns.begin * product_.b_column_stride;
     for (const int64_t tap : taps_) {
       const Rows rows{corner + tap * product_.b_tap_stride, product_.b_depth_stride};
-      gemm_.pack({rows, length(depth), length(columns), product_.b_column_stride},
-                 weights.from(tap_slots_[tap] * length(depth)), 0);
+      gemm_.pack({rows, depth, length(block.columns), product_.b_column_stride},
+                 block.weights.from(tap_slots_[tap] * depth), 0);
     }
-    return {depth, columns, weights, reinterpret_cast<Segment*>(scratch + packed_floats_)};
   }
 
   // Neighbouring taps are often neighbours in memory too, which matters when there are few channels.
@@ -106,7 +129,7 @@ class PixelKernel final : public CpuKernel {
     std::array<int64_t, kRowsAtOnce> a_offsets;
     std::array<int64_t, kRowsAtOnce> c_offsets;
     for (const Region& region : regions_) {
-      const Range own = Blocks{region.rows(), kTileRows, workspace_.sharing.shares * slices_}[slice];
+      const Range own = Blocks{region.rows(), kTileRows, slices_}[slice];
       if (length(own) <= 0 || (region.links().empty() && block.depth.begin > 0)) continue;
       const std::span<const Segment> segments = segments_of(region, block);
       for (int64_t top = own.begin; top < own.end; top += kRowsAtOnce) {
@@ -133,9 +156,10 @@ class PixelKernel final : public CpuKernel {
   std::vector<Region> regions_;
   Blocks depths_;
   Blocks columns_;
-  int64_t slices_;  // Of each share.
-  int64_t packed_floats_;
+  int64_t slices_;
+  int64_t block_floats_;
   Workspace workspace_;
+  std::vector<int64_t> packed_;  // By thread: which block of the columns it holds.
 };
 
 }  // namespace

@@ -10,17 +10,7 @@
 
 namespace traind::cpu {
 
-// The threads as a grid. Shares cut the pixels, and each needs its own copy of the weights; groups cut the weights, and
-// each reads all of its share's pixels.
-struct Sharing {
-  int64_t shares;
-  int64_t groups;
-
-  // The most shares up to `wanted_shares`, or more where the weights cannot be cut into enough groups.
-  static Sharing of(int64_t multiplications, int64_t wanted_shares, int64_t most_groups);
-
-  int64_t threads() const { return shares * groups; }
-};
+inline int64_t tasks_for_product(int64_t multiplications) { return tasks_for(multiplications, 1 << 15, 1 << 19); }
 
 // An axis in near-equal blocks, which start at multiples of `unit`.
 struct Blocks {
@@ -35,9 +25,6 @@ struct Blocks {
   int64_t units() const { return ceil_div(extent, unit); }
   int64_t largest() const { return std::min(ceil_div(units(), count) * unit, extent); }
 
-  // More blocks, if that gives each group the same number.
-  Blocks for_groups(int64_t groups) const { return {extent, unit, std::min(round_up(count, groups), units())}; }
-
   Range operator[](int64_t index) const {
     const auto [begin, end] = part_of(units(), count, index);
     return {begin * unit, std::min(end * unit, extent)};
@@ -46,24 +33,25 @@ struct Blocks {
 
 inline int64_t length(Range range) { return range.end - range.begin; }
 
-// Cuts a matrix's blocks further, until each group gets about the same number.
-void cut_for_groups(Blocks& rows, Blocks& columns, int64_t groups);
+// Cuts a matrix's blocks further, until all threads get about as many, where each block makes `shares` tasks.
+void cut_for_threads(Blocks& rows, Blocks& columns, int64_t shares);
 
-// A workspace: scratch memory for each thread and, for a sum that shares add to, a result for each share but the first.
+// A workspace: scratch memory for each thread and, for a sum over pixels that is cut into shares, a result for each
+// share but the first.
 struct Workspace {
-  Sharing sharing;
+  int64_t threads;         // 1, or all.
   int64_t scratch_floats;  // Whole cache lines.
+  int64_t shares = 1;
   int64_t result_floats = 0;
 
   int64_t bytes() const;
 
-  // Calls body(share, group, scratch) for each place in the grid.
+  // Calls body(task, thread, its scratch memory).
   template <typename Body>
-  void for_each_place(const Addresses& addresses, const Body& body) const {
-    for_each_task(sharing.threads(), [&](int64_t task, int /*thread*/) {
-      auto* scratch = reinterpret_cast<float*>(addresses.workspace) + task * scratch_floats;
-      body(task / sharing.groups, task % sharing.groups, scratch);
-    });
+  void for_each_task(const Addresses& addresses, int64_t count, const Body& body) const {
+    auto* scratch = reinterpret_cast<float*>(addresses.workspace);
+    cpu::for_each_task(
+        count, [&](int64_t task, int thread) { body(task, thread, scratch + thread * scratch_floats); }, threads > 1);
   }
 
   float* result(const Addresses& addresses, int64_t share) const;

@@ -1,4 +1,4 @@
-// A thread keeps a block of the result in L2, and adds to it a chunk of pixels at a time. It packs both factors of a
+// A task adds a share of the pixels to a block of the result, a chunk at a time. It packs both factors of a
 // chunk, and fetches the next chunk while it multiplies them. The result's columns are [tap][in].
 
 #include "engine/backends/cpu/products/direct.h"
@@ -7,33 +7,39 @@
 namespace traind::cpu {
 namespace {
 
-constexpr int64_t kChunkRows = 256;
+constexpr int64_t kChunkRows = 96;
 constexpr int64_t kPanelRows = kChunkRows + 1;  // So that panels start in different sets of the cache.
-constexpr int64_t kMostOuts = 256;
-constexpr int64_t kMostColumns = 256;
-constexpr int64_t kCopiedFloats = 1 << 16;  // For each thread, in the results that shares add to.
+constexpr int64_t kBandFloats = spread((kChunkRows + 8) * kTileRows);
+constexpr int64_t kMostOuts = 512;
+constexpr int64_t kFewestOuts = 128;  // A block that is cut below this spends too much of its time packing.
+constexpr int64_t kMostColumns = 384;
+constexpr int64_t kFewestRows = 4 * kChunkRows;  // In a share.
+constexpr int64_t kCopiedFloats = 1 << 18;       // For each thread, in the results that shares add to.
 
 class WeightKernel final : public CpuKernel {
  public:
   explicit WeightKernel(const WeightProduct& product)
       : product_(product),
-        outs_(Blocks::up_to(kMostOuts, product.outs, 8)),
+        outs_(Blocks::up_to(kMostOuts, product.outs, kTileRows)),
         columns_(Blocks::up_to(kMostColumns, product.window.taps() * product.ins, gemm_.panel_width)) {
     const int64_t weights = outs_.extent * columns_.extent;
     const int64_t rows = product.batch * product.window.output_pixels();
-    const int64_t work = product.batch * count_links(product.window) * product.ins * product.outs;
-    const int64_t wanted_shares = std::min(2 * rows / kChunkRows, 1 + thread_count() * kCopiedFloats / weights);
-    const Sharing sharing = Sharing::of(work, wanted_shares, outs_.units() * columns_.units());
-    cut_for_groups(outs_, columns_, sharing.groups);
-    dy_floats_ = round_up(outs_.largest(), kLineFloats) * kPanelRows;
-    workspace_ = {sharing, dy_floats_ + gemm_.panel_floats(kPanelRows, columns_.largest()), weights};
+    const int64_t tasks = tasks_for_product(product.batch * count_links(product.window) * product.ins * product.outs);
+    const int64_t most_shares = std::min(rows / kFewestRows, 1 + thread_count() * kCopiedFloats / weights);
+    shares_ = std::max<int64_t>(std::min(tasks / (outs_.count * columns_.count), most_shares), 1);
+    outs_.count = std::max(outs_.count, std::min(tasks / (shares_ * columns_.count), outs_.extent / kFewestOuts));
+    if (tasks > 1) cut_for_threads(outs_, columns_, shares_);
+    dy_floats_ = ceil_div(outs_.largest(), kTileRows) * kBandFloats;
+    workspace_ = {tasks > 1 ? thread_count() : 1, dy_floats_ + gemm_.panel_floats(kPanelRows, columns_.largest()),
+                  shares_, weights};
   }
 
   int64_t workspace_bytes() const override { return workspace_.bytes(); }
 
   void prepare() override {
     regions_ = Region::all(product_.window, Side::kOutput, product_.batch);
-    for (int64_t out = 0; out < outs_.largest(); ++out) dy_offsets_.push_back(dy_panels(nullptr).offset(out));
+    for (int64_t out = 0; out < outs_.largest(); ++out)
+      dy_offsets_.push_back(out / kTileRows * kBandFloats + out % kTileRows);
     for (const Region& region : regions_) {
       std::vector<Run>& runs = runs_.emplace_back();
       for (const auto& [tap, distance] : region.links()) {
@@ -48,20 +54,19 @@ class WeightKernel final : public CpuKernel {
   }
 
   void run(const Addresses& addresses) override {
-    workspace_.for_each_place(addresses, [&](int64_t share, int64_t group, float* scratch) {
-      const Range blocks = part_of(outs_.count * columns_.count, workspace_.sharing.groups, group);
-      for (int64_t index = blocks.begin; index < blocks.end; ++index) {
-        const Range outs = outs_[index / columns_.count];
-        Block block{
-            .outs = outs,
-            .columns = columns_[index % columns_.count],
-            .dy = {addresses.input(product_.dy_input) + outs.begin, product_.dy_sample_stride, product_.outs},
-            .x = {addresses.input(1 - product_.dy_input), product_.x_sample_stride, product_.ins},
-            .result = workspace_.result(addresses, share) + outs.begin * columns_.extent,
-            .scratch = scratch,
-        };
-        sum(block, share);
-      }
+    const int64_t blocks = outs_.count * columns_.count;
+    workspace_.for_each_task(addresses, shares_ * blocks, [&](int64_t task, int /*thread*/, float* scratch) {
+      const int64_t share = task / blocks;
+      const Range outs = outs_[task % blocks / columns_.count];
+      Block block{
+          .outs = outs,
+          .columns = columns_[task % columns_.count],
+          .dy = {addresses.input(product_.dy_input) + outs.begin, product_.dy_sample_stride, product_.outs},
+          .x = {addresses.input(1 - product_.dy_input), product_.x_sample_stride, product_.ins},
+          .result = workspace_.result(addresses, share) + outs.begin * columns_.extent,
+          .scratch = scratch,
+      };
+      sum(block, share);
     });
     workspace_.sum_results(addresses);
   }
@@ -96,7 +101,6 @@ class WeightKernel final : public CpuKernel {
   };
 
   static Range overlap(Range a, Range b) { return {std::max(a.begin, b.begin), std::min(a.end, b.end)}; }
-  Panels dy_panels(float* scratch) const { return {scratch, kLineFloats, kLineFloats, kPanelRows * kLineFloats}; }
 
   Matrix source(const Chunk& chunk, const Run& run, Range columns) const {
     const int64_t stride = product_.x_channel_stride;
@@ -118,7 +122,7 @@ class WeightKernel final : public CpuKernel {
       const auto is_live = [&](const Run& run) { return length(overlap(run.columns, block.columns)) > 0; };
       const auto first = std::ranges::find_if(runs_[index], is_live);
       const std::span runs(first, std::find_if_not(first, runs_[index].end(), is_live));
-      const Range rows = part_of(region.rows(), workspace_.sharing.shares, share);
+      const Range rows = part_of(region.rows(), shares_, share);
       if (runs.empty() || length(rows) == 0) continue;
 
       const int64_t step = even_block(length(rows), kChunkRows);
@@ -133,10 +137,8 @@ class WeightKernel final : public CpuKernel {
     if (!block.is_started) clear(block);
   }
 
-  // Narrow rows that do not crowd into the same sets of the cache are not worth packing.
-  static bool can_read_in_place(const Rows& rows) {
-    return !rows.offsets && rows.stride <= 160 && rows.stride % 64 != 0;
-  }
+  // Narrow rows are not worth packing.
+  static bool can_read_in_place(const Rows& rows) { return !rows.offsets && rows.stride <= 32; }
 
   Panels x_panels(const Chunk& chunk, std::span<const Run> runs, Range stretch, float* scratch) const {
     int64_t covered = 0;
@@ -168,7 +170,7 @@ class WeightKernel final : public CpuKernel {
       }
     }
     const bool dy_in_place = can_read_in_place(chunk.dy.at);
-    if (!dy_in_place) gemm_.pack(chunk.dy, dy_panels(block.scratch), 0);
+    if (!dy_in_place) gemm_.pack_bands(chunk.dy, block.scratch, kBandFloats);
 
     // Panels that only padding falls in are left out, and the rest are multiplied in stretches.
     const int64_t width = gemm_.panel_width;
@@ -187,7 +189,7 @@ class WeightKernel final : public CpuKernel {
           .columns = length(stretch),
           .segments = {&whole, 1},
           .a = dy_in_place ? Rows{chunk.dy.at.origin, 1} : Rows{block.scratch, 0, dy_offsets_.data()},
-          .a_depth_stride = dy_in_place ? chunk.dy.at.stride : kLineFloats,
+          .a_depth_stride = dy_in_place ? chunk.dy.at.stride : kTileRows,
           .b = x_panels(chunk, runs.first(count), stretch, block.scratch + dy_floats_),
           .c = {block.result + stretch.begin, columns_.extent},
           .accumulate = block.is_started,
@@ -202,6 +204,7 @@ class WeightKernel final : public CpuKernel {
   WeightProduct product_;
   Blocks outs_;
   Blocks columns_;
+  int64_t shares_;
   int64_t dy_floats_;
   Workspace workspace_;
   std::vector<Region> regions_;

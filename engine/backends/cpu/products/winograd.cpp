@@ -1,6 +1,6 @@
-// Winograd's convolution, in all three passes. A thread holds a block of the channels' weights, or of their gradient,
-// in the transformed domain. It takes its share of the tiles past them a batch at a time, with one matrix product for
-// each point, so no activation is ever transformed whole.
+// Winograd's convolution, in all three passes. A block of the channels' weights, or of their gradient, is held in the
+// transformed domain. The tiles go past it a batch at a time, with one matrix product for each point, so no activation
+// is ever transformed whole.
 
 #include "engine/backends/cpu/products/convolutions.h"
 #include "engine/backends/cpu/products/regions.h"
@@ -13,15 +13,18 @@ namespace {
 constexpr int64_t kWidestBlock = 256;
 constexpr int64_t kPlaneFloats = 96 << 10;  // Of a batch of tiles: most of L2.
 constexpr int64_t kFewestTiles = 48;        // In a batch. Fewer would wait for the weights.
-constexpr int64_t kTilesForWeights = 256;   // A share with fewer spends too long transforming weights.
+constexpr int64_t kTilesForShare = 384;     // One with fewer spends too long transforming its sums.
 constexpr int64_t kCopiedFloats = 1 << 18;  // For each thread, in the gradients that shares add to.
 
 // The result's transform magnifies the rounding errors of a sum, so the forward pass keeps its sums short.
 constexpr int64_t kLongestForwardSum = 64;
 constexpr int64_t kLongestBackwardSum = 128;
 
-// The weights that a thread holds in the transformed domain: 20 MiB for all, but 2 to 10 MiB each.
-int64_t weight_floats() { return std::clamp<int64_t>((5 << 20) / thread_count(), 1 << 19, 5 << 19); }
+// The weights in the transformed domain, which all threads read.
+constexpr int64_t kWeightFloats = 5 << 20;
+
+// Each thread holds sums of its own for their gradient: as much for all, but 2 to 10 MiB each.
+int64_t sum_floats() { return std::clamp<int64_t>(kWeightFloats / thread_count(), 1 << 19, 5 << 19); }
 
 Triple along(const Window& window, int64_t WindowAxis::* field) {
   return {window.axes[0].*field, window.axes[1].*field, window.axes[2].*field};
@@ -48,17 +51,17 @@ struct Plan {
 
     sources = Blocks::up_to(kWidestBlock, backward ? conv.out_channels : conv.in_channels, kLineFloats);
     targets = Blocks::up_to(kWidestBlock, backward ? conv.in_channels : conv.out_channels, kLineFloats);
-    while (points * sources.largest() * targets.largest() > weight_floats()) {
+    while (points * sources.largest() * targets.largest() > (makes_weights ? sum_floats() : kWeightFloats)) {
       ++(sources.largest() >= targets.largest() ? sources : targets).count;
     }
-    const int64_t work = points * tiles * sources.extent * targets.extent;
-    if (makes_weights) {
-      const int64_t copies = 1 + thread_count() * kCopiedFloats / conv.weight_shape().count();
-      sharing = Sharing::of(work, std::min(tiles / kTilesForWeights, copies), sources.units() * targets.units());
-      cut_for_groups(targets, sources, sharing.groups);
-    } else {
-      sharing = Sharing::of(work, tiles / kTilesForWeights, targets.units());
-      targets = targets.for_groups(sharing.groups);
+    const int64_t tasks = tasks_for_product(points * tiles * sources.extent * targets.extent);
+    threads = tasks > 1 ? thread_count() : 1;
+    if (makes_weights && threads > 1) {
+      const int64_t copies = 1 + threads * kCopiedFloats / conv.weight_shape().count();
+      shares =
+          std::max<int64_t>(std::min({tiles / kTilesForShare, copies, tasks / (sources.count * targets.count)}), 1);
+      if (shares > threads) shares -= shares % threads;
+      cut_for_threads(targets, sources, shares);
     }
   }
 
@@ -68,7 +71,7 @@ struct Plan {
     constexpr int64_t kForWeight = 24;
     const int64_t pairs = sources.extent * targets.extent;
     const int64_t transformed = sources.extent * targets.count + targets.extent * sources.count;
-    return points * (tiles * (pairs + kForActivation * transformed) + sharing.shares * kForWeight * pairs);
+    return points * (tiles * (pairs + kForActivation * transformed) + shares * kForWeight * pairs);
   }
 
   Convolution conv;
@@ -83,7 +86,8 @@ struct Plan {
   int64_t tiles;
   Blocks sources;  // The channels of each.
   Blocks targets;
-  Sharing sharing;
+  int64_t threads;
+  int64_t shares = 1;  // Of the tiles, each with sums of its own for the weights' gradient.
 };
 
 class WinogradKernel : public CpuKernel {
@@ -94,8 +98,6 @@ class WinogradKernel : public CpuKernel {
                 winograd_ops().algorithm(static_cast<int>(plan.tiling.size[1]), plan.taps[1]), gemm_.lanes),
         widest_(round_up(std::max(plan.sources.largest(), plan.targets.largest()), gemm_.lanes)),
         strip_floats_(Strips::scratch_floats(widest_)) {}
-
-  int64_t workspace_bytes() const final { return workspace_.bytes(); }
 
  protected:
   // Each output channel's taps are one tile.
@@ -112,17 +114,6 @@ class WinogradKernel : public CpuKernel {
     return std::min(std::max(fitting, fewest), round_up(plan_.tiles, 12));
   }
 
-  // Calls visit(tiles, whether they are the first) for each batch of a share.
-  template <typename Visit>
-  void for_each_batch(int64_t share, Visit visit) const {
-    const Range own = part_of(plan_.tiles, plan_.sharing.shares, share);
-    const Blocks batches = Blocks::up_to(batch_, std::max<int64_t>(length(own), 1), kTileRows);
-    for (int64_t index = 0; index < batches.count; ++index) {
-      const auto [begin, end] = batches[index];
-      visit(Range{own.begin + begin, std::min(own.begin + end, own.end)}, index == 0);
-    }
-  }
-
   Gemm gemm_ = gemm();
   Plan plan_;
   Strips strips_;
@@ -132,50 +123,72 @@ class WinogradKernel : public CpuKernel {
   Workspace workspace_{};
 };
 
-// The forward and input passes. Scratch memory holds a strip, a plane of tiles, and the weights.
+// The forward and input passes. Scratch memory holds a strip and a plane of tiles, and the weights follow all threads'.
 class ActivationPass final : public WinogradKernel {
  public:
-  explicit ActivationPass(const Plan& plan) : WinogradKernel(plan) {
-    batch_ = batch_size(widest_, kFewestTiles);
+  explicit ActivationPass(const Plan& plan)
+      : WinogradKernel(plan), batches_(Blocks::up_to(batch_size(widest_, kFewestTiles), plan.tiles, kTileRows)) {
+    // Too few batches for the threads are cut along the channels, where each part has to transform its tiles again.
+    groups_ = std::max<int64_t>(plan.threads / batches_.count, 1);
+    if (groups_ == 1) batches_.count = std::min(round_up(batches_.count, plan.threads), batches_.units());
+    batch_ = round_up(batches_.largest(), kTileRows);
     slot_floats_ = spread(batch_ * widest_);
-    weights_offset_ = strip_floats_ + (strips_.plane_points() + 1) * slot_floats_;
     point_floats_ = spread(gemm_.panel_floats(plan.sources.largest(), plan.targets.largest()));
-    workspace_ = {plan.sharing, weights_offset_ + plan.points * point_floats_};
+    workspace_ = {plan.threads, strip_floats_ + (strips_.plane_points() + 1) * slot_floats_};
+  }
+
+  int64_t workspace_bytes() const override {
+    return workspace_.bytes() + plan_.points * point_floats_ * size_of(DType::kF32);
   }
 
   void run(const Addresses& addresses) override {
-    workspace_.for_each_place(addresses, [&](int64_t share, int64_t group, float* scratch) {
-      const Range blocks = part_of(plan_.targets.count, plan_.sharing.groups, group);
-      for (int64_t column = blocks.begin; column < blocks.end; ++column) {
-        for (int64_t depth = 0; depth < plan_.sources.count; ++depth) {
-          transform_weights(addresses.input(1), plan_.sources[depth], plan_.targets[column], scratch);
-          const Volume from = source(addresses.input(0)).part(plan_.sources[depth]);
-          const Volume to = target(addresses.output(0)).part(plan_.targets[column]);
-          for_each_batch(share, [&](Range tiles, bool /*is_first*/) { convolve(from, to, tiles, depth > 0, scratch); });
-        }
+    auto* transformed = reinterpret_cast<float*>(addresses.workspace + workspace_.bytes());
+    for (int64_t column = 0; column < plan_.targets.count; ++column) {
+      for (int64_t depth = 0; depth < plan_.sources.count; ++depth) {
+        const Range sources = plan_.sources[depth];
+        const Range targets = plan_.targets[column];
+        const Panels weights = gemm_.panels(transformed, length(sources), length(targets));
+        const Blocks outs = Blocks::up_to(kLineFloats, length(plan_.backward ? sources : targets), kLineFloats);
+        workspace_.for_each_task(addresses, outs.count, [&](int64_t task, int /*thread*/, float* scratch) {
+          transform_weights(addresses.input(1), sources, targets, outs[task], weights, scratch);
+        });
+
+        const Volume from = source(addresses.input(0)).part(sources);
+        const Volume to = target(addresses.output(0)).part(targets);
+        const Blocks groups{length(targets), gemm_.panel_width,
+                            std::min(groups_, ceil_div(length(targets), gemm_.panel_width))};
+        workspace_.for_each_task(addresses, batches_.count * groups.count,
+                                 [&](int64_t task, int /*thread*/, float* scratch) {
+                                   const Range group = groups[task % groups.count];
+                                   convolve(from, to.part(group), weights.from(0, group.begin),
+                                            batches_[task / groups.count], depth > 0, scratch);
+                                 });
       }
-    });
+    }
   }
 
  private:
-  Panels weights_at(int64_t point, int64_t sources, int64_t targets, float* scratch) const {
-    return gemm_.panels(scratch + weights_offset_ + point * point_floats_, sources, targets);
+  Panels at_point(Panels weights, int64_t point) const {
+    weights.data += point * point_floats_;
+    return weights;
   }
 
-  void transform_weights(const float* data, Range sources, Range targets, float* scratch) const {
+  // `part` counts from the block's first output channel.
+  void transform_weights(const float* data, Range sources, Range targets, Range part, const Panels& first_point,
+                         float* scratch) const {
     const Range outs = plan_.backward ? sources : targets;
     const Volume stored = weights(data).part(plan_.backward ? targets : sources);
     const Volume volume = plan_.backward ? stored.mirrored() : stored;
     const int64_t step = std::min(batch_, kLineFloats);
     const int64_t stride = round_up(volume.channels, gemm_.lanes);
     const Plane plane{scratch + strip_floats_, spread(step * stride), stride};
-    for (int64_t first = outs.begin; first < outs.end; first += step) {
-      const Range some{first, std::min(first + step, outs.end)};
+    for (int64_t first = outs.begin + part.begin; first < outs.begin + part.end; first += step) {
+      const Range some{first, std::min(first + step, outs.begin + part.end)};
       for (int z = 0; z < strips_.depth_points(); ++z) {
         strips_.to_points({&Algorithm::filter, volume, kWeightTiling, some, z, plane, scratch});
         for (int point = 0; point < strips_.plane_points(); ++point) {
           const Matrix matrix{{plane.at(point), plane.tile_stride}, length(some), volume.channels};
-          const Panels to = weights_at(z * strips_.plane_points() + point, length(sources), length(targets), scratch);
+          const Panels to = at_point(first_point, z * strips_.plane_points() + point);
           if (plan_.backward) {
             gemm_.pack(matrix, to.from(first - outs.begin), 0);
           } else {
@@ -186,7 +199,8 @@ class ActivationPass final : public WinogradKernel {
     }
   }
 
-  void convolve(const Volume& from, const Volume& to, Range tiles, bool accumulate, float* scratch) const {
+  void convolve(const Volume& from, const Volume& to, const Panels& first_point, Range tiles, bool accumulate,
+                float* scratch) const {
     // A point's products overwrite the factors of the point before it.
     const Plane products{scratch + strip_floats_, slot_floats_, round_up(to.channels, gemm_.lanes)};
     const Plane factors{products.at(1), slot_floats_, round_up(from.channels, gemm_.lanes)};
@@ -194,8 +208,8 @@ class ActivationPass final : public WinogradKernel {
     for (int z = 0; z < strips_.depth_points(); ++z) {
       strips_.to_points({&Algorithm::data, from, plan_.tiling, tiles, z, factors, scratch});
       for (int point = 0; point < strips_.plane_points(); ++point) {
-        const Panels weights = weights_at(z * strips_.plane_points() + point, from.channels, to.channels, scratch);
-        const Matrix next{{weights.data + point_floats_, point_floats_}, 1, point_floats_};
+        const Panels weights = at_point(first_point, z * strips_.plane_points() + point);
+        const Matrix next{{weights.data + point_floats_}, 1, gemm_.panel_floats(from.channels, to.channels)};
         gemm_.multiply({
             .rows = length(tiles),
             .columns = products.tile_stride,
@@ -211,9 +225,10 @@ class ActivationPass final : public WinogradKernel {
     }
   }
 
+  Blocks batches_;
+  int64_t groups_;
   int64_t slot_floats_;   // For one point of a batch.
   int64_t point_floats_;  // For one point of the weights.
-  int64_t weights_offset_;
 };
 
 // Scratch memory holds a strip, a plane of x, one of dy, and the sums for every point.
@@ -228,23 +243,30 @@ class WeightPass final : public WinogradKernel {
     batch_ = batch_size(x_stride_ + dy_stride_, 2 * kFewestTiles);  // Its sums are both read and written.
     dy_offset_ = strip_floats_ + strips_.plane_points() * spread(batch_ * x_stride_);
     sums_offset_ = dy_offset_ + strips_.plane_points() * spread(batch_ * dy_stride_);
-    workspace_ = {plan.sharing, sums_offset_ + plan.points * point_floats_, plan.conv.weight_shape().count()};
+    workspace_ = {plan.threads, sums_offset_ + plan.points * point_floats_, plan.shares,
+                  plan.conv.weight_shape().count()};
   }
 
+  int64_t workspace_bytes() const override { return workspace_.bytes(); }
+
   void run(const Addresses& addresses) override {
-    workspace_.for_each_place(addresses, [&](int64_t share, int64_t group, float* scratch) {
-      const Range blocks = part_of(plan_.targets.count * plan_.sources.count, plan_.sharing.groups, group);
-      for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-        const Range ins = plan_.sources[block % plan_.sources.count];
-        const Range outs = plan_.targets[block / plan_.sources.count];
-        const Volume x = source(addresses.input(0)).part(ins);
-        const Volume dy = target(addresses.input(1)).part(outs);
-        for_each_batch(share, [&](Range tiles, bool is_first) { add(x, dy, tiles, is_first, scratch); });
-        const Volume result = weights(workspace_.result(addresses, share)).part(ins);
-        for (int z = 0; z < strips_.depth_points(); ++z) {
-          strips_.from_points(
-              {&Algorithm::filter_transposed, result, kWeightTiling, outs, z, sums(z, scratch), scratch}, false);
-        }
+    const int64_t blocks = plan_.targets.count * plan_.sources.count;
+    workspace_.for_each_task(addresses, plan_.shares * blocks, [&](int64_t task, int /*thread*/, float* scratch) {
+      const int64_t share = task / blocks;
+      const Range ins = plan_.sources[task % plan_.sources.count];
+      const Range outs = plan_.targets[task % blocks / plan_.sources.count];
+      const Volume x = source(addresses.input(0)).part(ins);
+      const Volume dy = target(addresses.input(1)).part(outs);
+      const Range own = part_of(plan_.tiles, plan_.shares, share);
+      const Blocks batches = Blocks::up_to(batch_, length(own), kTileRows);
+      for (int64_t index = 0; index < batches.count; ++index) {
+        const auto [begin, end] = batches[index];
+        add(x, dy, {own.begin + begin, own.begin + end}, index == 0, scratch);
+      }
+      const Volume result = weights(workspace_.result(addresses, share)).part(ins);
+      for (int z = 0; z < strips_.depth_points(); ++z) {
+        strips_.from_points({&Algorithm::filter_transposed, result, kWeightTiling, outs, z, sums(z, scratch), scratch},
+                            false);
       }
     });
     workspace_.sum_results(addresses);
