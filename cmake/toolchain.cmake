@@ -21,6 +21,7 @@ endif()
 # Designated initialisers leave fields out on purpose. GCC 12 reports false overlaps in std::string (GCC bug 105329).
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-restrict)
 include_directories(${PROJECT_SOURCE_DIR})
+include(${CMAKE_CURRENT_LIST_DIR}/sanitize.cmake)
 
 # traind_library(NAME SOURCES ... [PUBLIC ...] [PRIVATE ...]) defines traind_NAME.
 function(traind_library name)

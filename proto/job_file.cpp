@@ -61,13 +61,17 @@ class SyntaxCheck final : public Json::json_sax_t {
   }
 
   bool parse_error(size_t position, const std::string&, const Json::exception& error) override {
-    const std::string_view before = text_.substr(0, position - 1);
-    const size_t line_start = before.rfind('\n') + 1;
     // The library's text is "[ID] WHERE - CAUSE; last read: 'INPUT'", and that input may be any bytes of any length.
     std::string_view cause = error.what();
     cause = cause.substr(0, cause.find("; last read"));
     const size_t dash = cause.find(" - ");
     cause = dash == std::string_view::npos ? "the number is too large" : cause.substr(dash + 3);
+    refuse_at(position - 1, cause);
+  }
+
+  [[noreturn]] void refuse_at(size_t offset, std::string_view cause) const {
+    const std::string_view before = text_.substr(0, offset);
+    const size_t line_start = before.rfind('\n') + 1;
     refuse("syntax error at line {}, column {}: {} (a job file is JSON in UTF-8, without comments or trailing commas)",
            std::ranges::count(before, '\n') + 1, before.size() - line_start + 1, cause);
   }
@@ -112,6 +116,8 @@ class SyntaxCheck final : public Json::json_sax_t {
 Json parse_strictly(std::string_view text) {
   SyntaxCheck check(text);
   Json::sax_parse(text, &check);
+  // The parser takes a NUL for the end, and would drop what follows.
+  if (const size_t nul = text.find('\0'); nul != std::string_view::npos) check.refuse_at(nul, "a NUL byte");
   return Json::parse(text);
 }
 
@@ -292,7 +298,9 @@ v1::JobSpec parse_job_file(std::string_view text) {
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) {
     refuse(R"(the job file is empty; it needs at least "model" and "data")");
   }
-  return to_spec(parse_strictly(text));
+  Json document = parse_strictly(text);
+  if (document.contains("$schema") && document["$schema"].is_string()) document.erase("$schema");  // For editors.
+  return to_spec(document);
 }
 
 void override_field(v1::JobSpec& spec, std::string_view assignment) {

@@ -1,8 +1,8 @@
 find_package(CURL REQUIRED)
 
 traind_library(worker
-  SOURCES checkpoint.cpp device.cpp footprint.cpp job_device.cpp machine.cpp planner.cpp skipped_files.cpp start.cpp
-          stepper.cpp stopping.cpp telemetry.cpp trainer.cpp validation.cpp
+  SOURCES checkpoint.cpp device.cpp footprint.cpp job_device.cpp machine.cpp planner.cpp saver.cpp skipped_files.cpp
+          start.cpp stepper.cpp stopping.cpp telemetry.cpp trainer.cpp validation.cpp
           errands/answers.cpp errands/errand_device.cpp errands/evaluate.cpp errands/predict.cpp errands/profile.cpp
           errands/saved_model.cpp
           spec/catalog.cpp spec/data_defaults.cpp spec/defaults.cpp spec/feeds.cpp spec/fields.cpp spec/phases.cpp

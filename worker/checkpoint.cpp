@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <chrono>
 #include <set>
 
 #include "engine/optim/loss_scale.h"
@@ -82,9 +83,9 @@ Metadata describe_sets(const Recipe& recipe) {
   return sets;
 }
 
-// Lists the file in the manifest too.
-void write_tensors(const fs::path& path, const Contents& contents, const Metadata& metadata, const State& state,
-                   internal::Manifest& manifest) {
+// Leaves the file to be finished.
+SafetensorsWriter write_tensors(const fs::path& path, const Contents& contents, const Metadata& metadata,
+                                const State& state, int32_t step) {
   std::vector<SafetensorsWriter::Tensor> tensors;
   for (const auto& [name, source] : contents) {
     const StateSpec& spec = *state.table().find(source);
@@ -96,7 +97,7 @@ void write_tensors(const fs::path& path, const Contents& contents, const Metadat
     const std::vector<float> values = state.read(contents.at(tensor.name));
     if (!all_finite(values)) {
       fail(ErrorCode::kFailedPrecondition, "training diverged: {} is not finite after step {}; lower optimizer.lr",
-           tensor.name, manifest.cursor().step());
+           tensor.name, step);
     }
     if (tensor.type == Type::kI64) {
       writer.write(std::vector<int64_t>(values.begin(), values.end()));
@@ -104,52 +105,67 @@ void write_tensors(const fs::path& path, const Contents& contents, const Metadat
       writer.write(values);
     }
   }
-  const SafetensorsWriter::Written written = writer.finish();
-  internal::StoredFile& file = *manifest.add_files();
-  file.set_name(path.filename().string());
-  file.set_bytes(written.bytes);
-  file.set_xxh3(fmt::format("{:016x}", written.xxh3));
-}
-
-int64_t write_manifest(const fs::path& path, const internal::Manifest& manifest) {
-  const std::string text = to_json(manifest, JsonLayout::kIndented) + "\n";
-  File file = File::open(path, O_WRONLY | O_CREAT | O_EXCL);
-  file.write(std::as_bytes(std::span(text)));
-  file.sync();
-  return std::ssize(text);
+  return writer;
 }
 
 }  // namespace
 
-int64_t write_checkpoint(const fs::path& folder, internal::Manifest manifest, const Recipe& recipe, const Phase& phase,
-                         const State& state) {
-  manifest.set_format_version(kFormatVersion);
-  *manifest.mutable_spec() = recipe.spec;
-  manifest.mutable_classes()->Assign(recipe.classes.begin(), recipe.classes.end());
-  *manifest.mutable_preprocessing() = phase.preprocessing;
-  manifest.mutable_cursor()->set_epochs(recipe.epochs_in(manifest.cursor().step()));
-  *manifest.mutable_create_time() = google::protobuf::util::TimeUtil::GetCurrentTime();
-  if (std::error_code error; !fs::create_directory(folder, error)) {
+CheckpointDraft::NewFolder::NewFolder(fs::path folder) : path(std::move(folder)) {
+  if (std::error_code error; !fs::create_directory(path, error)) {
     const bool is_full = error.value() == ENOSPC || error.value() == EDQUOT;
-    fail(is_full ? ErrorCode::kResourceExhausted : ErrorCode::kInternal, "cannot create {}: {}", folder.string(),
+    fail(is_full ? ErrorCode::kResourceExhausted : ErrorCode::kInternal, "cannot create {}: {}", path.string(),
          error.message());
   }
-  try {
-    const auto [model, optimizer] = model_and_optimizer(state.table());
-    write_tensors(folder / kModelFile, model,
-                  model_metadata(recipe.spec.model(), recipe.output_names, phase.preprocessing), state, manifest);
-    Metadata sets = describe_sets(recipe);
-    sets["format"] = "pt";
-    write_tensors(folder / kOptimizerFile, optimizer, sets, state, manifest);
-    int64_t bytes = write_manifest(folder / kManifestFile, manifest);
-    sync_folder(folder);
-    for (const internal::StoredFile& file : manifest.files()) bytes += file.bytes();
-    return bytes;
-  } catch (...) {
-    std::error_code ignored;
-    fs::remove_all(folder, ignored);
-    throw;
+}
+
+CheckpointDraft::NewFolder::~NewFolder() {
+  std::error_code ignored;
+  if (!stays) fs::remove_all(path, ignored);
+}
+
+CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest manifest, const Recipe& recipe,
+                                 const State& state)
+    : folder_(folder), manifest_(std::move(manifest)) {
+  const Phase& phase = *std::ranges::lower_bound(recipe.phases, step(), {}, &Phase::end_step);
+  manifest_.set_format_version(kFormatVersion);
+  *manifest_.mutable_spec() = recipe.spec;
+  manifest_.mutable_classes()->Assign(recipe.classes.begin(), recipe.classes.end());
+  *manifest_.mutable_preprocessing() = phase.preprocessing;
+  manifest_.mutable_cursor()->set_epochs(recipe.epochs_in(step()));
+  *manifest_.mutable_create_time() = google::protobuf::util::TimeUtil::NanosecondsToTimestamp(
+      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
+
+  const auto [model, optimizer] = model_and_optimizer(state.table());
+  const Metadata about_model = model_metadata(recipe.spec.model(), recipe.output_names, phase.preprocessing);
+  unfinished_.emplace(kModelFile, write_tensors(folder / kModelFile, model, about_model, state, step()));
+  Metadata sets = describe_sets(recipe);
+  sets["format"] = "pt";
+  unfinished_.emplace(kOptimizerFile, write_tensors(folder / kOptimizerFile, optimizer, sets, state, step()));
+}
+
+internal::StagedCheckpoint CheckpointDraft::seal() {
+  for (auto& [name, writer] : unfinished_) {
+    const SafetensorsWriter::Written written = writer.finish();
+    internal::StoredFile& stored = *manifest_.add_files();
+    stored.set_name(name);
+    stored.set_bytes(written.bytes);
+    stored.set_xxh3(fmt::format("{:016x}", written.xxh3));
   }
+  unfinished_.clear();  // An open file would keep its blocks after the daemon has deleted it.
+  const std::string text = to_json(manifest_, JsonLayout::kIndented) + "\n";
+  File file = File::open(folder_.path / kManifestFile, O_WRONLY | O_CREAT | O_EXCL);
+  file.write(std::as_bytes(std::span(text)));
+  file.sync();
+  sync_folder(folder_.path);
+  folder_.stays = true;
+
+  internal::StagedCheckpoint staged;
+  staged.set_folder(folder_.path);
+  staged.set_step(step());
+  staged.set_bytes(std::ssize(text));
+  for (const internal::StoredFile& stored : manifest_.files()) staged.set_bytes(staged.bytes() + stored.bytes());
+  if (manifest_.has_validation()) *staged.mutable_validation() = manifest_.validation();
+  return staged;
 }
 
 internal::Manifest read_manifest(const fs::path& folder) {

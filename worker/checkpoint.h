@@ -2,18 +2,44 @@
 
 #include <filesystem>
 
+#include "engine/checkpoint/safetensors.h"
 #include "engine/runtime/state.h"
 #include "traind/internal/manifest.pb.h"
+#include "traind/internal/worker.pb.h"
 #include "worker/spec/recipe.h"
 
 namespace traind {
 
 // The model file holds the moving averages, where there are any, as they are what a model is used with.
 
-// Writes the new `folder`, a tensor at a time, syncs it and returns its size. `manifest` brings the job's id, the
-// cursor, the kernel choices and any validation. Throws if a value is not finite. A failure leaves no folder.
-int64_t write_checkpoint(const std::filesystem::path& folder, internal::Manifest manifest, const Recipe& recipe,
-                         const Phase& phase, const State& state);
+// A checkpoint that has been handed to the system, and is not yet durable. The page cache is its snapshot of the state,
+// so it takes none of the worker's memory. Its folder goes with it unless it was sealed.
+class CheckpointDraft {
+ public:
+  // Writes the tensors into the new `folder`, one at a time. `manifest` brings the job's id, the cursor, the kernel
+  // choices and any validation. Throws if a value is not finite.
+  CheckpointDraft(const std::filesystem::path& folder, internal::Manifest manifest, const Recipe& recipe,
+                  const State& state);
+
+  int32_t step() const { return manifest_.cursor().step(); }
+
+  // Syncs the tensors, adds the manifest, and syncs that and the folder. Call it once, from any thread.
+  internal::StagedCheckpoint seal();
+
+ private:
+  struct NewFolder {
+    explicit NewFolder(std::filesystem::path folder);
+    NewFolder(const NewFolder&) = delete;
+    ~NewFolder();
+
+    const std::filesystem::path path;
+    bool stays = false;
+  };
+
+  NewFolder folder_;
+  internal::Manifest manifest_;
+  std::map<std::string, SafetensorsWriter> unfinished_;  // By the file's name.
+};
 
 // Throws kFailedPrecondition for a later format. Any other error means that it is damaged.
 internal::Manifest read_manifest(const std::filesystem::path& folder);

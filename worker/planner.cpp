@@ -58,7 +58,7 @@ class JobPlanner {
   JobPlanner(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth depth)
       : recipe_(recipe), machine_(machine), table_(table), depth_(depth) {}
 
-  v1::Plan run() && {
+  v1::Plan run(std::optional<PhasePrograms>* first_programs) && {
     declare_accumulators();
     const bool wants_min = recipe_.spec.memory().budget() == "min";
     for (size_t index = 0; index < recipe_.phases.size(); ++index) {
@@ -69,7 +69,10 @@ class JobPlanner {
                                                                : machine_.capacity_bytes;
     plan_.set_budget_bytes(std::min(asked, machine_.capacity_bytes));
     if (plan_.min_bytes() > plan_.budget_bytes()) explain_refusal();
-    for (size_t index = 0; index < recipe_.phases.size(); ++index) fit_phase(index);
+    for (size_t index = 0; index < recipe_.phases.size(); ++index) {
+      PhasePrograms programs = fit_phase(index);
+      if (index == 0 && first_programs != nullptr) *first_programs = std::move(programs);
+    }
     plan_.set_total_steps(recipe_.total_steps);
     plan_.set_parameters(table_.parameter_count());
     return std::move(plan_);
@@ -110,8 +113,8 @@ class JobPlanner {
     least_demands_.push_back(demand);
   }
 
-  void fit_phase(size_t index) {
-    const PhasePrograms programs = fit_programs(planner_of(index), recipe_, plan_, index);
+  PhasePrograms fit_phase(size_t index) {
+    PhasePrograms programs = fit_programs(planner_of(index), recipe_, plan_, index);
     Demand demand;
     if (index > 0 && !releases_arena(recipe_, index)) demand.arena_bytes = plan_.phases(index - 1).arena_bytes();
     for (const ProgramPlan& program : programs.training) demand.add(program);
@@ -124,11 +127,12 @@ class JobPlanner {
     describe_work(recipe_.phases[index], programs, part);
     plan_.set_peak_bytes(std::max(plan_.peak_bytes(), part.peak_bytes()));
     plan_.set_host_bytes(std::max(plan_.host_bytes(), part.host_bytes()));
-    if (depth_ != PlanDepth::kDetails || programs.training.empty()) return;
+    if (depth_ != PlanDepth::kDetails || programs.training.empty()) return programs;
 
     list_largest_tensors(programs.training.front(), part);
     list_tradeoffs(*planner_of(index).main_program(), part);
     part.set_max_batch(batch_finder(index).largest_batch(plan_.budget_bytes()));
+    return programs;
   }
 
   BatchFinder batch_finder(size_t index) const {
@@ -181,11 +185,12 @@ bool releases_arena(const Recipe& recipe, size_t index) {
   return phase.task.samples != before.task.samples || phase.batch() != before.batch();
 }
 
-v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth depth) {
-  v1::Plan plan = JobPlanner(recipe, machine, table, depth).run();
+v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth depth,
+                     std::optional<PhasePrograms>* first_programs) {
+  v1::Plan plan = JobPlanner(recipe, machine, table, depth).run(first_programs);
   // Only the search for the minimum can tell why it does not fit.
   if (depth == PlanDepth::kFit && plan.peak_bytes() > plan.budget_bytes()) {
-    return plan_recipe(recipe, machine, table, PlanDepth::kMinimum);
+    return plan_recipe(recipe, machine, table, PlanDepth::kMinimum, first_programs);
   }
   return plan;
 }

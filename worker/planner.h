@@ -24,7 +24,9 @@ bool releases_arena(const Recipe& recipe, size_t index);
 enum class PlanDepth { kFit, kMinimum, kDetails };
 
 // The memory and work of every phase. Leaves the job's state in `table`. Takes no device memory.
-v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth depth);
+// `first_programs` receives what plan_programs would give for the first phase, which saves planning that again.
+v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth depth,
+                     std::optional<PhasePrograms>* first_programs = nullptr);
 
 // Resolves the spec, checks its data and weights, and plans it. Throws what a user must be told to refuse the job.
 v1::Plan plan_job(const internal::PlanTask& task, int cores);

@@ -22,7 +22,7 @@ class Reporter {
   // Takes progress, validations, checkpoints and predictions, in order. It may block, and it must not throw.
   virtual void send(const internal::WorkerMessage& message) = 0;
 
-  // Asked by the training thread after every step, so it must not block.
+  // Asked by the training thread after every step and validation batch, so it must not block.
   virtual bool suspend_requested() = 0;
 
   // For an errand: asks for the memory, and returns once the daemon has reserved it.

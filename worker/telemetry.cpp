@@ -47,11 +47,17 @@ void Telemetry::record(const Step& step, const Status& status) {
   if (steps_.size() == kMaxStepsPerReport) queue_progress();
 }
 
-void Telemetry::report(const Status& status, internal::WorkerMessage message) {
+void Telemetry::report(const Status& status) {
   const std::scoped_lock lock(mutex_);
   status_ = status;
   queue_progress();
-  if (message.kind_case() != internal::WorkerMessage::KIND_NOT_SET) queue_.push_back(std::move(message));
+  queued_.notify_one();
+}
+
+void Telemetry::send(internal::WorkerMessage message) {
+  const std::scoped_lock lock(mutex_);
+  queue_progress();
+  queue_.push_back(std::move(message));
   queued_.notify_one();
 }
 

@@ -41,8 +41,10 @@ class Telemetry {
   void watch(const Allocator& allocator);
   // Allocates nothing while the reader keeps up.
   void record(const Step& step, const Status& status);
-  // Queues a report of this moment, and then the message if there is one.
-  void report(const Status& status, internal::WorkerMessage message = {});
+  // Queues a report of this moment.
+  void report(const Status& status);
+  // Queues what has been recorded, and then the message. Any thread may call this.
+  void send(internal::WorkerMessage message);
 
  private:
   void queue_progress();

@@ -7,14 +7,12 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "worker/checkpoint.h"
 #include "worker/job_device.h"
 #include "worker/log.h"
+#include "worker/saver.h"
+#include "worker/stage.h"
 #include "worker/start.h"
-#include "worker/stepper.h"
 #include "worker/stopping.h"
-#include "worker/telemetry.h"
-#include "worker/validation.h"
 
 namespace traind {
 namespace {
@@ -23,62 +21,12 @@ using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
-// Runs `write`, and tells the daemon if it fails for lack of room.
-template <typename Write>
-auto minding_the_disk(Write write) {
-  try {
-    return write();
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kResourceExhausted) throw;
-    throw RemediableError(error, internal::Failure::CAUSE_DISK_FULL);
-  }
-}
-
 Sources training_sources(const internal::TrainTask& task) {
   Sources sources = sources_of(task);
   sources.own_checkpoint = task.resume_folder();
   if (!sources.own_checkpoint.empty()) check_own_checkpoint(sources.own_checkpoint);
   return sources;
 }
-
-// The time of a step, averaged over the last few seconds.
-class Pace {
- public:
-  void add(double seconds) {
-    constexpr double kMemorySeconds = 5;
-    const double kept = std::exp(-seconds / kMemorySeconds);
-    seconds_ = seconds_ * kept + seconds;
-    steps_ = steps_ * kept + 1;
-  }
-  double seconds_per_step() const { return seconds_ / steps_; }
-
- private:
-  double seconds_ = 0;
-  double steps_ = 0;
-};
-
-// What exists only while a phase runs. Its programs are compiled here, once.
-struct Stage {
-  Stage(const Phase& phase, const PhasePrograms& programs, const LoaderOptions& options, State& state, Arena& arena)
-      : phase(phase), loader(phase.train.samples, options), stepper(phase, programs.training, state, arena) {
-    if (phase.validation)
-      validator.emplace(*phase.validation, phase.validation_task, *programs.evaluation, state, arena);
-  }
-
-  double wait_seconds() const { return loader.wait_seconds() + (validator ? validator->wait_seconds() : 0); }
-
-  const Phase& phase;
-  Loader loader;
-  Stepper stepper;
-  std::optional<Validator> validator;
-  // The step after the cursor's, if it has been started.
-  std::optional<Ticket> queued;
-  // When the device began that step.
-  Clock::time_point step_start;
-  Pace pace;
-  // The work of the phases after it, in steps of this one.
-  double later_steps = 0;
-};
 
 class Trainer {
  public:
@@ -95,7 +43,8 @@ class Trainer {
         device_(task.device(), task.device_lock_file(),
                 {.pinned_choices = start_.kernel_choices(), .log = [](const std::string& line) { log("{}", line); }}),
         status_(starting_status()),
-        telemetry_(reporter, status_) {}
+        telemetry_(reporter, status_),
+        saver_(task.staging_folder(), recipe_, telemetry_, task.resume_folder().empty() ? -1 : cursor_.step()) {}
 
   internal::Finished run() {
     if (!is_done() || is_unsaved()) prepare_volumes();
@@ -103,6 +52,7 @@ class Trainer {
     for (size_t index = 0; index < recipe_.phases.size() && !is_over(); ++index) {
       if (cursor_.step() < recipe_.phases[index].end_step()) run_phase(index);
     }
+    saver_.flush();
     internal::Finished finished;
     finished.set_suspended(!is_done() || is_unsaved());
     if (cursor_.step() < recipe_.total_steps && stop_reason_) finished.set_reason(*stop_reason_);
@@ -111,7 +61,7 @@ class Trainer {
 
  private:
   v1::Plan checked_plan() {
-    v1::Plan plan = plan_recipe(recipe_, machine_, table_, PlanDepth::kFit);
+    v1::Plan plan = plan_recipe(recipe_, machine_, table_, PlanDepth::kFit, &first_programs_);
     const bool same_steps = plan.total_steps() == task_.total_steps();
     if (!same_steps && !task_.resume_folder().empty()) {
       fail(ErrorCode::kFailedPrecondition,
@@ -146,11 +96,11 @@ class Trainer {
   }
 
   // A job of 0 steps has only its checkpoint to make.
-  bool is_unsaved() const { return recipe_.total_steps == 0 && saved_step_ < 0; }
+  bool is_unsaved() const { return recipe_.total_steps == 0 && saver_.saved_step() < 0; }
 
   void save_untrained() {
     const std::unique_ptr<Stage> stage = begin_phase(0);
-    if (stage) save(stage->phase, stage->validator ? std::optional(validate(*stage->validator)) : std::nullopt);
+    if (stage) save(stage->validator ? std::optional(validate(*stage)) : std::nullopt);
   }
 
   void load_state() {
@@ -179,15 +129,18 @@ class Trainer {
 
   bool is_done() const { return stop_reason_ || cursor_.step() >= recipe_.total_steps; }
   bool is_over() const { return suspended_ || is_done(); }
+  bool has_unsaved_steps(int32_t steps) const { return steps > std::max(saver_.saved_step(), start_.cursor().step()); }
 
   void run_phase(size_t index) {
     const std::unique_ptr<Stage> stage = begin_phase(index);
     if (!stage) {
-      if (state_ && cursor_.step() > std::max(saved_step_, start_.cursor().step()))
-        save(recipe_.phases[index - 1], std::nullopt);
+      if (state_ && has_unsaved_steps(cursor_.step())) save(std::nullopt);
       return;
     }
-    while (cursor_.step() < stage->phase.end_step() && !is_over()) follow_step(*stage, start_step(*stage));
+    while (cursor_.step() < stage->phase.end_step() && !is_over()) {
+      keep_spare_if_needed(*stage);
+      follow_step(*stage, start_step(*stage));
+    }
     earlier_wait_seconds_ += stage->wait_seconds();
     telemetry_.report(status_);
   }
@@ -202,14 +155,18 @@ class Trainer {
     }
     LoaderOptions options = phase.train.options;
     options.first_batch = cursor_.step() - phase.first_step;
-    const PhasePrograms programs = plan_programs(recipe_, plan_, index, machine_, table_);
+    std::optional<PhasePrograms> programs = std::exchange(first_programs_, std::nullopt);
+    if (index > 0) {
+      programs.reset();
+      programs = plan_programs(recipe_, plan_, index, machine_, table_);
+    }
     ::malloc_trim(0);  // What the scan, planning and the last phase freed must not count beside the new arena.
     std::unique_ptr<Stage> stage;
     const auto load = [&] {
       set_waiting("");
       if (!state_) load_state();
       arena_->reserve(planned.arena_bytes());
-      stage = std::make_unique<Stage>(phase, programs, options, *state_, *arena_);
+      stage = std::make_unique<Stage>(phase, *programs, options, *state_, *arena_);
     };
     suspended_ = !device_.enter_phase(planned, load, [&](const std::string& reason) {
       set_waiting(reason);
@@ -249,10 +206,27 @@ class Trainer {
     telemetry_.report(status_);
   }
 
+  int32_t steps_started(const Stage& stage) const { return cursor_.step() + (stage.queued ? 1 : 0); }
+
+  bool validates_at(const Stage& stage, int32_t step) const {
+    const bool ends_epoch = (step - stage.phase.first_step) % stage.phase.train.batches_per_epoch() == 0;
+    return stage.validator && (step == recipe_.total_steps ||
+                               (ends_epoch && validates_after(recipe_.spec.validation(), epoch_of(stage.phase, step))));
+  }
+
+  // A step's checkpoint follows its validation, which a daemon that is stopping cannot always wait for. With a spare of
+  // the step before, that costs one step.
+  void keep_spare_if_needed(Stage& stage) {
+    const int32_t steps = steps_started(stage);
+    if (!validates_at(stage, steps + 1) || !has_unsaved_steps(steps) || !stage.validates_slowly()) return;
+    if (stage.queued) finish_step(stage);
+    saver_.keep_spare(manifest(std::nullopt), *state_);
+  }
+
   // Queues a step before it waits for the one before, so that the device always has work. Returns the step's number.
   int32_t start_step(Stage& stage) {
     if (!stage.queued) stage.step_start = Clock::now();
-    const int32_t steps_before = cursor_.step() + (stage.queued ? 1 : 0);
+    const int32_t steps_before = steps_started(stage);
     const Batch& batch = stage.loader.next();
     note_skipped(batch.skipped);
     const Ticket queued = stage.stepper.queue(batch, steps_before, [&] { reporter_.count_batch(); });
@@ -280,33 +254,33 @@ class Trainer {
   // The step stays queued unless something needs its results. Its validation comes before its checkpoint, so that
   // resuming never has to make one up.
   void follow_step(Stage& stage, int32_t step) {
-    const v1::CheckpointSpec& checkpoint = recipe_.spec.checkpoint();
-    const bool is_last = step == recipe_.total_steps;
-    const bool ends_epoch = (step - stage.phase.first_step) % stage.phase.train.batches_per_epoch() == 0;
-    const bool validates =
-        stage.validator &&
-        (is_last || (ends_epoch && validates_after(recipe_.spec.validation(), epoch_of(stage.phase, step))));
+    saver_.check();
+    const bool validates = validates_at(stage, step);
     suspended_ = reporter_.suspend_requested();
-    bool saves = is_last || suspended_ || (checkpoint.every_steps() > 0 && step % checkpoint.every_steps() == 0) ||
-                 (checkpoint.every_seconds() > 0 && seconds_since(last_save_) >= checkpoint.every_seconds());
+    bool saves = step == recipe_.total_steps || suspended_ || saver_.is_due(step);
     const bool has_run = !machine_.gpu;  // A CPU's queue is the calling thread.
     if (has_run || validates || saves || step == stage.phase.end_step()) finish_step(stage);
 
     std::optional<v1::Validation> validation;
     if (validates) {
-      validation = validate(*stage.validator);
+      validation = validate(stage);
       const bool new_best = track_best(recipe_.spec.validation(), *validation, cursor_);
       stop_reason_ = reason_to_stop(recipe_.spec.validation(), cursor_);
-      saves = saves || stop_reason_ || (new_best && checkpoint.keep_best() > 0);
+      saves = saves || suspended_ || stop_reason_ || (new_best && recipe_.spec.checkpoint().keep_best() > 0);
     }
-    if (saves) save(stage.phase, validation);
+    if (saves) save(validation);
   }
 
-  v1::Validation validate(Validator& validator) {
-    v1::Validation result = validator.run([&](std::span<const SkippedFile> skipped) {
+  v1::Validation validate(Stage& stage) {
+    const Clock::time_point start = Clock::now();
+    v1::Validation result = stage.validator->run([&](std::span<const SkippedFile> skipped) {
       note_skipped(skipped);
       reporter_.count_batch();
+      suspended_ = suspended_ || reporter_.suspend_requested();
+      if (suspended_) saver_.use_spare();
     });
+    stage.validation_seconds = seconds_since(start);
+    saver_.drop_spare();
     result.set_step(cursor_.step());
     result.set_epoch(status_.epoch);
     require_finite("validation loss", result.loss(), result.step());
@@ -314,7 +288,7 @@ class Trainer {
         scores_of(result), result.samples());
     internal::WorkerMessage message;
     *message.mutable_validation() = result;
-    telemetry_.report(status_, std::move(message));
+    telemetry_.send(std::move(message));
     return result;
   }
 
@@ -323,10 +297,10 @@ class Trainer {
     return recipe_.classes.empty() ? "" : fmt::format(", top1 {:.4f}, top5 {:.4f}", result.top1(), result.top5());
   }
 
-  void save(const Phase& phase, const std::optional<v1::Validation>& validation) {
+  void save(const std::optional<v1::Validation>& validation) { saver_.save(manifest(validation), *state_); }
+
+  internal::Manifest manifest(const std::optional<v1::Validation>& validation) const {
     internal::Manifest manifest;
-    internal::WorkerMessage message;
-    internal::StagedCheckpoint& staged = *message.mutable_checkpoint();
     manifest.set_job_id(task_.job_id());
     manifest.set_total_steps(recipe_.total_steps);
     manifest.set_finished(is_done());
@@ -334,18 +308,11 @@ class Trainer {
     cursor.set_elapsed_seconds(elapsed_seconds());
     cursor.clear_skipped_files();
     for (const auto& [path, reason] : recipe_.skipped.reasons()) cursor.add_skipped_files(path);
-    if (validation) *manifest.mutable_validation() = *staged.mutable_validation() = *validation;
+    if (validation) *manifest.mutable_validation() = *validation;
     if (const gpu::GpuBackend* gpu = device_.gpu()) {
       manifest.mutable_kernel_choices()->insert(gpu->choices().begin(), gpu->choices().end());
     }
-
-    staged.set_step(cursor_.step());
-    staged.set_folder(fmt::format("{}/step-{}", task_.staging_folder(), cursor_.step()));
-    staged.set_bytes(minding_the_disk(
-        [&] { return write_checkpoint(staged.folder(), std::move(manifest), recipe_, phase, *state_); }));
-    telemetry_.report(status_, std::move(message));
-    last_save_ = Clock::now();
-    saved_step_ = cursor_.step();
+    return manifest;
   }
 
   void note_skipped(std::span<const SkippedFile> files) {
@@ -377,6 +344,8 @@ class Trainer {
   const Sources sources_;
   Recipe recipe_;
   StateTable table_;
+  // From planning, until a phase begins.
+  std::optional<PhasePrograms> first_programs_;
   const v1::Plan plan_;
   const Start start_;
   internal::Cursor cursor_;
@@ -388,13 +357,11 @@ class Trainer {
   std::optional<State> state_;
   std::optional<Arena> arena_;
 
-  // That of the job's latest checkpoint, or -1.
-  int32_t saved_step_ = task_.resume_folder().empty() ? -1 : cursor_.step();
   // Spent by the phases before this one.
   double earlier_wait_seconds_ = 0;
-  Clock::time_point last_save_ = Clock::now();
   Telemetry::Status status_;
   Telemetry telemetry_;
+  Saver saver_;
 };
 
 }  // namespace

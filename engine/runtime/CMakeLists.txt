@@ -1,4 +1,6 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
 traind_library(runtime
   SOURCES allocator.cpp exchange.cpp executor.cpp host_backend.cpp state.cpp
   PUBLIC traind_memory
-  PRIVATE PkgConfig::XXHASH Threads::Threads)
+  PRIVATE OpenMP::OpenMP_CXX PkgConfig::XXHASH Threads::Threads)

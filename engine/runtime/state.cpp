@@ -17,6 +17,7 @@ int64_t taps_of(const StateSpec& spec) { return spec.shape.count() / spec.shape[
 
 // Transposes each of the consecutive matrices in `values`.
 void transpose_each(std::span<float> values, int64_t rows, int64_t columns) {
+  if (rows == 1 || columns == 1) return;
   std::vector<float> matrix(rows * columns);
   for (; !values.empty(); values = values.subspan(matrix.size())) {
     std::ranges::copy(values.first(matrix.size()), matrix.begin());
@@ -26,13 +27,34 @@ void transpose_each(std::span<float> values, int64_t rows, int64_t columns) {
   }
 }
 
-double draw(const Initializer& initializer, Random& random) {
-  switch (initializer.kind) {
-    case Initializer::kNormal: return initializer.scale * random.normal();
-    case Initializer::kUniform: return random.uniform(-initializer.scale, initializer.scale);
-    case Initializer::kConstant: break;
+// Normal numbers are slow to draw, so all cores share them. Each skips ahead to its part of the one stream.
+void draw_normal(std::span<float> values, double deviation, const Random& stream) {
+  constexpr size_t kPart = 1 << 14;
+#pragma omp parallel if (values.size() > kPart)
+  {
+    Random random = stream;
+    size_t drawn = 0;
+#pragma omp for schedule(static)
+    for (size_t begin = 0; begin < values.size(); begin += kPart) {
+      for (; drawn < begin; ++drawn) {
+        random.next();  // A normal number takes two.
+        random.next();
+      }
+      for (; drawn < std::min(begin + kPart, values.size()); ++drawn) {
+        values[drawn] = static_cast<float>(deviation * random.normal());
+      }
+    }
   }
-  return initializer.scale;
+}
+
+void draw(std::span<float> values, const Initializer& initializer, Random random) {
+  const double scale = initializer.scale;
+  switch (initializer.kind) {
+    case Initializer::kNormal: return draw_normal(values, scale, random);
+    case Initializer::kConstant: return std::fill(values.begin(), values.end(), static_cast<float>(scale));
+    case Initializer::kUniform:
+      for (float& value : values) value = static_cast<float>(random.uniform(-scale, scale));
+  }
 }
 
 }  // namespace
@@ -86,12 +108,15 @@ State::State(Allocator& allocator, StateTable table) : allocator_(allocator), ta
 State::~State() { allocator_.count_tensors(-table_.bytes()); }
 
 void State::initialize(uint64_t seed) {
+  int64_t largest = 0;
+  for (const StateSpec& spec : table_.specs()) largest = std::max(largest, spec.shape.count());
+  std::vector<float> buffer(largest);
   for (const StateSpec& spec : table_.specs()) {
-    Random random{seed, XXH3_64bits(spec.name.data(), spec.name.size())};
-    std::vector<float> values(spec.shape.count());
-    for (float& value : values) value = static_cast<float>(draw(spec.initializer, random));
-    allocator_.backend().upload(std::as_bytes(std::span(values)), address(spec.name));
+    const std::span values = std::span(buffer).first(spec.shape.count());
+    draw(values, spec.initializer, Random{seed, XXH3_64bits(spec.name.data(), spec.name.size())});
+    allocator_.backend().upload(std::as_bytes(values), address(spec.name));
   }
+  buffer = std::vector<float>();  // The plan has room for one tensor.
   restart_averages();
 }
 

@@ -15,7 +15,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = ROOT / "build" / "bin"
+BUILD = ROOT / os.environ.get("TRAIND_BUILD", "build")
+BIN = BUILD / "bin"
+TOOLS = ROOT / "build/tools"
 SHARED = ROOT.parent / "shared"
 TIMEOUT = 600  # Only ends a hang: no test depends on speed.
 
@@ -81,8 +83,8 @@ class Trainctl:
         return file.name
 
     @contextmanager
-    def start(self, *arguments, env=None, **options):
-        command = [BIN / "trainctl", "--state-dir", self.state, *map(self._argument, arguments)]
+    def start(self, *arguments, env=None, under=(), **options):
+        command = [*under, BIN / "trainctl", "--state-dir", self.state, *map(self._argument, arguments)]
         options = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE) | options
         with subprocess.Popen(
             command, cwd=self.folder, env=environment(**env or {}), text=True, start_new_session=True, **options

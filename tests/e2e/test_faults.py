@@ -4,6 +4,7 @@ import errno
 import json
 import mmap
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -12,9 +13,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
-from harness import BIN, ROOT, Daemon, finish, light_job, mount_tmpfs, process_status, state_of, until, with_own_mounts
+from harness import BIN, BUILD, Daemon, finish, light_job, mount_tmpfs, process_status, state_of, until, with_own_mounts
 
 JOB = light_job(epochs=25)  # 100 steps
 KILL = 0
@@ -85,12 +88,12 @@ class FaultyDaemon(GatedDaemon):
     def __init__(self, folder):
         self._plan = folder / "fault-plan"
         self._plan.write_bytes(bytes(self.PLAN.size))
-        injector = ROOT / "build/tests/lib/libfault_injector.so"
+        injector = BUILD / "tests/lib/libfault_injector.so"
         super().__init__(folder, env={"LD_PRELOAD": str(injector), "FAULT_PLAN": str(self._plan)})
 
-    def arm(self, victim, error=0, writes_per_file=0):
+    def arm(self, victim, error=0, writes_per_file=0, trigger=b"/step-100"):
         with self._plan.open("r+b") as file:
-            file.write(self.PLAN.pack(victim, error, writes_per_file, 0, b"/step-100"))
+            file.write(self.PLAN.pack(victim, error, writes_per_file, 0, trigger))
 
     def calls_seen(self):
         return self.PLAN.unpack(self._plan.read_bytes())[3]
@@ -149,6 +152,36 @@ def test_a_fault_at_each_write_sync_and_rename_of_a_checkpoint_loses_nothing(fau
     assert calls >= 15  # Three files, two folders, a rename and two commits.
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "undone", "done"),
+    [
+        ("submit", [], ["QUEUED"]),
+        ("pause", ["QUEUED"], ["PAUSED"]),
+        ("cancel", ["QUEUED"], ["CANCELLED"]),
+        ("delete", ["PAUSED"], []),
+    ],
+)
+def test_a_kill_at_each_write_of_a_command_leaves_it_undone_or_done(tmp_path, command, undone, done):
+    for victim in count(1):
+        (folder := tmp_path / str(victim)).mkdir()
+        with FaultyDaemon(folder) as daemon:
+            ctl, subject = daemon.ctl, light_job(epochs=10_000_000)
+            if command != "submit":
+                subject = ctl.await_step(ctl.submit(subject))["id"]
+            if command == "delete":
+                ctl("pause", subject)
+            daemon.arm(victim, KILL, 2, b"/traind.db")
+            with ctl.start(command, subject, "--address", daemon.grpc) as process:
+                acknowledged = process.wait() == 0
+        states = [state_of(job) for job in ctl.jobs()]  # From a private daemon, which recovers and trains nothing.
+        assert states == done or (states == undone and not acknowledged), victim
+        assert states or not list(ctl.state.glob("jobs/*/checkpoints/*"))
+        if acknowledged:
+            break
+    assert victim > 2
+
+
 def fill(path):
     with suppress(OSError), path.open("ab", buffering=0) as file:
         while True:
@@ -199,6 +232,15 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(daemon):
     ctl("resume", job_id)
     assert f"damaged checkpoint of step {step}" in ctl("wait", job_id).stderr
     assert end_of(ctl, job_id) == expected
+
+
+def test_a_job_that_diverges_keeps_only_finite_checkpoints(ctl):
+    job = JOB | {"optimizer": {"name": "sgd", "lr": 1e30}, "checkpoint": {"every_steps": 1, "keep_last": 100}}
+    failed = ctl.json("run", job, status=1)
+    step = int(re.search(r"not finite.* step (\d+)", failed["reason"])[1])
+    assert ctl.checkpoint_steps(failed["id"]) == list(range(1, step)) != []
+    for path in ctl.state.rglob("*.safetensors"):
+        assert all(np.isfinite(tensor).all() for tensor in load_file(path).values())
 
 
 def test_the_index_is_rebuilt_from_the_manifests(daemon):

@@ -79,7 +79,7 @@ def test_what_was_acknowledged_outlasts_a_kill(daemon):
     assert ctl.json("status", queued)["queue_position"] == 2
 
 
-def test_a_job_whose_classes_changed_fails_and_can_be_resumed_once_they_are_back(ctl, tmp_path):
+def test_a_job_whose_data_changed_fails_and_can_be_resumed_once_it_is_back(ctl, tmp_path):
     photos = Path(write_image_folder(tmp_path / "photos", 9))
     job_id = ctl.submit(endless_job(data={"train": "photos", "validation_fraction": 0}))
     ctl.await_step(job_id)
@@ -88,6 +88,10 @@ def test_a_job_whose_classes_changed_fails_and_can_be_resumed_once_they_are_back
     ctl("resume", job_id)
     assert "rose" in ctl.await_state(job_id, "FAILED")["reason"]
     (photos / "rose").rename(photos / "red")
+    (photos / "red/2.jpg").rename(tmp_path / "2.jpg")
+    ctl("resume", job_id)
+    assert "data.train had 9 samples, and now has 8" in ctl.await_state(job_id, "FAILED")["reason"]
+    (tmp_path / "2.jpg").rename(photos / "red/2.jpg")
     ctl("resume", job_id)
     ctl.await_step(job_id, step + 1)
 
@@ -114,6 +118,58 @@ def test_jobs_share_a_device_by_their_planned_bytes(alone, tmp_path):
         assert daemon.ctl.json("status", third)["reason"].startswith("waiting for memory on cpu: it needs ")
         daemon.ctl("cancel", first)
         assert states(daemon.ctl) == ["CANCELLED", "RUNNING", "RUNNING"]
+
+
+def test_the_head_of_the_queue_keeps_freed_bytes_from_smaller_jobs(alone, tmp_path):
+    large = lasting_job(batch=16, size=64)
+    with Daemon(
+        tmp_path, "--jobs-per-device", "4", "--device-memory", alone.json("plan", large)["peak_bytes"]
+    ) as daemon:
+        first, _, _ = map(daemon.ctl.submit, (lasting_job(), large, lasting_job()))
+        assert int(daemon.ctl.json("status", first)["planned_bytes"]) * 2 < int(daemon.ctl.jobs()[1]["planned_bytes"])
+        assert states(daemon.ctl) == ["RUNNING", "QUEUED", "QUEUED"]
+        daemon.ctl("cancel", first)
+        assert states(daemon.ctl) == ["CANCELLED", "RUNNING", "QUEUED"]
+
+
+def test_a_job_that_a_queued_one_starts_from_cannot_be_deleted(ctl):
+    source = ctl.train(light_job())["id"]
+    ctl.submit(lasting_job())
+    queued = ctl.submit(lasting_job(resume_from=f"job://{source}"))
+    assert queued in ctl.refusal("delete", source)
+    ctl("cancel", queued)
+    ctl("delete", source)
+
+
+def test_three_kills_without_a_checkpoint_fail_the_job_with_the_workers_last_words(daemon):
+    job_id = daemon.ctl.submit(lasting_job())
+    for attempt in (1, 2, 3):
+        until(lambda attempt=attempt: daemon.ctl("logs", job_id).stdout.count("\nphase 1 of 1") == attempt)
+        os.kill(daemon.worker_pids()[0], signal.SIGKILL)
+    reason = daemon.ctl.await_state(job_id, "FAILED")["reason"]
+    assert "3 attempts made no new checkpoint" in reason
+    assert "phase 1 of 1" in reason
+
+
+def test_clients_that_stop_reading_hold_nothing_up(ctl):
+    job_id = ctl.submit(lasting_job())
+    with ctl.start("wait", job_id) as watcher, ctl.start("logs", job_id, "-f") as reader:
+        assert watcher.stderr.readline()
+        assert reader.stdout.readline()
+        for client in (watcher, reader):
+            client.send_signal(signal.SIGSTOP)
+        ctl.await_step(job_id, ctl.json("status", job_id)["step"] + 100)
+        ctl("pause", job_id)
+        ctl("delete", job_id)
+
+
+@pytest.mark.slow
+def test_a_shutdown_in_a_long_validation_loses_one_step(daemon):
+    data = {"format": "synthetic", "samples": 20_000_000, "validation_fraction": 0.5}
+    job_id = daemon.ctl.submit(light_job(data=data, max_steps=3))
+    daemon.ctl.await_step(job_id, 3)
+    assert daemon.stop() == 0
+    assert (states(daemon.ctl), daemon.ctl.checkpoint_steps(job_id)) == (["QUEUED"], [2])
 
 
 @with_own_mounts

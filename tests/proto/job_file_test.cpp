@@ -38,6 +38,7 @@ TEST(JobFile, OtherSpellingsGiveTheSameSpec) {
   const std::string clean = to_json(parse_job_file(R"({"max_steps": 100, "data": {"std": [0.5]}})"));
   for (const char* text : {
            "\xEF\xBB\xBF{\r\n\"max_steps\": 100,\r\n\"data\": {\"std\": [0.5]}\r\n}\r\n",
+           R"({"$schema": "job.schema.json", "max_steps": 100, "data": {"std": [0.5]}})",
            R"({"maxSteps": 1e2, "data": {"std": 0.5}})",
            R"({"max_steps": "100", "batch": null, "data": {"std": ["0.5"]}})",
        }) {
@@ -52,6 +53,7 @@ TEST(JobFile, BadSyntaxIsPlaced) {
   expect_refusal(R"({"optimizer": {"lr": NaN}})", "line 1, column 22");
   expect_refusal(R"({"batch": 1e999})", "too large");
   expect_refusal("{\"name\": \"caf\xE9\"}", "UTF-8 byte");
+  expect_refusal(std::string("{}\n") + '\0' + "{}", "line 2, column 1: a NUL byte");
   expect_refusal("{", "unexpected end of input");
   expect_refusal(" \n", "empty");
 }

@@ -46,6 +46,7 @@ struct Attempt {
 struct Recorder : Reporter {
   void send(const internal::WorkerMessage& message) override { attempt.note(message); }
   void reserve(const internal::Need& /*need*/) override {}
+  // Each step and each validation batch counts as one.
   bool suspend_requested() override { return --steps_allowed <= 0; }
 
   int steps_allowed = 0;
@@ -140,6 +141,21 @@ TEST_F(Training, ValidatesAndSavesWhenAsked) {
   EXPECT_EQ(model.tensors().at("bn1.num_batches_tracked").dtype, "I64");
   EXPECT_THAT(model.read("bn1.num_batches_tracked", {}), ElementsAre(13));
   EXPECT_EQ(model.metadata().at("classes"), R"(["0","1","2"])");
+}
+
+TEST_F(Training, ASuspensionInAValidationSavesTheStepBeforeIt) {
+  // The second phase has no pace yet to tell how long its validation will take, so it keeps a spare.
+  const v1::Plan planned = plan(job(plain_sgd + R"(, "phases": [{"epochs": 1, "batch": 6}, {"epochs": 1, "batch": 12}],
+      "validation": {"skip_until_epoch": 2})",
+                                    npy + R"(, "validation": "set")"));
+  const Attempt whole = train(planned);
+  EXPECT_THAT(at_steps(whole.checkpoints), ElementsAre(3));
+  const Attempt suspended = train(planned, 4);
+  ASSERT_THAT(at_steps(suspended.checkpoints), ElementsAre(2, 3));
+
+  const Attempt after_a_kill = train(planned, 1000, suspended.checkpoints[0].folder());
+  EXPECT_EQ(to_json(after_a_kill.validations.at(0)), to_json(whole.validations.at(0)));
+  EXPECT_TRUE(contents(after_a_kill.latest() / "model.safetensors") == contents(whole.latest() / "model.safetensors"));
 }
 
 TEST_F(Training, StopsAtTheTargetOrWhenPatienceIsSpent) {

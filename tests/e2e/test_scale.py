@@ -1,0 +1,58 @@
+"""Full queues, long histories and long logs. Their bulk is written straight into a stopped daemon's files."""
+
+import os
+import sqlite3
+from contextlib import closing, contextmanager
+
+import pytest
+
+from harness import light_job
+
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def database_of(daemon):
+    daemon.stop()
+    with closing(sqlite3.connect(daemon.ctl.state / "traind.db")) as database, database:
+        yield database
+    daemon.start()
+
+
+def test_ten_thousand_queued_jobs_are_listed_and_one_more_is_refused(daemon):
+    ctl = daemon.ctl
+    running, queued = (ctl.submit(light_job(epochs=10_000_000)) for _ in range(2))
+    copies = [f"{number:08}" for number in range(9_999)]
+    with database_of(daemon) as database:
+        state, job = database.execute("SELECT state, job FROM jobs WHERE id = ?", [queued]).fetchone()
+        rows = [(copy, state, job.replace(queued.encode(), copy.encode())) for copy in copies]
+        database.executemany("INSERT INTO jobs (id, state, job) VALUES (?, ?, ?)", rows)
+    ctl.await_step(running)
+    assert "10000 jobs are queued, which is the limit" in ctl.refusal("submit", light_job())
+    listed = [line.split()[0] for line in ctl("list").stdout.splitlines()[1:]]
+    assert listed == [*reversed(copies), queued, running]
+    ctl("cancel", queued)
+    assert ctl.json("status", ctl.submit(light_job()))["queue_position"] == 10_000
+
+
+def test_a_million_steps_are_paged_and_deleted(daemon):
+    ctl = daemon.ctl
+    job_id = ctl.train(light_job())["id"]
+    with database_of(daemon) as database:
+        rows = ((job_id, step, 1 / step) for step in range(5, 1_000_001))
+        database.executemany("INSERT INTO steps VALUES (?, ?, ?, 0, 0)", rows)
+    assert [step for step, _ in ctl.losses(job_id)] == list(range(1, 1_000_001))
+    ctl("delete", job_id)
+    with database_of(daemon) as database:
+        assert database.execute("SELECT count(*) FROM steps").fetchone() == (0,)
+
+
+def test_a_log_stops_at_64_mib_and_its_job_goes_on(ctl):
+    job_id = ctl.await_step(ctl.submit(light_job(epochs=10_000_000)))["id"]
+    step = ctl.json("pause", job_id)["step"]
+    log = ctl.state / "jobs" / job_id / "log"
+    os.truncate(log, (64 << 20) - 100)
+    ctl("resume", job_id)
+    ctl.await_step(job_id, step + 1)
+    assert log.stat().st_size == 64 << 20
+    assert log.read_bytes().endswith(b"the log has reached its limit; the rest is dropped\n")
