@@ -128,7 +128,7 @@ class Client::Transport {
                                 cause.find("failed to connect") != std::string_view::npos &&
                                 cause.find("refused") == std::string_view::npos;
     fail(ErrorCode::kUnavailable, "no daemon answers at {}: {}{}", endpoint_.address, cause,
-         was_hung_up_on ? "; if it uses TLS, give --tls or --tls-ca" : "");
+         was_hung_up_on ? "; if it uses TLS, give --tls or --tls-ca; or it has too many connections open" : "");
   }
 
  private:
@@ -228,16 +228,12 @@ v1::Job Client::watch(const std::string& id, const JobSink& on_change, const std
   return latest;
 }
 
-void Client::logs(const std::string& id, bool follow, const ByteSink& on_bytes) const {
-  auto request = about<v1::StreamLogsRequest>(id);
-  request.set_follow(follow);
+void Client::logs(const v1::StreamLogsRequest& request, const ByteSink& on_bytes) const {
   transport_->stream(&Stub::StreamLogs, request, {}, [&](const v1::Chunk& chunk) { on_bytes(chunk.data()); });
 }
 
-void Client::export_weights(const std::string& id, const std::string& checkpoint, const ByteSink& on_bytes,
+void Client::export_weights(const v1::ExportWeightsRequest& request, const ByteSink& on_bytes,
                             const std::stop_token& stop) const {
-  auto request = about<v1::ExportWeightsRequest>(id);
-  request.set_checkpoint(checkpoint);
   transport_->stream(&Stub::ExportWeights, request, stop, [&](const v1::Chunk& chunk) { on_bytes(chunk.data()); });
 }
 

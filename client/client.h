@@ -60,9 +60,8 @@ class Client {
 
   // Reports the job now and as it changes, and returns it once it has ended.
   v1::Job watch(const std::string& id, const JobSink& on_change, const std::stop_token& stop = {}) const;
-  void logs(const std::string& id, bool follow, const ByteSink& on_bytes) const;
-  // `checkpoint` is "best", "latest", a step, or empty for the best if there is one.
-  void export_weights(const std::string& id, const std::string& checkpoint, const ByteSink& on_bytes,
+  void logs(const v1::StreamLogsRequest& request, const ByteSink& on_bytes) const;
+  void export_weights(const v1::ExportWeightsRequest& request, const ByteSink& on_bytes,
                       const std::stop_token& stop = {}) const;
   // One call, within the limits of proto/uploads.h.
   void predict(const std::string& id, const std::string& checkpoint, std::span<const Upload> uploads,

@@ -27,3 +27,16 @@ target_compile_options(traind_messages PRIVATE -O1 -w)
 
 traind_library(proto SOURCES job_file.cpp json.cpp status.cpp PUBLIC traind_base traind_messages
                PRIVATE nlohmann_json::nlohmann_json)
+
+# The generated code's descriptors have no comments, and the JSON Schemas need them.
+set(descriptors ${CMAKE_CURRENT_BINARY_DIR}/api_descriptors)
+add_custom_command(
+  OUTPUT ${descriptors}.base64
+  COMMAND ${PROTOC} -I. --include_imports --include_source_info -o ${descriptors}.pb traind/v1/job_service.proto
+  COMMAND base64 -w0 ${descriptors}.pb > ${descriptors}.base64
+  DEPENDS ${protos}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+
+traind_library(schema SOURCES schema.cpp PUBLIC traind_proto nlohmann_json::nlohmann_json)
+traind_embed(traind_schema ${descriptors}.base64)
+target_compile_options(traind_schema PRIVATE -O1)

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// The limits of one Predict call.
+// The limits of one call that uploads files.
 namespace traind {
 
 inline constexpr int64_t kMaxUploadBytes = int64_t{1} << 30;  // Of each file.

@@ -1,5 +1,6 @@
 find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
+find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(SQLiteCpp REQUIRED)
 # Its CMake package would also ask for civetweb and curl, which only its other libraries use.
@@ -11,16 +12,17 @@ function(server_part folder)
   traind_library(${folder} SOURCES ${sources} ${ARGN})
 endfunction()
 
-traind_library(server_common SOURCES log.cpp strings.cpp tls.cpp
+traind_library(server_common SOURCES listener.cpp log.cpp strings.cpp tls.cpp
   PUBLIC traind_proto PRIVATE Boost::headers OpenSSL::Crypto spdlog::spdlog)
 server_part(store PUBLIC traind_server_common PRIVATE SQLiteCpp PkgConfig::XXHASH)
 server_part(launcher PUBLIC traind_server_common)
 server_part(metrics PUBLIC traind_server_common PRIVATE PkgConfig::PROMETHEUS)
 server_part(scheduler PUBLIC traind_launcher traind_metrics traind_store)
 server_part(service PUBLIC traind_scheduler PRIVATE OpenSSL::Crypto)
-server_part(grpc PUBLIC traind_service)
+server_part(grpc PUBLIC traind_service PRIVATE ${GRPC_REFLECTION})
 server_part(http PUBLIC traind_server_common PRIVATE Boost::headers OpenSSL::SSL)
-traind_library(daemon SOURCES daemon.cpp PUBLIC traind_grpc traind_http)
+server_part(rest PUBLIC traind_http traind_service PRIVATE traind_schema traind_web)
+traind_library(daemon SOURCES daemon.cpp PUBLIC traind_grpc traind_rest)
 
 # A folder with a list of its own is a part too.
 file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
@@ -32,6 +34,7 @@ endforeach()
 
 add_executable(traind main.cpp)
 target_link_libraries(traind PRIVATE traind_daemon CLI11::CLI11)
-# CLI11 and Beast are slow to optimise, and on no hot path.
-target_compile_options(traind PRIVATE -O1)
-target_compile_options(traind_http PRIVATE -O1)
+# CLI11, Beast and nlohmann/json are slow to optimise, and on no hot path.
+foreach(target traind traind_http traind_rest)
+  target_compile_options(${target} PRIVATE -O1)
+endforeach()

@@ -12,11 +12,14 @@ Daemon::Daemon(StateFolder& folder, const Options& options)
       scheduler_(facilities_, options.scheduler),
       planner_(*launcher_, {options.scheduler.host_bytes, options.scheduler.data_roots, options.plan_timeout}),
       service_(facilities_, scheduler_, planner_),
-      token_(options.token),
-      grpc_(options.grpc, options.tls, service_, token_, metrics_),
-      http_(options.http, {.metrics = [this] { return metrics_.render(scheduler_.devices(), store_.count_by_state()); },
-                           .is_ready = [this] { return service_.accepts_jobs(); },
-                           .tls = options.tls}) {
+      gate_(options.token, metrics_),
+      rest_(service_, gate_),
+      site_{.metrics = [this] { return metrics_.render(scheduler_.devices(), store_.count_by_state()); },
+            .is_ready = [this] { return service_.accepts_jobs(); }},
+      grpc_(options.grpc, options.tls, service_, gate_),
+      http_(options.http,
+            {.handler = [this](HttpExchange& exchange) { is_rest(exchange) ? rest_.serve(exchange) : site_.serve(exchange); },
+             .tls = options.tls}) {
   folder.announce(grpc_address(), http_address(), options.is_private, options.tls ? options.tls->certificate : "");
   log_info("traind {} serves gRPC on {} and HTTP on {}{}, with its state in {}", TRAIND_VERSION, grpc_address().text(),
            http_address().text(), options.tls ? ", both over TLS" : "", folder.root().string());
@@ -25,6 +28,7 @@ Daemon::Daemon(StateFolder& folder, const Options& options)
 
 Daemon::~Daemon() {
   log_info("shutting down");
+  grpc_.report_not_serving();
   service_.stop();
 }
 

@@ -7,6 +7,8 @@
 #include "base/address.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
+#include "server/rest/rest_api.h"
+#include "server/rest/site.h"
 
 namespace traind {
 
@@ -43,7 +45,9 @@ class Daemon {
   Scheduler scheduler_;
   Planner planner_;
   JobService service_;
-  Token token_;
+  Gate gate_;
+  RestApi rest_;
+  Site site_;
   GrpcServer grpc_;
   HttpServer http_;
 };

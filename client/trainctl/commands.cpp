@@ -10,6 +10,7 @@
 #include "client/trainctl/progress.h"
 #include "client/trainctl/results.h"
 #include "proto/job_state.h"
+#include "proto/schema.h"
 #include "proto/warnings.h"
 
 namespace traind::trainctl {
@@ -31,7 +32,7 @@ Request request_for(const JobSource& source) {
 }
 
 void announce(const v1::Job& job) {
-  print_note("job {}: {}, {} steps, {} planned", job.id(), printable(job.spec().model().name()), job.total_steps(),
+  print_note("job {}: {}, {} steps, {} planned", job.id(), printable(model_name(job.spec())), job.total_steps(),
              format_bytes(job.planned_bytes()));
 }
 
@@ -91,6 +92,9 @@ ExitStatus run(const Arguments& arguments) {
   const bool exports = !arguments.output.empty();
   if (exports) {
     const OutputFile trial(arguments.output);  // A bad path is found now, not after the training.
+    if (names_onnx(arguments.output) && !source.spec.model().has_onnx()) {
+      refuse("-o {}: only a job with model.onnx can be exported as ONNX; name a .safetensors file", arguments.output);
+    }
   }
   Connection connection(arguments.location, Purpose::kRun, data_roots_for(source));
   const v1::Job job = submit_and_watch_or_cancel(connection, source);
@@ -109,10 +113,14 @@ ExitStatus plan(const Arguments& arguments) {
   request.set_for_device(arguments.for_device);
   const v1::Plan reply = connection.call([&](const Client& client) { return client.plan(request); });
   print_reply(arguments, reply);
-  for (const std::string& warning : reply.warnings()) {
+  check_accepted(reply);
+  return kDone;
+}
+
+void check_accepted(const v1::Plan& plan) {
+  for (const std::string& warning : plan.warnings()) {
     if (warning.starts_with(kRefusalWarning)) refuse("{}", warning.substr(kRefusalWarning.size()));
   }
-  return kDone;
 }
 
 ExitStatus status(const Arguments& arguments) {
@@ -139,16 +147,15 @@ ExitStatus logs(const Arguments& arguments) {
     arguments.json ? print_json({{"id", arguments.id}, {"text", text}}) : print_result(printable_lines(text));
   };
   const bool prints_as_it_comes = arguments.follow || !arguments.json;
-  size_t received = 0;
+  v1::StreamLogsRequest request;
+  request.set_id(arguments.id);
   std::string pending;
   const auto read = [&](const Client& client) {
-    size_t repeated = received;  // A stream starts at the log's first byte, after a restart too.
     // Nothing can be added to the log while this command's own idle daemon holds the state directory.
-    client.logs(arguments.id, arguments.follow && !connection.owns_daemon(), [&](std::string_view bytes) {
-      const size_t skipped = std::min(repeated, bytes.size());
-      repeated -= skipped;
-      received += bytes.size() - skipped;
-      pending += bytes.substr(skipped);
+    request.set_follow(arguments.follow && !connection.owns_daemon());
+    client.logs(request, [&](std::string_view bytes) {
+      request.set_offset(request.offset() + std::ssize(bytes));  // For a retry.
+      pending += bytes;
       // Whole lines only, as a chunk may end inside a character.
       if (const size_t end = prints_as_it_comes ? pending.rfind('\n') + 1 : 0; end > 0) {
         print(pending.substr(0, end));
@@ -163,7 +170,11 @@ ExitStatus logs(const Arguments& arguments) {
 }
 
 ExitStatus history(const Arguments& arguments) {
-  return query(arguments, [&](const Client& client) { return client.history(arguments.id, arguments.points); });
+  const auto ask = [&](const Client& client) { return client.history(arguments.id, arguments.points); };
+  if (!arguments.csv) return query(arguments, ask);
+  if (arguments.json) refuse("give --csv or --json, not both");
+  print_result(history_csv(Connection(arguments.location, Purpose::kQuery).call(ask)));
+  return kDone;
 }
 
 ExitStatus checkpoints(const Arguments& arguments) {
@@ -172,6 +183,11 @@ ExitStatus checkpoints(const Arguments& arguments) {
 
 ExitStatus devices(const Arguments& arguments) {
   return query(arguments, [](const Client& client) { return client.devices(); }, Purpose::kCompute);
+}
+
+ExitStatus schema(const Arguments& /*arguments*/) {
+  print_result(job_file_schema());
+  return kDone;
 }
 
 ExitStatus report(const std::exception& error) {

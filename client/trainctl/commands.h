@@ -26,10 +26,12 @@ struct Arguments {
   std::string output;
   std::string checkpoint;
   std::string for_device;
+  std::string shell;
   int points = 0;
   int phase = 0;
   bool wait = false;
   bool follow = false;
+  bool csv = false;
 };
 
 // Each throws an Error, or Stopped after Ctrl-C, if it cannot go on.
@@ -42,6 +44,13 @@ ExitStatus logs(const Arguments& arguments);
 ExitStatus history(const Arguments& arguments);
 ExitStatus checkpoints(const Arguments& arguments);
 ExitStatus devices(const Arguments& arguments);
+ExitStatus schema(const Arguments& arguments);
+// Refuses the job, if its plan warns that the daemon would.
+void check_accepted(const v1::Plan& plan);
+
+// Each in a file of its name.
+ExitStatus init(const Arguments& arguments);
+ExitStatus completion(const Arguments& arguments);
 
 // In bulk_commands.cpp: those that choose jobs by their labels.
 ExitStatus list(const Arguments& arguments);
@@ -55,6 +64,8 @@ ExitStatus export_weights(const Arguments& arguments);
 ExitStatus evaluate(const Arguments& arguments);
 ExitStatus predict(const Arguments& arguments);
 ExitStatus profile(const Arguments& arguments);
+// Whether an export to this path is the job's graph, and not safetensors.
+bool names_onnx(const std::string& path);
 // Writes the job's weights to `arguments.output`, and returns the file's size.
 int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments);
 

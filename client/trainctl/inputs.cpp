@@ -23,20 +23,7 @@ std::vector<std::string_view> endings_of(const std::string& format) {
   return {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"};
 }
 
-std::string lower_name(const fs::path& path) {
-  std::string name = path.filename();
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return name;
-}
-
-// The labels are KiTS19's, the Decathlon's, MLPerf's and the npy format's.
-bool is_passed_over(const std::string& name) {
-  return name.starts_with('.') || name == "__macosx" || name.starts_with("segmentation.nii") || name == "labelstr" ||
-         name.ends_with("_y.npy") || name == "y.npy";
-}
-
 std::vector<fs::path> files_in(const fs::path& folder, const std::string& format) {
-  const std::vector<std::string_view> endings = endings_of(format);
   std::vector<fs::path> files;
   std::set<fs::path> visited{fs::canonical(folder)};
   fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink);
@@ -44,12 +31,11 @@ std::vector<fs::path> files_in(const fs::path& folder, const std::string& format
     const std::string name = lower_name(entry->path());
     if (is_passed_over(name) || (entry->is_directory() && !visited.insert(fs::canonical(*entry)).second)) {
       entry.disable_recursion_pending();
-    } else if (entry->is_regular_file() &&
-               std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); })) {
+    } else if (entry->is_regular_file() && is_input_for(format, name)) {
       files.push_back(*entry);
     }
   }
-  if (files.empty()) refuse("{} has no file that ends in {}", folder.string(), fmt::join(endings, ", "));
+  if (files.empty()) refuse("{} has no file that ends in {}", folder.string(), fmt::join(endings_of(format), ", "));
   std::ranges::sort(files);
   return files;
 }
@@ -76,6 +62,23 @@ void separate_masks(std::vector<Input>& inputs) {
 }
 
 }  // namespace
+
+std::string lower_name(const fs::path& path) {
+  std::string name = path.filename();
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return name;
+}
+
+// The labels are KiTS19's, the Decathlon's, MLPerf's and the npy format's.
+bool is_passed_over(const std::string& name) {
+  return name.starts_with('.') || name == "__macosx" || name.starts_with("segmentation.nii") || name == "labelstr" ||
+         name.ends_with("_y.npy") || name == "y.npy";
+}
+
+bool is_input_for(const std::string& format, const std::string& name) {
+  return !is_passed_over(name) &&
+         std::ranges::any_of(endings_of(format), [&](std::string_view ending) { return name.ends_with(ending); });
+}
 
 std::vector<Input> find_inputs(std::span<const std::string> paths, const std::string& format) {
   std::vector<Input> inputs;

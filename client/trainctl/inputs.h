@@ -17,6 +17,13 @@ struct Input {
   std::filesystem::path mask_name;
 };
 
+// The path's last part, in lower case, as the next two take it.
+std::string lower_name(const std::filesystem::path& path);
+// Whether it is hidden, or holds a data set's labels.
+bool is_passed_over(const std::string& name);
+// Whether a file of this name holds samples of `format`, as in data.format.
+bool is_input_for(const std::string& format, const std::string& name);
+
 // The named files, and those in the named folders that hold samples of `format`, as in data.format. Folders are
 // searched in the order of their names, to any depth, passing over hidden files and data sets' labels. Refuses what is
 // missing, is no regular file, or is too large to upload.

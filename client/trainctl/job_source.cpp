@@ -63,11 +63,15 @@ void add_roots(const fs::path& path, std::vector<fs::path>& roots) {
 JobSource read_job(const std::string& path, std::span<const std::string> assignments) {
   JobSource job;
   in_context(path, [&] { job.spec = parse_job_file(read_bounded(path == "-" ? "/dev/stdin" : path)); });
-  for (const std::string& assignment : assignments) {
-    in_context("--set " + assignment, [&] { override_field(job.spec, assignment); });
-  }
+  apply_assignments(job.spec, assignments);
   if (path != "-" && fs::is_regular_file(path)) job.file = fs::canonical(path);
   return job;
+}
+
+void apply_assignments(v1::JobSpec& spec, std::span<const std::string> assignments) {
+  for (const std::string& assignment : assignments) {
+    in_context("--set " + assignment, [&] { override_field(spec, assignment); });
+  }
 }
 
 std::vector<fs::path> data_roots_for(const JobSource& job) {

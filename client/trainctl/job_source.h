@@ -16,6 +16,7 @@ struct JobSource {
 
 // Reads a job file, or standard input for "-", and applies --set's assignments in order.
 JobSource read_job(const std::string& path, std::span<const std::string> assignments);
+void apply_assignments(v1::JobSpec& spec, std::span<const std::string> assignments);
 
 // What a private daemon must be able to read for this job: the working directory first, then the job file's folder and
 // the folders of the paths that it names.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "client/trainctl/commands.h"
+#include "client/trainctl/completion.h"
 #include "client/trainctl/interrupt.h"
 #include "client/trainctl/terminal.h"
 
@@ -12,6 +13,7 @@ namespace traind::trainctl {
 namespace {
 
 constexpr const char* kOverview = R"(Examples:
+  trainctl init photos                          write job.json for a folder of data
   trainctl run job.json -o model.safetensors    train with no set-up, and keep the weights
   trainctl predict ID photo.jpg                 use the trained model
   trainctl submit job.json                      queue a job on a running traind
@@ -37,9 +39,14 @@ class CommandLine {
     add_job_commands();
     add_bulk_commands();
     add_model_commands();
+    add_set_up_commands();
   }
 
   ExitStatus execute(int argc, char** argv) {
+    if (argc > 1 && std::string_view(argv[1]) == "__complete") {
+      print_completions(grammar(), std::vector<std::string>(argv + 2, argv + argc));
+      return kDone;
+    }
     try {
       app_.parse(argc, argv);
     } catch (const CLI::Success& request) {
@@ -85,6 +92,10 @@ class CommandLine {
 
   CLI::App& with_job_file(CLI::App& command) {
     command.add_option("JOB", arguments_.job_file, "The job file, or - for standard input")->required()->type_name("");
+    return with_assignments(command);
+  }
+
+  CLI::App& with_assignments(CLI::App& command) {
     command.add_option("--set", arguments_.assignments, "Override a field of the job file; may be repeated")
         ->type_name("FIELD=VALUE")
         ->allow_extra_args(false);
@@ -136,7 +147,7 @@ class CommandLine {
     add_output(with_job_file(add_command("run", run, "Train a job, with a progress bar; Ctrl-C cancels it",
                                          {"trainctl run job.json -o model.safetensors",
                                           "trainctl run job.json --set phases.0.size=64 --set max_steps=100"})),
-               "Export the weights to this safetensors file");
+               "Export the weights to this safetensors or .onnx file");
     with_job_file(add_command("plan", plan, "Show the memory and work of every phase; train nothing",
                               {"trainctl plan job.json", "trainctl plan job.json --for h100 --set batch=256 --json"}))
         .add_option("--for", arguments_.for_device, "Estimate for a GPU that need not be here, such as h100")
@@ -158,6 +169,7 @@ class CommandLine {
         .add_option("--points", arguments_.points, "At most this many steps, evenly spaced")
         ->option_text("N")
         ->check(CLI::PositiveNumber);
+    app_.get_subcommand("history")->add_flag("--csv", arguments_.csv, "Print a table for spreadsheets and pandas");
     with_id(
         add_command("checkpoints", checkpoints, "List a job's checkpoints, oldest first", {"trainctl checkpoints ID"}));
     add_command("devices", devices, "List the devices and their reserved memory", {"trainctl devices"});
@@ -178,9 +190,9 @@ class CommandLine {
   void add_model_commands() {
     add_output(
         with_checkpoint(add_command(
-            "export", export_weights, "Write a job's weights to a safetensors file that timm loads",
+            "export", export_weights, "Write a job's weights as safetensors, or into its ONNX graph",
             {"trainctl export ID -o model.safetensors", "trainctl export ID -o early.safetensors --checkpoint 500"})),
-        "The file to write")
+        "The file to write; one that ends in .onnx gets the graph")
         ->required();
     with_checkpoint(add_command("evaluate", evaluate, "Score a job's weights on labelled data",
                                 {"trainctl evaluate ID pets/test", "trainctl evaluate ID --checkpoint latest --json"}))
@@ -199,6 +211,41 @@ class CommandLine {
         ->option_text("N")
         ->check(CLI::PositiveNumber);
     add_output(profiling, "Also write a Chrome trace, which Perfetto opens", "-o,--trace");
+  }
+
+  void add_set_up_commands() {
+    CLI::App& drafting = with_assignments(
+        add_command("init", init, "Look at a folder of data, and write a job file that trains on it",
+                    {"trainctl init photos", "trainctl init scans -o scans.json --set epochs=100"}));
+    drafting.add_option("DIR", arguments_.path, "Photos, arrays, idx files or volumes")->required()->type_name("");
+    add_output(drafting, "The job file, which must not exist yet; default job.json, and - prints it");
+    add_command("schema", schema, "Print the job file's JSON Schema, for editors", {"trainctl schema > job.schema.json"});
+    add_command("completion", completion, "Print a shell's script for completing trainctl's words",
+                {"trainctl completion bash > ~/.local/share/bash-completion/completions/trainctl",
+                 "source <(trainctl completion zsh)"})
+        .add_option("bash|zsh|fish", arguments_.shell, "The shell")
+        ->required()
+        ->type_name("")
+        ->check(CLI::IsMember({"bash", "zsh", "fish"}).description(""));
+  }
+
+  static Syntax syntax_of(const CLI::App& command) {
+    Syntax syntax;
+    for (const CLI::Option* option : command.get_options()) {
+      const std::string value = option->get_items_expected_max() == 0 ? "" : option->get_type_name();
+      for (const std::string& name : option->get_snames()) syntax.options["-" + name] = value;
+      for (const std::string& name : option->get_lnames()) syntax.options["--" + name] = value;
+      if (!option->get_positional()) continue;
+      syntax.arguments.push_back(option->get_name());
+      syntax.repeats = option->get_items_expected_max() > 1;
+    }
+    return syntax;
+  }
+
+  Grammar grammar() const {
+    Grammar grammar{{"", syntax_of(app_)}};
+    for (const auto& [name, handler] : handlers_) grammar[name] = syntax_of(*app_.get_subcommand(name));
+    return grammar;
   }
 
   [[noreturn]] void refuse_usage(std::string_view problem) const {

@@ -112,12 +112,17 @@ v1::PredictResponse predict_all(Connection& connection, const Arguments& argumen
 
 }  // namespace
 
+bool names_onnx(const std::string& path) { return lower_name(path).ends_with(".onnx"); }
+
 int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments) {
   const Interrupt interrupt;
+  v1::ExportWeightsRequest request;
+  request.set_id(id);
+  request.set_checkpoint(arguments.checkpoint);
+  if (names_onnx(arguments.output)) request.set_format("onnx");
   const int64_t size = connection.call([&](const Client& client) {
     OutputFile file(arguments.output);
-    client.export_weights(
-        id, arguments.checkpoint, [&](std::string_view bytes) { file.write(bytes); }, interrupt.token());
+    client.export_weights(request, [&](std::string_view bytes) { file.write(bytes); }, interrupt.token());
     return file.commit();
   });
   warn_of_damage(connection, id);
@@ -125,7 +130,7 @@ int64_t download_weights(Connection& connection, const std::string& id, const Ar
 }
 
 ExitStatus export_weights(const Arguments& arguments) {
-  Connection connection(arguments.location, Purpose::kQuery);
+  Connection connection(arguments.location, names_onnx(arguments.output) ? Purpose::kCompute : Purpose::kQuery);
   const int64_t bytes = download_weights(connection, arguments.id, arguments);
   arguments.json ? print_json({{"id", arguments.id}, {"path", arguments.output}, {"bytes", std::to_string(bytes)}})
                  : print_result(describe_file(arguments.output, bytes) + '\n');

@@ -13,7 +13,7 @@ std::string format_percent(double fraction) { return fmt::format("{:.1f}%", 100 
 
 std::string summary_of(const v1::Plan& plan) {
   Table table;
-  table.add_field("model", fmt::format("{}, {} parameters", plan.spec().model().name(), plan.parameters()));
+  table.add_field("model", fmt::format("{}, {} parameters", printable(model_name(plan.spec())), plan.parameters()));
   table.add_field("device", plan.device() + (plan.gpu_model().empty() ? "" : ", " + plan.gpu_model()));
   table.add_field("precision", plan.spec().precision());
   table.add_field("steps", to_string(plan.total_steps()));

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 #include <vector>
 
@@ -47,7 +48,20 @@ std::string format_labels(const v1::JobSpec& spec) {
   return text;
 }
 
+std::string format_devices(const v1::Job& job) {
+  std::vector<std::string> devices;
+  for (const v1::Rank& rank : job.ranks())
+    devices.push_back((rank.node().empty() ? "" : rank.node() + "/") + rank.device());
+  return devices.empty() ? job.device() : fmt::format("{}", fmt::join(devices, ", "));
+}
+
 }  // namespace
+
+std::string model_name(const v1::JobSpec& spec) {
+  const std::string& onnx = spec.model().onnx();
+  if (onnx.starts_with("upload://")) return "uploaded ONNX";
+  return onnx.empty() ? spec.model().name() : std::filesystem::path(onnx).filename().string();
+}
 
 std::string describe_scores(const v1::Validation& validation) {
   const std::string accuracy =
@@ -75,12 +89,12 @@ std::string describe(const v1::Job& job) {
   table.add_field("reason", job.reason());
   if (job.queue_position() > 0) table.add_field("in queue", fmt::format("number {}", job.queue_position()));
   if (job.spec().priority() != 0) table.add_field("priority", to_string(job.spec().priority()));
-  table.add_field("model", job.spec().model().name());
+  table.add_field("model", printable(model_name(job.spec())));
   if (job.train_samples() > 0) {
     table.add_field("data",
                     fmt::format("{} to train on, {} to validate on", job.train_samples(), job.validation_samples()));
   }
-  table.add_field("device", job.device());
+  table.add_field("device", format_devices(job));
   table.add_field("step", format_steps(job));
   if (job.step() > 0) table.add_field("loss", format_loss(job.loss()));
   if (job.state() == v1::JOB_STATE_RUNNING && job.step() > 0) {
@@ -111,7 +125,8 @@ std::string describe(const v1::ListJobsResponse& list) {
   table.add({"ID", "NAME", "MODEL", "STATE", "STEP", "VALIDATION", "SUBMITTED", "REASON"});
   for (const v1::Job& job : list.jobs()) {
     const std::string_view reason = job.reason();
-    table.add({job.id(), fit(printable(job.spec().name()), kMostNameColumns), job.spec().model().name(),
+    table.add({job.id(), fit(printable(job.spec().name()), kMostNameColumns),
+               fit(printable(model_name(job.spec())), kMostNameColumns),
                state_name(job.state()) + (job.queue_position() > 0 ? fmt::format(" #{}", job.queue_position()) : ""),
                format_steps(job), headline_score(job.validation()), format_time(job.create_time()),
                fit(printable(reason.substr(0, reason.find('\n'))), kMostReasonColumns)});
@@ -131,6 +146,25 @@ std::string describe(const v1::History& history) {
                fmt::format("{:.1f}", step.elapsed_seconds()), score == scores.end() ? "" : score->second});
   }
   return table.to_string();
+}
+
+std::string history_csv(const v1::History& history) {
+  struct Row {
+    std::string trained = ",,,,,";
+    std::string validated = ",,,";
+  };
+  std::map<int, Row> rows;
+  for (const v1::StepRecord& step : history.steps()) {
+    rows[step.step()].trained = fmt::format("{},{},{},{},{},{}", step.loss(), step.lr(), step.elapsed_seconds(),
+                                            step.phase(), step.allocated_bytes(), step.cached_bytes());
+  }
+  for (const v1::Validation& scores : history.validations()) {
+    rows[scores.step()].validated =
+        fmt::format("{},{},{},{}", scores.loss(), scores.top1(), scores.top5(), scores.dice());
+  }
+  std::string text = "step,loss,lr,elapsed_seconds,phase,allocated_bytes,cached_bytes,validation_loss,top1,top5,dice\n";
+  for (const auto& [step, row] : rows) text += fmt::format("{},{},{}\n", step, row.trained, row.validated);
+  return text;
 }
 
 std::string describe(const v1::ListCheckpointsResponse& list) {

@@ -21,7 +21,11 @@ std::string describe(const v1::Profile& profile);
 // The JSON that chrome://tracing and Perfetto open. The kernels lie end to end.
 std::string chrome_trace(const v1::Profile& profile);
 
+// A row for each step that was recorded or validated. It holds nothing but numbers.
+std::string history_csv(const v1::History& history);
+
 // Parts of lines.
+std::string model_name(const v1::JobSpec& spec);
 std::string describe_file(const std::string& path, int64_t bytes);
 std::string describe_scores(const v1::Validation& validation);
 std::string format_speed(double samples_per_second);

@@ -3,22 +3,28 @@
 #include <absl/synchronization/mutex.h>
 #include <grpc/grpc.h>
 #include <grpc/support/log.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/support/server_interceptor.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include <array>
+#include <map>
 
-#include "proto/status.h"
+#include "base/error.h"
+#include "server/listener.h"
 #include "server/log.h"
-#include "server/strings.h"
 #include "traind/v1/job_service.grpc.pb.h"
 
 namespace traind {
 namespace {
 
 using namespace std::chrono_literals;
+namespace experimental = grpc::experimental;
 using grpc::ServerContext;
 using grpc::ServerWriter;
 using grpc::Status;
@@ -28,14 +34,7 @@ constexpr int kMaxRequestBytes = 4 << 20;
 constexpr int kHandshakeMilliseconds = 10'000;
 constexpr int kIdleMilliseconds = 60'000;
 
-// By grpc::StatusCode.
-constexpr std::array kCodeNames{
-    "OK",        "CANCELLED",      "UNKNOWN",           "INVALID_ARGUMENT",   "DEADLINE_EXCEEDED",
-    "NOT_FOUND", "ALREADY_EXISTS", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION",
-    "ABORTED",   "OUT_OF_RANGE",   "UNIMPLEMENTED",     "INTERNAL",           "UNAVAILABLE",
-    "DATA_LOSS", "UNAUTHENTICATED"};
-
-std::string_view authorization(const ServerContext& context) {
+std::string_view authorization(const grpc::ServerContextBase& context) {
   const auto found = context.client_metadata().find("authorization");
   if (found == context.client_metadata().end()) return {};
   return {found->second.data(), found->second.size()};
@@ -59,37 +58,99 @@ std::shared_ptr<grpc::ServerCredentials> credentials_of(const std::optional<TlsI
   return grpc::SslServerCredentials(options);
 }
 
+// gRPC's own reflection service has no place for a check, so its calls are stopped on their way in.
+class ReflectionGuard final : public experimental::ServerInterceptorFactoryInterface {
+ public:
+  explicit ReflectionGuard(const Gate& gate) : gate_(gate) {}
+
+  experimental::Interceptor* CreateServerInterceptor(experimental::ServerRpcInfo* call) override {
+    const bool is_reflection = std::string_view(call->method()).starts_with("/grpc.reflection.");
+    return is_reflection ? new Check(gate_, *call->server_context()) : nullptr;
+  }
+
+ private:
+  class Check final : public experimental::Interceptor {
+   public:
+    Check(const Gate& gate, grpc::ServerContextBase& context) : gate_(gate), context_(context) {}
+
+    void Intercept(experimental::InterceptorBatchMethods* batch) override {
+      if (batch->QueryInterceptionHookPoint(experimental::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
+        const Status status =
+            gate_.pass("ServerReflectionInfo", authorization(context_), {[] { return false; }}, [] {});
+        if (!status.ok()) {
+          grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAUTHENTICATED, status.error_message().c_str(),
+                                       nullptr);
+        }
+      }
+      batch->Proceed();
+    }
+
+   private:
+    const Gate& gate_;
+    grpc::ServerContextBase& context_;
+  };
+
+  const Gate& gate_;
+};
+
+// gRPC closes the sockets that it is given, and does not say when. One is open while its descriptor has its inode.
+class OpenSockets {
+ public:
+  // False if there are too many already.
+  bool add(int descriptor) {
+    if (inodes_.size() >= kMaxConnections) {
+      std::erase_if(inodes_, [](const auto& socket) { return inode_of(socket.first) != socket.second; });
+    }
+    if (inodes_.size() >= kMaxConnections) return false;
+    inodes_[descriptor] = inode_of(descriptor);
+    return true;
+  }
+
+ private:
+  static ino_t inode_of(int descriptor) {
+    struct stat status{};
+    return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+  }
+
+  std::map<int, ino_t> inodes_;
+};
+
 }  // namespace
 
 class GrpcServer::Adapter final : public v1::JobService::Service {
  public:
-  Adapter(JobService& service, const Token& token, Metrics& metrics)
-      : service_(service), token_(token), metrics_(metrics) {}
-  ~Adapter() override {
-    if (server_) server_->Shutdown(std::chrono::system_clock::now() + 1s);
-  }
-
-  // Returns the port.
-  int listen(const Address& address, const std::optional<TlsIdentity>& tls) {
+  Adapter(const Address& address, const std::optional<TlsIdentity>& tls, JobService& service, const Gate& gate)
+      : service_(service), gate_(gate), listener_(std::in_place, address, "gRPC", "--grpc") {
     // Never undone: after a large reply, the last grpc_shutdown() would wait up to 10 s for an idle poller.
     grpc_init();
-    int port = 0;
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address.text(), credentials_of(tls), &port);
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two daemons would share the port's callers.
+    // gRPC's own listener cannot limit the connections.
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials_of(tls));
+    std::vector<std::unique_ptr<experimental::ServerInterceptorFactoryInterface>> guards;
+    guards.push_back(std::make_unique<ReflectionGuard>(gate));
+    builder.experimental().SetInterceptorCreators(std::move(guards));
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(2 * JobService::kMaxLongCalls));
+    // For streams, for calls that wait for a worker, and as many again for the short ones.
+    builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(3 * JobService::kMaxLongCalls));
+    grpc::EnableDefaultHealthCheckService(true);
     server_ = builder.RegisterService(this).BuildAndStart();
-    if (!server_) {
-      fail(
-          ErrorCode::kUnavailable,
-          "cannot listen for gRPC on {}: the port is in use, or the address is not this machine's; give another --grpc",
-          address.text());
-    }
-    return port;
+    grpc::EnableDefaultHealthCheckService(false);  // The switch is global, and workers' channels need none.
+    if (!server_) fail(ErrorCode::kInternal, "gRPC cannot start; SPDLOG_LEVEL=debug shows why");
+    server_->GetHealthCheckService()->SetServingStatus(v1::JobService::service_full_name(), true);
+    listener_->start([this](int descriptor) { admit(descriptor); });
   }
+
+  ~Adapter() override {
+    listener_.reset();
+    server_->Shutdown(std::chrono::system_clock::now() + 1s);
+  }
+
+  const Address& address() const { return listener_->address(); }
+  void report_not_serving() { server_->GetHealthCheckService()->Shutdown(); }
 
   Status SubmitJob(ServerContext* context, const v1::SubmitJobRequest* request, v1::Job* reply) override {
     return serve(__func__, context, [&] { *reply = service_.submit(*request, caller_of(context)); });
@@ -148,41 +209,46 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
                      v1::ListDevicesResponse* reply) override {
     return serve(__func__, context, [&] { *reply = service_.list_devices(*request); });
   }
+  Status UploadModel(ServerContext* context, grpc::ServerReader<v1::UploadModelRequest>* reader,
+                     v1::UploadedModel* reply) override {
+    const auto receive = [&](v1::UploadModelRequest& request) { return reader->Read(&request); };
+    return serve(__func__, context, [&] { *reply = service_.upload_model(receive, caller_of(context)); });
+  }
 
  private:
-  // What every call goes through: the token, the mapping of errors, and the metrics.
-  Status serve(const char* method, const ServerContext* context, const std::function<void()>& handle) {
-    const auto start = std::chrono::steady_clock::now();
-    Status status;
-    try {
-      token_.check(authorization(*context));
-      handle();
-    } catch (const Error& error) {
-      status = {to_status_code(error.code()), as_message(error.what())};
-    } catch (const std::exception& error) {
-      status = {grpc::INTERNAL, as_message(error.what())};
+  void admit(int descriptor) {
+    if (sockets_.add(descriptor)) {
+      experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{.fd = descriptor};
+      acceptor_->HandleNewConnection(&connection);
+    } else {
+      ::close(descriptor);
     }
-    if (!status.ok() && context->IsCancelled()) status = Status::CANCELLED;
-    if (status.error_code() == grpc::INTERNAL) log_warning("{} failed: {}", method, status.error_message());
-    metrics_.observe_call(method, kCodeNames.at(status.error_code()), std::chrono::steady_clock::now() - start);
-    return status;
+  }
+
+  Status serve(const char* method, ServerContext* context, const std::function<void()>& handle) {
+    return gate_.pass(method, authorization(*context), caller_of(context), handle);
   }
 
   JobService& service_;
-  const Token& token_;
-  Metrics& metrics_;
+  const Gate& gate_;
+  OpenSockets sockets_;
+  std::unique_ptr<experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
+  std::optional<Listener> listener_;
 };
 
-GrpcServer::GrpcServer(Address address, const std::optional<TlsIdentity>& tls, JobService& service, const Token& token,
-                       Metrics& metrics)
-    : address_(std::move(address)), adapter_(std::make_unique<Adapter>(service, token, metrics)) {
+GrpcServer::GrpcServer(const Address& address, const std::optional<TlsIdentity>& tls, JobService& service,
+                       const Gate& gate) {
   // Debian builds Abseil with this debugging aid on, which puts each of gRPC's locks through one global graph.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   gpr_set_log_function([](gpr_log_func_args* entry) { write_log(LogLevel::kDebug, entry->message); });
-  address_.port = adapter_->listen(address_, tls);
+  adapter_ = std::make_unique<Adapter>(address, tls, service, gate);
 }
 
 GrpcServer::~GrpcServer() = default;
+
+const Address& GrpcServer::address() const { return adapter_->address(); }
+
+void GrpcServer::report_not_serving() { adapter_->report_not_serving(); }
 
 }  // namespace traind

@@ -1,41 +1,49 @@
 #pragma once
 
-#include <chrono>
-#include <functional>
-#include <memory>
+#include <condition_variable>
+#include <list>
+#include <mutex>
 #include <optional>
-#include <string>
 
-#include "base/address.h"
-#include "server/tls.h"
+#include "server/http/connection.h"
+#include "server/listener.h"
 
 namespace traind {
 
-// Serves /metrics, /healthz and /readyz on a thread of its own, until it is destroyed.
+// Serves HTTP/1 until it is destroyed. Responses that are under way then have a second to end.
+// Each connection has a thread, so a handler may block, and a slow client holds up no other.
 class HttpServer {
  public:
   struct Options {
-    // Both are called on the server's thread.
-    std::function<std::string()> metrics;
-    std::function<bool()> is_ready;
-    int max_connections = 256;
-    // For a handshake, for a request's headers to arrive, and again for its response to be taken.
-    std::chrono::milliseconds timeout = std::chrono::seconds(10);
+    HttpHandler handler;
     std::optional<TlsIdentity> tls;
+    size_t max_connections = kMaxConnections;
+    HttpTimeouts timeouts;
   };
 
   // Throws if it cannot listen.
-  HttpServer(Address address, Options options);
+  HttpServer(const Address& address, Options options);
   ~HttpServer();
 
   // With the port that was really bound.
-  const Address& address() const { return address_; }
+  const Address& address() const { return listener_->address(); }
 
  private:
-  class Listener;
+  struct Client {
+    std::optional<Socket> socket;  // Reset as the thread's last act.
+    bool is_refused = false;
+    std::jthread thread;
+  };
 
-  Address address_;
-  std::unique_ptr<Listener> listener_;
+  void admit(int descriptor);
+  void serve(Client& client);
+
+  const Options options_;
+  const TlsContext tls_;
+  std::mutex mutex_;
+  std::condition_variable client_left_;
+  std::list<Client> clients_;
+  std::optional<Listener> listener_;
 };
 
 }  // namespace traind

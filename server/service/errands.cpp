@@ -134,6 +134,20 @@ v1::Profile Errands::profile(const v1::ProfileJobRequest& request, const Check& 
   return profile;
 }
 
+File Errands::export_graph(const v1::Job& job, const std::string& checkpoint, const Check& check_wanted) {
+  if (!job.spec().model().has_onnx()) {
+    fail(ErrorCode::kFailedPrecondition, "job {} has no model.onnx to write its weights into; export them as safetensors",
+         job.id());
+  }
+  const Workspace workspace(facilities_.folder);
+  internal::DaemonMessage message;
+  internal::ExportTask& task = *message.mutable_export_graph();
+  task.set_file(workspace.path() / "model.onnx");
+  link_weights(job, checkpoint, workspace, *task.mutable_errand());
+  run(job, message, *task.mutable_errand(), "exported the graph", check_wanted);
+  return File::open(task.file(), O_RDONLY);
+}
+
 int32_t Errands::link_weights(const v1::Job& job, const std::string& choice, const Workspace& workspace,
                               internal::Errand& errand) {
   errand.set_checkpoint_folder(workspace.path() / "checkpoint");

@@ -8,7 +8,7 @@
 
 namespace traind {
 
-// Evaluates, predicts and profiles, each in a worker of its own. The worker borrows its bytes from the ledger, so it
+// Evaluates, predicts, profiles and exports, each in a worker of its own. The worker borrows its bytes from the ledger, so it
 // runs beside jobs, without one of their slots and without breaking a promise to them. Thread-safe.
 // `check_wanted` is called several times a second, and ends the work by throwing.
 class Errands {
@@ -22,6 +22,8 @@ class Errands {
   void predict(const Source<v1::PredictRequest>& receive, const Check& check_wanted,
                const Sink<v1::PredictResponse>& send);
   v1::Profile profile(const v1::ProfileJobRequest& request, const Check& check_wanted);
+  // The job's ONNX graph with a checkpoint's weights, in a file that has no name any more.
+  File export_graph(const v1::Job& job, const std::string& checkpoint, const Check& check_wanted);
 
  private:
   // Links the chosen checkpoint into the workspace, and returns its step.

@@ -11,6 +11,7 @@
 #include "proto/warnings.h"
 #include "server/job_state.h"
 #include "server/service/references.h"
+#include "server/service/uploads.h"
 
 namespace traind {
 namespace {
@@ -62,14 +63,10 @@ v1::Plan make_plan(Planner& planner, const v1::PlanJobRequest& request, const Re
 class JobService::LongCall {
  public:
   LongCall(JobService& service, const Caller& caller, Stage ends_at)
-      : service_(service), caller_(caller), ends_at_(ends_at) {
-    if (++service_.long_calls_ > kMaxLongCalls) {
-      --service_.long_calls_;
-      fail(ErrorCode::kResourceExhausted, "{} streams and submissions are open, which is the limit", kMaxLongCalls);
-    }
-  }
-  LongCall(const LongCall&) = delete;
-  ~LongCall() { --service_.long_calls_; }
+      : service_(service),
+        caller_(caller),
+        ends_at_(ends_at),
+        slot_(ends_at == Stage::kStopped ? service.streams_.take() : service.worker_calls_.take()) {}
 
   void check_wanted() const {
     if (service_.stage_ >= ends_at_) fail(ErrorCode::kUnavailable, "the daemon is shutting down");
@@ -96,6 +93,7 @@ class JobService::LongCall {
   JobService& service_;
   const Caller& caller_;
   Stage ends_at_;
+  Quota::Slot slot_;
 };
 
 v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& caller) {
@@ -201,11 +199,18 @@ v1::History JobService::history(const v1::GetHistoryRequest& request) const {
 
 void JobService::stream_logs(const v1::StreamLogsRequest& request, const Caller& caller, const Sink<v1::Chunk>& send) {
   const LongCall call(*this, caller, Stage::kStopped);
-  int64_t offset = 0;
+  std::optional<int64_t> offset;
   while (true) {
     const Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
-    const std::filesystem::path log = facilities_.folder.job_log(seen.job.id());
-    if (std::filesystem::exists(log)) offset = call.send_file(File::open(log, O_RDONLY), offset, send);
+    const std::filesystem::path path = facilities_.folder.job_log(seen.job.id());
+    const std::optional<File> log =
+        std::filesystem::exists(path) ? std::optional(File::open(path, O_RDONLY)) : std::nullopt;
+    if (!offset) {
+      const int64_t size = log ? log->size() : 0;
+      offset = request.offset() < 0 ? std::max<int64_t>(size + request.offset(), 0) : request.offset();
+      if (*offset >= size && request.follow()) send({});  // Tells the caller that the stream has begun.
+    }
+    if (log) offset = call.send_file(*log, *offset, send);
     if (seen.settled || !request.follow()) return;
     call.check_wanted();
     scheduler_.wait_for_change(seen, kPollInterval);
@@ -223,6 +228,13 @@ void JobService::export_weights(const v1::ExportWeightsRequest& request, const C
                                 const Sink<v1::Chunk>& send) {
   const LongCall call(*this, caller, Stage::kStopped);
   const v1::Job job = scheduler_.snapshot(request.id()).job;
+  if (request.format() == "onnx") {
+    call.send_file(errands_.export_graph(job, request.checkpoint(), call.checker()), 0, send);
+    return;
+  }
+  if (!request.format().empty() && request.format() != "safetensors") {
+    refuse(R"(format is {:?}; it is "safetensors" or "onnx")", request.format());
+  }
   const auto warn = [&](const std::string& warning) { scheduler_.warn(job.id(), warning); };
   call.send_file(facilities_.checkpoints.open_weights(job, request.checkpoint(), warn), 0, send);
 }
@@ -248,6 +260,11 @@ v1::ListDevicesResponse JobService::list_devices(const v1::ListDevicesRequest& /
   v1::ListDevicesResponse response;
   response.mutable_devices()->Assign(devices.begin(), devices.end());
   return response;
+}
+
+v1::UploadedModel JobService::upload_model(const Source<v1::UploadModelRequest>& receive, const Caller& caller) {
+  const LongCall call(*this, caller, Stage::kDraining);
+  return keep_uploaded_model(facilities_.folder, receive, call.checker());
 }
 
 void JobService::stop() {

@@ -7,15 +7,16 @@
 #include "server/service/caller.h"
 #include "server/service/errands.h"
 #include "server/service/planner.h"
+#include "server/service/quota.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {
 
 // The use cases of job_service.proto, for any transport. Thread-safe. Failures are thrown as Error.
-// A transport checks the token first, and gives each call a thread that may block.
+// A transport takes each call through the Gate, on a thread that may block.
 class JobService {
  public:
-  // The most streams and calls that wait for a worker, at one time. Other calls are short, and are not counted.
+  // The most streams at one time, and the most calls that wait for a worker. Other calls are short, and not counted.
   static constexpr int kMaxLongCalls = 256;
 
   JobService(const Facilities& facilities, Scheduler& scheduler, Planner& planner)
@@ -38,6 +39,7 @@ class JobService {
   void predict(const Source<v1::PredictRequest>& receive, const Caller& caller, const Sink<v1::PredictResponse>& send);
   v1::Profile profile(const v1::ProfileJobRequest& request, const Caller& caller);
   v1::ListDevicesResponse list_devices(const v1::ListDevicesRequest& request) const;
+  v1::UploadedModel upload_model(const Source<v1::UploadModelRequest>& receive, const Caller& caller);
 
   // Shuts down in stages: refuses new jobs, suspends the running ones while their watchers still see it, and then
   // ends the streams with kUnavailable.
@@ -53,7 +55,8 @@ class JobService {
   Planner& planner_;
   Errands errands_;
   std::atomic<Stage> stage_ = Stage::kServing;
-  std::atomic<int> long_calls_ = 0;
+  Quota streams_{kMaxLongCalls, "streams"};
+  Quota worker_calls_{kMaxLongCalls, "calls that wait for a worker"};
 };
 
 }  // namespace traind

@@ -45,7 +45,7 @@ TEST_F(DaemonTest, APortInUseIsAnError) {
   restart();
   options.grpc = daemon->grpc_address();
   StateFolder other(scratch.path / "other");
-  EXPECT_THAT(error_of([&] { Daemon(other, options); }), HasSubstr("the port is in use"));
+  EXPECT_THAT(error_of([&] { Daemon(other, options); }), HasSubstr("Address already in use; give another --grpc"));
 }
 
 TEST_F(DaemonTest, RefusesBadJobsAndStoresNone) {

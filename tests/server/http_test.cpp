@@ -1,7 +1,9 @@
 #include <atomic>
 
 #include "server/http/http_server.h"
+#include "server/http/multipart.h"
 #include "server/metrics/metrics.h"
+#include "server/rest/site.h"
 #include "tests/server/http_client.h"
 #include "tests/server/support.h"
 
@@ -23,7 +25,8 @@ class HttpTest : public testing::Test {
   }
 
   std::atomic<bool> ready = true;
-  HttpServer::Options options{.metrics = [] { return "up 1\n"; }, .is_ready = [this] { return ready.load(); }};
+  Site site{.metrics = [] { return "up 1\n"; }, .is_ready = [this] { return ready.load(); }};
+  HttpServer::Options options{.handler = [this](HttpExchange& exchange) { site.serve(exchange); }};
   std::optional<HttpServer> server;
 };
 
@@ -33,7 +36,7 @@ TEST_F(HttpTest, ServesItsRoutes) {
   ready = false;
   EXPECT_THAT(connect().get("/readyz"), StartsWith("HTTP/1.0 503"));
   EXPECT_THAT(connect().get("/healthz"), StartsWith("HTTP/1.0 200"));
-  EXPECT_THAT(connect().get("/v1/jobs"), HasSubstr(R"({"error": {"code": 404, "status": "NOT_FOUND", "message": ")"));
+  EXPECT_THAT(connect().get("/other"), HasSubstr(R"({"error": {"code": 404, "status": "NOT_FOUND", "message": ")"));
   EXPECT_THAT(connect().exchange("POST /metrics HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}"), StartsWith("HTTP/1.1 405"));
   EXPECT_THAT(connect().exchange("hello\r\n\r\n"), StartsWith("HTTP/1.1 400"));
 }
@@ -55,7 +58,7 @@ TEST_F(HttpTest, RefusesLargeHeaders) {
 }
 
 TEST_F(HttpTest, DropsAClientThatStalls) {
-  options.timeout = 50ms;
+  options.timeouts.headers = 50ms;
   EXPECT_EQ(connect().exchange("GET /healthz HTTP/1.1\r\n"), "");
 }
 
@@ -69,6 +72,53 @@ TEST_F(HttpTest, RefusesConnectionsPastTheLimit) {
 TEST_F(HttpTest, APortInUseIsAnError) {
   connect();
   EXPECT_THAT(error_of([&] { HttpServer(server->address(), options); }), HasSubstr("Address already in use"));
+}
+
+TEST_F(HttpTest, DropsAClientThatStallsInABody) {
+  options.timeouts.stall = 50ms;
+  options.handler = [](HttpExchange& exchange) {
+    exchange.respond({"text/plain", error_of([&] {
+                        while (!exchange.read_body().empty()) continue;
+                      })});
+  };
+  EXPECT_THAT(connect().exchange("POST / HTTP/1.1\r\nContent-Length: 9\r\n\r\n{}"), EndsWith("stops short of its end"));
+}
+
+TEST_F(HttpTest, AStreamThatIsLeftOpenHasNoLastChunk) {
+  options.handler = [](HttpExchange& exchange) {
+    exchange.start_stream({"text/plain"});
+    exchange.write("abc");
+    if (exchange.target() == "/whole") exchange.end_stream();
+  };
+  EXPECT_THAT(connect().exchange("GET /whole HTTP/1.1\r\nConnection: close\r\n\r\n"), EndsWith("abc\r\n0\r\n\r\n"));
+  EXPECT_THAT(connect().exchange("GET /cut HTTP/1.1\r\n\r\n"), EndsWith("3\r\nabc\r\n"));
+}
+
+// The form's files, as "NAME=CONTENT;", when it arrives in pieces of this size.
+std::string files_in(std::string_view form, size_t piece_size) {
+  MultipartReader reader(R"(multipart/form-data; boundary="cut")", [&] {
+    const std::string_view piece = form.substr(0, piece_size);
+    form.remove_prefix(piece.size());
+    return piece;
+  });
+  std::string files;
+  while (const auto part = reader.next_part()) {
+    files += part->filename.value_or("") + "=";
+    for (std::string bytes; !(bytes = reader.read()).empty();) files += bytes;
+    files += ';';
+  }
+  return files;
+}
+
+TEST(Multipart, GivesTheSameFilesWhereverItsInputIsSplit) {
+  const std::string form =
+      "--cut\r\nContent-Disposition: form-data; name=file; filename=\"a; b\"\r\nContent-Type: "
+      "x/y\r\n\r\n--cut\r\n--cu\r\n"
+      "--cut\r\ncontent-disposition: form-data; filename=\"empty\"\r\n\r\n\r\n--cut--";
+  for (size_t size = 1; size <= form.size(); ++size) {
+    EXPECT_EQ(files_in(form, size), "a; b=--cut\r\n--cu;empty=;") << size;
+    EXPECT_THAT(error_of([&] { files_in(form.substr(0, size - 1), 7); }), HasSubstr("ends before its last boundary"));
+  }
 }
 
 v1::Job running_job() {

@@ -1,0 +1,277 @@
+import base64
+import json
+import os
+import secrets
+import tempfile
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote
+
+from . import files
+from .endpoint import StrPath, find_endpoint
+from .errors import Error, JobFailed
+from .messages import Checkpoint, Device, History, Job, JobState, Plan, Predictions, Profile, Validation, decode
+from .progress import ProgressBar
+from .transport import Transport, lines_in
+
+Spec = Mapping[str, Any] | StrPath
+JobOrId = Job | str
+CheckpointChoice = Literal["best", "latest"] | int | None
+
+RESTART_SECONDS = 30
+
+
+class Client:
+    """Calls a daemon. Thread-safe. A call that the daemon refuses, or that cannot reach it, raises Error.
+
+    The daemon is the one at `url` or $TRAIND_URL, else the one that trainctl would use. The token is `token`, else
+    $TRAIND_TOKEN, else the one in the state directory. `tls_ca`, or $TRAIND_TLS_CA, holds the issuers to trust.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        state_dir: StrPath | None = None,
+        tls_ca: StrPath | None = None,
+    ) -> None:
+        self._transport = Transport(partial(find_endpoint, url, token, state_dir, tls_ca))
+
+    def submit(self, spec: Spec, *, model: Any = None, example: Any = None, request_id: str | None = None) -> Job:
+        """Queues a job, which is a dict with a job file's fields, or such a file's path.
+
+        `model` is a torch.nn.Module to train, and `example` a batch of its input. A second call with the same
+        `request_id` returns the first one's job. The job's warnings are issued as Python's.
+        """
+        job = decode(Job, self._send_job("jobs", spec, model, example, {"request_id": request_id}))
+        for warning in job.warnings:
+            warnings.warn(warning, stacklevel=2)
+        return job
+
+    def run(self, spec: Spec, *, model: Any = None, example: Any = None, progress: bool = True) -> Job:
+        """Submits a job and waits for it. Ctrl-C cancels it."""
+        job = self.submit(spec, model=model, example=example)
+        try:
+            return self.wait(job, progress=progress)
+        except KeyboardInterrupt:
+            self.cancel(job)
+            raise
+
+    def plan(
+        self,
+        spec: Spec,
+        *,
+        model: Any = None,
+        example: Any = None,
+        for_device: str | None = None,
+        picture: bool = False,
+    ) -> Plan:
+        """What a job would take, here or on a GPU such as "h100". With `picture`, it is also drawn, as SVG."""
+        query = {"for_device": for_device, "picture": picture}
+        return decode(Plan, self._send_job("jobs:plan", spec, model, example, query))
+
+    def upload_model(self, path: StrPath) -> str:
+        """Sends an ONNX file that holds all of its weights, and returns what to give as `model.onnx`."""
+        files.check_upload(Path(path))
+        body = files.pieces_of(Path(path))
+        return str(self._transport.call("POST", "models", body=body, content_type="application/octet-stream")["uri"])
+
+    def job(self, job: JobOrId) -> Job:
+        """The job as it is now."""
+        return decode(Job, self._transport.call("GET", _path(job)))
+
+    def jobs(self, *, labels: Mapping[str, str] | None = None, state: JobState | str | None = None) -> list[Job]:
+        """Those that have all of these labels and this state, newest first."""
+        query = {f"labels.{key}": value for key, value in (labels or {}).items()}
+        if state:
+            query["state"] = f"JOB_STATE_{state.upper()}"
+        return [decode(Job, job) for page in self._pages("jobs", query) for job in page["jobs"]]
+
+    def watch(self, job: JobOrId, *, timeout: float | None = None) -> Iterator[Job]:
+        """The job now and as it changes, until it has ended. A daemon that goes away has 30 s to come back."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        patient_until = 0.0
+        while True:
+            was_reached = False
+            try:
+                for line in lines_in(self._transport.stream("GET", _path(job, ":watch"), deadline=deadline)):
+                    if "error" in (message := json.loads(line)):
+                        raise Error(message["error"]["status"], message["error"]["message"])
+                    was_reached = True
+                    yield decode(Job, message)
+                return
+            except Error as error:
+                if was_reached:
+                    patient_until = time.monotonic() + RESTART_SECONDS
+                if error.status != "UNAVAILABLE" or time.monotonic() > patient_until:
+                    raise
+                if deadline is not None and time.monotonic() > deadline:
+                    raise TimeoutError("timed out") from error
+            time.sleep(0.2)
+
+    def wait(self, job: JobOrId, *, progress: bool = True, timeout: float | None = None) -> Job:
+        """The job once it has succeeded. Raises JobFailed if it ends otherwise. A TimeoutError leaves it running."""
+        latest = self.job(job)
+        with ProgressBar(latest, progress) as bar:
+            for latest in self.watch(job, timeout=timeout):
+                bar.show(latest)
+        if latest.state != JobState.SUCCEEDED:
+            raise JobFailed(latest)
+        return latest
+
+    def pause(self, job: JobOrId) -> Job:
+        """Has the job checkpoint and give back its memory."""
+        return decode(Job, self._transport.call("POST", _path(job, ":pause")))
+
+    def resume(self, job: JobOrId) -> Job:
+        """Queues a paused or failed job again."""
+        return decode(Job, self._transport.call("POST", _path(job, ":resume")))
+
+    def cancel(self, job: JobOrId) -> Job:
+        """Ends the job. Its checkpoints stay."""
+        return decode(Job, self._transport.call("POST", _path(job, ":cancel")))
+
+    def delete(self, job: JobOrId) -> None:
+        """Removes a job that is not running, with its history, log and checkpoints."""
+        self._transport.call("DELETE", _path(job))
+
+    def history(self, job: JobOrId, *, max_points: int | None = None) -> History:
+        """Every step, or at most `max_points` evenly spaced ones, and the validations."""
+        pages = list(self._pages(_path(job, "/history"), {"max_points": max_points}))
+        return decode(History, {key: [row for page in pages for row in page[key]] for key in ("steps", "validations")})
+
+    def logs(self, job: JobOrId, *, follow: bool = False) -> Iterator[str]:
+        """The log's lines. With `follow`, they go on until the job has ended."""
+        for line in lines_in(self._transport.stream("GET", _path(job, "/logs"), {"follow": follow})):
+            yield line.decode(errors="replace")
+
+    def checkpoints(self, job: JobOrId) -> list[Checkpoint]:
+        """Oldest first."""
+        return decode(list[Checkpoint], self._transport.call("GET", _path(job, "/checkpoints"))["checkpoints"])
+
+    def export(self, job: JobOrId, path: StrPath, *, checkpoint: CheckpointChoice = None) -> Path:
+        """Writes the weights as safetensors or, to a path that ends in .onnx, in the job's own graph."""
+        path = Path(path)
+        query = {"checkpoint": checkpoint, "format": "onnx" if path.suffix.lower() == ".onnx" else None}
+        files.write_whole(path, self._transport.stream("GET", _path(job, "/weights"), query))
+        return path
+
+    def evaluate(self, job: JobOrId, path: StrPath | None = None, *, checkpoint: CheckpointChoice = None) -> Validation:
+        """Scores the weights on labelled data at a path of the daemon's, or on the job's validation set."""
+        body = _to_json({"path": path, "working_folder": os.getcwd()})
+        reply = self._transport.call("POST", _path(job, ":evaluate"), {"checkpoint": checkpoint}, body=body)
+        return decode(Validation, reply)
+
+    def predict(
+        self,
+        job: JobOrId,
+        paths: StrPath | Iterable[StrPath],
+        *,
+        output: StrPath | None = None,
+        checkpoint: CheckpointChoice = None,
+    ) -> Predictions:
+        """Uploads files, or those in folders, and labels them. Masks are written into the folder `output`.
+
+        A file that the daemon cannot read has an `error` in its prediction.
+        """
+        data_format = self.job(job).spec["data"]["format"]
+        inputs = files.find_inputs([paths] if isinstance(paths, str | os.PathLike) else paths, data_format)
+        masks = files.mask_paths(inputs, output) if output is not None or data_format == "volumes" else {}
+        predictions = []
+        for some in files.split_into_calls(inputs):
+            reply = self._predict_once(job, some, masks, checkpoint)
+            predictions += reply["predictions"]
+            checkpoint = reply["step"]
+        return decode(Predictions, reply | {"predictions": predictions})
+
+    def profile(self, job: JobOrId, *, phase: int | None = None) -> Profile:
+        """Times each kernel of one training step."""
+        return decode(Profile, self._transport.call("POST", _path(job, ":profile"), {"phase": phase}))
+
+    def devices(self) -> list[Device]:
+        """With the memory that is reserved on each."""
+        return decode(list[Device], self._transport.call("GET", "devices")["devices"])
+
+    def _send_job(self, route: str, spec: Spec, model: Any, example: Any, query: Mapping[str, object]) -> Any:
+        if isinstance(spec, Mapping):
+            body = _to_json(spec)
+        else:
+            body = Path(spec).read_bytes()
+            query = {**query, "job_file": Path(spec).resolve()}
+        if model is not None or example is not None:
+            body = _to_json(self._with_module(json.loads(body), model, example))
+        return self._transport.call("POST", route, query, body=body)
+
+    def _with_module(self, spec: dict[str, Any], module: Any, example: Any) -> dict[str, Any]:
+        from .onnx_export import export_module
+
+        if module is None or example is None:
+            raise TypeError("give both `model`, a torch.nn.Module, and `example`, a batch of its input")
+        options = spec.get("model") or {}
+        if "name" in options or "onnx" in options:
+            raise ValueError("the job names a model, and `model` is another; leave out model.name and model.onnx")
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.onnx")
+            export_module(module, example, path, any_size=_resizes(spec, list(getattr(example, "shape", []))[2:]))
+            return spec | {"model": options | {"onnx": self.upload_model(path)}}
+
+    def _pages(self, route: str, query: Mapping[str, object]) -> Iterator[dict[str, Any]]:
+        token = None
+        while token != "":
+            page = self._transport.call("GET", route, {**query, "page_token": token})
+            token = page["next_page_token"]
+            yield page
+
+    def _predict_once(
+        self, job: JobOrId, inputs: list[Path], masks: Mapping[Path, Path], checkpoint: CheckpointChoice
+    ) -> dict[str, Any]:
+        # A path may hold anything, so files travel under plain names. Their ends tell the daemon the format.
+        sent = {f"{index}-{quote(os.fsencode(path.name))}": path for index, path in enumerate(inputs)}
+        boundary = secrets.token_hex(16)
+        reply: dict[str, Any] = self._transport.call(
+            "POST",
+            _path(job, ":predict"),
+            {"checkpoint": checkpoint},
+            body=files.form_of(sent, boundary),
+            content_type=f"multipart/form-data; boundary={boundary}",
+        )
+        if bool(masks) != bool(reply["masks"]) and not all(one["error"] for one in reply["predictions"]):
+            raise ValueError("`output` is for a job that labels each pixel or voxel, and such a job needs it")
+        for mask in reply["masks"]:
+            path = masks[sent[mask["path"]]]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            files.write_whole(path, [base64.b64decode(mask["data"])])
+        for prediction in reply["predictions"]:
+            path = sent[prediction["path"]]
+            prediction.update(path=str(path), mask=prediction["mask"] and str(masks[path]))
+        return reply
+
+
+def _path(job: JobOrId, ending: str = "") -> str:
+    return f"jobs/{quote(job.id if isinstance(job, Job) else job, safe='')}{ending}"
+
+
+def _resizes(spec: Mapping[str, Any], extents: list[int]) -> bool:
+    """Whether the job, or one of its phases, asks for another size."""
+    return any(
+        list(part.get("shape") or extents) != extents or any(part.get("size", extent) != extent for extent in extents)
+        for part in (spec, *spec.get("phases", []))
+    )
+
+
+def _to_json(document: Mapping[str, Any]) -> bytes:
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers.
+            return value.tolist()
+        raise TypeError(f"a job cannot hold {value!r}")
+
+    return json.dumps(document, default=plain, allow_nan=False).encode()

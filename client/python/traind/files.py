@@ -1,0 +1,106 @@
+"""The caller's files, on their way to the daemon and back."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from .endpoint import StrPath
+from .transport import PIECE_BYTES
+
+FILES_PER_CALL = 1000
+BYTES_PER_CALL = 256 << 20  # The daemon keeps a call's files on its disk until the call ends.
+MAX_UPLOAD_BYTES = 1 << 30
+
+ENDINGS = {"volumes": (".nii", ".nii.gz", ".npy"), "npy": (".npy",)}
+PHOTO_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+
+
+def find_inputs(paths: Iterable[StrPath], data_format: str) -> list[Path]:
+    """The files themselves, and those in the folders that are of the format's kind."""
+    inputs: list[Path] = []
+    for path in map(Path, paths):
+        inputs += _files_in(path, ENDINGS.get(data_format, PHOTO_ENDINGS)) if path.is_dir() else [path]
+    if not inputs:
+        raise ValueError("there are no files to predict on")
+    for path in inputs:
+        check_upload(path)
+    return list(dict.fromkeys(inputs))
+
+
+def check_upload(path: Path) -> None:
+    if (size := path.stat().st_size) > MAX_UPLOAD_BYTES:
+        raise ValueError(f"{path} has {size} bytes, and the limit for an upload is 1 GiB")
+
+
+def _files_in(folder: Path, endings: tuple[str, ...]) -> list[Path]:
+    files = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.name.lower().endswith(endings)
+        and path.is_file()
+        and not any(_is_passed_over(part.lower()) for part in path.relative_to(folder).parts)
+    ]
+    if not files:
+        raise ValueError(f"{folder} has no file that ends in {', '.join(endings)}")
+    return files
+
+
+def _is_passed_over(name: str) -> bool:
+    """Hidden files, and data sets' own labels."""
+    return (
+        name.startswith((".", "segmentation.nii"))
+        or name.endswith("_y.npy")
+        or name in ("__macosx", "labelstr", "y.npy")
+    )
+
+
+def split_into_calls(inputs: Iterable[Path]) -> Iterator[list[Path]]:
+    call: list[Path] = []
+    total = 0
+    for path in inputs:
+        size = path.stat().st_size
+        if call and (len(call) == FILES_PER_CALL or total + size > BYTES_PER_CALL):
+            yield call
+            call, total = [], 0
+        call.append(path)
+        total += size
+    yield call
+
+
+def mask_paths(inputs: Sequence[Path], output: StrPath | None) -> dict[Path, Path]:
+    """Each is named like its input, with as much of the inputs' folders as they do not share."""
+    if output is None:
+        raise ValueError("a volume's prediction is a file of labels; name a folder for them with `output`")
+    common = os.path.commonpath([os.path.abspath(path.parent) for path in inputs])
+    masks = {path: Path(output, os.path.relpath(path, common)) for path in inputs}
+    for path, mask in masks.items():
+        if mask.exists() and mask.samefile(path):
+            raise ValueError(f"the labels of {path} would replace it; give another `output`")
+    return masks
+
+
+def pieces_of(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while piece := file.read(PIECE_BYTES):
+            yield piece
+
+
+def form_of(files: dict[str, Path], boundary: str) -> Iterator[bytes]:
+    """A multipart/form-data body. The names need no escaping."""
+    for name, path in files.items():
+        yield f'--{boundary}\r\nContent-Disposition: form-data; name="file"; filename="{name}"\r\n\r\n'.encode()
+        yield from pieces_of(path)
+        yield b"\r\n"
+    yield f"--{boundary}--\r\n".encode()
+
+
+def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
+    """Whatever was at the path is untouched until all is written."""
+    partial = path.with_name(f".traind-{secrets.token_hex(6)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.writelines(pieces)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

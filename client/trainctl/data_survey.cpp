@@ -1,0 +1,127 @@
+#include "client/trainctl/data_survey.h"
+
+#include <nifti2_io.h>
+
+#include <algorithm>
+#include <fstream>
+#include <memory>
+#include <optional>
+#include <sstream>
+
+#include "base/error.h"
+#include "client/trainctl/inputs.h"
+
+namespace traind::trainctl {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The first in order of those whose name, in lower case, passes the test.
+template <typename Test>
+std::optional<fs::path> first_in(const fs::path& folder, const Test& passes) {
+  std::optional<fs::path> first;
+  std::error_code absent;
+  for (const fs::path& path : fs::directory_iterator(folder, absent)) {
+    const std::string name = lower_name(path);
+    if (!name.starts_with('.') && (!first || path < *first) && passes(name, path)) first = path;
+  }
+  return first;
+}
+
+bool is_nifti(const std::string& name, const fs::path& /*path*/) {
+  return name.ends_with(".nii") || name.ends_with(".nii.gz");
+}
+
+std::vector<int64_t> npy_shape(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string start(4096, '\0');
+  file.read(start.data(), std::ssize(start));
+  std::istringstream header(start.substr(std::min(start.find("'shape'"), start.size())));
+  header.ignore(std::ssize(start), '(');
+  std::vector<int64_t> shape;
+  for (int64_t extent = 0; header >> extent; header.ignore()) shape.push_back(extent);
+  return shape;
+}
+
+std::vector<int64_t> last_three(const std::vector<int64_t>& shape, size_t least_rank) {
+  return shape.size() < least_rank ? std::vector<int64_t>() : std::vector(shape.end() - 3, shape.end());
+}
+
+std::vector<int64_t> nifti_extents(const fs::path& path) {
+  nifti_set_debug_level(0);
+  const std::unique_ptr<nifti_image, decltype(&nifti_image_free)> image(nifti_image_read(path.c_str(), 0),
+                                                                        nifti_image_free);
+  return image ? std::vector{image->nx, image->ny, image->nz} : std::vector<int64_t>();
+}
+
+std::optional<DataSurvey> as_volumes(const fs::path& folder) {
+  if (const auto array =
+          first_in(folder, [](const std::string& name, const auto&) { return name.ends_with("_x.npy"); })) {
+    return DataSurvey{.format = "volumes", .train = folder, .extents = last_three(npy_shape(*array), 3)};
+  }
+  const auto kits_case =
+      first_in(folder, [](const std::string& name, const auto&) { return name.starts_with("case_"); });
+  const auto volume = first_in(kits_case.value_or(folder / "imagesTr"), is_nifti);
+  if (!volume) return std::nullopt;
+  return DataSurvey{.format = "volumes", .train = folder, .extents = nifti_extents(*volume)};
+}
+
+std::optional<DataSurvey> as_idx(const fs::path& folder) {
+  const auto images = [&](std::initializer_list<const char*> words) {
+    return first_in(folder, [&](const std::string& name, const auto&) {
+      const auto holds = [&](const char* word) { return name.find(word) != std::string::npos; };
+      return holds("images") && holds("idx3") && std::ranges::any_of(words, holds);
+    });
+  };
+  if (const auto train = images({"train"}))
+    return DataSurvey{"idx", *train, images({"val", "t10k", "test"}).value_or("")};
+  const auto any = images({""});
+  return any ? std::optional(DataSurvey{"idx", *any}) : std::nullopt;
+}
+
+bool is_class_folder(const std::string& name, const fs::path& path) {
+  std::error_code unreadable;
+  return !is_passed_over(name) &&
+         std::ranges::any_of(fs::recursive_directory_iterator(path, unreadable),
+                             [](const fs::path& file) { return is_input_for("image_folder", lower_name(file)); });
+}
+
+std::optional<DataSurvey> as_set(const fs::path& folder) {
+  if (fs::exists(folder / "x.npy")) {
+    return DataSurvey{.format = "npy", .train = folder, .extents = last_three(npy_shape(folder / "x.npy"), 5)};
+  }
+  if (auto volumes = as_volumes(folder)) return volumes;
+  if (auto idx = as_idx(folder)) return idx;
+  return first_in(folder, is_class_folder) ? std::optional(DataSurvey{"image_folder", folder}) : std::nullopt;
+}
+
+// The first folder of one of these names that is a set by itself. So a class that is called "train" is none.
+std::optional<DataSurvey> set_in(const fs::path& folder, std::initializer_list<const char*> names) {
+  for (const char* wanted : names) {
+    const auto found = first_in(folder, [&](const std::string& name, const auto&) { return name == wanted; });
+    if (auto set = found ? as_set(*found) : std::nullopt) return set;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+DataSurvey survey_data(const fs::path& folder) {
+  if (!fs::is_directory(folder)) {
+    refuse("{}: {}", folder.string(), fs::exists(folder) ? "it is not a folder" : "there is no such folder");
+  }
+  const fs::path root = fs::canonical(folder);
+  if (std::optional<DataSurvey> split = set_in(root, {"train", "training"})) {
+    const auto second = set_in(root, {"val", "valid", "validation", "test", "testing"});
+    if (second && second->format == split->format) split->validation = second->train;
+    return *split;
+  }
+  if (const std::optional<DataSurvey> whole = as_set(root)) return *whole;
+  refuse(
+      "found no data in {}. It should hold a folder of photos for each class; x.npy and y.npy; idx files as MNIST "
+      "names them; volumes as the Decathlon, KiTS19 or MLPerf lay them out; or a folder `train` that holds one of "
+      "these",
+      folder.string());
+}
+
+}  // namespace traind::trainctl

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace traind::trainctl {
+
+// What a glance at a folder tells. The planner's scan has the last word.
+struct DataSurvey {
+  std::string format;
+  std::filesystem::path train;
+  std::filesystem::path validation;  // Empty if there is no second set.
+  // Of the first sample, if the samples are volumes. Otherwise empty.
+  std::vector<int64_t> extents;
+};
+
+// Looks at the folder itself, and at a `train` and a validation folder in it. Refuses one in which it finds no data.
+DataSurvey survey_data(const std::filesystem::path& folder);
+
+}  // namespace traind::trainctl
