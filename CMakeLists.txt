@@ -13,6 +13,7 @@ add_subdirectory(engine)
 add_subdirectory(worker)
 add_subdirectory(server)
 add_subdirectory(client)
+include(cmake/install.cmake)
 
 if(TRAIND_TESTS)
   enable_testing()

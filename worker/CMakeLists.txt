@@ -13,6 +13,7 @@ traind_library(worker
   PRIVATE CURL::libcurl nlohmann_json::nlohmann_json PkgConfig::XXHASH)
 
 add_subdirectory(budget)
+add_subdirectory(picture)
 add_subdirectory(selftest)
 
 add_executable(traind-worker main.cpp)

@@ -9,6 +9,7 @@
 #include "base/utf8.h"
 #include "proto/warnings.h"
 #include "worker/budget/advice.h"
+#include "worker/picture/picture.h"
 #include "worker/start.h"
 #include "worker/stepper.h"
 
@@ -204,6 +205,7 @@ v1::Plan plan_job(const internal::PlanTask& task, int cores) {
   Recipe recipe = resolve(task.spec(), sources, cores, machine.gpu);
   StateTable table;
   plan.MergeFrom(plan_recipe(recipe, machine, table, task.details() ? PlanDepth::kDetails : PlanDepth::kMinimum));
+  if (task.picture()) plan.set_picture(draw_plan(recipe, plan, task.picture_phase(), machine, table));
   std::ranges::copy(Start(recipe, sources, table).warnings(), std::back_inserter(recipe.warnings));
   for (const std::string& warning : recipe.warnings) plan.add_warnings(valid_utf8(warning));
   *plan.mutable_spec() = recipe.spec;

@@ -11,6 +11,7 @@
 #include "client/trainctl/results.h"
 #include "proto/job_state.h"
 #include "proto/schema.h"
+#include "proto/tensorboard.h"
 #include "proto/warnings.h"
 
 namespace traind::trainctl {
@@ -75,6 +76,26 @@ ExitStatus conclude(const Arguments& arguments, const v1::Job& job) {
   return kFailed;
 }
 
+// `history --tensorboard`, into the folder `arguments.path`.
+ExitStatus write_events(const Arguments& arguments) {
+  Connection connection(arguments.location, Purpose::kQuery);
+  const v1::Job job = connection.call([&](const Client& client) { return client.job(arguments.id); });
+  const v1::History history =
+      connection.call([&](const Client& client) { return client.history(job.id(), arguments.points); });
+
+  EventFile file(arguments.path, job, /*steps_kept=*/0);
+  auto step = history.steps().begin();
+  for (const v1::Validation& validation : history.validations()) {
+    while (step != history.steps().end() && step->step() <= validation.step()) file.add(*step++);
+    file.add(validation);
+  }
+  while (step != history.steps().end()) file.add(*step++);
+
+  const std::string path = file.path();
+  arguments.json ? print_json({{"id", job.id()}, {"path", path}}) : print_result(printable(path) + '\n');
+  return kDone;
+}
+
 }  // namespace
 
 ExitStatus submit(const Arguments& arguments) {
@@ -106,12 +127,23 @@ ExitStatus run(const Arguments& arguments) {
 
 ExitStatus plan(const Arguments& arguments) {
   const JobSource source = read_job(arguments.job_file, arguments.assignments);
+  std::optional<OutputFile> picture;
+  if (!arguments.output.empty()) {
+    if (!arguments.output.ends_with(".svg")) refuse("the picture is SVG, so {:?} must end in .svg", arguments.output);
+    picture.emplace(arguments.output);
+  }
   const bool needs_other_jobs = source.spec.has_resume_from() || source.spec.model().weights().starts_with("job://");
   Connection connection(arguments.location, needs_other_jobs ? Purpose::kCompute : Purpose::kPlan,
                         data_roots_for(source));
   auto request = request_for<v1::PlanJobRequest>(source);
   request.set_for_device(arguments.for_device);
-  const v1::Plan reply = connection.call([&](const Client& client) { return client.plan(request); });
+  request.set_picture(picture.has_value());
+  request.set_picture_phase(arguments.phase);
+  v1::Plan reply = connection.call([&](const Client& client) { return client.plan(request); });
+  if (picture) {
+    picture->write(std::exchange(*reply.mutable_picture(), ""));
+    picture->commit();
+  }
   print_reply(arguments, reply);
   check_accepted(reply);
   return kDone;
@@ -170,6 +202,7 @@ ExitStatus logs(const Arguments& arguments) {
 }
 
 ExitStatus history(const Arguments& arguments) {
+  if (!arguments.path.empty()) return write_events(arguments);
   const auto ask = [&](const Client& client) { return client.history(arguments.id, arguments.points); };
   if (!arguments.csv) return query(arguments, ask);
   if (arguments.json) refuse("give --csv or --json, not both");

@@ -148,11 +148,17 @@ class CommandLine {
                                          {"trainctl run job.json -o model.safetensors",
                                           "trainctl run job.json --set phases.0.size=64 --set max_steps=100"})),
                "Export the weights to this safetensors or .onnx file");
-    with_job_file(add_command("plan", plan, "Show the memory and work of every phase; train nothing",
-                              {"trainctl plan job.json", "trainctl plan job.json --for h100 --set batch=256 --json"}))
-        .add_option("--for", arguments_.for_device, "Estimate for a GPU that need not be here, such as h100")
+    CLI::App& planning = with_job_file(add_command(
+        "plan", plan, "Show the memory and work of every phase; train nothing",
+        {"trainctl plan job.json -o plan.svg", "trainctl plan job.json --for h100 --set batch=256 --json"}));
+    planning.add_option("--for", arguments_.for_device, "Estimate for a GPU that need not be here, such as h100")
         ->type_name("GPU")
         ->check(unless_empty);
+    CLI::Option* picture = add_output(planning, "Also draw the buffers of a step, into this SVG file");
+    planning.add_option("--phase", arguments_.phase, "The phase to draw, from 1; default the largest")
+        ->option_text("N")
+        ->check(CLI::PositiveNumber)
+        ->needs(picture);
   }
 
   void add_job_commands() {
@@ -164,12 +170,17 @@ class CommandLine {
                          {"trainctl wait \"$(trainctl submit job.json)\"", "trainctl wait ID1 ID2 --json"}));
     with_id(add_command("logs", logs, "Print a job's log", {"trainctl logs ID", "trainctl logs ID -f"}))
         .add_flag("-f,--follow", arguments_.follow, "Keep printing until the job has ended");
-    with_id(add_command("history", history, "Print the loss and rate of every step, and every validation",
-                        {"trainctl history ID | tail", "trainctl history ID --json | jq '.steps[].loss'"}))
-        .add_option("--points", arguments_.points, "At most this many steps, evenly spaced")
+    CLI::App& histories =
+        with_id(add_command("history", history, "Print the loss and rate of every step, and every validation",
+                            {"trainctl history ID | tail", "trainctl history ID --json | jq '.steps[].loss'"}));
+    histories.add_option("--points", arguments_.points, "At most this many steps, evenly spaced")
         ->option_text("N")
         ->check(CLI::PositiveNumber);
-    app_.get_subcommand("history")->add_flag("--csv", arguments_.csv, "Print a table for spreadsheets and pandas");
+    CLI::Option* csv = histories.add_flag("--csv", arguments_.csv, "Print a table for spreadsheets and pandas");
+    histories.add_option("--tensorboard", arguments_.path, "Write it into this folder instead, as a TensorBoard run")
+        ->type_name("DIR")
+        ->check(unless_empty)
+        ->excludes(csv);
     with_id(
         add_command("checkpoints", checkpoints, "List a job's checkpoints, oldest first", {"trainctl checkpoints ID"}));
     add_command("devices", devices, "List the devices and their reserved memory", {"trainctl devices"});
@@ -214,12 +225,13 @@ class CommandLine {
   }
 
   void add_set_up_commands() {
-    CLI::App& drafting = with_assignments(
-        add_command("init", init, "Look at a folder of data, and write a job file that trains on it",
-                    {"trainctl init photos", "trainctl init scans -o scans.json --set epochs=100"}));
+    CLI::App& drafting =
+        with_assignments(add_command("init", init, "Look at a folder of data, and write a job file that trains on it",
+                                     {"trainctl init photos", "trainctl init scans -o scans.json --set epochs=100"}));
     drafting.add_option("DIR", arguments_.path, "Photos, arrays, idx files or volumes")->required()->type_name("");
     add_output(drafting, "The job file, which must not exist yet; default job.json, and - prints it");
-    add_command("schema", schema, "Print the job file's JSON Schema, for editors", {"trainctl schema > job.schema.json"});
+    add_command("schema", schema, "Print the job file's JSON Schema, for editors",
+                {"trainctl schema > job.schema.json"});
     add_command("completion", completion, "Print a shell's script for completing trainctl's words",
                 {"trainctl completion bash > ~/.local/share/bash-completion/completions/trainctl",
                  "source <(trainctl completion zsh)"})

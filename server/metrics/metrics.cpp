@@ -39,28 +39,51 @@ struct Series {
   Labels labels;
 };
 
-void add_job(Registry& scrape, const Observation& seen, Metrics::Clock::time_point now) {
-  const v1::Job& job = seen.job;
-  const v1::MemoryUsage& memory = job.memory();
-  const Series series{scrape, {{"job_id", job.id()}, {"device", job.device()}}};
+Series series_of(Registry& scrape, const v1::Job& job, const v1::Rank& rank) {
+  return {scrape,
+          {{"job_id", job.id()}, {"device", rank.node().empty() ? rank.device() : rank.node() + "/" + rank.device()}}};
+}
+
+void add_memory(const Series& series, const v1::MemoryUsage& memory, int64_t planned_bytes) {
   series.gauge("traind_memory_max_allocated_bytes", memory.max_allocated_bytes(), "The most held by live tensors.");
   series.gauge("traind_memory_max_cached_bytes", memory.max_cached_bytes(), "The most taken from the device.");
-  series.gauge("traind_memory_planned_bytes", job.planned_bytes(), "The most that the job's plan takes.");
+  series.gauge("traind_memory_planned_bytes", planned_bytes, "The most that the job's plan takes.");
   series.counter("traind_memory_cache_releases_total", memory.cache_releases(),
                  "Times that memory was handed back between phases.");
+  if (memory.cached_bytes() == 0) return;  // No worker has reported, or it has gone.
+  series.gauge("traind_memory_allocated_bytes", memory.allocated_bytes(), "Memory held by live tensors.");
+  series.gauge("traind_memory_cached_bytes", memory.cached_bytes(),
+               "Memory taken from the device, allocated included.");
+  series.gauge("traind_worker_resident_bytes", memory.resident_bytes(), "The worker's host memory.");
+}
+
+std::vector<v1::Rank> ranks_of(const v1::Job& job) {
+  if (!job.ranks().empty()) return {job.ranks().begin(), job.ranks().end()};
+  v1::Rank only;
+  only.set_device(job.device());
+  *only.mutable_memory() = job.memory();
+  return {only};
+}
+
+void add_job(Registry& scrape, const Observation& seen, Metrics::Clock::time_point now) {
+  const v1::Job& job = seen.job;
+  const std::vector<v1::Rank> ranks = ranks_of(job);
+  for (const v1::Rank& rank : ranks) add_memory(series_of(scrape, job, rank), rank.memory(), job.planned_bytes());
+
+  const Series series = series_of(scrape, job, ranks.front());
   series.gauge("traind_step", job.step(), "Optimiser steps done.");
   series.gauge("traind_planned_steps", job.total_steps(), "Optimiser steps in the whole job.");
+  series.gauge("traind_eta_seconds", job.eta_seconds(), "The time that the job expects to need still.");
+  series.gauge("traind_skipped_samples", job.skipped_samples(), "Files that could not be read.");
   series.gauge("traind_samples_per_second", job.samples_per_second(), "Training speed.");
   series.counter("traind_data_wait_seconds_total", seen.extras.data_wait_seconds, "Time spent waiting for data.");
   series.counter("traind_wrong_kernels_total", seen.extras.wrong_kernels,
                  "Libraries' kernels that the tuner turned down for giving other results than traind's.");
   series.gauge("traind_checkpoint_age_seconds", std::chrono::duration<double>(now - seen.extras.saved_time).count(),
                "Time since the latest checkpoint or, without one, since the worker started.");
-  if (memory.cached_bytes() > 0) {  // Otherwise no worker has reported, or it has gone.
-    series.gauge("traind_memory_allocated_bytes", memory.allocated_bytes(), "Memory held by live tensors.");
-    series.gauge("traind_memory_cached_bytes", memory.cached_bytes(),
-                 "Memory taken from the device, allocated included.");
-    series.gauge("traind_worker_resident_bytes", memory.resident_bytes(), "The worker's host memory.");
+  if (job.phase() > 0) {  // Otherwise no worker has reported.
+    series.gauge("traind_epoch", job.epoch(), "The current epoch, from 1.");
+    series.gauge("traind_phase", job.phase(), "The current phase, from 1.");
   }
   if (job.step() > 0) {
     series.gauge("traind_loss", job.loss(), "The latest step's training loss.");

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "proto/status.h"
+#include "proto/tensorboard.h"
 #include "server/job_state.h"
 #include "server/log.h"
 #include "server/store/sources.h"
@@ -17,6 +18,17 @@ constexpr auto kCommitInterval = 2s;
 constexpr int kMaxCrashes = 3;
 // What a disk must have beside a checkpoint, and must have gained since it was full.
 constexpr int64_t kSpareBytes = 16 << 20;
+
+std::optional<EventFile> open_events(const StateFolder& folder, const v1::Job& job) {
+  if (!job.spec().tensorboard()) return std::nullopt;
+  return EventFile(folder.jobs() / job.id() / "tensorboard", job, job.step());
+}
+
+void add_events(EventFile& events, const WorkerMessage& message) {
+  if (message.rank() != 0) return;
+  for (const v1::StepRecord& step : message.progress().steps()) events.add(step);
+  if (message.has_validation()) events.add(message.validation());
+}
 
 }  // namespace
 
@@ -99,9 +111,11 @@ bool Attempt::start_worker() {
 
 Ending Attempt::supervise() {
   std::optional<Ending> outcome;
+  std::optional<EventFile> events = open_events(facilities_.folder, job());
   while (!worker_->hung_up()) {
     const std::optional<WorkerMessage> message = worker_->receive(1h);
     if (!message) continue;
+    if (events) add_events(*events, *message);
     switch (message->kind_case()) {
       case WorkerMessage::kProgress: apply(message->progress()); break;
       case WorkerMessage::kValidation: apply(message->validation()); break;

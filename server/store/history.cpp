@@ -10,7 +10,8 @@ namespace traind {
 namespace {
 
 constexpr int32_t kLastStep = std::numeric_limits<int32_t>::max();
-const std::string kSelectSteps = "SELECT step, loss, lr, elapsed_seconds FROM steps WHERE job_id = ? ";
+const std::string kSelectSteps =
+    "SELECT step, loss, lr, elapsed_seconds, phase, allocated_bytes, cached_bytes FROM steps WHERE job_id = ? ";
 
 v1::StepRecord step_in(Query& row) {
   v1::StepRecord record;
@@ -18,6 +19,9 @@ v1::StepRecord step_in(Query& row) {
   record.set_loss(row[1].getDouble());
   record.set_lr(row[2].getDouble());
   record.set_elapsed_seconds(row[3].getDouble());
+  record.set_phase(row[4].getInt());
+  record.set_allocated_bytes(row[5].getInt64());
+  record.set_cached_bytes(row[6].getInt64());
   return record;
 }
 

@@ -84,6 +84,11 @@ CREATE TABLE sources (
   PRIMARY KEY (job_id, source_id)
 ) WITHOUT ROWID;
 CREATE INDEX sources_by_source ON sources (source_id);
+)sql",
+                                 R"sql(
+ALTER TABLE steps ADD COLUMN phase INTEGER;
+ALTER TABLE steps ADD COLUMN allocated_bytes INTEGER;
+ALTER TABLE steps ADD COLUMN cached_bytes INTEGER;
 )sql"};
 
 }  // namespace

@@ -105,9 +105,10 @@ void Store::write(Urgency urgency, const Change& change) {
 
 void Store::write_job(const v1::Job& job, Urgency urgency, const Change& change) {
   write(urgency, [&](SQLite::Database& database) {
-    Query add_step(database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?)");
+    Query add_step(database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
     for (const v1::StepRecord& step : buffered_steps(job.id())) {
-      add_step.run(job.id(), step.step(), step.loss(), step.lr(), step.elapsed_seconds());
+      add_step.run(job.id(), step.step(), step.loss(), step.lr(), step.elapsed_seconds(), step.phase(),
+                   step.allocated_bytes(), step.cached_bytes());
     }
     if (job.has_validation()) {
       Query(database, "INSERT OR REPLACE INTO validations VALUES (?, ?, ?)")

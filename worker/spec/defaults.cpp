@@ -122,6 +122,7 @@ bool has_phase_rates(const v1::JobSpec& spec) {
 }
 
 void resolve_run(v1::JobSpec& spec) {
+  spec.set_tensorboard(spec.tensorboard());
   spec.set_priority(spec.priority());
   spec.set_seed(spec.seed());
   spec.set_devices(1);

@@ -1,0 +1,164 @@
+"""The web page, in headless Chromium. With $TRAIND_SCREENSHOTS set, pictures of it are left in that folder."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import TIMEOUT, phased_job, state_of, tiny_job
+from sample_data import write_npy
+
+MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
+
+
+def test_the_page_is_whole_needs_no_token_and_names_no_other_host(daemon):
+    files, wanted = {}, ["/"]
+    while wanted:
+        path = wanted.pop()
+        if path not in files:
+            files[path] = daemon.get(path)
+            wanted += [f"/web/{name}" for name in re.findall(r'(?:="web|from "\.)/([\w.]+)"', files[path])]
+    assert "Dygraph" in files.pop("/web/dygraph.js")
+    assert len(files) > 10
+    assert set(re.findall(r"\w+://[^\s\"]+", "".join(files.values()))) == {"http://www.w3.org/2000/svg"}
+
+
+class Visit:
+    """A tab on the daemon's page, with all that it asked for, and all that went wrong in it."""
+
+    def __init__(self, page, daemon):
+        self.page, self.home = page, f"http://{daemon.http}/"
+        self.token = (daemon.ctl.state / "token").read_text().strip()
+        self.urls, self.errors, self.dialogs = [], [], []
+        page.set_default_timeout(TIMEOUT * 100)
+        page.on("request", lambda request: self.urls.append(request.url))
+        page.on("pageerror", lambda error: self.errors.append(error.stack))
+        # The console also tells of every refused request, which some tests bring about.
+        page.on("console", lambda line: "Failed to load resource" in line.text or self.errors.append(line.text))
+        page.on("dialog", lambda dialog: (self.dialogs.append(dialog.message), dialog.accept()))
+        page.goto(self.home)
+
+    def sign_in(self, token=None):
+        self.page.get_by_label("Token").fill(token or f" {self.token} ")
+        self.click("Sign in")
+
+    def click(self, title):
+        self.page.get_by_role("button", name=title, exact=True).first.click()
+
+    def see(self, selector, text=None):
+        found = self.page.locator(selector, has_text=text).first
+        found.wait_for()
+        return found
+
+    def card(self, title):
+        return self.page.locator(f".card:has(h2:text-is('{title}'))")
+
+    def shoot(self, name):
+        folder = os.environ.get("TRAIND_SCREENSHOTS")
+        for scheme in ("dark", "light") if folder else ():
+            self.page.emulate_media(color_scheme=scheme)
+            self.page.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=True, caret="initial")
+
+
+@pytest.fixture
+def visit(daemon):
+    from playwright.sync_api import sync_playwright  # Only the slow tests install it.
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium-headless-shell"))
+        visit = Visit(browser.new_page(viewport={"width": 1280, "height": 800}), daemon)
+        yield visit
+        assert visit.errors == []
+        assert all(url.removeprefix("blob:").startswith(visit.home) and visit.token not in url for url in visit.urls)
+        assert visit.page.context.cookies() == []
+
+
+@pytest.mark.slow
+def test_a_live_job_is_followed_paused_resumed_compared_and_cancelled(daemon, visit):
+    ctl, page = daemon.ctl, visit.page
+    visit.shoot("sign-in")
+    visit.sign_in("wrong")
+    visit.see("#refusal", "refused")
+    visit.sign_in()
+    visit.see(".empty", "no jobs yet")
+
+    data = {"format": "npy", "train": write_npy(ctl.folder / "a", 16), "validation": write_npy(ctl.folder / "b", 4)}
+    first = ctl.train(tiny_job(name="first", data=data, epochs=3))["id"]
+    phases = [{"epochs": 2}, {"epochs": 100_000, "batch": 8}]
+    job_id = ctl.submit(phased_job(phases, name=MARKUP, labels={"<b>": "</span>"}, data=data))
+    visit.see(".devices .legend", MARKUP)
+    visit.see(".tag", "<b>=</span>")
+    visit.shoot("overview")
+
+    visit.see("tbody a", MARKUP).click()
+    assert visit.see("h1:visible").text_content() == MARKUP
+    visit.see(".figures", "phase 2 of 2")
+    step = visit.see(".figures dd").text_content()
+    page.locator(".figures dd").first.filter(has_not_text=step).wait_for()
+    visit.see(".log", "phase 2 of 2")
+    visit.see(".picture svg .peak", "peak")
+    page.get_by_label("Phase").select_option("Phase 1")
+    visit.see(".picture svg", "of phase 1")
+
+    visit.click("Pause")
+    visit.see(".state", "paused")
+    job, last = ctl.json("status", job_id), ctl.json("history", job_id)["steps"][-1]
+    assert state_of(job) == "PAUSED"
+    visit.see(".figures dd", f"{job['step']:,} /")
+    shown = visit.card("Memory").locator(".legend b").all_text_contents()
+    expected = [last["allocated_bytes"], last["cached_bytes"], job["planned_bytes"]]
+    assert [float(text.removesuffix(" MiB")) for text in shown] == [round(int(one) / 2**20, 1) for one in expected]
+    assert float(visit.card("Learning rate").locator(".legend b").text_content()) == pytest.approx(last["lr"], rel=1e-3)
+    visit.card("Loss").locator(".plot").hover()
+    visit.see(".legend .pointer", "step")
+    visit.shoot("job")
+    with page.expect_download() as download:
+        visit.click("Download weights")
+    assert download.value.path().read_bytes() == ctl.weights(job_id, "--checkpoint", "latest")
+    page.get_by_text("The job file").click()
+    assert ctl.json("plan", json.loads(visit.see("details pre").text_content()))["spec"] == job["spec"]
+
+    visit.click("Resume")
+    visit.see(".log", "attempt 2 starts")
+    visit.click("Cancel")
+    visit.see(".state", "cancelled")
+    assert state_of(ctl.json("status", job_id)) == "CANCELLED"
+
+    page.get_by_text("All jobs").click()
+    for name in ("first", MARKUP):
+        page.get_by_label(f"Compare {name}").check()
+    visit.click("Compare 2")
+    assert page.url.endswith(f"#/compare/{first},{job_id}")
+    visit.see("td", "phases.1.batch")
+    visit.click("by time")
+    visit.see(".dygraph-axis-label-x", " s")
+    legend = visit.card("Training loss, smoothed").locator(".legend").text_content()
+    assert MARKUP in legend
+    assert "first" in legend
+    visit.shoot("compare")
+    assert visit.dialogs == [f"Cancel {MARKUP}? It cannot be resumed. Its checkpoints stay."]
+
+
+@pytest.mark.slow
+def test_failures_are_told_in_words(daemon, visit):
+    ctl, page = daemon.ctl, visit.page
+    data = {"format": "npy", "train": write_npy(ctl.folder / "gone", 16)}
+    job = ctl.json("run", tiny_job(data=data, epochs=9, optimizer={"name": "sgd", "lr": 1e30}), status=1)
+    shutil.rmtree(data["train"])
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{visit.home}#/jobs/{job['id']}")
+    visit.sign_in()
+    assert visit.see(".note.error").text_content() == job["reason"]
+    visit.see(".picture", "could not be planned again")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    visit.shoot("phone")
+
+    ctl("delete", job["id"])
+    visit.see(".empty", f"There is no job {job['id']}")
+    daemon.stop()
+    visit.see("#trouble:visible", "does not answer")
+    visit.click("Sign out")
+    assert page.evaluate("sessionStorage.length + localStorage.length") == 0
