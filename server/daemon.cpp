@@ -7,7 +7,9 @@ namespace traind {
 Daemon::Daemon(StateFolder& folder, const Options& options)
     : store_(folder.database(), [&folder] { return folder.release_reserve(); }),
       checkpoints_(folder, store_),
-      launcher_(make_local_launcher(options.worker_program, options.hang_timeout)),
+      launcher_(options.slurm ? make_slurm_launcher(options.worker_program, options.hang_timeout, *options.slurm,
+                                                    folder.root() / "slurm")
+                              : make_local_launcher(options.worker_program, options.hang_timeout)),
       facilities_{folder, store_, checkpoints_, *launcher_, metrics_},
       scheduler_(facilities_, options.scheduler),
       planner_(*launcher_, {options.scheduler.host_bytes, options.scheduler.data_roots, options.plan_timeout}),
@@ -18,7 +20,8 @@ Daemon::Daemon(StateFolder& folder, const Options& options)
             .is_ready = [this] { return service_.accepts_jobs(); }},
       grpc_(options.grpc, options.tls, service_, gate_),
       http_(options.http,
-            {.handler = [this](HttpExchange& exchange) { is_rest(exchange) ? rest_.serve(exchange) : site_.serve(exchange); },
+            {.handler =
+                 [this](HttpExchange& exchange) { is_rest(exchange) ? rest_.serve(exchange) : site_.serve(exchange); },
              .tls = options.tls}) {
   folder.announce(grpc_address(), http_address(), options.is_private, options.tls ? options.tls->certificate : "");
   log_info("traind {} serves gRPC on {} and HTTP on {}{}, with its state in {}", TRAIND_VERSION, grpc_address().text(),

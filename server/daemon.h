@@ -23,6 +23,8 @@ class Daemon {
     Scheduler::Options scheduler;
     std::chrono::milliseconds plan_timeout = std::chrono::minutes(30);  // It may download weights.
     std::chrono::milliseconds hang_timeout = kUsualHangTimeout;
+    // Set along with scheduler.uses_cluster.
+    std::optional<SlurmOptions> slurm;
     std::optional<TlsIdentity> tls;
     // Whether trainctl started it for its own use.
     bool is_private = false;

@@ -31,9 +31,13 @@ inline void set_stopped(v1::Job& job, v1::JobState state, std::string_view reaso
   job.set_reason(as_message(reason));
   job.clear_eta_seconds();
   job.clear_samples_per_second();
-  job.mutable_memory()->clear_allocated_bytes();
-  job.mutable_memory()->clear_cached_bytes();
-  job.mutable_memory()->clear_resident_bytes();
+  const auto hand_back = [](v1::MemoryUsage& memory) {
+    memory.clear_allocated_bytes();
+    memory.clear_cached_bytes();
+    memory.clear_resident_bytes();
+  };
+  hand_back(*job.mutable_memory());
+  for (v1::Rank& rank : *job.mutable_ranks()) hand_back(*rank.mutable_memory());
   job.clear_end_time();
   if (has_ended(job)) *job.mutable_end_time() = timestamp_now();
 }

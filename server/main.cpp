@@ -32,7 +32,8 @@ constexpr const char* kExamples = R"(Examples:
   traind                                       serve the working directory's data on this machine
   traind --data-root /data --data-root /models let jobs read these two folders
   traind --devices cuda:0,cuda:1               use these two GPUs, and no others
-  traind --devices cpu:0,cpu:1                 run two jobs at a time, each on half of the cores
+  traind --devices cpu:0,cpu:1                 split the cores, for two jobs at a time or one with "devices": 2
+  traind --launcher slurm --slurm-listen head:0   train on a cluster that shares this machine's files
   traind --device-memory 8GiB --jobs-per-device 2
 
 Calls need the token in $TRAIND_TOKEN or, if that is not set, in the file `token` in the state directory.
@@ -49,6 +50,8 @@ struct Flags {
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
   std::string launcher = "local";
+  std::optional<std::string> slurm_listen;
+  std::vector<std::string> slurm_options;
   double hang_timeout = kUsualHangTimeout.count();
   bool rebuilds_index = false;
   std::string private_mode;
@@ -87,8 +90,12 @@ void declare_flags(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(2.0, 1e6));
   app.add_flag("--rebuild-index", flags.rebuilds_index,
                "First add the jobs that the database lacks, from their checkpoints");
-  flag("--launcher", "NAME", flags.launcher, "local; slurm is not supported yet")
+  flag("--launcher", "NAME", flags.launcher, "Where jobs train: local (the default), or slurm")
       ->check(CLI::IsMember({"local", "slurm"}));
+  flag("--slurm-listen", "HOST:PORT", flags.slurm_listen,
+       "Where ranks reach the daemon (default the host of --grpc, on any free port)");
+  flag("--slurm-option", "OPTION", flags.slurm_options, "For sbatch, as in --slurm-option=--partition=gpu; repeatable")
+      ->allow_extra_args(false);
   app.add_option("--private", flags.private_mode)
       ->check(CLI::IsMember({"idle", "queue"}))
       ->excludes("--grpc", "--http")
@@ -107,8 +114,6 @@ FoundDevices devices_from(const Flags& flags) {
 
 // All but the token, which needs the state directory.
 Daemon::Options options_from(const Flags& flags, const std::vector<v1::Device>& devices) {
-  if (flags.launcher != "local") fail(ErrorCode::kUnimplemented, "--launcher {} is not supported yet", flags.launcher);
-
   const bool is_private = !flags.private_mode.empty();
   Daemon::Options options{
       .grpc = Address::parse(is_private ? "127.0.0.1:0" : flags.grpc),
@@ -122,6 +127,13 @@ Daemon::Options options_from(const Flags& flags, const std::vector<v1::Device>& 
       .is_private = is_private,
       .trains = flags.private_mode != "idle",
   };
+  if (flags.launcher == "slurm") {
+    const Address listen = flags.slurm_listen ? Address::parse(*flags.slurm_listen) : Address{options.grpc.host};
+    options.slurm = SlurmOptions{listen, flags.slurm_options};
+    options.scheduler.uses_cluster = true;
+  } else if (flags.slurm_listen || !flags.slurm_options.empty()) {
+    refuse("--slurm-listen and --slurm-option need --launcher slurm");
+  }
   if (flags.tls_cert) options.tls = TlsIdentity::load(*flags.tls_cert, *flags.tls_key);
   for (const std::string& root : flags.data_roots) options.scheduler.data_roots.push_back(fs::canonical(root));
   if (flags.data_roots.empty()) options.scheduler.data_roots.push_back(fs::current_path());

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/backends/gpu/stream_exchange.h"
 #include "engine/backends/gpu/transfers.h"
+#include "engine/collectives/gloo.h"
 #include "worker/job_device.h"
 
 namespace traind {
@@ -25,7 +27,7 @@ int64_t host_reserve_bytes(const Demand& demand, const StateTable& table, int co
     largest_tensor = std::max(largest_tensor, spec.shape.count() * size_of(DType::kF32));
   }
   return kProcessBytes + cores * kBytesPerCore + demand.kernels * kBytesPerKernel + demand.classes * kBytesPerClass +
-         largest_tensor;
+         largest_tensor + (demand.ranks > 1 ? gloo_bytes(demand.ranks) : 0);
 }
 
 }  // namespace
@@ -48,6 +50,10 @@ v1::PhasePlan footprint(const Demand& demand, const StateTable& table, const Mac
   if (machine.gpu) {
     plan.set_reserve_bytes(kGpuContextBytes + kGpuLibraryBytes + demand.all_kernels * kGpuBytesPerKernel);
     plan.set_host_bytes(demand.data_bytes + host_reserve + kGpuRuntimeHostBytes + gpu::kTransferBytes);
+    if (demand.ranks > 1) {
+      plan.set_reserve_bytes(plan.reserve_bytes() + kGpuExchangeBytes);
+      plan.set_host_bytes(plan.host_bytes() + gpu::kRelayBytes);
+    }
   } else {
     plan.set_reserve_bytes(host_reserve);
   }

@@ -14,6 +14,7 @@ struct Demand {
   int64_t kernels = 0;
   int64_t all_kernels = 0;
   int64_t classes = 0;
+  int ranks = 1;
 
   // Counts a program that takes turns in the arena with the others.
   void add(const ProgramPlan& program);

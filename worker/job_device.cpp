@@ -30,6 +30,22 @@ bool JobDevice::enter_phase(const v1::PhasePlan& phase, const std::function<void
   return true;
 }
 
+void JobDevice::pin(const gpu::Choices& choices) {
+  options_.pinned_choices.insert(choices.begin(), choices.end());
+  if (opened_.gpu) opened_.gpu->pin(choices);
+}
+
+// It does not take the device's lock: two jobs that each held one of two GPUs' locks would wait for each other.
+void JobDevice::join(Ranks& ranks) {
+  if (opened_.gpu == nullptr) return opened_.backend->join(ranks);
+  const int64_t before = usable_bytes();
+  opened_.gpu->join(ranks);
+  const int64_t taken = std::max<int64_t>(before - usable_bytes(), 0);
+  overhead_bytes_ += std::min(taken, kGpuExchangeBytes);  // The rest may be another job's.
+  options_.log(fmt::format("{}: connecting to the other ranks took {} of the {} reserved for that", device_.name(),
+                           format_bytes(taken), format_bytes(kGpuExchangeBytes)));
+}
+
 void JobDevice::open() {
   if (allocator_) return;
   opened_ = open_device(device_.name(), options_);

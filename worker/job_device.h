@@ -10,6 +10,8 @@ namespace traind {
 
 // The part of a GPU plan's reserve that is for the context, which exists before anything can be measured.
 constexpr int64_t kGpuContextBytes = 640 << 20;
+// The part that is for NCCL's buffers and kernels, in a job of several ranks.
+constexpr int64_t kGpuExchangeBytes = 768 << 20;
 
 // A task's device. On a GPU, which other programs use too, it waits for memory and holds the job to its plan.
 class JobDevice {
@@ -26,6 +28,12 @@ class JobDevice {
   // Throws kUnavailable if a GPU has lost more than the plan's reserve.
   bool enter_phase(const v1::PhasePlan& phase, const std::function<void()>& load, const Waiting& waiting);
 
+  // Adds to the kernels that later programs are held to.
+  void pin(const gpu::Choices& choices);
+
+  // Connects the open device to those of the other ranks, and waits for them to do the same. `ranks` must outlive this.
+  void join(Ranks& ranks);
+
   // These are valid from the first call of `load` on.
   Allocator& allocator() { return *allocator_; }
   // Null on a CPU.
@@ -41,7 +49,7 @@ class JobDevice {
 
   const v1::Device device_;
   const std::string lock_file_;
-  const gpu::BackendOptions options_;
+  gpu::BackendOptions options_;
   OpenedDevice opened_;
   std::optional<Allocator> allocator_;
   // What the GPU has lost to this job beside its tensors.

@@ -1,22 +1,30 @@
 // traind-worker finds the GPUs, or plans, trains, evaluates, predicts with or profiles one job,
 // for the daemon that started it.
 
+#include <fcntl.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
 #include <grpcpp/create_channel_posix.h>
 #include <malloc.h>
 #include <sched.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdlib>
 #include <ctime>
 #include <latch>
 #include <mutex>
 #include <thread>
 
+#include "base/environment.h"
+#include "base/file.h"
+#include "base/text.h"
 #include "base/utf8.h"
+#include "engine/collectives/gloo.h"
 #include "proto/status.h"
 #include "traind/internal/worker.grpc.pb.h"
 #include "worker/errands/errands.h"
+#include "worker/log.h"
 #include "worker/selftest/command.h"
 #include "worker/trainer.h"
 
@@ -29,16 +37,20 @@ using internal::WorkerMessage;
 // The stream to the daemon. The process ends when the stream does, at whatever point its other threads are.
 class Link final : public Reporter {
  public:
-  Link(int descriptor, const std::string& ticket)
-      : stub_(internal::Supervisor::NewStub(grpc::CreateInsecureChannelFromFd("daemon", descriptor))),
-        stream_(stub_->Attach(&context_)) {
+  // Throws if the daemon gives it no task.
+  Link(const std::shared_ptr<grpc::Channel>& channel, const std::string& ticket, const std::string& node = "")
+      : stub_(internal::Supervisor::NewStub(channel)), stream_(stub_->Attach(&context_)) {
     WorkerMessage hello;
     hello.mutable_hello()->set_ticket(ticket);
-    if (!stream_->Write(hello) || !stream_->Read(&task_)) leave();
+    hello.mutable_hello()->set_node(node);
+    if (!stream_->Write(hello) || !stream_->Read(&task_)) {
+      fail(ErrorCode::kUnavailable, "{}", stream_->Finish().error_message());
+    }
     listener_ = std::thread([this] {
       for (DaemonMessage message; stream_->Read(&message);) {
         if (message.has_suspend()) suspend_ = true;
         if (message.has_grant()) granted_.count_down();
+        if (message.has_note()) keep(message.note());
       }
       leave();
     });
@@ -60,6 +72,16 @@ class Link final : public Reporter {
     granted_.wait();
   }
 
+  // Waits for the task's other ranks, if it has any. The connections stay open until the process ends, so that no rank
+  // takes another's leaving for its loss.
+  Team meet() {
+    if (!task_.train().has_membership()) return {};
+    const internal::Membership& own = task_.train().membership();
+    ranks_ = connect_over_gloo({own.rank(), own.ranks(), own.address(), std::bind_front(&Link::post, this),
+                                std::bind_front(&Link::await, this)});
+    return Team(*ranks_);
+  }
+
   // Waits for the daemon to end the stream, as closing the socket could lose what it has not read.
   [[noreturn]] void conclude(const WorkerMessage& outcome) {
     const std::scoped_lock lock(writing_);  // Nothing may follow the outcome.
@@ -71,6 +93,25 @@ class Link final : public Reporter {
   }
 
  private:
+  void post(const std::string& key, const std::string& value) {
+    WorkerMessage message;
+    message.mutable_note()->set_key(key);
+    message.mutable_note()->set_value(value);
+    send(message);
+  }
+
+  void keep(const internal::Note& note) {
+    const std::scoped_lock lock(noting_);
+    notes_[note.key()] = note.value();
+    noted_.notify_all();
+  }
+
+  std::string await(const std::string& key) {
+    std::unique_lock lock(noting_);
+    noted_.wait(lock, [&] { return notes_.contains(key); });
+    return notes_[key];
+  }
+
   [[noreturn]] void beat() {
     for (WorkerMessage message;; std::this_thread::sleep_for(std::chrono::seconds(1))) {
       message.mutable_heartbeat()->set_batches(batches());
@@ -89,6 +130,10 @@ class Link final : public Reporter {
   std::latch granted_{1};
   std::atomic<bool> suspend_ = false;
   std::atomic<bool> concluded_ = false;
+  std::mutex noting_;
+  std::condition_variable noted_;
+  std::map<std::string, std::string> notes_;
+  std::unique_ptr<Ranks> ranks_;
   std::thread listener_;
 };
 
@@ -98,7 +143,7 @@ void bound_the_heap() {
   ::mallopt(M_MMAP_THRESHOLD, 256 << 10);
 }
 
-int usable_cores() {
+int allowed_cores() {
   cpu_set_t cores;
   return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
@@ -110,23 +155,23 @@ WorkerMessage failure(ErrorCode code, const std::string& message) {
   return outcome;
 }
 
-WorkerMessage perform(Link& link) {
+WorkerMessage perform(Link& link, int cores) {
   try {
     const DaemonMessage& task = link.task();
     WorkerMessage outcome;
     if (task.has_probe()) {
       *outcome.mutable_probe() = probe_gpus(task.probe());
     } else if (task.has_plan()) {
-      *outcome.mutable_plan() = plan_job(task.plan(), usable_cores());
+      *outcome.mutable_plan() = plan_job(task.plan(), cores);
     } else if (task.has_evaluate()) {
-      *outcome.mutable_evaluation() = evaluate(task.evaluate(), usable_cores(), link);
+      *outcome.mutable_evaluation() = evaluate(task.evaluate(), cores, link);
     } else if (task.has_predict()) {
-      predict(task.predict(), usable_cores(), link);
+      predict(task.predict(), cores, link);
       outcome.mutable_finished();
     } else if (task.has_profile()) {
-      *outcome.mutable_profile() = profile(task.profile(), usable_cores(), link);
+      *outcome.mutable_profile() = profile(task.profile(), cores, link);
     } else {
-      *outcome.mutable_finished() = train_job(task.train(), usable_cores(), link);
+      *outcome.mutable_finished() = train_job(task.train(), cores, link, link.meet());
     }
     return outcome;
   } catch (const PlanChanged& change) {
@@ -137,6 +182,10 @@ WorkerMessage perform(Link& link) {
     WorkerMessage outcome = failure(error.code(), error.what());
     outcome.mutable_failure()->set_cause(error.cause);
     return outcome;
+  } catch (const LostRank& error) {
+    WorkerMessage outcome = failure(error.code(), error.what());
+    outcome.mutable_failure()->set_cause(internal::Failure::CAUSE_LOST_RANK);
+    return outcome;
   } catch (const Error& error) {
     return failure(error.code(), error.what());
   } catch (const std::bad_alloc&) {
@@ -146,15 +195,39 @@ WorkerMessage perform(Link& link) {
   }
 }
 
+[[noreturn]] void work_as_child(const std::string& descriptor, const std::string& ticket) {
+  Link link(grpc::CreateInsecureChannelFromFd("daemon", std::stoi(descriptor)), ticket);
+  link.conclude(perform(link, allowed_cores()));
+}
+
+[[noreturn]] void work_under_slurm(const std::string& daemon, const std::string& ticket_file) {
+  const std::string ticket = File::open(ticket_file, O_RDONLY).read_all() + "." + environment_variable("SLURM_PROCID");
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  Link link = about(fmt::format("cannot attach to the daemon at {} (see its --slurm-listen)", daemon), [&] {
+    return Link(grpc::CreateCustomChannel(daemon, grpc::InsecureChannelCredentials(), arguments), ticket,
+                environment_variable("SLURMD_NODENAME"));
+  });
+  // Slurm need not confine a task to the cores that it gives it.
+  const int64_t cores = parse_count(environment_variable("SLURM_CPUS_PER_TASK")).value_or(allowed_cores());
+  link.conclude(perform(link, static_cast<int>(cores)));
+}
+
 }  // namespace
 }  // namespace traind
 
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  if (arguments.size() != 4 || arguments[0] != "--channel-fd" || arguments[2] != "--ticket") {
-    return traind::selftest::run_command(argc, argv);
-  }
+  const auto has_flags = [&](std::string_view first, std::string_view second) {
+    return arguments.size() == 4 && arguments[0] == first && arguments[2] == second;
+  };
+  const bool is_child = has_flags("--channel-fd", "--ticket");
+  if (!is_child && !has_flags("--daemon", "--ticket-file")) return traind::selftest::run_command(argc, argv);
   traind::bound_the_heap();
-  traind::Link link(std::stoi(arguments[1]), arguments[3]);
-  link.conclude(traind::perform(link));
+  try {
+    (is_child ? traind::work_as_child : traind::work_under_slurm)(arguments[1], arguments[3]);
+  } catch (const std::exception& error) {
+    traind::log("traind-worker: {}", error.what());
+  }
+  return EXIT_FAILURE;
 }

@@ -83,7 +83,7 @@ class JobPlanner {
   // State lasts for the whole job, and only some phases may accumulate gradients.
   void declare_accumulators() {
     const auto sliced =
-        std::ranges::find_if(recipe_.phases, [](const Phase& phase) { return phase.micro_batch() < phase.batch(); });
+        std::ranges::find_if(recipe_.phases, [](const Phase& phase) { return phase.micro_batch() < phase.share(); });
     if (sliced != recipe_.phases.end() && recipe_.total_steps > 0) step_graphs(recipe_, *sliced, table_);
   }
 

@@ -28,10 +28,11 @@ class Pace {
 
 // What exists only while a phase runs. Its programs are compiled here, once.
 struct Stage {
-  Stage(const Phase& phase, const PhasePrograms& programs, const LoaderOptions& options, State& state, Arena& arena)
-      : phase(phase), loader(phase.train.samples, options), stepper(phase, programs.training, state, arena) {
-    if (phase.validation)
-      validator.emplace(*phase.validation, phase.validation_task, *programs.evaluation, state, arena);
+  Stage(const Phase& phase, const PhasePrograms& programs, const LoaderOptions& options, State& state, Arena& arena, Team team)
+      : phase(phase), loader(phase.train.samples, options), stepper(phase, programs.training, state, arena, team.rank()) {
+    if (phase.validation) {
+      validator.emplace(*phase.validation, phase.validation_task, *programs.evaluation, state, arena, team);
+    }
   }
 
   double wait_seconds() const { return loader.wait_seconds() + (validator ? validator->wait_seconds() : 0); }

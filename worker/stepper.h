@@ -22,7 +22,7 @@ class Stepper {
     float lr;
   };
 
-  Stepper(const Phase& phase, const std::vector<ProgramPlan>& programs, State& state, Arena& arena);
+  Stepper(const Phase& phase, const std::vector<ProgramPlan>& programs, State& state, Arena& arena, int rank = 0);
 
   // Starts a step, which may return before it is done. `on_slice` is called as each part of the batch is handed over.
   template <typename OnSlice>
@@ -45,6 +45,7 @@ class Stepper {
 
  private:
   const Phase& phase_;
+  int32_t share_begin_;
   std::deque<Executor> executors_;
 };
 

@@ -30,8 +30,9 @@ Sources training_sources(const internal::TrainTask& task) {
 
 class Trainer {
  public:
-  Trainer(const internal::TrainTask& task, int cores, Reporter& reporter)
+  Trainer(const internal::TrainTask& task, int cores, Reporter& reporter, Team team)
       : task_(task),
+        team_(team),
         machine_(machine_of(task.device(), cores)),
         reporter_(reporter),
         sources_(training_sources(task)),
@@ -53,6 +54,7 @@ class Trainer {
       if (cursor_.step() < recipe_.phases[index].end_step()) run_phase(index);
     }
     saver_.flush();
+    if (team_.size() > 1 && has_joined_ && is_done()) compare_ranks();
     internal::Finished finished;
     finished.set_suspended(!is_done() || is_unsaved());
     if (cursor_.step() < recipe_.total_steps && stop_reason_) finished.set_reason(*stop_reason_);
@@ -93,6 +95,28 @@ class Trainer {
       suspended_ = true;
     }
     set_waiting("");
+    confer();
+  }
+
+  // All ranks must stop at the same step and count the same skipped files, so they come here after each step and wait.
+  void confer() {
+    const auto [suspended, has_news] = team_.any(suspended_, !newly_skipped_.empty());
+    suspended_ = suspended;
+    if (!has_news) return;
+    std::vector<SkippedFile> files;
+    for (const auto& [path, reason] : team_.pool(newly_skipped_)) files.push_back({path, reason});
+    note_skipped(files);
+    newly_skipped_.clear();
+  }
+
+  // The checkpoint has been saved by now, so nothing is lost if this throws.
+  void compare_ranks() const {
+    const std::vector<int> strays = team_.strays(*state_);
+    if (strays.empty()) return say("the weights of all {} ranks are identical", team_.size());
+    fail(ErrorCode::kInternal,
+         "the weights of rank {} differ from rank 0's, which the checkpoint holds; do all nodes have the same kind of "
+         "processor, and the same starting weights? Resume the job to accept the checkpoint",
+         fmt::join(strays, ", "));
   }
 
   // A job of 0 steps has only its checkpoint to make.
@@ -153,7 +177,7 @@ class Trainer {
       arena_->release();
       ++status_.cache_releases;
     }
-    LoaderOptions options = phase.train.options;
+    LoaderOptions options = phase.train.options_of(team_.rank());
     options.first_batch = cursor_.step() - phase.first_step;
     std::optional<PhasePrograms> programs = std::exchange(first_programs_, std::nullopt);
     if (index > 0) {
@@ -166,12 +190,9 @@ class Trainer {
       set_waiting("");
       if (!state_) load_state();
       arena_->reserve(planned.arena_bytes());
-      stage = std::make_unique<Stage>(phase, *programs, options, *state_, *arena_);
+      stage = std::make_unique<Stage>(phase, *programs, options, *state_, *arena_, team_);
     };
-    suspended_ = !device_.enter_phase(planned, load, [&](const std::string& reason) {
-      set_waiting(reason);
-      return !reporter_.suspend_requested();
-    });
+    enter_phase(planned, load);
     if (suspended_) return nullptr;
     if (device_.gpu()) status_.wrong_kernels = device_.gpu()->stats().wrong_candidates;
     for (size_t later = index + 1; later < recipe_.phases.size(); ++later) {
@@ -187,21 +208,42 @@ class Trainer {
     return stage;
   }
 
+  // On GPUs, the first rank tunes before the others and they take its kernels, as those are what a checkpoint pins.
+  void enter_phase(const v1::PhasePlan& planned, const std::function<void()>& load) {
+    const auto enter = [&] {
+      suspended_ = !device_.enter_phase(planned, load, [&](const std::string& reason) {
+        set_waiting(reason);
+        return !reporter_.suspend_requested();
+      });
+    };
+    const bool goes_first = team_.leads() || !machine_.gpu;
+    if (goes_first) enter();
+    confer();
+    if (suspended_ || team_.size() == 1) return;
+    if (machine_.gpu) {
+      device_.pin(team_.pool(team_.leads() ? device_.gpu()->choices() : gpu::Choices()));
+      if (!goes_first) enter();
+      confer();
+    }
+    if (!suspended_ && !std::exchange(has_joined_, true)) device_.join(*team_.ranks());
+  }
+
   void log_phase(size_t index) const {
     const Phase& phase = recipe_.phases[index];
     const v1::PhasePlan& planned = plan_.phases(index);
-    log("found {} {}: {} for training, {} for validation", planned.train_samples() + planned.validation_samples(),
+    say("found {} {}: {} for training, {} for validation", planned.train_samples() + planned.validation_samples(),
         recipe_.volumes.empty() ? "samples" : "cases", planned.train_samples(), planned.validation_samples());
     if (recipe_.total_steps == 0) return;
-    log("phase {} of {}: size {}, batch {}{}, steps {} to {}, {} planned", index + 1, recipe_.phases.size(),
+    say("phase {} of {}: size {}, batch {}{}{}, steps {} to {}, {} planned", index + 1, recipe_.phases.size(),
         fmt::join(planned.shape(), " x "), phase.batch(),
-        phase.micro_batch() < phase.batch() ? fmt::format(" in slices of {}", phase.micro_batch()) : "",
+        team_.size() > 1 ? fmt::format(" as {} on each of {} ranks", phase.share(), team_.size()) : "",
+        phase.micro_batch() < phase.share() ? fmt::format(" in slices of {}", phase.micro_batch()) : "",
         cursor_.step() + 1, std::min(phase.end_step(), recipe_.total_steps), format_bytes(planned.peak_bytes()));
   }
 
   void set_waiting(const std::string& reason) {
     if (reason == status_.waiting_reason) return;
-    if (status_.waiting_reason.empty()) log("{}", reason);
+    if (status_.waiting_reason.empty()) say("{}", reason);
     status_.waiting_reason = reason;
     telemetry_.report(status_);
   }
@@ -218,7 +260,7 @@ class Trainer {
   // the step before, that costs one step.
   void keep_spare_if_needed(Stage& stage) {
     const int32_t steps = steps_started(stage);
-    if (!validates_at(stage, steps + 1) || !has_unsaved_steps(steps) || !stage.validates_slowly()) return;
+    if (!team_.leads() || !validates_at(stage, steps + 1) || !has_unsaved_steps(steps) || !stage.validates_slowly()) return;
     if (stage.queued) finish_step(stage);
     saver_.keep_spare(manifest(std::nullopt), *state_);
   }
@@ -257,7 +299,8 @@ class Trainer {
     saver_.check();
     const bool validates = validates_at(stage, step);
     suspended_ = reporter_.suspend_requested();
-    bool saves = step == recipe_.total_steps || suspended_ || saver_.is_due(step);
+    confer();
+    bool saves = step == recipe_.total_steps || suspended_ || (team_.leads() && saver_.is_due(step));
     const bool has_run = !machine_.gpu;  // A CPU's queue is the calling thread.
     if (has_run || validates || saves || step == stage.phase.end_step()) finish_step(stage);
 
@@ -281,10 +324,11 @@ class Trainer {
     });
     stage.validation_seconds = seconds_since(start);
     saver_.drop_spare();
+    confer();
     result.set_step(cursor_.step());
     result.set_epoch(status_.epoch);
     require_finite("validation loss", result.loss(), result.step());
-    log("epoch {}, step {}: validation loss {:.4f}{} on {} samples", result.epoch(), result.step(), result.loss(),
+    say("epoch {}, step {}: validation loss {:.4f}{} on {} samples", result.epoch(), result.step(), result.loss(),
         scores_of(result), result.samples());
     internal::WorkerMessage message;
     *message.mutable_validation() = result;
@@ -297,7 +341,9 @@ class Trainer {
     return recipe_.classes.empty() ? "" : fmt::format(", top1 {:.4f}, top5 {:.4f}", result.top1(), result.top5());
   }
 
-  void save(const std::optional<v1::Validation>& validation) { saver_.save(manifest(validation), *state_); }
+  void save(const std::optional<v1::Validation>& validation) {
+    if (team_.leads()) saver_.save(manifest(validation), *state_);
+  }
 
   internal::Manifest manifest(const std::optional<v1::Validation>& validation) const {
     internal::Manifest manifest;
@@ -318,14 +364,22 @@ class Trainer {
   void note_skipped(std::span<const SkippedFile> files) {
     if (files.empty()) return;
     for (const SkippedFile& file : files) {
-      if (recipe_.skipped.add(file)) log_skipped(file);
+      if (!recipe_.skipped.add(file)) continue;
+      log_skipped(file);
+      newly_skipped_.emplace(file.path, file.reason);
     }
     status_.skipped_samples = recipe_.skipped.count();
     telemetry_.report(status_);
     recipe_.skipped.check_limit(ErrorCode::kDataLoss);
   }
 
-  static void log_skipped(const SkippedFile& file) { log("skipped {:?}: {}", file.path, file.reason); }
+  void log_skipped(const SkippedFile& file) const { say("skipped {:?}: {}", file.path, file.reason); }
+
+  // Logs what every rank could, once.
+  template <typename... Args>
+  void say(fmt::format_string<Args...> format, Args&&... args) const {
+    if (team_.leads()) log(format, std::forward<Args>(args)...);
+  }
 
   // In fp16, a gradient's overflow leaves the loss finite: the device skips that step.
   void require_finite(std::string_view name, double loss, int32_t step) const {
@@ -339,6 +393,7 @@ class Trainer {
 
   const Clock::time_point start_time_ = Clock::now();
   const internal::TrainTask& task_;
+  const Team team_;
   const Machine machine_;
   Reporter& reporter_;
   const Sources sources_;
@@ -351,8 +406,11 @@ class Trainer {
   internal::Cursor cursor_;
   std::optional<std::string> stop_reason_;
   bool suspended_ = false;
+  // By path: the files that this rank has skipped since the ranks last conferred.
+  Team::Texts newly_skipped_;
 
   JobDevice device_;
+  bool has_joined_ = false;
   // Both are made when the first phase has room on the device.
   std::optional<State> state_;
   std::optional<Arena> arena_;
@@ -366,8 +424,8 @@ class Trainer {
 
 }  // namespace
 
-internal::Finished train_job(const internal::TrainTask& task, int cores, Reporter& reporter) {
-  return Trainer(task, cores, reporter).run();
+internal::Finished train_job(const internal::TrainTask& task, int cores, Reporter& reporter, Team team) {
+  return Trainer(task, cores, reporter, team).run();
 }
 
 }  // namespace traind

@@ -2,6 +2,7 @@
 
 #include "worker/planner.h"
 #include "worker/reporter.h"
+#include "worker/team.h"
 
 namespace traind {
 
@@ -15,6 +16,7 @@ struct PlanChanged : std::runtime_error {
 
 // Trains until the job ends or is suspended, and logs to standard error. When it returns or throws, `reporter` has been
 // sent everything. A checkpoint that was reported stays whole whatever happens later.
-internal::Finished train_job(const internal::TrainTask& task, int cores, Reporter& reporter);
+// Each rank of `team` makes this call. They keep in step, and only the first logs the job's course and saves.
+internal::Finished train_job(const internal::TrainTask& task, int cores, Reporter& reporter, Team team = {});
 
 }  // namespace traind

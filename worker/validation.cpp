@@ -18,12 +18,12 @@ PatchModel patch_model(Executor& executor, const std::function<void()>& on_batch
   };
 }
 
-Validator::Validator(const Feed& feed, const Task& task, const ProgramPlan& plan, State& state, Arena& arena)
-    : feed_(feed), loss_(task.loss), executor_(plan, state, arena) {
+Validator::Validator(const Feed& feed, const Task& task, const ProgramPlan& plan, State& state, Arena& arena, Team team)
+    : feed_(feed), loss_(task.loss), team_(team), executor_(plan, state, arena) {
   if (feed.windows) return;
-  loader_.emplace(feed.samples, feed.options);
+  loader_.emplace(feed.samples, feed.options_of(team.rank()));
   losses_.resize(feed.options.batch);
-  if (task.model->segments_volumes) {
+  if (task.model->segments) {
     dice_.resize(feed.options.batch * task.model_options.num_classes);
   } else if (task.loss == Loss::kCrossEntropy) {
     ranks_.resize(feed.options.batch);
@@ -31,19 +31,24 @@ Validator::Validator(const Feed& feed, const Task& task, const ProgramPlan& plan
 }
 
 v1::Validation Validator::run(const Progress& progress) {
-  v1::Validation result = loader_ ? run_batches(progress) : run_windows(progress);
-  if (result.samples() == 0) fail(ErrorCode::kDataLoss, "no file of the validation set can be read");
+  const Sums own = loader_ ? run_batches(progress) : run_windows(progress);
+  std::array sums{own.samples, own.loss, own.top1, own.top5, own.dice};
+  team_.add_up(sums);
+  const auto [samples, loss, top1, top5, dice] = sums;
+  if (samples == 0) fail(ErrorCode::kDataLoss, "no file of the validation set can be read");
+  v1::Validation result;
+  result.set_loss(loss / samples);
+  result.set_top1(top1 / samples);
+  result.set_top5(top5 / samples);
+  result.set_dice(dice / samples);
+  result.set_samples(static_cast<int32_t>(samples));
   return result;
 }
 
 int64_t Validator::scored_classes() const { return std::max<int64_t>(feed_.samples.dataset().info().outputs, 2); }
 
-v1::Validation Validator::run_batches(const Progress& progress) {
-  double loss = 0;
-  double top1 = 0;
-  double top5 = 0;
-  double dice = 0;
-  int64_t samples = 0;
+Validator::Sums Validator::run_batches(const Progress& progress) {
+  Sums sums;
   struct Queued {
     Ticket ticket;
     int64_t count;
@@ -54,14 +59,14 @@ v1::Validation Validator::run_batches(const Progress& progress) {
       if (!values->empty()) executor_.read(batch.ticket, port, std::as_writable_bytes(std::span(*values)));
     }
     for (int64_t sample = 0; sample < batch.count; ++sample) {
-      loss += losses_[sample];
-      top1 += !ranks_.empty() && ranks_[sample] < 1;
-      top5 += !ranks_.empty() && ranks_[sample] < 5;
+      sums.loss += losses_[sample];
+      sums.top1 += !ranks_.empty() && ranks_[sample] < 1;
+      sums.top5 += !ranks_.empty() && ranks_[sample] < 5;
       if (dice_.empty()) continue;
       const float* row = &dice_[sample * (dice_.size() / losses_.size())];
-      dice += std::accumulate(row + 1, row + scored_classes(), 0.0) / (scored_classes() - 1);
+      sums.dice += std::accumulate(row + 1, row + scored_classes(), 0.0) / (scored_classes() - 1);
     }
-    samples += batch.count;
+    sums.samples += batch.count;
   };
   std::optional<Queued> latest;
   for (int64_t done = 0; done < feed_.batches_per_epoch(); ++done) {
@@ -72,25 +77,19 @@ v1::Validation Validator::run_batches(const Progress& progress) {
     if (const auto earlier = std::exchange(latest, Queued{executor_.run(), batch.count})) collect(*earlier);
   }
   if (latest) collect(*latest);
-  v1::Validation result;
-  result.set_loss(loss / samples);
-  result.set_top1(top1 / samples);
-  result.set_top5(top5 / samples);
-  result.set_dice(dice / samples);
-  result.set_samples(samples);
-  return result;
+  return sums;
 }
 
-v1::Validation Validator::run_windows(const Progress& progress) {
+Validator::Sums Validator::run_windows(const Progress& progress) {
   const std::function<void()> on_batch = [&] { progress({}); };
+  const VolumeScoring scoring{.classes = scored_classes(), .rank = team_.rank(), .ranks = team_.size()};
   const VolumeScores scores =
-      validate_volumes(feed_.samples, *feed_.windows, {.classes = scored_classes()}, patch_model(executor_, on_batch));
+      validate_volumes(feed_.samples, *feed_.windows, scoring, patch_model(executor_, on_batch));
   progress(scores.skipped);
-  v1::Validation result;
-  result.set_loss(loss_ == Loss::kCrossEntropy ? scores.cross_entropy : (scores.cross_entropy + scores.dice_loss) / 2);
-  result.set_dice(scores.dice);
-  result.set_samples(scores.cases);
-  return result;
+  const double loss =
+      loss_ == Loss::kCrossEntropy ? scores.cross_entropy : (scores.cross_entropy + scores.dice_loss) / 2;
+  const auto cases = static_cast<double>(scores.cases);
+  return {.samples = cases, .loss = loss * cases, .dice = scores.dice * cases};
 }
 
 }  // namespace traind

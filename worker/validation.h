@@ -7,6 +7,7 @@
 #include "engine/training/steps.h"
 #include "traind/v1/job.pb.h"
 #include "worker/spec/feeds.h"
+#include "worker/team.h"
 
 namespace traind {
 
@@ -22,21 +23,31 @@ class Validator {
   // Called as the pass gets on, with any files that it could not read.
   using Progress = std::function<void(std::span<const SkippedFile>)>;
 
-  // `feed` must outlive it.
-  Validator(const Feed& feed, const Task& task, const ProgramPlan& plan, State& state, Arena& arena);
+  // `feed` must outlive it, and be for as many ranks as `team` has.
+  Validator(const Feed& feed, const Task& task, const ProgramPlan& plan, State& state, Arena& arena, Team team = {});
 
-  // One pass, which gives the loss, the scores and the count. Throws if no sample can be read.
+  // One pass, shared by the team. Gives the loss, the scores and the count of the whole set. Throws if no sample can be read.
   v1::Validation run(const Progress& progress);
   double wait_seconds() const { return loader_ ? loader_->wait_seconds() : 0; }
 
  private:
-  v1::Validation run_batches(const Progress& progress);
-  v1::Validation run_windows(const Progress& progress);
+  // Over this rank's samples.
+  struct Sums {
+    double samples = 0;
+    double loss = 0;
+    double top1 = 0;
+    double top5 = 0;
+    double dice = 0;
+  };
+
+  Sums run_batches(const Progress& progress);
+  Sums run_windows(const Progress& progress);
   // Those that Dice is taken over, the background included.
   int64_t scored_classes() const;
 
   const Feed& feed_;
   Loss loss_;
+  Team team_;
   std::optional<Loader> loader_;
   Executor executor_;
   // A batch's outputs. Those that the task lacks are empty.

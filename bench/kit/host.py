@@ -121,8 +121,8 @@ class MemoryWatch:
 
 @contextmanager
 def watch_memory(stage: Stage, device: str, folder: Path) -> Iterator[MemoryWatch | None]:
-    """Gives None unless the device is NVIDIA's."""
-    kind, _, index = device.partition(":")
+    """Gives None unless the device is NVIDIA's. Of several, it watches the first."""
+    kind, _, index = device.split(",")[0].partition(":")
     if kind != "cuda" or not (smi := find_cuda_tool("nvidia-smi")):
         yield None
         return

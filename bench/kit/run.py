@@ -14,12 +14,13 @@ from pathlib import Path
 
 from benchmark import WORKLOADS, benchmark
 from host import KIT, Command, Stage, find_cuda_tool, first_gpu_or_cpu, train, traind_environment
+from ranks import check_ranks
 from report import Report
 
-STAGES = ["selftest", "sanitizer", "job", "benchmark"]
+STAGES = ["selftest", "sanitizer", "job", "ranks", "benchmark"]
 MODES = ["eager", "compiled"]
 TOTAL_SECONDS = 525
-CHECKS_SHARE, JOB_SHARE = 0.4, 0.13  # Of the total. The benchmark has whatever is left.
+CHECKS_SHARE, JOB_SHARE, RANKS_SHARE = 0.4, 0.13, 0.2  # Of the total. The benchmark has whatever is left.
 ACCURACY_SLACK = 0.015  # Four standard errors of a score on 10,000 images.
 
 
@@ -105,6 +106,9 @@ def main() -> int:
     if "job" in stages:
         with report.going_on("job"):
             check_job(report, stages["job"], options.seconds * JOB_SHARE, device)
+    if "ranks" in stages:
+        with report.going_on("ranks"):
+            check_ranks(report, stages["ranks"].within(options.seconds * RANKS_SHARE), device)
     if "benchmark" in stages:
         benchmark(report, stages["benchmark"], device, options.models, options.pytorch)
 

@@ -45,6 +45,9 @@ int64_t pixel_bytes(const Subset& samples, const LoaderOptions& options) {
   return converted ? options.transform.elements() : 0;
 }
 
+// Whether the samples that a loader's own are mixed with belong to another rank, so that it must read them as well.
+bool borrows_partners(const LoaderOptions& options) { return options.mixing.enabled() && options.ranks > 1; }
+
 // Where a batch lies in the run. A mixing group is handed out from both ends inwards (first, last, second, ...), so a
 // batch is next to the one that holds its partners, and a group of any length needs room for two.
 struct Origin {
@@ -98,7 +101,9 @@ class Loader::Filler {
         samples_(loader.samples_),
         options_(loader.options_),
         reader_(samples_.dataset().reader(options_.transform)),
-        pixels_(pixel_bytes(samples_, options_)) {}
+        pixels_(pixel_bytes(samples_, options_)),
+        borrowed_input_(borrows_partners(options_) ? loader.input_bytes_ : 0),
+        borrowed_target_(borrows_partners(options_) ? loader.target_bytes_ : 0) {}
 
   void run(const Task& task) {
     const Origin& origin = task.origin;
@@ -109,12 +114,10 @@ class Loader::Filler {
     const Mix mix(options_.mixing, options_.transform,
                   Random({options_.seed, kMixing, origin.epoch, static_cast<uint64_t>(origin.group)}));
     for (int64_t place = task.begin; place < task.end; ++place) {
-      const int64_t opposite = options_.batch - 1 - place;
-      const Sample one = fill(task.number, place);
-      if (origin.partner == task.number && opposite == place) continue;
-      const Sample other = fill(origin.partner, opposite);
-      mix.inputs(view_as<float>(one.input), view_as<float>(other.input));
-      mix.targets(view_as<float>(one.target), view_as<float>(other.target));
+      fill_mixed(mix, task.number, origin.partner, place);
+      if (borrows_partners(options_) && origin.partner != task.number) {
+        fill_mixed(mix, origin.partner, task.number, place);
+      }
     }
   }
 
@@ -124,17 +127,38 @@ class Loader::Filler {
     std::span<std::byte> target;
   };
 
+  // A rank's places are counted from the start of its part.
+  int64_t in_whole_batch(int64_t place) const { return options_.rank * options_.batch + place; }
+
+  // Fills the opposite place of the partner too, unless that is another rank's.
+  void fill_mixed(const Mix& mix, int64_t number, int64_t partner, int64_t place) {
+    const int64_t opposite = options_.whole_batch() - 1 - in_whole_batch(place);
+    const Sample one = fill(number, place);
+    if (partner == number && opposite == in_whole_batch(place)) return;
+    const Sample other = borrows_partners(options_) ? borrow(partner, opposite) : fill(partner, opposite);
+    mix.inputs(view_as<float>(one.input), view_as<float>(other.input));
+    mix.targets(view_as<float>(one.target), view_as<float>(other.target));
+  }
+
+  Sample borrow(int64_t number, int64_t place_in_whole) {
+    const Sample sample{borrowed_input_, borrowed_target_};
+    read(number, place_in_whole, sample);
+    return sample;
+  }
+
   Sample fill(int64_t number, int64_t place) {
     Slot& slot = loader_.slot_of(number);
     const Sample sample{std::span(slot.batch.inputs).subspan(place * loader_.input_bytes_, loader_.input_bytes_),
                         std::span(slot.batch.targets).subspan(place * loader_.target_bytes_, loader_.target_bytes_)};
-    const Origin origin = origin_of(number, samples_, options_);
-    const int64_t position = origin.batch * options_.batch + place;
-    slot.filled[place] = position < samples_.size() && read(origin.epoch, position, sample, slot.batch.skipped);
+    slot.filled[place] = read(number, in_whole_batch(place), sample);
     return sample;
   }
 
-  bool read(uint64_t epoch, int64_t position, const Sample& sample, std::vector<SkippedFile>& skipped) {
+  bool read(int64_t number, int64_t place_in_whole, const Sample& sample) {
+    const Origin origin = origin_of(number, samples_, options_);
+    const uint64_t epoch = origin.epoch;
+    int64_t position = origin.batch * options_.whole_batch() + place_in_whole;
+    if (position >= samples_.size()) return false;
     if (options_.shuffle) position = shuffled(position, samples_.size(), Random({options_.seed, kOrder, epoch}).next());
     int64_t index = samples_[position];
     Random random({options_.seed, kAugmentation, epoch, static_cast<uint64_t>(index)});
@@ -147,7 +171,7 @@ class Loader::Filler {
              damaged->reason);
       }
       const std::scoped_lock lock(loader_.mutex_);
-      skipped.push_back(std::move(*damaged));
+      loader_.slot_of(number).batch.skipped.push_back(std::move(*damaged));
       if (!options_.training) return false;
       index = samples_[random.below(samples_.size())];
     }
@@ -172,6 +196,8 @@ class Loader::Filler {
   const LoaderOptions& options_;
   std::unique_ptr<SampleReader> reader_;
   std::vector<std::byte> pixels_;
+  std::vector<std::byte> borrowed_input_;
+  std::vector<std::byte> borrowed_target_;
 };
 
 Loader::Loader(Subset samples, const LoaderOptions& options)
@@ -231,7 +257,7 @@ void Loader::check(const Subset& samples, const LoaderOptions& options) {
     forbid("cutmix", mixing.cutmix > 0, kWhy);
   }
   if (!mixing.enabled()) return;
-  if (options.batch * mixing.batches == 1) {
+  if (options.whole_batch() * mixing.batches == 1) {
     refuse("augment.{} has nothing to mix in a batch of 1; raise batch or augment.mix_batches",
            mixing.mixup > 0 ? "mixup" : "cutmix");
   }
@@ -261,12 +287,13 @@ TensorType Loader::target_type(const Subset& samples, const LoaderOptions& optio
 
 int64_t Loader::bytes(const Subset& samples, const LoaderOptions& options) {
   const int64_t slot = input_type(samples, options).bytes() + target_type(samples, options).bytes() + options.batch;
+  const int64_t borrowed = borrows_partners(options) ? slot / options.batch : 0;
   return slot_count(options) * slot + samples.dataset().reader_bytes(options.transform, options.threads) +
-         options.threads * (kStackBytes + pixel_bytes(samples, options));
+         options.threads * (kStackBytes + pixel_bytes(samples, options) + borrowed);
 }
 
 int64_t Loader::batches_per_epoch(const Subset& samples, const LoaderOptions& options) {
-  return (samples.size() + (options.training ? 0 : options.batch - 1)) / options.batch;
+  return (samples.size() + (options.training ? 0 : options.whole_batch() - 1)) / options.whole_batch();
 }
 
 Loader::Slot& Loader::slot_of(int64_t number) { return slots_[number % slots_.size()]; }
@@ -312,7 +339,7 @@ void Loader::close_gaps(Slot& slot) const {
 Loader::Task Loader::claim() {
   const Origin origin = origin_of(unclaimed_batch_, samples_, options_);
   const bool mixed_with_itself = options_.mixing.enabled() && origin.partner == unclaimed_batch_;
-  const int64_t places = mixed_with_itself ? (options_.batch + 1) / 2 : options_.batch;
+  const int64_t places = mixed_with_itself && !borrows_partners(options_) ? (options_.batch + 1) / 2 : options_.batch;
   const int64_t step = std::max<int64_t>(places / (kTasksPerThread * options_.threads), 1);
   const Task task{unclaimed_batch_, origin, unclaimed_place_, std::min(unclaimed_place_ + step, places), places};
   unclaimed_place_ = task.end % places;

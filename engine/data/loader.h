@@ -26,6 +26,12 @@ struct LoaderOptions {
   int threads = 1;
   // For training only.
   Mixing mixing;
+  // The loaders of several ranks share each batch: `batch` is one rank's part, and the parts, in the order of the
+  // ranks, are what one loader of the whole batch would give.
+  int rank = 0;
+  int ranks = 1;
+
+  int64_t whole_batch() const { return batch * ranks; }
 };
 
 struct Batch {
@@ -42,7 +48,7 @@ struct Batch {
 // in the run, and never on the threads or on where the loader started. For one consumer thread.
 class Loader {
  public:
-  // For training, `samples` must fill a batch.
+  // For training, `samples` must fill a whole batch.
   Loader(Subset samples, const LoaderOptions& options);
   ~Loader();
 

@@ -28,9 +28,13 @@ using PatchModel = std::function<void(std::span<const float> patches, std::span<
 struct VolumeScoring {
   // The data's, where the model has more: Dice leaves the rest out. 0 is all of the model's.
   int64_t classes = 0;
+  // The ranks take the cases in turn, and this one scores only its own.
+  int rank = 0;
+  int ranks = 1;
 };
 
-// Each is taken over a whole volume, then averaged over the cases. The dice_ce loss is the mean of the two losses.
+// Each is taken over a whole volume, then averaged over the cases, if there are any. The dice_ce loss is the mean of
+// the two losses.
 struct VolumeScores {
   double cross_entropy = 0;
   double dice_loss = 0;

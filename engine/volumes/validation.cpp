@@ -89,7 +89,7 @@ VolumeScores validate_volumes(const Subset& cases, const Windows& windows, const
   SlidingWindows sliding(windows, layouts);
   std::vector<float> label_plane(largest_plane(layouts));
   VolumeScores scores;
-  for (int64_t i = 0; i < cases.size(); ++i) {
+  for (int64_t i = scoring.rank; i < cases.size(); i += scoring.ranks) {
     if (auto damage = set.damage(cases[i])) {
       scores.skipped.push_back(std::move(*damage));
       continue;
@@ -104,7 +104,7 @@ VolumeScores validate_volumes(const Subset& cases, const Windows& windows, const
     });
     score.add_to(scores);
   }
-  if (scores.cases == 0) fail(ErrorCode::kDataLoss, "no case of the validation set can be read; the log names them");
+  if (scores.cases == 0) return scores;
   for (double* sum : {&scores.cross_entropy, &scores.dice_loss, &scores.dice}) *sum /= scores.cases;
   return scores;
 }

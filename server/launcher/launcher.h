@@ -7,13 +7,16 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "base/address.h"
 #include "traind/internal/worker.pb.h"
 
 namespace traind {
 
-// One worker with one task. Destroying it kills the worker and waits for it to go.
-// One thread receives and waits; any thread may suspend and kill.
+// One worker with one task, or all ranks of a job as if they were one: their messages are rank 0's, the others'
+// progress, and one outcome. Destroying it kills the worker and waits for it to go. One thread receives and waits; any
+// thread may suspend and kill.
 class Worker {
  public:
   virtual ~Worker() = default;
@@ -31,6 +34,7 @@ class Worker {
   virtual void kill() = 0;
 
   // Gives the worker a moment to exit, then kills it. Returns how it went and its last words, to follow "the worker".
+  // Throws if Slurm refused or cancelled it.
   virtual std::string wait() = 0;
 };
 
@@ -41,7 +45,11 @@ class Launcher {
   using Output = std::function<void(std::string_view)>;
 
   virtual ~Launcher() = default;
+
+  // On this machine.
   virtual std::unique_ptr<Worker> launch(internal::DaemonMessage task, const v1::Device& device, Output output) = 0;
+  // Takes a TrainTask for each rank. All are started, or none.
+  virtual std::unique_ptr<Worker> launch_ranks(std::vector<internal::DaemonMessage> tasks, Output output) = 0;
 };
 
 inline constexpr std::chrono::seconds kUsualHangTimeout{60};
@@ -49,5 +57,17 @@ inline constexpr std::chrono::seconds kUsualHangTimeout{60};
 // Runs `program` as a child process on the device's cores. `hang_timeout` is a Watchdog's.
 std::unique_ptr<Launcher> make_local_launcher(std::filesystem::path program,
                                               std::chrono::milliseconds hang_timeout = kUsualHangTimeout);
+
+struct SlurmOptions {
+  // Where the ranks reach the daemon.
+  Address listen;
+  // They follow those that ask for nodes, cores and memory, and so override them.
+  std::vector<std::string> sbatch_options;
+};
+
+// Trains through Slurm, and runs all other workers here. The nodes must see `program` and `folder`, which is this
+// launcher's own. It first cancels the Slurm jobs that an earlier daemon left.
+std::unique_ptr<Launcher> make_slurm_launcher(std::filesystem::path program, std::chrono::milliseconds hang_timeout,
+                                              SlurmOptions options, std::filesystem::path folder);
 
 }  // namespace traind

@@ -1,17 +1,21 @@
 #include "server/launcher/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstring>
 #include <string_view>
 #include <system_error>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace traind {
 namespace {
@@ -67,7 +71,23 @@ struct SpawnOptions {
   posix_spawnattr_t attributes{};
 };
 
+Ends ends_from(int result, const std::array<int, 2>& descriptors) {
+  if (result < 0) fail(ErrorCode::kInternal, "cannot connect a process: {}", std::generic_category().message(errno));
+  return {{descriptors[0], "child"}, {descriptors[1], "child"}};
+}
+
 }  // namespace
+
+Ends make_pipe() {
+  std::array<int, 2> descriptors{};
+  return ends_from(::pipe2(descriptors.data(), O_CLOEXEC), descriptors);
+}
+
+Ends make_socket_pair() {
+  std::array<int, 2> descriptors{};
+  constexpr int kAsGrpcNeeds = SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC;
+  return ends_from(::socketpair(AF_UNIX, kAsGrpcNeeds, 0, descriptors.data()), descriptors);
+}
 
 Process::Process(std::vector<std::string> command, std::span<const int> cores, const File& output,
                  const File& channel) {
@@ -80,7 +100,7 @@ Process::Process(std::vector<std::string> command, std::span<const int> cores, c
   const std::vector<int> own_cores = allowed_cores();
   run_on(cores);
   const int error =
-      ::posix_spawn(&pid_, arguments[0], &options.files, &options.attributes, arguments.data(), environment.data());
+      ::posix_spawnp(&pid_, arguments[0], &options.files, &options.attributes, arguments.data(), environment.data());
   run_on(own_cores);
   if (error != 0) fail(ErrorCode::kInternal, "cannot start {}: {}", command[0], std::generic_category().message(error));
 }
@@ -103,6 +123,25 @@ std::string Process::reap() {
   const char* name = ::sigabbrev_np(signal);
   return name ? fmt::format("was killed by SIG{} ({})", name, ::sigdescr_np(signal))
               : fmt::format("was killed by signal {}", signal);
+}
+
+std::string output_of(std::vector<std::string> command, std::chrono::seconds timeout) {
+  const std::string name = command[0];
+  Ends pipe = make_pipe();
+  Process process(std::move(command), allowed_cores(), pipe.child, File::open("/dev/null", O_RDONLY));
+  pipe.child = {};
+  std::string printed;
+  std::array<char, 4096> buffer;
+  for (ssize_t count = 1; count > 0; printed.append(buffer.data(), std::max<ssize_t>(count, 0))) {
+    pollfd readable{pipe.own.descriptor(), POLLIN};
+    if (TEMP_FAILURE_RETRY(::poll(&readable, 1, static_cast<int>(timeout.count() * 1000))) == 0) {
+      fail(ErrorCode::kUnavailable, "{} gave no answer in {} s", name, timeout.count());
+    }
+    count = TEMP_FAILURE_RETRY(::read(readable.fd, buffer.data(), buffer.size()));
+  }
+  const std::string end = process.reap();
+  if (!process.succeeded()) fail(ErrorCode::kUnavailable, "{} {}: {}", name, end, trimmed(printed));
+  return printed;
 }
 
 std::vector<int> allowed_cores() {

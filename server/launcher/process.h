@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -19,7 +20,7 @@ class Process {
   // The number under which the child finds `channel`.
   static constexpr int kChannelDescriptor = 3;
 
-  // `output` becomes its standard output and error.
+  // A bare name is looked for on the PATH. `output` becomes its standard output and error.
   Process(std::vector<std::string> command, std::span<const int> cores, const File& output, const File& channel);
   ~Process();
 
@@ -28,6 +29,8 @@ class Process {
 
   // Kills it unless it has exited. Returns "exited with status 1" or "was killed by SIGSEGV (Segmentation fault)".
   std::string reap();
+  // After reap().
+  bool succeeded() const { return status_ == 0; }
 
  private:
   pid_t pid_ = 0;
@@ -35,6 +38,18 @@ class Process {
   // Set once it is reaped, after which its pid may be another process's.
   std::optional<int> status_;
 };
+
+// The two ends of a pipe or a socket pair.
+struct Ends {
+  File own;
+  File child;
+};
+Ends make_pipe();
+Ends make_socket_pair();
+
+// Runs a program to its end, and returns what it printed on both streams. Throws kUnavailable, with that, if it fails
+// or is silent for `timeout`.
+std::string output_of(std::vector<std::string> command, std::chrono::seconds timeout);
 
 // The cores that the calling thread may run on.
 std::vector<int> allowed_cores();

@@ -15,23 +15,27 @@ constexpr double kLeastBusyShare = 0.05;
 
 }  // namespace
 
-void Watchdog::hear(const internal::WorkerMessage& message) {
+bool Watchdog::hear(const internal::WorkerMessage& message) {
   silence_ = {};
+  bool has_new_batch = !message.progress().steps().empty();
   if (message.has_heartbeat()) {
     cpu_seconds_ = message.heartbeat().cpu_seconds();
-    if (std::exchange(batches_, message.heartbeat().batches()) < message.heartbeat().batches()) note_batch();
+    has_new_batch = std::exchange(batches_, message.heartbeat().batches()) < message.heartbeat().batches();
   }
-  if (!message.progress().steps().empty()) note_batch();
-  if (!message.progress().waiting_reason().empty()) {
-    since_batch_ = {};
-    start_again();
-  }
+  if (has_new_batch) note_batch();
+  if (!has_new_batch && message.progress().waiting_reason().empty()) return false;
+  excuse();
+  return true;
+}
+
+void Watchdog::excuse() {
+  since_batch_ = {};
+  start_again();
 }
 
 void Watchdog::note_batch() {
   has_begun_ = true;
-  longest_batch_ = std::max(longest_batch_, std::exchange(since_batch_, {}));
-  start_again();
+  longest_batch_ = std::max(longest_batch_, since_batch_);
 }
 
 void Watchdog::start_again() {

@@ -18,7 +18,10 @@ class Watchdog {
 
   explicit Watchdog(Seconds timeout) : timeout_(timeout) {}
 
-  void hear(const internal::WorkerMessage& message);
+  // Returns whether it is a sign of progress.
+  bool hear(const internal::WorkerMessage& message);
+  // It may be waiting for another worker, which has just shown progress.
+  void excuse();
   // Counts time spent listening. Returns what is wrong, to follow "the worker", once it is hung.
   std::optional<std::string> pass(Seconds time);
 

@@ -1,5 +1,7 @@
 #include "server/scheduler/attempt.h"
 
+#include <fmt/format.h>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "proto/status.h"
@@ -30,20 +32,29 @@ void add_events(EventFile& events, const WorkerMessage& message) {
   if (message.has_validation()) events.add(message.validation());
 }
 
+std::string places_of(const v1::Job& job) {
+  std::vector<std::string> names(std::max(job.spec().devices(), 1));
+  for (int rank = 0; rank < std::ssize(names); ++rank) names[rank] = job.ranks(rank).device();
+  return fmt::format("{}{}", fmt::join(names, ", "),
+                     job.spec().nodes() > 1 ? fmt::format(" of each of {} nodes", job.spec().nodes()) : "");
+}
+
 }  // namespace
 
-Attempt::Attempt(const Facilities& facilities, v1::Job job, v1::Device device, std::vector<std::string> data_roots,
-                 std::function<void()> on_change)
+Attempt::Attempt(const Facilities& facilities, v1::Job job, std::vector<v1::Device> devices,
+                 std::vector<std::string> data_roots, std::function<void()> on_change)
     : facilities_(facilities),
       id_(job.id()),
-      device_(std::move(device)),
+      devices_(std::move(devices)),
       data_roots_(std::move(data_roots)),
       staging_(facilities.folder.staging(id_, job.attempt() + 1)),
       on_change_(std::move(on_change)),
       job_(std::move(job)),
       extras_{.saved_time = Metrics::Clock::now()} {
   job_.set_state(v1::JOB_STATE_RUNNING);
-  job_.set_device(device_.name());
+  job_.set_device(devices_[0].name());
+  job_.clear_ranks();
+  for (const v1::Device& device : devices_) job_.add_ranks()->set_device(device.name());
   job_.set_attempt(job_.attempt() + 1);
   job_.clear_reason();
   job_.clear_memory();
@@ -88,25 +99,40 @@ bool Attempt::start_worker() {
   commit_time_ = Clock::now();
   if (start_) extras_.saved_time = Metrics::Clock::from_time_t(start_->create_time().seconds());
   facilities_.metrics.observe_job(job_, extras_);
-  note(fmt::format("attempt {} starts on {}{}", job_.attempt(), device_.name(),
+  note(fmt::format("attempt {} starts on {}{}", job_.attempt(), places_of(job_),
                    start_ ? fmt::format(" from the checkpoint of step {}", start_->step()) : ""));
 
+  worker_ = facilities_.launcher.launch_ranks(tasks(), [this](std::string_view text) { log_->append(text); });
+  return true;
+}
+
+std::vector<internal::DaemonMessage> Attempt::tasks() const {
   internal::DaemonMessage message;
   internal::TrainTask& task = *message.mutable_train();
   task.set_job_id(id_);
   *task.mutable_spec() = job_.spec();
   task.mutable_data_roots()->Assign(data_roots_.begin(), data_roots_.end());
-  *task.mutable_device() = device_;
   task.set_staging_folder(staging_);
   if (start_) task.set_resume_folder(start_->path());
   *task.mutable_folders() = worker_folders(facilities_.folder, facilities_.folder.sources() / id_);
   task.set_planned_bytes(job_.planned_bytes());
   task.set_planned_host_bytes(job_.planned_host_bytes());
   task.set_total_steps(job_.total_steps());
-  task.set_device_lock_file(facilities_.folder.device_lock(device_.name()));
-  worker_ =
-      facilities_.launcher.launch(std::move(message), device_, [this](std::string_view text) { log_->append(text); });
-  return true;
+
+  // A CPU's sums depend on its number of threads, and all ranks must make the same update.
+  const int cores = std::ranges::min(devices_, {}, &v1::Device::cores_size).cores_size();
+  std::vector<internal::DaemonMessage> by_rank;
+  for (const v1::Device& device : devices_) {
+    *task.mutable_device() = device;
+    task.mutable_device()->mutable_cores()->Truncate(cores);
+    task.set_device_lock_file(facilities_.folder.device_lock(device.name()));
+    if (devices_.size() > 1) {
+      task.mutable_membership()->set_rank(static_cast<int32_t>(by_rank.size()));
+      task.mutable_membership()->set_ranks(static_cast<int32_t>(devices_.size()));
+    }
+    by_rank.push_back(message);
+  }
+  return by_rank;
 }
 
 Ending Attempt::supervise() {
@@ -117,7 +143,15 @@ Ending Attempt::supervise() {
     if (!message) continue;
     if (events) add_events(*events, *message);
     switch (message->kind_case()) {
-      case WorkerMessage::kProgress: apply(message->progress()); break;
+      case WorkerMessage::kHello: note_rank(*message); break;
+      case WorkerMessage::kDelay:
+        note_rank(*message);
+        update(/*commit=*/false, [] {});
+        break;
+      case WorkerMessage::kProgress:
+        note_rank(*message);
+        if (message->rank() == 0) apply(message->progress());
+        break;
       case WorkerMessage::kValidation: apply(message->validation()); break;
       case WorkerMessage::kCheckpoint: publish(message->checkpoint()); break;
       case WorkerMessage::kPlan:
@@ -179,10 +213,21 @@ void Attempt::apply(const internal::Progress& progress) {
     job_.set_eta_seconds(progress.eta_seconds());
     job_.set_skipped_samples(progress.skipped_samples());
     *job_.mutable_memory() = progress.memory();
-    if (!pausing_) job_.set_reason(as_message(progress.waiting_reason()));
     extras_.data_wait_seconds = progress.data_wait_seconds();
     extras_.wrong_kernels = progress.wrong_kernels();
   });
+}
+
+void Attempt::note_rank(const WorkerMessage& message) {
+  const std::lock_guard lock(mutex_);
+  if (has_ended(job_)) return;
+  v1::Rank& rank = *job_.mutable_ranks(message.rank());
+  if (message.has_hello()) return rank.set_node(as_message(message.hello().node()));
+  if (message.has_progress()) *rank.mutable_memory() = message.progress().memory();
+  const std::string& reason = message.has_delay() ? message.delay().reason() : message.progress().waiting_reason();
+  waiting_reasons_.erase(message.rank());
+  if (!reason.empty()) waiting_reasons_[message.rank()] = as_message(reason);
+  if (!pausing_) job_.set_reason(waiting_reasons_.empty() ? "" : waiting_reasons_.begin()->second);
 }
 
 void Attempt::apply(const v1::Validation& validation) {
@@ -198,7 +243,7 @@ void Attempt::apply(const v1::Plan& plan) {
     }
     set_planned_amounts(job_, plan);
     // Offering it this device again would only bring the same answer.
-    if (plan.peak_bytes() > device_.capacity_bytes()) job_.set_min_bytes(plan.peak_bytes());
+    if (plan.peak_bytes() > devices_[0].capacity_bytes()) job_.set_min_bytes(plan.peak_bytes());
   });
 }
 

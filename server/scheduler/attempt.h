@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -25,13 +26,13 @@ struct Facilities {
   Metrics& metrics;
 };
 
-// One worker's turn at a job. While it exists, it alone changes the job.
+// One turn at a job, by a worker or by several ranks. While it exists, it alone changes the job.
 // One thread calls run() and then conclude(); the other methods are thread-safe.
 class Attempt {
  public:
-  // `on_change` is called from run(), with no lock held.
-  Attempt(const Facilities& facilities, v1::Job job, v1::Device device, std::vector<std::string> data_roots,
-          std::function<void()> on_change);
+  // `devices` are by rank. `on_change` is called from run(), with no lock held.
+  Attempt(const Facilities& facilities, v1::Job job, std::vector<v1::Device> devices,
+          std::vector<std::string> data_roots, std::function<void()> on_change);
 
   // Trains from the latest checkpoint, and returns once the worker has gone. An error becomes a failed ending.
   Ending run();
@@ -59,7 +60,10 @@ class Attempt {
   int64_t room_wanted() const;
   // False if the attempt was stopped before it began.
   bool start_worker();
+  std::vector<internal::DaemonMessage> tasks() const;
   void apply(const internal::Progress& progress);
+  // What any rank may tell: where it runs, its memory, and what it waits for.
+  void note_rank(const internal::WorkerMessage& message);
   void apply(const v1::Validation& validation);
   void apply(const v1::Plan& plan);
   void publish(const internal::StagedCheckpoint& staged);
@@ -71,7 +75,7 @@ class Attempt {
 
   const Facilities facilities_;
   const std::string id_;
-  const v1::Device device_;
+  const std::vector<v1::Device> devices_;
   const std::vector<std::string> data_roots_;
   const std::filesystem::path staging_;
   const std::function<void()> on_change_;
@@ -83,6 +87,7 @@ class Attempt {
   v1::Job job_;
   Metrics::Extras extras_;
   Clock::time_point commit_time_;
+  std::map<int, std::string> waiting_reasons_;  // By rank.
   bool suspending_ = false;
   bool pausing_ = false;
   // Only run() sets these two, under the mutex.

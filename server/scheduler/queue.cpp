@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/device_name.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -12,6 +13,8 @@ namespace traind {
 namespace {
 
 int64_t free_bytes(const v1::Device& device) { return device.capacity_bytes() - device.reserved_bytes(); }
+
+int64_t all_host_bytes(const Queue::Entry& entry) { return entry.host_bytes * entry.devices; }
 
 bool could_run(const Queue::Entry& entry, const v1::Device& device) {
   return device.gpu().model() == entry.gpu_model && entry.bytes <= device.capacity_bytes();
@@ -29,11 +32,27 @@ void Queue::push(Entry entry) {
 }
 
 std::optional<int64_t> Queue::most_capacity(const Entry& entry) const {
-  std::optional<int64_t> largest;
+  std::vector<int64_t> capacities;
   for (const v1::Device& device : devices_) {
-    if (device.gpu().model() == entry.gpu_model) largest = std::max(largest.value_or(0), device.capacity_bytes());
+    if (device.gpu().model() == entry.gpu_model) capacities.push_back(device.capacity_bytes());
   }
-  return largest;
+  if (capacities.empty()) return std::nullopt;
+  std::ranges::sort(capacities, std::greater{});
+  return capacities[uses_cluster_ ? 0 : std::min<size_t>(entry.devices, capacities.size()) - 1];
+}
+
+std::optional<std::string> Queue::missing_for_ranks(const Entry& entry) const {
+  if (uses_cluster_) return std::nullopt;
+  if (entry.nodes > 1) return fmt::format("{} nodes, which takes a daemon with --launcher slurm", entry.nodes);
+  if (entry.devices == 1) return std::nullopt;
+  const auto model = [](const v1::Device& device) { return device.gpu().model(); };
+  if (const int64_t alike = std::ranges::count(devices_, entry.gpu_model, model); alike < entry.devices) {
+    return fmt::format("{} devices of one model, and this daemon has {}{}", entry.devices, alike,
+                       entry.gpu_model.empty() ? "; --devices cpu:0,cpu:1, or $TRAIND_DEVICES, splits the cores" : "");
+  }
+  if (all_host_bytes(entry) <= host_bytes_) return std::nullopt;
+  return fmt::format("{} of host memory for its {} ranks, and there is {}", format_bytes(all_host_bytes(entry)),
+                     entry.devices, format_bytes(host_bytes_));
 }
 
 std::optional<std::string> Queue::obstacle(const Entry& entry) const {
@@ -44,11 +63,14 @@ std::optional<std::string> Queue::obstacle(const Entry& entry) const {
         "again",
         entry.gpu_model.empty() ? "the CPU" : entry.gpu_model);
   }
+  if (const std::optional<std::string> missing = missing_for_ranks(entry)) {
+    return "waiting for another daemon: it needs " + *missing;
+  }
   if (entry.bytes > *largest) {
     return fmt::format("waiting for a daemon with more memory: it needs {}, and the largest device has {}",
                        format_bytes(entry.bytes), format_bytes(*largest));
   }
-  if (entry.host_bytes > host_bytes_) {
+  if (!uses_cluster_ && entry.host_bytes > host_bytes_) {
     return fmt::format("waiting for a daemon with more host memory: it needs {}, and there is {}",
                        format_bytes(entry.host_bytes), format_bytes(host_bytes_));
   }
@@ -57,7 +79,7 @@ std::optional<std::string> Queue::obstacle(const Entry& entry) const {
 
 int64_t Queue::free_host_bytes() const {
   int64_t bytes = host_bytes_ - lent_host_bytes_;
-  for (const auto& [id, entry] : reservations_) bytes -= entry.host_bytes;
+  for (const auto& [id, entry] : reservations_) bytes -= uses_cluster_ ? 0 : all_host_bytes(entry);
   return bytes;
 }
 
@@ -65,48 +87,77 @@ bool Queue::fits_now(const Entry& entry, const v1::Device& device) const {
   return device.job_ids_size() < jobs_per_device_ && entry.bytes <= free_bytes(device);
 }
 
-std::optional<size_t> Queue::choose_device(const Entry& entry, const std::vector<bool>& claimed) const {
+std::vector<size_t> Queue::choose_devices(const Entry& entry, const std::vector<bool>& claimed) const {
   const auto merit = [&](size_t index) {
     const v1::Device& device = devices_[index];
     return std::tuple(fits_now(entry, device), -device.job_ids_size(), free_bytes(device));
   };
-  std::optional<size_t> best;
+  std::vector<size_t> best;
   for (size_t index = 0; index < devices_.size(); ++index) {
-    if (claimed[index] || !could_run(entry, devices_[index])) continue;
-    if (!best || merit(index) > merit(*best)) best = index;
+    if (!claimed[index] && could_run(entry, devices_[index])) best.push_back(index);
   }
+  if (std::ssize(best) < entry.devices) return {};
+  std::ranges::stable_sort(best, std::greater{}, merit);
+  best.resize(entry.devices);
+  std::ranges::sort(best);
   return best;
 }
 
 std::optional<Queue::Placement> Queue::place_next() {
+  if (uses_cluster_) return hand_to_cluster();
   std::vector<bool> claimed(devices_.size());
   for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
-    const std::optional<size_t> index = choose_device(*entry, claimed);
-    if (!index || entry->host_bytes > host_bytes_) continue;
-    v1::Device& device = devices_[*index];
-    if (!fits_now(*entry, device)) {
-      claimed[*index] = true;
+    const std::vector<size_t> chosen = choose_devices(*entry, claimed);
+    if (chosen.empty() || entry->nodes > 1 || all_host_bytes(*entry) > host_bytes_) continue;
+    if (!std::ranges::all_of(chosen, [&](size_t index) { return fits_now(*entry, devices_[index]); })) {
+      for (const size_t index : chosen) claimed[index] = true;
       continue;
     }
-    if (entry->host_bytes > free_host_bytes()) break;
-    device.set_reserved_bytes(device.reserved_bytes() + entry->bytes);
-    device.add_job_ids(entry->id);
-    reservations_[entry->id] = *entry;
-    Placement placement{entry->id, device, entry->bytes};
-    standings_.clear();
-    waiting_.erase(entry);
-    return placement;
+    if (all_host_bytes(*entry) > free_host_bytes()) break;
+    return reserve(entry, chosen);
   }
   return std::nullopt;
+}
+
+Queue::Placement Queue::reserve(std::vector<Entry>::iterator entry, const std::vector<size_t>& chosen) {
+  Placement placement{entry->id, {}, entry->bytes};
+  for (const size_t index : chosen) {
+    v1::Device& device = devices_[index];
+    device.set_reserved_bytes(device.reserved_bytes() + entry->bytes);
+    device.add_job_ids(entry->id);
+    placement.devices.push_back(device);
+  }
+  reservations_[entry->id] = *entry;
+  standings_.clear();
+  waiting_.erase(entry);
+  return placement;
+}
+
+std::optional<Queue::Placement> Queue::hand_to_cluster() {
+  if (reservations_.size() >= kMostClusterJobs) return std::nullopt;
+  const auto entry = std::ranges::find_if(waiting_, [&](const Entry& one) { return !obstacle(one); });
+  if (entry == waiting_.end()) return std::nullopt;
+  const Entry& job = *entry;
+  std::vector<v1::Device> devices;
+  v1::Device device = *std::ranges::find_if(devices_, [&](const v1::Device& one) { return could_run(job, one); });
+  const std::string platform = DeviceName::parse(device.name()).platform;
+  for (int rank = 0; rank < job.devices * job.nodes; ++rank) {
+    device.set_name(DeviceName{platform, rank % job.devices}.text());
+    devices.push_back(device);
+  }
+  Placement placement = reserve(entry, {});
+  placement.devices = std::move(devices);
+  return placement;
 }
 
 void Queue::remove(const std::string& id) {
   standings_.clear();
   std::erase_if(waiting_, [&](const Entry& entry) { return entry.id == id; });
+  const auto reservation = reservations_.extract(id);
   for (v1::Device& device : devices_) {
     const auto held = std::find(device.job_ids().begin(), device.job_ids().end(), id);
     if (held == device.job_ids().end()) continue;
-    device.set_reserved_bytes(device.reserved_bytes() - reservations_.extract(id).mapped().bytes);
+    device.set_reserved_bytes(device.reserved_bytes() - reservation.mapped().bytes);
     device.mutable_job_ids()->erase(held);
   }
 }
@@ -156,15 +207,19 @@ std::string Queue::reason(const std::string& id) const {
   if (const std::optional<std::string> lasting = obstacle(*entry)) return *lasting;
   if (position > 1) return fmt::format("waiting behind {} queued job{}", position - 1, position == 2 ? "" : "s");
 
-  const v1::Device& device = devices_[*choose_device(*entry, std::vector<bool>(devices_.size()))];
+  if (uses_cluster_) return fmt::format("waiting for one of the {} jobs that Slurm has to end", kMostClusterJobs);
+  const auto is_ready = [&](size_t index) { return fits_now(*entry, devices_[index]); };
+  const v1::Device& device =
+      devices_[std::ranges::min(choose_devices(*entry, std::vector<bool>(devices_.size())), {}, is_ready)];
   if (entry->bytes > free_bytes(device)) {
     return fmt::format("waiting for memory on {}: it needs {}, and {} of {} is free", device.name(),
                        format_bytes(entry->bytes), format_bytes(free_bytes(device)),
                        format_bytes(device.capacity_bytes()));
   }
   if (fits_now(*entry, device)) {
-    return fmt::format("waiting for host memory: it needs {}, and {} of {} is free", format_bytes(entry->host_bytes),
-                       format_bytes(free_host_bytes()), format_bytes(host_bytes_));
+    return fmt::format("waiting for host memory: it needs {}, and {} of {} is free",
+                       format_bytes(all_host_bytes(*entry)), format_bytes(free_host_bytes()),
+                       format_bytes(host_bytes_));
   }
   return fmt::format("waiting for {}, which is running {} (--jobs-per-device is {})", device.name(),
                      fmt::join(device.job_ids(), ", "), jobs_per_device_);

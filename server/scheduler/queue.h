@@ -13,8 +13,8 @@
 namespace traind {
 
 // The waiting jobs and the ledger of each device's bytes and the host's. It decides who runs where, and starts nothing.
-// Jobs go by priority, then age. One that must wait claims a device, so that smaller jobs behind it cannot starve it,
-// and all of them if it lacks host memory. Not thread-safe.
+// Jobs go by priority, then age. One that must wait claims its devices, so that smaller jobs behind it cannot starve
+// it, and all of them if it lacks host memory. A job gets all its devices at once, or none. Not thread-safe.
 class Queue {
  public:
   struct Entry {
@@ -26,6 +26,9 @@ class Queue {
     std::string gpu_model;  // It runs only on that model or, if this is empty, on a CPU.
     int64_t min_bytes =
         0;  // If it is set, the job makes do with a device that has this much, should none have `bytes`.
+    // The bytes are each rank's.
+    int devices = 1;
+    int nodes = 1;
   };
 
   // What an evaluation, a prediction or a profile holds for a short while. It takes none of the device's job slots.
@@ -37,12 +40,22 @@ class Queue {
 
   struct Placement {
     std::string id;
-    v1::Device device;
+    std::vector<v1::Device> devices;  // By rank.
     int64_t bytes = 0;
   };
 
-  Queue(std::vector<v1::Device> devices, int jobs_per_device, int64_t host_bytes = 0)
-      : devices_(std::move(devices)), jobs_per_device_(jobs_per_device), host_bytes_(host_bytes) {}
+  // The jobs that are in Slurm's hands at a time. Those behind them keep their order here.
+  static constexpr size_t kMostClusterJobs = 64;
+
+  // With `uses_cluster`, jobs reserve nothing here: Slurm finds them devices like these.
+  Queue(std::vector<v1::Device> devices, int jobs_per_device, int64_t host_bytes = 0, bool uses_cluster = false)
+      : devices_(std::move(devices)),
+        jobs_per_device_(jobs_per_device),
+        host_bytes_(host_bytes),
+        uses_cluster_(uses_cluster) {}
+
+  // What this daemon lacks for the job's ranks, if anything, to follow "it needs".
+  std::optional<std::string> missing_for_ranks(const Entry& entry) const;
 
   void push(Entry entry);
   // Takes the next job that can start off the queue, and reserves its bytes until remove().
@@ -70,18 +83,23 @@ class Queue {
   };
 
   Standing standing(const std::string& id) const;
-  // The capacity of the largest device of the job's model, if there is one.
+  // The most that each rank of the job could have, if there are devices of its model.
   std::optional<int64_t> most_capacity(const Entry& entry) const;
   // Why no device here could ever run the job, if none could.
   std::optional<std::string> obstacle(const Entry& entry) const;
   int64_t free_host_bytes() const;
   bool fits_now(const Entry& entry, const v1::Device& device) const;
-  // Of the devices that are not claimed and could ever hold the job, the one where it can start soonest.
-  std::optional<size_t> choose_device(const Entry& entry, const std::vector<bool>& claimed) const;
+  // Of the devices that are not claimed and could ever hold the job, those where it can start soonest, in their
+  // order. Empty if there are too few.
+  std::vector<size_t> choose_devices(const Entry& entry, const std::vector<bool>& claimed) const;
+  // Both take the job off the queue.
+  Placement reserve(std::vector<Entry>::iterator entry, const std::vector<size_t>& chosen);
+  std::optional<Placement> hand_to_cluster();
 
   std::vector<v1::Device> devices_;
   int jobs_per_device_;
   int64_t host_bytes_;
+  bool uses_cluster_;
   std::vector<Entry> waiting_;  // In the order of their turns.
   std::map<std::string, Entry> reservations_;
   int loans_ = 0;

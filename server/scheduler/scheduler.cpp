@@ -26,6 +26,19 @@ v1::Job job_from(const v1::Plan& plan) {
   return job;
 }
 
+// A job that an earlier version stored may lack `devices` and `nodes`.
+Queue::Entry queue_entry(const v1::Job& job, int64_t sequence) {
+  return {job.id(),
+          job.spec().priority(),
+          sequence,
+          job.planned_bytes(),
+          job.planned_host_bytes(),
+          job.gpu_model(),
+          job.min_bytes(),
+          std::max(job.spec().devices(), 1),
+          std::max(job.spec().nodes(), 1)};
+}
+
 void move_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
   std::filesystem::create_directories(to.parent_path());
   std::filesystem::rename(from, to);
@@ -44,7 +57,7 @@ void check_room_in(const Queue& queue, size_t limit) {
 Scheduler::Scheduler(const Facilities& facilities, Options options)
     : facilities_(facilities),
       options_(std::move(options)),
-      queue_(options_.devices, options_.jobs_per_device, options_.host_bytes) {
+      queue_(options_.devices, options_.jobs_per_device, options_.host_bytes, options_.uses_cluster) {
   recover(facilities_.folder, facilities_.store, facilities_.checkpoints);
   for (const std::string& id : facilities_.store.ids_in_state(v1::JOB_STATE_QUEUED)) {
     const JobRecord record = load(id);
@@ -87,6 +100,9 @@ std::string Scheduler::submit(const v1::Plan& plan, const std::string& request_i
   JobRecord record{
       .job = job_from(plan), .data_roots = options_.data_roots, .keeps_data_roots = options_.jobs_keep_data_roots};
   v1::Job& job = record.job;
+  if (const std::optional<std::string> missing = queue_.missing_for_ranks(queue_entry(job, 0))) {
+    fail(ErrorCode::kFailedPrecondition, "the job needs {}", *missing);
+  }
   do {
     job.set_id(random_name(kIdLength));
   } while (facilities_.store.find(job.id()));
@@ -286,10 +302,7 @@ void Scheduler::change_state(JobRecord record) {
   dispatch();
 }
 
-void Scheduler::enqueue(const v1::Job& job, int64_t sequence) {
-  queue_.push({job.id(), job.spec().priority(), sequence, job.planned_bytes(), job.planned_host_bytes(),
-               job.gpu_model(), job.min_bytes()});
-}
+void Scheduler::enqueue(const v1::Job& job, int64_t sequence) { queue_.push(queue_entry(job, sequence)); }
 
 uint64_t Scheduler::revision_of(const std::string& id) const {
   const auto running = running_.find(id);
@@ -323,7 +336,7 @@ void Scheduler::start_attempt(const Queue::Placement& placement) {
     changed_.notify_all();
   };
   const auto attempt =
-      std::make_shared<Attempt>(facilities_, std::move(record.job), placement.device, std::move(roots), on_change);
+      std::make_shared<Attempt>(facilities_, std::move(record.job), placement.devices, std::move(roots), on_change);
   threads_.push_back(
       std::async(std::launch::async, [this, id, sequence = record.sequence, attempt] { run(id, sequence, *attempt); }));
   running_[id] = {attempt, ++last_revision_};

@@ -27,6 +27,8 @@ class Scheduler {
     // What the GPUs' jobs may hold together in host memory.
     int64_t host_bytes = 0;
     int jobs_per_device = 1;
+    // Whether the launcher trains elsewhere, on devices like these.
+    bool uses_cluster = false;
     std::vector<std::string> data_roots;
     // For a private daemon, which acts for the owner of the state directory: a job may read the data roots that it was
     // accepted with, and one that is accepted here may under any later daemon too.
@@ -59,7 +61,7 @@ class Scheduler {
   // Throws if the queue is full.
   void check_room() const;
   // Makes a job of the plan, unless one was made for `request_id` before. Returns its id. The job takes over the
-  // folder of `sources`.
+  // folder of `sources`. Refuses a job that has more ranks than could ever run here.
   std::string submit(const v1::Plan& plan, const std::string& request_id, const Sources& sources);
   // These three are harmless for a job that is already where they would take it. A running job's worker goes later.
   void pause(const std::string& id);

@@ -70,6 +70,7 @@ def test_it_goes_on_past_failures(kit, tmp_path):
         **{f"selftest, {precision}": "FAILED" for precision in ("fp32", "bf16", "fp16")},
         "sanitizer": "skipped",
         "job": "FAILED",
+        "ranks": "skipped",
         "resnet50, traind": "FAILED",
     }
     assert "cannot open hip:999" in rows["selftest, bf16"]["detail"]

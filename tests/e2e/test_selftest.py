@@ -45,8 +45,10 @@ def test_a_gpu_is_checked_in_every_precision(options):
 
 @pytest.mark.slow
 def test_training_on_a_gpu_replays_exactly_and_tracks_the_cpu():
-    output = selftest("emulated:0", "--filter", "bf16 replay", "bf16 train resnet18", **EMULATOR).stdout
-    assert "2 passed, 0 failed" in output
+    output = selftest(
+        "emulated:0", "--filter", "bf16 replay", "bf16 exchange", "bf16 train resnet18", **EMULATOR
+    ).stdout
+    assert "3 passed, 0 failed" in output
 
 
 @pytest.mark.parametrize(

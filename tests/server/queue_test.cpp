@@ -25,7 +25,10 @@ std::vector<v1::Device> devices_of(int count, int64_t capacity) {
 
 std::vector<std::string> place_all(Queue& queue) {
   std::vector<std::string> placed;
-  while (const auto placement = queue.place_next()) placed.push_back(placement->id + "@" + placement->device.name());
+  while (const auto placement = queue.place_next()) {
+    placed.push_back(placement->id);
+    for (const v1::Device& device : placement->devices) placed.back() += "@" + device.name();
+  }
   return placed;
 }
 
@@ -37,6 +40,47 @@ TEST(Queue, RunsByPriorityThenAge) {
   queue.push({"high", 5, 3, 1});
   EXPECT_THAT(place_all(queue), ElementsAre("high@cpu:0", "old@cpu:0", "young@cpu:0"));
   EXPECT_THAT(queue.reason("low"), HasSubstr("running high, old, young (--jobs-per-device is 3)"));
+}
+
+TEST(Queue, AJobGetsAllItsDevicesOrNoneAndKeepsThoseThatComeFree) {
+  Queue queue(devices_of(3, 100), 1);
+  queue.push({"a", 0, 1, 10});
+  queue.push({"b", 0, 2, 10});
+  queue.push({.id = "pair", .sequence = 3, .bytes = 60, .devices = 2});
+  queue.push({"small", 0, 4, 10});
+  EXPECT_THAT(place_all(queue), ElementsAre("a@cpu:0", "b@cpu:1"));
+  EXPECT_EQ(queue.devices()[2].reserved_bytes(), 0);
+  EXPECT_THAT(queue.reason("pair"), HasSubstr("waiting for cpu:0, which is running a"));
+  queue.remove("b");
+  EXPECT_THAT(place_all(queue), ElementsAre("pair@cpu:1@cpu:2"));
+  EXPECT_EQ(queue.devices()[2].reserved_bytes(), 60);
+  queue.remove("pair");
+  EXPECT_THAT(place_all(queue), ElementsAre("small@cpu:1"));
+  EXPECT_EQ(queue.devices()[2].reserved_bytes(), 0);
+}
+
+TEST(Queue, AJobWithTooManyRanksSaysSoAndBlocksNoOther) {
+  Queue queue(devices_of(2, 100), 1, 50);
+  queue.push({.id = "wide", .sequence = 1, .bytes = 1, .devices = 3});
+  queue.push({.id = "far", .sequence = 2, .bytes = 1, .nodes = 2});
+  queue.push({.id = "hungry", .sequence = 3, .bytes = 1, .host_bytes = 30, .devices = 2});
+  queue.push({"small", 0, 4, 1});
+  EXPECT_THAT(place_all(queue), ElementsAre("small@cpu:0"));
+  EXPECT_THAT(queue.reason("wide"), HasSubstr("3 devices of one model, and this daemon has 2"));
+  EXPECT_THAT(queue.reason("far"), HasSubstr("--launcher slurm"));
+  EXPECT_THAT(queue.reason("hungry"), HasSubstr("60 B of host memory for its 2 ranks"));
+}
+
+TEST(Queue, JobsForAClusterReserveNothingHere) {
+  Queue queue(devices_of(1, 100), 1, 0, /*uses_cluster=*/true);
+  queue.push({.id = "a", .bytes = 90, .host_bytes = 1, .devices = 2, .nodes = 2});
+  EXPECT_THAT(place_all(queue), ElementsAre("a@cpu:0@cpu:1@cpu:0@cpu:1"));
+  for (size_t job = 1; job <= Queue::kMostClusterJobs; ++job) queue.push({.id = std::to_string(job), .bytes = 90});
+  EXPECT_EQ(place_all(queue).size(), Queue::kMostClusterJobs - 1);
+  EXPECT_EQ(queue.devices()[0].reserved_bytes(), 0);
+  EXPECT_THAT(queue.reason("64"), HasSubstr("Slurm"));
+  queue.remove("a");
+  EXPECT_THAT(place_all(queue), ElementsAre("64@cpu:0"));
 }
 
 TEST(Queue, TheHeadKeepsFreedBytesFromSmallerJobs) {

@@ -39,7 +39,8 @@ class Spec : public JobTest {
 
 TEST_F(Spec, FillsInEveryDefault) {
   const v1::JobSpec expected = job(
-      R"("priority": 0, "seed": 0, "epochs": 10, "size": 224, "batch": 32, "precision": "fp32", "devices": 1, "nodes": 1,
+      R"("tensorboard": false,
+         "priority": 0, "seed": 0, "epochs": 10, "size": 224, "batch": 32, "precision": "fp32", "devices": 1, "nodes": 1,
          "optimizer": {"name": "adamw", "lr": 0.001, "betas": [0.9, 0.999], "weight_decay": 0.01,
                        "decay_norm_and_bias": false, "layer_decay": 1, "clip_norm": 0, "ema": 0},
          "schedule": {"name": "cosine", "warmup_epochs": 0.5, "warmup_lr": 0, "min_lr": 0},
@@ -154,12 +155,7 @@ TEST_F(Spec, RefusalsNameTheFieldAndTheCause) {
   EXPECT_THAT(refusal(job("", R"("train": "..")"), ErrorCode::kPermissionDenied), HasSubstr("outside the data roots"));
 }
 
-TEST_F(Spec, WhatIsNotBuiltIsRefusedUnlessItChangesNothing) {
-  const std::vector<std::pair<v1::JobSpec, std::string>> cases{
-      {job(R"("devices": 2)", synthetic), "devices"}, {job("", synthetic, R"("onnx": "model.onnx")"), "model.onnx"}};
-  for (const auto& [spec, field] : cases) {
-    EXPECT_THAT(refusal(spec, ErrorCode::kUnimplemented), AllOf(HasSubstr(field), HasSubstr("unsupported")));
-  }
+TEST_F(Spec, WhatChangesNothingIsAcceptedWithAWarning) {
   const Recipe harmless = resolved(job(R"("precision": "fp16", "optimizer": {"ema": 0, "nesterov": false})",
                                        synthetic + R"(, "augment": {"mixup": 0})", R"("freeze_norm": false)"));
   EXPECT_THAT(harmless.warnings,

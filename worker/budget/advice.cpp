@@ -9,8 +9,8 @@ namespace {
 constexpr int64_t kLargestBatch = 1 << 16;
 constexpr size_t kTensorsListed = 8;
 
-Phase with_batch(Phase phase, int64_t batch, int64_t micro_batch) {
-  phase.train.options.batch = batch;
+Phase with_share(Phase phase, int64_t share, int64_t micro_batch) {
+  phase.train.options.batch = share;
   phase.task.samples.shape[0] = micro_batch;
   if (phase.validation) {
     phase.validation_task.samples.shape[0] = phase.validation->options.batch = micro_batch;
@@ -26,12 +26,13 @@ BatchFinder::BatchFinder(const Recipe& recipe, const Phase& phase, const Machine
     : recipe_(recipe), phase_(phase), machine_(machine), table_(table), before_(before), plan_(plan) {}
 
 int64_t BatchFinder::largest_batch(int64_t budget) const {
-  return search(budget, kLargestBatch, [&](int64_t samples) { return with_batch(phase_, samples, samples); });
+  const auto resize = [&](int64_t samples) { return with_share(phase_, samples, samples); };
+  return search(budget, kLargestBatch, resize) * phase_.task.ranks;
 }
 
 int64_t BatchFinder::largest_micro_batch(int64_t budget) const {
-  return search(budget, phase_.batch() - 1,
-                [&](int64_t samples) { return with_batch(phase_, phase_.batch(), samples); });
+  return search(budget, phase_.share() - 1,
+                [&](int64_t samples) { return with_share(phase_, phase_.share(), samples); });
 }
 
 // Bytes are nearly a straight line in the samples, so each try is where the line through the last two meets the budget.

@@ -16,7 +16,7 @@ int64_t data_bytes(const Recipe& recipe, const Phase& phase) {
 }  // namespace
 
 PhasePlanner::PhasePlanner(const Recipe& recipe, const Phase& phase, const Target& target, StateTable& table)
-    : data_bytes_(data_bytes(recipe, phase)), classes_(std::ssize(recipe.output_names)) {
+    : data_bytes_(data_bytes(recipe, phase)), classes_(std::ssize(recipe.output_names)), ranks_(phase.task.ranks) {
   const PlanOptions options{.precision = phase.task.precision};
   if (recipe.total_steps > 0) {
     for (const Graph& graph : step_graphs(recipe, phase, table)) programs_.emplace_back(graph, target, options);
@@ -30,7 +30,7 @@ PhasePlanner::PhasePlanner(const Recipe& recipe, const Phase& phase, const Targe
 }
 
 Demand PhasePlanner::demand(const Demand& before) {
-  Demand result{.data_bytes = data_bytes_, .all_kernels = before.all_kernels, .classes = classes_};
+  Demand result{.data_bytes = data_bytes_, .all_kernels = before.all_kernels, .classes = classes_, .ranks = ranks_};
   for (ProgramPlanner& program : programs_) result.add(program.fastest());
   // Libraries and the heap may keep some of what an earlier phase's kernels took.
   result.kernels = std::max(result.kernels, before.kernels);

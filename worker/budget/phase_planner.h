@@ -31,6 +31,7 @@ class PhasePlanner {
   size_t training_count_ = 0;
   int64_t data_bytes_;
   int64_t classes_;
+  int ranks_;
 };
 
 }  // namespace traind

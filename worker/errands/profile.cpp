@@ -98,6 +98,10 @@ v1::Profile profile(const internal::ProfileTask& task, int cores, Reporter& repo
         fmt::format("a step has {0} slices of {1}; one was timed, and its kernels are counted {0} times", slices,
                     phase.micro_batch()));
   }
+  if (phase.task.ranks > 1) {
+    result.add_warnings(
+        fmt::format("one of the {} ranks was timed alone, so the sums over the ranks took no time", phase.task.ranks));
+  }
   return result;
 }
 

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include "base/device_name.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "engine/backends/cpu/backend.h"
 #include "engine/backends/reference/backend.h"
+#include "engine/collectives/ranks.h"
 #include "engine/conformance/check.h"
 
 namespace traind::selftest {
@@ -25,6 +27,13 @@ std::string_view name_of(DType precision) {
 }
 
 std::string losses_of(const TrainingRun& run) { return fmt::format("{:.4f}", fmt::join(run.losses, " ")); }
+
+struct OnlyRank final : Ranks {
+  int rank() const override { return 0; }
+  int count() const override { return 1; }
+  void sum(std::span<float> /*values*/) override {}
+  std::vector<std::string> gather(const std::string& own) override { return {own}; }
+};
 
 }  // namespace
 
@@ -54,7 +63,10 @@ std::vector<Check> Suite::checks() {
   };
   for (const conformance::Case& subject : conformance::all_cases())
     add("op " + subject.name, &Suite::check_op, subject);
-  if (!is_cpu && !options_.small) add("replay " + models.front().name, &Suite::check_replay, models.front());
+  if (!is_cpu && !options_.small) {
+    add("replay " + models.front().name, &Suite::check_replay, models.front());
+    add("exchange " + models.front().name, &Suite::check_exchange, models.front());
+  }
   for (const Model& model : std::span(models).first(options_.small ? 1 : models.size())) {
     add("train " + model.name, &Suite::check_training, model);
   }
@@ -105,6 +117,26 @@ Outcome Suite::check_replay(const Model& model, DType precision) {
   if (replayed == launched) return {.detail = "the same bits as plain launches"};
   return {Verdict::kFailed, fmt::format("the bits differ: losses {} from the graph, {} from plain launches",
                                         fmt::join(replayed.losses, " "), fmt::join(launched.losses, " "))};
+}
+
+// A sum over one rank changes nothing, but it takes the whole way through NCCL or host memory.
+Outcome Suite::check_exchange(const Model& model, DType precision) {
+  constexpr int kEnoughForBuckets = 2;
+  const TrainingRun plain = train_briefly(model, *device().backend, {.precision = precision}, kEnoughForBuckets);
+  gpu::BackendOptions options = backend_options();
+  options.pinned_choices = device().gpu->choices();
+  OnlyRank rank;
+  const OpenedDevice joined = open_device(options_.device, std::move(options));
+  try {
+    joined.backend->join(rank);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kFailedPrecondition) throw;
+    return {Verdict::kSkipped, error.what()};
+  }
+  const TrainingRun summed = train_briefly(model, *joined.backend, {.precision = precision}, kEnoughForBuckets);
+  if (summed == plain) return {.detail = "the same bits as without the sums"};
+  return {Verdict::kFailed, fmt::format("the bits differ: losses {} with the sums, {} without",
+                                        fmt::join(summed.losses, " "), fmt::join(plain.losses, " "))};
 }
 
 Outcome Suite::check_training(const Model& model, DType precision) {

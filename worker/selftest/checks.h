@@ -36,6 +36,7 @@ class Suite {
 
   Outcome check_op(const conformance::Case& subject, DType precision);
   Outcome check_replay(const Model& model, DType precision);
+  Outcome check_exchange(const Model& model, DType precision);
   Outcome check_training(const Model& model, DType precision);
 
   Options options_;

@@ -45,8 +45,8 @@ uint64_t hash_of(const State& state, Backend& backend) {
 
 }  // namespace
 
-TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOptions& options) {
-  const bool volumes = model.segments_volumes;
+TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOptions& options, int ranks) {
+  const bool volumes = model.segments;
   const Task task{.model = &model,
                   .model_options = {.num_classes = kClasses,
                                     .filters = volumes ? std::vector<int64_t>{8, 16} : std::vector<int64_t>{}},
@@ -54,7 +54,8 @@ TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOption
                   .mean = {0.5},
                   .std = {0.3},
                   .loss = volumes ? Loss::kDiceAndCrossEntropy : Loss::kCrossEntropy,
-                  .precision = options.precision};
+                  .precision = options.precision,
+                  .ranks = ranks};
   StateTable table;
   const Graph graph = training_graph(task, {.rule = Sgd{}}, {.lr = kLr, .steps = kSteps}, table);
   const ProgramPlan plan = make_plan(graph, backend, options);
@@ -77,6 +78,7 @@ TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOption
     executor.write(ports::kSamples, pixels);
     executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
     executor.write_scalar(ports::kStep, step);
+    if (ranks > 1) executor.write_scalar(ports::kShareBegin, int32_t{0});
     return executor.run();
   };
   TrainingRun run;

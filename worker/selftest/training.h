@@ -12,8 +12,8 @@ struct TrainingRun {
   bool operator==(const TrainingRun&) const = default;
 };
 
-// A few steps on one small seeded batch, from seeded weights.
-TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOptions& options);
+// A few steps on one small seeded batch, from seeded weights. With `ranks`, the program is that of one rank among so many.
+TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOptions& options, int ranks = 1);
 
 // The largest difference between two runs' losses, as a share of how far the trusted loss fell: a run that learns
 // nothing is 1 away. Throws if the trusted loss did not fall.

@@ -20,6 +20,16 @@ void check_shape(const Spec& spec, const std::string& prefix, bool volumes) {
          volumes ? "three numbers: the depth, the height and the width" : "two numbers, the height and the width");
 }
 
+// Returns their number.
+int resolve_ranks(v1::JobSpec& spec) {
+  constexpr int64_t kMaxRanks = 256;  // Each has a connection to every other.
+  if (!spec.has_devices()) spec.set_devices(1);
+  if (!spec.has_nodes()) spec.set_nodes(1);
+  const int64_t ranks = int64_t{spec.devices()} * spec.nodes();
+  if (ranks > kMaxRanks) refuse("devices times nodes is {}, and the limit is {}", ranks, kMaxRanks);
+  return static_cast<int>(ranks);
+}
+
 void resolve_phases(v1::JobSpec& spec) {
   if (spec.has_epochs()) refuse("epochs cannot be given beside phases, each of which has its own; remove it");
   for (int index = 0; index < spec.phases_size(); ++index) {
@@ -125,10 +135,9 @@ void resolve_run(v1::JobSpec& spec) {
   spec.set_tensorboard(spec.tensorboard());
   spec.set_priority(spec.priority());
   spec.set_seed(spec.seed());
-  spec.set_devices(1);
-  spec.set_nodes(1);
+  const int ranks = resolve_ranks(spec);
   check_shape(spec, "", segments(spec));
-  if (!spec.has_batch()) spec.set_batch(segments(spec) ? 2 : 32);
+  if (!spec.has_batch()) spec.set_batch(round_up(segments(spec) ? 2 : 32, ranks));
   if (!spec.phases().empty()) {
     resolve_phases(spec);
   } else if (!spec.has_epochs()) {

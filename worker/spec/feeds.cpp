@@ -70,11 +70,12 @@ void add_augmentation(const v1::AugmentSpec& augment, int64_t classes, LoaderOpt
 
 }  // namespace
 
-PhaseSettings::PhaseSettings(const v1::JobSpec& job, int index) : job(job), data(job.data()) {
+PhaseSettings::PhaseSettings(const v1::JobSpec& job, int index) 
+    : job(job), data(job.data()), ranks(std::max(job.devices() * job.nodes(), 1)) {
   const auto take = [&](const auto& spec) {
     epochs = spec.epochs();
     batch = spec.batch();
-    micro_batch = spec.micro_batch() > 0 ? std::min(spec.micro_batch(), spec.batch()) : spec.batch();
+    micro_batch = spec.micro_batch() > 0 ? std::min<int64_t>(spec.micro_batch(), batch / ranks) : batch / ranks;
     extents = extents_of(spec, segments(job) ? 3 : 2);
   };
   if (job.phases().empty()) {
@@ -120,7 +121,13 @@ Windows sliding_windows(const PhaseSettings& phase) {
 
 Feed training_feed(const PhaseSettings& phase, const Subset& samples, const std::string& name, int cores) {
   check_fit(phase, samples.dataset().info(), name);
-  LoaderOptions options = plain_options(phase, phase.batch, cores);
+  if (const int64_t rest = phase.batch % phase.ranks; rest > 0) {
+    const int64_t below = phase.batch - rest;
+    refuse("batch is {}, which {} devices cannot share equally; use {}{}", phase.batch, phase.ranks,
+           below > 0 ? fmt::format("{} or ", below) : "", below + phase.ranks);
+  }
+  LoaderOptions options = plain_options(phase, phase.batch / phase.ranks, cores);
+  options.ranks = phase.ranks;
   options.training = true;
   options.shuffle = phase.data.shuffle();
   options.transform.foreground_probability = phase.data.foreground_probability();

@@ -15,6 +15,11 @@ struct Feed {
   // Set for volumes that are validated whole, through windows of the transform's shape. They take no loader.
   std::optional<Windows> windows;
 
+  LoaderOptions options_of(int rank) const {
+    LoaderOptions own = options;
+    own.rank = rank;
+    return own;
+  }
   int64_t batches_per_epoch() const { return Loader::batches_per_epoch(samples, options); }
   // The most that reading it holds, the set itself aside.
   int64_t bytes() const {
@@ -29,9 +34,11 @@ struct PhaseSettings {
 
   const v1::JobSpec& job;
   v1::DataSpec data;
+  int ranks;
   int64_t epochs;
+  // Over all ranks.
   int64_t batch;
-  // The samples that pass through the model at a time.
+  // The samples that pass through a rank's model at a time.
   int64_t micro_batch;
   Shape extents;
 };

@@ -87,8 +87,10 @@ Phase make_phase(const Recipe& recipe, const PhaseSettings& settings, Catalog& c
               .preprocessing = preprocessing_of(recipe, settings, sets.train.dataset()),
               .epochs = settings.epochs};
   phase.task = task_of(settings, phase.train);
+  phase.task.ranks = settings.ranks;
   if (sets.validation) {
     phase.validation = validation_feed(settings, *sets.validation, data.validation(), cores);
+    phase.validation->options.ranks = settings.ranks;
     phase.validation_task = task_of(settings, *phase.validation);
   }
   if (sets.train.size() < settings.batch) {

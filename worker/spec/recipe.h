@@ -17,7 +17,7 @@ namespace traind {
 struct Phase {
   Feed train;
   std::optional<Feed> validation;
-  // Both are for one slice of a batch, which is all of it unless the job has a micro_batch.
+  // Both are for one slice of a rank's share, which is all of it unless the job has a micro_batch.
   Task task;
   Task validation_task;
   Schedule schedule;
@@ -27,7 +27,9 @@ struct Phase {
   int64_t first_step = 0;
   int64_t epochs = 0;
 
-  int64_t batch() const { return train.options.batch; }
+  // Over all ranks, and each one's part of that.
+  int64_t batch() const { return train.options.whole_batch(); }
+  int64_t share() const { return train.options.batch; }
   int64_t micro_batch() const { return task.samples.shape[0]; }
   int64_t steps() const { return epochs * train.batches_per_epoch(); }
   int64_t end_step() const { return first_step + steps(); }

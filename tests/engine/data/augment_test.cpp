@@ -1,3 +1,4 @@
+#include <list>
 #include <set>
 
 #include "tests/engine/data/fixture.h"
@@ -230,12 +231,42 @@ TEST_F(Augment, EverythingIsTheSameWhateverTheThreadsAndTheStartingStep) {
   }
 }
 
+TEST_F(Augment, TheRanksPartsMakeUpTheBatchOfOneLoader) {
+  const Subset samples(numbered(47));
+  for (const Mixing& mixing : {Mixing{}, Mixing{0.8, 1, 1, 47}, Mixing{0.8, 1, 2, 47}, Mixing{0.8, 1, 3, 47}}) {
+    for (const int ranks : {3, 9}) {
+      SCOPED_TRACE(testing::Message() << ranks << " ranks, groups of " << mixing.batches);
+      LoaderOptions options{.transform = {.height = 6, .width = 6, .channels = 1, .flip = 0.5, .noise = 0.1},
+                            .batch = 9,
+                            .shuffle = true,
+                            .first_batch = 1,
+                            .threads = 2,
+                            .mixing = mixing};
+      Loader whole(samples, options);
+      options.batch /= ranks;
+      options.ranks = ranks;
+      std::list<Loader> parts;
+      for (options.rank = 0; options.rank < ranks; ++options.rank) parts.emplace_back(samples, options);
+      for (int step = 0; step < 10; ++step) {
+        Batch joined;
+        for (Loader& loader : parts) {
+          const Batch& part = loader.next();
+          std::ranges::copy(part.inputs, std::back_inserter(joined.inputs));
+          std::ranges::copy(part.targets, std::back_inserter(joined.targets));
+        }
+        const Batch& expected = whole.next();
+        EXPECT_TRUE(joined.inputs == expected.inputs && joined.targets == expected.targets) << "step " << step;
+      }
+    }
+  }
+}
+
 TEST_F(Augment, WhatDoesNotApplyIsRefusedByItsKey) {
   const auto refusal = [](const std::shared_ptr<const Dataset>& set, const LoaderOptions& options) {
     return error_of([&] { Loader::check(Subset(set), options); });
   };
   EXPECT_THAT(refusal(make_synthetic(4, 2, 0), {.transform = {.rand_augment = 9}}), HasSubstr("augment.rand_augment"));
-  EXPECT_THAT(refusal(make_synthetic_volumes(4, 2, 0), {.mixing = {.cutmix = 1}}),
+  EXPECT_THAT(refusal(make_synthetic(4, 2, 0, 3, true), {.mixing = {.cutmix = 1}}),
               HasSubstr("augment.cutmix does not"));
   EXPECT_THAT(refusal(make_synthetic(4, 2, 0), {.mixing = {.mixup = 1, .classes = 2}}), HasSubstr("batch of 1"));
 }

@@ -22,6 +22,14 @@ else()
   set_tests_properties(cuda_libraries PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
 endif()
 
+if(TARGET traind_nccl)
+  # The adapter opens the library by its name, and so finds this one, which is loaded already.
+  add_library(libnccl_double SHARED libnccl_double.cpp)
+  set_target_properties(libnccl_double PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
+  target_include_directories(libnccl_double SYSTEM PRIVATE $<TARGET_PROPERTY:traind_nccl,INTERFACE_INCLUDE_DIRECTORIES>)
+  traind_test(nccl SOURCES nccl_test.cpp LIBRARIES traind_nccl traind_base libnccl_double)
+endif()
+
 traind_test(compilers SOURCES compilers_test.cpp LIBRARIES traind_gpu traind_gpu_platform traind_workloads)
 target_compile_definitions(compilers_test PRIVATE TRAIND_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
 add_dependencies(compilers_test gpu_modules)

@@ -1,0 +1,3 @@
+add_executable(scaling_model scaling_model.cpp)
+target_link_libraries(scaling_model PRIVATE traind_gpu traind_gpu_platform traind_training)
+set_target_properties(scaling_model PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

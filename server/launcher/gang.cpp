@@ -1,0 +1,166 @@
+#include "server/launcher/gang.h"
+
+#include <fmt/core.h>
+
+#include <map>
+
+#include "base/text.h"
+#include "server/launcher/watchdog.h"
+
+namespace traind {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using internal::DaemonMessage;
+using internal::WorkerMessage;
+
+constexpr size_t kLastWordsBytes = 1024;
+// The most time that one wait counts against a worker, which is not to blame if the daemon itself was stopped.
+constexpr auto kListenInterval = 500ms;
+// After the first rank's trouble, the others have this long to tell theirs, which may be its cause.
+constexpr auto kTimeToTestify = 2s;
+
+// How a rank ended. The greatest one explains the whole launch.
+enum class Blame { kNone, kLostAnother, kDied, kFailed, kLeaderFailed, kLeaderFinished };
+
+Blame blame_for(const Switchboard::Event& end) {
+  if (!end.message) return Blame::kDied;
+  if (end.message->failure().cause() == internal::Failure::CAUSE_LOST_RANK) return Blame::kLostAnother;
+  if (end.message->has_finished()) return end.rank == 0 ? Blame::kLeaderFinished : Blame::kNone;
+  return end.rank == 0 ? Blame::kLeaderFailed : Blame::kFailed;
+}
+
+class Gang final : public Worker {
+ public:
+  Gang(std::shared_ptr<Switchboard> board, std::unique_ptr<Processes> processes, std::chrono::milliseconds hang_timeout)
+      : board_(std::move(board)), processes_(std::move(processes)), running_(board_->ranks()) {
+    for (int rank = 0; rank < board_->ranks(); ++rank) watchdogs_.emplace(rank, hang_timeout);
+  }
+  ~Gang() override { kill(); }
+
+  std::optional<WorkerMessage> receive(std::chrono::milliseconds timeout) override {
+    if (std::optional<WorkerMessage> news = news_of_delay()) return news;
+    const Clock::time_point start = Clock::now();
+    std::optional<Switchboard::Event> event = board_->receive(std::min(timeout, kListenInterval));
+    if (!delay_) watch(std::min<Clock::duration>(Clock::now() - start, kListenInterval));
+    if (deadline_ && Clock::now() > *deadline_) dismiss();
+    if (!event) return std::nullopt;
+    if (event->message && !is_outcome(*event->message)) return pass_on(event->rank, std::move(*event->message));
+    note_end(std::move(*event));
+    return hung_up() ? verdict_.message : std::nullopt;
+  }
+
+  bool hung_up() const override { return running_ == 0; }
+
+  void grant() override {
+    DaemonMessage order;
+    order.mutable_grant();
+    board_->send(order);
+  }
+
+  void suspend() override {
+    if (processes_->delay()) return kill();
+    DaemonMessage order;
+    order.mutable_suspend();
+    board_->send(order);
+  }
+
+  void kill() override {
+    processes_->kill();
+    board_->close();
+  }
+
+  std::string wait() override {
+    const auto [end, last_words] = processes_->wait(verdict_.rank);
+    const std::string words = trimmed(last_words);
+    return fmt::format("{}{}{}{}", board_->ranks() > 1 ? fmt::format("of rank {} ", verdict_.rank) : "",
+                       hang_.value_or(end), words.empty() ? "" : "; its last words: ", words);
+  }
+
+ private:
+  std::optional<WorkerMessage> news_of_delay() {
+    if (const std::optional<std::string> delay = processes_->delay(); delay == std::exchange(delay_, delay)) {
+      return std::nullopt;
+    }
+    WorkerMessage message;
+    message.mutable_delay()->set_reason(delay_.value_or(""));
+    return message;
+  }
+
+  void watch(Clock::duration waited) {
+    for (auto& [rank, watchdog] : watchdogs_) {
+      if (is_dismissed_) return;
+      hang_ = watchdog.pass(waited);
+      if (!hang_) continue;
+      verdict_ = {rank};
+      blame_ = Blame::kDied;
+      processes_->kill();
+      dismiss();
+    }
+  }
+
+  std::optional<WorkerMessage> pass_on(int rank, WorkerMessage message) {
+    // Ranks wait for each other, so while one gets on, none is stalled.
+    if (watchdogs_.at(rank).hear(message)) {
+      for (auto& [other, watchdog] : watchdogs_) watchdog.excuse();
+    }
+    if (message.has_note()) {
+      DaemonMessage order;
+      *order.mutable_note() = std::move(*message.mutable_note());
+      board_->send(order);
+      return std::nullopt;
+    }
+    if (message.has_heartbeat() || (rank > 0 && !message.has_progress() && !message.has_hello())) return std::nullopt;
+    message.set_rank(rank);
+    return message;
+  }
+
+  void note_end(Switchboard::Event end) {
+    watchdogs_.erase(end.rank);
+    const Blame blame = is_dismissed_ && !end.message ? Blame::kNone : blame_for(end);
+    if (blame == Blame::kFailed && end.message->has_failure()) {
+      end.message->mutable_failure()->mutable_message()->insert(0, fmt::format("rank {}: ", end.rank));
+    }
+    if (blame > blame_) {
+      blame_ = blame;
+      verdict_ = std::move(end);
+    }
+    if (blame != Blame::kNone && !deadline_) deadline_ = Clock::now() + kTimeToTestify;
+    if (--running_ == 0 || blame == Blame::kLeaderFinished) dismiss();
+  }
+
+  // A worker exits when its stream ends.
+  void dismiss() {
+    is_dismissed_ = true;
+    board_->close();
+  }
+
+  const std::shared_ptr<Switchboard> board_;
+  const std::unique_ptr<Processes> processes_;
+  int running_;
+  std::map<int, Watchdog> watchdogs_;  // Of the ranks that are running.
+  std::optional<std::string> delay_;
+  std::optional<std::string> hang_;
+  std::optional<Clock::time_point> deadline_;
+  bool is_dismissed_ = false;
+  Blame blame_ = Blame::kNone;
+  Switchboard::Event verdict_;
+};
+
+}  // namespace
+
+std::unique_ptr<Worker> make_gang(std::shared_ptr<Switchboard> board, std::unique_ptr<Processes> processes,
+                                  std::chrono::milliseconds hang_timeout) {
+  return std::make_unique<Gang>(std::move(board), std::move(processes), hang_timeout);
+}
+
+void keep_last_words(std::string& words, std::string_view printed) {
+  words += printed;
+  if (words.size() <= kLastWordsBytes) return;
+  const size_t cut = words.size() - kLastWordsBytes;
+  const size_t line_end = words.find('\n', cut);
+  words.erase(0, line_end < words.size() - 1 ? line_end + 1 : cut);
+}
+
+}  // namespace traind

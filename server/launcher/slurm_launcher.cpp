@@ -1,0 +1,255 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <fstream>
+#include <thread>
+
+#include "base/error.h"
+#include "server/launcher/gang.h"
+#include "server/launcher/slurm.h"
+#include "server/log.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using internal::DaemonMessage;
+
+constexpr auto kLogInterval = 200ms;
+// A queue that others share is asked ever less often.
+constexpr auto kLongestPollInterval = 10s;
+constexpr auto kExitGrace = 4s;
+// A GPU's rank has no use for more: this is the most threads that a loader takes.
+constexpr int64_t kMostCpusForGpu = 16;
+// For srun and the batch script.
+constexpr int64_t kSpareBytes = 64 << 20;
+
+// Its arguments are the worker's command. Slurm need not confine a task to its cores, so OpenMP is told.
+constexpr std::string_view kScript = R"(#!/bin/sh
+export OMP_NUM_THREADS="$SLURM_CPUS_PER_TASK"
+exec srun --kill-on-bad-exit=1 --distribution=block --cpus-per-task="$SLURM_CPUS_PER_TASK" "$@"
+)";
+
+std::string job_name(const fs::path& folder) { return "traind-" + folder.filename().string(); }
+
+// A folder stays for as long as its job may be in Slurm's hands, so that the next daemon can end what this one could
+// not.
+void cancel_and_forget(const fs::path& folder) {
+  try {
+    slurm::cancel_by_name(job_name(folder));
+    fs::remove_all(folder);
+  } catch (const std::exception& error) {
+    log_warning("cannot cancel the Slurm job {}: {}", job_name(folder), error.what());
+  }
+}
+
+// Slurm replaces "%j" and the like in the name of a job's output.
+std::string as_file_pattern(const std::string& path) {
+  std::string pattern;
+  for (const char letter : path) pattern.append(letter == '%' ? 2 : 1, letter);
+  return pattern;
+}
+
+void write_private_file(const fs::path& path, std::string_view text) {
+  File::open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600).write(std::as_bytes(std::span(text)));
+}
+
+std::vector<std::string> resources_for(const internal::TrainTask& task) {
+  const slurm::NodeSize node = slurm::largest_node();
+  const int devices = task.spec().devices();
+  const bool on_gpus = task.device().has_gpu();
+  const int64_t most_cpus = on_gpus ? kMostCpusForGpu : task.device().cores_size();
+  std::vector<std::string> options{
+      fmt::format("--nodes={}", task.spec().nodes()), fmt::format("--ntasks-per-node={}", devices),
+      fmt::format("--cpus-per-task={}", std::clamp<int64_t>(node.cpus / devices, 1, most_cpus))};
+  if (on_gpus) options.push_back(fmt::format("--gres=gpu:{}", devices));
+  if (node.memory_bytes > 0) {
+    const int64_t each = on_gpus ? task.planned_host_bytes() : task.planned_bytes();
+    options.push_back(fmt::format("--mem={}M", (devices * each + kSpareBytes) >> 20));
+  }
+  return options;
+}
+
+// One Slurm job. A thread submits it, watches it until all ranks have come, and passes on its log.
+class Allocation final : public Processes {
+ public:
+  using Submit = std::function<std::string()>;
+
+  Allocation(fs::path folder, const Submit& submit, std::shared_ptr<Switchboard> board, Launcher::Output output)
+      : folder_(std::move(folder)),
+        board_(std::move(board)),
+        output_(std::move(output)),
+        watcher_([this, submit](const std::stop_token& stop) { watch(submit, stop); }) {}
+
+  ~Allocation() override {
+    watcher_ = {};
+    cancel_and_forget(folder_);
+  }
+
+  std::optional<std::string> delay() override {
+    const std::lock_guard lock(mutex_);
+    return board_->attached_count() > 0 ? std::nullopt : delay_;
+  }
+
+  // The ranks exit as their streams end. Slurm is told in wait().
+  void kill() override { is_killed_ = true; }
+
+  Fate wait(int /*rank*/) override {
+    watcher_ = {};
+    if (id_.empty()) fail(ErrorCode::kFailedPrecondition, "Slurm did not take the job: {}", refusal_);
+    const bool is_cancelled_here = is_killed_;
+    const std::string state = await_end(is_cancelled_here);
+    relay_log();
+    if (state == "CANCELLED" && !is_cancelled_here) {
+      fail(ErrorCode::kFailedPrecondition,
+           "its Slurm job {} was cancelled outside traind; resume the job to go on from its last checkpoint", id_);
+    }
+    return {fmt::format("was lost, and Slurm job {} is {}", id_, state.empty() ? "gone" : state), last_words_};
+  }
+
+ private:
+  void watch(const Submit& submit, const std::stop_token& stop) {
+    try {
+      id_ = submit();
+    } catch (const std::exception& error) {
+      refusal_ = error.what();
+      return board_->close();
+    }
+    output_(fmt::format("traind: submitted as Slurm job {}\n", id_));
+    const Clock::time_point start = Clock::now();
+    std::condition_variable_any never;
+    for (Clock::time_point next_poll = start; !stop.stop_requested(); relay_log()) {
+      if (const Clock::time_point now = Clock::now(); now >= next_poll && board_->attached_count() < board_->ranks()) {
+        poll();
+        next_poll = now + std::clamp<Clock::duration>((now - start) / 10, 1s, kLongestPollInterval);
+      }
+      std::unique_lock lock(mutex_);
+      never.wait_for(lock, stop, kLogInterval, [] { return false; });
+    }
+  }
+
+  void poll() {
+    std::optional<std::string> delay;
+    try {
+      const slurm::JobState state = slurm::state_of(id_);
+      if (state.is_waiting()) delay = fmt::format("waiting for Slurm to start job {} ({})", id_, state.reason);
+      if (state.has_ended()) board_->close();
+    } catch (const Error& error) {
+      delay = fmt::format("waiting for news of Slurm job {}: {}", id_, error.what());
+    }
+    const std::lock_guard lock(mutex_);
+    delay_ = std::move(delay);
+  }
+
+  // Returns the last state that was seen.
+  std::string await_end(bool cancels) const {
+    const Clock::time_point deadline = Clock::now() + kExitGrace;
+    try {
+      if (cancels) slurm::cancel_by_name(job_name(folder_));
+      for (;; std::this_thread::sleep_for(kLogInterval)) {
+        const slurm::JobState state = slurm::state_of(id_);
+        if (state.has_ended() || Clock::now() > deadline) return state.name;
+      }
+    } catch (const Error& error) {
+      return fmt::format("out of reach ({})", error.what());
+    }
+  }
+
+  // It is opened each time, as only that makes NFS show what other machines have written.
+  void relay_log() {
+    std::ifstream log(folder_ / "log", std::ios::binary);
+    log.seekg(relayed_bytes_);
+    for (std::array<char, 1 << 16> buffer; log.read(buffer.data(), buffer.size()).gcount() > 0;) {
+      const std::string_view text(buffer.data(), log.gcount());
+      relayed_bytes_ += log.gcount();
+      output_(text);
+      keep_last_words(last_words_, text);
+    }
+  }
+
+  const fs::path folder_;
+  const std::shared_ptr<Switchboard> board_;
+  const Launcher::Output output_;
+  std::atomic<bool> is_killed_ = false;
+  std::mutex mutex_;
+  std::optional<std::string> delay_ = "waiting for Slurm to take the job";
+
+  // The watcher's, until it is joined.
+  std::string id_;
+  std::string refusal_;
+  std::streamoff relayed_bytes_ = 0;
+  std::string last_words_;
+  std::jthread watcher_;
+};
+
+// Where other machines find a server that listens on `host`.
+std::string name_for_others(const std::string& host) {
+  if (host != "0.0.0.0" && host != "[::]") return host;
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+class SlurmLauncher final : public Launcher {
+ public:
+  SlurmLauncher(fs::path program, std::chrono::milliseconds hang_timeout, SlurmOptions options, fs::path folder)
+      : program_(std::move(program)),
+        hang_timeout_(hang_timeout),
+        options_(std::move(options)),
+        folder_(std::move(folder)),
+        reception_(options_.listen),
+        address_{name_for_others(options_.listen.host), reception_.port()} {
+    fs::create_directories(folder_);
+    for (const fs::path& left : std::vector(fs::directory_iterator(folder_), {})) cancel_and_forget(left);
+    log_info("jobs train through Slurm, and their ranks reach this daemon at {}", address_.text());
+  }
+
+  std::unique_ptr<Worker> launch(DaemonMessage task, const v1::Device& device, Output output) override {
+    return local_->launch(std::move(task), device, std::move(output));
+  }
+
+  std::unique_ptr<Worker> launch_ranks(std::vector<DaemonMessage> tasks, Output output) override {
+    const internal::TrainTask first = tasks.front().train();
+    const fs::path folder = folder_ / fs::path(first.staging_folder()).filename();
+    fs::create_directories(folder);
+    for (int rank = 0; DaemonMessage& task : tasks) {  // Slurm gives each rank a device to itself.
+      task.mutable_train()->set_device_lock_file(folder / fmt::format("{}.lock", rank++));
+    }
+    const auto board = std::make_shared<Switchboard>(std::move(tasks));
+    // Slurm shows a job's arguments to everyone and stores its environment, so the secret goes into a file.
+    write_private_file(folder / "ticket", reception_.expect(board));
+    write_private_file(folder / "job.sh", kScript);
+
+    const auto submit = [this, first, folder] {
+      std::vector<std::string> arguments = resources_for(first);
+      arguments.insert(arguments.end(), options_.sbatch_options.begin(), options_.sbatch_options.end());
+      arguments.insert(arguments.end(), {"--job-name=" + job_name(folder), "--no-requeue", "--chdir=" + folder.string(),
+                                         "--output=" + as_file_pattern(folder / "log"), folder / "job.sh", program_,
+                                         "--daemon", address_.text(), "--ticket-file", folder / "ticket"});
+      return slurm::submit(arguments);
+    };
+    return make_gang(board, std::make_unique<Allocation>(folder, submit, board, std::move(output)), hang_timeout_);
+  }
+
+ private:
+  const fs::path program_;
+  const std::chrono::milliseconds hang_timeout_;
+  const SlurmOptions options_;
+  const fs::path folder_;
+  const std::unique_ptr<Launcher> local_ = make_local_launcher(program_, hang_timeout_);
+  Reception reception_;
+  const Address address_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launcher> make_slurm_launcher(fs::path program, std::chrono::milliseconds hang_timeout,
+                                              SlurmOptions options, fs::path folder) {
+  return std::make_unique<SlurmLauncher>(std::move(program), hang_timeout, std::move(options), std::move(folder));
+}
+
+}  // namespace traind
