@@ -10,8 +10,7 @@
 namespace traind {
 namespace {
 
-// What a worker holds beside its tensors and data. docs/memory.md says how these were measured.
-constexpr int64_t kProcessBytes = 32 << 20;
+// What grows with a job, beside its tensors and data. docs/memory.md says how these were measured.
 constexpr int64_t kBytesPerCore = 512 << 10;
 constexpr int64_t kBytesPerKernel = 12 << 10;  // Planning a later phase takes this much, too.
 constexpr int64_t kBytesPerClass = 512;
@@ -23,11 +22,13 @@ constexpr int64_t kGpuBytesPerKernel = 64 << 10;
 
 int64_t host_reserve_bytes(const Demand& demand, const StateTable& table, int cores) {
   int64_t largest_tensor = 0;  // Checkpoints pass through host memory a tensor at a time.
+  int64_t constants = 0;       // Their tables keep copies, and they are folded in double precision.
   for (const StateSpec& spec : table.specs()) {
+    if (spec.role == StateRole::kConstant) constants += 4 * spec.shape.count() * size_of(DType::kF32);
     largest_tensor = std::max(largest_tensor, spec.shape.count() * size_of(DType::kF32));
   }
   return kProcessBytes + cores * kBytesPerCore + demand.kernels * kBytesPerKernel + demand.classes * kBytesPerClass +
-         largest_tensor + (demand.ranks > 1 ? gloo_bytes(demand.ranks) : 0);
+         largest_tensor + constants + (demand.ranks > 1 ? gloo_bytes(demand.ranks) : 0);
 }
 
 }  // namespace

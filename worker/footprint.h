@@ -5,6 +5,9 @@
 
 namespace traind {
 
+// The resident memory of a worker that does nothing.
+inline constexpr int64_t kProcessBytes = 32 << 20;
+
 // What a worker holds at one time, beside its state and itself.
 struct Demand {
   int64_t arena_bytes = 0;

@@ -168,6 +168,9 @@ WorkerMessage perform(Link& link, int cores) {
     } else if (task.has_predict()) {
       predict(task.predict(), cores, link);
       outcome.mutable_finished();
+    } else if (task.has_export_graph()) {
+      export_graph(task.export_graph(), link);
+      outcome.mutable_finished();
     } else if (task.has_profile()) {
       *outcome.mutable_profile() = profile(task.profile(), cores, link);
     } else {

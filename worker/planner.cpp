@@ -202,6 +202,7 @@ v1::Plan plan_job(const internal::PlanTask& task, int cores) {
       task.for_device().empty() ? machine_of(task.device(), cores) : imagined_machine(task.for_device(), cores, plan);
   Sources sources = sources_of(task);
   sources.base = task.base_folder();
+  sources.is_submission = true;
   Recipe recipe = resolve(task.spec(), sources, cores, machine.gpu);
   StateTable table;
   plan.MergeFrom(plan_recipe(recipe, machine, table, task.details() ? PlanDepth::kDetails : PlanDepth::kMinimum));

@@ -28,8 +28,11 @@ class Pace {
 
 // What exists only while a phase runs. Its programs are compiled here, once.
 struct Stage {
-  Stage(const Phase& phase, const PhasePrograms& programs, const LoaderOptions& options, State& state, Arena& arena, Team team)
-      : phase(phase), loader(phase.train.samples, options), stepper(phase, programs.training, state, arena, team.rank()) {
+  Stage(const Phase& phase, const PhasePrograms& programs, const LoaderOptions& options, State& state, Arena& arena,
+        Team team)
+      : phase(phase),
+        loader(phase.train.samples, options),
+        stepper(phase, programs.training, state, arena, team.rank()) {
     if (phase.validation) {
       validator.emplace(*phase.validation, phase.validation_task, *programs.evaluation, state, arena, team);
     }
@@ -53,6 +56,8 @@ struct Stage {
   std::optional<Ticket> queued;
   // When the device began that step.
   std::chrono::steady_clock::time_point step_start;
+  // The most that was allocated in the latest step.
+  int64_t step_bytes = 0;
   Pace pace;
   // What the last validation took.
   std::optional<double> validation_seconds;

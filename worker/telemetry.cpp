@@ -69,6 +69,9 @@ void Telemetry::queue_progress() {
     record.set_loss(step.loss);
     record.set_lr(step.lr);
     record.set_elapsed_seconds(step.elapsed_seconds);
+    record.set_phase(step.phase);
+    record.set_allocated_bytes(step.allocated_bytes);
+    record.set_cached_bytes(step.cached_bytes);
   }
   steps_.clear();
   progress.set_epoch(status_.epoch);

@@ -20,6 +20,9 @@ class Telemetry {
     double loss;
     double lr;
     double elapsed_seconds;
+    int32_t phase;
+    int64_t allocated_bytes;
+    int64_t cached_bytes;
   };
   struct Status {
     int32_t epoch = 0;

@@ -260,7 +260,8 @@ class Trainer {
   // the step before, that costs one step.
   void keep_spare_if_needed(Stage& stage) {
     const int32_t steps = steps_started(stage);
-    if (!team_.leads() || !validates_at(stage, steps + 1) || !has_unsaved_steps(steps) || !stage.validates_slowly()) return;
+    if (!team_.leads() || !validates_at(stage, steps + 1) || !has_unsaved_steps(steps) || !stage.validates_slowly())
+      return;
     if (stage.queued) finish_step(stage);
     saver_.keep_spare(manifest(std::nullopt), *state_);
   }
@@ -271,7 +272,9 @@ class Trainer {
     const int32_t steps_before = steps_started(stage);
     const Batch& batch = stage.loader.next();
     note_skipped(batch.skipped);
+    device_.allocator().take_recent_peak();  // That of a validation is not this step's.
     const Ticket queued = stage.stepper.queue(batch, steps_before, [&] { reporter_.count_batch(); });
+    stage.step_bytes = device_.allocator().take_recent_peak();
     if (stage.queued) finish_step(stage);
     stage.queued = queued;
     return steps_before + 1;
@@ -290,7 +293,9 @@ class Trainer {
     status_.samples_per_second = stage.phase.batch() / stage.pace.seconds_per_step();
     status_.eta_seconds = (steps_left + stage.later_steps) * stage.pace.seconds_per_step();
     status_.data_wait_seconds = earlier_wait_seconds_ + stage.wait_seconds();
-    telemetry_.record({step, loss, lr, elapsed_seconds()}, status_);
+    telemetry_.record(
+        {step, loss, lr, elapsed_seconds(), status_.phase, stage.step_bytes, device_.allocator().stats().cached},
+        status_);
   }
 
   // The step stays queued unless something needs its results. Its validation comes before its checkpoint, so that
@@ -337,7 +342,7 @@ class Trainer {
   }
 
   std::string scores_of(const v1::Validation& result) const {
-    if (recipe_.model().segments_volumes) return fmt::format(", dice {:.4f}", result.dice());
+    if (recipe_.model().segments) return fmt::format(", dice {:.4f}", result.dice());
     return recipe_.classes.empty() ? "" : fmt::format(", top1 {:.4f}, top5 {:.4f}", result.top1(), result.top5());
   }
 

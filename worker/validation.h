@@ -26,7 +26,8 @@ class Validator {
   // `feed` must outlive it, and be for as many ranks as `team` has.
   Validator(const Feed& feed, const Task& task, const ProgramPlan& plan, State& state, Arena& arena, Team team = {});
 
-  // One pass, shared by the team. Gives the loss, the scores and the count of the whole set. Throws if no sample can be read.
+  // One pass, shared by the team. Gives the loss, the scores and the count of the whole set. Throws if no sample can be
+  // read.
   v1::Validation run(const Progress& progress);
   double wait_seconds() const { return loader_ ? loader_->wait_seconds() : 0; }
 

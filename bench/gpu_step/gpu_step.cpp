@@ -36,7 +36,7 @@ Graph step_of(const Model& model, StateTable& table) {
   const bool is_vit = model.name.starts_with("vit");
   const int64_t batch = is_vit || model.name.starts_with("densenet") ? 128 : 256;
   Task task{&model, {.num_classes = 1000}, {DType::kU8, {batch, size, size, 3}}, model.mean, model.std};
-  if (model.segments_volumes) {
+  if (model.segments) {
     task = {&model, {.num_classes = 3}, {DType::kF32, {2, size, size, size, 1}}, {}, {}, Loss::kDiceAndCrossEntropy};
     task.targets = DType::kU8;
   }

@@ -17,7 +17,7 @@ double mebibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20);
 
 Task task_of(const std::string& name, int64_t batch, int64_t size) {
   const Model& model = find_model(name);
-  if (!model.segments_volumes) return {&model, {.num_classes = 1000}, {DType::kF32, {batch, size, size, 3}}};
+  if (!model.segments) return {&model, {.num_classes = 1000}, {DType::kF32, {batch, size, size, 3}}};
   return {&model, {.num_classes = 3}, {DType::kF32, {batch, size, size, size, 1}}, {}, {}, Loss::kDiceAndCrossEntropy};
 }
 

@@ -19,7 +19,7 @@ namespace {
 Task make_task(const StepOptions& options) {
   const Model& model = find_model(options.model);
   const auto [batch, size] = std::pair(options.batch, options.size);
-  if (model.segments_volumes) {
+  if (model.segments) {
     return {.model = &model,
             .model_options = {.num_classes = 3},
             .samples = {DType::kF32, {batch, size, size, size, 1}},

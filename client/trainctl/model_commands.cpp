@@ -45,7 +45,7 @@ void make_folder(const fs::path& folder) {
 }
 
 void check_room_for_masks(std::span<const Input> inputs, const fs::path& folder) {
-  if (folder.empty()) refuse("a volume's prediction is a file of labels; name a folder for them with -o");
+  if (folder.empty()) refuse("this job's prediction is a file of labels; name a folder for them with -o");
   for (const Input& input : inputs) {
     std::error_code absent;
     if (fs::equivalent(folder / input.mask_name, input.upload.file, absent)) {
@@ -77,6 +77,7 @@ v1::PredictResponse predict_once(const Client& client, const Arguments& argument
   const auto take = [&](v1::PredictResponse answer) {
     for (const v1::FilePart& part : answer.masks()) {
       if (part.offset() == 0) {
+        if (!mask) check_room_for_masks(inputs, arguments.output);
         if (mask) mask->commit();
         make_folder(mask_paths.at(part.path()).parent_path());
         mask.emplace(mask_paths.at(part.path()));
@@ -155,12 +156,14 @@ ExitStatus predict(const Arguments& arguments) {
   Connection connection(arguments.location, Purpose::kCompute);
   const std::string format = fetch_job(connection, arguments.id).spec().data().format();
   const std::vector<Input> inputs = find_inputs(arguments.paths, format);
-  const bool makes_masks = format == "volumes";
-  if (makes_masks) check_room_for_masks(inputs, arguments.output);
+  if (format == "volumes") check_room_for_masks(inputs, arguments.output);  // For arrays, only the answer tells.
   if (!arguments.output.empty()) make_folder(arguments.output);
 
   const v1::PredictResponse all = predict_all(connection, arguments, inputs);
   warn_of_damage(connection, arguments.id);
+  const bool makes_masks = format == "volumes" || std::ranges::any_of(all.predictions(), [](const v1::Prediction& one) {
+                             return !one.mask().empty();
+                           });
   if (!makes_masks && !arguments.output.empty())
     write_text(fs::path(arguments.output) / "predictions.json", to_json(all) + '\n');
   print_reply(arguments, all);

@@ -86,6 +86,7 @@ std::vector<Case> fused_cases() {
       reduction("mean of one", mean, {1, 1, 9}, {9}),
       reduction("max along rows", max, {7, 1000}, {7, 1}),
       reduction("max down columns", max, {300, 5}, {5}),
+      reduction("max over axes that lie apart", max, {4, 3, 5, 2}, {3, 1, 2}),
       reduction("moments down columns", both_moments, {1000, 3, 8}, {8}),
       reduction("moments along long rows", both_moments, {3, 9001}, {3, 1}),
       reduction("moments, channels first", both_moments, {4, 6, 25, 30}, {6, 1, 1}),

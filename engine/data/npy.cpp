@@ -13,14 +13,14 @@ namespace fs = std::filesystem;
 
 class Npy final : public Dataset {
  public:
-  Npy(const DataRoots& roots, const fs::path& folder)
+  Npy(const DataRoots& roots, const fs::path& folder, bool allows_rows)
       : x_(roots.open(folder / "x.npy")), y_(roots.open(folder / "y.npy")) {
     for (const NpyArray* array : {&x_, &y_}) {
       if (array->fortran_order()) {
         refuse("{} is in Fortran order; save numpy.ascontiguousarray(array) instead", array->name());
       }
     }
-    describe_inputs();
+    describe_inputs(allows_rows);
     describe_targets();
   }
 
@@ -48,17 +48,21 @@ class Npy final : public Dataset {
     Transform transform_;
   };
 
-  Shape extents() const { return Shape(std::span(x_.shape().begin() + 2, x_.shape().end())); }
-
-  void describe_inputs() {
+  Shape extents() const {
     const Shape& x = x_.shape();
-    if (x.rank() != 4 && x.rank() != 5) {
-      refuse("{} has the shape {}, and must have the axes N,C,H,W or N,C,D,H,W", x_.name(), to_string(x));
+    return x.rank() > 3 ? Shape(std::span(x.begin() + 2, x.end())) : Shape{1, x.rank() == 3 ? x[2] : 1};
+  }
+
+  void describe_inputs(bool allows_rows) {
+    const Shape& x = x_.shape();
+    if (x.rank() < (allows_rows ? 2 : 4) || x.rank() > 5) {
+      refuse("{} has the shape {}, and must have the axes {}N,C,H,W or N,C,D,H,W", x_.name(), to_string(x),
+             allows_rows ? "N,C or N,C,W or " : "");
     }
     if (x[0] > INT32_MAX) refuse("{} has {} samples, and the limit is {}", x_.name(), x[0], INT32_MAX);
     info_ = {.samples = x[0], .input = {DType::kF32, extents()}};
     info_.input.shape.push_back(x[1]);
-    if ((x.back() == 1 || x.back() == 3) && x[1] > 4) {
+    if (x.rank() > 3 && (x.back() == 1 || x.back() == 3) && x[1] > 4) {
       info_.warnings.push_back(fmt::format(
           "{} is read with its channels second, so it has {}; if they are last, save numpy.moveaxis(x, -1, 1) instead",
           x_.name(), x[1]));
@@ -135,9 +139,9 @@ class Npy final : public Dataset {
 
 }  // namespace
 
-std::shared_ptr<const Dataset> open_npy(const DataRoots& roots, const fs::path& folder) {
+std::shared_ptr<const Dataset> open_npy(const DataRoots& roots, const fs::path& folder, bool allows_rows) {
   if (roots.list(folder).empty()) refuse("{} is empty; it must hold x.npy and y.npy", folder.string());
-  return std::make_shared<Npy>(roots, folder);
+  return std::make_shared<Npy>(roots, folder, allows_rows);
 }
 
 }  // namespace traind

@@ -59,17 +59,15 @@ class Synthetic final : public Dataset {
 
 }  // namespace
 
-std::shared_ptr<const Dataset> make_synthetic(int64_t samples, int64_t classes, uint64_t seed) {
-  return std::make_shared<Synthetic>(
-      DatasetInfo{.samples = samples, .input = {DType::kF32, {0, 0, 3}}, .outputs = classes}, seed);
-}
-
-std::shared_ptr<const Dataset> make_synthetic_volumes(int64_t samples, int64_t classes, uint64_t seed) {
-  if (classes > kMaxVoxelClasses) refuse("voxels can have {} classes at most, not {}", kMaxVoxelClasses, classes);
-  return std::make_shared<Synthetic>(
-      DatasetInfo{
-          .samples = samples, .input = {DType::kF32, {0, 0, 0, 1}}, .target = {DType::kU8, {}}, .outputs = classes},
-      seed);
+std::shared_ptr<const Dataset> make_synthetic(int64_t samples, int64_t classes, uint64_t seed, int spatial_axes,
+                                              bool labels_each_voxel) {
+  if (labels_each_voxel && classes > kMaxVoxelClasses) {
+    refuse("voxels can have {} classes at most, not {}", kMaxVoxelClasses, classes);
+  }
+  DatasetInfo info{.samples = samples, .input = {DType::kF32, Shape::filled(spatial_axes, 0)}, .outputs = classes};
+  info.input.shape.push_back(spatial_axes == 3 ? 1 : 3);
+  if (labels_each_voxel) info.target = {DType::kU8, {}};
+  return std::make_shared<Synthetic>(std::move(info), seed);
 }
 
 }  // namespace traind

@@ -25,21 +25,34 @@ struct ModelFeatures {
   std::vector<int64_t> filters;           // The default.
 };
 
-// A built-in architecture, with timm's name, parameter names and initialisation.
+// What a user's graph has settled, and a built-in model leaves to the job. 0 or empty is not settled.
+struct FixedSizes {
+  int64_t batch = 0;
+  int64_t channels = 0;
+  std::vector<int64_t> extents;
+  int64_t classes = 0;
+};
+
+// An architecture. The built-in ones have timm's names, parameter names and initialisation.
 struct Model {
   // `options` with every default filled in. Refuses an option that the model lacks, or a value that it cannot take.
   ModelOptions resolve(ModelOptions options) const;
 
   std::string name;
   int64_t default_size;
-  std::string head;  // The module that depends on the number of classes.
+  std::string head;  // The module that depends on the number of classes, if that is known.
 
-  // Images N,H,W,C to logits N,classes; or volumes N,D,H,W,C to logits N,D,H,W,classes. Takes resolved options, and
-  // refuses a size that it cannot take.
+  // Samples N,[D,]H,W,C to logits N,classes or, if it segments, N,[D,]H,W,classes. Takes resolved options, and refuses
+  // a size that it cannot take.
   std::function<Value(const Scope& root, Value samples, const ModelOptions& options)> forward;
 
   ModelFeatures features;
-  bool segments_volumes = false;
+  bool segments = false;
+  int spatial_axes = 2;     // Of the samples.
+  bool takes_rows = false;  // Whether arrays N,C and N,C,W serve too, as images of one row.
+  bool is_transformer = false;
+  FixedSizes fixed;
+  int64_t host_bytes = 0;  // What `forward` holds.
 
   // How timm's default weights normalise a photo.
   std::vector<double> mean{0.485, 0.456, 0.406};

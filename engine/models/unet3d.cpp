@@ -65,7 +65,8 @@ std::vector<Model> unet3d_family() {
            .head = "head",
            .forward = unet3d,
            .features = {.filters = {32, 64, 128, 256, 320, 320}},
-           .segments_volumes = true}};
+           .segments = true,
+           .spatial_axes = 3}};
 }
 
 }  // namespace traind

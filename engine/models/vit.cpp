@@ -75,6 +75,7 @@ Model vit(const std::string& name, int64_t width, int depth) {
           .head = "head",
           .forward = forward,
           .features = {.drop_rate = true, .drop_path_rate = true, .global_pools = {"token", "avg", "max", "avgmax"}},
+          .is_transformer = true,
           .mean = {0.5, 0.5, 0.5},
           .std = {0.5, 0.5, 0.5}};
 }

@@ -20,7 +20,7 @@ Types infer_pool(const Types& inputs, const std::any& attributes) {
 
 Types infer_max_pool(const Types& inputs, const std::any& attributes) {
   const int64_t taps = window_of(attributes).taps();
-  if (taps > 256) refuse("a window can have at most 256 taps, not {}", taps);
+  if (taps > kMostPoolTaps) refuse("a window can have at most {} taps, not {}", kMostPoolTaps, taps);
   const TensorType result = infer_pool(inputs, attributes).front();
   return {result, {DType::kU8, result.shape}};
 }
@@ -83,8 +83,7 @@ Value global_average_pool(Value x) {
   return reshape(mean(x, per_sample_and_channel(x.shape())), {x.shape()[0], x.shape().back()});
 }
 
-// Not a reduction, whose gradient finds the winner by its value: an activation that is derived again, or stored in 16
-// bits, no longer has that value. One axis at a time keeps the taps within a byte.
+// Not a reduction, whose gradient needs the input again. One axis at a time keeps the taps within a byte.
 Value global_max_pool(Value x) {
   const int axes = x.shape().rank() - 2;
   for (int axis = axes - 1; axis >= 0; --axis) {

@@ -5,6 +5,8 @@
 
 namespace traind {
 
+inline constexpr int64_t kMostPoolTaps = 256;
+
 // Attributes: Window. The winning tap is kept as a byte, so the gradient needs neither x nor y.
 extern const OpDef kMaxPool;          // x -> y, taps
 extern const OpDef kMaxPoolGradient;  // dy, taps -> dx

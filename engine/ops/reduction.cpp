@@ -1,7 +1,13 @@
 #include "engine/ops/reduction.h"
 
+#include <functional>
+#include <numeric>
+
 #include "base/error.h"
 #include "engine/ops/elementwise.h"
+#include "engine/ops/pooling.h"
+#include "engine/ops/view.h"
+#include "engine/tensor/arithmetic.h"
 
 namespace traind {
 namespace {
@@ -18,9 +24,35 @@ double reduced_count(Value x, const Shape& result) {
 
 Values sum_gradient(const Application& op, const Values& dy) { return {broadcast(dy[0], op.inputs[0].shape())}; }
 
+// `x` is [outer, candidates, inner] and `dy` is [outer, 1, inner]. Each round of pools keeps its winners' places.
+Value route_to_winners(Value x, Value dy) {
+  const int64_t candidates = x.shape()[1];
+  if (candidates == 1) return dy;
+  const int64_t taps = std::min(candidates, kMostPoolTaps);
+  const Window window = Window::over(x.shape(), taps, taps, ceil_div(round_up(candidates, taps) - candidates, 2), 1);
+  const Values pooled = x.graph().add(kMaxPool, {x}, window);
+  return apply(kMaxPoolGradient, {route_to_winners(pooled[0], dy), pooled[1]}, window);
+}
+
+// The winners are found anew, and not by comparing with the result: an input that is derived again, or stored in 16
+// bits, no longer has the value that won.
 Values max_gradient(const Application& op, const Values& dy) {
-  const Value is_max = equal(op.inputs[0], op.outputs[0]);
-  return {is_max * (dy[0] / sum(is_max, dy[0].shape()))};
+  const Shape& shape = op.inputs[0].shape();
+  const Dims strides = Layout::dense(dy[0].shape()).strides_over(shape);
+  const auto is_reduced = [&](int axis) { return strides[axis] == 0 && shape[axis] > 1; };
+  // The kept axes among the reduced ones move ahead of them.
+  std::vector<int64_t> axes(shape.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  const auto inner = std::find_if(axes.rbegin(), axes.rend(), is_reduced).base();
+  std::stable_partition(axes.begin(), inner, std::not_fn(is_reduced));
+  const int64_t width = std::accumulate(inner, axes.end(), int64_t{1}, [&](int64_t n, int a) { return n * shape[a]; });
+
+  const Dims order(axes);
+  const Value x = permute(op.inputs[0], order);
+  const int64_t rows = dy[0].shape().count() / width;
+  const Value dx =
+      route_to_winners(reshape(x, {rows, shape.count() / rows / width, width}), reshape(dy[0], {rows, 1, width}));
+  return {permute(reshape(dx, x.shape()), inverse_order(order))};
 }
 
 Values moments_gradient(const Application& op, const Values& dy) {

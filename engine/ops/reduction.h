@@ -21,7 +21,7 @@ struct Moments {
 
 Value sum(Value x, const Shape& result);
 Value mean(Value x, const Shape& result);
-// Equal maxima share the gradient.
+// The first of equal maxima gets the gradient.
 Value max(Value x, const Shape& result);
 Moments moments(Value x, const Shape& result);
 

@@ -21,12 +21,6 @@ Shape with_extent(Shape shape, int axis, int64_t extent) {
   return shape;
 }
 
-Dims permuted(const Dims& dims, const Dims& order) {
-  Dims result;
-  for (const int64_t axis : order) result.push_back(dims[axis]);
-  return result;
-}
-
 Types infer_reshape(const Types& inputs, const std::any& attributes) {
   const auto& shape = std::any_cast<const Shape&>(attributes);
   if (shape.count() != inputs[0].shape.count()) refuse("{} has another number of elements", to_string(shape));
@@ -34,9 +28,17 @@ Types infer_reshape(const Types& inputs, const std::any& attributes) {
 }
 
 std::optional<Layout> reshape_view(const Layout& input, const std::any& attributes) {
-  if (!input.is_dense()) return std::nullopt;
   Layout result = Layout::dense(std::any_cast<const Shape&>(attributes));
   result.offset = input.offset;
+  if (input.is_dense()) return result;
+
+  // Any strides serve where only axes of extent 1 come and go.
+  for (int axis = 0, source = 0; axis < result.shape.rank(); ++axis) {
+    if (result.shape[axis] == 1) continue;
+    while (input.shape[source] == 1) ++source;
+    if (input.shape[source] != result.shape[axis]) return std::nullopt;
+    result.strides[axis] = input.strides[source++];
+  }
   return result;
 }
 
@@ -57,10 +59,7 @@ Types infer_permute(const Types& inputs, const std::any& attributes) {
 }
 
 Values permute_gradient(const Application& op, const Values& dy) {
-  const Dims& order = op.get<Dims>();
-  Dims inverse = order;
-  for (int axis = 0; axis < order.rank(); ++axis) inverse[order[axis]] = axis;
-  return {permute(dy[0], inverse)};
+  return {permute(dy[0], inverse_order(op.get<Dims>()))};
 }
 
 std::optional<Layout> permute_view(const Layout& input, const std::any& attributes) {
@@ -186,6 +185,18 @@ constexpr OpDef kConcat{.name = "concat", .kind = OpKind::kConcat, .infer = infe
 Value reshape(Value x, const Shape& shape) { return x.shape() == shape ? x : apply(kReshape, {x}, shape); }
 
 Value permute(Value x, const Dims& order) { return apply(kPermute, {x}, order); }
+
+Dims permuted(const Dims& dims, const Dims& order) {
+  Dims result;
+  for (const int64_t axis : order) result.push_back(dims[axis]);
+  return result;
+}
+
+Dims inverse_order(const Dims& order) {
+  Dims inverse = order;
+  for (int axis = 0; axis < order.rank(); ++axis) inverse[order[axis]] = axis;
+  return inverse;
+}
 
 Value slice(Value x, int axis, int64_t begin, int64_t length) { return apply(kSlice, {x}, Slice{axis, begin, length}); }
 

@@ -12,6 +12,10 @@ Value reshape(Value x, const Shape& shape);
 Value permute(Value x, const Dims& order);
 inline Value transpose(Value matrix) { return permute(matrix, {1, 0}); }
 
+// The dims, or the shape, after permute(); and the order that undoes it.
+Dims permuted(const Dims& dims, const Dims& order);
+Dims inverse_order(const Dims& order);
+
 Value slice(Value x, int axis, int64_t begin, int64_t length);
 
 // Equal slices. Their gradients meet in one concat, where separate slices would each be padded with zeros and added.

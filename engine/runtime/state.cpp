@@ -101,6 +101,7 @@ State::State(Allocator& allocator, StateTable table) : allocator_(allocator), ta
     if (isolated) blocks_.push_back(allocator.take(spec.shape.count() * size_of(DType::kF32)));
     addresses_[spec.name] = blocks_.back().get() + (isolated ? 0 : offset);
     offset += padded_bytes(spec);
+    if (spec.role == StateRole::kConstant) write(spec.name, spec.contents());
   }
   allocator_.count_tensors(table_.bytes());
 }
@@ -109,9 +110,13 @@ State::~State() { allocator_.count_tensors(-table_.bytes()); }
 
 void State::initialize(uint64_t seed) {
   int64_t largest = 0;
-  for (const StateSpec& spec : table_.specs()) largest = std::max(largest, spec.shape.count());
+  for (const StateSpec& spec : table_.specs()) largest = std::max(largest, spec.contents ? 0 : spec.shape.count());
   std::vector<float> buffer(largest);
   for (const StateSpec& spec : table_.specs()) {
+    if (spec.contents) {
+      write(spec.name, spec.contents());
+      continue;
+    }
     const std::span values = std::span(buffer).first(spec.shape.count());
     draw(values, spec.initializer, Random{seed, XXH3_64bits(spec.name.data(), spec.name.size())});
     allocator_.backend().upload(std::as_bytes(values), address(spec.name));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <unordered_map>
 
 #include "engine/runtime/allocator.h"
@@ -13,6 +14,7 @@ enum class StateRole {
   kOptimizer,    // Not part of the model.
   kAverage,      // The moving average of a parameter or statistic, under that one's average_name().
   kAccumulator,  // Carries a sum between the slices of one step, so no checkpoint needs it.
+  kConstant,     // Has its `contents` from the start, and keeps them, so no checkpoint needs it.
 };
 
 inline std::string average_name(const std::string& name) { return name + ".ema"; }
@@ -29,6 +31,8 @@ struct StateSpec {
   StateRole role;
   Initializer initializer;
   bool channels_last = false;  // PyTorch has the last axis second, as with a convolution's weight.
+  // If it is set, it replaces the initializer. In the order of stored_shape().
+  std::function<std::vector<float>()> contents;
 
   // Its shape in PyTorch and in files.
   Shape stored_shape() const;
@@ -57,7 +61,7 @@ class StateTable {
   std::unordered_map<std::string, size_t> positions_;
 };
 
-// A table's tensors on a device, in one block unless the back end isolates tensors. They start as zeros.
+// A table's tensors on a device, in one block unless the back end isolates tensors. All but constants start as zeros.
 class State {
  public:
   State(Allocator& allocator, StateTable table);

@@ -32,6 +32,7 @@ void Buckets::finish() {
 void Buckets::send() {
   // Those of odd lengths lie last, where they spoil no other's alignment.
   std::vector<Entry*> in_memory;
+  in_memory.reserve(filling_.entries.size());
   for (Entry& entry : filling_.entries) in_memory.push_back(&entry);
   std::ranges::stable_sort(in_memory, std::greater{},
                            [](const Entry* entry) { return std::gcd(entry->shape.count(), 64); });

@@ -40,9 +40,9 @@ Value read_scalar(Graph& graph, const char* port) { return input(graph, port, {D
 
 Value forward(Network& network, const Task& task) {
   const Model& model = *task.model;
-  if (task.samples.shape.rank() != (model.segments_volumes ? 5 : 4)) {
+  if (task.samples.shape.rank() != model.spatial_axes + 2) {
     refuse("{} takes {}, and the samples have {} spatial axes", model.name,
-           model.segments_volumes ? "volumes" : "images", task.samples.shape.rank() - 2);
+           model.spatial_axes == 3 ? "volumes" : "images", task.samples.shape.rank() - 2);
   }
   network.graph.set_label("data");
   const Value outputs =
@@ -76,7 +76,9 @@ void check_freezing(const Network& network, const Model& model) {
   if (network.freezing.batch_norms && std::ranges::none_of(network.tensors, is_statistic)) {
     refuse("model.freeze_norm: {} has no batch norms; name its norms in model.freeze instead", model.name);
   }
-  if (network.parameters.empty()) refuse("model.freeze leaves nothing to train; leave out at least {}", model.head);
+  if (network.parameters.empty())
+    refuse("model.freeze leaves nothing to train; leave out at least {}",
+           model.head.empty() ? "one layer" : model.head);
 }
 
 // The forward pass of training. With `first_sample` unset, the samples are all of their rank's share.
@@ -211,8 +213,8 @@ Graph evaluation_graph(const Task& task, StateTable& state) {
   const Value targets = read_targets(task, outputs);
   output(ports::kLoss, sample_losses(task.loss, outputs, targets, 0));
   if (is_float(targets.dtype())) return graph;
-  task.model->segments_volumes ? output(ports::kDice, dice_scores(outputs, targets))
-                               : output(ports::kRank, label_rank(outputs, targets));
+  task.model->segments ? output(ports::kDice, dice_scores(outputs, targets))
+                       : output(ports::kRank, label_rank(outputs, targets));
   return graph;
 }
 

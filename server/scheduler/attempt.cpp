@@ -115,6 +115,7 @@ std::vector<internal::DaemonMessage> Attempt::tasks() const {
   task.set_staging_folder(staging_);
   if (start_) task.set_resume_folder(start_->path());
   *task.mutable_folders() = worker_folders(facilities_.folder, facilities_.folder.sources() / id_);
+  task.mutable_folders()->set_model(facilities_.folder.model(id_));
   task.set_planned_bytes(job_.planned_bytes());
   task.set_planned_host_bytes(job_.planned_host_bytes());
   task.set_total_steps(job_.total_steps());

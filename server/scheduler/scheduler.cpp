@@ -42,7 +42,9 @@ Queue::Entry queue_entry(const v1::Job& job, int64_t sequence) {
 void move_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
   std::filesystem::create_directories(to.parent_path());
   std::filesystem::rename(from, to);
-  for (const std::filesystem::path& inner : entries_of(to)) sync_folder(inner);
+  for (const std::filesystem::path& inner : entries_of(to)) {
+    if (std::filesystem::is_directory(inner)) sync_folder(inner);
+  }
   for (const auto& folder : {to, to.parent_path(), to.parent_path().parent_path()}) sync_folder(folder);
 }
 
@@ -106,7 +108,10 @@ std::string Scheduler::submit(const v1::Plan& plan, const std::string& request_i
   do {
     job.set_id(random_name(kIdLength));
   } while (facilities_.store.find(job.id()));
-  if (!sources.folder.empty()) move_durably(sources.folder, facilities_.folder.sources() / job.id());
+  const std::filesystem::path own_sources = facilities_.folder.sources() / job.id();
+  if (!sources.folder.empty()) move_durably(sources.folder, own_sources);
+  if (std::filesystem::exists(own_sources / Sources::kModel))
+    move_durably(own_sources / Sources::kModel, facilities_.folder.model(job.id()));
   enqueue(job, facilities_.store.insert(record, request_id, sources.job_ids));
   log_info("job {}: accepted, with {} steps in {}", job.id(), job.total_steps(), format_bytes(job.planned_bytes()));
   dispatch();

@@ -136,8 +136,8 @@ v1::Profile Errands::profile(const v1::ProfileJobRequest& request, const Check& 
 
 File Errands::export_graph(const v1::Job& job, const std::string& checkpoint, const Check& check_wanted) {
   if (!job.spec().model().has_onnx()) {
-    fail(ErrorCode::kFailedPrecondition, "job {} has no model.onnx to write its weights into; export them as safetensors",
-         job.id());
+    fail(ErrorCode::kFailedPrecondition,
+         "job {} has no model.onnx to write its weights into; export them as safetensors", job.id());
   }
   const Workspace workspace(facilities_.folder);
   internal::DaemonMessage message;
@@ -167,6 +167,7 @@ internal::WorkerMessage Errands::run(const v1::Job& job, const internal::DaemonM
   *errand.mutable_device() = device;
   errand.set_device_lock_file(facilities_.folder.device_lock(device.name()));
   *errand.mutable_folders() = worker_folders(facilities_.folder);
+  errand.mutable_folders()->set_model(facilities_.folder.model(job.id()));
 
   Scheduler::Borrowed loan;
   const auto admit = [&](const internal::Need& need) {

@@ -8,8 +8,8 @@
 
 namespace traind {
 
-// Evaluates, predicts, profiles and exports, each in a worker of its own. The worker borrows its bytes from the ledger, so it
-// runs beside jobs, without one of their slots and without breaking a promise to them. Thread-safe.
+// Evaluates, predicts, profiles and exports, each in a worker of its own. The worker borrows its bytes from the ledger,
+// so it runs beside jobs, without one of their slots and without breaking a promise to them. Thread-safe.
 // `check_wanted` is called several times a second, and ends the work by throwing.
 class Errands {
  public:

@@ -46,12 +46,14 @@ Position page_position(const std::string& token, Position first_page) {
   return static_cast<Position>(*position);
 }
 
-v1::Plan make_plan(Planner& planner, const v1::PlanJobRequest& request, const References& references, bool details,
+v1::Plan make_plan(Planner& planner, const v1::PlanJobRequest& request, const References& references, bool submits,
                    const StateFolder& folder, const std::vector<v1::Device>& devices,
                    const std::function<void()>& check_wanted) {
   internal::PlanTask task;
   *task.mutable_folders() = worker_folders(folder, references.sources().folder);
-  task.set_details(details);
+  if (submits && request.spec().model().has_onnx())
+    task.mutable_folders()->set_model(references.sources().folder / Sources::kModel);
+  task.set_details(!submits);
   v1::Plan plan = planner.plan(request, std::move(task), devices, check_wanted);
   for (const std::string& warning : references.warnings()) plan.add_warnings(warning);
   return plan;
@@ -107,7 +109,7 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   *planning.mutable_spec() = request.spec();
   planning.set_job_file(request.job_file());
   const References references(*planning.mutable_spec(), facilities_, scheduler_);
-  const v1::Plan plan = make_plan(planner_, planning, references, /*details=*/false, facilities_.folder,
+  const v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, facilities_.folder,
                                   scheduler_.devices(), call.checker());
   if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
   call.check_wanted();
@@ -118,7 +120,7 @@ v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& calle
   const LongCall call(*this, caller, Stage::kDraining);
   v1::PlanJobRequest planning = request;
   const References references(*planning.mutable_spec(), facilities_, scheduler_);
-  v1::Plan plan = make_plan(planner_, planning, references, /*details=*/true, facilities_.folder, scheduler_.devices(),
+  v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/false, facilities_.folder, scheduler_.devices(),
                             call.checker());
   const bool is_refused =
       std::ranges::any_of(plan.warnings(), [](const std::string& text) { return text.starts_with(kRefusalWarning); });

@@ -12,6 +12,7 @@ constexpr std::string_view kScheme = "job://";
 
 References::References(v1::JobSpec& spec, const Facilities& facilities, Scheduler& scheduler)
     : facilities_(facilities), scheduler_(scheduler) {
+  if (spec.model().has_onnx()) sources_.folder = workspace_.emplace(facilities_.folder).path();
   if (spec.model().weights().starts_with(kScheme)) {
     spec.mutable_model()->set_weights(
         pin(spec.model().weights(), "model.weights", Sources::kWeights, CheckpointPart::kWeights));

@@ -7,6 +7,7 @@
 namespace traind {
 
 // The other jobs' checkpoints that a spec names as job://ID[@STEP]. They stay as they are while this object lives.
+// Its folder also has room for a copy of model.onnx.
 class References {
  public:
   // Rewrites each reference in `spec` to name its step. Throws if one names no sound checkpoint.

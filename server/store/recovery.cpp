@@ -98,6 +98,8 @@ void recover(const StateFolder& folder, Store& store, Checkpoints& checkpoints) 
   discard_folder(folder.staging());
   for (const fs::path& links : entries_of(folder.sources())) {
     const std::optional<JobRecord> record = store.find(links.filename());
+    // A submission that was cut short may have left its model.
+    if (!record && !fs::exists(folder.checkpoints(links.filename()))) discard_folder(folder.jobs() / links.filename());
     if (!record || is_final(record->job)) discard_folder(links);
   }
   if (const size_t count = unindexed_ids(folder, store).size(); count > 0) {

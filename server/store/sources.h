@@ -9,10 +9,13 @@
 
 namespace traind {
 
-// Other jobs' checkpoints that a job starts from. They are hard links, in a folder of the job's own.
+// What a job starts from, in a folder of its own: hard links to other jobs' checkpoints and, until the job exists, its
+// copy of model.onnx.
 struct Sources {
   static constexpr const char* kWeights = "weights";
   static constexpr const char* kResumeFrom = "resume_from";
+
+  static constexpr const char* kModel = "model";
 
   // Empty if there are none.
   std::filesystem::path folder;

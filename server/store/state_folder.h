@@ -28,6 +28,8 @@ class StateFolder {
   std::filesystem::path jobs() const { return root_ / "jobs"; }
   std::filesystem::path job_log(const std::string& id) const { return jobs() / id / "log"; }
   std::filesystem::path checkpoints(const std::string& id) const { return jobs() / id / "checkpoints"; }
+  // The job's own copy of its model.onnx.
+  std::filesystem::path model(const std::string& id) const { return jobs() / id / "model"; }
   // Has a folder for each unfinished job that starts from other jobs' checkpoints, with hard links to their files.
   std::filesystem::path sources() const { return root_ / "sources"; }
 

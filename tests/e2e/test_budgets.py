@@ -1,7 +1,7 @@
 """Plans, budgets and admission, against the memory that the kernel sees."""
 
-import os
 import re
+import sys
 import uuid
 from pathlib import Path
 
@@ -24,11 +24,15 @@ def with_budget(job, budget):
 
 
 def peak_resident_bytes(ctl, job):
-    """The worker's, which is the largest of the processes under trainctl."""
-    with ctl.start("run", job, stdout=None, stderr=None) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * 1024
+    """The worker's, which is the largest of the processes under trainctl.
+
+    A process starts with the peak of its parent, so that is a small one, and not pytest.
+    """
+    script = "import os, sys; _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)"
+    with ctl.start("run", job, under=[sys.executable, "-Sc", f"{script}; print(status, usage.ru_maxrss)"]) as process:
+        status, kibibytes = finish(process).stdout.split()[-2:]
+    assert status == "0"
+    return int(kibibytes) * 1024
 
 
 def expect_exact_plan(ctl, job):

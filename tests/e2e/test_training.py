@@ -149,13 +149,6 @@ def test_a_bad_job_is_refused_at_submit(trained, fields, cause):
     assert [(each["id"], state_of(each)) for each in ctl.jobs()] == [(job["id"], "SUCCEEDED")]
 
 
-@pytest.mark.parametrize("assignment", ["devices=2", "nodes=2", "model.onnx=net.onnx"])
-def test_what_is_not_built_is_refused_by_name(trained, assignment):
-    message = trained[0].refusal("submit", tiny_job(), "--set", assignment)
-    assert assignment.partition("=")[0] in message
-    assert "unsupported" in message
-
-
 def test_a_cpu_says_that_it_trains_in_fp32(trained):
     plan = trained[0].json("plan", tiny_job(precision="bf16"))
     assert plan["spec"]["precision"] == "fp32"

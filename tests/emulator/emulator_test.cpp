@@ -162,7 +162,7 @@ TEST(Host, ACaptureRunsNothingAndAllowsOnlyComputeWork) {
   const auto captured = [&](const std::function<void()>& work) { return [&driver, work] { driver.capture(work); }; };
   EXPECT_THAT(captured([&] { driver.allocate(4); }), throws("allocating is not allowed"));
   EXPECT_THAT(captured([&] { device.event->wait(); }), throws("waiting is not allowed"));
-  EXPECT_THAT(captured([&] { device.fetch(Stream::kCopy); }), throws("the copy stream"));
+  EXPECT_THAT(captured([&] { device.fetch(Stream::kCopy); }), throws("another stream"));
 
   const auto graph = driver.capture([&] { device.launch("warp sum"); });
   EXPECT_THAT(device.fetch(), Each(IsNan()));

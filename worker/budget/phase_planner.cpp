@@ -10,7 +10,7 @@ namespace {
 int64_t data_bytes(const Recipe& recipe, const Phase& phase) {
   int64_t most = phase.train.bytes() + (phase.validation ? phase.validation->bytes() : 0);
   for (const auto& volumes : recipe.volumes) most = std::max(most, volumes->preparation_bytes());
-  return recipe.dataset_bytes + most;
+  return recipe.dataset_bytes + recipe.model().host_bytes + most;
 }
 
 }  // namespace

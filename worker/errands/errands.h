@@ -12,6 +12,8 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
 // Sends the predictions in the order of the inputs. One that cannot be read gets an error, and the rest go on.
 void predict(const internal::PredictTask& task, int cores, Reporter& reporter);
 
+void export_graph(const internal::ExportTask& task, Reporter& reporter);
+
 // Reads none of the job's data.
 v1::Profile profile(const internal::ProfileTask& task, int cores, Reporter& reporter);
 

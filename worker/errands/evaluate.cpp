@@ -29,7 +29,8 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
   SavedModel model(task.errand(), cores, reporter);
   const PhaseSettings& phase = model.phase();
   const Sources sources = sources_of(task.errand());
-  Catalog catalog(phase.job, sources, cores, {model.manifest().classes().begin(), model.manifest().classes().end()});
+  Catalog catalog(phase.job, phase.model, sources, cores,
+                  {model.manifest().classes().begin(), model.manifest().classes().end()});
   const Subset samples = samples_to_score(catalog, phase.data, task.path());
 
   std::optional<Feed> feed;

@@ -6,9 +6,10 @@
 
 #include "engine/data/augment.h"
 #include "engine/data/formats.h"
-#include "engine/data/npy_array.h"
+#include "engine/volumes/volume_file.h"
 #include "worker/errands/answers.h"
 #include "worker/errands/errands.h"
+#include "worker/errands/input_array.h"
 #include "worker/errands/saved_model.h"
 #include "worker/spec/data_defaults.h"
 #include "worker/spec/task.h"
@@ -30,8 +31,8 @@ std::optional<v1::DataSpec> preparation_of(const SavedModel& model) {
   v1::JobSpec job = model.phase().job;
   if (recorded.interpolation().empty() && recorded.mean().empty() && job.data().format() != "synthetic")
     return std::nullopt;
-  job.mutable_data()->set_format(segments(job) ? "volumes" : "image_folder");
-  return merged_data(usual_data(job, {}), inherited_data(job, recorded));
+  job.mutable_data()->set_format(model.phase().model.spatial_axes == 3 ? "volumes" : "image_folder");
+  return merged_data(usual_data(job, model.phase().model, {}), inherited_data(job, recorded));
 }
 
 [[noreturn]] void refuse_unprepared() {
@@ -50,11 +51,11 @@ class Classifier {
     std::vector<std::filesystem::path> folders;
     int64_t samples = 0;
     for (const internal::Input& input : inputs) {
-      fault_in(input, [&] { samples += is_array(input) ? samples_in(open_array(input)) : 1; });
+      fault_in(input, [&] { samples += is_array(input) ? open_array(input).samples() : 1; });
       if (is_array(input)) continue;
       folders.push_back(files.emplace_back(input.file()).parent_path());
     }
-    if (preparation && (transform_.channels == 1 || transform_.channels == 3)) {
+    if (preparation && transform_.depth == 0 && (transform_.channels == 1 || transform_.channels == 3)) {
       photos_ = open_photos(DataRoots(folders), files);
     }
     model.load(
@@ -85,31 +86,18 @@ class Classifier {
     return {prediction_graph(task, table), task.samples.bytes() + output_bytes + photo_bytes + Answers::kBytes};
   }
 
-  NpyArray open_array(const internal::Input& input) const {
-    NpyArray array(File::open(input.file(), O_RDONLY));
-    const Shape wanted{transform_.channels, transform_.height, transform_.width};
-    const Shape& shape = array.shape();
-    if (shape.rank() < 3 || shape.rank() > 4 || !std::equal(wanted.begin(), wanted.end(), shape.end() - 3)) {
-      refuse("it has the shape {}, and the model takes {} or several of those", to_string(shape), to_string(wanted));
-    }
-    if (array.fortran_order()) refuse("it is in Fortran order; save numpy.ascontiguousarray(array) instead");
-    return array;
+  InputArray open_array(const internal::Input& input) const {
+    return {input.file(), transform_, model_.phase().model.takes_rows};
   }
-
-  static int64_t samples_in(const NpyArray& array) { return array.shape().rank() == 4 ? array.shape()[0] : 1; }
 
   std::span<float> next_sample() {
     return std::span(batch_).subspan(filled_ * transform_.elements(), transform_.elements());
   }
 
   void add_array(const internal::Input& input, Answers& answers) {
-    const NpyArray array = open_array(input);
-    const int64_t pixels = transform_.height * transform_.width;
-    for (int64_t index = 0; index < samples_in(array); ++index) {
-      for (int64_t channel = 0; channel < transform_.channels; ++channel) {
-        array.read((index * transform_.channels + channel) * pixels, pixels, &next_sample()[channel],
-                   transform_.channels);
-      }
+    const InputArray array = open_array(input);
+    for (int64_t index = 0; index < array.samples(); ++index) {
+      array.read(index, next_sample());
       commit_sample(input, index, answers);
     }
   }
@@ -182,7 +170,57 @@ void classify(SavedModel& model, const Inputs& inputs, Reporter& reporter) {
   answers.flush();
 }
 
-void segment(SavedModel& model, const Inputs& inputs, Reporter& reporter) {
+void write_masks(const SavedModel& model, const Inputs& inputs, Reporter& reporter,
+                 const std::function<void(const internal::Input&)>& write) {
+  Answers answers(model.output_names(), reporter);
+  for (const internal::Input& input : inputs) {
+    v1::Prediction written;
+    written.set_path(input.name());
+    written.set_mask(input.mask_file());
+    answers.add(fault_in(input, [&] { write(input); }).value_or(written));
+    answers.flush();
+  }
+}
+
+// Each array of images gets one of labels, without the channels' axis.
+void segment_images(SavedModel& model, const Inputs& inputs, Reporter& reporter) {
+  const Transform transform = plain_transform(model.phase());
+  const int64_t pixels = transform.extents().count();
+  const int64_t classes = model.phase().job.model().num_classes();
+  const auto describe = [&](StateTable& table) {
+    const Task task = task_of(model.phase());
+    const int64_t output_bytes = model.phase().micro_batch * pixels * classes * size_of(DType::kF32);
+    return SavedModel::Work{prediction_graph(task, table),
+                            task.samples.bytes() + output_bytes + pixels + Answers::kBytes};
+  };
+  std::optional<Executor> executor;
+  model.load(1, describe,
+             [&](const ProgramPlan& program, State& state, Arena& arena) { executor.emplace(program, state, arena); });
+  std::vector<float> batch(model.phase().micro_batch * transform.elements());
+  std::vector<float> scores(model.phase().micro_batch * pixels * classes);
+  std::vector<uint8_t> labels(pixels);
+
+  write_masks(model, inputs, reporter, [&](const internal::Input& input) {
+    if (!is_array(input)) refuse_unprepared();
+    const InputArray array(input.file(), transform, false);
+    File mask = File::open(input.mask_file(), O_WRONLY | O_CREAT | O_TRUNC);
+    const std::array shape{array.samples(), transform.height, transform.width};
+    write_npy_header(mask, "|u1", std::span(shape).subspan(array.is_single() ? 1 : 0));
+    for (int64_t index = 0; index < array.samples(); ++index) {
+      array.read(index, batch);
+      executor->write(ports::kSamples, std::as_bytes(std::span(batch)));
+      executor->read(executor->run(), ports::kPredictions, std::as_writable_bytes(std::span(scores)));
+      reporter.count_batch();
+      for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+        const std::span row = std::span(scores).subspan(pixel * classes, classes);
+        labels[pixel] = std::ranges::max_element(row) - row.begin();
+      }
+      mask.write(std::as_bytes(std::span(labels)));
+    }
+  });
+}
+
+void segment_volumes(SavedModel& model, const Inputs& inputs, Reporter& reporter) {
   const std::optional<v1::DataSpec> preparation = preparation_of(model);
   const Preprocessing preprocessing = volume_preprocessing(preparation.value_or(v1::DataSpec()));
   const auto open = [&](const internal::Input& input) {
@@ -202,26 +240,20 @@ void segment(SavedModel& model, const Inputs& inputs, Reporter& reporter) {
   model.load(model.phase().micro_batch, describe,
              [&](const ProgramPlan& program, State& state, Arena& arena) { executor.emplace(program, state, arena); });
 
-  Answers answers(model.output_names(), reporter);
   const std::function<void()> on_batch = [&] { reporter.count_batch(); };
-  for (const internal::Input& input : inputs) {
-    v1::Prediction written;
-    written.set_path(input.name());
-    written.set_mask(input.mask_file());
-    const auto write = [&] {
-      predict_mask(open(input), input.mask_file(), preprocessing, sliding_windows(model.phase()),
-                   patch_model(*executor, on_batch));
-    };
-    answers.add(fault_in(input, write).value_or(written));
-    answers.flush();
-  }
+  write_masks(model, inputs, reporter, [&](const internal::Input& input) {
+    predict_mask(open(input), input.mask_file(), preprocessing, sliding_windows(model.phase()),
+                 patch_model(*executor, on_batch));
+  });
 }
 
 }  // namespace
 
 void predict(const internal::PredictTask& task, int cores, Reporter& reporter) {
   SavedModel model(task.errand(), cores, reporter);
-  segments(model.phase().job) ? segment(model, task.inputs(), reporter) : classify(model, task.inputs(), reporter);
+  const Model& kind = model.phase().model;
+  if (!kind.segments) return classify(model, task.inputs(), reporter);
+  (kind.spatial_axes == 3 ? segment_volumes : segment_images)(model, task.inputs(), reporter);
 }
 
 }  // namespace traind

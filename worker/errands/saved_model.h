@@ -26,11 +26,13 @@ class SavedModel {
   const PhaseSettings& phase() const { return phase_; }
 
   // Lowers the phase's micro_batch to `most_samples`, and further until what `describe` then gives fits the device's
-  // free memory and the job's budget. Then has that reserved, loads the weights and calls `bind`.
+  // free memory and the job's budget, unless the model's batch is fixed. Then has that reserved, loads the weights and
+  // calls `bind`.
   void load(int64_t most_samples, const Describe& describe, const Bind& bind);
 
  private:
-  const v1::JobSpec spec_;
+  v1::JobSpec spec_;
+  const std::shared_ptr<const Model> model_;
   const internal::Manifest manifest_;
   const std::shared_ptr<const WeightsFile> weights_;
   const Machine machine_;

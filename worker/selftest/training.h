@@ -12,7 +12,8 @@ struct TrainingRun {
   bool operator==(const TrainingRun&) const = default;
 };
 
-// A few steps on one small seeded batch, from seeded weights. With `ranks`, the program is that of one rank among so many.
+// A few steps on one small seeded batch, from seeded weights. With `ranks`, the program is that of one rank among so
+// many.
 TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOptions& options, int ranks = 1);
 
 // The largest difference between two runs' losses, as a share of how far the trusted loss fell: a run that learns

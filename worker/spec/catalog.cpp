@@ -14,10 +14,10 @@ namespace {
 constexpr int64_t kSyntheticClasses = 1000;
 constexpr int64_t kSyntheticVoxelClasses = 3;
 
-std::shared_ptr<const Dataset> synthetic_set(const v1::JobSpec& job, int64_t samples) {
-  const int64_t classes = job.model().num_classes();
-  if (segments(job)) return make_synthetic_volumes(samples, classes > 0 ? classes : kSyntheticVoxelClasses, job.seed());
-  return make_synthetic(samples, classes > 0 ? classes : kSyntheticClasses, job.seed());
+std::shared_ptr<const Dataset> synthetic_set(const v1::JobSpec& job, const Model& model, int64_t samples) {
+  int64_t classes = model.fixed.classes > 0 ? model.fixed.classes : job.model().num_classes();
+  if (classes == 0) classes = model.segments ? kSyntheticVoxelClasses : kSyntheticClasses;
+  return make_synthetic(samples, classes, job.seed(), model.spatial_axes, model.segments);
 }
 
 Subset::Split split_by_name(const std::shared_ptr<const Dataset>& set, const v1::DataSpec& data) {
@@ -34,10 +34,10 @@ Subset::Split split_by_name(const std::shared_ptr<const Dataset>& set, const v1:
 
 std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, const std::string& path) {
   const std::string& format = job_.data().format();
-  if (format == "synthetic") return synthetic_set(job_, data.samples());
-  if (sources_.stand_in_data) return make_stand_in(job_);
+  if (format == "synthetic") return synthetic_set(job_, model_, data.samples());
+  if (sources_.stand_in_data) return make_stand_in(job_, model_);
   if (format == "idx") return open_idx(sources_.roots, path);
-  if (format == "npy") return open_npy(sources_.roots, path);
+  if (format == "npy") return open_npy(sources_.roots, path, model_.takes_rows);
   if (format == "image_folder") return open_image_folder(sources_.roots, path, classes_);
   const std::filesystem::path cache = sources_.folders.cache();
   return volumes_.emplace_back(

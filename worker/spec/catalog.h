@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/models/model.h"
 #include "engine/volumes/volume_set.h"
 #include "worker/spec/sources.h"
 
@@ -19,10 +20,11 @@ class Catalog {
     std::optional<Subset> validation;
   };
 
-  // `job` must have its format and absolute paths. It and `sources` must outlive this. Photos map to `classes` by name;
-  // without any, the first photos opened decide them.
-  Catalog(const v1::JobSpec& job, const Sources& sources, int cores, std::vector<std::string> classes = {})
-      : job_(job), sources_(sources), cores_(cores), classes_(std::move(classes)) {}
+  // `job` must have its format and absolute paths. It, `model` and `sources` must outlive this. Photos map to `classes`
+  // by name; without any, the first photos opened decide them.
+  Catalog(const v1::JobSpec& job, const Model& model, const Sources& sources, int cores,
+          std::vector<std::string> classes = {})
+      : job_(job), model_(model), sources_(sources), cores_(cores), classes_(std::move(classes)) {}
 
   // `data` is the job's, with any phase's keys laid over it.
   Sets open(const v1::DataSpec& data);
@@ -39,6 +41,7 @@ class Catalog {
   std::shared_ptr<const Dataset> open_anew(const v1::DataSpec& data, const std::string& path);
 
   const v1::JobSpec& job_;
+  const Model& model_;
   const Sources& sources_;
   int cores_;
   std::vector<std::string> classes_;

@@ -15,24 +15,13 @@ namespace fs = std::filesystem;
 constexpr int kSyntheticSamples = 1024;
 constexpr int64_t kMaxListBytes = 512 << 10;
 
-std::string absolute_path(const fs::path& base, const std::string& given) {
-  fs::path path = base / given;
-  // After a link, `..` is the parent of where the link leads, so only the file system can remove it.
-  if (std::find(path.begin(), path.end(), "..") != path.end()) {
-    std::error_code unresolved;
-    if (fs::path real = fs::weakly_canonical(path, unresolved); !unresolved) path = std::move(real);
-  }
-  path = path.lexically_normal();
-  return (path.has_filename() ? path : path.parent_path()).string();
-}
-
 bool all_are(const google::protobuf::RepeatedField<double>& values, double one) {
   return std::ranges::count(values, one) == values.size();
 }
 
 // Synthetic data takes any such key with a warning, so that a job can be timed by changing its format alone.
 void drop_keys_of_other_formats(v1::DataSpec& data, const std::string& prefix, const v1::JobSpec& job,
-                                Warnings& warnings) {
+                                const Model& model, Warnings& warnings) {
   const std::string& format = job.data().format();
   const auto drop = [&](const char* name, bool harmless, std::string_view why) {
     drop_field(data, prefix, name, harmless || format == "synthetic", why, warnings);
@@ -60,7 +49,7 @@ void drop_keys_of_other_formats(v1::DataSpec& data, const std::string& prefix, c
     drop("clip", false, kWhy);
     drop("foreground_probability", data.foreground_probability() == 0, kWhy);
   }
-  if (segments(job)) {
+  if (model.segments) {
     constexpr std::string_view kWhy = "each voxel has a label of its own";
     drop_augment("erase", augment.erase() == 0, kWhy);
     drop_augment("mixup", augment.mixup() == 0, kWhy);
@@ -97,8 +86,8 @@ void expand_validation_list(v1::DataSpec& data, const Sources& sources) {
 }
 
 // For the job's `data` or a phase's.
-void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSpec& job, const Sources& sources,
-                  Warnings& warnings) {
+void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSpec& job, const Model& model,
+                  const Sources& sources, Warnings& warnings) {
   const std::string& format = job.data().format();
   if (data.has_format() && data.format() != format) {
     refuse("{}format is {:?}, and every phase must keep the job's, {:?}", prefix, data.format(), format);
@@ -110,7 +99,7 @@ void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSp
   } else {
     drop_field(data, prefix, "samples", false, "only synthetic data has a chosen size", warnings);
   }
-  drop_keys_of_other_formats(data, prefix, job, warnings);
+  drop_keys_of_other_formats(data, prefix, job, model, warnings);
   check_lists(data, prefix);
   if (data.has_train()) data.set_train(absolute_path(sources.base, data.train()));
   if (data.has_validation()) {
@@ -121,6 +110,20 @@ void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSp
   if (data.has_validation() || !data.validation_list().empty()) {
     drop_field(data, prefix, "validation_fraction", data.validation_fraction() == 0,
                prefix + (data.has_validation() ? "validation is given" : "validation_list is given"), warnings);
+  }
+}
+
+void check_format(const std::string& format, const Model& model) {
+  const bool takes_volumes = model.spatial_axes == 3;
+  if (format == "volumes" && !takes_volumes)
+    refuse("data.format is \"volumes\", and {} takes images; use unet3d", model.name);
+  if (format == "npy" || format == "synthetic") return;
+  if (takes_volumes && model.segments && format != "volumes") {
+    refuse("{} takes volumes, and data.format is {:?}; set it to \"volumes\"", model.name, format);
+  }
+  if (takes_volumes != model.segments) {
+    refuse("{} labels {}, and data.format is {:?}; set it to \"npy\"", model.name,
+           takes_volumes ? "whole volumes" : "each pixel", format);
   }
 }
 
@@ -149,7 +152,18 @@ void add_usual_pixels(const v1::JobSpec& spec, const DatasetInfo& train, v1::Dat
 
 }  // namespace
 
-void resolve_sources(v1::JobSpec& spec, const Sources& sources, Warnings& warnings) {
+std::string absolute_path(const fs::path& base, const std::string& given) {
+  fs::path path = base / given;
+  // After a link, `..` is the parent of where the link leads, so only the file system can remove it.
+  if (std::find(path.begin(), path.end(), "..") != path.end()) {
+    std::error_code unresolved;
+    if (fs::path real = fs::weakly_canonical(path, unresolved); !unresolved) path = std::move(real);
+  }
+  path = path.lexically_normal();
+  return (path.has_filename() ? path : path.parent_path()).string();
+}
+
+void resolve_sources(v1::JobSpec& spec, const Model& model, const Sources& sources, Warnings& warnings) {
   if (spec.model().has_weights() && spec.model().weights().find("://") == std::string::npos) {
     spec.mutable_model()->set_weights(absolute_path(sources.base, spec.model().weights()));
   }
@@ -157,13 +171,8 @@ void resolve_sources(v1::JobSpec& spec, const Sources& sources, Warnings& warnin
   if (!data.has_format()) data.set_format("image_folder");
   const std::string format = data.format();
   if (format != "synthetic" && !data.has_train()) refuse("data.train is required: it says where the training set is");
-  if (segments(spec) && (format == "image_folder" || format == "idx")) {
-    refuse("{} takes volumes, and data.format is {:?}; set it to \"volumes\"", spec.model().name(), format);
-  }
-  if (!segments(spec) && format == "volumes") {
-    refuse("data.format is \"volumes\", and {} takes images; use unet3d", spec.model().name());
-  }
-  resolve_keys(data, "data.", spec, sources, warnings);
+  check_format(format, model);
+  resolve_keys(data, "data.", spec, model, sources, warnings);
   if (format == "synthetic" && !data.has_samples()) data.set_samples(kSyntheticSamples);
   if (!chooses_validation(data))
     data.set_validation_fraction(format == "image_folder" || format == "volumes" ? 0.1 : 0);
@@ -175,7 +184,7 @@ void resolve_sources(v1::JobSpec& spec, const Sources& sources, Warnings& warnin
     if (!spec.phases(index).has_data()) continue;
     v1::DataSpec& own = *spec.mutable_phases(index)->mutable_data();
     const std::string prefix = fmt::format("phases[{}].data.", index);
-    resolve_keys(own, prefix, spec, sources, warnings);
+    resolve_keys(own, prefix, spec, model, sources, warnings);
     const v1::DataSpec merged = merged_data(data, own);
     if (merged.validation_fraction() > 0) {
       splits = true;
@@ -234,7 +243,7 @@ v1::DataSpec inherited_data(const v1::JobSpec& spec, const internal::Preprocessi
   return data;
 }
 
-v1::DataSpec usual_data(const v1::JobSpec& spec, const DatasetInfo& train) {
+v1::DataSpec usual_data(const v1::JobSpec& spec, const Model& model, const DatasetInfo& train) {
   const std::string& format = spec.data().format();
   const bool volumes = format == "volumes";
   v1::DataSpec usual;
@@ -245,7 +254,7 @@ v1::DataSpec usual_data(const v1::JobSpec& spec, const DatasetInfo& train) {
   augment.set_brightness(volumes ? 0.3 : 0);
   augment.set_noise(volumes ? 0.1 : 0);
   if (volumes) usual.set_foreground_probability(0.4);
-  if (!segments(spec)) {
+  if (!model.segments) {
     augment.set_erase(0);
     augment.set_mixup(0);
     augment.set_cutmix(0);

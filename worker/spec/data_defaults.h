@@ -1,15 +1,19 @@
 #pragma once
 
 #include "engine/data/dataset.h"
+#include "engine/models/model.h"
 #include "traind/internal/manifest.pb.h"
 #include "worker/spec/fields.h"
 #include "worker/spec/sources.h"
 
 namespace traind {
 
+// A path of a job file, as the resolved spec has it.
+std::string absolute_path(const std::filesystem::path& base, const std::string& given);
+
 // Settles what decides which files are read: the format, the paths, which become absolute, and the split. Drops or
 // refuses the keys that the format has no use for, in the phases too.
-void resolve_sources(v1::JobSpec& spec, const Sources& sources, Warnings& warnings);
+void resolve_sources(v1::JobSpec& spec, const Model& model, const Sources& sources, Warnings& warnings);
 
 // For volumes that are stored as arrays: drops or refuses the keys of a preprocessing that they do not get.
 void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings);
@@ -21,7 +25,7 @@ void check_standardisation(const v1::DataSpec& data);
 v1::DataSpec inherited_data(const v1::JobSpec& spec, const internal::Preprocessing& trained);
 
 // The format's usual normalisation, resizing and augmentation, once model.in_channels is known.
-v1::DataSpec usual_data(const v1::JobSpec& spec, const DatasetInfo& train);
+v1::DataSpec usual_data(const v1::JobSpec& spec, const Model& model, const DatasetInfo& train);
 
 // The job's data with a phase's keys laid over it.
 v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase);

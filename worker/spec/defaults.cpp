@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/tensor/arithmetic.h"
 #include "worker/spec/task.h"
 
 namespace traind {
@@ -30,13 +31,13 @@ int resolve_ranks(v1::JobSpec& spec) {
   return static_cast<int>(ranks);
 }
 
-void resolve_phases(v1::JobSpec& spec) {
+void resolve_phases(v1::JobSpec& spec, const Model& model) {
   if (spec.has_epochs()) refuse("epochs cannot be given beside phases, each of which has its own; remove it");
   for (int index = 0; index < spec.phases_size(); ++index) {
     v1::PhaseSpec& phase = *spec.mutable_phases(index);
     const std::string prefix = fmt::format("phases[{}].", index);
     if (!phase.has_epochs()) refuse("{}epochs is required", prefix);
-    check_shape(phase, prefix, segments(spec));
+    check_shape(phase, prefix, model.spatial_axes == 3);
     if (!phase.has_batch()) phase.set_batch(spec.batch());
     if (!phase.has_micro_batch() && spec.has_micro_batch()) phase.set_micro_batch(spec.micro_batch());
     if (has_phase_rates(spec) && !(phase.has_lr() && phase.has_lr_end())) {
@@ -69,13 +70,12 @@ void resolve_schedule(v1::JobSpec& spec, Warnings& warnings) {
   }
 }
 
-void resolve_loss(v1::JobSpec& spec, const DatasetInfo& train, Warnings& warnings) {
+void resolve_loss(v1::JobSpec& spec, const Model& model, const DatasetInfo& train, Warnings& warnings) {
   v1::LossSpec& loss = *spec.mutable_loss();
   const bool regression = is_float(train.target.dtype);
-  if (!loss.has_name()) loss.set_name(regression ? "mse" : (segments(spec) ? "dice_ce" : "cross_entropy"));
-  if (loss.name() == "dice_ce" && !segments(spec)) {
-    refuse("loss.name is \"dice_ce\", which needs a label for each voxel, and {} labels whole images",
-           spec.model().name());
+  if (!loss.has_name()) loss.set_name(regression ? "mse" : (model.segments ? "dice_ce" : "cross_entropy"));
+  if (loss.name() == "dice_ce" && !model.segments) {
+    refuse("loss.name is \"dice_ce\", which needs a label for each voxel, and {} labels whole images", model.name);
   }
   if ((loss.name() == "mse") != regression) {
     refuse("loss.name is {:?}, which needs {}", loss.name(),
@@ -89,28 +89,51 @@ void resolve_loss(v1::JobSpec& spec, const DatasetInfo& train, Warnings& warning
   }
 }
 
-void check_kind_of_samples(const v1::JobSpec& spec, const DatasetInfo& train) {
-  const std::string& model = spec.model().name();
+void check_kind_of_samples(const Model& model, const DatasetInfo& train) {
   const bool volumes = train.input.shape.rank() == 4;
-  if (volumes != segments(spec)) {
-    refuse("{} takes {}, and data.train has {}", model, volumes ? "images (N,C,H,W)" : "volumes (N,C,D,H,W)",
+  if (volumes != (model.spatial_axes == 3)) {
+    refuse("{} takes {}, and data.train has {}", model.name, volumes ? "images (N,C,H,W)" : "volumes (N,C,D,H,W)",
            volumes ? "volumes; use unet3d" : "images");
   }
-  if (train.labels_each_voxel() != segments(spec)) {
-    refuse("{} needs {}, which data.train does not have", model,
-           segments(spec) ? "an integer label for each voxel" : "one label, or one row of targets, for each image");
+  if (train.labels_each_voxel() != model.segments) {
+    refuse("{} needs {}, which data.train does not have", model.name,
+           !model.segments ? "one label, or one row of targets, for each image"
+           : volumes       ? "an integer label for each voxel"
+                           : "an integer label for each pixel");
   }
+}
+
+void take_classes_of_graph(v1::ModelSpec& spec, const Model& model, const DatasetInfo& train) {
+  const int64_t outputs = model.fixed.classes;
+  if (spec.has_num_classes() && spec.num_classes() != outputs) {
+    refuse("model.num_classes is {}, and {} has {} outputs; remove it, or export a model with as many",
+           spec.num_classes(), model.name, outputs);
+  }
+  if (outputs > kMaxClasses) refuse("{} has {} outputs, and the limit is {}", model.name, outputs, kMaxClasses);
+  if (const bool regression = is_float(train.target.dtype);
+      regression ? train.outputs != outputs : train.outputs > outputs) {
+    refuse("data.train has {} {}, and {} has {} outputs; export a model with as many", train.outputs,
+           regression ? "targets a sample" : "classes", model.name, outputs);
+  }
+  spec.set_num_classes(outputs);
+}
+
+// Noise comes with any number of channels, and images with 1 or 3.
+int64_t default_channels(const v1::JobSpec& spec, const Model& model, const DatasetInfo& train) {
+  const int64_t fixed = model.fixed.channels;
+  const bool is_free =
+      spec.data().format() == "synthetic" || (train.input.dtype == DType::kU8 && (fixed == 1 || fixed == 3));
+  return fixed > 0 && is_free ? fixed : train.input.shape.back();
 }
 
 // A job that trains nothing can only want its weights as they are, head and all.
-std::optional<int64_t> outputs_to_keep(const v1::JobSpec& spec, const WeightsFile* weights) {
+std::optional<int64_t> outputs_to_keep(const v1::JobSpec& spec, const Model& model, const WeightsFile* weights) {
   if (weights == nullptr || !spec.has_max_steps() || spec.max_steps() > 0) return std::nullopt;
-  const std::optional<int64_t> outputs = weights->outputs(find_model(spec.model().name()).head);
+  const std::optional<int64_t> outputs = weights->outputs(model.head);
   return outputs >= 1 && outputs <= kMaxClasses ? outputs : std::nullopt;
 }
 
-void resolve_model_options(v1::ModelSpec& spec) {
-  const Model& model = find_model(spec.name());
+void resolve_model_options(v1::ModelSpec& spec, const Model& model) {
   const ModelOptions options = model.resolve(model_options(spec));
   if (model.features.zero_init_last) spec.set_zero_init_last(*options.zero_init_last);
   if (model.features.drop_rate) spec.set_drop_rate(options.drop_rate);
@@ -120,8 +143,8 @@ void resolve_model_options(v1::ModelSpec& spec) {
   spec.set_freeze_norm(spec.freeze_norm());
 }
 
-double default_lr(const v1::JobSpec& spec) {
-  if (spec.optimizer().name() == "adamw") return is_vit(spec) ? 1e-4 : 1e-3;
+double default_lr(const v1::JobSpec& spec, const Model& model) {
+  if (spec.optimizer().name() == "adamw") return model.is_transformer ? 1e-4 : 1e-3;
   return spec.optimizer().name() == "sgd" ? 0.01 : 1;
 }
 
@@ -131,15 +154,18 @@ bool has_phase_rates(const v1::JobSpec& spec) {
   return std::ranges::any_of(spec.phases(), [](const v1::PhaseSpec& one) { return one.has_lr() || one.has_lr_end(); });
 }
 
-void resolve_run(v1::JobSpec& spec) {
+void resolve_run(v1::JobSpec& spec, const Model& model) {
   spec.set_tensorboard(spec.tensorboard());
   spec.set_priority(spec.priority());
   spec.set_seed(spec.seed());
   const int ranks = resolve_ranks(spec);
-  check_shape(spec, "", segments(spec));
-  if (!spec.has_batch()) spec.set_batch(round_up(segments(spec) ? 2 : 32, ranks));
+  check_shape(spec, "", model.spatial_axes == 3);
+  if (!spec.has_batch()) {
+    spec.set_batch(model.fixed.batch > 0 ? std::min<int64_t>(model.fixed.batch, INT32_MAX / ranks) * ranks
+                                         : round_up(model.spatial_axes == 3 ? 2 : 32, ranks));
+  }
   if (!spec.phases().empty()) {
-    resolve_phases(spec);
+    resolve_phases(spec, model);
   } else if (!spec.has_epochs()) {
     spec.set_epochs(10);
   }
@@ -163,7 +189,7 @@ void resolve_precision(v1::JobSpec& spec, const std::optional<gpu::DeviceInfo>& 
   }
 }
 
-void resolve_optimizer(v1::JobSpec& spec, Warnings& warnings) {
+void resolve_optimizer(v1::JobSpec& spec, const Model& model, Warnings& warnings) {
   v1::OptimizerSpec& optimizer = *spec.mutable_optimizer();
   if (!optimizer.has_name()) optimizer.set_name("adamw");
   const bool adamw = optimizer.name() == "adamw";
@@ -197,48 +223,50 @@ void resolve_optimizer(v1::JobSpec& spec, Warnings& warnings) {
     drop_field(spec, "", "schedule", spec.schedule().ByteSizeLong() == 0, kWhy, warnings);
     return;
   }
-  if (!optimizer.has_lr()) optimizer.set_lr(default_lr(spec));
+  if (!optimizer.has_lr()) optimizer.set_lr(default_lr(spec, model));
   resolve_schedule(spec, warnings);
 }
 
-void inherit_model(v1::JobSpec& spec, const WeightsFile& weights) {
-  v1::ModelSpec& model = *spec.mutable_model();
+void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& weights) {
+  v1::ModelSpec& given = *spec.mutable_model();
   const Metadata& metadata = weights.reader.metadata();
-  if (!model.has_global_pool() && weights.written_by_traind && metadata.contains("global_pool") &&
-      metadata.contains("architecture") && metadata.at("architecture") == model.name()) {
-    model.set_global_pool(metadata.at("global_pool"));
+  if (!given.has_global_pool() && weights.written_by_traind && metadata.contains("global_pool") &&
+      metadata.contains("architecture") && metadata.at("architecture") == given.name()) {
+    given.set_global_pool(metadata.at("global_pool"));
   }
-  if (!model.has_global_pool() && is_vit(spec) && weights.has("fc_norm.weight")) model.set_global_pool("avg");
-  if (const auto kept = outputs_to_keep(spec, &weights);
-      kept && !model.has_num_classes() && spec.data().format() == "synthetic") {
-    model.set_num_classes(*kept);
+  if (!given.has_global_pool() && is_vit(spec) && weights.has("fc_norm.weight")) given.set_global_pool("avg");
+  if (const auto kept = outputs_to_keep(spec, model, &weights);
+      kept && !given.has_num_classes() && spec.data().format() == "synthetic") {
+    given.set_num_classes(*kept);
   }
 }
 
-void resolve_model(v1::JobSpec& spec, const DatasetInfo& train, const WeightsFile* weights, Warnings& warnings) {
-  check_kind_of_samples(spec, train);
-  v1::ModelSpec& model = *spec.mutable_model();
-  if (!model.has_num_classes()) {
-    model.set_num_classes(std::clamp(train.outputs, outputs_to_keep(spec, weights).value_or(1), kMaxClasses));
+void resolve_model(v1::JobSpec& spec, const Model& model, const DatasetInfo& train, const WeightsFile* weights,
+                   Warnings& warnings) {
+  check_kind_of_samples(model, train);
+  v1::ModelSpec& given = *spec.mutable_model();
+  if (model.fixed.classes > 0) take_classes_of_graph(given, model, train);
+  if (!given.has_num_classes()) {
+    given.set_num_classes(std::clamp(train.outputs, outputs_to_keep(spec, model, weights).value_or(1), kMaxClasses));
   }
-  if (segments(spec) && (model.num_classes() < 2 || model.num_classes() > kMaxVoxelClasses)) {
+  if (model.segments && (given.num_classes() < 2 || given.num_classes() > kMaxVoxelClasses)) {
     refuse("voxels need from 2 to {} classes, the background included, and model.num_classes is {}", kMaxVoxelClasses,
-           model.num_classes());
+           given.num_classes());
   }
-  if (!model.has_in_channels()) model.set_in_channels(train.input.shape.back());
-  if (train.input.dtype == DType::kU8 && model.in_channels() != 1 && model.in_channels() != 3) {
-    refuse("model.in_channels is {}, and images are read as grey (1) or RGB (3)", model.in_channels());
+  if (!given.has_in_channels()) given.set_in_channels(default_channels(spec, model, train));
+  if (train.input.dtype == DType::kU8 && given.in_channels() != 1 && given.in_channels() != 3) {
+    refuse("model.in_channels is {}, and images are read as grey (1) or RGB (3)", given.in_channels());
   }
-  resolve_model_options(model);
-  resolve_loss(spec, train, warnings);
-  if (spec.loss().name() == "cross_entropy" && model.num_classes() == 1) {
+  resolve_model_options(given, model);
+  resolve_loss(spec, model, train, warnings);
+  if (spec.loss().name() == "cross_entropy" && given.num_classes() == 1) {
     warnings.emplace_back("the data has only one class, so there is nothing to learn");
   }
 }
 
-void resolve_validation(v1::JobSpec& spec, bool has_validation_set, Warnings& warnings) {
+void resolve_validation(v1::JobSpec& spec, const Model& model, bool has_validation_set, Warnings& warnings) {
   v1::ValidationSpec& validation = *spec.mutable_validation();
-  if (!segments(spec)) {
+  if (!model.segments || model.spatial_axes != 3) {
     drop_field(validation, "validation.", "overlap", false, "only volumes have sliding windows", warnings);
   } else if (!validation.has_overlap()) {
     validation.set_overlap(kDefaultOverlap);
@@ -255,12 +283,12 @@ void resolve_validation(v1::JobSpec& spec, bool has_validation_set, Warnings& wa
   if (!validation.has_every_epochs()) validation.set_every_epochs(1);
   validation.set_skip_until_epoch(validation.skip_until_epoch());
   const bool regression = spec.loss().name() == "mse";
-  if (!validation.has_metric()) validation.set_metric(regression ? "loss" : (segments(spec) ? "dice" : "top1"));
+  if (!validation.has_metric()) validation.set_metric(regression ? "loss" : (model.segments ? "dice" : "top1"));
   if (validation.metric() == "loss") return;
   if (regression) refuse("validation.metric is {:?}, and mse has only \"loss\"", validation.metric());
-  if ((validation.metric() == "dice") != segments(spec)) {
-    refuse("validation.metric is {:?}, and {} has {}", validation.metric(), spec.model().name(),
-           segments(spec) ? "dice and loss" : "top1, top5 and loss");
+  if ((validation.metric() == "dice") != model.segments) {
+    refuse("validation.metric is {:?}, and {} has {}", validation.metric(), model.name,
+           model.segments ? "dice and loss" : "top1, top5 and loss");
   }
   if (validation.target() > 1) {
     refuse("validation.target is {}, and {} runs from 0 to 1", validation.target(), validation.metric());

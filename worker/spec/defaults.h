@@ -7,6 +7,7 @@
 
 #include "engine/backends/gpu/device.h"
 #include "engine/data/dataset.h"
+#include "engine/models/model.h"
 #include "worker/spec/fields.h"
 #include "worker/weights/file.h"
 
@@ -15,22 +16,23 @@ namespace traind {
 inline constexpr double kDefaultOverlap = 0.5;
 
 // The top level, the phases' epochs and batches, `memory` and `checkpoint`, once the data's format is known.
-void resolve_run(v1::JobSpec& spec);
+void resolve_run(v1::JobSpec& spec, const Model& model);
 
 // `precision`, for this GPU or else a CPU. Throws kFailedPrecondition if the GPU lacks it.
 void resolve_precision(v1::JobSpec& spec, const std::optional<gpu::DeviceInfo>& gpu, Warnings& warnings);
 
 // `optimizer` and `schedule`, after resolve_run.
-void resolve_optimizer(v1::JobSpec& spec, Warnings& warnings);
+void resolve_optimizer(v1::JobSpec& spec, const Model& model, Warnings& warnings);
 
 // The parts of `model` that follow from its weights alone.
-void inherit_model(v1::JobSpec& spec, const WeightsFile& weights);
+void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& weights);
 
 // `model` and `loss`, and the sizes that `train` implies. `weights` may be null.
-void resolve_model(v1::JobSpec& spec, const DatasetInfo& train, const WeightsFile* weights, Warnings& warnings);
+void resolve_model(v1::JobSpec& spec, const Model& model, const DatasetInfo& train, const WeightsFile* weights,
+                   Warnings& warnings);
 
 // `validation`, after resolve_model.
-void resolve_validation(v1::JobSpec& spec, bool has_validation_set, Warnings& warnings);
+void resolve_validation(v1::JobSpec& spec, const Model& model, bool has_validation_set, Warnings& warnings);
 
 // Whether the phases set the learning rate, and not `schedule`.
 bool has_phase_rates(const v1::JobSpec& spec);

@@ -36,7 +36,7 @@ void check_fit(const PhaseSettings& phase, const DatasetInfo& data, const std::s
     refuse("{} has volumes of {} channels, and model.in_channels is {}", name, stored.back(), model.in_channels());
   }
   if (is_float(data.target.dtype) != (phase.job.loss().name() == "mse") ||
-      data.labels_each_voxel() != segments(phase.job)) {
+      data.labels_each_voxel() != phase.model.segments) {
     refuse("{} and data.train differ in their kind of targets: class labels, voxel labels or floats", name);
   }
   if (is_float(data.target.dtype) && data.outputs != model.num_classes()) {
@@ -70,13 +70,13 @@ void add_augmentation(const v1::AugmentSpec& augment, int64_t classes, LoaderOpt
 
 }  // namespace
 
-PhaseSettings::PhaseSettings(const v1::JobSpec& job, int index) 
-    : job(job), data(job.data()), ranks(std::max(job.devices() * job.nodes(), 1)) {
+PhaseSettings::PhaseSettings(const v1::JobSpec& job, const Model& model, int index)
+    : job(job), model(model), data(job.data()), ranks(std::max(job.devices() * job.nodes(), 1)) {
   const auto take = [&](const auto& spec) {
     epochs = spec.epochs();
     batch = spec.batch();
     micro_batch = spec.micro_batch() > 0 ? std::min<int64_t>(spec.micro_batch(), batch / ranks) : batch / ranks;
-    extents = extents_of(spec, segments(job) ? 3 : 2);
+    extents = extents_of(spec, model.spatial_axes);
   };
   if (job.phases().empty()) {
     take(job);

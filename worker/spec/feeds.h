@@ -3,6 +3,7 @@
 // From a phase's `data` to the batches that its programs get.
 
 #include "engine/data/loader.h"
+#include "engine/models/model.h"
 #include "engine/volumes/inference.h"
 #include "traind/v1/job_spec.pb.h"
 
@@ -30,9 +31,10 @@ struct Feed {
 // A resolved job's settings in one of its phases. A job without phases has one.
 struct PhaseSettings {
   // `index` counts from 0. The phase's shape must have been resolved.
-  PhaseSettings(const v1::JobSpec& job, int index);
+  PhaseSettings(const v1::JobSpec& job, const Model& model, int index);
 
   const v1::JobSpec& job;
+  const Model& model;
   v1::DataSpec data;
   int ranks;
   int64_t epochs;

@@ -40,12 +40,7 @@ struct Place {
 
 struct Budget {};
 
-// Accepted only with a value that changes nothing.
-struct Unsupported {
-  std::optional<double> but_for;
-};
-
-using Rule = std::variant<Range, Choice, Place, Budget, Unsupported>;
+using Rule = std::variant<Range, Choice, Place, Budget>;
 
 constexpr Range kAnyNumber{};
 constexpr Range kNotNegative{0};
@@ -71,7 +66,7 @@ const std::map<std::string, Rule>& rules() {
       {"JobSpec.nodes", kCount},
       {"PhaseSpec.lr", kNotNegative},
       {"PhaseSpec.lr_end", kNotNegative},
-      {"ModelSpec.onnx", Unsupported{}},
+      {"ModelSpec.onnx", Place{{"upload://"}}},
       {"ModelSpec.num_classes", Range{1, kMaxClasses}},
       {"ModelSpec.in_channels", Range{1, 65536}},
       {"ModelSpec.weights", Place{{"hf://", "job://"}}},
@@ -186,14 +181,6 @@ void check(const Setting& setting, const Place& place) {
 
 void check(const Setting& setting, const Budget& /*rule*/) {
   if (setting.text() != "min") about(setting.path + " must be \"min\" or a size", [&] { parse_bytes(setting.text()); });
-}
-
-void check(const Setting& setting, const Unsupported& rule) {
-  if (!rule.but_for) fail(ErrorCode::kUnimplemented, "{} is unsupported in this version; remove it", setting.path);
-  if (setting.number() != *rule.but_for) {
-    fail(ErrorCode::kUnimplemented, "{} is unsupported in this version, but for the value {}; remove it", setting.path,
-         *rule.but_for);
-  }
 }
 
 void check_message(const Message& message, const std::string& prefix) {

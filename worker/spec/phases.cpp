@@ -27,15 +27,17 @@ void set_extents(Spec& spec, const std::vector<int64_t>& extents) {
   }
 }
 
-// The data's, else those that the weights were trained at, else the model's.
+// Those that a graph has fixed, else the data's, else those that the weights were trained at, else the model's.
 std::vector<int64_t> own_extents(const Recipe& recipe, const Catalog::Sets& sets) {
   const Shape& stored = sets.train.dataset().info().input.shape;
+  const std::vector<int64_t>& fixed = recipe.model().fixed.extents;
+  if (!fixed.empty() && recipe.spec.data().format() != "npy") return fixed;
   if (stored[0] > 0) return {stored.begin(), stored.end() - 1};
   if (recipe.weights && recipe.weights->preprocessing.input_size_size() == stored.rank()) {
     const auto& trained = recipe.weights->preprocessing.input_size();
     return {trained.begin() + 1, trained.end()};
   }
-  return std::vector(stored.rank() - 1, find_model(recipe.spec.model().name()).default_size);
+  return std::vector(stored.rank() - 1, recipe.model().default_size);
 }
 
 void resolve_shapes(Recipe& recipe, Catalog& catalog) {
@@ -143,7 +145,7 @@ void add_phases(Recipe& recipe, Catalog& catalog, int cores) {
   int64_t step = 0;
   int64_t epoch = 0;
   for (int index = 0; index < std::max(job.phases_size(), 1); ++index) {
-    const auto make = [&] { return make_phase(recipe, PhaseSettings(job, index), catalog, cores); };
+    const auto make = [&] { return make_phase(recipe, PhaseSettings(job, recipe.model(), index), catalog, cores); };
     Phase& phase =
         recipe.phases.emplace_back(job.phases().empty() ? make() : about(fmt::format("phases[{}]", index), make));
     phase.first_step = step;

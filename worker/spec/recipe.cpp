@@ -6,6 +6,7 @@
 #include "worker/spec/catalog.h"
 #include "worker/spec/data_defaults.h"
 #include "worker/spec/defaults.h"
+#include "worker/spec/job_model.h"
 #include "worker/spec/phases.h"
 #include "worker/spec/task.h"
 
@@ -36,13 +37,13 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   if (data.format() == "volumes") inherit();  // Their preprocessing decides their extents, and so their scan.
   check_standardisation(data);
   const DatasetInfo& train = catalog.open(data).train.dataset().info();
-  resolve_model(job, train, inherited, recipe.warnings);
+  resolve_model(job, recipe.model(), train, inherited, recipe.warnings);
   if (catalog.volumes().empty()) {
     inherit();
   } else if (!catalog.volumes().front()->is_nifti()) {
     drop_volume_preprocessing(data = given, recipe.warnings);
   }
-  data = merged_data(usual_data(job, train), data);
+  data = merged_data(usual_data(job, recipe.model(), train), data);
 }
 
 bool trains_head(const Recipe& recipe) {
@@ -115,25 +116,25 @@ Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores, const std::o
   Recipe recipe{.spec = std::move(spec)};
   v1::JobSpec& job = recipe.spec;
   check_fields(job);
-  if (!job.model().has_name()) refuse("model.name is required, such as \"resnet18\"");
-  about("model.name", [&] { find_model(job.model().name()); });
-  resolve_sources(job, sources, recipe.warnings);
-  resolve_run(job);
+  recipe.architecture = open_model(job, sources, recipe.warnings);
+  const Model& model = recipe.model();
+  resolve_sources(job, model, sources, recipe.warnings);
+  resolve_run(job, model);
   resolve_precision(job, gpu, recipe.warnings);
-  resolve_optimizer(job, recipe.warnings);
+  resolve_optimizer(job, model, recipe.warnings);
 
   recipe.weights = starting_weights(job, sources);
   // What a job's spec leaves open once it has a checkpoint is meant to be so.
   const WeightsFile* inherited = sources.own_checkpoint.empty() ? recipe.weights.get() : nullptr;
-  if (inherited) inherit_model(job, *inherited);
-  Catalog catalog(job, sources, cores);
+  if (inherited) inherit_model(job, model, *inherited);
+  Catalog catalog(job, model, sources, cores);
   resolve_data(recipe, catalog, inherited);
   check_fields(job);  // Some defaults came from the user's files.
   if (inherited && inherited->warning && job.data().has_interpolation()) recipe.warnings.push_back(*inherited->warning);
 
   add_phases(recipe, catalog, cores);
   const auto validates = [](const Phase& phase) { return phase.validation.has_value(); };
-  resolve_validation(job, std::ranges::any_of(recipe.phases, validates), recipe.warnings);
+  resolve_validation(job, model, std::ranges::any_of(recipe.phases, validates), recipe.warnings);
   recipe.optimizer = optimizer_options(job.optimizer());
   name_classes(recipe, catalog.classes());
   add_findings(recipe, catalog);

@@ -40,6 +40,7 @@ struct Recipe {
   // With every default filled in and every path absolute. Resolving it again changes nothing.
   v1::JobSpec spec;
   Warnings warnings;
+  std::shared_ptr<const Model> architecture;
   std::vector<Phase> phases;
   OptimizerOptions optimizer;
   // Those of the job's own checkpoint, else of resume_from, else model.weights. Null if there are none.
@@ -56,7 +57,7 @@ struct Recipe {
   // Each must be prepared before it is read.
   std::vector<std::shared_ptr<const VolumeSet>> volumes;
 
-  const Model& model() const { return *phases.front().task.model; }
+  const Model& model() const { return *architecture; }
   // From epochs done to steps done, rounded down, and back.
   int64_t steps_in(double epochs) const;
   double epochs_in(int64_t steps) const;

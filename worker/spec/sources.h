@@ -15,6 +15,8 @@ struct Sources {
   internal::Folders folders;
   // The job's own checkpoint, once it has one. Then model.weights and resume_from are not read: they may be gone.
   std::filesystem::path own_checkpoint;
+  // The job does not exist yet, so it has no copy of model.onnx.
+  bool is_submission = false;
   // Puts noise of the same types in the data's place. The spec must have been resolved, and have no validation set.
   bool stand_in_data = false;
 };

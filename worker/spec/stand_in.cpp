@@ -43,14 +43,14 @@ class StandIn final : public Dataset {
 
 }  // namespace
 
-std::shared_ptr<const Dataset> make_stand_in(const v1::JobSpec& job) {
+std::shared_ptr<const Dataset> make_stand_in(const v1::JobSpec& job, const Model& model) {
   const bool pixels = job.data().format() == "image_folder" || job.data().format() == "idx";
   DatasetInfo info{.samples = job.batch(),
-                   .input = {pixels ? DType::kU8 : DType::kF32, Shape::filled(segments(job) ? 3 : 2, 0)},
+                   .input = {pixels ? DType::kU8 : DType::kF32, Shape::filled(model.spatial_axes, 0)},
                    .outputs = job.model().num_classes()};
   for (const v1::PhaseSpec& phase : job.phases()) info.samples = std::max<int64_t>(info.samples, phase.batch());
   info.input.shape.push_back(job.model().in_channels());
-  if (segments(job)) info.target = {DType::kU8, {}};
+  if (model.segments) info.target = {DType::kU8, {}};
   if (job.loss().name() == "mse") info.target = {DType::kF32, {info.outputs}};
   return std::make_shared<StandIn>(std::move(info));
 }

@@ -15,8 +15,6 @@ Loss loss_of(const v1::JobSpec& job) {
 
 }  // namespace
 
-bool segments(const v1::JobSpec& job) { return find_model(job.model().name()).segments_volumes; }
-
 bool is_vit(const v1::JobSpec& job) { return job.model().name().starts_with("vit_"); }
 
 ModelOptions model_options(const v1::ModelSpec& model) {
@@ -49,7 +47,7 @@ Task task_of(const PhaseSettings& phase) {
   const Transform transform = plain_transform(phase);
   TensorType samples{DType::kF32, {phase.micro_batch}};
   for (const int64_t extent : transform.shape()) samples.shape.push_back(extent);
-  return {.model = &find_model(job.model().name()),
+  return {.model = &phase.model,
           .model_options = model_options(job.model()),
           .samples = samples,
           .mean = transform.mean,

@@ -7,8 +7,6 @@
 
 namespace traind {
 
-// Whether the job's model labels each voxel of a volume, and not a whole image.
-bool segments(const v1::JobSpec& job);
 bool is_vit(const v1::JobSpec& job);
 
 // Only those that the spec sets.

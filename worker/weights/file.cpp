@@ -81,7 +81,7 @@ Metadata model_metadata(const v1::ModelSpec& model, const std::vector<std::strin
                         const internal::Preprocessing& preprocessing) {
   Metadata metadata{{"format", "pt"},
                     {"producer", "traind"},
-                    {"architecture", model.name()},
+                    {"architecture", model.has_onnx() ? "onnx" : model.name()},
                     {"num_classes", std::to_string(model.num_classes())},
                     {"classes", Json(classes).dump()},
                     {"preprocessing", to_json(preprocessing)}};

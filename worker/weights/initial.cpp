@@ -23,7 +23,7 @@ InitialWeights::InitialWeights(const Recipe& recipe, const StateTable& table)
   for (const StateSpec& spec : table.specs()) {
     if (is_in_model(spec)) unsettled_.insert(spec.name);
   }
-  about(fmt::format("model.weights: {} does not fit {}", file_.name, recipe.spec.model().name()), [&] {
+  about(fmt::format("model.weights: {} does not fit {}", file_.name, recipe.model().name), [&] {
     match_head(table);
     match_final_norm(table);
     match_positions(table);
@@ -37,6 +37,7 @@ void InitialWeights::pass_over(const std::string& module) {
 
 void InitialWeights::match_head(const StateTable& table) {
   const std::string& head = recipe_.model().head;
+  if (head.empty()) return;
   const int64_t wanted = recipe_.spec.model().num_classes();
   const std::optional<int64_t> found = file_.outputs(head);
   std::string problem;
@@ -68,10 +69,11 @@ void InitialWeights::match_final_norm(const StateTable& table) {
 
 void InitialWeights::match_positions(const StateTable& table) {
   const StateSpec* positions = table.find(kPositions);
-  if (positions == nullptr || !file_.has(kPositions)) return;
+  const StateSpec* patches = table.find(kPatchWeight);
+  if (positions == nullptr || patches == nullptr || !file_.has(kPositions)) return;
   const Shape& stored = file_.reader.tensors().at(kPositions).shape;
   if (stored.rank() != 3 || stored[0] != 1 || stored[1] < 2 || stored[2] != positions->shape.back()) return;
-  const int64_t patch = table.find(kPatchWeight)->stored_shape().back();
+  const int64_t patch = patches->stored_shape().back();
   const Shape extents = recipe_.phases.front().train.options.transform.extents();
   const Shape to{extents[0] / patch, extents[1] / patch};
 
@@ -79,7 +81,7 @@ void InitialWeights::match_positions(const StateTable& table) {
   const auto& size = file_.preprocessing.input_size();
   Shape from = size.size() == 3 ? Shape{size[1] / patch, size[2] / patch} : Shape{0, 0};
   if (from[0] <= 0 || from[0] * from[1] != cells) from = Shape::filled(2, std::llround(std::sqrt(cells)));
-  if (from.count() != cells || from == to) return;
+  if (from.count() != cells || from == to || positions->shape.count() != (to.count() + 1) * stored[2]) return;
   grids_ = {from, to};
   unsettled_.erase(kPositions);
   warnings_.push_back(fmt::format("the position embeddings ({}) of {} are resampled from {} x {} patches to {} x {}",
@@ -118,7 +120,7 @@ void InitialWeights::load(State& state) const {
     state.write(kPositions, resample_positions(read(kPositions), width, grids_->first, grids_->second));
   }
   for (const std::string& name : {recipe_.model().head + ".weight", recipe_.model().head + ".bias"}) {
-    if (std::ranges::count(copied_, name) > 0) continue;
+    if (std::ranges::count(copied_, name) > 0 || state.table().find(name) == nullptr) continue;
     std::vector<float> values = state.read(name);
     for (float& value : values) value *= kFreshHeadScale;
     state.write(name, values);

@@ -62,7 +62,7 @@ TEST(Gloo, SumsAndGathers) {
         std::vector<float> expected(length);
         for (int i = 0; i < length; ++i) {
           values[i] = i + ranks->rank();
-          expected[i] = i * count + count * (count - 1) / 2;
+          expected[i] = i * count + count * (count - 1) / 2.0F;
         }
         ranks->sum(values);
         EXPECT_TRUE(values == expected) << length << " values on " << count << " ranks";

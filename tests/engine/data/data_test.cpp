@@ -183,7 +183,7 @@ TEST_F(Data, NpyVolumesFlipWithTheirLabelsAlongEveryAxis) {
 }
 
 TEST_F(Data, SyntheticVolumesHaveEveryLabel) {
-  const Pixels labels = values_of<uint8_t>(whole_set(make_synthetic_volumes(2, 3, 0), {4, 5, 1, 6}).targets);
+  const Pixels labels = values_of<uint8_t>(whole_set(make_synthetic(2, 3, 0, 3, true), {4, 5, 1, 6}).targets);
   EXPECT_EQ(labels.size(), 2 * 4 * 5 * 6);
   EXPECT_THAT(std::set(labels.begin(), labels.end()), ElementsAre(0, 1, 2));
 }

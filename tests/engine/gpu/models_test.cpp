@@ -62,7 +62,7 @@ std::vector<float> losses_on(Backend& backend, Task task, DType precision) {
 
   Random random{0};
   std::vector<float> samples(task.samples.shape.count());
-  std::vector<uint8_t> labels(task.model->segments_volumes ? samples.size() : kBatch);
+  std::vector<uint8_t> labels(task.model->segments ? samples.size() : kBatch);
   for (size_t i = 0; i < labels.size(); ++i) labels[i] = i % kClasses;
   for (size_t i = 0; i < samples.size(); ++i)
     samples[i] = labels[i * labels.size() / samples.size()] - random.uniform(0, 2);
@@ -79,7 +79,7 @@ std::vector<float> losses_on(Backend& backend, Task task, DType precision) {
 void expect_to_track_the_cpu(const Model& model) {
   Task task{&model, {kClasses}, {DType::kF32, {kBatch, kSize, kSize, 3}}};
   task.targets = DType::kU8;
-  if (model.segments_volumes) {
+  if (model.segments) {
     task.model_options.filters = {8, 8};
     task.samples.shape = {2, 4, 4, 4, 1};
     task.loss = Loss::kDiceAndCrossEntropy;

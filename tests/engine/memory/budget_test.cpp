@@ -51,7 +51,7 @@ TEST(Budgets, ChangeNoBitOfARandomGraphOnTheEmulatedGpu) {
 Task task_of(const std::string& name, int64_t batch, int64_t size) {
   const Model& model = find_model(name);
   Task task{&model, {.num_classes = 3}, {DType::kF32, {batch, size, size, 3}}};
-  if (model.segments_volumes) {
+  if (model.segments) {
     task.samples.shape = {batch, size, size, size, 1};
     task.loss = Loss::kDiceAndCrossEntropy;
   }
@@ -72,7 +72,7 @@ std::vector<std::vector<float>> train(Backend& backend, const Task& task, const 
   Executor executor(plan, state, arena);
   Random random{2};
   std::vector<float> samples(task.samples.shape.count());
-  std::vector<int32_t> labels(task.model->segments_volumes ? samples.size() : task.samples.shape[0]);
+  std::vector<int32_t> labels(task.model->segments ? samples.size() : task.samples.shape[0]);
   for (int32_t step = 0; step < 2; ++step) {
     for (float& value : samples) value = static_cast<float>(random.uniform(-1, 1));
     for (int32_t& label : labels) label = static_cast<int32_t>(random.below(3));
@@ -100,8 +100,8 @@ void expect_same_state_at_any_budget(Backend& backend, const Task& task) {
 class Families : public testing::TestWithParam<const char*> {};
 
 TEST_P(Families, TrainToTheSameBitsAtAnyBudget) {
-  Task task = task_of(GetParam(), 4, find_model(GetParam()).segments_volumes ? 16 : 64);
-  if (task.model->segments_volumes) task.model_options.filters = {8, 16, 32};
+  Task task = task_of(GetParam(), 4, find_model(GetParam()).segments ? 16 : 64);
+  if (task.model->segments) task.model_options.filters = {8, 16, 32};
   expect_same_state_at_any_budget(*make_cpu_backend(), task);
 }
 

@@ -77,8 +77,8 @@ TEST(Placement, IsWithinAFiftiethOnBuiltInModelsAtAnyBudget) {
   for (const Model& model : built_in_models()) {
     if (!quick.contains(model.name) && environment_variable("TRAIND_SLOW") != "1") continue;
     const int64_t size = model.default_size;
-    const Shape samples = model.segments_volumes ? Shape{2, size, size, size, 1} : Shape{16, size, size, 3};
-    const Task task{&model, {.num_classes = model.segments_volumes ? 3 : 1000}, {DType::kF32, samples}};
+    const Shape samples = model.segments ? Shape{2, size, size, size, 1} : Shape{16, size, size, 3};
+    const Task task{&model, {.num_classes = model.segments ? 3 : 1000}, {DType::kF32, samples}};
     StateTable table;
     ProgramPlanner planner(training_graph(task, {}, {.lr = 0.1}, table), target);
     const int64_t least = planner.smallest().arena_bytes;

@@ -23,8 +23,8 @@ struct NoWorkspace final : Target {
 
 Task task_for(std::string_view name, int64_t size, int64_t batch = 2) {
   const Model& model = find_model(name);
-  const Shape shape = model.segments_volumes ? Shape{batch, size, size, size, 1} : Shape{batch, size, size, 3};
-  return {&model, {.num_classes = model.segments_volumes ? 3 : 1000}, {DType::kF32, shape}};
+  const Shape shape = model.segments ? Shape{batch, size, size, size, 1} : Shape{batch, size, size, 3};
+  return {&model, {.num_classes = model.segments ? 3 : 1000}, {DType::kF32, shape}};
 }
 
 struct Planned {

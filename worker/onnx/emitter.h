@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "engine/nn/scope.h"
+#include "worker/onnx/tensor.h"
+
+namespace traind::onnx {
+
+// What an elementwise operator does to constants, and to the engine's values. Without `fold`, the engine does both.
+struct Formula {
+  double (*fold)(const double* operands) = nullptr;
+  std::function<Value(const Values& operands)> emit;
+  // Unset for that of the last operand.
+  std::optional<Element> result;
+};
+
+// The steps that operators are made of. Each folds constants, and otherwise adds nodes to the network's graph. A
+// result keeps the order of its largest computed operand.
+class Emitter {
+ public:
+  explicit Emitter(Network& network) : network_(network) {}
+
+  Network& network() const { return network_; }
+
+  // Of the shape permuted(shape, order). A constant becomes state, once.
+  Value value(const Tensor& tensor, const Dims& order);
+  Value value(const Tensor& tensor) { return value(tensor, tensor.order()); }
+  // The same for an operand that is broadcast against one of that order. It may lack leading axes of extent 1.
+  Value operand(const Tensor& tensor, const Dims& order);
+
+  Tensor map(const Formula& formula, const Tensors& operands);
+  Tensor add(const Tensor& a, const Tensor& b);
+  Tensor multiply(const Tensor& a, const Tensor& b);
+  Tensor expand(const Tensor& tensor, const Shape& shape);
+
+  Tensor concat(Tensors parts, int axis);
+  // Element i along `axis` is the input's element indices[i].
+  Tensor take(const Tensor& tensor, int axis, const Integers& indices);
+  Tensor slice(const Tensor& tensor, int axis, int64_t begin, int64_t length);
+  // Adds elements of `fill` at both ends of `axis`, or removes some for a negative count.
+  Tensor pad(const Tensor& tensor, int axis, int64_t before, int64_t after, const Tensor& fill);
+  // Element i along `axis` is the sum of the input's, weighted by row i of `matrix`.
+  Tensor mix(const Tensor& tensor, int axis, Value matrix);
+
+ private:
+  Tensor take_evenly(const Tensor& tensor, int axis, int64_t begin, int64_t step, int64_t count);
+
+  Network& network_;
+  std::map<std::string, Value> constants_;
+  // By the value, its shape, the axis and the number of parts.
+  std::map<Integers, Values> splits_;
+};
+
+}  // namespace traind::onnx

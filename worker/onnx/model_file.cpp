@@ -1,0 +1,210 @@
+#include "worker/onnx/model_file.h"
+
+#include <fmt/format.h>
+
+#include <cstring>
+#include <queue>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace traind::onnx {
+namespace {
+
+// Protobuf's limit for one message.
+constexpr int64_t kMostFileBytes = INT32_MAX;
+constexpr int kMostNodes = 100'000;
+
+// Calls visit(an element of that type), unless the type is not supported.
+template <typename Visit>
+bool with_type(int64_t type, Visit visit) {
+  switch (type) {
+    case pb::TensorProto::FLOAT: return visit(float{}), true;
+    case pb::TensorProto::DOUBLE: return visit(double{}), true;
+    case pb::TensorProto::INT64: return visit(int64_t{}), true;
+    case pb::TensorProto::INT32: return visit(int32_t{}), true;
+    case pb::TensorProto::INT16: return visit(int16_t{}), true;
+    case pb::TensorProto::INT8: return visit(int8_t{}), true;
+    case pb::TensorProto::UINT8:
+    case pb::TensorProto::BOOL: return visit(uint8_t{}), true;
+    default: return false;
+  }
+}
+
+int64_t size_of_elements(const pb::TensorProto& tensor) {
+  int64_t size = 0;
+  if (!with_type(tensor.data_type(), [&](auto element) { size = sizeof element; })) {
+    refuse("the tensor {:?} is of type {}, which is not supported; export the model in float32", tensor.name(),
+           pb::TensorProto::DataType_Name(tensor.data_type()));
+  }
+  return size * shape_of(tensor).count();
+}
+
+// Each node's index, by the values that it makes. Inputs and initialisers have -1.
+std::unordered_map<std::string, int> find_makers(const pb::GraphProto& graph) {
+  std::unordered_map<std::string, int> makers;
+  const auto add = [&](const std::string& name, int maker) {
+    if (!name.empty() && !makers.emplace(name, maker).second) refuse("the graph has two values named {:?}", name);
+  };
+  for (const pb::TensorProto& tensor : graph.initializer()) add(tensor.name(), -1);
+  for (const pb::ValueInfoProto& input : graph.input()) makers.emplace(input.name(), -1);
+  for (int index = 0; index < graph.node_size(); ++index) {
+    for (const std::string& output : graph.node(index).output()) add(output, index);
+  }
+  return makers;
+}
+
+// By node: the nodes that it reads.
+using Sources = std::vector<std::vector<int>>;
+
+// As near to the file's order as can be, since that decides how long tensors live.
+std::vector<int> running_order(const pb::GraphProto& graph, const Sources& sources) {
+  Sources readers(sources.size());
+  std::vector<size_t> waiting(sources.size());
+  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
+  for (int index = 0; index < std::ssize(sources); ++index) {
+    for (const int source : sources[index]) readers[source].push_back(index);
+    waiting[index] = sources[index].size();
+    if (waiting[index] == 0) ready.push(index);
+  }
+  std::vector<int> order;
+  while (!ready.empty()) {
+    order.push_back(ready.top());
+    ready.pop();
+    for (const int reader : readers[order.back()]) {
+      if (--waiting[reader] == 0) ready.push(reader);
+    }
+  }
+  if (order.size() == sources.size()) return order;
+
+  // Going from one waiting node to another ends up in the cycle.
+  const auto waits = [&](int index) { return waiting[index] > 0; };
+  int stuck = std::ranges::max_element(waiting) - waiting.begin();
+  for (std::vector<bool> seen(sources.size()); !seen[stuck]; stuck = *std::ranges::find_if(sources[stuck], waits)) {
+    seen[stuck] = true;
+  }
+  refuse("the graph has a cycle: node {:?} ({}) depends on its own result", name_of(graph.node(stuck)),
+         graph.node(stuck).op_type());
+}
+
+}  // namespace
+
+std::optional<Element> element_of(int64_t type) {
+  std::optional<Element> element;
+  with_type(type, [&](auto one) { element = std::is_integral_v<decltype(one)> ? Element::kInteger : Element::kFloat; });
+  return type == pb::TensorProto::BOOL ? Element::kBoolean : element;
+}
+
+ModelFile::ModelFile(DataRoots roots, std::filesystem::path path) : roots_(std::move(roots)), path_(std::move(path)) {
+  const File file = roots_.open(path_);
+  if (file.size() > kMostFileBytes) {
+    refuse("it has {}, and an ONNX file can have at most 2 GiB; export it with external data",
+           format_bytes(file.size()));
+  }
+  if (!proto_.ParseFromFileDescriptor(file.descriptor()) || !proto_.has_graph() || proto_.opset_import().empty()) {
+    refuse("it is not an ONNX model, or it is truncated after {} bytes; export it again", file.size());
+  }
+  if (const int nodes = proto_.graph().node_size(); nodes > kMostNodes) {
+    refuse("the graph has {} nodes, and the limit is {}", nodes, kMostNodes);
+  }
+}
+
+std::string ModelFile::bytes(const pb::TensorProto& tensor) const {
+  if (tensor.data_location() != pb::TensorProto::EXTERNAL) return tensor.raw_data();
+  std::map<std::string, std::string> place{{"offset", "0"}};
+  for (const pb::StringStringEntryProto& entry : tensor.external_data()) place[entry.key()] = entry.value();
+  const File file = roots_.open(path_.parent_path() / place["location"]);
+  const int64_t size = size_of_elements(tensor);
+  const std::optional<int64_t> offset = parse_count(place["offset"]);
+  if (!offset || size > file.size() - *offset || (place.contains("length") && parse_count(place["length"]) != size)) {
+    refuse("{} lacks the {} bytes of the tensor {:?} at offset {}; it is truncated, or from another export",
+           file.path().string(), size, tensor.name(), place["offset"]);
+  }
+  std::string data(size, '\0');
+  file.read_at(*offset, std::as_writable_bytes(std::span(data)));
+  return data;
+}
+
+template <typename Number>
+std::vector<Number> ModelFile::elements(const pb::TensorProto& tensor) const {
+  const int64_t size = size_of_elements(tensor);
+  const std::string raw = bytes(tensor);
+  std::vector<Number> numbers;
+  const auto append = [&](const auto& field) { numbers.insert(numbers.end(), field.begin(), field.end()); };
+  if (std::ssize(raw) == size) {
+    with_type(tensor.data_type(), [&]<typename Stored>(Stored element) {
+      numbers.resize(raw.size() / sizeof element);
+      for (size_t index = 0; index < numbers.size(); ++index) {
+        std::memcpy(&element, &raw[index * sizeof element], sizeof element);
+        numbers[index] = static_cast<Number>(element);
+      }
+    });
+  }
+  append(tensor.float_data());
+  append(tensor.double_data());
+  append(tensor.int32_data());
+  append(tensor.int64_data());
+  if (std::ssize(numbers) != shape_of(tensor).count()) {
+    refuse("the data of the tensor {:?} does not fit its shape, {}", tensor.name(), to_string(shape_of(tensor)));
+  }
+  return numbers;
+}
+
+std::vector<float> ModelFile::floats(const pb::TensorProto& tensor) const { return elements<float>(tensor); }
+
+Tensor ModelFile::constant(const pb::TensorProto& tensor) const {
+  constant_count(shape_of(tensor));
+  Numbers numbers = elements<double>(tensor);
+  return Tensor::constant(*element_of(tensor.data_type()), shape_of(tensor), std::move(numbers));
+}
+
+Shape shape_of(const pb::TensorProto& tensor) { return shape_of(Integers(tensor.dims().begin(), tensor.dims().end())); }
+
+void set_bytes(pb::TensorProto& tensor, std::string bytes) {
+  pb::TensorProto plain;
+  plain.set_name(tensor.name());
+  plain.set_data_type(tensor.data_type());
+  *plain.mutable_dims() = tensor.dims();
+  plain.set_raw_data(std::move(bytes));
+  tensor.Swap(&plain);
+}
+
+void set_floats(pb::TensorProto& tensor, std::span<const float> values) {
+  with_type(tensor.data_type(), [&]<typename Stored>(Stored) {
+    const std::vector<Stored> stored(values.begin(), values.end());
+    set_bytes(tensor, {reinterpret_cast<const char*>(stored.data()), stored.size() * sizeof(Stored)});
+  });
+}
+
+void sort_nodes(pb::GraphProto& graph) {
+  const std::unordered_map<std::string, int> makers = find_makers(graph);
+  const auto add_maker = [&](const std::string& name, std::vector<int>& nodes) {
+    const auto found = makers.find(name);
+    if (found == makers.end()) refuse("the graph reads {:?}, which nothing in it makes", name);
+    if (found->second >= 0) nodes.push_back(found->second);
+  };
+  Sources sources(graph.node_size());
+  for (int index = 0; index < graph.node_size(); ++index) {
+    for (const std::string& input : graph.node(index).input()) {
+      if (!input.empty()) add_maker(input, sources[index]);
+    }
+  }
+  const std::vector<int> order = running_order(graph, sources);
+
+  std::vector<int> pending;
+  for (const pb::ValueInfoProto& output : graph.output()) add_maker(output.name(), pending);
+  std::vector<bool> needed(sources.size());
+  while (!pending.empty()) {
+    const int index = pending.back();
+    pending.pop_back();
+    if (!needed[index]) pending.insert(pending.end(), sources[index].begin(), sources[index].end());
+    needed[index] = true;
+  }
+  google::protobuf::RepeatedPtrField<pb::NodeProto> sorted;
+  for (const int index : order) {
+    if (needed[index]) sorted.Add()->Swap(graph.mutable_node(index));
+  }
+  graph.mutable_node()->Swap(&sorted);
+}
+
+}  // namespace traind::onnx

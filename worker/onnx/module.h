@@ -1,0 +1,55 @@
+#pragma once
+
+// An ONNX graph, checked and without protobuf.
+
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_map>
+
+#include "engine/runtime/state.h"
+#include "worker/onnx/tensor.h"
+
+namespace traind::onnx {
+
+// One of the file's nodes. An input or output that is left out has an empty name.
+struct Operation {
+  std::string type;
+  std::string name;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  // Its attributes. A number, a list and a tensor are all constants.
+  std::map<std::string, Tensor, std::less<>> numbers;
+  std::map<std::string, std::string, std::less<>> texts;
+};
+
+struct Input {
+  std::string name;
+  Element element;
+  // 0 for an extent that is dynamic.
+  Shape shape;
+};
+
+struct Module {
+  std::vector<Input> inputs;
+  std::vector<std::string> outputs;
+  // Of the first, as far as the file declares it: 0 for an extent that it leaves open.
+  Shape output_shape;
+  // Those that the outputs need, each after those whose results it reads.
+  std::vector<Operation> operations;
+
+  // The initialisers: parameters and statistics, whose contents stay in the file until they are asked for, and the
+  // rest.
+  std::unordered_map<std::string, StateSpec> weights;
+  std::unordered_map<std::string, Tensor> constants;
+  // The values that decide sizes or settings, and so must be constant.
+  std::set<std::string> settings;
+
+  // The module of the last weight that a matrix product or a convolution reads. Empty if it is not named "*.weight".
+  std::string head;
+};
+
+// "a.b.weight" gives "a.b", and "token" itself.
+inline std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+
+}  // namespace traind::onnx

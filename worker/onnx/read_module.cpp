@@ -1,0 +1,177 @@
+#include <fmt/format.h>
+
+#include <ranges>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "engine/ops/view.h"
+#include "worker/onnx/model_file.h"
+#include "worker/onnx/operators/operators.h"
+
+namespace traind::onnx {
+namespace {
+
+void check_operators(const pb::GraphProto& graph) {
+  constexpr size_t kNodesNamed = 3;
+  constexpr size_t kTypesNamed = 100;
+  std::map<std::string, std::vector<std::string>> unsupported;
+  for (const pb::NodeProto& node : graph.node()) {
+    const std::string type = is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
+    if (find_operator(type) == nullptr) unsupported[type].push_back(name_of(node));
+  }
+  std::vector<std::string> entries;
+  for (auto& [type, nodes] : unsupported | std::views::take(kTypesNamed)) {
+    const size_t count = nodes.size();
+    nodes.resize(std::min(count, kNodesNamed));
+    entries.push_back(fmt::format("{} (node{} {:?}{})", type, count > 1 ? "s" : "", fmt::join(nodes, ", "),
+                                  count > kNodesNamed ? fmt::format(" and {} more", count - kNodesNamed) : ""));
+  }
+  if (!entries.empty()) refuse("the graph has operators that traind does not support: {}", fmt::join(entries, "; "));
+}
+
+Operation operation_of(const ModelFile& file, const pb::NodeProto& node) {
+  Operation operation{node.op_type(),
+                      name_of(node),
+                      {node.input().begin(), node.input().end()},
+                      {node.output().begin(), node.output().end()}};
+  for (const pb::AttributeProto& attribute : node.attribute()) {
+    const auto set = [&](const Tensor& value) { operation.numbers[attribute.name()] = value; };
+    const auto& floats = attribute.floats();
+    switch (attribute.type()) {
+      case pb::AttributeProto::FLOAT: set(Tensor::scalar(attribute.f())); break;
+      case pb::AttributeProto::INT: set(Tensor::list({attribute.i()}).reshaped({})); break;
+      case pb::AttributeProto::FLOATS:
+        set(Tensor::constant(Element::kFloat, {floats.size()}, {floats.begin(), floats.end()}));
+        break;
+      case pb::AttributeProto::INTS: set(Tensor::list({attribute.ints().begin(), attribute.ints().end()})); break;
+      case pb::AttributeProto::TENSOR: set(file.constant(attribute.t())); break;
+      case pb::AttributeProto::STRING: operation.texts[attribute.name()] = attribute.s(); break;
+      default:
+        refuse("the attribute {:?} of node {:?} is of a type that is not supported", attribute.name(), operation.name);
+    }
+  }
+  return operation;
+}
+
+Shape declared_shape(const pb::ValueInfoProto& value) {
+  Shape shape;
+  for (const auto& extent : value.type().tensor_type().shape().dim()) {
+    shape.push_back(std::max<int64_t>(extent.dim_value(), 0));
+  }
+  return shape;
+}
+
+Input input_of(const pb::ValueInfoProto& input) {
+  const pb::TypeProto::Tensor& type = input.type().tensor_type();
+  const std::optional<Element> element = element_of(type.elem_type());
+  if (!element) refuse("the input {:?} is not a tensor of a supported type; export the model in float32", input.name());
+  return {input.name(), *element, declared_shape(input)};
+}
+
+std::set<std::string> find_settings(const std::vector<Operation>& operations) {
+  std::set<std::string> settings;
+  for (const Operation& operation : operations | std::views::reverse) {
+    const Operator& rule = *find_operator(operation.type);
+    const bool feeds_one =
+        std::ranges::any_of(operation.outputs, [&](const auto& name) { return settings.contains(name); });
+    for (size_t index = 0; index < operation.inputs.size(); ++index) {
+      const bool is_read = !operation.inputs[index].empty() && std::ranges::count(rule.unread, index) == 0;
+      if (is_read && (feeds_one || std::ranges::count(rule.settings, index) > 0))
+        settings.insert(operation.inputs[index]);
+    }
+  }
+  return settings;
+}
+
+// How the operations use an initialiser.
+struct Use {
+  bool as_filter = false;
+  bool as_layer_weight = false;
+  bool as_exponent = false;
+  bool as_statistic = false;
+  bool otherwise = false;
+};
+
+std::unordered_map<std::string, Use> find_uses(const std::vector<Operation>& operations) {
+  std::unordered_map<std::string, Use> uses;
+  for (const Operation& operation : operations) {
+    const std::string& type = operation.type;
+    for (size_t index = 0; index < operation.inputs.size(); ++index) {
+      if (std::ranges::count(find_operator(type)->unread, index) > 0) continue;
+      Use& use = uses[operation.inputs[index]];
+      use.as_filter |= index == 1 && type.starts_with("Conv");
+      use.as_layer_weight |= index > 0 && (type.starts_with("Conv") || type == "Gemm");
+      use.as_exponent |= index == 1 && type == "Pow";
+      (index >= 3 && type == "BatchNormalization" ? use.as_statistic : use.otherwise) = true;
+    }
+  }
+  return uses;
+}
+
+// Empty for a constant. The dynamo exporter makes initialisers of its constants too, but says which are parameters.
+std::optional<StateRole> role_of(const std::string& name, const Use& use, const Signature& signature) {
+  const bool is_unsigned = signature.targets.empty();
+  if (use.as_statistic && (is_unsigned || signature.buffers.contains(name))) {
+    if (!use.otherwise) return StateRole::kStatistic;
+    refuse("{:?} is both a running statistic and a weight; export the model without merging equal tensors", name);
+  }
+  if (signature.buffers.contains(name)) return StateRole::kStatistic;
+  const bool is_trained = is_unsigned ? !use.as_exponent : signature.parameters.contains(name) || use.as_layer_weight;
+  return is_trained && use.otherwise ? std::optional(StateRole::kParameter) : std::nullopt;
+}
+
+void add_initialisers(const std::shared_ptr<const ModelFile>& file, Module& module) {
+  const pb::GraphProto& graph = file->proto().graph();
+  const Signature signature = signature_of(graph);
+  const std::unordered_map<std::string, Use> uses = find_uses(module.operations);
+  for (const pb::TensorProto& tensor : graph.initializer()) {
+    const std::string& name = tensor.name();
+    const Shape shape = shape_of(tensor);
+    const bool may_change = element_of(tensor.data_type()) == Element::kFloat && shape.count() > 0 &&
+                            uses.contains(name) && !module.settings.contains(name);
+    const std::optional<StateRole> role = may_change ? role_of(name, uses.at(name), signature) : std::nullopt;
+    if (!role) {
+      module.constants[name] = file->constant(tensor);
+      continue;
+    }
+    if (valid_utf8(name) != name) refuse("the name of the tensor {:?} is not UTF-8", name);
+    const bool is_filter = uses.at(name).as_filter && shape.rank() >= 3;
+    module.weights[name] = {.name = name,
+                            .shape = is_filter ? permuted(shape, channels_last(shape.rank())) : shape,
+                            .role = *role,
+                            .channels_last = is_filter,
+                            .contents = [file, &tensor] { return file->floats(tensor); }};
+  }
+}
+
+std::string find_head(const Module& module) {
+  for (const Operation& operation : module.operations | std::views::reverse) {
+    for (const std::string& input : operation.inputs) {
+      const auto weight = module.weights.find(input);
+      if (weight == module.weights.end() || weight->second.shape.rank() < 2) continue;
+      return input.ends_with(".weight") && operation.type != "ConvTranspose" ? module_of(input) : "";
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+Module read_module(const std::shared_ptr<const ModelFile>& file) {
+  const pb::GraphProto& graph = file->proto().graph();
+  check_operators(graph);
+  Module module;
+  for (const pb::NodeProto& node : graph.node()) module.operations.push_back(operation_of(*file, node));
+  module.settings = find_settings(module.operations);
+  add_initialisers(file, module);
+  for (const pb::ValueInfoProto& input : graph.input()) {
+    if (module.weights.contains(input.name()) || module.constants.contains(input.name())) continue;
+    module.inputs.push_back(input_of(input));
+  }
+  for (const pb::ValueInfoProto& output : graph.output()) module.outputs.push_back(output.name());
+  if (!graph.output().empty()) module.output_shape = declared_shape(graph.output(0));
+  module.head = find_head(module);
+  return module;
+}
+
+}  // namespace traind::onnx

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/graph/graph.h"
+
+namespace traind::onnx {
+
+// A computed tensor is fp32 whichever of these it holds.
+enum class Element { kFloat, kInteger, kBoolean };
+
+// For the number of an ONNX element type. Empty if it is not supported.
+std::optional<Element> element_of(int64_t type);
+
+using Numbers = std::vector<double>;
+using Integers = std::vector<int64_t>;
+
+// A value of an ONNX graph: a constant that is known now, or one that the engine computes. Its shape is ONNX's.
+//
+// A computed one keeps its axes in whatever order it was made in, so a convolution's result stays channels-last and a
+// Transpose moves nothing.
+class Tensor {
+ public:
+  Tensor() = default;
+
+  // `numbers` has one for each element, with the last axis fastest, or one for all.
+  static Tensor constant(Element element, const Shape& shape, Numbers numbers);
+  static Tensor scalar(double number) { return constant(Element::kFloat, {}, {number}); }
+  static Tensor list(const Integers& integers);
+
+  // `data` has the elements of permuted(shape, order) in their order, and any shape.
+  static Tensor computed(Value data, const Shape& shape, const Dims& order, Element element = Element::kFloat);
+  // `data` has that very shape.
+  static Tensor stored_as(Value data, const Dims& order, Element element = Element::kFloat);
+
+  Element element() const { return element_; }
+  const Shape& shape() const { return shape_; }
+  int rank() const { return shape_.rank(); }
+  // The axes, from the slowest in memory to the fastest.
+  const Dims& order() const { return order_; }
+  // The place of `axis` in that order.
+  int position_of(int axis) const;
+  // Counts a negative axis from the end. Refuses one that there is not.
+  int axis(int64_t axis) const;
+
+  bool is_constant() const { return numbers_ != nullptr; }
+  Value data() const { return data_; }
+  bool is_same(const Tensor& other) const;
+
+  // The rest refuse a tensor that is not constant.
+  double at(int64_t index) const;
+  Numbers numbers() const;
+  // Those beyond 2^62 are clamped.
+  Integers integers() const;
+  // Empty unless it is a constant whose elements are all equal.
+  std::optional<double> uniform() const;
+  // The numbers that it alone holds.
+  int64_t held() const { return numbers_.use_count() == 1 ? std::ssize(*numbers_) : 0; }
+
+  Tensor as(Element element) const;
+  // Neither adds a node, unless a reshape joins axes that lie apart.
+  Tensor reshaped(const Shape& shape) const;
+  Tensor transposed(const Dims& axes) const;
+  // With leading axes of extent 1.
+  Tensor with_rank(int rank) const;
+
+  // A computed tensor's elements, of the shape permuted(shape(), order).
+  Value arranged(const Dims& order) const;
+  // A constant's elements at each position of `domain`, which steps through them by `strides`.
+  Tensor walked(const Shape& domain, const Dims& strides) const;
+
+ private:
+  const Numbers& stored() const;
+
+  Element element_ = Element::kFloat;
+  Shape shape_;
+  Dims order_;
+  std::shared_ptr<const Numbers> numbers_;
+  Value data_;
+};
+
+using Tensors = std::vector<Tensor>;
+
+// The elements of a constant. Refuses more than a graph may hold.
+int64_t constant_count(const Shape& shape);
+
+// Refuses a negative extent.
+Shape shape_of(const Integers& extents);
+// The product of the extents from axis `begin` up to `end`.
+int64_t count_between(const Shape& shape, int begin, int end);
+Shape without_leading_ones(const Shape& shape);
+
+// 0, 1, 2 and so on.
+Dims natural_order(int rank);
+Dims with_axis_first(const Dims& order, int axis);
+Dims with_axis_last(const Dims& order, int axis);
+inline Dims channels_last(int rank) { return with_axis_last(natural_order(rank), 1); }
+
+}  // namespace traind::onnx

@@ -1,0 +1,174 @@
+#include "worker/onnx/user_graph.h"
+
+#include <fcntl.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "worker/onnx/model_file.h"
+
+namespace traind::onnx {
+namespace {
+
+constexpr int64_t kOldestOpset = 13;
+constexpr int64_t kNewestOpset = 20;
+constexpr const char* kGraphFile = "graph.onnx";
+constexpr const char* kDataFile = "graph.data";
+
+template <typename Visit>
+void for_each_tensor(pb::GraphProto& graph, Visit visit) {
+  for (pb::TensorProto& tensor : *graph.mutable_initializer()) visit(tensor);
+  for (pb::NodeProto& node : *graph.mutable_node()) {
+    for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) visit(*attribute.mutable_t());
+    }
+  }
+}
+
+template <typename Messages, typename Unwanted>
+void remove_from(Messages& messages, Unwanted unwanted) {
+  messages.erase(std::remove_if(messages.begin(), messages.end(), unwanted), messages.end());
+}
+
+void remove_unread_initialisers(pb::GraphProto& graph) {
+  std::set<std::string> read{graph.output(0).name()};
+  for (const pb::NodeProto& node : graph.node()) read.insert(node.input().begin(), node.input().end());
+  std::set<std::string> unread;
+  for (const pb::TensorProto& tensor : graph.initializer()) {
+    if (!read.contains(tensor.name())) unread.insert(tensor.name());
+  }
+  const auto is_unread = [&](const auto& named) { return unread.contains(named.name()); };
+  remove_from(*graph.mutable_initializer(), is_unread);
+  remove_from(*graph.mutable_input(), is_unread);
+}
+
+void check_opset(const pb::ModelProto& model) {
+  const auto standard =
+      std::ranges::find_if(model.opset_import(), [](const auto& set) { return is_standard(set.domain()); });
+  const int64_t opset = standard == model.opset_import().end() ? 0 : standard->version();
+  if (opset < kOldestOpset || opset > kNewestOpset) {
+    refuse("it has opset {}, and traind reads {} to {}; export it with opset_version=18", opset, kOldestOpset,
+           kNewestOpset);
+  }
+}
+
+void check_weights(const Module& module) {
+  for (const auto& [name, weight] : module.weights) {
+    const std::vector<float> values = weight.contents();
+    if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) continue;
+    refuse("the tensor {:?} has values that are not finite", name);
+  }
+}
+
+void write_model(const pb::ModelProto& model, const std::filesystem::path& path) {
+  if (model.ByteSizeLong() > INT32_MAX) {
+    fail(ErrorCode::kFailedPrecondition, "the model takes {}, and one ONNX file holds 2 GiB; export it as safetensors",
+         format_bytes(static_cast<int64_t>(model.ByteSizeLong())));
+  }
+  const std::string bytes = model.SerializeAsString();
+  File file = File::open(path, O_WRONLY | O_CREAT | O_EXCL);
+  file.write(std::as_bytes(std::span(bytes)));
+  file.sync();
+}
+
+// Makes the node do what it does in validation.
+void end_training(pb::NodeProto& node, const Module& module) {
+  if (node.op_type() == "BatchNormalization" && module.weights.contains(node.input(3))) {
+    remove_from(*node.mutable_attribute(), [](const auto& attribute) { return attribute.name() == "training_mode"; });
+    node.mutable_output()->DeleteSubrange(1, node.output_size() - 1);
+  } else if (node.op_type() == "Dropout") {
+    node.mutable_input()->DeleteSubrange(1, node.input_size() - 1);
+  } else if (node.op_type() == "Bernoulli") {
+    node.set_op_type("Identity");
+    node.clear_attribute();
+  }
+}
+
+}  // namespace
+
+UserGraph UserGraph::open(const DataRoots& roots, const std::filesystem::path& path) {
+  const auto file = std::make_shared<ModelFile>(roots, path);
+  check_opset(file->proto());
+  pb::GraphProto& graph = *file->proto().mutable_graph();
+  const int outputs = graph.output_size();
+  if (outputs == 0) refuse("the graph has no output");
+  graph.mutable_output()->DeleteSubrange(1, outputs - 1);
+  graph.clear_value_info();
+  sort_nodes(graph);
+
+  UserGraph result;
+  result.warnings_ = restore_module(*file);
+  if (outputs > 1) {
+    result.warnings_.push_back(
+        fmt::format("the graph has {} outputs, and only the first, {:?}, is trained and exported", outputs,
+                    graph.output(0).name()));
+  }
+  remove_unread_initialisers(graph);
+  result.file_ = file;
+  result.module_ = std::make_shared<Module>(read_module(file));
+  check_weights(*result.module_);
+  return result;
+}
+
+UserGraph UserGraph::open_kept(const std::filesystem::path& folder) {
+  UserGraph result;
+  result.file_ = std::make_shared<ModelFile>(DataRoots({folder}), folder / kGraphFile);
+  result.module_ = std::make_shared<Module>(read_module(result.file_));
+  return result;
+}
+
+void UserGraph::keep(const std::filesystem::path& folder) const {
+  std::filesystem::create_directories(folder);
+  File data = File::open(folder / kDataFile, O_WRONLY | O_CREAT | O_EXCL);
+  pb::ModelProto model = file_->proto();
+  for_each_tensor(*model.mutable_graph(), [&](pb::TensorProto& tensor) {
+    if (module_->weights.contains(tensor.name()) && tensor.float_data_size() > 0)
+      set_floats(tensor, file_->floats(tensor));
+    const std::string bytes = file_->bytes(tensor);
+    if (bytes.empty() && tensor.data_location() != pb::TensorProto::EXTERNAL) return;
+    set_bytes(tensor, "");
+    if (!module_->weights.contains(tensor.name())) return tensor.set_raw_data(bytes);
+    tensor.clear_raw_data();
+    tensor.set_data_location(pb::TensorProto::EXTERNAL);
+    for (const auto& [key, value] :
+         {std::pair<std::string, std::string>("location", kDataFile), {"offset", std::to_string(data.size())}}) {
+      pb::StringStringEntryProto& entry = *tensor.add_external_data();
+      entry.set_key(key);
+      entry.set_value(value);
+    }
+    data.write(std::as_bytes(std::span(bytes)));
+  });
+  data.sync();
+  write_model(model, folder / kGraphFile);
+  sync_folder(folder);
+}
+
+void UserGraph::export_to(const std::filesystem::path& path, const SafetensorsReader& trained) const {
+  pb::ModelProto model = file_->proto();
+  pb::GraphProto& graph = *model.mutable_graph();
+  for (pb::NodeProto& node : *graph.mutable_node()) end_training(node, *module_);
+  sort_nodes(graph);
+  remove_unread_initialisers(graph);
+  for (pb::TensorProto& tensor : *graph.mutable_initializer()) {
+    if (module_->weights.contains(tensor.name())) set_floats(tensor, trained.read(tensor.name(), shape_of(tensor)));
+  }
+  for (const char* key : {"classes", "preprocessing"}) {
+    remove_from(*model.mutable_metadata_props(), [&](const auto& entry) { return entry.key() == key; });
+    pb::StringStringEntryProto& entry = *model.add_metadata_props();
+    entry.set_key(key);
+    entry.set_value(trained.metadata().at(key));
+  }
+  write_model(model, path);
+}
+
+// The message, its bytes, and one tensor on its way in.
+int64_t UserGraph::export_bytes() const {
+  auto bytes = static_cast<int64_t>(file_->proto().SpaceUsedLong());
+  for (const pb::TensorProto& tensor : file_->proto().graph().initializer()) {
+    bytes += shape_of(tensor).count() * (tensor.data_type() == pb::TensorProto::DOUBLE ? 8 : 4);
+  }
+  return 3 * bytes;
+}
+
+}  // namespace traind::onnx

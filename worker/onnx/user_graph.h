@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+
+#include "engine/checkpoint/safetensors.h"
+#include "engine/data/roots.h"
+#include "worker/onnx/module.h"
+
+namespace traind::onnx {
+
+class ModelFile;
+
+// The ONNX file that a job trains: one input, and the first of its outputs.
+class UserGraph {
+ public:
+  // Both refuse a file that is damaged, is past a limit, or has an opset or operators that are not supported.
+  static UserGraph open(const DataRoots& roots, const std::filesystem::path& path);
+  // For a folder that keep() wrote. It leaves the weights on disk.
+  static UserGraph open_kept(const std::filesystem::path& folder);
+
+  const Module& module() const { return *module_; }
+  // What the exporter has lost of the model.
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+  // Writes a copy into a new folder, durably. It needs no other file.
+  void keep(const std::filesystem::path& folder) const;
+
+  // Writes one file for inference, with the tensors that `trained` has and its metadata. That takes export_bytes().
+  void export_to(const std::filesystem::path& path, const SafetensorsReader& trained) const;
+  int64_t export_bytes() const;
+
+ private:
+  std::shared_ptr<const ModelFile> file_;
+  std::shared_ptr<const Module> module_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace traind::onnx
