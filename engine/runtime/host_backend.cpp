@@ -66,6 +66,8 @@ DeviceMemory HostBackend::allocate(int64_t bytes) {
   madvise(memory, bytes, MADV_HUGEPAGE);  // Only a hint.
   auto* start = static_cast<std::byte*>(memory);
   constexpr int64_t kSmallestPage = 4096;
+  constexpr int64_t kWorthSharing = 16 << 20;  // The system clears each page as it is touched.
+#pragma omp parallel for schedule(static) if (bytes >= kWorthSharing)
   for (int64_t offset = 0; offset < bytes; offset += kSmallestPage) start[offset] = {};
   return {start, [bytes](std::byte* address) { munmap(address, bytes); }};
 }

@@ -342,9 +342,9 @@ void pack(const Matrix& from, const Panels& to, int64_t first_column) {
       if (from.column_stride != 1) {
         const Rows corner = from.at.shifted(column * from.column_stride);
         pack_strided({corner, height, width, from.column_stride}, panel + skip, to_stride);
-      } else if (width == kLineFloats) {
+      } else if (width == kWidth) {
         for (int64_t row = 0; row < height; ++row) {
-          copy(sources[row] + column, kLineFloats, panel + row * to_stride + skip);
+          copy(sources[row] + column, kWidth, panel + row * to_stride + skip);
         }
       } else {
         for (int64_t row = 0; row < height; ++row) copy(sources[row] + column, width, panel + row * to_stride + skip);

@@ -7,11 +7,10 @@
 namespace traind::cpu {
 namespace {
 
+// Processors with AVX-512 have twice the L2 and multiply twice as fast, so they get twice these two.
 constexpr int64_t kChunkRows = 96;
-constexpr int64_t kPanelRows = kChunkRows + 1;  // So that panels start in different sets of the cache.
-constexpr int64_t kBandFloats = spread((kChunkRows + 8) * kTileRows);
-constexpr int64_t kMostOuts = 512;
 constexpr int64_t kFewestOuts = 128;  // A block that is cut below this spends too much of its time packing.
+constexpr int64_t kMostOuts = 512;
 constexpr int64_t kMostColumns = 384;
 constexpr int64_t kFewestRows = 4 * kChunkRows;  // In a share.
 constexpr int64_t kCopiedFloats = 1 << 18;       // For each thread, in the results that shares add to.
@@ -27,10 +26,11 @@ class WeightKernel final : public CpuKernel {
     const int64_t tasks = tasks_for_product(product.batch * count_links(product.window) * product.ins * product.outs);
     const int64_t most_shares = std::min(rows / kFewestRows, 1 + thread_count() * kCopiedFloats / weights);
     shares_ = std::max<int64_t>(std::min(tasks / (outs_.count * columns_.count), most_shares), 1);
-    outs_.count = std::max(outs_.count, std::min(tasks / (shares_ * columns_.count), outs_.extent / kFewestOuts));
+    outs_.count =
+        std::max(outs_.count, std::min(tasks / (shares_ * columns_.count), outs_.extent / (scale_ * kFewestOuts)));
     if (tasks > 1) cut_for_threads(outs_, columns_, shares_);
-    dy_floats_ = ceil_div(outs_.largest(), kTileRows) * kBandFloats;
-    workspace_ = {tasks > 1 ? thread_count() : 1, dy_floats_ + gemm_.panel_floats(kPanelRows, columns_.largest()),
+    dy_floats_ = ceil_div(outs_.largest(), kTileRows) * band_floats_;
+    workspace_ = {tasks > 1 ? thread_count() : 1, dy_floats_ + gemm_.panel_floats(panel_rows_, columns_.largest()),
                   shares_, weights};
   }
 
@@ -39,7 +39,7 @@ class WeightKernel final : public CpuKernel {
   void prepare() override {
     regions_ = Region::all(product_.window, Side::kOutput, product_.batch);
     for (int64_t out = 0; out < outs_.largest(); ++out)
-      dy_offsets_.push_back(out / kTileRows * kBandFloats + out % kTileRows);
+      dy_offsets_.push_back(out / kTileRows * band_floats_ + out % kTileRows);
     for (const Region& region : regions_) {
       std::vector<Run>& runs = runs_.emplace_back();
       for (const auto& [tap, distance] : region.links()) {
@@ -91,8 +91,8 @@ class WeightKernel final : public CpuKernel {
   struct Chunk {
     Matrix dy;
     Rows x;
-    std::array<int64_t, kChunkRows> dy_offsets;
-    std::array<int64_t, kChunkRows> x_offsets;
+    std::array<int64_t, 2 * kChunkRows> dy_offsets;
+    std::array<int64_t, 2 * kChunkRows> x_offsets;
 
     void locate(const Region& region, Range rows, const Block& block) {
       dy = {region.own(rows, block.dy, dy_offsets.data()), length(rows), length(block.outs)};
@@ -125,7 +125,7 @@ class WeightKernel final : public CpuKernel {
       const Range rows = part_of(region.rows(), shares_, share);
       if (runs.empty() || length(rows) == 0) continue;
 
-      const int64_t step = even_block(length(rows), kChunkRows);
+      const int64_t step = even_block(length(rows), scale_ * kChunkRows);
       chunks[0].locate(region, {rows.begin, rows.begin + step}, block);
       for (int64_t next = rows.begin + step, turn = 0;; next += step, turn ^= 1) {
         const bool is_last = next >= rows.end;
@@ -148,7 +148,7 @@ class WeightKernel final : public CpuKernel {
         can_read_in_place(chunk.x)) {
       return gemm_.in_place(const_cast<float*>(source(chunk, runs[0], stretch).at.origin), chunk.x.stride);
     }
-    const Panels panels = gemm_.panels(scratch, kPanelRows, length(stretch));
+    const Panels panels = gemm_.panels(scratch, panel_rows_, length(stretch));
     for (int64_t column = 0; !is_full && column < length(stretch); column += panels.width) {
       std::fill_n(panels.from(0, column).data, chunk.dy.rows * panels.row_stride, 0.0F);
     }
@@ -170,7 +170,7 @@ class WeightKernel final : public CpuKernel {
       }
     }
     const bool dy_in_place = can_read_in_place(chunk.dy.at);
-    if (!dy_in_place) gemm_.pack_bands(chunk.dy, block.scratch, kBandFloats);
+    if (!dy_in_place) gemm_.pack_bands(chunk.dy, block.scratch, band_floats_);
 
     // Panels that only padding falls in are left out, and the rest are multiplied in stretches.
     const int64_t width = gemm_.panel_width;
@@ -201,6 +201,9 @@ class WeightKernel final : public CpuKernel {
   }
 
   Gemm gemm_ = gemm();
+  int64_t scale_ = gemm_.lanes < kLineFloats ? 1 : 2;
+  int64_t panel_rows_ = scale_ * kChunkRows + 1;  // So that panels start in different sets of the cache.
+  int64_t band_floats_ = spread((scale_ * kChunkRows + 8) * kTileRows);
   WeightProduct product_;
   Blocks outs_;
   Blocks columns_;
