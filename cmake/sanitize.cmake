@@ -15,6 +15,8 @@ function(traind_sanitize folder)
     endif()
     target_compile_options(${target} PRIVATE -fsanitize=${TRAIND_SANITIZE} -fno-sanitize-recover=all -g1 -w
                                              -O$<EQUAL:${position},0>)
+    # With this macro, protobuf's headers lay maps out otherwise than its library does.
+    target_compile_options(${target} PRIVATE -U__SANITIZE_THREAD__)
     target_link_options(${target} PRIVATE -fsanitize=${TRAIND_SANITIZE})
   endforeach()
   get_directory_property(children DIRECTORY ${folder} SUBDIRECTORIES)

@@ -11,6 +11,10 @@ traind_test(server SOURCES daemon_test.cpp http_test.cpp lifecycle_test.cpp queu
             LIBRARIES traind_daemon SQLiteCpp)
 target_compile_definitions(server_test PRIVATE SCRIPTED_WORKER="$<TARGET_FILE:scripted_worker>")
 add_dependencies(server_test scripted_worker)
+if(TRAIND_SANITIZE STREQUAL thread)
+  target_sources(server_test PRIVATE tsan_locks.cpp)
+  target_sources(scripted_worker PRIVATE tsan_locks.cpp)
+endif()
 
 add_library(fault_injector MODULE fault_injector.cpp)
 set_target_properties(fault_injector PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)

@@ -93,7 +93,12 @@ double draw_phases(const v1::Plan& plan, int chosen, double y, Svg& svg) {
     if (shows_budget) svg.rectangle({kLeft, y, plan.budget_bytes() / bytes_per_pixel, 18}, kWell);
     draw_shares(plan.phases(index), {kLeft, y, 0, 18}, bytes_per_pixel, svg);
   }
-  return y;
+  for (double x = kLeft; const Share& share : shares_of(plan.phases(chosen))) {
+    svg.rectangle({x, y + 3, 10, 10}, fill(share.colour));
+    svg.text(x + 15, y + 12, share.name, kDim);
+    x += text_width(share.name) + 30;
+  }
+  return y + kRow;
 }
 
 }  // namespace

@@ -55,9 +55,8 @@ export const lossOf = (job) => (job.step > 0 ? number(job.loss) : NONE);
 // The fields of a validation that mean something for the job, with their titles. The first is the headline.
 export function scoresOf(job) {
   if (job.spec.loss?.name === "mse") return [];
-  return job.spec.validation?.metric === "dice" || job.validation?.dice > 0
-    ? [["dice", "Dice"]]
-    : [["top1", "top-1"], ["top5", "top-5"]];
+  if (job.spec.validation?.metric === "dice" || job.validation?.dice > 0) return [["dice", "Dice"]];
+  return job.spec.model.num_classes > 5 ? [["top1", "top-1"], ["top5", "top-5"]] : [["top1", "top-1"]];
 }
 
 export function headline(job, validation = job.validation) {
