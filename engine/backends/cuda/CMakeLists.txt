@@ -1,7 +1,7 @@
 # The SDK is NVIDIA's wheels, where scripts/setup has put them in the build folder, else a CUDA toolkit with cuDNN. The
 # wheels have neither nvcc nor unversioned libraries, so FindCUDAToolkit is of no use.
 file(GLOB wheels LIST_DIRECTORIES true ${PROJECT_BINARY_DIR}/cuda/lib/python*/site-packages/nvidia/*)
-set(roots ${wheels} $ENV{HOME} /usr/local/cuda)
+set(roots ${wheels} $ENV{CUDA_HOME} /usr/local/cuda)
 
 function(is_cuda_13 result folder)
   file(STRINGS ${folder}/cuda_runtime_api.h version REGEX "^#define CUDART_VERSION +13")
