@@ -8,6 +8,10 @@
 #include "engine/volumes/sliding_windows.h"
 #include "tests/engine/volumes/files.h"
 
+#ifdef __SANITIZE_ADDRESS__
+extern "C" size_t __sanitizer_get_current_allocated_bytes();  // GCC has no header for it.
+#endif
+
 namespace traind {
 namespace {
 
@@ -23,8 +27,12 @@ void reads_labels(std::span<const float> patches, std::span<float> probabilities
 }
 
 int64_t heap_bytes() {
+#ifdef __SANITIZE_ADDRESS__
+  return __sanitizer_get_current_allocated_bytes();
+#else
   const struct mallinfo2 heap = ::mallinfo2();
   return heap.uordblks + heap.hblkhd;
+#endif
 }
 
 class Inference : public VolumeFolder {
