@@ -27,22 +27,22 @@ void transpose_each(std::span<float> values, int64_t rows, int64_t columns) {
   }
 }
 
-// Normal numbers are slow to draw, so all cores share them. Each skips ahead to its part of the one stream.
-void draw_normal(std::span<float> values, double deviation, const Random& stream) {
+// Marsaglia's polar method, which gives two numbers for one logarithm. Each part has a stream of its own, so that the
+// cores can share them.
+void draw_normal(std::span<float> values, float deviation, uint64_t key) {
   constexpr size_t kPart = 1 << 14;
-#pragma omp parallel if (values.size() > kPart)
-  {
-    Random random = stream;
-    size_t drawn = 0;
-#pragma omp for schedule(static)
-    for (size_t begin = 0; begin < values.size(); begin += kPart) {
-      for (; drawn < begin; ++drawn) {
-        random.next();  // A normal number takes two.
-        random.next();
-      }
-      for (; drawn < std::min(begin + kPart, values.size()); ++drawn) {
-        values[drawn] = static_cast<float>(deviation * random.normal());
-      }
+#pragma omp parallel for if (values.size() > kPart)
+  for (size_t begin = 0; begin < values.size(); begin += kPart) {
+    Random random{key, begin};
+    const size_t end = std::min(begin + kPart, values.size());
+    for (size_t at = begin; at < end;) {
+      const auto x = static_cast<float>(random.uniform(-1, 1));
+      const auto y = static_cast<float>(random.uniform(-1, 1));
+      const float square = x * x + y * y;
+      if (square >= 1 || square == 0) continue;
+      const float scale = deviation * std::sqrt(-2 * std::log(square) / square);
+      values[at++] = x * scale;
+      if (at < end) values[at++] = y * scale;
     }
   }
 }
@@ -50,7 +50,7 @@ void draw_normal(std::span<float> values, double deviation, const Random& stream
 void draw(std::span<float> values, const Initializer& initializer, Random random) {
   const double scale = initializer.scale;
   switch (initializer.kind) {
-    case Initializer::kNormal: return draw_normal(values, scale, random);
+    case Initializer::kNormal: return draw_normal(values, static_cast<float>(scale), random.next());
     case Initializer::kConstant: return std::fill(values.begin(), values.end(), static_cast<float>(scale));
     case Initializer::kUniform:
       for (float& value : values) value = static_cast<float>(random.uniform(-scale, scale));
