@@ -44,10 +44,15 @@ def main() -> None:
     parser.add_argument("--share", type=int, default=16, help="samples on each rank; default: %(default)s")
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes; they give the spread")
     options = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    one, two = (samples_per_second(options, ranks) for ranks in (1, 2))
-    print(f"one rank: {one:.2f} samples/s; two ranks: {two:.2f}, which is {two / (2 * one):.0%} of twice that")
+    shares = []
+    for _ in range(options.rounds):
+        one, two = (samples_per_second(options, ranks) for ranks in (1, 2))
+        print(f"one rank: {one:.2f} samples/s; two ranks: {two:.2f}", flush=True)
+        shares.append(two / (2 * one))
+    print(f"{statistics.median(shares):.0%} of twice one rank's speed ({min(shares):.0%} to {max(shares):.0%})")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ TEST(Nearest, FindsTheIntendedWord) {
   const std::vector<std::string> known{"batch", "epochs", "optimizer"};
   EXPECT_EQ(nearest("optimiser", known), "optimizer");
   EXPECT_EQ(nearest("epoch", known), "epochs");
+  EXPECT_EQ(nearest("OPTIMIZER", known), "optimizer");
 }
 
 }  // namespace
