@@ -75,7 +75,7 @@ def buildah(tmp_path):
     run("mmdebstrap", "--variant=apt", pin, "bookworm", tmp_path / "debian.tar", *sources)
     container = run(*command, "from", "scratch")
     run(*command, "add", container, tmp_path / "debian.tar", "/")
-    run(*command, "commit", "--rm", container, "debian")
+    run(*command, "commit", "--rm", container, "localhost/debian")
     yield command
     shutil.rmtree(tmp_path / "images")
 
