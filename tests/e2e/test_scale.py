@@ -40,7 +40,7 @@ def test_a_million_steps_are_paged_and_deleted(daemon):
     job_id = ctl.train(light_job())["id"]
     with database_of(daemon) as database:
         rows = ((job_id, step, 1 / step) for step in range(5, 1_000_001))
-        database.executemany("INSERT INTO steps VALUES (?, ?, ?, 0, 0)", rows)
+        database.executemany("INSERT INTO steps (job_id, step, loss) VALUES (?, ?, ?)", rows)
     assert [step for step, _ in ctl.losses(job_id)] == list(range(1, 1_000_001))
     ctl("delete", job_id)
     with database_of(daemon) as database:

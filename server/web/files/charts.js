@@ -3,6 +3,9 @@
 import { card, h, patch, swatch, switcher } from "./dom.js";
 import { count, duration, number } from "./format.js";
 
+// Even a hidden legend of its own sets inline styles, which the page's policy forbids.
+Dygraph.PLUGINS = Dygraph.PLUGINS.filter((plugin) => plugin !== Dygraph.Plugins.Legend);
+
 export const STEPS = { format: (step) => `step ${count(step)}`, tick: (step) => (step % 1 ? "" : count(step)) };
 export const SECONDS = { format: duration, tick: (seconds) => `${count(seconds)} s` };
 
@@ -72,7 +75,6 @@ export class Chart {
       this.#drawLegend();
     };
     return {
-      legend: "never",
       resizable: "passive",
       connectSeparatedPoints: true,
       axisLineColor: "rgba(128, 136, 150, 0.5)",
