@@ -7,9 +7,8 @@
 namespace traind::cpu {
 namespace {
 
-// Processors with AVX-512 have twice the L2 and multiply twice as fast, so they get twice these two.
-constexpr int64_t kChunkRows = 96;
-constexpr int64_t kFewestOuts = 128;  // A block that is cut below this spends too much of its time packing.
+constexpr int64_t kChunkRows = 96;    // Twice this with AVX-512, whose processors have twice the L2.
+constexpr int64_t kFewestOuts = 256;  // A block that is cut below this spends too much of its time packing.
 constexpr int64_t kMostOuts = 512;
 constexpr int64_t kMostColumns = 384;
 constexpr int64_t kFewestRows = 4 * kChunkRows;  // In a share.
@@ -26,8 +25,7 @@ class WeightKernel final : public CpuKernel {
     const int64_t tasks = tasks_for_product(product.batch * count_links(product.window) * product.ins * product.outs);
     const int64_t most_shares = std::min(rows / kFewestRows, 1 + thread_count() * kCopiedFloats / weights);
     shares_ = std::max<int64_t>(std::min(tasks / (outs_.count * columns_.count), most_shares), 1);
-    outs_.count =
-        std::max(outs_.count, std::min(tasks / (shares_ * columns_.count), outs_.extent / (scale_ * kFewestOuts)));
+    outs_.count = std::max(outs_.count, std::min(tasks / (shares_ * columns_.count), outs_.extent / kFewestOuts));
     if (tasks > 1) cut_for_threads(outs_, columns_, shares_);
     dy_floats_ = ceil_div(outs_.largest(), kTileRows) * band_floats_;
     workspace_ = {tasks > 1 ? thread_count() : 1, dy_floats_ + gemm_.panel_floats(panel_rows_, columns_.largest()),
