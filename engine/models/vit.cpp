@@ -17,8 +17,6 @@ constexpr Initializer kStart{Initializer::kNormal, 0.02};
 
 Value norm(const Scope& scope, Value x) { return layer_norm(scope, x, 1e-6); }
 
-Value first_tokens(Value x, int64_t count) { return count == x.shape()[1] ? x : slice(x, 1, 0, count); }
-
 Value embed(const Scope& root, Value images, int64_t width) {
   const Value patches = patch_embedding(root / "patch_embed" / "proj", images, width, kPatch);
   const Value token =
@@ -27,14 +25,12 @@ Value embed(const Scope& root, Value images, int64_t width) {
   return x + root.declare_embedding({"pos_embed", {1, x.shape()[1], width}, StateRole::kParameter, kStart});
 }
 
-// Only the first `queries` tokens get a result.
-Value self_attention(const Scope& scope, Value x, int64_t queries) {
+Value self_attention(const Scope& scope, Value x) {
   const int64_t samples = x.shape()[0];
   const int64_t width = x.shape()[2];
   const Value packed = linear(scope / "qkv", x, 3 * width, kStart);
   const Values qkv = split(reshape(packed, {samples, x.shape()[1], 3 * width / kHeadSize, kHeadSize}), 2, 3);
-  const Value mixed = attention(first_tokens(qkv[0], queries), qkv[1], qkv[2]);
-  return linear(scope / "proj", reshape(mixed, {samples, queries, width}), width, kStart);
+  return linear(scope / "proj", reshape(attention(qkv[0], qkv[1], qkv[2]), x.shape()), width, kStart);
 }
 
 Value mlp(const Scope& scope, Value x) {
@@ -56,14 +52,11 @@ Model vit(const std::string& name, int64_t width, int depth) {
     const int64_t tokens = x.shape()[1];
     for (int index = 0; index < depth; ++index) {
       const Scope block = (root / "blocks" / index).as_next_layer();
-      // The last block computes no token that the head does not read.
-      const int64_t kept = reads_class_token && index == depth - 1 ? 1 : tokens;
-      const Value attended = drop_attention(index, self_attention(block / "attn", norm(block / "norm1", x), kept));
-      x = attended + first_tokens(x, kept);
+      x = drop_attention(index, self_attention(block / "attn", norm(block / "norm1", x))) + x;
       x = drop_mlp(index, mlp(block / "mlp", norm(block / "norm2", x))) + x;
     }
 
-    if (reads_class_token) x = norm(root / "norm", reshape(x, {x.shape()[0], width}));
+    if (reads_class_token) x = norm(root / "norm", reshape(slice(x, 1, 0, 1), {x.shape()[0], width}));
     const Scope last = root.as_next_layer();
     if (!reads_class_token) {
       x = norm(last / "fc_norm", global_pool(reshape(slice(x, 1, 1, tokens - 1), grid), options.global_pool));

@@ -63,14 +63,6 @@ Values normalize_gradient(const Application& op, const Values& dy) {
   return is_full_size ? gradient_from_crossed_sums(op, dy) : gradient_from_shared_sums(op, dy, shared);
 }
 
-constexpr OpDef kNormalize{
-    .name = "normalize",
-    .kind = OpKind::kComposite,
-    .infer = infer_normalize,
-    .gradient = normalize_gradient,
-    .expand = expand_normalize,
-};
-
 // Nothing here reads a sum, so the sums and the input's gradient fuse.
 Values rescale_gradient(const Application& op, const Values& dy) {
   const Value dx = dy[0] * op.inputs[2];
@@ -89,6 +81,14 @@ constexpr OpDef kRescale{
 };
 
 }  // namespace
+
+const OpDef kNormalize{
+    .name = "normalize",
+    .kind = OpKind::kComposite,
+    .infer = infer_normalize,
+    .gradient = normalize_gradient,
+    .expand = expand_normalize,
+};
 
 Value normalize(Value x, const Moments& moments, Value scale, Value shift, double epsilon) {
   return apply(kNormalize, {x, moments.mean, moments.variance, scale, shift}, epsilon);

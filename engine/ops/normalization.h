@@ -4,6 +4,8 @@
 
 namespace traind {
 
+extern const OpDef kNormalize;
+
 // (x - mean) / sqrt(variance + epsilon) * scale + shift. Every kind of norm is this and a choice of moments.
 Value normalize(Value x, const Moments& moments, Value scale, Value shift, double epsilon);
 

@@ -6,12 +6,6 @@
 namespace traind {
 namespace {
 
-struct Slice {
-  int axis;
-  int64_t begin;
-  int64_t length;
-};
-
 void check_axis(const Shape& shape, int axis) {
   if (axis < 0 || axis >= shape.rank()) refuse("there is no axis {}", axis);
 }
@@ -41,14 +35,6 @@ std::optional<Layout> reshape_view(const Layout& input, const std::any& attribut
   }
   return result;
 }
-
-constexpr OpDef kReshape{
-    .name = "reshape",
-    .kind = OpKind::kView,
-    .infer = infer_reshape,
-    .gradient = [](const Application& op, const Values& dy) { return Values{reshape(dy[0], op.inputs[0].shape())}; },
-    .view = reshape_view,
-};
 
 Types infer_permute(const Types& inputs, const std::any& attributes) {
   const auto& order = std::any_cast<const Dims&>(attributes);
@@ -107,15 +93,6 @@ std::string describe_slice(const std::any& attributes) {
   const auto [axis, begin, length] = std::any_cast<Slice>(attributes);
   return fmt::format("axis {}, {}:{}", axis, begin, begin + length);
 }
-
-constexpr OpDef kSlice{
-    .name = "slice",
-    .kind = OpKind::kView,
-    .infer = infer_slice,
-    .gradient = slice_gradient,
-    .view = slice_view,
-    .describe = describe_slice,
-};
 
 struct Split {
   int axis;
@@ -181,6 +158,23 @@ Values concat_gradient(const Application& op, const Values& dy) {
 constexpr OpDef kConcat{.name = "concat", .kind = OpKind::kConcat, .infer = infer_concat, .gradient = concat_gradient};
 
 }  // namespace
+
+const OpDef kReshape{
+    .name = "reshape",
+    .kind = OpKind::kView,
+    .infer = infer_reshape,
+    .gradient = [](const Application& op, const Values& dy) { return Values{reshape(dy[0], op.inputs[0].shape())}; },
+    .view = reshape_view,
+};
+
+const OpDef kSlice{
+    .name = "slice",
+    .kind = OpKind::kView,
+    .infer = infer_slice,
+    .gradient = slice_gradient,
+    .view = slice_view,
+    .describe = describe_slice,
+};
 
 Value reshape(Value x, const Shape& shape) { return x.shape() == shape ? x : apply(kReshape, {x}, shape); }
 

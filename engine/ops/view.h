@@ -6,6 +6,15 @@
 
 namespace traind {
 
+struct Slice {
+  int axis;
+  int64_t begin;
+  int64_t length;
+};
+
+extern const OpDef kReshape;  // Attributes: the Shape.
+extern const OpDef kSlice;    // Attributes: a Slice.
+
 Value reshape(Value x, const Shape& shape);
 
 // Axis i of the result is axis order[i] of `x`.

@@ -9,6 +9,7 @@
 #include "engine/ops/view.h"
 #include "engine/optim/loss_scale.h"
 #include "engine/passes/autodiff.h"
+#include "engine/passes/narrow.h"
 #include "engine/training/buckets.h"
 
 namespace traind {
@@ -46,7 +47,7 @@ Value forward(Network& network, const Task& task) {
   }
   network.graph.set_label("data");
   const Value outputs =
-      model.forward(Scope(network), read_samples(network.graph, task), model.resolve(task.model_options));
+      narrow(model.forward(Scope(network), read_samples(network.graph, task), model.resolve(task.model_options)));
   network.graph.set_label("loss");
   return outputs;
 }
