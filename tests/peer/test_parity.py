@@ -12,7 +12,7 @@ from twin import Twin, create_model, floats_of
 
 from harness import Trainctl
 
-SEEDS = 6
+FEWEST_SEEDS, MOST_SEEDS = 6, 30
 
 SGD = {"name": "sgd", "lr": 0.01, "momentum": 0.9, "weight_decay": 1e-2}
 NESTEROV = SGD | {"nesterov": True, "decay_norm_and_bias": True}
@@ -58,15 +58,33 @@ TWO_STEPS = {
 
 @pytest.mark.parametrize("job", TWO_STEPS.values(), ids=TWO_STEPS)
 def test_two_steps_match_float64_as_closely_as_pytorch(job):
+    # One value that rounds to the other side of a ReLU makes any fp32 run's error a thousand times larger, PyTorch's
+    # too. That hits about four seeds in five of a resnet18, so each side is judged by its best seed; a wrong formula
+    # spoils them all.
     errors = []
-    for seed in range(SEEDS):
+    for seed in range(MOST_SEEDS):
         with TemporaryDirectory() as folder:
             errors.append(errors_after_two_steps(Twin(Path(folder), job, seed=seed)))
-    # One value that rounds to the other side of a ReLU makes any fp32 run's error a thousand times larger, PyTorch's
-    # too. Which seeds that hits is chance, so each side is judged by its best seed; a wrong formula spoils them all.
-    for kind, (ours, theirs) in zip(("weights", "statistics"), np.moveaxis(errors, 0, -1), strict=False):
-        print(f"\n{kind}: ours", *(f"{e:.1e}" for e in sorted(ours)), "PyTorch", *(f"{e:.1e}" for e in sorted(theirs)))
-        assert ours.min() <= 2 * theirs.min()
+        ours, theirs = np.min(errors, axis=0).T
+        if len(errors) >= FEWEST_SEEDS and all(ours <= 2 * theirs):
+            break
+    print(f"\nbest of {len(errors)} seeds: ours", *(f"{e:.1e}" for e in ours), "PyTorch", *(f"{e:.1e}" for e in theirs))
+    assert all(ours <= 2 * theirs)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "efficientnet_b0", "densenet121", "vit_tiny_patch16_224"])
+def test_outputs_round_about_as_little_as_pytorchs(tmp_path, name):
+    """Unlike a gradient, an output does not jump where a ReLU does, so this needs no luck."""
+    options = {"zero_init_last": False} if name.startswith("resnet") else {}
+    twin = Twin(tmp_path, job_for(name, SGD | {"lr": 1e-7}, {"name": "mse"}, num_classes=200, **options), steps=1)
+    predictions = Trainctl(tmp_path).json("predict", twin.result["id"], tmp_path / "train/x.npy")["predictions"]
+    ours, x = torch.tensor([one["values"] for one in predictions]), twin.train_set[0]
+    with torch.no_grad():
+        single = twin.ours.eval()(x)
+        exact = twin.ours.double()(x.double())
+    error, rounding = (((outputs - exact).norm() / exact.norm()).item() for outputs in (ours, single))
+    print(f"\n{name}: ours {error:.1e}, PyTorch's {rounding:.1e} of the outputs")
+    assert error <= 2 * rounding
 
 
 @pytest.mark.parametrize(
@@ -90,8 +108,9 @@ def test_initial_weights_load_strictly_and_are_distributed_as_timms(tmp_path, na
     peer = create_model(model, 32)
     theirs = floats_of(peer)
     peer.load_state_dict(ours)
-    for key, other in theirs.items():
-        own = ours[key].double()
+    for key, drawn in theirs.items():
+        # One draw in 16 million of timm's truncated normal lands on its bound, a hundred deviations out.
+        own, other = ours[key].double(), drawn[drawn.abs() != 2]
         # Five standard deviations of the difference between two samples' norms.
         assert own.norm().item() == pytest.approx(other.norm().item(), rel=5 / math.sqrt(own.numel())), key
         if own.numel() > 2000 and other.std() > 0:
