@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
+#include <iostream>
 
 #include "base/error.h"
 #include "proto/job_file.h"
@@ -13,11 +14,14 @@ namespace {
 namespace fs = std::filesystem;
 
 // Stops one byte past the limit, which is enough for the parser to refuse it.
-std::string read_bounded(const fs::path& path) {
-  std::ifstream stream(path, std::ios::binary);
+std::string read_bounded(const std::string& path) {
+  // Not /dev/stdin, which cannot be opened if it is a socket or another user's pipe.
+  std::ifstream file;
+  if (path != "-") file.open(path, std::ios::binary);
+  std::istream& stream = path == "-" ? std::cin : file;
   std::string text(kMaxJobFileBytes + 1, '\0');
   stream.read(text.data(), std::ssize(text));
-  if (!stream.is_open() || stream.bad()) refuse("cannot read it: {}", std::generic_category().message(errno));
+  if (stream.fail() && !stream.eof()) refuse("cannot read it: {}", std::generic_category().message(errno));
   text.resize(stream.gcount());
   return text;
 }
@@ -62,7 +66,7 @@ void add_roots(const fs::path& path, std::vector<fs::path>& roots) {
 
 JobSource read_job(const std::string& path, std::span<const std::string> assignments) {
   JobSource job;
-  in_context(path, [&] { job.spec = parse_job_file(read_bounded(path == "-" ? "/dev/stdin" : path)); });
+  in_context(path, [&] { job.spec = parse_job_file(read_bounded(path)); });
   apply_assignments(job.spec, assignments);
   if (path != "-" && fs::is_regular_file(path)) job.file = fs::canonical(path);
   return job;

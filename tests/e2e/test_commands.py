@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import signal
+import socket
 import termios
 from contextlib import suppress
 from pathlib import Path
@@ -84,6 +85,14 @@ def test_a_failed_export_leaves_the_old_file(trained, tmp_path):
 @pytest.mark.parametrize("command", ["status", "wait", "logs", "history", "cancel", "checkpoints"])
 def test_an_unknown_id_is_refused(trained, command):
     assert "nosuchjob" in trained[0].refusal(command, "nosuchjob")
+
+
+def test_a_job_comes_from_a_standard_input_that_has_no_name(ctl):
+    ours, theirs = socket.socketpair()  # As Node.js gives one to its children.
+    with ours:
+        ours.sendall(json.dumps(tiny_job(name="piped")).encode())
+    with theirs, ctl.start("plan", "-", "--json", stdin=theirs) as process:
+        assert json.loads(finish(process).stdout)["spec"]["name"] == "piped"
 
 
 def test_plan_trains_nothing(ctl):
