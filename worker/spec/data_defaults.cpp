@@ -146,7 +146,7 @@ void add_usual_pixels(const v1::JobSpec& spec, const DatasetInfo& train, v1::Dat
   for (const double std : grey ? std::vector{0.226} : std::vector{0.229, 0.224, 0.225}) usual.add_std(std);
   usual.mutable_augment()->set_flip(0.5);
   // Fine-tuning is short, and a crop that misses the subject costs it more than it teaches.
-  for (const double share : {spec.model().has_weights() ? 0.35 : 0.08, 1.0})
+  for (const double share : {spec.model().has_weights() ? 0.7 : 0.08, 1.0})
     usual.mutable_augment()->add_crop_scale(share);
 }
 
