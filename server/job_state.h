@@ -2,6 +2,7 @@
 
 #include <google/protobuf/util/time_util.h>
 
+#include <chrono>
 #include <string_view>
 
 #include "proto/job_state.h"
@@ -10,7 +11,11 @@
 
 namespace traind {
 
-inline google::protobuf::Timestamp timestamp_now() { return google::protobuf::util::TimeUtil::GetCurrentTime(); }
+// Protobuf's GetCurrentTime has whole seconds, which cannot put short jobs in order.
+inline google::protobuf::Timestamp timestamp_now() {
+  const auto now = std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now());
+  return google::protobuf::util::TimeUtil::MicrosecondsToTimestamp(now.time_since_epoch().count());
+}
 
 inline void set_planned_amounts(v1::Job& job, const v1::Plan& plan) {
   job.set_total_steps(plan.total_steps());

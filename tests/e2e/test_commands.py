@@ -8,6 +8,7 @@ import signal
 import socket
 import termios
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -118,8 +119,8 @@ def test_the_queue_runs_by_priority_then_age(ctl):
         ctl("cancel", dropped, "nosuchjob", blocker, status=2).stdout == f"{dropped} cancelled\n{blocker} cancelled\n"
     )
     ctl("wait", low, blocker, first, second, status=1)
-    started = sorted((job for job in ctl.jobs() if "start_time" in job), key=lambda job: job["start_time"])
-    assert [job["id"] for job in started] == [blocker, first, second, low]
+    starts = {job["id"]: datetime.fromisoformat(job["start_time"]) for job in ctl.jobs() if "start_time" in job}
+    assert sorted(starts, key=starts.get) == [blocker, first, second, low]
     assert ctl.json("devices")["devices"][0]["reserved_bytes"] == "0"
 
 
