@@ -1,5 +1,9 @@
 option(TRAIND_FUZZ "Build the parsers' libFuzzer targets, with Clang; scripts/fuzz runs them" OFF)
 if(NOT TRAIND_FUZZ)
+  # Never built: it gives clang-tidy their compile commands.
+  file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzzer.cpp)
+  add_library(fuzzers_to_tidy OBJECT EXCLUDE_FROM_ALL ${fuzzers})
+  target_link_libraries(fuzzers_to_tidy PRIVATE traind_proto)
   return()
 endif()
 

@@ -11,9 +11,13 @@ traind_test(server SOURCES daemon_test.cpp http_test.cpp lifecycle_test.cpp queu
             LIBRARIES traind_daemon SQLiteCpp)
 target_compile_definitions(server_test PRIVATE SCRIPTED_WORKER="$<TARGET_FILE:scripted_worker>")
 add_dependencies(server_test scripted_worker)
+
+# A target in every build, with the compiler's own headers named, so that clang-tidy can read it.
+add_library(tsan_locks OBJECT EXCLUDE_FROM_ALL tsan_locks.cpp)
+target_compile_options(tsan_locks PRIVATE "-idirafter$<JOIN:${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES},;-idirafter>")
 if(TRAIND_SANITIZE STREQUAL thread)
-  target_sources(server_test PRIVATE tsan_locks.cpp)
-  target_sources(scripted_worker PRIVATE tsan_locks.cpp)
+  target_link_libraries(server_test PRIVATE tsan_locks)
+  target_link_libraries(scripted_worker PRIVATE tsan_locks)
 endif()
 
 add_library(fault_injector MODULE fault_injector.cpp)
