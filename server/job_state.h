@@ -1,21 +1,13 @@
 #pragma once
 
-#include <google/protobuf/util/time_util.h>
-
-#include <chrono>
 #include <string_view>
 
 #include "proto/job_state.h"
+#include "proto/timestamp.h"
 #include "server/strings.h"
 #include "traind/v1/job.pb.h"
 
 namespace traind {
-
-// Protobuf's GetCurrentTime has whole seconds, which cannot put short jobs in order.
-inline google::protobuf::Timestamp timestamp_now() {
-  const auto now = std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now());
-  return google::protobuf::util::TimeUtil::MicrosecondsToTimestamp(now.time_since_epoch().count());
-}
 
 inline void set_planned_amounts(v1::Job& job, const v1::Plan& plan) {
   job.set_total_steps(plan.total_steps());

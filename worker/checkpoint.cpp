@@ -2,15 +2,14 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <google/protobuf/util/time_util.h>
 #include <xxhash.h>
 
 #include <algorithm>
-#include <chrono>
 #include <set>
 
 #include "engine/optim/loss_scale.h"
 #include "proto/json.h"
+#include "proto/timestamp.h"
 #include "worker/weights/initial.h"
 
 namespace traind {
@@ -132,8 +131,7 @@ CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest mani
   manifest_.mutable_classes()->Assign(recipe.classes.begin(), recipe.classes.end());
   *manifest_.mutable_preprocessing() = phase.preprocessing;
   manifest_.mutable_cursor()->set_epochs(recipe.epochs_in(step()));
-  *manifest_.mutable_create_time() = google::protobuf::util::TimeUtil::NanosecondsToTimestamp(
-      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
+  *manifest_.mutable_create_time() = timestamp_now();
 
   const auto [model, optimizer] = model_and_optimizer(state.table());
   const Metadata about_model = model_metadata(recipe.spec.model(), recipe.output_names, phase.preprocessing);

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "proto/timestamp.h"
 #include "proto/warnings.h"
 #include "server/job_state.h"
 #include "server/log.h"
@@ -84,8 +85,7 @@ void Checkpoints::publish(const std::string& id, const internal::StagedCheckpoin
   row.set_bytes(staged.bytes());
   if (staged.has_validation()) *row.mutable_validation() = staged.validation();
   const auto written = std::chrono::file_clock::to_sys(fs::last_write_time(target / kManifestFile));
-  *row.mutable_create_time() =
-      google::protobuf::util::TimeUtil::NanosecondsToTimestamp(written.time_since_epoch().count());
+  *row.mutable_create_time() = to_timestamp(written);
   store_.add_checkpoint(id, row, xxh3_of(target / kManifestFile));
 }
 
