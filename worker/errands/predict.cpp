@@ -13,6 +13,7 @@
 #include "worker/errands/saved_model.h"
 #include "worker/spec/data_defaults.h"
 #include "worker/spec/task.h"
+#include "worker/spec/volume_defaults.h"
 #include "worker/validation.h"
 
 namespace traind {

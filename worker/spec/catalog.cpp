@@ -7,6 +7,7 @@
 #include "worker/spec/fields.h"
 #include "worker/spec/stand_in.h"
 #include "worker/spec/task.h"
+#include "worker/spec/volume_defaults.h"
 
 namespace traind {
 namespace {

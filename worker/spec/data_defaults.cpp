@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "worker/spec/task.h"
+#include "worker/spec/volume_defaults.h"
 
 namespace traind {
 namespace {
@@ -43,12 +44,6 @@ void drop_keys_of_other_formats(v1::DataSpec& data, const std::string& prefix, c
     drop_augment("crop_scale", all_are(augment.crop_scale(), 1), kWhy);
     drop_augment("rand_augment", augment.rand_augment() == 0, kWhy);
   }
-  if (format != "volumes") {
-    constexpr std::string_view kWhy = "it is for the format \"volumes\"";
-    drop("spacing", false, kWhy);
-    drop("clip", false, kWhy);
-    drop("foreground_probability", data.foreground_probability() == 0, kWhy);
-  }
   if (model.segments) {
     constexpr std::string_view kWhy = "each voxel has a label of its own";
     drop_augment("erase", augment.erase() == 0, kWhy);
@@ -62,13 +57,6 @@ void check_lists(v1::DataSpec& data, const std::string& prefix) {
   const auto& scale = data.augment().crop_scale();
   if (!scale.empty() && (scale.size() != 2 || scale[0] > scale[1])) {
     refuse("{}augment.crop_scale must be two numbers, the least and the most, such as [0.08, 1]", prefix);
-  }
-  if (!data.clip().empty() && (data.clip_size() != 2 || data.clip(0) >= data.clip(1))) {
-    refuse("{}clip must be two numbers, the least and the most, such as [-79, 304]", prefix);
-  }
-  if (data.spacing_size() == 1) data.mutable_spacing()->Resize(3, double{data.spacing(0)});
-  if (!data.spacing().empty() && data.spacing_size() != 3) {
-    refuse("{}spacing must be three numbers, or one for all axes, in millimetres", prefix);
   }
 }
 
@@ -101,6 +89,7 @@ void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSp
   }
   drop_keys_of_other_formats(data, prefix, job, model, warnings);
   check_lists(data, prefix);
+  resolve_volume_keys(data, prefix, format, model, warnings);
   if (data.has_train()) data.set_train(absolute_path(sources.base, data.train()));
   if (data.has_validation()) {
     data.set_validation(absolute_path(sources.base, data.validation()));
@@ -207,20 +196,6 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Sources& sourc
   }
 }
 
-void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings) {
-  constexpr std::string_view kWhy = "volumes in .npy files are used as they are";
-  drop_field(data, "data.", "spacing", false, kWhy, warnings);
-  drop_field(data, "data.", "clip", false, kWhy, warnings);
-  drop_field(data, "data.", "mean", all_are(data.mean(), 0), kWhy, warnings);
-  drop_field(data, "data.", "std", all_are(data.std(), 1), kWhy, warnings);
-}
-
-void check_standardisation(const v1::DataSpec& data) {
-  if (data.format() != "volumes" || data.mean().empty() == data.std().empty()) return;
-  refuse("data.{} is missing: volumes take both mean and std, or neither, and then each case is standardised by itself",
-         data.mean().empty() ? "mean" : "std");
-}
-
 v1::DataSpec inherited_data(const v1::JobSpec& spec, const internal::Preprocessing& trained) {
   v1::DataSpec data;
   const std::string& format = spec.data().format();
@@ -232,12 +207,7 @@ v1::DataSpec inherited_data(const v1::JobSpec& spec, const internal::Preprocessi
   }
   *data.mutable_mean() = trained.mean();
   *data.mutable_std() = trained.std();
-  if (format == "volumes") {
-    *data.mutable_spacing() = trained.spacing();
-    *data.mutable_clip() = trained.clip();
-    check_lists(data, "the weights' ");
-    return data;
-  }
+  if (format == "volumes") return merged_data(data, inherited_volume_keys(trained));
   if (!trained.interpolation().empty()) data.set_interpolation(trained.interpolation());
   if (trained.crop_pct() > 0) data.set_crop_pct(trained.crop_pct());
   return data;
@@ -271,6 +241,7 @@ v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase) {
   if (!phase.std().empty()) merged.clear_std();
   if (!phase.spacing().empty()) merged.clear_spacing();
   if (!phase.clip().empty()) merged.clear_clip();
+  if (!phase.label_values().empty()) merged.clear_label_values();
   if (!phase.augment().crop_scale().empty()) merged.mutable_augment()->clear_crop_scale();
   if (chooses_validation(phase)) {
     merged.clear_validation();

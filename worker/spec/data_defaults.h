@@ -15,12 +15,6 @@ std::string absolute_path(const std::filesystem::path& base, const std::string& 
 // refuses the keys that the format has no use for, in the phases too.
 void resolve_sources(v1::JobSpec& spec, const Model& model, const Sources& sources, Warnings& warnings);
 
-// For volumes that are stored as arrays: drops or refuses the keys of a preprocessing that they do not get.
-void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings);
-
-// Refuses volumes that have a mean and no std, or the reverse. `data` has any phase's keys laid over it.
-void check_standardisation(const v1::DataSpec& data);
-
 // The keys of `data` that say the same as `trained`, and apply to this job.
 v1::DataSpec inherited_data(const v1::JobSpec& spec, const internal::Preprocessing& trained);
 

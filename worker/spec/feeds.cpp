@@ -101,15 +101,6 @@ Transform plain_transform(const PhaseSettings& phase) {
   return transform;
 }
 
-Preprocessing volume_preprocessing(const v1::DataSpec& data) {
-  Preprocessing preprocessing{.mean = {data.mean().begin(), data.mean().end()},
-                              .deviation = {data.std().begin(), data.std().end()}};
-  if (const auto& spacing = data.spacing(); !spacing.empty())
-    preprocessing.spacing = {spacing[0], spacing[1], spacing[2]};
-  if (!data.clip().empty()) preprocessing.clip = {data.clip(0), data.clip(1)};
-  return preprocessing;
-}
-
 Windows sliding_windows(const PhaseSettings& phase) {
   const v1::ValidationSpec& validation = phase.job.validation();
   return {.patch = {phase.extents[0], phase.extents[1], phase.extents[2]},

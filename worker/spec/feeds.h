@@ -47,7 +47,6 @@ struct PhaseSettings {
 
 // What is done to a sample that is not trained on.
 Transform plain_transform(const PhaseSettings& phase);
-Preprocessing volume_preprocessing(const v1::DataSpec& data);
 Windows sliding_windows(const PhaseSettings& phase);
 
 // Both refuse a set that does not fit the job's model and loss. `name` is for that message.

@@ -6,6 +6,7 @@
 #include "worker/spec/data_defaults.h"
 #include "worker/spec/defaults.h"
 #include "worker/spec/task.h"
+#include "worker/spec/volume_defaults.h"
 
 namespace traind {
 namespace {

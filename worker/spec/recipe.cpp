@@ -9,6 +9,7 @@
 #include "worker/spec/job_model.h"
 #include "worker/spec/phases.h"
 #include "worker/spec/task.h"
+#include "worker/spec/volume_defaults.h"
 
 namespace traind {
 namespace {

@@ -1,0 +1,27 @@
+#pragma once
+
+// The keys of `data` that are for volumes.
+
+#include "engine/models/model.h"
+#include "engine/volumes/grid.h"
+#include "traind/internal/manifest.pb.h"
+#include "worker/spec/fields.h"
+
+namespace traind {
+
+// Checks them, in the job's `data` or a phase's, and drops or refuses those that `format` has no use for.
+void resolve_volume_keys(v1::DataSpec& data, const std::string& prefix, const std::string& format, const Model& model,
+                         Warnings& warnings);
+
+// For volumes that are stored as arrays: drops or refuses the keys of a preprocessing that they do not get.
+void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings);
+
+// Refuses volumes that have a mean and no std, or the reverse. `data` has any phase's keys laid over it.
+void check_standardisation(const v1::DataSpec& data);
+
+// Those that say the same as `trained`.
+v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained);
+
+Preprocessing volume_preprocessing(const v1::DataSpec& data);
+
+}  // namespace traind
