@@ -16,6 +16,10 @@ class Ranks {
   virtual int rank() const = 0;
   virtual int count() const = 0;
 
+  // How many ranks with the same values each one stands for in a sum. The self-test has two, so that a sum changes
+  // something even on a machine with one device.
+  virtual int weight() const { return 1; }
+
   // Replaces each value by its sum over the ranks. All get the same bits, which depend only on the ranks' values.
   virtual void sum(std::span<float> values) = 0;
 
