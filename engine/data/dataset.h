@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/data/fingerprints.h"
 #include "engine/data/transform.h"
 #include "engine/tensor/type.h"
 
@@ -38,6 +39,8 @@ struct DatasetInfo {
   // Left out of `samples`.
   std::vector<SkippedFile> skipped;
   std::vector<std::string> warnings;
+  // A chunk is the run of samples that has one fingerprint. The last may be shorter.
+  int64_t samples_per_chunk = 1;
 
   // If so, a reader's target is u8 in the transform's extents.
   bool labels_each_voxel() const { return target.dtype == DType::kU8; }
@@ -64,12 +67,28 @@ class Dataset {
   virtual std::string name(int64_t index) const { return std::to_string(index); }
   virtual std::unique_ptr<SampleReader> reader(const Transform& transform) const = 0;
 
-  // The memory that it holds, and the most that this many readers add.
+  // The sample's class, below `outputs`. 0 where a sample does not have one class.
+  virtual int32_t class_of(int64_t /*index*/) const { return 0; }
+  // Samples with the same stored input have the same key at every effort, and no others have at kWhole.
+  virtual uint64_t copy_key(int64_t index, Effort /*effort*/) const { return index; }
+
+  // Opening the set gives each chunk its stamp. There are none if it has no files.
+  Fingerprints& fingerprints() const { return fingerprints_; }
+  // Reads all that is stored of the chunk's samples now, their labels included.
+  virtual uint64_t hash_chunk(int64_t /*chunk*/) const { return 0; }
+  // To be called with each read of a chunk. Hashes it the first time, and whenever its stamp has moved. Throws
+  // kFailedPrecondition if it is no longer what was read before.
+  void check_unchanged(int64_t chunk, Stamp now) const;
+
+  // The memory that it holds beside its fingerprints, and the most that this many readers add.
   virtual int64_t bytes() const { return 0; }
   virtual int64_t reader_bytes(const Transform& transform, int readers) const = 0;
 
  protected:
   DatasetInfo info_;
+
+ private:
+  mutable Fingerprints fingerprints_;
 };
 
 // All or part of a data set, in its order. Copies share their memory.

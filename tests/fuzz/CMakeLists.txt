@@ -41,9 +41,10 @@ endfunction()
 traind_fuzzer(safetensors SOURCES engine/checkpoint/safetensors.cpp LIBRARIES PkgConfig::XXHASH)
 traind_fuzzer(npy SOURCES engine/data/npy_array.cpp)
 traind_fuzzer(idx
-  SOURCES engine/data/augment.cpp engine/data/dataset.cpp engine/data/idx.cpp engine/data/rand_augment.cpp
-          engine/data/renderer.cpp engine/data/resample.cpp engine/data/roots.cpp engine/data/transform.cpp
-  LIBRARIES ZLIB::ZLIB PkgConfig::PICTURES)
+  SOURCES engine/data/augment.cpp engine/data/dataset.cpp engine/data/fingerprints.cpp engine/data/idx.cpp
+          engine/data/rand_augment.cpp engine/data/renderer.cpp engine/data/resample.cpp engine/data/roots.cpp
+          engine/data/transform.cpp
+  LIBRARIES ZLIB::ZLIB PkgConfig::PICTURES PkgConfig::XXHASH)
 target_compile_definitions(idx_fuzzer PRIVATE HWY_COMPILE_ONLY_STATIC)
 traind_fuzzer(manifest SOURCES proto/json.cpp server/store/manifest.cpp LIBRARIES traind_fuzz_messages PkgConfig::XXHASH)
 traind_fuzzer(job_file SOURCES proto/job_file.cpp proto/json.cpp LIBRARIES traind_fuzz_messages)
