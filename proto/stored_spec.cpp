@@ -1,0 +1,21 @@
+#include "proto/stored_spec.h"
+
+#include <cstdint>
+
+namespace traind {
+
+void upgrade_stored_spec(v1::JobSpec& spec) {
+  if (!spec.has_data()) return;
+  v1::DataSpec& data = *spec.mutable_data();
+  // Only a job that splits by a fraction, in any phase, has a seed for it.
+  if (data.has_split_seed() && !data.has_split_by()) data.set_split_by("position");
+  if (data.format() == "image_folder" && !data.has_alpha()) {
+    data.set_alpha("drop");
+    data.set_crop_mode("center");
+    data.add_pixel_range(0);
+    data.add_pixel_range(UINT16_MAX);
+  }
+  if (data.format() == "volumes" && !data.has_orientation()) data.set_orientation("stored");
+}
+
+}  // namespace traind
