@@ -60,6 +60,11 @@ void Fingerprints::reset(int64_t chunks) {
   all_ = std::vector<Fingerprint>(chunks);
 }
 
+void Fingerprints::truncate(int64_t chunks) {
+  const std::scoped_lock lock(mutex_);
+  all_.resize(chunks);
+}
+
 int64_t Fingerprints::size() const {
   const std::scoped_lock lock(mutex_);
   return std::ssize(all_);

@@ -49,6 +49,8 @@ class Fingerprints {
  public:
   // Forgets all, and makes room for this many.
   void reset(int64_t chunks);
+  // Keeps the first of them.
+  void truncate(int64_t chunks);
 
   int64_t size() const;
   int64_t bytes() const { return size() * int64_t{sizeof(Fingerprint)}; }

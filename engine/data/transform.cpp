@@ -11,7 +11,9 @@ constexpr int kCropAttempts = 10;
 
 Crop random_crop(const Transform& transform, double width, double height, Random& random) {
   const auto [least, most] = *transform.crop_scale;
-  const double aspect = static_cast<double>(transform.width) / transform.height;
+  const double aspect = transform.crop_mode == CropMode::kSquash
+                            ? width / height
+                            : static_cast<double>(transform.width) / transform.height;
   const auto anywhere = [&](double length, double room) {
     return Interval{static_cast<double>(random.below(std::lround(room - length) + 1)), length};
   };
@@ -38,6 +40,9 @@ Crop centre_crop(const Transform& transform, double width, double height) {
   const auto centred = [](double kept, double resized, double stored) {
     return Interval{std::nearbyint((resized - kept) / 2) * stored / resized, kept * stored / resized};
   };
+  if (transform.crop_mode == CropMode::kSquash) {
+    return {centred(transform.width, least_width, width), centred(transform.height, least_height, height)};
+  }
   return {centred(transform.width, std::max(least_width, std::floor(least_height * width / height)), width),
           centred(transform.height, std::max(least_height, std::floor(least_width * height / width)), height)};
 }

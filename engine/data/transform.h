@@ -13,6 +13,20 @@ namespace traind {
 
 enum class Interpolation { kBilinear, kBicubic };
 
+// How an image of another shape than the model's input gets that shape: by cropping, or by stretching.
+enum class CropMode { kCenter, kSquash };
+
+// The least and the most.
+using PixelRange = std::array<int32_t, 2>;
+
+// How a photo's samples become bytes of grey or RGB.
+struct Decoding {
+  // The shade behind transparent pixels. Without one, alpha is left out, and so are any further bands and pages.
+  std::optional<uint8_t> background = UINT8_MAX;
+  // Black and white, for samples of 16 bits. Without it, they are the ends of their type's range.
+  std::optional<PixelRange> range;
+};
+
 // How a stored sample becomes the model's input. The steps run in the order of their fields.
 struct Transform {
   int64_t height = 0;
@@ -22,7 +36,8 @@ struct Transform {
   int64_t depth = 0;
 
   Interpolation interpolation = Interpolation::kBilinear;
-  // The share of the shorter side that the centre crop keeps.
+  CropMode crop_mode = CropMode::kCenter;
+  // The share of the shorter side that the centre crop keeps, or with kSquash of each side.
   double crop_pct = 1;
   // If set, a random crop that keeps between these shares of the area replaces the centre crop.
   std::optional<std::array<double, 2>> crop_scale;
@@ -41,6 +56,9 @@ struct Transform {
   std::vector<double> std;
   // The probability that a rectangle is replaced by noise.
   double erase = 0;
+
+  // For photos, before all of the above.
+  Decoding decoding;
 
   // [D,]H,W, and that with C.
   Shape extents() const { return depth > 0 ? Shape{depth, height, width} : Shape{height, width}; }
