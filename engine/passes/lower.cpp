@@ -104,6 +104,7 @@ class Lowering {
         for (const ValueId input : node.inputs) instruction.arguments.push_back(read(input));
         const int result = registers[node.outputs[0]] = launch.emit(std::move(instruction));
         if (escapes_[node.outputs[0]]) launch.store(result, homes(node));
+        if (storage_.is_twinned[node.outputs[0]]) launch.store(result, {add_twin(node)});
       }
     }
     program_.launches.push_back(std::move(launch).finish(graph_.node(group.back()).label));
@@ -115,12 +116,18 @@ class Lowering {
     View view = in_place ? *views_[input] : dense_copy(input, storage_.of_value[input], node);
     view.layout = *node.op->view(view.layout, node.attributes);
     views_[node.outputs[0]] = view;
+
+    const auto twin = twins_.find(input);
+    if (twin == twins_.end()) return;
+    if (const std::optional<Layout> layout = node.op->view(twin->second.layout, node.attributes)) {
+      twins_[node.outputs[0]] = {twin->second.buffer, twin->second.dtype, *layout};
+    }
   }
 
   void lower_kernel(const Node& node) {
     Launch launch{.op = node.op, .attributes = node.attributes, .outputs = homes(node), .label = node.label};
     for (const ValueId input : node.inputs) {
-      const std::optional<View>& view = views_[input];
+      const std::optional<View> view = twins_.contains(input) ? twins_[input] : views_[input];
       const DType dtype = storage_.as_operand[input];
       const bool fits = view && view->dtype == dtype && (node.op->reads_strided || view->layout.is_dense());
       launch.inputs.push_back(fits ? *view : dense_copy(input, dtype, node));
@@ -170,6 +177,11 @@ class Lowering {
     return result;
   }
 
+  View add_twin(const Node& node) {
+    const ValueId value = node.outputs[0];
+    return twins_[value] = temporary(value, storage_.as_operand[value], node);
+  }
+
   // Made once for a value and type, so that the forward and backward passes share a weight's 16-bit copy.
   View dense_copy(ValueId value, DType dtype, const Node& user) {
     const auto [entry, is_new] = copies_.try_emplace({value, dtype});
@@ -206,8 +218,9 @@ class Lowering {
   const std::vector<Group>& groups_;
   const Storage& storage_;
   std::map<std::pair<ValueId, DType>, View> copies_;
-  std::vector<std::optional<View>> views_;  // By value.
-  std::vector<bool> escapes_;               // By value: whether a node outside its group reads it.
+  std::unordered_map<ValueId, View> twins_;  // What kernels read in place of the twinned values and their views.
+  std::vector<std::optional<View>> views_;   // By value.
+  std::vector<bool> escapes_;                // By value: whether a node outside its group reads it.
   Program program_;
 };
 

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "engine/ops/elementwise.h"
+#include "engine/ops/reduction.h"
 
 namespace traind {
 namespace {
@@ -23,6 +24,45 @@ void for_each_link(const Graph& graph, const Node& node, Visit visit) {
   }
 }
 
+// Whether the node applies one number to each row of a tensor, as a layer norm and its gradient do.
+bool applies_row_statistic(const Graph& graph, const Node& node) {
+  const Shape& shape = graph.type(node.outputs[0]).shape;
+  const auto is_statistic = [&](ValueId input) { return graph.type(input).shape == per_row(shape); };
+  return shape.rank() > 1 && shape.back() > 1 && std::ranges::any_of(node.inputs, is_statistic);
+}
+
+bool adds_whole_tensors(const Graph& graph, const Node& node) {
+  const int64_t count = graph.type(node.outputs[0]).shape.count();
+  return std::any_cast<const Elementwise&>(node.attributes).scalar == ScalarOp::kAdd &&
+         std::ranges::all_of(node.inputs, [&](ValueId input) { return graph.type(input).shape.count() == count; });
+}
+
+// By base value: the running sums that a layer norm reads or adds to. One that only becomes an operand runs no further.
+std::vector<bool> find_residual_streams(const Graph& graph, const std::vector<bool>& is_operand) {
+  std::vector<bool> is_running_sum(graph.value_count());
+  std::vector<bool> enters_norm(graph.value_count());
+  std::vector<bool> from_norm(graph.value_count());
+  for (const Node& node : graph.nodes()) {
+    for_each_link(graph, node, [&](ValueId input, ValueId output) {
+      if (from_norm[input]) from_norm[output] = true;
+    });
+    if (node.op->kind != OpKind::kElementwise) continue;
+    if (applies_row_statistic(graph, node)) {
+      for_each_link(graph, node,
+                    [&](ValueId input, ValueId output) { enters_norm[graph.base(input)] = from_norm[output] = true; });
+    }
+    if (adds_whole_tensors(graph, node)) {
+      for (const ValueId term : node.inputs) is_running_sum[graph.base(term)] = true;
+      is_running_sum[node.outputs[0]] = !is_operand[node.outputs[0]];
+    }
+  }
+  std::vector<bool> is_stream(graph.value_count());
+  for (ValueId value = 0; value < graph.value_count(); ++value) {
+    is_stream[value] = is_running_sum[value] && (enters_norm[value] || from_norm[value]);
+  }
+  return is_stream;
+}
+
 }  // namespace
 
 Storage choose_storage(const Graph& graph, DType precision) {
@@ -37,6 +77,7 @@ Storage choose_storage(const Graph& graph, DType precision) {
     });
   }
 
+  const std::vector<bool> is_stream = find_residual_streams(graph, is_operand);
   Storage storage;
   std::vector<bool> from_kernel(graph.value_count());
   for (const Node& node : graph.nodes()) {
@@ -49,10 +90,11 @@ Storage choose_storage(const Graph& graph, DType precision) {
       const DType narrow = dtype == DType::kF32 && node.op->fp32_output != index++ ? precision : dtype;
       if (kind == OpKind::kKernel) from_kernel[value] = true;
       const bool is_between = from_kernel[value] && reaches_kernel[value];
-      const bool is_computed = kind == OpKind::kElementwise || kind == OpKind::kConcat;
-      const bool narrows = kind == OpKind::kKernel || (is_computed && (is_operand[value] || is_between));
+      const bool may_narrow = (kind == OpKind::kElementwise || kind == OpKind::kConcat) && !is_stream[value];
+      const bool narrows = kind == OpKind::kKernel || (may_narrow && (is_operand[value] || is_between));
       storage.of_value.push_back(kind == OpKind::kView ? storage.of_value[node.inputs[0]] : narrows ? narrow : dtype);
       storage.as_operand.push_back(narrow);
+      storage.is_twinned.push_back(is_stream[value] && is_operand[value] && narrow != dtype);
     }
   }
   return storage;

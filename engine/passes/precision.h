@@ -7,14 +7,17 @@
 
 namespace traind {
 
-// Both are by value.
+// All are by value.
 struct Storage {
   std::vector<DType> of_value;    // How it is kept between kernels.
   std::vector<DType> as_operand;  // How a convolution or the like must be given it.
+  std::vector<bool> is_twinned;   // Whether the kernel that computes it writes it in both of these types.
 };
 
 // Convolutions and the like take and give `precision`, and so do the activations and gradients on the way from one to
-// the next. Weights, statistics, the optimiser's arithmetic and all that enters exp or log stay in fp32.
+// the next. Weights, statistics, the optimiser's arithmetic and all that enters exp or log stay in fp32. So do a
+// transformer's residual stream and its gradient, as under PyTorch's autocast: they grow with depth, and 16 bits would
+// round away much of what each block adds.
 Storage choose_storage(const Graph& graph, DType precision);
 
 }  // namespace traind
