@@ -150,6 +150,10 @@ bool is_vectorized(const View& view) {
          std::all_of(strides.begin(), strides.end() - 1, is_whole);
 }
 
+// For these shapes cuDNN's gradient is reported to be NaN once all of a query's scores are below about -89, which
+// training can reach long after the tuner has passed the kernel: NVIDIA/cudnn-frontend#1072 and #628.
+bool has_faulty_gradient(int64_t queries, int64_t keys) { return queries == 1 || keys % 128 == 64; }
+
 }  // namespace
 
 bool attention_is_supported(const Launch& launch) {
@@ -159,6 +163,7 @@ bool attention_is_supported(const Launch& launch) {
     if (index == kLogSums ? !view.layout.is_dense() || view.layout.offset % 4 != 0 : !is_vectorized(view)) return false;
   }
   const Shape& keys = launch.inputs[kK].layout.shape;
+  if (launch.op == &kAttentionGradient && has_faulty_gradient(launch.inputs[kQ].layout.shape[1], keys[1])) return false;
   return keys[1] > 1 && keys[3] <= 128;
 }
 

@@ -46,6 +46,15 @@ Descriptor geometry_of(const Window& window) {
       .finalize();
 }
 
+// cuDNN's engine for a depthwise weight gradient in 16 bits, up to 7x7, keeps 8 partial sums of the weight in fp32 for
+// each sample, with the channels in groups of 32.
+int64_t depthwise_sums_bytes(const Launch& launch) {
+  const auto& conv = launch.get<Convolution>();
+  const bool has_engine = launch.op == &kConvWeightGradient && conv.groups == conv.in_channels &&
+                          launch.outputs[0].dtype != DType::kF32 && conv.window.taps() <= 49;
+  return has_engine ? 8 * conv.batch * round_up(conv.out_channels, 32) * conv.window.taps() * size_of(DType::kF32) : 0;
+}
+
 }  // namespace
 
 CudnnGraph convolution_graph(const Launch& launch) {
@@ -79,7 +88,7 @@ CudnnGraph convolution_graph(const Launch& launch) {
 
 int64_t convolution_workspace_bytes(const Launch& launch) {
   const auto& conv = launch.get<Convolution>();
-  if (conv.groups != 1) return 2 * kBaseWorkspaceBytes;  // The depthwise weight gradient keeps more partial sums.
+  if (conv.groups != 1) return std::max(kBaseWorkspaceBytes, depthwise_sums_bytes(launch));
   int64_t copied = 0;
   const DType dtype = launch.outputs[0].dtype;
   for (Shape shape : {conv.input_shape(), conv.weight_shape(), conv.output_shape()}) {
