@@ -72,7 +72,7 @@ class Generator {
     }
     for (const Store& store : stores_) add_view(Argument::kOutput, store.output, fmt::format("out{}", store.output));
     mapping_.parts > 1 ? add_parts() : add_results();
-    begin_kernel();
+    begin_kernel(mapping_.parts > 1 ? mapping_.resident_blocks : 0);
     place_thread();
     for (size_t i = 0; i < reductions_.size(); ++i) {
       text_.line("{0} a{1}[kWidth];\n{2} a{1}[v] = {0}::empty();", accumulator_type(reductions_[i].reduction), i,
@@ -106,8 +106,12 @@ class Generator {
     return finish(ceil_div(results * group, kFusedThreads));
   }
 
-  void begin_kernel() {
-    text_.line("KERNEL({})({}const Sizes sizes) {{", kFusedThreads, std::exchange(parameters_, {}));
+  // Without `resident_blocks`, the compiler chooses how many registers to use.
+  void begin_kernel(int64_t resident_blocks = 0) {
+    const std::string head = resident_blocks > 0
+                                 ? fmt::format("RESIDENT_KERNEL({}, {})", kFusedThreads, resident_blocks)
+                                 : fmt::format("KERNEL({})", kFusedThreads);
+    text_.line("{}({}const Sizes sizes) {{", head, std::exchange(parameters_, {}));
   }
 
   Dispatch finish(int64_t blocks) {

@@ -3,13 +3,13 @@
 #include <bit>
 #include <limits>
 
+#include "engine/backends/gpu/occupancy.h"
 #include "engine/tensor/arithmetic.h"
 
 namespace traind::gpu {
 namespace {
 
 constexpr int64_t kAccessBytes = 16;
-constexpr int64_t kBlocksPerMultiprocessor = 4;
 constexpr int64_t kRowsPerThread = 8;  // Enough to pay for what a thread does before and after its loop.
 
 const View& view_of(const Launch& launch, int operand) {
@@ -56,7 +56,31 @@ int choose_block_columns(int64_t columns) {
   return static_cast<int>(std::min<uint64_t>(tile, std::bit_ceil<uint64_t>(columns)));
 }
 
-void share_reduction(FusedMapping& mapping, const DeviceInfo& device) {
+int full_batch(const Launch& launch, const FusedMapping& mapping) {
+  constexpr int64_t kBytesInFlight = 64;
+  int64_t row_bytes = 0;
+  for (int input = 0; input < mapping.nest.input_count; ++input) {
+    if (mapping.rows.moves(input)) row_bytes += mapping.accesses[input].count * size_of(launch.inputs[input].dtype);
+  }
+  return row_bytes == 0 ? 1 : static_cast<int>(std::clamp<int64_t>(kBytesInFlight / row_bytes, 1, 4));
+}
+
+// A thread holds a batch of rows as they were loaded and, in fp32, its accumulators and what is the same in all rows.
+int64_t reduction_registers(const Launch& launch, const FusedMapping& mapping) {
+  int64_t registers = 20;  // For addresses and arithmetic.
+  for (int input = 0; input < mapping.nest.input_count; ++input) {
+    const int count = mapping.accesses[input].count;
+    const int64_t words = ceil_div(count * size_of(launch.inputs[input].dtype), 4);
+    registers += mapping.rows.moves(input) ? words * mapping.batch : count;
+  }
+  for (const Store& store : launch.get<FusedKernel>().stores) {
+    if (store.reduction != Reduction::kNone) registers += mapping.width;
+    if (store.reduction == Reduction::kMoments) registers += mapping.width;
+  }
+  return registers;
+}
+
+void share_reduction(const Launch& launch, FusedMapping& mapping, const DeviceInfo& device) {
   const int64_t rows = mapping.rows.extent();
   const int64_t columns = mapping.columns.extent();
   const auto useful_rows = static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(rows, kFusedThreads)));
@@ -70,26 +94,17 @@ void share_reduction(FusedMapping& mapping, const DeviceInfo& device) {
     mapping.block_rows = rows > device.lanes * kRowsPerThread ? kFusedThreads : std::min(useful_rows, device.lanes);
     mapping.block_columns = kFusedThreads / mapping.block_rows;
   }
-  // Rounded down: all blocks are as long, so a few beyond those that run at once would double the time.
-  const int64_t to_fill = device.multiprocessors * kBlocksPerMultiprocessor / ceil_div(columns, mapping.block_columns);
+  mapping.resident_blocks = resident_blocks(kFusedThreads, reduction_registers(launch, mapping));
+  const int64_t to_fill = device.multiprocessors * mapping.resident_blocks / ceil_div(columns, mapping.block_columns);
   mapping.parts = std::max<int64_t>(std::min(rows / (mapping.block_rows * kRowsPerThread), to_fill), 1);
   mapping.row_step = mapping.parts * mapping.block_rows;
 }
 
 void share_elementwise(FusedMapping& mapping, const DeviceInfo& device) {
+  constexpr int64_t kBlocksPerMultiprocessor = 4;
   const int64_t rows = mapping.rows.extent();
   const int64_t to_fill = device.multiprocessors * kBlocksPerMultiprocessor * kFusedThreads;
   mapping.row_step = ceil_div(rows, std::clamp<int64_t>(rows * mapping.columns.extent() / to_fill, 1, kRowsPerThread));
-}
-
-int choose_batch(const Launch& launch, const FusedMapping& mapping) {
-  constexpr int64_t kBytesInFlight = 64;
-  int64_t row_bytes = 0;
-  for (int input = 0; input < mapping.nest.input_count; ++input) {
-    if (mapping.rows.moves(input)) row_bytes += mapping.accesses[input].count * size_of(launch.inputs[input].dtype);
-  }
-  const int64_t most = mapping.rows.extent() > mapping.row_step ? 4 : 1;
-  return row_bytes == 0 ? 1 : static_cast<int>(std::clamp<int64_t>(kBytesInFlight / row_bytes, 1, most));
 }
 
 }  // namespace
@@ -122,12 +137,13 @@ FusedMapping::FusedMapping(const Launch& launch, const DeviceInfo& device)
     if (loop.extent > 1) (is_row ? rows : columns).loops.push_back(std::move(loop));
   }
 
+  batch = full_batch(launch, *this);
   if (kind == kElementwise) {
     share_elementwise(*this, device);
   } else {
-    share_reduction(*this, device);
+    share_reduction(launch, *this, device);
   }
-  batch = choose_batch(launch, *this);
+  if (rows.extent() <= row_step) batch = 1;
 }
 
 int64_t FusedMapping::blocks() const {

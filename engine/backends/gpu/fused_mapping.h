@@ -55,6 +55,7 @@ struct FusedMapping {
   int block_columns = 1;
   int block_rows = 1;
   int64_t parts = 1;
+  int64_t resident_blocks = 1;  // On a multiprocessor, as the parts assume.
 };
 
 }  // namespace traind::gpu

@@ -9,7 +9,9 @@ set_target_properties(traind_stranded PROPERTIES SKIP_BUILD_RPATH ON)
 traind_test(modules SOURCES modules_test.cpp LIBRARIES traind_gpu_platform)
 add_dependencies(modules_test traind_probe traind_stranded)
 
-traind_library(workloads SOURCES workloads.cpp PUBLIC traind_conformance traind_training)
+traind_library(workloads SOURCES workloads.cpp PUBLIC traind_conformance traind_gpu traind_training)
+target_compile_definitions(traind_workloads PRIVATE
+  TRAIND_KERNELS_FOLDER="${PROJECT_SOURCE_DIR}/engine/backends/gpu/kernels")
 
 if(TARGET traind_cuda)
   add_library(libcuda_double SHARED libcuda_double.cpp)
@@ -30,6 +32,21 @@ if(TARGET traind_nccl)
   traind_test(nccl SOURCES nccl_test.cpp LIBRARIES traind_nccl traind_base libnccl_double)
 endif()
 
-traind_test(compilers SOURCES compilers_test.cpp LIBRARIES traind_gpu traind_gpu_platform traind_workloads)
-target_compile_definitions(compilers_test PRIVATE TRAIND_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+traind_test(compilers
+  SOURCES compiled.cpp compilers_test.cpp gates_test.cpp sass.cpp
+  LIBRARIES traind_gpu_platform traind_workloads)
 add_dependencies(compilers_test gpu_modules)
+target_compile_definitions(compilers_test PRIVATE TRAIND_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+
+# scripts/setup puts cuobjdump and ROCm 6's hipRTC among the tools.
+file(GLOB wheel_tools ${PROJECT_BINARY_DIR}/tools/cuobjdump/lib/python*/site-packages/nvidia/cu13/bin)
+find_program(cuobjdump cuobjdump HINTS ${wheel_tools} $ENV{CUDA_HOME}/bin /usr/local/cuda/bin NO_CACHE)
+set_source_files_properties(gates_test.cpp PROPERTIES COMPILE_DEFINITIONS TRAIND_CUOBJDUMP="${cuobjdump}")
+set(rocm6 ${PROJECT_BINARY_DIR}/tools/rocm6/lib)
+if(EXISTS ${rocm6}/libhiprtc.so.6)
+  add_test(NAME compilers_rocm6 COMMAND compilers_test --gtest_also_run_disabled_tests --gtest_filter=*Rocm6*)
+  set_tests_properties(compilers_rocm6 PROPERTIES ENVIRONMENT LD_PRELOAD=${rocm6}/libstdc++.so.6:${rocm6}/libhiprtc.so.6)
+else()
+  add_test(NAME compilers_rocm6 COMMAND ${CMAKE_COMMAND} -E echo "skipped: scripts/setup --gpu-sdks needs micromamba")
+  set_tests_properties(compilers_rocm6 PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endif()

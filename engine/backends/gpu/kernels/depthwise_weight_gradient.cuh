@@ -1,8 +1,9 @@
-// The weight gradient of a depthwise convolution. See strips.cuh; also needs kThreads and Sum.
+// The weight gradient of a depthwise convolution. See strips.cuh; also needs kThreads, kResidentBlocks and Sum.
 // A block takes one plane of the kernel and one split of the strips, and each split writes a result of its own. A team
 // has a thread for each kernel row and vector of channels, so its threads find each other's loads in the cache.
 
-KERNEL(kThreads)(const T* __restrict__ x, const T* __restrict__ dy, Sum* __restrict__ result, const Sizes sizes) {
+RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ x, const T* __restrict__ dy, Sum* __restrict__ result,
+                                           const Sizes sizes) {
   const Index block_channels = sizes.packs.value * kVector;
   Index block = blockIdx.x;
   const Index first_channel = take_digit(block, sizes.channel_blocks) * block_channels;

@@ -6,6 +6,7 @@
 #include "embedded/strips.h"
 #include "engine/backends/gpu/layers/families.h"
 #include "engine/backends/gpu/layers/source.h"
+#include "engine/backends/gpu/occupancy.h"
 #include "engine/ops/convolution.h"
 #include "engine/tensor/arithmetic.h"
 
@@ -46,6 +47,14 @@ class Strips {
   int64_t channel_blocks() const { return ceil_div(conv_.in_channels, packs_ * vector_); }
 
   int64_t count() const { return conv_.batch * volume(starts()); }
+
+  // A thread has its sums, a strip of dy and the pixels of x that the strip reads.
+  int64_t weight_gradient_registers(DType dtype) const {
+    constexpr int64_t kForAddresses = 16;
+    const WindowAxis& width = conv_.window.axes[2];
+    const int64_t pixels = length_ + (length_ - 1) * width.stride + width.kernel;
+    return kForAddresses + width.kernel * vector_ + pixels * ceil_div(vector_ * size_of(dtype), 4);
+  }
 
   Source source(const Launch& launch) const {
     const Window& window = conv_.window;
@@ -92,11 +101,12 @@ Recipe weight_gradient_recipe(const Launch& launch, const DeviceInfo& device) {
   const Strips strips(launch);
   const int64_t teams = kThreads / (strips.packs() * strips.height());
   const int64_t blocks = strips.channel_blocks() * launch.get<Convolution>().window.axes[0].kernel;
+  const int64_t resident = resident_blocks(kThreads, strips.weight_gradient_registers(launch.inputs[0].dtype));
   // A team takes at least 4 strips, to pay for adding up the teams.
-  const int64_t splits = strip_blocks(ceil_div(strips.count(), 4 * teams), blocks, 4, device);
+  const int64_t splits = strip_blocks(ceil_div(strips.count(), 4 * teams), blocks, resident, device);
   const SplitResult result(launch, splits);
   Source source = strips.source(launch);
-  source.index("teams", teams).index("strip_step", splits * teams);
+  source.index("teams", teams).index("strip_step", splits * teams).number("kResidentBlocks", resident);
   source.type("Sum", result.type()).code(embedded::depthwise_weight_gradient);
   return result.recipe(source, blocks, kThreads);
 }

@@ -69,10 +69,16 @@ Tiling tiling_with(const Tile& tile, const Product& product, const DeviceInfo& d
   return {tile, blocks, split_depth, splits, cost};
 }
 
+// On NVIDIA's GPUs, two blocks of the largest tile leave a thread 128 registers, and it then spills its prefetch.
+bool fits_in_registers(const Tile& tile, const Product& product, const DeviceInfo& device) {
+  if (tile.sums() < kMostSums) return true;
+  return !is_narrow(product) && (tile.threads() < 256 || !device.architecture.starts_with("sm_"));
+}
+
 Tiling best_tiling(const Product& product, const DeviceInfo& device) {
   std::vector<Tiling> tilings;
   for (const Tile& tile : kTiles) {
-    if (!is_narrow(product) || tile.sums() < kMostSums) tilings.push_back(tiling_with(tile, product, device));
+    if (fits_in_registers(tile, product, device)) tilings.push_back(tiling_with(tile, product, device));
   }
   return std::ranges::min(tilings, {}, &Tiling::cost);
 }
