@@ -76,7 +76,9 @@ def memory() -> dashboard.Dashboard:
 
     names = ("allocated", "max_allocated", "cached", "max_cached", "planned")
     amounts = {f"{name.replace('_', ' ')}, {RANK}": of_jobs(name) for name in names}
-    devices = {f"{name} of {{{{device}}}}": f"traind_device_{name}_bytes{{{DAEMONS}}}" for name in ("reserved", "capacity")}
+    devices = {
+        f"{name} of {{{{device}}}}": f"traind_device_{name}_bytes{{{DAEMONS}}}" for name in ("reserved", "capacity")
+    }
     panels = [
         dashed(
             level(
@@ -145,7 +147,7 @@ def training() -> dashboard.Dashboard:
                 "Validation score",
                 "percentunit",
                 "Top-1 accuracy or, for a segmentation, the mean Dice score.",
-                {"{{job_id}}": f"traind_validation_dice_ratio{{{JOBS}}} > 0 or traind_validation_top1_ratio{{{JOBS}}}"},
+                {"{{job_id}}": f"traind_validation_dice_ratio{{{JOBS}}} or traind_validation_top1_ratio{{{JOBS}}}"},
             ),
             graph("Learning rate", "sci", "Of the latest step.", each("learning_rate"), span=8).min(0),
             graph("Samples per second", "none", "Of recent steps.", each("samples_per_second"), span=8).min(0),

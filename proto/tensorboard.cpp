@@ -9,6 +9,7 @@
 #include <chrono>
 
 #include "base/error.h"
+#include "proto/scores.h"
 
 namespace traind {
 namespace {
@@ -59,10 +60,7 @@ File create_in(const std::filesystem::path& folder) {
 }  // namespace
 
 EventFile::EventFile(const std::filesystem::path& folder, const v1::Job& job, int32_t steps_kept)
-    : file_(create_in(folder)),
-      metric_(job.spec().validation().metric()),
-      loss_(job.spec().loss().name()),
-      start_seconds_(job.start_time().seconds()) {
+    : file_(create_in(folder)), start_seconds_(job.start_time().seconds()) {
   add_event(0, kEventFileVersion, "brain.Event:2");
   Message restart;
   restart.AddVarint(kSessionStatus, kStatusStart);
@@ -81,11 +79,8 @@ void EventFile::add(const v1::StepRecord& step) {
 
 void EventFile::add(const v1::Validation& validation) {
   Scalars scalars{{"validation/loss", validation.loss()}};
-  if (metric_ == "dice" || validation.dice() > 0) {
-    scalars.emplace_back("validation/dice", validation.dice());
-  } else if (loss_ == "cross_entropy") {
-    scalars.emplace_back("validation/top1", validation.top1());
-    scalars.emplace_back("validation/top5", validation.top5());
+  for (const Score& score : scores_of(validation)) {
+    scalars.emplace_back(fmt::format("validation/{}", score.name), score.value);
   }
   add_scalars(validation.step(), scalars);
 }

@@ -21,14 +21,12 @@ class EventFile {
   void add(const v1::Validation& validation);
 
  private:
-  using Scalars = std::vector<std::pair<const char*, double>>;
+  using Scalars = std::vector<std::pair<std::string, double>>;
 
   void add_scalars(int32_t step, const Scalars& scalars);
   void add_event(int32_t step, int field, const std::string& content);
 
   File file_;
-  std::string metric_;
-  std::string loss_;
   double start_seconds_;
   double elapsed_seconds_ = 0;
 };

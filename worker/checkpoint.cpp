@@ -134,7 +134,12 @@ CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest mani
   *manifest_.mutable_create_time() = timestamp_now();
 
   const auto [model, optimizer] = model_and_optimizer(state.table());
-  const Metadata about_model = model_metadata(recipe.spec.model(), recipe.output_names, phase.preprocessing);
+  Metadata about_model = model_metadata(recipe.spec.model(), recipe.output_names, phase.preprocessing);
+  about_model["step"] = std::to_string(step());
+  if (manifest_.has_validation()) {
+    about_model["metric"] = recipe.spec.validation().metric();
+    about_model["validation"] = to_json(manifest_.validation());
+  }
   unfinished_.emplace(kModelFile, write_tensors(folder / kModelFile, model, about_model, state, step()));
   Metadata sets = describe_sets(recipe);
   sets["format"] = "pt";

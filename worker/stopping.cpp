@@ -2,17 +2,13 @@
 
 #include <fmt/core.h>
 
+#include "proto/scores.h"
+
 namespace traind {
 namespace {
 
-double metric_of(const v1::ValidationSpec& spec, const v1::Validation& result) {
-  if (spec.metric() == "loss") return result.loss();
-  if (spec.metric() == "dice") return result.dice();
-  return spec.metric() == "top5" ? result.top5() : result.top1();
-}
-
 bool is_better(const v1::ValidationSpec& spec, double value, double other) {
-  return spec.metric() == "loss" ? value < other : value > other;
+  return merit_of(value, spec.metric()) > merit_of(other, spec.metric());
 }
 
 }  // namespace
@@ -22,7 +18,10 @@ bool validates_after(const v1::ValidationSpec& spec, int64_t epoch) {
 }
 
 bool track_best(const v1::ValidationSpec& spec, const v1::Validation& result, internal::Cursor& cursor) {
-  const bool best = !cursor.has_best() || is_better(spec, metric_of(spec, result), metric_of(spec, cursor.best()));
+  const std::optional<double> value = metric_of(result, spec.metric());
+  if (!value) return false;
+  const std::optional<double> before = cursor.has_best() ? metric_of(cursor.best(), spec.metric()) : std::nullopt;
+  const bool best = !before || is_better(spec, *value, *before);
   if (best) *cursor.mutable_best() = result;
   cursor.set_validations_since_best(best ? 0 : cursor.validations_since_best() + 1);
   return best;
@@ -30,7 +29,7 @@ bool track_best(const v1::ValidationSpec& spec, const v1::Validation& result, in
 
 std::optional<std::string> reason_to_stop(const v1::ValidationSpec& spec, const internal::Cursor& cursor) {
   if (!cursor.has_best()) return std::nullopt;
-  const double best = metric_of(spec, cursor.best());
+  const double best = metric_of(cursor.best(), spec.metric()).value();
   if (spec.has_target() && !is_better(spec, spec.target(), best)) {
     return fmt::format("{} reached {:.4g}, and the target is {}", spec.metric(), best, spec.target());
   }

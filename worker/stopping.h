@@ -12,7 +12,8 @@ namespace traind {
 // Whether the end of this epoch, counted from 1, calls for a validation.
 bool validates_after(const v1::ValidationSpec& spec, int64_t epoch);
 
-// Counts `result` in the cursor. Returns whether it is the best so far; the earlier one wins a tie.
+// Counts `result` in the cursor, unless it lacks the metric. Returns whether it is the best so far; the earlier one
+// wins a tie.
 bool track_best(const v1::ValidationSpec& spec, const v1::Validation& result, internal::Cursor& cursor);
 
 // Why training ends here, if the target is reached or the patience is spent.

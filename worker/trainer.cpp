@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "proto/scores.h"
 #include "worker/job_device.h"
 #include "worker/log.h"
 #include "worker/saver.h"
@@ -334,16 +335,17 @@ class Trainer {
     result.set_epoch(status_.epoch);
     require_finite("validation loss", result.loss(), result.step());
     say("epoch {}, step {}: validation loss {:.4f}{} on {} samples", result.epoch(), result.step(), result.loss(),
-        scores_of(result), result.samples());
+        describe_scores(result), result.samples());
     internal::WorkerMessage message;
     *message.mutable_validation() = result;
     telemetry_.send(std::move(message));
     return result;
   }
 
-  std::string scores_of(const v1::Validation& result) const {
-    if (recipe_.model().segments) return fmt::format(", dice {:.4f}", result.dice());
-    return recipe_.classes.empty() ? "" : fmt::format(", top1 {:.4f}, top5 {:.4f}", result.top1(), result.top5());
+  static std::string describe_scores(const v1::Validation& result) {
+    std::string text;
+    for (const Score& score : scores_of(result)) text += fmt::format(", {} {:.4f}", score.name, score.value);
+    return text;
   }
 
   void save(const std::optional<v1::Validation>& validation) {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "proto/scores.h"
 
 namespace traind {
 
@@ -19,13 +20,18 @@ PatchModel patch_model(Executor& executor, const std::function<void()>& on_batch
 }
 
 Validator::Validator(const Feed& feed, const Task& task, const ProgramPlan& plan, State& state, Arena& arena, Team team)
-    : feed_(feed), loss_(task.loss), team_(team), executor_(plan, state, arena) {
+    : feed_(feed),
+      loss_(task.loss),
+      outputs_(task.model_options.num_classes),
+      team_(team),
+      executor_(plan, state, arena) {
   if (feed.windows) return;
   loader_.emplace(feed.samples, feed.options_of(team.rank()));
   losses_.resize(feed.options.batch);
+  if (task.loss == Loss::kMeanSquaredError) return;
   if (task.model->segments) {
     dice_.resize(feed.options.batch * task.model_options.num_classes);
-  } else if (task.loss == Loss::kCrossEntropy) {
+  } else {
     ranks_.resize(feed.options.batch);
   }
 }
@@ -38,9 +44,9 @@ v1::Validation Validator::run(const Progress& progress) {
   if (samples == 0) fail(ErrorCode::kDataLoss, "no file of the validation set can be read");
   v1::Validation result;
   result.set_loss(loss / samples);
-  result.set_top1(top1 / samples);
-  result.set_top5(top5 / samples);
-  result.set_dice(dice / samples);
+  if (!ranks_.empty()) result.set_top1(top1 / samples);
+  if (!ranks_.empty() && outputs_ > kTop5Classes) result.set_top5(top5 / samples);
+  if (!dice_.empty() || feed_.windows) result.set_dice(dice / samples);
   result.set_samples(static_cast<int32_t>(samples));
   return result;
 }

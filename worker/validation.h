@@ -26,8 +26,8 @@ class Validator {
   // `feed` must outlive it, and be for as many ranks as `team` has.
   Validator(const Feed& feed, const Task& task, const ProgramPlan& plan, State& state, Arena& arena, Team team = {});
 
-  // One pass, shared by the team. Gives the loss, the scores and the count of the whole set. Throws if no sample can be
-  // read.
+  // One pass, shared by the team. Gives the loss, the scores that apply and the count of the whole set. Throws if no
+  // sample can be read.
   v1::Validation run(const Progress& progress);
   double wait_seconds() const { return loader_ ? loader_->wait_seconds() : 0; }
 
@@ -48,6 +48,7 @@ class Validator {
 
   const Feed& feed_;
   Loss loss_;
+  int64_t outputs_;
   Team team_;
   std::optional<Loader> loader_;
   Executor executor_;

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <map>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "base/text.h"
 #include "client/trainctl/terminal.h"
 #include "proto/job_state.h"
+#include "proto/scores.h"
 
 namespace traind::trainctl {
 namespace {
@@ -31,15 +33,22 @@ std::string format_rate(double lr) { return fmt::format("{:.3g}", lr); }
 
 std::string format_steps(const v1::Job& job) { return fmt::format("{}/{}", job.step(), job.total_steps()); }
 
-// A regression has no accuracy.
-bool has_accuracy(const v1::Validation& validation) { return validation.top5() > 0; }
+// The job's own metric, and the step that reached it.
+std::string format_best(const v1::Job& job) {
+  if (!job.has_best_validation()) return "";
+  const std::string& metric = job.spec().validation().metric();
+  return fmt::format("{} {:.4f} at step {}", metric, metric_of(job.best_validation(), metric).value_or(NAN),
+                     job.best_validation().step());
+}
 
 std::string headline_score(const v1::Validation& validation) {
   if (validation.samples() == 0) return "";
-  if (validation.dice() > 0) return fmt::format("dice {:.4f}", validation.dice());
-  return has_accuracy(validation) ? fmt::format("top1 {:.4f}", validation.top1())
-                                  : "loss " + format_loss(validation.loss());
+  const std::vector<Score> scores = scores_of(validation);
+  const Score first = scores.empty() ? Score{"loss", validation.loss()} : scores.front();
+  return fmt::format("{} {:.4f}", first.name, first.value);
 }
+
+std::string csv_cell(bool applies, double score) { return applies ? fmt::format("{}", score) : ""; }
 
 std::string format_labels(const v1::JobSpec& spec) {
   const std::map<std::string, std::string> sorted(spec.labels().begin(), spec.labels().end());
@@ -64,10 +73,9 @@ std::string model_name(const v1::JobSpec& spec) {
 }
 
 std::string describe_scores(const v1::Validation& validation) {
-  const std::string accuracy =
-      has_accuracy(validation) ? fmt::format("top1 {:.4f}  top5 {:.4f}  ", validation.top1(), validation.top5()) : "";
-  const std::string dice = validation.dice() > 0 ? fmt::format("dice {:.4f}  ", validation.dice()) : "";
-  return fmt::format("{}{}loss {}  ({} samples)", accuracy, dice, format_loss(validation.loss()), validation.samples());
+  std::string text;
+  for (const Score& score : scores_of(validation)) text += fmt::format("{} {:.4f}  ", score.name, score.value);
+  return fmt::format("{}loss {}  ({} samples)", text, format_loss(validation.loss()), validation.samples());
 }
 
 std::string format_speed(double samples_per_second) {
@@ -104,6 +112,7 @@ std::string describe(const v1::Job& job) {
     table.add_field("time left", format_duration(job.eta_seconds()));
   }
   if (job.has_validation()) table.add_field("validation", describe_scores(job.validation()));
+  if (job.has_best_validation()) table.add_field("best validation", format_best(job) + ", which export gives");
   if (job.skipped_samples() > 0)
     table.add_field("skipped", fmt::format("{} files; see the log", job.skipped_samples()));
   std::string memory = format_bytes(job.planned_bytes()) + " planned";
@@ -122,13 +131,13 @@ std::string describe(const v1::Job& job) {
 
 std::string describe(const v1::ListJobsResponse& list) {
   Table table;
-  table.add({"ID", "NAME", "MODEL", "STATE", "STEP", "VALIDATION", "SUBMITTED", "REASON"});
+  table.add({"ID", "NAME", "MODEL", "STATE", "STEP", "BEST VALIDATION", "SUBMITTED", "REASON"});
   for (const v1::Job& job : list.jobs()) {
     const std::string_view reason = job.reason();
     table.add({job.id(), fit(printable(job.spec().name()), kMostNameColumns),
                fit(printable(model_name(job.spec())), kMostNameColumns),
                state_name(job.state()) + (job.queue_position() > 0 ? fmt::format(" #{}", job.queue_position()) : ""),
-               format_steps(job), headline_score(job.validation()), format_time(job.create_time()),
+               format_steps(job), format_best(job), format_time(job.create_time()),
                fit(printable(reason.substr(0, reason.find('\n'))), kMostReasonColumns)});
   }
   return table.to_string();
@@ -160,7 +169,8 @@ std::string history_csv(const v1::History& history) {
   }
   for (const v1::Validation& scores : history.validations()) {
     rows[scores.step()].validated =
-        fmt::format("{},{},{},{}", scores.loss(), scores.top1(), scores.top5(), scores.dice());
+        fmt::format("{},{},{},{}", scores.loss(), csv_cell(scores.has_top1(), scores.top1()),
+                    csv_cell(scores.has_top5(), scores.top5()), csv_cell(scores.has_dice(), scores.dice()));
   }
   std::string text = "step,loss,lr,elapsed_seconds,phase,allocated_bytes,cached_bytes,validation_loss,top1,top5,dice\n";
   for (const auto& [step, row] : rows) text += fmt::format("{},{},{}\n", step, row.trained, row.validated);

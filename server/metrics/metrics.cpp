@@ -57,6 +57,13 @@ void add_memory(const Series& series, const v1::MemoryUsage& memory, int64_t pla
   series.gauge("traind_worker_resident_bytes", memory.resident_bytes(), "The worker's host memory.");
 }
 
+void add_validation(const Series& series, const v1::Validation& latest) {
+  series.gauge("traind_validation_loss", latest.loss(), "The latest validation's loss.");
+  if (latest.has_top1()) series.gauge("traind_validation_top1_ratio", latest.top1(), "The latest top-1 accuracy.");
+  if (latest.has_top5()) series.gauge("traind_validation_top5_ratio", latest.top5(), "The latest top-5 accuracy.");
+  if (latest.has_dice()) series.gauge("traind_validation_dice_ratio", latest.dice(), "The latest mean Dice score.");
+}
+
 std::vector<v1::Rank> ranks_of(const v1::Job& job) {
   if (!job.ranks().empty()) return {job.ranks().begin(), job.ranks().end()};
   v1::Rank only;
@@ -89,11 +96,7 @@ void add_job(Registry& scrape, const Observation& seen, Metrics::Clock::time_poi
     series.gauge("traind_loss", job.loss(), "The latest step's training loss.");
     series.gauge("traind_learning_rate", job.lr(), "The latest step's learning rate.");
   }
-  if (job.has_validation()) {
-    series.gauge("traind_validation_loss", job.validation().loss(), "The latest validation's loss.");
-    series.gauge("traind_validation_top1_ratio", job.validation().top1(), "The latest validation's top-1 accuracy.");
-    series.gauge("traind_validation_dice_ratio", job.validation().dice(), "The latest validation's mean Dice score.");
-  }
+  if (job.has_validation()) add_validation(series, job.validation());
 }
 
 }  // namespace

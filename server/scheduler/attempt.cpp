@@ -260,8 +260,17 @@ void Attempt::publish(const internal::StagedCheckpoint& staged) {
     fail(is_disk_full(error) ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
          "the checkpoint of step {} could not be published: {}", staged.step(), error.what());
   }
-  update(/*commit=*/false, [&] { extras_.saved_time = Metrics::Clock::now(); });
   facilities_.checkpoints.prune(id_, current.spec());
+  update(/*commit=*/false, [&] {
+    extras_.saved_time = Metrics::Clock::now();
+    read_best_validation();
+  });
+}
+
+void Attempt::read_best_validation() {
+  const v1::Job stored = facilities_.store.find(id_).value().job;
+  job_.clear_best_validation();
+  if (stored.has_best_validation()) *job_.mutable_best_validation() = stored.best_validation();
 }
 
 void Attempt::decide(const Ending& ending) {
@@ -328,6 +337,7 @@ void Attempt::set_pausing(bool pausing) {
 void Attempt::warn(const std::string& warning) {
   const std::lock_guard lock(mutex_);
   job_.add_warnings(warning);
+  read_best_validation();  // It may be of a checkpoint that was set aside.
   note(warning);
 }
 

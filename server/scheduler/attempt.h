@@ -67,6 +67,8 @@ class Attempt {
   void apply(const v1::Validation& validation);
   void apply(const v1::Plan& plan);
   void publish(const internal::StagedCheckpoint& staged);
+  // Needs the mutex.
+  void read_best_validation();
   // Runs `change` on the job unless it was cancelled, commits if asked to or due, and tells observers.
   void update(bool commit, const std::function<void()>& change);
   void decide(const Ending& ending);

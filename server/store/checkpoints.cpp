@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "base/error.h"
@@ -19,30 +18,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Higher is better.
-double score(const v1::Validation& validation, const std::string& metric) {
-  if (metric == "loss") return -validation.loss();
-  if (metric == "top5") return validation.top5();
-  if (metric == "dice") return validation.dice();
-  return validation.top1();
-}
-
 std::vector<int32_t> steps_of(const std::vector<v1::Checkpoint>& checkpoints) {
   std::vector<int32_t> steps(checkpoints.size());
   std::ranges::transform(checkpoints, steps.begin(), &v1::Checkpoint::step);
   return steps;
 }
 
-// The validated steps, best first. The earlier one wins a tie.
-std::vector<int32_t> ranked_steps(std::vector<v1::Checkpoint> checkpoints, const v1::JobSpec& spec) {
-  const auto merit = [&](const v1::Checkpoint& one) { return score(one.validation(), spec.validation().metric()); };
-  std::erase_if(checkpoints,
-                [&](const v1::Checkpoint& one) { return !one.has_validation() || std::isnan(merit(one)); });
-  std::ranges::sort(checkpoints, {}, [&](const v1::Checkpoint& one) { return std::pair(-merit(one), one.step()); });
-  return steps_of(checkpoints);
-}
-
-int32_t choose_step(const std::vector<v1::Checkpoint>& checkpoints, const v1::Job& job, const std::string& choice) {
+int32_t choose_step(const std::vector<v1::Checkpoint>& checkpoints, const std::vector<int32_t>& ranked,
+                    const v1::Job& job, const std::string& choice) {
   const std::optional<int64_t> step = parse_count(choice);
   if (!step && !choice.empty() && choice != "best" && choice != "latest") {
     refuse("{:?} names no checkpoint; give best, latest or a step", choice);
@@ -57,7 +40,6 @@ int32_t choose_step(const std::vector<v1::Checkpoint>& checkpoints, const v1::Jo
     fail(ErrorCode::kNotFound, "job {} has no checkpoint at step {}; it has {}", job.id(), *step,
          fmt::join(steps, ", "));
   }
-  const std::vector<int32_t> ranked = ranked_steps(checkpoints, job.spec());
   if (choice == "best" && ranked.empty()) {
     fail(ErrorCode::kFailedPrecondition, "no checkpoint of job {} was validated, so none is the best; ask for latest",
          job.id());
@@ -118,7 +100,7 @@ void Checkpoints::prune(const std::string& id, const v1::JobSpec& spec) {
     for (; first != last && count > 0; ++first, --count) kept.insert(path(id, *first));
   };
   keep(steps.rbegin(), steps.rend(), std::max(spec.checkpoint().keep_last(), 1));
-  const std::vector<int32_t> ranked = ranked_steps(all, spec);
+  const std::vector<int32_t> ranked = store_.ranked_steps(id);
   keep(ranked.begin(), ranked.end(), spec.checkpoint().keep_best());
 
   std::erase_if(steps, [&](int32_t step) { return kept.contains(path(id, step)); });
@@ -178,7 +160,7 @@ int32_t Checkpoints::use_choice(const v1::Job& job, const std::string& choice, C
                                 const Take& take) {
   while (true) {
     const std::vector<v1::Checkpoint> all = store_.checkpoints(job.id());
-    const int32_t step = choose_step(all, job, choice);
+    const int32_t step = choose_step(all, store_.ranked_steps(job.id()), job, choice);
     const auto warn_or_fail = [&](const std::string& warning) {
       warn(warning);
       if (all.size() == 1 || parse_count(choice)) fail(ErrorCode::kDataLoss, "job {}: {}", job.id(), warning);
@@ -207,8 +189,7 @@ int32_t Checkpoints::link(const v1::Job& job, const std::string& choice, Checkpo
     fs::create_directory(target);
     for (const fs::path& file : entries_of(folder)) {
       const fs::path name = file.filename();
-      if (part == CheckpointPart::kWhole || name == kWeightsFile || name == kManifestFile)
-        fs::create_hard_link(file, target / name);
+      if (is_in(part, name)) fs::create_hard_link(file, target / name);
     }
   });
 }

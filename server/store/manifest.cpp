@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "proto/json.h"
+#include "server/store/stored_scores.h"
 
 namespace traind {
 namespace {
@@ -55,12 +56,16 @@ internal::Manifest read_manifest(const fs::path& folder) {
     fail(ErrorCode::kDataLoss, "{} is not a manifest", kManifestFile);
   }
   if (manifest.files().empty()) fail(ErrorCode::kDataLoss, "{} lists no files", kManifestFile);
+  // No job has both. A manifest that does was written before a score could be absent.
+  if (const v1::Validation& scores = manifest.validation(); scores.has_top1() && scores.has_dice()) {
+    mark_applicable_scores(*manifest.mutable_validation(), manifest.spec(), scores.dice() > 0);
+  }
   return manifest;
 }
 
 void verify_files(const fs::path& folder, const internal::Manifest& manifest, CheckpointPart part) {
   for (const internal::StoredFile& stored : manifest.files()) {
-    if (part == CheckpointPart::kWeights && stored.name() != kWeightsFile) continue;
+    if (!is_in(part, stored.name())) continue;
     const fs::path path = folder / fs::path(stored.name()).filename();
     if (const int64_t bytes = open_stored(path).size(); bytes != stored.bytes()) {
       fail(ErrorCode::kDataLoss, "{} has {} bytes, not {}", stored.name(), bytes, stored.bytes());

@@ -11,14 +11,19 @@ namespace traind {
 
 inline constexpr const char* kManifestFile = "manifest.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* kOptimizerFile = "optimizer.safetensors";
 
 // As manifests write it.
 std::string xxh3_of(const std::filesystem::path& file);
 
 internal::Manifest read_manifest(const std::filesystem::path& folder);
 
-// Which of a checkpoint's files matter.
+// Which of a checkpoint's files matter: all but the optimiser's, or all.
 enum class CheckpointPart { kWeights, kWhole };
+
+inline bool is_in(CheckpointPart part, const std::string& file) {
+  return part == CheckpointPart::kWhole || file != kOptimizerFile;
+}
 
 // Compares the files with the manifest's sizes and checksums.
 void verify_files(const std::filesystem::path& folder, const internal::Manifest& manifest, CheckpointPart part);

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "proto/stored_spec.h"
 #include "server/job_state.h"
 #include "server/log.h"
 
@@ -67,6 +68,7 @@ FoundJob read_job(const StateFolder& folder, const std::string& id) {
       found.checkpoints.push_back(as_staged(path, manifest));
       if (!job.has_create_time()) *job.mutable_create_time() = manifest.create_time();
       *job.mutable_spec() = manifest.spec();
+      upgrade_stored_spec(*job.mutable_spec());
       job.set_step(manifest.cursor().step());
       job.set_total_steps(manifest.total_steps());
       job.set_skipped_samples(manifest.cursor().skipped_files_size());

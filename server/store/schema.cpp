@@ -4,15 +4,68 @@
 #include <SQLiteCpp/Transaction.h>
 
 #include <array>
+#include <functional>
 
 #include "base/error.h"
+#include "proto/scores.h"
+#include "proto/stored_spec.h"
+#include "server/store/query.h"
+#include "server/store/stored_scores.h"
 
 namespace traind {
 namespace {
 
+// Rewrites each message in a column of the job's rows.
+template <typename Message>
+void rewrite(SQLite::Database& database, const char* table, const char* column, const std::string& id,
+             const std::function<void(Message&)>& change) {
+  Query rows(database, fmt::format("SELECT step, {} FROM {} WHERE job_id = ?", column, table), id);
+  Query update(database, fmt::format("UPDATE {} SET {} = ? WHERE job_id = ? AND step = ?", table, column));
+  while (rows.next()) {
+    const int32_t step = rows[0].getInt();
+    auto message = rows.message<Message>(1);
+    change(message);
+    update.run(message, id, step);
+  }
+}
+
+bool has_any_dice(SQLite::Database& database, const std::string& id) {
+  Query rows(database, "SELECT validation FROM validations WHERE job_id = ?", id);
+  while (rows.next()) {
+    if (rows.message<v1::Validation>(0).dice() > 0) return true;
+  }
+  return false;
+}
+
+// Gives scores their presence, ranks the checkpoints, and writes down what each spec left unsaid.
+void convert_to_schema_4(SQLite::Database& database) {
+  Query jobs(database, "SELECT id, job FROM jobs");
+  while (jobs.next()) {
+    const std::string id = jobs[0].getString();
+    auto job = jobs.message<v1::Job>(1);
+    const bool has_dice = has_any_dice(database, id);
+    const auto mark = [&](v1::Validation& validation) { mark_applicable_scores(validation, job.spec(), has_dice); };
+    rewrite<v1::Validation>(database, "validations", "validation", id, mark);
+    rewrite<v1::Checkpoint>(database, "checkpoints", "checkpoint", id, [&](v1::Checkpoint& checkpoint) {
+      if (!checkpoint.has_validation()) return;
+      mark(*checkpoint.mutable_validation());
+      record_merit(database, job, checkpoint);
+    });
+    if (job.has_validation()) mark(*job.mutable_validation());
+    upgrade_stored_spec(*job.mutable_spec());
+    Query(database, "UPDATE jobs SET job = ? WHERE id = ?").run(job, id);
+  }
+}
+
+struct Migration {
+  const char* sql;
+  // What SQL cannot do. It runs after that, in the same transaction.
+  void (*convert)(SQLite::Database&) = nullptr;
+};
+
 // Entry N takes user_version from N to N + 1. Append new ones; never edit one that has been released.
 // A BLOB is the traind.v1 message that its column is named after, in protobuf's wire format.
-constexpr std::array kMigrations{R"sql(
+constexpr std::array kMigrations{Migration{R"sql(
 CREATE TABLE jobs (
   sequence INTEGER PRIMARY KEY AUTOINCREMENT,
   id TEXT NOT NULL UNIQUE,
@@ -69,8 +122,8 @@ CREATE TABLE checkpoints (
   checkpoint BLOB NOT NULL,
   PRIMARY KEY (job_id, step)
 ) WITHOUT ROWID;
-)sql",
-                                 R"sql(
+)sql"},
+                                 Migration{R"sql(
 ALTER TABLE jobs ADD COLUMN pausing INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE jobs ADD COLUMN room_wanted INTEGER;
 ALTER TABLE jobs ADD COLUMN keeps_data_roots INTEGER NOT NULL DEFAULT 1;
@@ -84,14 +137,23 @@ CREATE TABLE sources (
   PRIMARY KEY (job_id, source_id)
 ) WITHOUT ROWID;
 CREATE INDEX sources_by_source ON sources (source_id);
-)sql",
-                                 R"sql(
+)sql"},
+                                 Migration{R"sql(
 ALTER TABLE steps ADD COLUMN phase INTEGER;
 ALTER TABLE steps ADD COLUMN allocated_bytes INTEGER;
 ALTER TABLE steps ADD COLUMN cached_bytes INTEGER;
-)sql"};
+)sql"},
+                                 Migration{"ALTER TABLE checkpoints ADD COLUMN merit REAL", convert_to_schema_4}};
 
 }  // namespace
+
+void record_merit(SQLite::Database& database, const v1::Job& job, const v1::Checkpoint& checkpoint) {
+  const std::string& metric = job.spec().validation().metric();
+  if (const std::optional<double> value = metric_of(checkpoint.validation(), metric)) {
+    Query(database, "UPDATE checkpoints SET merit = ? WHERE job_id = ? AND step = ?")
+        .run(merit_of(*value, metric), job.id(), checkpoint.step());
+  }
+}
 
 void migrate(SQLite::Database& database) {
   const size_t found = database.execAndGet("PRAGMA user_version").getUInt();
@@ -103,7 +165,8 @@ void migrate(SQLite::Database& database) {
   database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
   for (size_t version = found; version < kMigrations.size(); ++version) {
     SQLite::Transaction transaction(database);
-    database.exec(kMigrations[version]);
+    database.exec(kMigrations[version].sql);
+    if (kMigrations[version].convert != nullptr) kMigrations[version].convert(database);
     database.exec(fmt::format("PRAGMA user_version = {}", version + 1));
     transaction.commit();
   }

@@ -19,6 +19,21 @@ constexpr std::array kOutcomeNames{"finished", "suspended",   "failed",   "cance
 constexpr int kDeleted = -1;
 constexpr int kStepsPerPurge = 20'000;
 
+// Selects from the validated checkpoints of the job that the SQL `id` names, best first. The earlier one wins a tie.
+std::string ranking(const std::string& id) {
+  return "FROM checkpoints WHERE job_id = " + id + " AND merit IS NOT NULL ORDER BY merit DESC, step";
+}
+
+// Whatever the stored job says of its best validation, the index of checkpoints decides.
+const std::string kJobColumns = "job, (SELECT checkpoint " + ranking("id") + " LIMIT 1)";
+
+v1::Job decode_job(const std::string& stored, const std::string& best_checkpoint) {
+  auto job = decode<v1::Job>(stored);
+  job.clear_best_validation();
+  if (!best_checkpoint.empty()) *job.mutable_best_validation() = decode<v1::Checkpoint>(best_checkpoint).validation();
+  return job;
+}
+
 std::vector<std::string> texts(Query&& rows) {
   std::vector<std::string> found;
   while (rows.next()) found.push_back(rows[0].getString());
@@ -141,14 +156,15 @@ int64_t Store::insert(const JobRecord& record, const std::string& request_id, co
 
 std::optional<JobRecord> Store::find(const std::string& id) const {
   const std::lock_guard lock(reader_mutex_);
-  Query row(*reader_, "SELECT sequence, job, keeps_data_roots, pausing FROM jobs WHERE id = ? AND state != ?", id,
+  Query row(*reader_,
+            "SELECT sequence, keeps_data_roots, pausing, " + kJobColumns + " FROM jobs WHERE id = ? AND state != ?", id,
             kDeleted);
   if (!row.next()) return std::nullopt;
   return JobRecord{.sequence = row[0].getInt64(),
-                   .job = row.message<v1::Job>(1),
+                   .job = decode_job(row[3].getString(), row[4].getString()),
                    .data_roots = texts(Query(*reader_, "SELECT path FROM data_roots WHERE job_id = ?", id)),
-                   .keeps_data_roots = row[2].getInt() != 0,
-                   .pausing = row[3].getInt() != 0};
+                   .keeps_data_roots = row[1].getInt() != 0,
+                   .pausing = row[2].getInt() != 0};
 }
 
 std::optional<std::string> Store::find_request(const std::string& request_id) const {
@@ -178,13 +194,14 @@ std::map<v1::JobState, int64_t> Store::count_by_state() const {
 v1::ListJobsResponse Store::list(const v1::ListJobsRequest& filter, int64_t before, int limit, size_t max_bytes) const {
   const auto& labels = filter.labels();
   const bool by_state = filter.state() != v1::JOB_STATE_UNSPECIFIED;
-  std::string sql = "SELECT sequence, job FROM jobs WHERE sequence < ? AND ";
+  std::string sql = "SELECT sequence, " + kJobColumns + " FROM jobs WHERE sequence < ? AND ";
   sql += by_state ? "state = ?" : "state != ?";
   for (size_t i = 0; i < labels.size(); ++i) {
     sql += " AND EXISTS (SELECT 1 FROM labels WHERE job_id = id AND key = ? AND value = ?)";
   }
   v1::ListJobsResponse page;
-  std::vector<std::string> encoded;  // Parsing takes most of the time, and is done without the lock.
+  std::vector<std::pair<std::string, std::string>>
+      encoded;  // Parsing takes most of the time, and is done without the lock.
   {
     const std::lock_guard lock(reader_mutex_);
     Query rows(*reader_, sql + " ORDER BY sequence DESC", before, by_state ? int{filter.state()} : kDeleted);
@@ -197,10 +214,10 @@ v1::ListJobsResponse Store::list(const v1::ListJobsRequest& filter, int64_t befo
         page.set_next_page_token(std::to_string(before));
         break;
       }
-      bytes += encoded.emplace_back(rows[1].getString()).size();
+      bytes += encoded.emplace_back(rows[1].getString(), rows[2].getString()).first.size();
     }
   }
-  for (const std::string& bytes : encoded) *page.add_jobs() = decode<v1::Job>(bytes);
+  for (const auto& [job, best] : encoded) *page.add_jobs() = decode_job(job, best);
   return page;
 }
 
@@ -287,12 +304,23 @@ int Store::crashes_since_checkpoint(const std::string& id) const {
 
 void Store::add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3) {
   write(Urgency::kUrgent, [&](SQLite::Database& database) {
-    Query(database, "INSERT INTO checkpoints VALUES (?, ?, ?, ?)")
+    Query(database, "INSERT INTO checkpoints VALUES (?, ?, ?, ?, NULL)")
         .run(id, checkpoint.step(), checkpoint, manifest_xxh3);
     if (!checkpoint.has_validation()) return;
     Query(database, "INSERT OR IGNORE INTO validations VALUES (?, ?, ?)")
         .run(id, checkpoint.step(), checkpoint.validation());
+    Query job(database, "SELECT job FROM jobs WHERE id = ?", id);
+    job.next();
+    record_merit(database, job.message<v1::Job>(0), checkpoint);
   });
+}
+
+std::vector<int32_t> Store::ranked_steps(const std::string& id) const {
+  const std::lock_guard lock(reader_mutex_);
+  Query rows(*reader_, "SELECT step " + ranking("?"), id);
+  std::vector<int32_t> steps;
+  while (rows.next()) steps.push_back(rows[0].getInt());
+  return steps;
 }
 
 std::string Store::manifest_xxh3(const std::string& id, int32_t step) const {

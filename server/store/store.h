@@ -93,6 +93,8 @@ class Store {
   void purge(const std::string& id);
 
   void add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3);
+  // Those of the validated checkpoints, best first by validation.metric. The first is the job's best_validation.
+  std::vector<int32_t> ranked_steps(const std::string& id) const;
   // Empty if none was recorded.
   std::string manifest_xxh3(const std::string& id, int32_t step) const;
   void remove_checkpoints(const std::string& id, const std::vector<int32_t>& steps);

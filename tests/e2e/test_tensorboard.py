@@ -27,7 +27,7 @@ def test_an_export_holds_the_history_once_however_often_it_is_made(trained, tmp_
     assert scalars(tmp_path / "runs/first") == {
         **{f"train/{field}": column(history["steps"], field) for field in ("loss", "lr")},
         **{f"memory/{field}": column(history["steps"], field) for field in ("allocated_bytes", "cached_bytes")},
-        **{f"validation/{field}": column(history["validations"], field) for field in ("loss", "top1", "top5")},
+        **{f"validation/{field}": column(history["validations"], field) for field in ("loss", "top1")},
     }
 
 

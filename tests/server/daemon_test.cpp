@@ -12,13 +12,15 @@ TEST_F(DaemonTest, RunsAJobToItsEnd) {
   ::setenv("TRAIND_TOKEN", "secret", 1);
   const std::string id =
       submit("describe steps=2 validate=0.9 checkpoint steps=1 checkpoint steps=1 validate=0.8 checkpoint",
-             "batch: 10 checkpoint { keep_last: 1 keep_best: 1 }");
+             "batch: 10 validation { metric: 'top1' } checkpoint { keep_last: 1 keep_best: 1 }");
   EXPECT_THAT(id, testing::MatchesRegex("[a-z][a-z2-9]{7}"));
   EXPECT_THAT(log(id), AllOf(HasSubstr("cores 1; token absent; roots 1;"), EndsWith("traind: succeeded at step 4\n")));
   const v1::Job job = get(id);
   EXPECT_EQ(job.state(), v1::JOB_STATE_SUCCEEDED);
   EXPECT_EQ(job.loss(), 0.25);
   EXPECT_EQ(job.validation().top1(), 0.8);
+  EXPECT_EQ(job.best_validation().top1(), 0.9);
+  EXPECT_EQ(job.best_validation().step(), 2);
   EXPECT_EQ(job.planned_bytes(), 10 << 20);
   EXPECT_THAT(steps_of(history(id).steps()), ElementsAre(1, 2, 3, 4));
   EXPECT_THAT(steps_of(history(id).validations()), ElementsAre(2, 4));

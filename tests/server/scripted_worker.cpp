@@ -54,7 +54,7 @@ class Player {
 
   void train() {
     const internal::TrainTask& task = task_.train();
-    std::ifstream(task.resume_folder() + "/step") >> step_;
+    std::ifstream(fs::path(task.resume_folder()) / kOptimizerFile) >> step_;
     const int attempt = std::stoi(task.staging_folder().substr(task.staging_folder().rfind('-') + 1));
     std::string script = task.spec().data().train();
     for (int i = 1; i < attempt; ++i) script.erase(0, script.find('|') + 1);

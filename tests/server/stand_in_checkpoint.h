@@ -14,7 +14,7 @@ inline void write_stand_in_checkpoint(const std::filesystem::path& folder, int s
   std::filesystem::create_directories(folder);
   internal::Manifest manifest;
   manifest.mutable_cursor()->set_step(step);
-  for (const auto& [name, text] : {std::pair(kWeightsFile, weights), std::pair("step", std::to_string(step))}) {
+  for (const auto& [name, text] : {std::pair(kWeightsFile, weights), std::pair(kOptimizerFile, std::to_string(step))}) {
     std::ofstream(folder / name) << text;
     internal::StoredFile& file = *manifest.add_files();
     file.set_name(name);

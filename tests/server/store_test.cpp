@@ -60,7 +60,9 @@ class StoreTest : public testing::Test {
   StateFolder folder{scratch.path};
   Store store{folder.database()};
   Checkpoints checkpoints{folder, store};
-  v1::Job job = parse<v1::Job>("id: 'j' state: JOB_STATE_RUNNING spec { checkpoint { keep_last: 2 keep_best: 1 } }");
+  v1::Job job = parse<v1::Job>(
+      "id: 'j' state: JOB_STATE_RUNNING spec { validation { metric: 'top1' } "
+      "checkpoint { keep_last: 2 keep_best: 1 } }");
 };
 
 TEST_F(StoreTest, HistoryPagesJoinCommittedAndBufferedSteps) {
@@ -109,15 +111,16 @@ TEST_F(StoreTest, EachUseVerifiesWhatItNeedsAndFallsBack) {
     return folder.checkpoints("j") / fmt::format("step-{:08}", step) / name;
   };
   write_file(file(5, kWeightsFile), "weights X");
-  fs::remove(file(4, "step"));
+  fs::remove(file(4, kOptimizerFile));
   std::ofstream(file(3, kManifestFile), std::ios::app) << ' ';
   fs::resize_file(file(1, kWeightsFile), 3);
 
   EXPECT_EQ(weights("latest"), "weights 4");
   EXPECT_EQ(checkpoints.latest("j", warn)->step(), 2);
   EXPECT_THAT(error_of([&] { weights("1"); }), HasSubstr("model.safetensors has 3 bytes, not 9"));
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("model.safetensors does not match"), HasSubstr("step is missing"),
-                                    HasSubstr("manifest.json does not match"), HasSubstr("step 1")));
+  EXPECT_THAT(warnings,
+              ElementsAre(HasSubstr("model.safetensors does not match"), HasSubstr("optimizer.safetensors is missing"),
+                          HasSubstr("manifest.json does not match"), HasSubstr("step 1")));
   checkpoints.prune("j", job.spec());
   EXPECT_THAT(steps_of(checkpoints.list("j")), ElementsAre(2));
   EXPECT_TRUE(fs::exists(folder.checkpoints("j") / "damaged-step-00000004" / kWeightsFile));
@@ -159,6 +162,42 @@ TEST(Schema, ANewerDatabaseIsRefusedUntouched) {
   EXPECT_EQ(File::open(path, O_RDONLY).read_all(), before);
 }
 
+// Schema 3 stored no 0, whether it was a true one or stood for a score that does not apply.
+TEST(Schema, StoredScoresStayOnlyWhereTheyApply) {
+  struct Case {
+    std::string spec;
+    std::string stored;
+    std::string migrated;
+  };
+  const std::vector<Case> cases{
+      {"model { num_classes: 6 } validation { metric: 'top1' }", "", "top1: 0 top5: 0"},
+      {"model { num_classes: 5 } validation { metric: 'top5' }", "top1: 0.5 top5: 1", "top1: 0.5"},
+      {"loss { name: 'mse' } validation { metric: 'loss' }", "loss: 2", "loss: 2"},
+      {"validation { metric: 'dice' }", "", "dice: 0"},
+      {"model { name: 'unet3d' } validation { metric: 'loss' }", "", "dice: 0"},
+      {"model { onnx: 'net.onnx' } validation { metric: 'loss' }", "dice: 0.5", "dice: 0.5"},
+  };
+  for (const auto& [spec, stored, migrated] : cases) {
+    const ScratchFolder scratch;
+    const fs::path path = scratch.path / "traind.db";
+    const std::string validation = fmt::format("validation {{ step: 1 {} }}", stored);
+    {
+      Store store(path);
+      store.insert({.job = parse<v1::Job>(fmt::format("id: 'j' spec {{ {} }} {}", spec, validation))});
+      store.add_checkpoint("j", parse<v1::Checkpoint>("step: 1 " + validation), "");
+    }
+    SQLite::Database(path.string(), SQLite::OPEN_READWRITE)
+        .exec("ALTER TABLE checkpoints DROP COLUMN merit; PRAGMA user_version = 3");
+
+    const Store store(path);
+    const v1::Job job = store.find("j")->job;
+    for (const v1::Validation& found : {job.validation(), job.best_validation(), store.checkpoints("j")[0].validation(),
+                                        v1::Validation(store.history("j", 0, 9).validations(0))}) {
+      EXPECT_EQ(found.ShortDebugString(), "step: 1 " + migrated) << spec;
+    }
+  }
+}
+
 TEST_F(StoreTest, RetentionKeepsTheLastAndTheEarliestBest) {
   publish(1, "validation { top1: 0.5 }");
   publish(2, "validation { top1: 0.9 }");
@@ -167,6 +206,7 @@ TEST_F(StoreTest, RetentionKeepsTheLastAndTheEarliestBest) {
   publish(5, "validation { top1: 0.7 }");
   EXPECT_THAT(kept(), ElementsAre(2, 4, 5));
   EXPECT_EQ(weights(""), "weights 2");
+  EXPECT_EQ(store.find("j")->job.best_validation().top1(), 0.9);
   EXPECT_EQ(weights("latest"), "weights 5");
   EXPECT_EQ(weights("4"), "weights 4");
   EXPECT_THAT(error_of([&] { weights("3"); }), HasSubstr("no checkpoint at step 3; it has 2, 4, 5"));
@@ -175,6 +215,7 @@ TEST_F(StoreTest, RetentionKeepsTheLastAndTheEarliestBest) {
 
 TEST_F(StoreTest, TheBestLossIsTheLowestAndTheLatestAlwaysStays) {
   *job.mutable_spec() = parse<v1::JobSpec>("validation { metric: 'loss' } checkpoint { keep_last: 0 keep_best: 1 }");
+  store.save(job);
   publish(1, "validation { loss: nan }");
   publish(2, "validation { loss: 1 top1: 0.1 }");
   publish(3, "validation { loss: 2 top1: 0.9 }");

@@ -159,10 +159,12 @@ TEST_F(Training, ASuspensionInAValidationSavesTheStepBeforeIt) {
 }
 
 TEST_F(Training, StopsAtTheTargetOrWhenPatienceIsSpent) {
-  // With three classes, top5 is always 1.
+  // With three classes, top5 is always 1. Only a stored job can go by it.
   const auto planned = [&](const std::string& rule) {
-    return plan(job(plain_sgd + R"(, "batch": 12, "validation": {"metric": "top5", )" + rule + "}",
-                    npy + R"(, "validation": "set")"));
+    v1::Plan stored =
+        plan(job(plain_sgd + R"(, "batch": 12, "validation": {)" + rule + "}", npy + R"(, "validation": "set")"));
+    stored.mutable_spec()->mutable_validation()->set_metric("top5");
+    return stored;
   };
   const Attempt reached = train(planned(R"("target": 1)"));
   EXPECT_THAT(reached.finished.reason(), HasSubstr("target"));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/tensor/arithmetic.h"
+#include "proto/scores.h"
 #include "worker/spec/task.h"
 
 namespace traind {
@@ -293,6 +294,12 @@ void resolve_validation(v1::JobSpec& spec, const Model& model, bool has_validati
   if (validation.target() > 1) {
     refuse("validation.target is {}, and {} runs from 0 to 1", validation.target(), validation.metric());
   }
+}
+
+void check_metric_can_vary(const v1::JobSpec& spec) {
+  if (spec.validation().metric() != "top5" || spec.model().num_classes() > kTop5Classes) return;
+  refuse(R"(validation.metric is "top5", which is always 1 with {} classes; use "top1" or "loss")",
+         spec.model().num_classes());
 }
 
 }  // namespace traind

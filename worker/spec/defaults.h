@@ -33,6 +33,8 @@ void resolve_model(v1::JobSpec& spec, const Model& model, const DatasetInfo& tra
 
 // `validation`, after resolve_model.
 void resolve_validation(v1::JobSpec& spec, const Model& model, bool has_validation_set, Warnings& warnings);
+// Refuses a metric that is the same for any weights, and so could not choose among checkpoints.
+void check_metric_can_vary(const v1::JobSpec& spec);
 
 // Whether the phases set the learning rate, and not `schedule`.
 bool has_phase_rates(const v1::JobSpec& spec);

@@ -136,6 +136,7 @@ Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores, const std::o
   add_phases(recipe, catalog, cores);
   const auto validates = [](const Phase& phase) { return phase.validation.has_value(); };
   resolve_validation(job, model, std::ranges::any_of(recipe.phases, validates), recipe.warnings);
+  if (sources.is_submission) check_metric_can_vary(job);
   recipe.optimizer = optimizer_options(job.optimizer());
   name_classes(recipe, catalog.classes());
   add_findings(recipe, catalog);

@@ -41,9 +41,9 @@ class Validation:
     step: int
     epoch: int
     loss: float
-    top1: float
-    top5: float
-    dice: float
+    top1: float | None
+    top5: float | None
+    dice: float | None
     samples: int
 
 
@@ -78,6 +78,7 @@ class Job:
     train_samples: int
     validation_samples: int
     ranks: list[Rank]
+    best_validation: Validation | None
 
     @property
     def has_ended(self) -> bool:

@@ -24,8 +24,8 @@ class ProgressBar:
     def show(self, job: Job) -> None:
         notes = [f"loss {job.loss:.4g}"] if job.step else []
         metric = job.spec.get("validation", {}).get("metric")
-        if job.validation and metric in METRICS:
-            notes.append(f"validation {metric} {getattr(job.validation, metric):.4g}")
+        if metric in METRICS and (score := getattr(job.validation, metric, None)) is not None:
+            notes.append(f"validation {metric} {score:.4g}")
         if job.state != JobState.RUNNING:
             notes.append(job.state)
         elif job.samples_per_second:

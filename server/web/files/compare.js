@@ -3,7 +3,9 @@
 import { call, historyReader, jobPath, poll } from "./api.js";
 import { Chart, SECONDS, STEPS, pointsOf, smoothed } from "./charts.js";
 import { card, h, patch, swatch, switcher, table } from "./dom.js";
-import { NONE, bytes, colourAt, count, headline, jobLink, lossOf, nameOf, percent, scoresOf, stateBadge } from "./format.js";
+import {
+  NONE, bestOf, bestStepOf, bytes, colourAt, count, jobLink, lossOf, nameOf, percent, scoresOf, stateBadge,
+} from "./format.js";
 import { allJobsLink } from "./job.js";
 
 // {a: {b: 1}} gives [["a.b", "1"]]. A list of plain values stays whole.
@@ -27,7 +29,7 @@ function sideBySide(runs) {
     ["State", jobs.map(stateBadge)],
     ["Step", jobs.map((job) => `${count(job.step)} / ${count(job.total_steps)}`)],
     ["Loss", jobs.map(lossOf)],
-    ["Validation", jobs.map((job) => headline(job))],
+    ["Best validation", jobs.map((job) => [bestOf(job), " ", bestStepOf(job)])],
     ["Planned memory", jobs.map((job) => bytes(job.planned_bytes))],
     ...differences(jobs),
   ];
@@ -72,7 +74,7 @@ export function showComparison(root, signal, ids) {
         return { name: label(run), colour: run.colour, dots, points: points(run, x === SECONDS ? timeOf : undefined) };
       }), { x });
     overlay(charts.loss, (run, at) => smoothed(pointsOf(run.steps, "loss", at)));
-    overlay(charts.score, (run, at) => pointsOf(run.validations, scoresOf(run.job)[0]?.[0], at), true);
+    overlay(charts.score, (run, at) => pointsOf(run.validations, scoresOf(run.job.validation)[0]?.[0], at), true);
     overlay(charts.validationLoss, (run, at) => pointsOf(run.validations, "loss", at), true);
     overlay(charts.rate, (run, at) => pointsOf(run.steps, "lr", at));
   }

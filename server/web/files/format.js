@@ -52,18 +52,21 @@ export const labelsOf = (job) =>
 
 export const lossOf = (job) => (job.step > 0 ? number(job.loss) : NONE);
 
-// The fields of a validation that mean something for the job, with their titles. The first is the headline.
-export function scoresOf(job) {
-  if (job.spec.loss?.name === "mse") return [];
-  if (job.spec.validation?.metric === "dice" || job.validation?.dice > 0) return [["dice", "Dice"]];
-  return job.spec.model.num_classes > 5 ? [["top1", "top-1"], ["top5", "top-5"]] : [["top1", "top-1"]];
-}
+const SCORES = [["top1", "top-1"], ["top5", "top-5"], ["dice", "Dice"]];
 
-export function headline(job, validation = job.validation) {
+// The scores that a validation has, with their titles.
+export const scoresOf = (validation) => SCORES.filter(([field]) => validation?.[field] !== undefined);
+
+// The job's own metric, which chooses its best checkpoint.
+export function headline(job, validation) {
   if (!validation) return NONE;
-  const [field, title] = scoresOf(job)[0] ?? [];
+  const [field, title] = scoresOf(validation).find(([name]) => name === job.spec.validation?.metric) ?? [];
   return field ? `${percent(validation[field])} ${title}` : `loss ${number(validation.loss)}`;
 }
+
+export const bestOf = (job) => headline(job, job.best_validation);
+
+export const bestStepOf = (job) => job.best_validation && `at step ${count(job.best_validation.step)}`;
 
 const COLOURS = ["#4c7fe0", "#e8872b", "#2fa99a", "#d9588f", "#8f6be0", "#7fa83a", "#c9a227", "#3aa7d9"];
 

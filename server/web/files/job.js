@@ -4,8 +4,8 @@ import { call, historyReader, jobPath, poll, request } from "./api.js";
 import { Chart, pointsOf, smoothed } from "./charts.js";
 import { bar, card, h, patch, save, table } from "./dom.js";
 import {
-  ago, bytes, colourAt, count, duration, headline, labelsOf, lossOf, modelOf, nameOf, percent, scoresOf,
-  stateBadge, stateOf,
+  ago, bestOf, bestStepOf, bytes, colourAt, count, duration, headline, labelsOf, lossOf, modelOf, nameOf, percent,
+  scoresOf, stateBadge, stateOf,
 } from "./format.js";
 import { Log } from "./log.js";
 import { Picture } from "./picture.js";
@@ -30,7 +30,7 @@ function figures(job, history) {
     figure("Time", duration(history.steps.at(-1)?.elapsed_seconds ?? 0),
       isRunning && job.eta_seconds > 0 && `${duration(job.eta_seconds)} left`),
     figure("Loss", lossOf(job), job.samples_per_second > 0 && `${job.samples_per_second.toFixed(1)} samples/s`),
-    figure("Validation", headline(job), job.validation && `at step ${count(job.validation.step)}`),
+    figure("Best validation", bestOf(job), bestStepOf(job)),
     figure("Planned memory", bytes(job.planned_bytes), taken > 0 && `${bytes(taken)} cached at most`));
 }
 
@@ -55,8 +55,8 @@ class Curves {
     ], { marks });
 
     this.scores.empty = job.validation_samples === 0 ? "This job has no validation set."
-      : scoresOf(job).length ? "Not validated yet." : "A regression's only score is its loss.";
-    this.scores.draw(scoresOf(job).map(([field, name], index) =>
+      : job.validation ? "This job's only score is its loss." : "Not validated yet.";
+    this.scores.draw(scoresOf(job.validation).map(([field, name], index) =>
       ({ name, points: pointsOf(validations, field), colour: colourAt(index + 1), dots: true })), { marks });
 
     this.rate.draw([{ name: "rate", points: pointsOf(steps, "lr"), colour: colourAt(4) }], { marks });
@@ -78,7 +78,7 @@ function checkpointTable(job, checkpoints, download) {
   return table(columns, checkpoints.toReversed().map((checkpoint) =>
     h("tr", { title: checkpoint.path },
       h("td.number", null, count(checkpoint.step)),
-      h("td.number", null, headline(job, checkpoint.validation ?? null)),
+      h("td.number", null, headline(job, checkpoint.validation)),
       h("td.number", null, bytes(checkpoint.bytes)),
       h("td.muted", null, ago(checkpoint.create_time)),
       h("td.number", null, download(checkpoint.step)))));

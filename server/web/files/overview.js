@@ -3,13 +3,14 @@
 import { call, poll } from "./api.js";
 import { bar, card, h, patch, swatch, switcher, table } from "./dom.js";
 import {
-  ago, bytes, colourAt, count, duration, headline, jobLink, labelsOf, lossOf, modelOf, nameOf, stateBadge, stateOf,
+  ago, bestOf, bestStepOf, bytes, colourAt, count, duration, jobLink, labelsOf, lossOf, modelOf, nameOf, stateBadge,
+  stateOf,
 } from "./format.js";
 
 const STATES = ["running", "queued", "paused", "succeeded", "failed", "cancelled"];
 const COLUMNS = [
-  ["th", ""], ["th", "Job"], ["th", "State"], ["th", "Progress"], ["th.number", "Loss"], ["th.number", "Validation"],
-  ["th.number", "Planned memory"], ["th.number", "Submitted"],
+  ["th", ""], ["th", "Job"], ["th", "State"], ["th", "Progress"], ["th.number", "Loss"],
+  ["th.number", "Best validation"], ["th.number", "Planned memory"], ["th.number", "Submitted"],
 ];
 
 // These outlive the view, so that Back returns to the same list.
@@ -47,7 +48,7 @@ function jobRow(job, toggle) {
       bar([{ share: job.step / Math.max(job.total_steps, 1) }]),
       h("div.muted.small", null, `${count(job.step)} / ${count(job.total_steps)}`, progressNote(job))),
     h("td.number", null, lossOf(job)),
-    h("td.number", null, headline(job)),
+    h("td.number", null, bestOf(job), h("div.muted.small", null, bestStepOf(job))),
     h("td.number", null, bytes(job.planned_bytes)),
     h("td.number.muted", null, ago(job.create_time)));
 }
