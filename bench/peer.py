@@ -40,6 +40,21 @@ def most_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
+def captured(step: Callable[[], None]) -> Callable[[], None]:
+    """The whole step as one CUDA graph. It first runs on another stream, so that the capture sets nothing up."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(stream)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    replay: Callable[[], None] = graph.replay
+    return replay
+
+
 def measure(options: argparse.Namespace) -> dict[str, object]:
     device = torch.device(options.device)
     on_gpu = device.type == "cuda"
@@ -63,7 +78,7 @@ def measure(options: argparse.Namespace) -> dict[str, object]:
     labels = torch.randint(options.classes, label_shape, device=device)
     model = create(options.classes, size).to(device, memory_format=layout)
     optimizer = (
-        torch.optim.AdamW(model.parameters(), options.lr, fused=True)
+        torch.optim.AdamW(model.parameters(), options.lr, fused=True, capturable=options.graphs)
         if options.optimizer == "adamw"
         else torch.optim.SGD(model.parameters(), options.lr, momentum=0.9, fused=True)
     )
@@ -73,14 +88,20 @@ def measure(options: argparse.Namespace) -> dict[str, object]:
             logits = model(images)
             return segmentation_loss(logits, labels) if segments else functional.cross_entropy(logits, labels)
 
-    loss = torch.compile(plain_loss) if options.compile else plain_loss
+    # A cached kernel may have been tuned while other programs used the GPU, so each run tunes its own.
+    loss = torch.compile(plain_loss, options={"autotune_local_cache": False}) if options.compile else plain_loss
+
+    def plain_step() -> None:
+        loss().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    step = captured(plain_step) if options.graphs else plain_step
 
     def seconds_for(steps: int) -> float:
         start = time.perf_counter()
         for _ in range(steps):
-            loss().backward()
-            optimizer.step()
-            optimizer.zero_grad()
+            step()
         if on_gpu:
             torch.cuda.synchronize()
         return time.perf_counter() - start
@@ -109,6 +130,7 @@ def main() -> None:
     parser.add_argument("model", help="unet3d, or a name of timm's")
     parser.add_argument("--device", default="cpu", help="cpu or cuda:N")
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    parser.add_argument("--graphs", action="store_true", help="replay the step as a CUDA graph")
     parser.add_argument("--channels-first", action="store_true", help="instead of channels-last")
     parser.add_argument("--batch", type=positive, default=16, help="samples in a step")
     parser.add_argument("--size", type=positive, default=224, help="the side of an image or a volume")
@@ -117,7 +139,12 @@ def main() -> None:
     parser.add_argument("--lr", type=float, default=1e-4, help="the learning rate")
     parser.add_argument("--warmup", type=positive, default=3, help="steps before those that are timed")
     parser.add_argument("--steps", type=positive, default=10, help="steps that are timed")
-    print(json.dumps(measure(parser.parse_args())))
+    options = parser.parse_args()
+    if options.graphs and options.device == "cpu":
+        parser.error("--graphs needs a GPU")
+    if options.device != "cpu" and not torch.cuda.is_available():
+        parser.error(f"PyTorch {torch.__version__} finds no GPU")
+    print(json.dumps(measure(options)))
 
 
 if __name__ == "__main__":

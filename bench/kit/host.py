@@ -1,168 +1,134 @@
-"""The machine that the kit was unpacked on: its libraries, its GPU, and programs run against a deadline."""
+"""The machine that the kit was unpacked on: its libraries and tools, and programs run against a deadline."""
 
 import importlib.util
-import json
 import os
 import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 KIT = Path(__file__).resolve().parent
 CUDA_HOME = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+POLL_SECONDS = 0.05
+MOST_LOG_CHARACTERS = 200_000  # Of one entry, so that a log stays small enough to send.
 
 Command = list[str | Path]
-Environment = dict[str, str] | None
+Environment = dict[str, str]
 Json = dict[str, Any]
 
 
-class StageError(Exception):
+class KitError(Exception):
     """Fails one row of the report."""
 
 
-def traind_environment() -> dict[str, str]:
-    """The kit's libraries come first, then those in PyTorch's wheels, then a CUDA toolkit's."""
+class NotRunError(Exception):
+    """Leaves one row of the report without a verdict."""
+
+
+def traind_environment() -> Environment:
+    """The kit's libraries come first, then those on LD_LIBRARY_PATH, in PyTorch's wheels and in a CUDA toolkit."""
     nvidia = importlib.util.find_spec("nvidia")
-    wheels = (nvidia and nvidia.submodule_search_locations) or []
-    folders = [KIT / "lib", *(lib for root in wheels for lib in sorted(Path(root).glob("*/lib"))), CUDA_HOME / "lib64"]
-    paths = [*map(str, folders), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+    wheels = [lib for root in (nvidia and nvidia.submodule_search_locations) or [] for lib in Path(root).glob("*/lib")]
+    folders = [KIT / "lib", os.environ.get("LD_LIBRARY_PATH"), *sorted(wheels), CUDA_HOME / "lib64"]
     kept = {name: value for name, value in os.environ.items() if not name.startswith("TRAIND_")}
-    return kept | {"LD_LIBRARY_PATH": ":".join(paths)}
+    return kept | {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
 
 
 def find_cuda_tool(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=CUDA_HOME / "bin")
 
 
-def first_gpu_or_cpu() -> str:
-    smi = find_cuda_tool("nvidia-smi")
-    return "cuda:0" if smi and subprocess.run([smi, "-L"], capture_output=True, timeout=30).returncode == 0 else "cpu"
+def last_line(text: str) -> str:
+    return text.rstrip().rpartition("\n")[2]
+
+
+class Log:
+    """Threads may share it: each entry is written in one piece."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        path.write_text("")
+
+    def add(self, text: str) -> None:
+        if len(text) > MOST_LOG_CHARACTERS:
+            half = MOST_LOG_CHARACTERS // 2
+            text = f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+        with self._lock, self._path.open("a") as file:
+            print(text.rstrip(), file=file)
 
 
 @dataclass
-class Stage:
-    """Runs programs, adding what they print to `log`. None of them outlives its block or the deadline."""
+class Program:
+    process: subprocess.Popen[bytes]
+    folder: Path
 
-    log: Path
+    @property
+    def output(self) -> str:
+        return (self.folder / "output").read_text(errors="replace")
+
+    @property
+    def errors(self) -> str:
+        return (self.folder / "errors").read_text(errors="replace")
+
+    def last_words(self) -> str:
+        return last_line(self.errors or self.output)
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs programs, and logs what they print. None of them outlives its block, the deadline, or `stopped`."""
+
+    log: Log
     deadline: float  # Of time.monotonic().
+    stopped: threading.Event = field(default_factory=threading.Event)
 
-    def within(self, seconds: float) -> "Stage":
-        return Stage(self.log, min(self.deadline, time.monotonic() + seconds))
+    def until(self, deadline: float) -> "Runner":
+        return replace(self, deadline=min(self.deadline, deadline))
 
     def seconds_left(self) -> float:
-        if (seconds := self.deadline - time.monotonic()) <= 0:
-            raise StageError("out of time")
-        return seconds
-
-    def note(self, text: str) -> None:
-        with self.log.open("a") as log:
-            print(text, file=log)
+        return 0 if self.stopped.is_set() else max(self.deadline - time.monotonic(), 0)
 
     @contextmanager
-    def start(
-        self, command: Command, env: Environment = None, stdout: IO[str] | int | None = None
-    ) -> Iterator[subprocess.Popen[str]]:
-        self.seconds_left()
-        self.note("$ " + shlex.join(map(str, command)))
-        with self.log.open("a") as log:
-            process = subprocess.Popen(
-                command, env=env, stdout=stdout or log, stderr=log, text=True, start_new_session=True
-            )
-        with process:
+    def start(self, command: Command, env: Environment | None = None, quiet: bool = False) -> Iterator[Program]:
+        """`quiet` keeps its standard output out of the log. Its temporary files go when it does."""
+        if not self.seconds_left():
+            raise KitError("out of time")
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            env = dict(env or os.environ, TMPDIR=name)
+            with (folder / "output").open("w") as output, (folder / "errors").open("w") as errors:
+                process = subprocess.Popen(
+                    command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, process_group=0
+                )
+            program, start = Program(process, folder), time.monotonic()
             try:
-                yield process
+                yield program
             finally:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+                heading = f"$ {shlex.join(map(str, command))}  # {time.monotonic() - start:.1f} s\n"
+                self.log.add(heading + ("" if quiet else program.output) + program.errors)
 
-    def run(self, command: Command, env: Environment = None, capture: bool = False) -> str:
-        """Returns its standard output if that is captured, else the last line that it printed."""
-        with self.start(command, env, subprocess.PIPE if capture else None) as process:
-            try:
-                output, _ = process.communicate(timeout=self.seconds_left())
-            except subprocess.TimeoutExpired:
-                raise StageError(f"out of time after: {self.last_line()}") from None
-        if process.returncode != 0:
-            raise StageError(f"exit status {process.returncode}: {self.last_line()}")
-        return output if capture else self.last_line()
+    def wait(self, program: Program) -> int:
+        while (status := program.process.poll()) is None:
+            if not self.seconds_left():
+                raise KitError(f"out of time after: {program.last_words()}")
+            time.sleep(POLL_SECONDS)
+        return status
 
-    def run_apart(self, command: Command, env: dict[str, str]) -> str:
-        """Like run(), for programs that run at the same time: the output joins the log in one piece at the end."""
-        with tempfile.TemporaryDirectory() as folder:
-            part = Stage(Path(folder, "log"), self.deadline)
-            part.log.touch()
-            try:
-                return part.run(command, env | {"TMPDIR": folder})
-            finally:
-                self.note(part.log.read_text(errors="replace"))
-
-    def last_line(self) -> str:
-        return self.log.read_text(errors="replace").rstrip().rpartition("\n")[2]
-
-
-class MemoryWatch:
-    """Samples nvidia-smi. The GPU must have no other user."""
-
-    def __init__(self, readings: Path) -> None:
-        self._readings = readings
-
-    def peak_bytes(self) -> int:
-        """The most that was used, beyond the first reading."""
-        mib = [int(word) for word in self._readings.read_text().split()]
-        return (max(mib) - mib[0]) << 20
-
-
-@contextmanager
-def watch_memory(stage: Stage, device: str, folder: Path) -> Iterator[MemoryWatch | None]:
-    """Gives None unless the device is NVIDIA's. Of several, it watches the first."""
-    kind, _, index = device.split(",")[0].partition(":")
-    if kind != "cuda" or not (smi := find_cuda_tool("nvidia-smi")):
-        yield None
-        return
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    gpu = visible.split(",")[int(index)] if visible else index
-    query: Command = [smi, f"--id={gpu}", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    readings = folder / "memory-used"
-    readings.write_text(stage.run(query, capture=True))
-    with readings.open("a") as file, stage.start([*query, "--loop-ms=50"], stdout=file):
-        yield MemoryWatch(readings)
-
-
-@dataclass
-class Trained:
-    job: Json
-    steps: list[Json]
-    smi_peak_bytes: int | None
-
-
-def train(stage: Stage, device: str, job: Json) -> Trained:
-    """Runs the job in a daemon of its own. Raises unless it succeeds."""
-    env = traind_environment()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-        state, job_file = Path(name, "state"), Path(name, "job.json")
-        job_file.write_text(json.dumps(job))
-        daemon: Command = [KIT / "bin/traind", "--state-dir", state, "--data-root", KIT / "data", "--devices", device]
-        daemon += ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-        trainctl: Command = [KIT / "bin/trainctl", "--state-dir", state]
-
-        with watch_memory(stage, device, Path(name)) as memory, stage.start(daemon, env) as process:
-            while not (state / "daemon.json").exists():
-                if process.poll() is not None:
-                    raise StageError(f"the daemon did not start: {stage.last_line()}")
-                time.sleep(min(0.05, stage.seconds_left()))
-            job_id = stage.run([*trainctl, "submit", job_file], env, capture=True).strip()
-            try:
-                ended = stage.run([*trainctl, "wait", job_id, "--json"], env, capture=True)
-            finally:
-                for log in state.glob("jobs/*/log"):
-                    stage.note(log.read_text(errors="replace"))
-            stage.note(ended)
-            history = stage.run([*trainctl, "history", job_id, "--json"], env, capture=True)
-            return Trained(json.loads(ended), json.loads(history)["steps"], memory.peak_bytes() if memory else None)
+    def run(self, command: Command, env: Environment | None = None, quiet: bool = False) -> str:
+        """Returns its standard output. Raises unless it succeeds."""
+        with self.start(command, env, quiet) as program:
+            if (status := self.wait(program)) != 0:
+                raise KitError(f"exit status {status}: {program.last_words()}")
+            return program.output

@@ -1,5 +1,6 @@
 """What the kit found."""
 
+import csv
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +8,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from host import Json, Trained
+from host import Json, NotRunError
 
-Verdict = Literal["ok", "FAILED", "skipped"]
+# What is "skipped" does not apply to this machine. What is "not run" does, and is still unknown.
+Verdict = Literal["ok", "FAILED", "not run", "skipped"]
 
 
 def mib(size: int) -> str:
@@ -24,39 +26,63 @@ class Row:
     figures: Json = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return f"{self.name:<38} {self.verdict:<8} {self.detail}"
+        return f"{self.name:<42} {self.verdict:<8} {self.detail}"
 
 
 class Report:
-    """Each row is printed and saved as it comes, so a run that is cut short leaves what it had."""
+    """Only keeps its rows, as for a second try."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self) -> None:
         self.rows: list[Row] = []
 
     def add(self, name: str, verdict: Verdict | bool, detail: str, figures: Json | None = None) -> None:
         if isinstance(verdict, bool):
             verdict = "ok" if verdict else "FAILED"
-        self.rows.append(row := Row(name, verdict, detail, figures or {}))
-        print(row, flush=True)
-        (self.folder / "summary.txt").write_text("".join(f"{row}\n" for row in self.rows))
-        (self.folder / "report.json").write_text(json.dumps([asdict(row) for row in self.rows], indent=2) + "\n")
+        self.rows.append(Row(name, verdict, detail, figures or {}))
+
+    def add_file(self, name: str, text: str) -> None:
+        pass
+
+    def add_to_table(self, name: str, records: list[Json]) -> None:
+        pass
 
     @contextmanager
     def going_on(self, name: str) -> Iterator[None]:
-        """Whatever goes wrong in the block becomes a failed row, and the run goes on."""
+        """Whatever goes wrong in the block becomes a row, and the run goes on."""
         try:
             yield
+        except NotRunError as error:
+            self.add(name, "not run", str(error))
         except Exception as error:
             self.add(name, False, str(error) or repr(error))
 
-    def add_memory(self, name: str, trained: Trained) -> None:
-        name, peak, planned = f"{name}, memory", trained.smi_peak_bytes, int(trained.job["planned_bytes"])
-        if peak is None:
-            self.add(name, "skipped", f"nvidia-smi does not watch this device; {mib(planned)} planned")
-        else:
-            figures = {"smi_peak_bytes": peak, "planned_bytes": planned}
-            self.add(name, 0 < peak <= planned, f"{mib(peak)} in nvidia-smi, {mib(planned)} planned", figures)
-
     def count(self, verdict: Verdict) -> int:
         return sum(row.verdict == verdict for row in self.rows)
+
+
+class SavedReport(Report):
+    """Prints and saves everything as it comes, so a run that is cut short leaves what it had."""
+
+    def __init__(self, folder: Path, command: str) -> None:
+        super().__init__()
+        self._folder, self._command = folder, command
+        self._tables: dict[str, list[Json]] = {}
+
+    def add(self, name: str, verdict: Verdict | bool, detail: str, figures: Json | None = None) -> None:
+        super().add(name, verdict, detail, figures)
+        print(self.rows[-1], flush=True)
+        self.add_file(f"{self._command}.txt", "".join(f"{row}\n" for row in self.rows))
+        self.add_file(f"{self._command}.json", json.dumps([asdict(row) for row in self.rows], indent=2) + "\n")
+
+    def add_file(self, name: str, text: str) -> None:
+        (self._folder / name).write_text(text)
+
+    def add_to_table(self, name: str, records: list[Json]) -> None:
+        if not records:
+            return
+        table = self._tables.setdefault(name, [])
+        table += records
+        with (self._folder / name).open("w", newline="") as file:
+            writer = csv.DictWriter(file, table[0].keys())
+            writer.writeheader()
+            writer.writerows(table)

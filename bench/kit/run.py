@@ -1,72 +1,28 @@
-"""Checks traind on this machine: its self-test, compute-sanitizer, a real job, and a benchmark beside PyTorch.
+"""Tries traind on this machine's GPU. Each command stands alone, keeps to its time, and goes on past failures.
 
-Run it with the Python that has PyTorch. It goes on past failures, and exits with 0 only if there were none.
+The exit status is 0 if all went well, 1 if something failed, and 3 if nothing failed but something did not run.
 """
 
 import argparse
-import json
 import os
 import re
+import signal
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
-from benchmark import WORKLOADS, benchmark
-from host import KIT, Command, Stage, find_cuda_tool, first_gpu_or_cpu, train, traind_environment
-from ranks import check_ranks
-from report import Report
+import check
+import profiles
+from device import inspect_device
+from host import Log, Runner
+from measure import PEERS, Race
+from report import SavedReport
+from schedule import Context, Step, name_culprit, run_step, run_steps
+from workloads import WORKLOADS, Scale, choose_workloads
 
-STAGES = ["selftest", "sanitizer", "job", "ranks", "benchmark"]
-MODES = ["eager", "compiled"]
-TOTAL_SECONDS = 525
-CHECKS_SHARE, JOB_SHARE, RANKS_SHARE = 0.4, 0.13, 0.2  # Of the total. The benchmark has whatever is left.
-ACCURACY_SLACK = 0.015  # Four standard errors of a score on 10,000 images.
-
-
-def check_ops(report: Report, stages: dict[str, Stage], device: str) -> None:
-    """Both, and all precisions, run side by side: nothing is timed, and each mostly waits for the kernel compiler."""
-    selftest: Command = [KIT / "bin/traind-worker", "--selftest", device]
-    commands = {"selftest": selftest} if "selftest" in stages else {}
-    if "sanitizer" in stages:
-        if device.startswith("cuda") and (sanitizer := find_cuda_tool("compute-sanitizer")):
-            # Without the second option, every engine that cuDNN tries and turns down would count as an error.
-            options = ["--error-exitcode=1", "--report-api-errors=no", "--destroy-on-device-error=kernel"]
-            commands["sanitizer"] = [sanitizer, *options, *selftest, "--small", "--no-fork"]
-        else:
-            report.add("sanitizer", "skipped", "there is no compute-sanitizer for this device")
-
-    precisions = ["fp32"] if device == "cpu" else ["fp32", "bf16", "fp16"]
-    env = traind_environment() | {"OMP_WAIT_POLICY": "passive"}
-    with ThreadPoolExecutor(2 * len(precisions)) as pool:
-        runs = {
-            f"{name}, {precision}": pool.submit(stages[name].run_apart, [*command, "--filter", precision], env)
-            for name, command in commands.items()
-            for precision in precisions
-        }
-    for name, run in runs.items():
-        with report.going_on(name):
-            report.add(name, True, run.result().lstrip("= "))
-
-
-def check_job(report: Report, stage: Stage, seconds_each: float, device: str) -> None:
-    """A GPU must reach in bf16 what this machine's CPU reaches in fp32. The CPU alone must learn in a few steps."""
-    job = json.loads((KIT / "fashion-mnist.json").read_text())
-    job["data"] |= {"train": "train-images-idx3-ubyte", "validation": "t10k-images-idx3-ubyte"}
-    if device == "cpu":
-        trained = train(stage.within(seconds_each), device, job | {"batch": 64, "max_steps": 50})
-        least = 0.3  # Three times chance.
-    else:
-        trained = train(stage.within(seconds_each), device, job | {"precision": "bf16"})
-        least = 0.8
-        with report.going_on("job, on the CPU"):
-            top1 = train(stage.within(seconds_each), "cpu", job).job["validation"]["top1"]
-            report.add("job, on the CPU", top1 >= least, f"top-1 {top1:.4f} in fp32", {"top1": top1})
-            least = max(least, top1 - ACCURACY_SLACK)
-    top1 = trained.job["validation"]["top1"]
-    detail = f"top-1 {top1:.4f} on Fashion-MNIST after {trained.job['step']} steps; it needs {least:.4f}"
-    report.add("job", top1 >= least, detail, {"top1": top1})
-    report.add_memory("job", trained)
+TOTAL_SECONDS = 520
+DEVICE_SECONDS, CULPRIT_SECONDS = 15, 55  # Of the total. A command's own steps share the rest.
 
 
 def device_name(text: str) -> str:
@@ -76,47 +32,71 @@ def device_name(text: str) -> str:
 
 
 def parse_options() -> argparse.Namespace:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("--device", type=device_name, default="cuda:0", help="default: %(default)s")
+    common.add_argument("--out", type=Path, default=Path("traind-report"), help="a folder; default: %(default)s")
+    common.add_argument("--seconds", type=int, default=TOTAL_SECONDS, help="for everything; default: %(default)s")
+    common.add_argument("--models", nargs="+", choices=WORKLOADS, help="default: all but resnet18")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", type=device_name, help="default: cuda:0 if there is one, else cpu with small sizes")
-    parser.add_argument("--out", type=Path, default=Path("traind-report"), help="a folder; default: %(default)s")
-    parser.add_argument("--seconds", type=int, default=TOTAL_SECONDS, help="for everything; default: %(default)s")
-    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES, help="default: all")
-    parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="default: all")
-    parser.add_argument("--pytorch", nargs="+", choices=MODES, default=MODES, help="default: both")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, purpose, parts in (
+        ("check", "whether the results are right", check.PARTS),
+        ("measure", "speed and memory beside PyTorch's; run it with the Python that has PyTorch", list(PEERS)),
+        ("profile", "where the time goes", profiles.PARTS),
+    ):
+        command = commands.add_parser(name, parents=[common], help=purpose, description=purpose)
+        flag = "--peers" if name == "measure" else "--only"
+        command.add_argument(flag, dest="parts", nargs="+", choices=parts, default=parts, help="default: all")
     options = parser.parse_args()
     try:
         options.out.mkdir(parents=True, exist_ok=True)
-        for name in options.stages:
-            (options.out / f"{name}.log").write_text("")
+        options.log = Log(options.out / f"{options.command}.log")
     except OSError as error:
         parser.error(f"cannot write the report: {error}")
     return options
 
 
+def steps_of(options: argparse.Namespace, context: Context, scale: Scale) -> list[Step]:
+    works = choose_workloads(scale, options.models)
+    if options.command == "check":
+        return check.check_steps(context, scale, works, options.parts)
+    if options.command == "measure":
+        return Race(scale, works).steps(options.parts)
+    return profiles.profile_steps(works, options.parts)
+
+
+def run_command(options: argparse.Namespace, context: Context) -> None:
+    stretch = options.seconds / TOTAL_SECONDS
+    scales: list[Scale] = []
+    opening = Step("device", DEVICE_SECONDS, lambda context: scales.append(inspect_device(context)))
+    # Nothing can follow unless it ends, so it may take a culprit's time too.
+    runner = context.runner.until(time.monotonic() + (DEVICE_SECONDS + CULPRIT_SECONDS) * stretch)
+    failures = run_step(opening, replace(context, runner=runner))
+    if scales:
+        if failure := run_steps(steps_of(options, context, scales[0]), context, CULPRIT_SECONDS * stretch):
+            name_culprit(*failure, context)
+    elif failures:
+        name_culprit(opening, failures, context)
+
+
 def main() -> int:
     start = time.monotonic()
     options = parse_options()
-    os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # So that CUDA numbers the GPUs as nvidia-smi does.
-    device = options.device or first_gpu_or_cpu()
-    report = Report(options.out)
-    stages = {name: Stage(options.out / f"{name}.log", start + options.seconds) for name in options.stages}
-    print(f"Checking {device} for up to {options.seconds} s. Logs go to {options.out}.\n", flush=True)
+    os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # So that PyTorch too numbers the GPUs as nvidia-smi does.
+    report, runner = SavedReport(options.out, options.command), Runner(options.log, start + options.seconds)
+    # The steps then end as if their time were up, and stop their programs.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: runner.stopped.set())
+    print(f"{options.command} on {options.device}, for up to {options.seconds} s, into {options.out}\n", flush=True)
+    try:
+        run_command(options, Context(runner, report, options.device))
+    finally:
+        runner.stopped.set()
 
-    check_ops(report, {name: stage.within(options.seconds * CHECKS_SHARE) for name, stage in stages.items()}, device)
-    if "job" in stages:
-        with report.going_on("job"):
-            check_job(report, stages["job"], options.seconds * JOB_SHARE, device)
-    if "ranks" in stages:
-        with report.going_on("ranks"):
-            check_ranks(report, stages["ranks"].within(options.seconds * RANKS_SHARE), device)
-    if "benchmark" in stages:
-        benchmark(report, stages["benchmark"], device, options.models, options.pytorch)
-
-    print(
-        f"\n{report.count('ok')} ok, {report.count('FAILED')} failed and {report.count('skipped')} skipped "
-        f"on {device} in {time.monotonic() - start:.0f} s"
-    )
-    return 1 if report.count("FAILED") else 0
+    failed, not_run = report.count("FAILED"), report.count("not run")
+    counts = f"{report.count('ok')} ok, {failed} failed, {not_run} not run and {report.count('skipped')} skipped"
+    print(f"\n{counts} in {time.monotonic() - start:.0f} s")
+    return 1 if failed else 3 if not_run else 0
 
 
 if __name__ == "__main__":
