@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
-#include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,15 +20,6 @@
 namespace traind {
 namespace {
 
-void run_on(std::span<const int> cores) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int core : cores) CPU_SET(core, &set);
-  if (::sched_setaffinity(0, sizeof set, &set) != 0) {
-    fail(ErrorCode::kInternal, "cannot choose a worker's cores: {}", std::generic_category().message(errno));
-  }
-}
-
 std::vector<char*> worker_environment() {
   std::vector<char*> kept;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -43,33 +34,47 @@ std::vector<char*> worker_environment() {
   return kept;
 }
 
-// posix_spawn's two sets of options.
-struct SpawnOptions {
-  SpawnOptions(const File& output, const File& channel) {
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, output.descriptor(), STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&files, output.descriptor(), STDERR_FILENO);
-    posix_spawn_file_actions_adddup2(&files, channel.descriptor(), Process::kChannelDescriptor);
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addclosefrom_np(&files, Process::kChannelDescriptor + 1);  // Asio sets no CLOEXEC.
-
-    sigset_t signals;
-    posix_spawnattr_init(&attributes);
-    sigemptyset(&signals);
-    posix_spawnattr_setsigmask(&attributes, &signals);
-    sigfillset(&signals);
-    posix_spawnattr_setsigdefault(&attributes, &signals);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-  }
-  SpawnOptions(const SpawnOptions&) = delete;
-  ~SpawnOptions() {
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&files);
-  }
-
-  posix_spawn_file_actions_t files{};
-  posix_spawnattr_t attributes{};
+// What a child is started with.
+struct Spawn {
+  char* const* arguments;
+  char* const* environment;
+  int output;
+  int channel;
+  cpu_set_t cores{};
+  pid_t parent = ::getpid();
 };
+
+// Runs between vfork and exec, so it makes nothing but system calls. It returns only if one fails.
+void become(const Spawn& spawn) {
+  // The kernel ends even a child that is stopped, or too stuck to notice that its stream has broken.
+  if (::prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || ::getppid() != spawn.parent) return;
+  if (::setsid() < 0 || ::sched_setaffinity(0, sizeof spawn.cores, &spawn.cores) != 0) return;
+  // By way of a copy, as dup2 would leave a descriptor that already has the right number to be closed by exec.
+  const int channel = ::fcntl(spawn.channel, F_DUPFD, Process::kChannelDescriptor + 1);
+  if (::dup2(spawn.output, STDOUT_FILENO) < 0 || ::dup2(STDOUT_FILENO, STDERR_FILENO) < 0) return;
+  if (::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 || ::dup2(channel, Process::kChannelDescriptor) < 0) return;
+  ::closefrom(Process::kChannelDescriptor + 1);  // Asio sets no CLOEXEC.
+  for (int number = 1; number < NSIG; ++number) ::signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  ::execvpe(spawn.arguments[0], spawn.arguments, spawn.environment);
+}
+
+// posix_spawn cannot tie a child's life to its parent's, and fork would copy the daemon's mappings.
+pid_t start(const Spawn& spawn) {
+  volatile int error = 0;
+  const pid_t pid = ::vfork();  // NOLINT(*-vfork)
+  if (pid == 0) {
+    become(spawn);  // NOLINT(clang-analyzer-unix.Vfork)
+    error = errno;
+    ::_exit(EXIT_FAILURE);
+  }
+  if (pid < 0) error = errno;
+  if (error == 0) return pid;
+  if (pid > 0) ::waitpid(pid, nullptr, 0);
+  fail(ErrorCode::kInternal, "cannot start {}: {}", spawn.arguments[0], std::generic_category().message(error));
+}
 
 Ends ends_from(int result, const std::array<int, 2>& descriptors) {
   if (result < 0) fail(ErrorCode::kInternal, "cannot connect a process: {}", std::generic_category().message(errno));
@@ -94,15 +99,9 @@ Process::Process(std::vector<std::string> command, std::span<const int> cores, c
   std::vector<char*> arguments(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
   const std::vector<char*> environment = worker_environment();
-  const SpawnOptions options(output, channel);
-
-  // The child inherits this thread's cores. Setting them afterwards would race with its libraries counting them.
-  const std::vector<int> own_cores = allowed_cores();
-  run_on(cores);
-  const int error =
-      ::posix_spawnp(&pid_, arguments[0], &options.files, &options.attributes, arguments.data(), environment.data());
-  run_on(own_cores);
-  if (error != 0) fail(ErrorCode::kInternal, "cannot start {}: {}", command[0], std::generic_category().message(error));
+  Spawn spawn{arguments.data(), environment.data(), output.descriptor(), channel.descriptor()};
+  for (const int core : cores) CPU_SET(core, &spawn.cores);
+  pid_ = start(spawn);
 }
 
 Process::~Process() { reap(); }

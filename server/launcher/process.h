@@ -15,6 +15,7 @@ namespace traind {
 
 // A child process in a session of its own, out of the reach of a terminal's Ctrl-C. It inherits neither the daemon's
 // token nor any descriptor that is not named here. Destroying this object kills it and waits for it.
+// So does the end of the thread that made it, and thus of the daemon, however that comes.
 class Process {
  public:
   // The number under which the child finds `channel`.

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <thread>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "proto/status.h"
@@ -18,6 +20,9 @@ using internal::WorkerMessage;
 
 constexpr auto kCommitInterval = 2s;
 constexpr int kMaxCrashes = 3;
+constexpr auto kRetryInterval = 200ms;
+constexpr auto kPatienceWithFolders = 10s;
+constexpr std::string_view kAwaitingFolder = "waiting to publish a checkpoint";
 // What a disk must have beside a checkpoint, and must have gained since it was full.
 constexpr int64_t kSpareBytes = 16 << 20;
 
@@ -65,6 +70,8 @@ Ending Attempt::run() {
   Ending ending{Ending::kInterrupted};
   try {
     if (start_worker()) ending = supervise();
+  } catch (const OutOfReach& error) {
+    ending = {Ending::kOutOfReach, error.what()};
   } catch (const std::exception& error) {
     ending = {is_disk_full(error) ? Ending::kDiskFull : Ending::kFailed, error.what()};
   }
@@ -84,18 +91,21 @@ int64_t Attempt::room_wanted() const {
 }
 
 bool Attempt::start_worker() {
+  // A folder that is only away must not be made anew, or it could not be moved back.
+  if (const auto missing = find_missing_folder(facilities_, job())) throw OutOfReach(*missing);
   facilities_.folder.create_job(id_);
-  facilities_.folder.keep_reserve();
   std::filesystem::create_directories(staging_);
   {
     const std::lock_guard lock(mutex_);
     log_ = std::make_unique<JobLog>(facilities_.folder.job_log(id_));
   }
-  start_ = facilities_.checkpoints.latest(id_, [this](const std::string& warning) { warn(warning); });
+  facilities_.checkpoints.adopt(job());
+  start_ = facilities_.checkpoints.latest(job(), [this](const std::string& warning) { warn(warning); });
 
   const std::lock_guard lock(mutex_);
   if (has_ended(job_) || suspending_) return false;
   facilities_.store.begin_attempt(job_);
+  read_best_validation();
   commit_time_ = Clock::now();
   if (start_) extras_.saved_time = Metrics::Clock::from_time_t(start_->create_time().seconds());
   facilities_.metrics.observe_job(job_, extras_);
@@ -176,9 +186,12 @@ Ending Attempt::ending_of(const internal::Failure& failure) {
     facilities_.metrics.count_checkpoint_failure();
     return {Ending::kDiskFull, failure.message()};
   }
+  if (const auto missing = find_missing_folder(facilities_, job())) throw OutOfReach(*missing);
   if (failure.cause() == internal::Failure::CAUSE_DAMAGED_CHECKPOINT && start_) {
-    facilities_.checkpoints.set_aside(id_, start_->step(), failure.message(),
-                                      [this](const std::string& warning) { warn(warning); });
+    if (!facilities_.checkpoints.set_aside(id_, start_->step(), failure.message(),
+                                           [this](const std::string& warning) { warn(warning); })) {
+      refuse_damaged(id_, start_->step(), failure.message());
+    }
     return {Ending::kInterrupted, failure.message()};
   }
   const bool may_pass = to_error_code(failure.code()) == ErrorCode::kUnavailable;
@@ -254,7 +267,9 @@ void Attempt::publish(const internal::StagedCheckpoint& staged) {
   const v1::Job current = job();
   if (has_ended(current)) return;
   try {
-    facilities_.checkpoints.publish(id_, staged);
+    publish_when_in_reach(staged);
+  } catch (const OutOfReach&) {
+    throw;
   } catch (const std::exception& error) {
     facilities_.metrics.count_checkpoint_failure();
     fail(is_disk_full(error) ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
@@ -265,6 +280,25 @@ void Attempt::publish(const internal::StagedCheckpoint& staged) {
     extras_.saved_time = Metrics::Clock::now();
     read_best_validation();
   });
+}
+
+// The worker trains on for a while, and then checkpoints and stops. What it stages meanwhile waits its turn.
+void Attempt::publish_when_in_reach(const internal::StagedCheckpoint& staged) {
+  for (const Clock::time_point start = Clock::now();; std::this_thread::sleep_for(kRetryInterval)) {
+    try {
+      facilities_.checkpoints.publish(id_, staged);
+      return update(/*commit=*/false, [&] {
+        if (job_.reason().starts_with(kAwaitingFolder)) job_.clear_reason();
+      });
+    } catch (const OutOfReach& error) {
+      {
+        const std::lock_guard lock(mutex_);
+        if (has_ended(job_) || is_killed_) throw;
+        if (Clock::now() - start > kPatienceWithFolders && !std::exchange(suspending_, true)) worker_->suspend();
+      }
+      update(/*commit=*/false, [&] { job_.set_reason(as_message(fmt::format("{}: {}", kAwaitingFolder, error.what()))); });
+    }
+  }
 }
 
 void Attempt::read_best_validation() {
@@ -287,6 +321,10 @@ void Attempt::decide(const Ending& ending) {
           fmt::format("the disk is full ({}); the job goes on {}", ending.detail,
                       pausing_ ? "when it is resumed"
                                : fmt::format("by itself once {} is free", format_bytes(ending.room_wanted))));
+    case Ending::kOutOfReach:
+      return set_stopped(job_, v1::JOB_STATE_PAUSED,
+                         fmt::format("{}; the job goes on {} once that is back. If it is gone for good, submit the job again, with resume_from if it has another checkpoint",
+                                     ending.detail, pausing_ ? "if it is resumed" : "by itself"));
     case Ending::kCrashed:
       facilities_.metrics.count_worker_crash();
       if (facilities_.store.crashes_since_checkpoint(id_) + 1 >= kMaxCrashes) {
@@ -305,6 +343,7 @@ bool Attempt::conclude(Ending ending) {
   bool recorded = true;
   try {
     if (ending.outcome == Ending::kDiskFull && !pausing_) ending.room_wanted = room_wanted();
+    if (ending.outcome == Ending::kOutOfReach && !pausing_) ending.room_wanted = 1;
     decide(ending);
     facilities_.store.end_attempt(job_, ending);
   } catch (const std::exception& error) {
@@ -359,12 +398,29 @@ void Attempt::suspend() {
 
 void Attempt::kill() {
   const std::lock_guard lock(mutex_);
+  is_killed_ = true;
   if (worker_) worker_->kill();
 }
 
 void Attempt::note(const std::string& line) {
   log_info("job {}: {}", id_, line);
   if (log_) log_->append(fmt::format("traind: {}\n", line));
+}
+
+std::optional<std::string> find_missing_folder(const Facilities& facilities, const v1::Job& job) {
+  std::vector<std::filesystem::path> needed;
+  if (job.spec().model().has_onnx()) needed.push_back(facilities.folder.model(job.id()));
+  if (const std::vector<v1::Checkpoint> saved = facilities.checkpoints.list(job.id()); !saved.empty()) {
+    needed.emplace_back(saved.back().path());
+  } else if (job.spec().has_resume_from() || job.spec().model().weights().starts_with("job://")) {
+    needed.push_back(facilities.folder.sources() / job.id());
+  }
+  for (const std::filesystem::path& folder : needed) {
+    std::error_code error;
+    const std::filesystem::directory_iterator entries(folder, error);
+    if (error) return fmt::format("cannot open {}: {}", folder.string(), error.message());
+  }
+  return std::nullopt;
 }
 
 void refuse_ended(const v1::Job& job) {

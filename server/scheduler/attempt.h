@@ -67,6 +67,8 @@ class Attempt {
   void apply(const v1::Validation& validation);
   void apply(const v1::Plan& plan);
   void publish(const internal::StagedCheckpoint& staged);
+  // Waits for the job's folder, unless the attempt is cancelled or killed.
+  void publish_when_in_reach(const internal::StagedCheckpoint& staged);
   // Needs the mutex.
   void read_best_validation();
   // Runs `change` on the job unless it was cancelled, commits if asked to or due, and tells observers.
@@ -92,10 +94,14 @@ class Attempt {
   std::map<int, std::string> waiting_reasons_;  // By rank.
   bool suspending_ = false;
   bool pausing_ = false;
+  bool is_killed_ = false;
   // Only run() sets these two, under the mutex.
   std::unique_ptr<JobLog> log_;
   std::unique_ptr<Worker> worker_;
 };
+
+// Names a folder of the state directory that the job's next attempt needs and that cannot be opened, if there is one.
+std::optional<std::string> find_missing_folder(const Facilities& facilities, const v1::Job& job);
 
 // Throws "job ID has already failed" and the like.
 [[noreturn]] void refuse_ended(const v1::Job& job);

@@ -216,6 +216,7 @@ void Scheduler::watch_disk(const std::stop_token& stop) {
       facilities_.folder.keep_reserve();
       for (const std::string& id : facilities_.store.ids_with_room(facilities_.folder.available_bytes())) {
         JobRecord record = load(id);
+        if (find_missing_folder(facilities_, record.job)) continue;
         set_stopped(record.job, v1::JOB_STATE_QUEUED, "");
         change_state(std::move(record));
       }
@@ -292,7 +293,7 @@ std::vector<std::string> Scheduler::roots_of(const JobRecord& record) const {
   std::vector<std::string> roots = options_.data_roots;
   if (!record.keeps_data_roots && !options_.jobs_keep_data_roots) return roots;
   for (const std::string& root : record.data_roots) {
-    if (std::ranges::find(roots, root) == roots.end() && std::filesystem::is_directory(root)) roots.push_back(root);
+    if (std::ranges::find(roots, root) == roots.end()) roots.push_back(root);
   }
   return roots;
 }

@@ -90,7 +90,7 @@ class Scheduler {
     uint64_t revision = 0;
   };
 
-  // Resumes the jobs that a full disk paused, as it gets room.
+  // Resumes the jobs that a full disk or a missing folder paused, once that has passed.
   void watch_disk(const std::stop_token& stop);
   void run(const std::string& id, int64_t sequence, Attempt& attempt);
 

@@ -1,6 +1,5 @@
 #include "server/service/job_service.h"
 
-#include <fcntl.h>
 #include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
@@ -79,16 +78,15 @@ class JobService::LongCall {
     return [this] { check_wanted(); };
   }
 
-  // Sends the file from `offset` to its present end, and returns that end.
-  int64_t send_file(const File& file, int64_t offset, const Sink<v1::Chunk>& send) const {
+  void send_file(const File& file, const Sink<v1::Chunk>& send) const {
     v1::Chunk chunk;
-    for (const int64_t end = file.size(); offset < end; offset += std::ssize(chunk.data())) {
+    for (const int64_t end = file.size(); chunk.next_offset() < end;) {
       check_wanted();
-      chunk.mutable_data()->resize(std::min(kChunkBytes, end - offset));
-      file.read_at(offset, std::as_writable_bytes(std::span(*chunk.mutable_data())));
+      chunk.mutable_data()->resize(std::min(kChunkBytes, end - chunk.next_offset()));
+      file.read_at(chunk.next_offset(), std::as_writable_bytes(std::span(*chunk.mutable_data())));
+      chunk.set_next_offset(chunk.next_offset() + std::ssize(chunk.data()));
       send(chunk);
     }
-    return offset;
   }
 
  private:
@@ -201,21 +199,19 @@ v1::History JobService::history(const v1::GetHistoryRequest& request) const {
 
 void JobService::stream_logs(const v1::StreamLogsRequest& request, const Caller& caller, const Sink<v1::Chunk>& send) {
   const LongCall call(*this, caller, Stage::kStopped);
-  std::optional<int64_t> offset;
-  while (true) {
-    const Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
-    const std::filesystem::path path = facilities_.folder.job_log(seen.job.id());
-    const std::optional<File> log =
-        std::filesystem::exists(path) ? std::optional(File::open(path, O_RDONLY)) : std::nullopt;
-    if (!offset) {
-      const int64_t size = log ? log->size() : 0;
-      offset = request.offset() < 0 ? std::max<int64_t>(size + request.offset(), 0) : request.offset();
-      if (*offset >= size && request.follow()) send({});  // Tells the caller that the stream has begun.
-    }
-    if (log) offset = call.send_file(*log, *offset, send);
-    if (seen.settled || !request.follow()) return;
+  Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
+  LogReader log(facilities_.folder.job_log(seen.job.id()), request.offset());
+  v1::Chunk chunk;
+  // An empty chunk tells a follower that the stream has begun.
+  for (bool must_send = request.follow();; must_send = false) {
     call.check_wanted();
+    chunk.set_data(log.read());
+    chunk.set_next_offset(log.offset());
+    if (must_send || !chunk.data().empty()) send(chunk);
+    if (!chunk.data().empty()) continue;
+    if (seen.settled || !request.follow()) return;
     scheduler_.wait_for_change(seen, kPollInterval);
+    seen = scheduler_.snapshot(request.id());
   }
 }
 
@@ -231,14 +227,14 @@ void JobService::export_weights(const v1::ExportWeightsRequest& request, const C
   const LongCall call(*this, caller, Stage::kStopped);
   const v1::Job job = scheduler_.snapshot(request.id()).job;
   if (request.format() == "onnx") {
-    call.send_file(errands_.export_graph(job, request.checkpoint(), call.checker()), 0, send);
+    call.send_file(errands_.export_graph(job, request.checkpoint(), call.checker()), send);
     return;
   }
   if (!request.format().empty() && request.format() != "safetensors") {
     refuse(R"(format is {:?}; it is "safetensors" or "onnx")", request.format());
   }
   const auto warn = [&](const std::string& warning) { scheduler_.warn(job.id(), warning); };
-  call.send_file(facilities_.checkpoints.open_weights(job, request.checkpoint(), warn), 0, send);
+  call.send_file(facilities_.checkpoints.open_weights(job, request.checkpoint(), warn), send);
 }
 
 v1::Validation JobService::evaluate(const v1::EvaluateJobRequest& request, const Caller& caller) {

@@ -24,27 +24,50 @@ std::vector<int32_t> steps_of(const std::vector<v1::Checkpoint>& checkpoints) {
   return steps;
 }
 
-int32_t choose_step(const std::vector<v1::Checkpoint>& checkpoints, const std::vector<int32_t>& ranked,
-                    const v1::Job& job, const std::string& choice) {
+// A folder that stays within reach through path(), wherever it is moved meanwhile. So a file that is missing there is
+// missing from the folder itself.
+class PinnedFolder {
+ public:
+  explicit PinnedFolder(const fs::path& folder) {
+    try {
+      handle_ = File::open(folder, O_RDONLY | O_DIRECTORY);
+    } catch (const Error& error) {
+      throw OutOfReach(error.what());
+    }
+  }
+
+  fs::path path() const { return fmt::format("/proc/self/fd/{}", handle_.descriptor()); }
+
+ private:
+  File handle_;
+};
+
+// The steps that would do for `choice`, the most fitting first.
+std::vector<int32_t> candidates_for(const std::string& choice, const v1::Job& job, const Store& store) {
   const std::optional<int64_t> step = parse_count(choice);
   if (!step && !choice.empty() && choice != "best" && choice != "latest") {
     refuse("{:?} names no checkpoint; give best, latest or a step", choice);
   }
-  const std::vector<int32_t> steps = steps_of(checkpoints);
+  const std::vector<int32_t> steps = steps_of(store.checkpoints(job.id()));
   if (steps.empty()) {
     fail(ErrorCode::kFailedPrecondition, "job {} has no checkpoint (its state is {})", job.id(),
          state_name(job.state()));
   }
   if (step) {
-    if (std::ranges::binary_search(steps, *step)) return static_cast<int32_t>(*step);
+    if (std::ranges::binary_search(steps, *step)) return {static_cast<int32_t>(*step)};
     fail(ErrorCode::kNotFound, "job {} has no checkpoint at step {}; it has {}", job.id(), *step,
          fmt::join(steps, ", "));
   }
-  if (choice == "best" && ranked.empty()) {
+  std::vector<int32_t> candidates = choice == "latest" ? std::vector<int32_t>() : store.ranked_steps(job.id());
+  if (choice != "best") {
+    const std::set<int32_t> ranked(candidates.begin(), candidates.end());
+    std::copy_if(steps.rbegin(), steps.rend(), std::back_inserter(candidates),
+                 [&](int32_t one) { return !ranked.contains(one); });
+  } else if (candidates.empty()) {
     fail(ErrorCode::kFailedPrecondition, "no checkpoint of job {} was validated, so none is the best; ask for latest",
          job.id());
   }
-  return choice == "latest" || ranked.empty() ? steps.back() : ranked.front();
+  return candidates;
 }
 
 }  // namespace
@@ -54,13 +77,15 @@ fs::path Checkpoints::path(const std::string& id, int32_t step) const {
 }
 
 void Checkpoints::publish(const std::string& id, const internal::StagedCheckpoint& staged) {
-  const fs::path target = path(id, staged.step());
-  if (staged.folder() != target) {
-    if (is_indexed(id, staged.step())) return discard_folder(staged.folder());
+  const bool is_in_place = staged.folder() == path(id, staged.step());
+  if (!is_in_place && is_indexed(id, staged.step())) return discard_folder(staged.folder());
+  const PinnedFolder parent(folder_.checkpoints(id));
+  const fs::path target = parent.path() / path(id, staged.step()).filename();
+  if (!is_in_place) {
     fs::remove_all(target);  // A failure between the rename and the commit leaves one.
     fs::rename(staged.folder(), target);
   }
-  sync_folder(target.parent_path());
+  sync_folder(parent.path());
 
   v1::Checkpoint row;  // Without its path, so that a state directory can be moved.
   row.set_step(staged.step());
@@ -73,13 +98,16 @@ void Checkpoints::publish(const std::string& id, const internal::StagedCheckpoin
 
 void Checkpoints::adopt(const v1::Job& job) {
   const std::vector<int32_t> indexed = steps_of(store_.checkpoints(job.id()));
+  std::set<fs::path> known;
+  for (const int32_t step : indexed) known.insert(path(job.id(), step));
   for (const fs::path& parent : {folder_.checkpoints(job.id()), folder_.staging(job.id(), job.attempt())}) {
     for (const fs::path& found : entries_of(parent)) {
-      if (found.filename().string().starts_with("damaged-")) continue;
+      if (found.filename().string().starts_with("damaged-") || known.contains(found)) continue;
       try {
         const internal::Manifest manifest = read_manifest(found);
         const int32_t step = manifest.cursor().step();
-        if (step > job.step() || (!indexed.empty() && step <= indexed.back())) continue;
+        const bool has_history = step <= job.step() || found == path(job.id(), step);
+        if (!has_history || (!indexed.empty() && step <= indexed.back())) continue;
         verify_files(found, manifest, CheckpointPart::kWhole);
         for (const fs::path& file : entries_of(found)) File::open(file, O_RDONLY).sync();
         sync_folder(found);
@@ -123,57 +151,67 @@ bool Checkpoints::is_indexed(const std::string& id, int32_t step) const {
   return std::ranges::binary_search(steps_of(store_.checkpoints(id)), step);
 }
 
-void Checkpoints::set_aside(const std::string& id, int32_t step, const std::string& damage, const Warn& warn) {
+bool Checkpoints::set_aside(const std::string& id, int32_t step, const std::string& damage, const Warn& warn) {
   const fs::path from = path(id, step);
   const fs::path to = from.parent_path() / ("damaged-" + from.filename().string());
   {
     const std::lock_guard lock(removal_mutex_);
-    if (!is_indexed(id, step)) return;
+    if (!is_indexed(id, step)) return true;
+    if (store_.checkpoints(id).size() == 1) return false;
     discard_folder(to);
-    std::error_code absent;
-    fs::rename(from, to, absent);
+    std::error_code has_gone;
+    fs::rename(from, to, has_gone);
+    if (has_gone) return false;
     store_.remove_checkpoints(id, {step});
   }
   warn(as_message(fmt::format("{} {} was set aside, and is not used: {}", kDamageWarning, step, damage)));
+  return true;
 }
 
-bool Checkpoints::use(const std::string& id, int32_t step, CheckpointPart part, const Warn& warn, const Take& take) {
-  const fs::path folder = path(id, step);
+bool Checkpoints::use(const std::string& id, int32_t step, CheckpointPart part, const Take& take) {
   try {
+    const PinnedFolder folder(path(id, step));
     const std::string recorded = store_.manifest_xxh3(id, step);
-    if (!recorded.empty() && xxh3_of(folder / kManifestFile) != recorded) {
+    if (!recorded.empty() && xxh3_of(folder.path() / kManifestFile) != recorded) {
       fail(ErrorCode::kDataLoss, "{} does not match its checksum", kManifestFile);
     }
-    verify_files(folder, read_manifest(folder), part);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kDataLoss) throw;
-    set_aside(id, step, error.what(), warn);
+    verify_files(folder.path(), read_manifest(folder.path()), part);
+    const std::lock_guard lock(removal_mutex_);
+    if (!is_indexed(id, step)) return false;
+    take(folder.path());
+    return true;
+  } catch (const Error&) {
+    if (is_indexed(id, step)) throw;
     return false;
   }
-  const std::lock_guard lock(removal_mutex_);
-  if (!is_indexed(id, step)) return false;
-  take(folder);
-  return true;
 }
 
 int32_t Checkpoints::use_choice(const v1::Job& job, const std::string& choice, CheckpointPart part, const Warn& warn,
                                 const Take& take) {
   while (true) {
-    const std::vector<v1::Checkpoint> all = store_.checkpoints(job.id());
-    const int32_t step = choose_step(all, store_.ranked_steps(job.id()), job, choice);
-    const auto warn_or_fail = [&](const std::string& warning) {
-      warn(warning);
-      if (all.size() == 1 || parse_count(choice)) fail(ErrorCode::kDataLoss, "job {}: {}", job.id(), warning);
-    };
-    if (use(job.id(), step, part, warn_or_fail, take)) return step;
+    std::vector<std::pair<int32_t, std::string>> damaged;
+    const std::vector<int32_t> candidates = candidates_for(choice, job, store_);
+    for (const int32_t step : candidates) {
+      try {
+        if (!use(job.id(), step, part, take)) break;
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::kDataLoss && damaged.empty()) throw;
+        if (error.code() != ErrorCode::kDataLoss) refuse_damaged(job.id(), damaged[0].first, damaged[0].second);
+        damaged.emplace_back(step, error.what());
+        continue;
+      }
+      for (const auto& [other, damage] : damaged) set_aside(job.id(), other, damage, warn);
+      return step;
+    }
+    if (damaged.size() == candidates.size()) refuse_damaged(job.id(), damaged[0].first, damaged[0].second);
   }
 }
 
-std::optional<v1::Checkpoint> Checkpoints::latest(const std::string& id, const Warn& warn) {
-  for (std::vector<v1::Checkpoint> all = list(id); !all.empty(); all.pop_back()) {
-    if (use(id, all.back().step(), CheckpointPart::kWhole, warn, [](const fs::path&) {})) return all.back();
-  }
-  return std::nullopt;
+std::optional<v1::Checkpoint> Checkpoints::latest(const v1::Job& job, const Warn& warn) {
+  const std::vector<v1::Checkpoint> all = list(job.id());
+  if (all.empty()) return std::nullopt;
+  const int32_t step = use_choice(job, "latest", CheckpointPart::kWhole, warn, [](const fs::path&) {});
+  return *std::ranges::find(all, step, &v1::Checkpoint::step);
 }
 
 File Checkpoints::open_weights(const v1::Job& job, const std::string& choice, const Warn& warn) {
@@ -192,6 +230,12 @@ int32_t Checkpoints::link(const v1::Job& job, const std::string& choice, Checkpo
       if (is_in(part, name)) fs::create_hard_link(file, target / name);
     }
   });
+}
+
+void refuse_damaged(const std::string& id, int32_t step, const std::string& damage) {
+  fail(ErrorCode::kDataLoss,
+       "the checkpoint of step {} of job {} is damaged, and no other can stand in for it: {}; restore it from a back-up, or submit the job again",
+       step, id, damage);
 }
 
 internal::StagedCheckpoint as_staged(const fs::path& folder, const internal::Manifest& manifest) {

@@ -18,8 +18,9 @@ namespace traind {
 // Keeps checkpoint folders and their index in step: a folder is whole before its row exists, and outlives the row.
 // Thread-safe, as long as one thread at a time publishes and prunes one job's checkpoints.
 //
-// A checkpoint is verified before each use. A damaged one leaves the index, its folder is renamed to damaged-step-N,
-// and the next choice is used instead.
+// A checkpoint is verified before each use. If it is damaged and the next choice is sound, that is used instead, and
+// the damaged one leaves the index and is renamed to damaged-step-N. If none is sound, that is kDataLoss; and a folder
+// that cannot be opened is OutOfReach. Neither changes anything, so a job that has had a checkpoint always has one.
 class Checkpoints {
  public:
   // Is told of a damaged checkpoint, with no lock held.
@@ -31,8 +32,8 @@ class Checkpoints {
   // A step that is already published stays as it is.
   void publish(const std::string& id, const internal::StagedCheckpoint& staged);
 
-  // Publishes the whole checkpoints that a kill left without a row, in the job's folder or its last attempt's staging.
-  // One that is ahead of the job's stored step is left, as its steps' history was never committed.
+  // Publishes the whole checkpoints that are newer than the index knows, as after a kill or with a database from a
+  // back-up. One in the last attempt's staging is left if it is ahead of the job, as its history was never committed.
   void adopt(const v1::Job& job);
 
   // Deletes what keep_last and keep_best do not keep, and folders that a kill left without a row.
@@ -43,23 +44,23 @@ class Checkpoints {
   std::vector<v1::Checkpoint> list(const std::string& id) const;
 
   // The checkpoint that the job goes on from, if it has one.
-  std::optional<v1::Checkpoint> latest(const std::string& id, const Warn& warn);
+  std::optional<v1::Checkpoint> latest(const v1::Job& job, const Warn& warn);
   // `choice` is as in ExportWeightsRequest. The file stays readable if its checkpoint is deleted meanwhile.
   File open_weights(const v1::Job& job, const std::string& choice, const Warn& warn);
   // Makes `target` a folder of hard links to the checkpoint's files, which retention and deletion then cannot take
   // away. Returns its step.
   int32_t link(const v1::Job& job, const std::string& choice, CheckpointPart part, const std::filesystem::path& target,
                const Warn& warn);
-  // For damage that only a worker could find.
-  void set_aside(const std::string& id, int32_t step, const std::string& damage, const Warn& warn);
+  // For damage that only a worker could find. False, with nothing changed, if it is the job's only one or has gone.
+  bool set_aside(const std::string& id, int32_t step, const std::string& damage, const Warn& warn);
 
  private:
   using Take = std::function<void(const std::filesystem::path&)>;
 
   std::filesystem::path path(const std::string& id, int32_t step) const;
   bool is_indexed(const std::string& id, int32_t step) const;
-  // Calls `take` on the folder while nothing can remove it. False if the checkpoint is damaged, or has just gone.
-  bool use(const std::string& id, int32_t step, CheckpointPart part, const Warn& warn, const Take& take);
+  // Calls `take` on the folder while nothing can remove it. False if it has just left the index.
+  bool use(const std::string& id, int32_t step, CheckpointPart part, const Take& take);
   int32_t use_choice(const v1::Job& job, const std::string& choice, CheckpointPart part, const Warn& warn,
                      const Take& take);
 
@@ -68,6 +69,9 @@ class Checkpoints {
   // Held while rows are removed, and from seeing a row until its files are taken.
   std::mutex removal_mutex_;
 };
+
+// Throws kDataLoss, for a checkpoint that has no substitute.
+[[noreturn]] void refuse_damaged(const std::string& id, int32_t step, const std::string& damage);
 
 // What a worker would have reported of the folder that holds this manifest.
 internal::StagedCheckpoint as_staged(const std::filesystem::path& folder, const internal::Manifest& manifest);

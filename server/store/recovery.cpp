@@ -34,9 +34,9 @@ void recover_job(Store& store, Checkpoints& checkpoints, JobRecord record) {
            job.step());
 }
 
-bool is_damaged(const fs::path& database) {
+bool has_damaged_database(const StateFolder& folder) {
   try {
-    return !Store(database).is_sound();
+    return !Store(folder.database(), [&] { return folder.release_reserve(); }).is_sound();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kDataLoss) throw;
     return true;
@@ -101,8 +101,10 @@ void recover(const StateFolder& folder, Store& store, Checkpoints& checkpoints) 
   for (const fs::path& links : entries_of(folder.sources())) {
     const std::optional<JobRecord> record = store.find(links.filename());
     // A submission that was cut short may have left its model.
-    if (!record && !fs::exists(folder.checkpoints(links.filename()))) discard_folder(folder.jobs() / links.filename());
-    if (!record || is_final(record->job)) discard_folder(links);
+    const fs::path model = folder.model(links.filename());
+    if (!record && entries_of(model.parent_path()) == std::vector{model}) discard_folder(model.parent_path());
+    // Without a row, a job that has a folder may yet get one from a back-up or a rebuilt index.
+    if (record ? is_final(record->job) : !fs::exists(model.parent_path())) discard_folder(links);
   }
   if (const size_t count = unindexed_ids(folder, store).size(); count > 0) {
     log_warning("the database lacks {} of the jobs in {}; traind --rebuild-index adds them", count,
@@ -111,8 +113,8 @@ void recover(const StateFolder& folder, Store& store, Checkpoints& checkpoints) 
 }
 
 int rebuild_index(const StateFolder& folder, const std::string& gpu_model) {
-  if (is_damaged(folder.database())) set_database_aside(folder.database());
-  Store store(folder.database());
+  if (has_damaged_database(folder)) set_database_aside(folder.database());
+  Store store(folder.database(), [&] { return folder.release_reserve(); });
   Checkpoints checkpoints(folder, store);
   std::vector<FoundJob> jobs;
   for (const std::string& id : unindexed_ids(folder, store)) jobs.push_back(read_job(folder, id));

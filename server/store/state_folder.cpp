@@ -20,6 +20,7 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 constexpr int64_t kReserveBytes = 4 << 20;
+constexpr int64_t kReservePieceBytes = 64 << 10;
 
 fs::path create_root(const fs::path& root) {
   std::error_code error;
@@ -56,16 +57,16 @@ void take_lock(const File& lock) {
 StateFolder::StateFolder(const fs::path& root)
     : root_(create_root(root)), lock_(File::open(root_ / "lock", O_RDWR | O_CREAT, 0600)) {
   take_lock(lock_);
-  if (available_bytes() < kReserveBytes / 4) release_reserve();
-  keep_reserve();
   fs::remove(announcement());
   fs::resize_file(lock_.path(), 0);
-  write_text(lock_, fmt::format("pid {}", ::getpid()));
+  write_urgently([&] { write_text(lock_, fmt::format("pid {}", ::getpid())); });
+  keep_reserve();
 }
 
 StateFolder::~StateFolder() {
   std::error_code ignored;  // Clients trust it only while the lock is held.
   fs::remove(announcement(), ignored);
+  keep_reserve();  // The database's journal has just gone, and the next daemon needs that room again.
 }
 
 void StateFolder::create_job(const std::string& id) const {
@@ -76,12 +77,36 @@ void StateFolder::create_job(const std::string& id) const {
 int64_t StateFolder::available_bytes() const { return static_cast<int64_t>(fs::space(root_).available); }
 
 void StateFolder::keep_reserve() const {
-  if (available_bytes() < 2 * kReserveBytes) return;
-  const File reserve = File::open(root_ / "reserve", O_WRONLY | O_CREAT);
-  if (reserve.size() < kReserveBytes) ::posix_fallocate(reserve.descriptor(), 0, kReserveBytes);
+  const std::lock_guard lock(reserve_mutex_);
+  try {
+    const File reserve = File::open(root_ / "reserve", O_WRONLY | O_CREAT);
+    const int64_t wanted = std::min<int64_t>(kReserveBytes, static_cast<int64_t>(fs::space(root_).capacity / 8));
+    const int64_t more = std::min(wanted - reserve.size(), available_bytes());
+    if (more > 0) ::posix_fallocate(reserve.descriptor(), reserve.size(), more);
+  } catch (const std::exception& error) {
+    write_log(LogLevel::kDebug, fmt::format("the reserve was not refilled: {}", error.what()));
+  }
 }
 
-bool StateFolder::release_reserve() const { return fs::remove(root_ / "reserve"); }
+bool StateFolder::release_reserve() const {
+  const std::lock_guard lock(reserve_mutex_);
+  const fs::path reserve = root_ / "reserve";
+  std::error_code absent;
+  const auto bytes = static_cast<int64_t>(fs::file_size(reserve, absent));
+  if (absent || bytes <= kReservePieceBytes) return fs::remove(reserve, absent);
+  fs::resize_file(reserve, bytes - kReservePieceBytes);
+  return true;
+}
+
+void StateFolder::write_urgently(const std::function<void()>& write) const {
+  while (true) {
+    try {
+      return write();
+    } catch (const std::exception& error) {
+      if (!is_disk_full(error) || !release_reserve()) throw;
+    }
+  }
+}
 
 std::string StateFolder::token() const {
   const fs::path path = root_ / "token";
@@ -92,16 +117,16 @@ std::string StateFolder::token() const {
   }
   if (token.empty()) {
     token = random_name(48);
-    replace_file(path, token + "\n");
+    write_urgently([&] { replace_file(path, token + "\n"); });
   }
   return token;
 }
 
 void StateFolder::announce(const Address& grpc, const Address& http, bool is_private, const std::string& certificate) {
   write_text(lock_, fmt::format(", at {}{}", grpc.text(), is_private ? ", started by trainctl" : ""));
-  replace_file(announcement(),
-               fmt::format("{{\"pid\": {}, \"grpc\": {:?}, \"http\": {:?}, \"private\": {}, \"certificate\": {:?}}}\n",
-                           ::getpid(), grpc.text(), http.text(), is_private, certificate));
+  const std::string text = fmt::format("{{\"pid\": {}, \"grpc\": {:?}, \"http\": {:?}, \"private\": {}, \"certificate\": {:?}}}\n",
+                           ::getpid(), grpc.text(), http.text(), is_private, certificate);
+  write_urgently([&] { replace_file(announcement(), text); });
 }
 
 Workspace::Workspace(const StateFolder& folder) : path_(folder.staging() / ("call." + random_name(12))) {

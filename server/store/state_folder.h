@@ -1,13 +1,22 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <mutex>
 #include <string>
 #include <vector>
 
 #include "base/address.h"
+#include "base/error.h"
 #include "base/file.h"
 
 namespace traind {
+
+// A folder of the state directory cannot be opened. It may be unmounted or moved, and come back with all its files.
+struct OutOfReach : Error {
+  explicit OutOfReach(const std::string& cause)
+      : Error(ErrorCode::kFailedPrecondition, "a folder of the job is out of reach (" + cause + ")") {}
+};
 
 // The layout of a state directory, and the lock that makes it one daemon's for as long as this object lives.
 class StateFolder {
@@ -38,10 +47,10 @@ class StateFolder {
 
   // The free bytes of its file system.
   int64_t available_bytes() const;
-  // The reserve is a file that is given up when the disk is full, so that jobs can still be paused and deleted.
-  // This makes it, if it is gone and there is room.
+  // The reserve is a file that is given up piece by piece when the disk is full, so that a daemon can still start, and
+  // pause and delete jobs. This refills it with what room there is, as the destructor does for the next daemon.
   void keep_reserve() const;
-  // False if there was none.
+  // Gives up a piece. False if there was none left.
   bool release_reserve() const;
 
   // What the token file holds. A new token is written if it holds none.
@@ -52,9 +61,12 @@ class StateFolder {
 
  private:
   std::filesystem::path announcement() const { return root_ / "daemon.json"; }
+  // Repeats `write` with more of the reserve for as long as the disk is too full for it.
+  void write_urgently(const std::function<void()>& write) const;
 
   std::filesystem::path root_;
   File lock_;
+  mutable std::mutex reserve_mutex_;
 };
 
 // A new folder for one call's files, which goes with this object.

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kBusyMilliseconds = 5000;  // Only another program, such as a back-up, can make the daemon wait.
 constexpr std::array kOutcomeNames{"finished", "suspended",   "failed",   "cancelled",
-                                   "crashed",  "interrupted", "disk full"};
+                                   "crashed",  "interrupted", "disk full", "out of reach"};
 // In the column of states: the job is gone, but for the rows and files that purge() has yet to remove.
 constexpr int kDeleted = -1;
 constexpr int kStepsPerPurge = 20'000;
@@ -77,19 +77,29 @@ void settle(SQLite::Database& database, v1::Job& job, int64_t room_wanted) {
 }  // namespace
 
 Store::Store(const std::filesystem::path& path, std::function<bool()> make_room) : make_room_(std::move(make_room)) {
-  try {
-    writer_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE,
-                                                 kBusyMilliseconds);
-    migrate(*writer_);
-    reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, kBusyMilliseconds);
-    history_reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, kBusyMilliseconds);
-  } catch (const SQLite::Exception& error) {
-    if (error.getErrorCode() == SQLITE_NOTADB || error.getErrorCode() == SQLITE_CORRUPT) {
-      fail(ErrorCode::kDataLoss, "the database {} is damaged ({}); restore a back-up, or run traind --rebuild-index",
-           path.string(), error.what());
+  while (true) {
+    try {
+      open(path);
+      return;
+    } catch (const SQLite::Exception& error) {
+      if (is_disk_full(error) && make_room_ && make_room_()) continue;
+      if (error.getErrorCode() == SQLITE_NOTADB || error.getErrorCode() == SQLITE_CORRUPT) {
+        fail(ErrorCode::kDataLoss, "the database {} is damaged ({}); restore a back-up, or run traind --rebuild-index",
+             path.string(), error.what());
+      }
+      fail(ErrorCode::kFailedPrecondition, "cannot open the database {}: {}", path.string(),
+           is_disk_full(error) ? "the disk is full" : error.what());
     }
-    fail(ErrorCode::kFailedPrecondition, "cannot open the database {}: {}", path.string(), error.what());
   }
+}
+
+void Store::open(const std::filesystem::path& path) {
+  writer_.reset();
+  writer_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE,
+                                               kBusyMilliseconds);
+  migrate(*writer_);
+  reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, kBusyMilliseconds);
+  history_reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, kBusyMilliseconds);
 }
 
 Store::~Store() = default;
@@ -111,7 +121,10 @@ void Store::write(Urgency urgency, const Change& change) {
       change(*writer_);
       return transaction.commit();
     } catch (const SQLite::Exception& error) {
-      if (is_disk_full(error) && urgency == Urgency::kUrgent && make_room_ && make_room_()) continue;
+      if (is_disk_full(error) && urgency == Urgency::kUrgent && make_room_ && make_room_()) {
+        writer_->tryExec("PRAGMA wal_checkpoint");  // The journal then starts again at its first page.
+        continue;
+      }
       fail(is_disk_full(error) ? ErrorCode::kResourceExhausted : ErrorCode::kInternal, "cannot write to {}: {}",
            writer_->getFilename(), error.what());
     }

@@ -31,10 +31,10 @@ struct JobRecord {
 
 // How an attempt ended.
 struct Ending {
-  enum Outcome { kFinished, kSuspended, kFailed, kCancelled, kCrashed, kInterrupted, kDiskFull };
+  enum Outcome { kFinished, kSuspended, kFailed, kCancelled, kCrashed, kInterrupted, kDiskFull, kOutOfReach };
   Outcome outcome = kFinished;
   std::string detail;
-  // After kDiskFull: the free bytes at which the job is worth another attempt.
+  // If it is set, the paused job goes on by itself once these bytes are free and its folders are in reach.
   int64_t room_wanted = 0;
 };
 
@@ -42,8 +42,8 @@ struct Ending {
 // Each method that writes is one transaction: on disk when it returns, and without effect if it throws.
 class Store {
  public:
-  // Throws kDataLoss if the file is damaged. When a full disk is in the way of a write that stops a job or frees room,
-  // `make_room` is called, and returns whether to try again.
+  // Throws kDataLoss if the file is damaged. When a full disk is in the way of opening it, or of a write that stops a
+  // job or frees room, `make_room` is called, and returns whether to try again.
   explicit Store(const std::filesystem::path& path, std::function<bool()> make_room = {});
   ~Store();
 
@@ -59,7 +59,7 @@ class Store {
   std::vector<std::string> ids_in_state(v1::JobState state) const;
   // Sorted, and with those that are marked as deleted.
   std::vector<std::string> all_ids() const;
-  // The jobs that a full disk paused, and for which `available` free bytes are enough.
+  // The paused jobs that go on by themselves, and for which `available` free bytes are enough.
   std::vector<std::string> ids_with_room(int64_t available) const;
   // A job that starts from this one, and has not ended.
   std::optional<std::string> find_dependent(const std::string& id) const;
@@ -105,6 +105,7 @@ class Store {
   using Change = std::function<void(SQLite::Database&)>;
   enum class Urgency { kRoutine, kUrgent };
 
+  void open(const std::filesystem::path& path);
   void write(Urgency urgency, const Change& change);
   // Commits the buffered steps, then `change`, then the job as `change` left it.
   void write_job(const v1::Job& job, Urgency urgency, const Change& change);

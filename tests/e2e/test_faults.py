@@ -218,6 +218,28 @@ def test_a_full_disk_pauses_the_job_until_there_is_room(tmp_path):
     assert ctl("delete", job_id).stdout == f"{job_id} deleted\n"
 
 
+@with_own_mounts
+def test_a_daemon_starts_on_a_full_disk_again_and_again_and_can_delete(tmp_path):
+    state = tmp_path / "state"
+    mount_tmpfs(state, "48m")
+    with Daemon(tmp_path) as daemon:
+        job_ids = [daemon.ctl.train(light_job(max_steps=1))["id"] for _ in range(2)]
+        for how in (signal.SIGTERM, signal.SIGTERM, signal.SIGKILL, signal.SIGTERM):
+            fill(state / "filler")
+            daemon.stop(how)
+            fill(state / "filler")
+            daemon.start()
+            assert len(daemon.ctl.jobs()) == 2
+        fill(state / "filler")
+        daemon.ctl("delete", job_ids[0])
+        daemon.stop()
+    for command in (["list"], ["delete", job_ids[1]]):  # Each starts a daemon of its own.
+        fill(state / "filler")
+        daemon.ctl(*command)
+    assert daemon.ctl.jobs() == []
+    assert not list(state.glob("jobs/*"))
+
+
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(daemon):
     ctl = daemon.ctl
     job = JOB | {"checkpoint": {"every_steps": 60}}
@@ -228,10 +250,41 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(daemon):
     assert (ctl.folder / "model.safetensors").read_bytes() == before
 
     job_id, step = daemon.submit_and_pause(job)
-    flip_a_bit(folder_of(ctl, job_id) / "optimizer.safetensors")
+    flip_a_bit(damaged := folder_of(ctl, job_id) / "optimizer.safetensors")
     ctl("resume", job_id)
-    assert f"damaged checkpoint of step {step}" in ctl("wait", job_id).stderr
+    assert f"step {step} of job {job_id} is damaged" in ctl("wait", job_id, status=1).stderr, "it has no other"
+    flip_a_bit(damaged)
+    ctl("resume", job_id)
+    ctl("wait", job_id)
+    assert f"from the checkpoint of step {step}" in ctl("logs", job_id).stdout
     assert end_of(ctl, job_id) == expected
+
+
+@pytest.mark.parametrize("moved", ["checkpoints", "."])
+def test_a_folder_that_is_away_for_a_while_costs_nothing(daemon, tmp_path, moved):
+    ctl = daemon.ctl
+    job_id, step = daemon.submit_and_pause(JOB)
+    folder = ctl.state / "jobs" / job_id / moved
+    folder.rename(tmp_path / "away")
+    assert "out of reach" in ctl.refusal("export", job_id, "-o", "model.safetensors")
+    ctl("resume", job_id)
+    assert "out of reach" in ctl.await_state(job_id, "PAUSED")["reason"]
+    daemon.stop()
+    daemon.start()
+    assert not folder.exists()
+
+    (tmp_path / "away").rename(folder)
+    assert ctl.json("wait", job_id)["warnings"] == []
+    assert re.findall("starts on cpu(.*)", ctl("logs", job_id).stdout) == ["", f" from the checkpoint of step {step}"]
+    assert ctl.checkpoint_steps(job_id) == [step, 100]
+
+
+def test_a_stopped_worker_does_not_outlive_its_daemon(daemon):
+    daemon.ctl.await_step(daemon.ctl.submit(light_job(epochs=10_000_000)))
+    (worker,) = daemon.worker_pids()
+    os.kill(worker, signal.SIGSTOP)
+    daemon.stop(signal.SIGKILL)
+    until(lambda: not process_status(worker))
 
 
 def test_a_job_that_diverges_keeps_only_finite_checkpoints(ctl):

@@ -47,12 +47,15 @@ def test_a_million_steps_are_paged_and_deleted(daemon):
         assert database.execute("SELECT count(*) FROM steps").fetchone() == (0,)
 
 
-def test_a_log_stops_at_64_mib_and_its_job_goes_on(ctl):
+def test_a_log_loses_its_middle_at_64_mib_and_its_job_goes_on(ctl):
     job_id = ctl.await_step(ctl.submit(light_job(epochs=10_000_000)))["id"]
     step = ctl.json("pause", job_id)["step"]
     log = ctl.state / "jobs" / job_id / "log"
     os.truncate(log, (64 << 20) - 100)
     ctl("resume", job_id)
     ctl.await_step(job_id, step + 1)
-    assert log.stat().st_size == 64 << 20
-    assert log.read_bytes().endswith(b"the log has reached its limit; the rest is dropped\n")
+    last = ctl.json("pause", job_id)["step"]
+    text = log.read_bytes()
+    assert len(text) < 33 << 20
+    assert text.startswith(b"traind: attempt 1 starts")
+    assert text.endswith(f"traind: paused at step {last}: paused on request\n".encode())

@@ -119,6 +119,34 @@ TEST_F(LifecycleTest, ACheckpointThatTheWorkerCannotReadIsSetAside) {
   EXPECT_THAT(checkpoint_steps(id), ElementsAre(1));
 }
 
+TEST_F(LifecycleTest, AJobWhoseOnlyCheckpointIsUnreadableDoesNotStartOver) {
+  const std::string id = submit("steps=1 flush crash | damaged | steps=2");
+  EXPECT_THAT(watch(id).reason(), HasSubstr("is damaged, and no other can stand in for it: unreadable"));
+  EXPECT_THAT(checkpoint_steps(id), ElementsAre(1));
+  resume(id);
+  EXPECT_EQ(watch(id).step(), 3);
+}
+
+TEST_F(LifecycleTest, ACheckpointWaitsForItsFolder) {
+  const std::string id = submit("steps=1 flush steps=1 until_suspended");
+  watch(id, 2);
+  fs::rename(folder.checkpoints(id), scratch.path / "away");
+  auto pausing = std::async(std::launch::async, [&] { return pause(id); });
+  while (!get(id).reason().starts_with("waiting to publish a checkpoint")) continue;
+  fs::rename(scratch.path / "away", folder.checkpoints(id));
+  EXPECT_EQ(pausing.get().state(), v1::JOB_STATE_PAUSED);
+  EXPECT_THAT(checkpoint_steps(id), ElementsAre(3));
+}
+
+TEST_F(LifecycleTest, CheckpointsThatTheDatabaseLacksAreTakenUpBeforeAJobStarts) {
+  Store(folder.database()).insert({.job = parse<v1::Job>(
+      "id: 'old' state: JOB_STATE_QUEUED spec { data { train: 'steps=1 checkpoint' } checkpoint { keep_last: 9 } }")});
+  write_stand_in_checkpoint(folder.checkpoints("old") / "step-00000007", 7, "newer than the database");
+  restart();
+  EXPECT_EQ(watch("old").step(), 8);
+  EXPECT_THAT(checkpoint_steps("old"), ElementsAre(7, 8));
+}
+
 TEST_F(LifecycleTest, OnlyWholeCheckpointsWithAHistoryAreAdopted) {
   leave_running(/*step=*/7);
   write_stand_in_checkpoint(folder.checkpoints("left") / "step-00000002", 2, "renamed");

@@ -116,14 +116,40 @@ TEST_F(StoreTest, EachUseVerifiesWhatItNeedsAndFallsBack) {
   fs::resize_file(file(1, kWeightsFile), 3);
 
   EXPECT_EQ(weights("latest"), "weights 4");
-  EXPECT_EQ(checkpoints.latest("j", warn)->step(), 2);
+  EXPECT_EQ(checkpoints.latest(job, warn)->step(), 2);
   EXPECT_THAT(error_of([&] { weights("1"); }), HasSubstr("model.safetensors has 3 bytes, not 9"));
   EXPECT_THAT(warnings,
               ElementsAre(HasSubstr("model.safetensors does not match"), HasSubstr("optimizer.safetensors is missing"),
-                          HasSubstr("manifest.json does not match"), HasSubstr("step 1")));
+                          HasSubstr("manifest.json does not match")));
   checkpoints.prune("j", job.spec());
-  EXPECT_THAT(steps_of(checkpoints.list("j")), ElementsAre(2));
+  EXPECT_THAT(steps_of(checkpoints.list("j")), ElementsAre(1, 2));
   EXPECT_TRUE(fs::exists(folder.checkpoints("j") / "damaged-step-00000004" / kWeightsFile));
+}
+
+TEST_F(StoreTest, WithNoSoundCheckpointNothingIsForgotten) {
+  publish(1);
+  publish(2);
+  for (const v1::Checkpoint& one : checkpoints.list("j")) write_file(fs::path(one.path()) / kWeightsFile, "half");
+  EXPECT_THAT(error_of([&] { checkpoints.latest(job, warn); }), HasSubstr("step 2 of job j is damaged"));
+  EXPECT_THAT(error_of([&] { weights(""); }), HasSubstr("step 2 of job j is damaged"));
+  EXPECT_THAT(kept(), ElementsAre(1, 2));
+  EXPECT_THAT(warnings, IsEmpty());
+}
+
+TEST_F(StoreTest, AFolderThatIsAwayForAWhileCostsNothing) {
+  publish(1, "validation { top1: 0.5 }");
+  publish(2, "validation { top1: 0.9 }");
+  const fs::path away = scratch.path / "away";
+  for (fs::path moved = checkpoints.list("j").back().path(); moved != folder.root(); moved = moved.parent_path()) {
+    fs::rename(moved, away);
+    EXPECT_THROW(weights(""), OutOfReach);
+    EXPECT_THROW(checkpoints.latest(job, warn), OutOfReach);
+    checkpoints.prune("j", job.spec());
+    fs::rename(away, moved);
+    EXPECT_THAT(kept(), ElementsAre(1, 2));
+    EXPECT_EQ(weights(""), "weights 2");
+  }
+  EXPECT_THAT(warnings, IsEmpty());
 }
 
 TEST_F(StoreTest, AJobThatIsQueuedAgainGoesBackToItsCheckpoint) {
@@ -265,15 +291,22 @@ TEST_F(StoreTest, TheTokenIsPrivateAndLasts) {
   EXPECT_EQ(folder.token(), "chosen");
 }
 
-TEST_F(StoreTest, ALogStopsAtItsLimitOverAllAttempts) {
-  const std::string megabyte(1 << 20, 'x');
-  for (int attempt = 0; attempt < 3; ++attempt) {
-    JobLog log(folder.job_log("j"));
-    for (int i = 0; i < 40; ++i) log.append(megabyte);
+TEST_F(StoreTest, ALogKeepsItsStartAndItsEndAndAFollowerMissesNothing) {
+  const auto line = [](int number) { return fmt::format("{:03}{}\n", number, std::string((1 << 20) - 4, 'x')); };
+  LogReader follower(folder.job_log("j"), 0);
+  for (int number = 0; number < 100;) {
+    JobLog log(folder.job_log("j"));  // One attempt's.
+    for (const int end = number + 25; number < end; ++number) {
+      log.append(line(number));
+      ASSERT_TRUE(follower.read() == line(number)) << number;
+      ASSERT_LE(fs::file_size(folder.job_log("j")), JobLog::kMaxBytes);
+    }
   }
   const std::string text = File::open(folder.job_log("j"), O_RDONLY).read_all();
-  EXPECT_EQ(text.size(), JobLog::kMaxBytes);
-  EXPECT_TRUE(text.ends_with("x\ntraind: the log has reached its limit; the rest is dropped\n"));
+  EXPECT_TRUE(text.starts_with(line(0) + line(1)));
+  EXPECT_TRUE(text.ends_with(line(98) + line(99)));
+  EXPECT_EQ(text.find("\ntraind: the log reached its limit"), 16 << 20);
+  EXPECT_EQ(text.rfind("\ntraind: the log reached its limit"), 16 << 20);
 }
 
 }  // namespace
