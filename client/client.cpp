@@ -49,16 +49,6 @@ Request about(const std::string& id) {
   return request;
 }
 
-template <typename Request, typename Fetch>
-auto join_pages(Request request, Fetch fetch) {
-  auto all = fetch(request);
-  while (!all.next_page_token().empty()) {
-    request.set_page_token(std::exchange(*all.mutable_next_page_token(), {}));
-    all.MergeFrom(fetch(request));
-  }
-  return all;
-}
-
 // False if the call has ended.
 bool send_file(grpc::ClientReaderWriter<v1::PredictRequest, v1::PredictResponse>& stream, const Upload& upload) {
   const File file = File::open(upload.file, O_RDONLY);
@@ -208,14 +198,12 @@ v1::ListDevicesResponse Client::devices() const {
   return transport_->call(&Stub::ListDevices, v1::ListDevicesRequest());
 }
 
-v1::ListJobsResponse Client::jobs(v1::ListJobsRequest request) const {
-  return join_pages(std::move(request), [&](const auto& page) { return transport_->call(&Stub::ListJobs, page); });
+v1::ListJobsResponse Client::page(const v1::ListJobsRequest& request) const {
+  return transport_->call(&Stub::ListJobs, request);
 }
 
-v1::History Client::history(const std::string& id, int max_points) const {
-  auto request = about<v1::GetHistoryRequest>(id);
-  request.set_max_points(max_points);
-  return join_pages(std::move(request), [&](const auto& page) { return transport_->call(&Stub::GetHistory, page); });
+v1::History Client::page(const v1::GetHistoryRequest& request) const {
+  return transport_->call(&Stub::GetHistory, request);
 }
 
 v1::Job Client::watch(const std::string& id, const JobSink& on_change, const std::stop_token& stop) const {
@@ -228,8 +216,8 @@ v1::Job Client::watch(const std::string& id, const JobSink& on_change, const std
   return latest;
 }
 
-void Client::logs(const v1::StreamLogsRequest& request, const ByteSink& on_bytes) const {
-  transport_->stream(&Stub::StreamLogs, request, {}, [&](const v1::Chunk& chunk) { on_bytes(chunk.data()); });
+void Client::logs(const v1::StreamLogsRequest& request, const std::function<void(const v1::Chunk&)>& on_chunk) const {
+  transport_->stream(&Stub::StreamLogs, request, {}, on_chunk);
 }
 
 void Client::export_weights(const v1::ExportWeightsRequest& request, const ByteSink& on_bytes,

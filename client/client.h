@@ -54,13 +54,13 @@ class Client {
   v1::ListCheckpointsResponse checkpoints(const std::string& id) const;
   v1::ListDevicesResponse devices() const;
 
-  // These two join all pages into one.
-  v1::ListJobsResponse jobs(v1::ListJobsRequest request) const;
-  v1::History history(const std::string& id, int max_points = 0) const;
+  // The one that the request's page_token names.
+  v1::ListJobsResponse page(const v1::ListJobsRequest& request) const;
+  v1::History page(const v1::GetHistoryRequest& request) const;
 
   // Reports the job now and as it changes, and returns it once it has ended.
   v1::Job watch(const std::string& id, const JobSink& on_change, const std::stop_token& stop = {}) const;
-  void logs(const v1::StreamLogsRequest& request, const ByteSink& on_bytes) const;
+  void logs(const v1::StreamLogsRequest& request, const std::function<void(const v1::Chunk&)>& on_chunk) const;
   void export_weights(const v1::ExportWeightsRequest& request, const ByteSink& on_bytes,
                       const std::stop_token& stop = {}) const;
   // One call, within the limits of proto/uploads.h.

@@ -10,6 +10,7 @@ services:
       dockerfile: deploy/Dockerfile
       args: {BACKEND: "${TRAIND_BACKEND:-cpu}"}
     environment: [TRAIND_TOKEN, HF_TOKEN]
+    # Only on loopback: without TLS, the token must not leave this machine.
     ports: ["127.0.0.1:7070:7070", "127.0.0.1:7071:7071"]
     volumes:
       - state:/var/lib/traind

@@ -1,4 +1,5 @@
-# It needs the image in a registry of yours, the secret `traind` with the key `token`, and the claim `training-data`.
+# It needs the image in a registry of yours, the secret `traind` with the key `token`, the TLS secret `traind-tls`, and
+# the claim `training-data`. Both ports speak only TLS, as every call carries the token.
 apiVersion: v1
 kind: Service
 metadata:
@@ -6,8 +7,8 @@ metadata:
 spec:
   selector: {app.kubernetes.io/name: traind}
   ports:
-    - {name: grpc, port: 7070, targetPort: grpc, appProtocol: kubernetes.io/h2c}
-    - {name: http, port: 7071, targetPort: http}
+    - {name: grpc, port: 7070, targetPort: grpc, appProtocol: https}
+    - {name: http, port: 7071, targetPort: http, appProtocol: https}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -21,7 +22,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: traind}
-      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7071"}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "7071", prometheus.io/scheme: https}
     spec:
       terminationGracePeriodSeconds: 40 # Running jobs checkpoint first.
       automountServiceAccountToken: false
@@ -34,6 +35,7 @@ spec:
       containers:
         - name: traind
           image: traind:cuda
+          args: [--data-root, /data, --tls-cert, /etc/traind/tls/tls.crt, --tls-key, /etc/traind/tls/tls.key]
           env:
             - name: TRAIND_TOKEN
               valueFrom:
@@ -47,14 +49,14 @@ spec:
               memory: 32Gi # The daemon reads this limit, and admits only the jobs that fit.
               nvidia.com/gpu: "1" # Or amd.com/gpu with the ROCm image; or neither.
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: HTTPS}
             periodSeconds: 2
             failureThreshold: 60
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: http, scheme: HTTPS}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: http, scheme: HTTPS}
             timeoutSeconds: 5
           securityContext:
             allowPrivilegeEscalation: false
@@ -63,10 +65,13 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/traind}
             - {name: data, mountPath: /data, readOnly: true}
+            - {name: tls, mountPath: /etc/traind/tls, readOnly: true}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: data
           persistentVolumeClaim: {claimName: training-data, readOnly: true}
+        - name: tls
+          secret: {secretName: traind-tls}
         - name: tmp
           emptyDir: {}
   volumeClaimTemplates:

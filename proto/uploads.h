@@ -2,10 +2,19 @@
 
 #include <cstdint>
 
-// The limits of one call that uploads files.
+#include "traind/v1/job_service.pb.h"
+
+// A call that uploads files: its limits, and its answer.
 namespace traind {
 
 inline constexpr int64_t kMaxUploadBytes = int64_t{1} << 30;  // Of each file.
 inline constexpr int kMaxUploads = 1000;
+
+// What the first message says of the whole answer.
+inline v1::PredictResponse without_lists(v1::PredictResponse first) {
+  first.clear_predictions();
+  first.clear_masks();
+  return first;
+}
 
 }  // namespace traind

@@ -21,6 +21,8 @@ class Daemon {
     std::string token;
     std::filesystem::path worker_program;
     Scheduler::Options scheduler;
+    // As in Planner::Options.
+    std::filesystem::path base_folder;
     std::chrono::milliseconds plan_timeout = std::chrono::minutes(30);  // It may download weights.
     std::chrono::milliseconds hang_timeout = kUsualHangTimeout;
     // Set along with scheduler.uses_cluster.

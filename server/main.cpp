@@ -13,6 +13,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/wide_folders.h"
 #include "server/daemon.h"
 #include "server/log.h"
 #include "server/scheduler/devices.h"
@@ -68,8 +69,7 @@ void declare_flags(CLI::App& app, Flags& flags) {
   flag("--grpc", "HOST:PORT", flags.grpc, "Where trainctl connects (default 127.0.0.1:7070)");
   flag("--http", "HOST:PORT", flags.http, "Serves /metrics, /healthz and /readyz (default 127.0.0.1:7071)");
   flag("--data-root", "DIR", flags.data_roots,
-       "A folder that jobs may read; repeatable (default the working directory)")
-      ->check(CLI::ExistingDirectory);
+       "A folder that jobs may read; repeatable (default the working directory, unless that is / or a home)");
   flag("--devices", "LIST", flags.devices,
        "cuda:0,cuda:1 | hip:0 | cpu | cpu:0,cpu:1 (default $TRAIND_DEVICES, else every GPU, else cpu)")
       ->delimiter(',')
@@ -112,6 +112,17 @@ FoundDevices devices_from(const Flags& flags) {
   });
 }
 
+// A private daemon's may be single files, or be absent: see data_roots_for() in trainctl.
+std::vector<std::string> data_roots_from(const Flags& flags) {
+  std::vector<std::string> roots;
+  for (const std::string& root : flags.data_roots) {
+    if (flags.private_mode.empty() && !fs::is_directory(root)) refuse("--data-root: {} is not a folder", root);
+    roots.push_back(flags.private_mode.empty() ? fs::canonical(root) : fs::path(root));
+  }
+  if (roots.empty() && !is_wide_folder(fs::current_path())) roots.push_back(fs::current_path());
+  return roots;
+}
+
 // All but the token, which needs the state directory.
 Daemon::Options options_from(const Flags& flags, const std::vector<v1::Device>& devices) {
   const bool is_private = !flags.private_mode.empty();
@@ -135,8 +146,9 @@ Daemon::Options options_from(const Flags& flags, const std::vector<v1::Device>& 
     refuse("--slurm-listen and --slurm-option need --launcher slurm");
   }
   if (flags.tls_cert) options.tls = TlsIdentity::load(*flags.tls_cert, *flags.tls_key);
-  for (const std::string& root : flags.data_roots) options.scheduler.data_roots.push_back(fs::canonical(root));
-  if (flags.data_roots.empty()) options.scheduler.data_roots.push_back(fs::current_path());
+  options.scheduler.data_roots = data_roots_from(flags);
+  options.base_folder =
+      is_private || flags.data_roots.empty() ? fs::current_path() : fs::path(options.scheduler.data_roots[0]);
   return options;
 }
 
@@ -173,6 +185,10 @@ void serve(const Flags& flags) {
     log_info("device {}: {}, {}", device.name(), device.description(), format_bytes(device.capacity_bytes()));
   }
   for (const std::string& root : options.scheduler.data_roots) log_info("jobs may read {}", root);
+  if (options.scheduler.data_roots.empty()) {
+    log_warning("jobs may read no files, as {} is or holds a home folder; name your data's folder with --data-root",
+                fs::current_path().string());
+  }
   options.token = trimmed(environment_variable("TRAIND_TOKEN"));
   if (options.token.empty()) options.token = folder.token();
   if (flags.rebuilds_index) {

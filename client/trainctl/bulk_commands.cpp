@@ -42,17 +42,24 @@ struct Action {
 
 // Waiting jobs come first, or each would start in turn as the one before it stopped. Jobs to resume keep their order.
 std::vector<std::string> chosen_ids(Connection& connection, const v1::ListJobsRequest& filter, const Action& action) {
-  v1::ListJobsResponse found = connection.call([&](const Client& client) { return client.jobs(filter); });
-  std::vector<v1::Job> jobs(found.jobs().begin(), found.jobs().end());
+  struct Chosen {
+    std::string id;
+    int32_t priority;
+    bool is_running;
+  };
+  std::vector<Chosen> jobs;
+  connection.for_each_page(filter, [&](const v1::ListJobsResponse& page) {
+    for (const v1::Job& job : page.jobs()) {
+      if (action.applies(job)) jobs.push_back({job.id(), job.spec().priority(), job.state() == v1::JOB_STATE_RUNNING});
+    }
+  });
   if (action.purpose == Purpose::kResume) {
     std::ranges::reverse(jobs);
-    std::ranges::stable_sort(jobs, std::greater(), [](const v1::Job& job) { return job.spec().priority(); });
+    std::ranges::stable_sort(jobs, std::greater(), &Chosen::priority);
   }
-  std::ranges::stable_partition(jobs, [](const v1::Job& job) { return job.state() != v1::JOB_STATE_RUNNING; });
-  std::vector<std::string> ids;
-  for (const v1::Job& job : jobs) {
-    if (action.applies(job)) ids.push_back(job.id());
-  }
+  std::ranges::stable_partition(jobs, std::logical_not(), &Chosen::is_running);
+  std::vector<std::string> ids(jobs.size());
+  std::ranges::transform(jobs, ids.begin(), &Chosen::id);
   if (ids.empty()) print_note("no job matches");
   return ids;
 }
@@ -90,7 +97,16 @@ auto changing_state(const Arguments& arguments, v1::Job (Client::*change)(const 
 ExitStatus list(const Arguments& arguments) {
   const v1::ListJobsRequest filter = filter_of(arguments);
   Connection connection(arguments.location, Purpose::kQuery);
-  print_reply(arguments, connection.call([&](const Client& client) { return client.jobs(filter); }));
+  if (!arguments.json) {
+    Table table = job_table();
+    connection.for_each_page(filter, [&](const v1::ListJobsResponse& page) { print_result(describe(page, table)); });
+    return kDone;
+  }
+  JsonStream json(v1::ListJobsResponse(), print_result);
+  connection.for_each_page(filter, [&](const v1::ListJobsResponse& page) {
+    for (const v1::Job& job : page.jobs()) json.add("jobs", job);
+  });
+  json.finish();
   return kDone;
 }
 

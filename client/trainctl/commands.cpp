@@ -11,7 +11,6 @@
 #include "client/trainctl/results.h"
 #include "proto/job_state.h"
 #include "proto/schema.h"
-#include "proto/tensorboard.h"
 #include "proto/warnings.h"
 
 namespace traind::trainctl {
@@ -76,24 +75,20 @@ ExitStatus conclude(const Arguments& arguments, const v1::Job& job) {
   return kFailed;
 }
 
-// `history --tensorboard`, into the folder `arguments.path`.
-ExitStatus write_events(const Arguments& arguments) {
-  Connection connection(arguments.location, Purpose::kQuery);
-  const v1::Job job = connection.call([&](const Client& client) { return client.job(arguments.id); });
-  const v1::History history =
-      connection.call([&](const Client& client) { return client.history(job.id(), arguments.points); });
+// A chunk of a log may end inside a character, and a line may have any length. This is how much of `text` to print now.
+size_t whole_lines_in(std::string_view text) {
+  constexpr size_t kLongestLine = 1 << 20;
+  if (const size_t end = text.rfind('\n') + 1; end > 0 || text.size() < kLongestLine) return end;
+  size_t last_character = text.size() - 1;
+  while (last_character > text.size() - 4 && (text[last_character] & 0xC0) == 0x80) --last_character;
+  return last_character;
+}
 
-  EventFile file(arguments.path, job, /*steps_kept=*/0);
-  auto step = history.steps().begin();
-  for (const v1::Validation& validation : history.validations()) {
-    while (step != history.steps().end() && step->step() <= validation.step()) file.add(*step++);
-    file.add(validation);
-  }
-  while (step != history.steps().end()) file.add(*step++);
-
-  const std::string path = file.path();
-  arguments.json ? print_json({{"id", job.id()}, {"path", path}}) : print_result(printable(path) + '\n');
-  return kDone;
+// As a JSON string, with its quotes.
+std::string json_text(std::string_view text) {
+  google::protobuf::Value value;
+  value.set_string_value(printable_lines(text));
+  return to_json(value);
 }
 
 }  // namespace
@@ -113,7 +108,7 @@ ExitStatus run(const Arguments& arguments) {
   const bool exports = !arguments.output.empty();
   if (exports) {
     const OutputFile trial(arguments.output);  // A bad path is found now, not after the training.
-    if (names_onnx(arguments.output) && !source.spec.model().has_onnx()) {
+    if (export_format(arguments.output) == "onnx" && !source.spec.model().has_onnx()) {
       refuse("-o {}: only a job with model.onnx can be exported as ONNX; name a .safetensors file", arguments.output);
     }
   }
@@ -175,21 +170,25 @@ ExitStatus wait(const Arguments& arguments) {
 
 ExitStatus logs(const Arguments& arguments) {
   Connection connection(arguments.location, Purpose::kQuery);
+  // Without -f, --json makes one document of the whole log. This is what is left to print before its text.
+  const bool is_one_document = arguments.json && !arguments.follow;
+  std::string opening = fmt::format(R"({{"id":{},"text":")", json_text(arguments.id));
   const auto print = [&](const std::string& text) {
-    arguments.json ? print_json({{"id", arguments.id}, {"text", text}}) : print_result(printable_lines(text));
+    if (!arguments.json) return print_result(printable_lines(text));
+    if (!is_one_document) return print_json({{"id", arguments.id}, {"text", text}});
+    const std::string quoted = json_text(text);
+    print_result(std::exchange(opening, "") + quoted.substr(1, quoted.size() - 2));
   };
-  const bool prints_as_it_comes = arguments.follow || !arguments.json;
   v1::StreamLogsRequest request;
   request.set_id(arguments.id);
   std::string pending;
   const auto read = [&](const Client& client) {
     // Nothing can be added to the log while this command's own idle daemon holds the state directory.
     request.set_follow(arguments.follow && !connection.owns_daemon());
-    client.logs(request, [&](std::string_view bytes) {
-      request.set_offset(request.offset() + std::ssize(bytes));  // For a retry.
-      pending += bytes;
-      // Whole lines only, as a chunk may end inside a character.
-      if (const size_t end = prints_as_it_comes ? pending.rfind('\n') + 1 : 0; end > 0) {
+    client.logs(request, [&](const v1::Chunk& chunk) {
+      request.set_offset(chunk.next_offset());  // For a retry.
+      pending += chunk.data();
+      if (const size_t end = whole_lines_in(pending); end > 0) {
         print(pending.substr(0, end));
         pending.erase(0, end);
       }
@@ -197,16 +196,8 @@ ExitStatus logs(const Arguments& arguments) {
   };
   if (arguments.follow) connection.call([&](const Client& client) { return client.job(arguments.id); });
   arguments.follow ? connection.follow(read) : connection.call(read);
-  if (!pending.empty() || !prints_as_it_comes) print(pending);
-  return kDone;
-}
-
-ExitStatus history(const Arguments& arguments) {
-  if (!arguments.path.empty()) return write_events(arguments);
-  const auto ask = [&](const Client& client) { return client.history(arguments.id, arguments.points); };
-  if (!arguments.csv) return query(arguments, ask);
-  if (arguments.json) refuse("give --csv or --json, not both");
-  print_result(history_csv(Connection(arguments.location, Purpose::kQuery).call(ask)));
+  if (!pending.empty() || is_one_document) print(pending);
+  if (is_one_document) print_result("\"}\n");
   return kDone;
 }
 

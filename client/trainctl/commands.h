@@ -64,8 +64,8 @@ ExitStatus export_weights(const Arguments& arguments);
 ExitStatus evaluate(const Arguments& arguments);
 ExitStatus predict(const Arguments& arguments);
 ExitStatus profile(const Arguments& arguments);
-// Whether an export to this path is the job's graph, and not safetensors.
-bool names_onnx(const std::string& path);
+// "safetensors" or "onnx", by the path's ending. Refuses an ending that promises anything else.
+std::string export_format(const std::string& path);
 // Writes the job's weights to `arguments.output`, and returns the file's size.
 int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments);
 

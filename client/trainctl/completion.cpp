@@ -45,9 +45,10 @@ complete -c trainctl -f -a '(__trainctl_complete)'
 
 Words job_ids(const Location& location) {
   Connection connection(location, Purpose::kQuery);
-  const v1::ListJobsResponse list = connection.call([](const Client& client) { return client.jobs({}); });
   Words ids;
-  for (const v1::Job& job : list.jobs()) ids.push_back(printable(job.id()));
+  connection.for_each_page(v1::ListJobsRequest(), [&](const v1::ListJobsResponse& page) {
+    for (const v1::Job& job : page.jobs()) ids.push_back(printable(job.id()));
+  });
   return ids;
 }
 

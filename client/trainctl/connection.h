@@ -49,6 +49,16 @@ class Connection {
     return retry(use, Patience::kNone, {});
   }
 
+  // Calls `visit` with each page of the reply, so that only one is held at a time.
+  template <typename Request, typename Visit>
+  void for_each_page(Request request, const Visit& visit) {
+    do {
+      const auto page = call([&](const Client& client) { return client.page(request); });
+      visit(page);
+      request.set_page_token(page.next_page_token());
+    } while (!request.page_token().empty());
+  }
+
   // Like call(), and also rides out a daemon's restart.
   template <typename Use>
   auto follow(const Use& use, const std::stop_token& stop = {}) {

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "base/wide_folders.h"
 #include "proto/job_file.h"
 
 namespace traind::trainctl {
@@ -36,30 +37,47 @@ void in_context(const std::string& context, const Step& step) {
 }
 
 std::vector<std::string> named_paths(const v1::JobSpec& spec) {
-  std::vector<std::string> paths{spec.model().weights(), spec.model().onnx(), spec.data().train(),
-                                 spec.data().validation()};
-  for (const v1::PhaseSpec& phase : spec.phases()) {
-    paths.insert(paths.end(), {phase.data().train(), phase.data().validation()});
-  }
+  std::vector<std::string> paths{spec.model().weights(), spec.model().onnx()};
+  const auto add_data = [&](const v1::DataSpec& data) {
+    paths.insert(paths.end(), {data.train(), data.validation()});
+    if (data.validation_list_size() == 1 && data.validation_list(0).ends_with(".txt"))
+      paths.push_back(data.validation_list(0));
+  };
+  add_data(spec.data());
+  for (const v1::PhaseSpec& phase : spec.phases()) add_data(phase.data());
   std::erase_if(paths, [](const std::string& path) { return path.empty() || path.find("://") != std::string::npos; });
   return paths;
 }
 
-// A file stands for its folder, where its labels may lie. A missing path stands for the nearest folder above it, so
-// that the daemon can say that it is missing.
-fs::path enclosing_folder(fs::path path) {
-  std::error_code error;
-  while (path.has_relative_path() && !fs::is_directory(path, error)) path = path.parent_path();
-  return fs::canonical(path);
+void add_root(const fs::path& root, std::vector<fs::path>& roots) {
+  if (std::ranges::find(roots, root) == roots.end()) roots.push_back(root);
 }
 
+// Those whose names start with the same word, as an idx file's labels and an ONNX graph's external data do.
+void add_file_and_companions(const fs::path& file, std::vector<fs::path>& roots) {
+  const auto first_word = [](const std::string& name) { return name.substr(0, name.find_first_of("-._", 1)); };
+  add_root(file, roots);
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(file.parent_path(), error)) {
+    if (entry.is_regular_file(error) && first_word(entry.path().filename()) == first_word(file.filename())) {
+      add_root(entry.path(), roots);
+    }
+  }
+}
+
+// A file stands for its folder, where its labels may lie, unless that is a wide one. A missing path stands for itself,
+// so that the daemon can say that it is missing.
 void add_roots(const fs::path& path, std::vector<fs::path>& roots) {
   std::error_code error;
-  for (const fs::path& named : {path, fs::canonical(path, error)}) {  // The second is a link's target.
-    if (named.empty()) continue;
-    const fs::path folder = enclosing_folder(named);
-    if (std::ranges::find(roots, folder) == roots.end()) roots.push_back(folder);
+  const fs::path target = fs::weakly_canonical(path, error);
+  if (!fs::is_regular_file(target, error)) return add_root(target.empty() ? path : target, roots);
+  for (const fs::path& file : {fs::canonical(path.parent_path()) / path.filename(), target}) {  // It may be a link.
+    is_wide_folder(file.parent_path()) ? add_file_and_companions(file, roots) : add_root(file.parent_path(), roots);
   }
+}
+
+std::vector<fs::path> working_folder_unless_wide() {
+  return is_wide_folder(fs::current_path()) ? std::vector<fs::path>() : std::vector{fs::current_path()};
 }
 
 }  // namespace
@@ -79,16 +97,16 @@ void apply_assignments(v1::JobSpec& spec, std::span<const std::string> assignmen
 }
 
 std::vector<fs::path> data_roots_for(const JobSource& job) {
-  std::vector<fs::path> roots{fs::current_path()};
-  const fs::path base = job.file.empty() ? roots.front() : job.file.parent_path();
-  add_roots(base, roots);
+  std::vector<fs::path> roots = working_folder_unless_wide();
+  const fs::path base = job.file.empty() ? fs::current_path() : fs::path(job.file).parent_path();
+  if (!job.file.empty()) add_root(is_wide_folder(base) ? fs::path(job.file) : base, roots);
   for (const std::string& path : named_paths(job.spec)) add_roots(base / path, roots);
   return roots;
 }
 
 std::vector<fs::path> data_roots_for(const fs::path& data) {
-  std::vector<fs::path> roots{fs::current_path()};
-  add_roots(roots.front() / data, roots);
+  std::vector<fs::path> roots = working_folder_unless_wide();
+  if (!data.empty()) add_roots(fs::current_path() / data, roots);
   return roots;
 }
 

@@ -8,6 +8,7 @@
 #include "client/trainctl/interrupt.h"
 #include "client/trainctl/job_source.h"
 #include "client/trainctl/output_file.h"
+#include "client/trainctl/prediction_output.h"
 #include "client/trainctl/results.h"
 #include "proto/uploads.h"
 #include "proto/warnings.h"
@@ -63,64 +64,95 @@ std::span<const Input> next_call(std::span<const Input> inputs) {
   return inputs.first(count);
 }
 
-// Writes the masks into the output folder as they come, and returns the rest of the answer.
-v1::PredictResponse predict_once(const Client& client, const Arguments& arguments, const std::string& checkpoint,
-                                 std::span<const Input> inputs, const std::stop_token& stop) {
-  std::vector<Upload> uploads;
-  std::map<std::string, fs::path> mask_paths;
-  for (const Input& input : inputs) {
-    uploads.push_back(input.upload);
-    mask_paths[input.upload.name] = arguments.output / input.mask_name;
-  }
-  v1::PredictResponse whole;
-  std::optional<OutputFile> mask;
-  const auto take = [&](v1::PredictResponse answer) {
-    for (const v1::FilePart& part : answer.masks()) {
-      if (part.offset() == 0) {
-        if (!mask) check_room_for_masks(inputs, arguments.output);
-        if (mask) mask->commit();
-        make_folder(mask_paths.at(part.path()).parent_path());
-        mask.emplace(mask_paths.at(part.path()));
-      }
-      mask.value().write(part.data());
-    }
-    answer.clear_masks();
-    for (v1::Prediction& prediction : *answer.mutable_predictions()) {
-      if (!prediction.mask().empty()) prediction.set_mask(valid_utf8(mask_paths.at(prediction.path())));
-    }
-    whole.MergeFrom(answer);
-  };
-  client.predict(arguments.id, checkpoint, uploads, take, stop);
-  if (mask) mask->commit();
-  return whole;
-}
+// Uploads the inputs in as many calls as they take, and passes the answers on as they come.
+class Predictor {
+ public:
+  // `json_file` is as in PredictionOutput.
+  Predictor(Connection& connection, const Arguments& arguments, fs::path json_file)
+      : connection_(connection),
+        arguments_(arguments),
+        json_file_(std::move(json_file)),
+        checkpoint_(arguments.checkpoint) {}
 
-v1::PredictResponse predict_all(Connection& connection, const Arguments& arguments, std::span<const Input> inputs) {
-  const Interrupt interrupt;
-  v1::PredictResponse all;
-  for (size_t done = 0; done < inputs.size();) {
-    const std::span<const Input> some = next_call(inputs.subspan(done));
-    const std::string checkpoint = done == 0 ? arguments.checkpoint : std::to_string(all.step());
-    if (status_columns()) print_status(fmt::format("{}/{} files", done, inputs.size()));
-    v1::PredictResponse answer = connection.call(
-        [&](const Client& client) { return predict_once(client, arguments, checkpoint, some, interrupt.token()); });
-    if (done > 0) answer.clear_classes();
-    all.MergeFrom(answer);
-    done += some.size();
+  // False if some input could not be read.
+  bool run(std::span<const Input> inputs) {
+    const Interrupt interrupt;
+    for (size_t done = 0; done < inputs.size();) {
+      const std::span<const Input> some = next_call(inputs.subspan(done));
+      if (status_columns()) print_status(fmt::format("{}/{} files", done, inputs.size()));
+      passed_on_ = 0;
+      connection_.call([&](const Client& client) { call(client, some, interrupt.token()); });
+      done += some.size();
+    }
+    output_.value().finish();
+    return !output_->has_errors();
   }
-  return all;
-}
+
+ private:
+  void call(const Client& client, std::span<const Input> inputs, const std::stop_token& stop) {
+    std::vector<Upload> uploads;
+    std::map<std::string, fs::path> mask_paths;
+    for (const Input& input : inputs) {
+      uploads.push_back(input.upload);
+      mask_paths[input.upload.name] = arguments_.output / input.mask_name;
+    }
+    int64_t received = 0;
+    bool has_room_for_masks = false;
+    std::optional<OutputFile> mask;
+    const auto take = [&](v1::PredictResponse answer) {
+      if (!output_) {
+        output_.emplace(without_lists(answer), arguments_.json, json_file_);
+        checkpoint_ = std::to_string(answer.step());  // The job may make a better one meanwhile.
+      }
+      for (v1::Prediction& prediction : *answer.mutable_predictions()) {
+        if (!prediction.mask().empty()) {
+          if (!std::exchange(has_room_for_masks, true)) check_room_for_masks(inputs, arguments_.output);
+          prediction.set_mask(valid_utf8(mask_paths.at(prediction.path())));
+        }
+        if (++received <= passed_on_) continue;
+        output_->add(prediction);
+        ++passed_on_;
+      }
+      for (const v1::FilePart& part : answer.masks()) {
+        if (part.offset() == 0) {
+          if (mask) mask->commit();
+          make_folder(mask_paths.at(part.path()).parent_path());
+          mask.emplace(mask_paths.at(part.path()));
+        }
+        mask.value().write(part.data());
+      }
+    };
+    client.predict(arguments_.id, std::string(checkpoint_), uploads, take, stop);
+    if (mask) mask->commit();
+  }
+
+  Connection& connection_;
+  const Arguments& arguments_;
+  const fs::path json_file_;
+  std::string checkpoint_;
+  std::optional<PredictionOutput> output_;
+  // Of the present call's predictions. A call that is made again gives these again.
+  int64_t passed_on_ = 0;
+};
 
 }  // namespace
 
-bool names_onnx(const std::string& path) { return lower_name(path).ends_with(".onnx"); }
+std::string export_format(const std::string& path) {
+  const std::string ending = fs::path(lower_name(path)).extension();
+  if (ending == ".onnx") return "onnx";
+  if (ending.empty() || ending == ".safetensors") return "safetensors";
+  refuse(
+      "-o {}: weights are written as safetensors or ONNX, so name a .safetensors or .onnx file; "
+      "safetensors.torch.load_file reads the former into a state_dict",
+      path);
+}
 
 int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments) {
   const Interrupt interrupt;
   v1::ExportWeightsRequest request;
   request.set_id(id);
   request.set_checkpoint(arguments.checkpoint);
-  if (names_onnx(arguments.output)) request.set_format("onnx");
+  request.set_format(export_format(arguments.output));
   const int64_t size = connection.call([&](const Client& client) {
     OutputFile file(arguments.output);
     client.export_weights(request, [&](std::string_view bytes) { file.write(bytes); }, interrupt.token());
@@ -131,7 +163,8 @@ int64_t download_weights(Connection& connection, const std::string& id, const Ar
 }
 
 ExitStatus export_weights(const Arguments& arguments) {
-  Connection connection(arguments.location, names_onnx(arguments.output) ? Purpose::kCompute : Purpose::kQuery);
+  Connection connection(arguments.location,
+                        export_format(arguments.output) == "onnx" ? Purpose::kCompute : Purpose::kQuery);
   const int64_t bytes = download_weights(connection, arguments.id, arguments);
   arguments.json ? print_json({{"id", arguments.id}, {"path", arguments.output}, {"bytes", std::to_string(bytes)}})
                  : print_result(describe_file(arguments.output, bytes) + '\n');
@@ -159,21 +192,11 @@ ExitStatus predict(const Arguments& arguments) {
   if (format == "volumes") check_room_for_masks(inputs, arguments.output);  // For arrays, only the answer tells.
   if (!arguments.output.empty()) make_folder(arguments.output);
 
-  const v1::PredictResponse all = predict_all(connection, arguments, inputs);
+  const bool writes_json = format != "volumes" && !arguments.output.empty();
+  const bool read_all =
+      Predictor(connection, arguments, writes_json ? fs::path(arguments.output) / "predictions.json" : "").run(inputs);
   warn_of_damage(connection, arguments.id);
-  const bool makes_masks = format == "volumes" || std::ranges::any_of(all.predictions(), [](const v1::Prediction& one) {
-                             return !one.mask().empty();
-                           });
-  if (!makes_masks && !arguments.output.empty())
-    write_text(fs::path(arguments.output) / "predictions.json", to_json(all) + '\n');
-  print_reply(arguments, all);
-  ExitStatus status = kDone;
-  for (const v1::Prediction& prediction : all.predictions()) {
-    if (prediction.error().empty()) continue;
-    print_note("trainctl: {}: {}", printable(prediction.path()), printable(prediction.error()));
-    status = kRefused;
-  }
-  return status;
+  return read_all ? kDone : kRefused;
 }
 
 ExitStatus profile(const Arguments& arguments) {

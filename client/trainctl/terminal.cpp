@@ -9,6 +9,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cwchar>
+#include <utility>
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -100,15 +101,14 @@ void Table::add_field(std::string label, std::string_view value) {
   }
 }
 
-std::string Table::to_string() const {
-  std::vector<size_t> widths;
+std::string Table::to_string() {
   for (const auto& row : rows_) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], display_width(row[i]));
+    widths_.resize(std::max(widths_.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths_[i] = std::max(widths_[i], display_width(row[i]));
   }
   std::string text;
-  for (const auto& row : rows_) {
-    for (size_t i = 0; i < row.size(); ++i) text.append(row[i]).append(widths[i] - display_width(row[i]) + 2, ' ');
+  for (const auto& row : std::exchange(rows_, {})) {
+    for (size_t i = 0; i < row.size(); ++i) text.append(row[i]).append(widths_[i] - display_width(row[i]) + 2, ' ');
     text.erase(text.find_last_not_of(' ') + 1) += '\n';
   }
   return text;

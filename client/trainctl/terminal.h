@@ -29,10 +29,12 @@ class Table {
   void add(std::vector<std::string> cells);
   // A label and a value that may have several lines. Adds nothing if the value is empty.
   void add_field(std::string label, std::string_view value);
-  std::string to_string() const;
+  // Gives the rows since the last call. So a long table is printed in parts, and its columns can only widen.
+  std::string to_string();
 
  private:
   std::vector<std::vector<std::string>> rows_;
+  std::vector<size_t> widths_;
 };
 
 // Standard output carries results. Throws if it cannot be written.

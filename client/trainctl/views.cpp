@@ -27,10 +27,6 @@ std::string format_time(const Timestamp& time) {
   return fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::localtime(time.seconds()));
 }
 
-std::string format_loss(double loss) { return fmt::format("{:.4f}", loss); }
-
-std::string format_rate(double lr) { return fmt::format("{:.3g}", lr); }
-
 std::string format_steps(const v1::Job& job) { return fmt::format("{}/{}", job.step(), job.total_steps()); }
 
 // The job's own metric, and the step that reached it.
@@ -47,8 +43,6 @@ std::string headline_score(const v1::Validation& validation) {
   const Score first = scores.empty() ? Score{"loss", validation.loss()} : scores.front();
   return fmt::format("{} {:.4f}", first.name, first.value);
 }
-
-std::string csv_cell(bool applies, double score) { return applies ? fmt::format("{}", score) : ""; }
 
 std::string format_labels(const v1::JobSpec& spec) {
   const std::map<std::string, std::string> sorted(spec.labels().begin(), spec.labels().end());
@@ -77,6 +71,10 @@ std::string describe_scores(const v1::Validation& validation) {
   for (const Score& score : scores_of(validation)) text += fmt::format("{} {:.4f}  ", score.name, score.value);
   return fmt::format("{}loss {}  ({} samples)", text, format_loss(validation.loss()), validation.samples());
 }
+
+std::string format_loss(double loss) { return fmt::format("{:.4f}", loss); }
+
+std::string format_rate(double lr) { return fmt::format("{:.3g}", lr); }
 
 std::string format_speed(double samples_per_second) {
   return fmt::format("{:.{}f} samples/s", samples_per_second, samples_per_second < 100 ? 1 : 0);
@@ -129,9 +127,13 @@ std::string describe(const v1::Job& job) {
   return table.to_string();
 }
 
-std::string describe(const v1::ListJobsResponse& list) {
+Table job_table() {
   Table table;
   table.add({"ID", "NAME", "MODEL", "STATE", "STEP", "BEST VALIDATION", "SUBMITTED", "REASON"});
+  return table;
+}
+
+std::string describe(const v1::ListJobsResponse& list, Table& table) {
   for (const v1::Job& job : list.jobs()) {
     const std::string_view reason = job.reason();
     table.add({job.id(), fit(printable(job.spec().name()), kMostNameColumns),
@@ -141,40 +143,6 @@ std::string describe(const v1::ListJobsResponse& list) {
                fit(printable(reason.substr(0, reason.find('\n'))), kMostReasonColumns)});
   }
   return table.to_string();
-}
-
-std::string describe(const v1::History& history) {
-  std::map<int, std::string> scores;
-  for (const v1::Validation& validation : history.validations())
-    scores[validation.step()] = describe_scores(validation);
-  Table table;
-  table.add({"STEP", "LOSS", "LR", "SECONDS", "VALIDATION"});
-  for (const v1::StepRecord& step : history.steps()) {
-    const auto score = scores.find(step.step());
-    table.add({to_string(step.step()), format_loss(step.loss()), format_rate(step.lr()),
-               fmt::format("{:.1f}", step.elapsed_seconds()), score == scores.end() ? "" : score->second});
-  }
-  return table.to_string();
-}
-
-std::string history_csv(const v1::History& history) {
-  struct Row {
-    std::string trained = ",,,,,";
-    std::string validated = ",,,";
-  };
-  std::map<int, Row> rows;
-  for (const v1::StepRecord& step : history.steps()) {
-    rows[step.step()].trained = fmt::format("{},{},{},{},{},{}", step.loss(), step.lr(), step.elapsed_seconds(),
-                                            step.phase(), step.allocated_bytes(), step.cached_bytes());
-  }
-  for (const v1::Validation& scores : history.validations()) {
-    rows[scores.step()].validated =
-        fmt::format("{},{},{},{}", scores.loss(), csv_cell(scores.has_top1(), scores.top1()),
-                    csv_cell(scores.has_top5(), scores.top5()), csv_cell(scores.has_dice(), scores.dice()));
-  }
-  std::string text = "step,loss,lr,elapsed_seconds,phase,allocated_bytes,cached_bytes,validation_loss,top1,top5,dice\n";
-  for (const auto& [step, row] : rows) text += fmt::format("{},{},{}\n", step, row.trained, row.validated);
-  return text;
 }
 
 std::string describe(const v1::ListCheckpointsResponse& list) {
@@ -189,23 +157,6 @@ std::string describe(const v1::ListCheckpointsResponse& list) {
 
 std::string describe(const v1::Validation& validation) {
   return fmt::format("step {}: {}\n", validation.step(), describe_scores(validation));
-}
-
-std::string describe(const v1::PredictResponse& answer) {
-  const bool has_indices =
-      std::ranges::any_of(answer.predictions(), [](const v1::Prediction& one) { return one.index() > 0; });
-  Table table;
-  for (const v1::Prediction& one : answer.predictions()) {
-    const std::string path = has_indices ? fmt::format("{}[{}]", one.path(), one.index()) : one.path();
-    if (!one.mask().empty()) {
-      table.add({path, one.mask()});
-    } else if (!one.probabilities().empty()) {
-      table.add({path, one.label(), fmt::format("{:.4f}", std::ranges::max(one.probabilities()))});
-    } else if (one.error().empty()) {
-      table.add({path, fmt::format("{:.6g}", fmt::join(one.values(), " "))});
-    }
-  }
-  return table.to_string();
 }
 
 std::string describe(const v1::ListDevicesResponse& list) {

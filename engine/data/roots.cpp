@@ -44,8 +44,8 @@ bool is_folder(const File& file) {
 
 DataRoots::DataRoots(const std::vector<fs::path>& roots) {
   for (const fs::path& root : roots) {
-    std::error_code gone;
-    if (fs::path real = fs::canonical(root, gone); !gone) roots_.push_back(std::move(real));
+    std::error_code unreadable;  // One that is absent stays, so that its files are called absent too.
+    if (fs::path real = fs::weakly_canonical(root, unreadable); !unreadable) roots_.push_back(std::move(real));
   }
 }
 
@@ -58,7 +58,7 @@ void DataRoots::require_inside(const fs::path& named, const fs::path& real) cons
   for (const fs::path& root : roots_) roots += (roots.empty() ? "" : ", ") + root.string();
   fail(ErrorCode::kPermissionDenied,
        "{} leads outside the data roots ({}); move it there, or start traind with a --data-root that holds it",
-       named.string(), roots);
+       named.string(), roots.empty() ? "there are none" : roots);
 }
 
 // O_PATH does not open the file, so it neither waits on a FIFO nor wakes a device.

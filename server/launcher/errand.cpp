@@ -8,13 +8,17 @@ namespace traind {
 internal::WorkerMessage run_errand(Launcher& launcher, internal::DaemonMessage task, const v1::Device& device,
                                    std::string_view purpose, const ErrandHooks& hooks) {
   constexpr std::chrono::milliseconds kPollInterval{100};
+  constexpr std::chrono::milliseconds kMeterInterval{10};
   const std::unique_ptr<Worker> worker = launcher.launch(std::move(task), device, [](std::string_view) {});
-  while (!worker->hung_up()) {
-    internal::WorkerMessage reply = worker->receive(kPollInterval).value_or(internal::WorkerMessage());
+  for (bool is_metered = hooks.meter != nullptr; !worker->hung_up();) {
+    if (is_metered) hooks.meter(*worker);
+    internal::WorkerMessage reply =
+        worker->receive(is_metered ? kMeterInterval : kPollInterval).value_or(internal::WorkerMessage());
     switch (reply.kind_case()) {
       case internal::WorkerMessage::kFailure:
         throw Error(to_error_code(reply.failure().code()), reply.failure().message());
       case internal::WorkerMessage::kNeed:
+        is_metered = false;
         hooks.admit(reply.need());
         worker->grant();
         break;

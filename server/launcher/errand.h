@@ -7,6 +7,8 @@ namespace traind {
 struct ErrandHooks {
   // Called several times a second. Any of these ends the errand by throwing.
   std::function<void()> check_wanted;
+  // Called every few milliseconds until the worker has said what it needs, if it is set.
+  std::function<void(Worker&)> meter;
   // Returns once the worker may take what it needs.
   std::function<void(const internal::Need&)> admit;
   std::function<void(internal::Predictions)> collect;

@@ -71,6 +71,9 @@ class Gang final : public Worker {
     board_->close();
   }
 
+  int64_t resident_bytes() const override { return processes_->resident_bytes(); }
+  void set_stopped(bool stopped) override { processes_->set_stopped(stopped); }
+
   std::string wait() override {
     const auto [end, last_words] = processes_->wait(verdict_.rank);
     const std::string words = trimmed(last_words);

@@ -16,6 +16,10 @@ class Processes {
   // Thread-safe, and does not wait.
   virtual void kill() = 0;
 
+  // As in Worker.
+  virtual int64_t resident_bytes() const { return 0; }
+  virtual void set_stopped(bool /*stopped*/) {}
+
   struct Fate {
     std::string end;  // "exited with status 1".
     std::string last_words;

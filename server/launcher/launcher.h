@@ -33,6 +33,10 @@ class Worker {
   virtual void suspend() = 0;
   virtual void kill() = 0;
 
+  // These two are for a worker on this machine. A stopped one runs no instruction, and can still be killed.
+  virtual int64_t resident_bytes() const = 0;
+  virtual void set_stopped(bool stopped) = 0;
+
   // Gives the worker a moment to exit, then kills it. Returns how it went and its last words, to follow "the worker".
   // Throws if Slurm refused or cancelled it.
   virtual std::string wait() = 0;

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <future>
 
 #include "base/error.h"
@@ -24,7 +25,9 @@ class Child {
         last_words_(std::async(std::launch::async, relay, std::move(pipe.own), output, on_exit)) {}
   ~Child() { kill(); }
 
-  void kill() { process_.kill(); }
+  void kill() { process_.signal(SIGKILL); }
+  void set_stopped(bool stopped) { process_.signal(stopped ? SIGSTOP : SIGCONT); }
+  int64_t resident_bytes() const { return process_.resident_bytes(); }
 
   Processes::Fate wait(std::chrono::steady_clock::time_point deadline) {
     last_words_.wait_until(deadline);
@@ -53,6 +56,16 @@ class Child {
 struct Children final : Processes {
   void kill() override {
     for (Child& child : by_rank) child.kill();
+  }
+
+  int64_t resident_bytes() const override {
+    int64_t bytes = 0;
+    for (const Child& child : by_rank) bytes += child.resident_bytes();
+    return bytes;
+  }
+
+  void set_stopped(bool stopped) override {
+    for (Child& child : by_rank) child.set_stopped(stopped);
   }
 
   Fate wait(int rank) override {

@@ -11,6 +11,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <string_view>
 #include <system_error>
 
@@ -52,7 +53,8 @@ void become(const Spawn& spawn) {
   // By way of a copy, as dup2 would leave a descriptor that already has the right number to be closed by exec.
   const int channel = ::fcntl(spawn.channel, F_DUPFD, Process::kChannelDescriptor + 1);
   if (::dup2(spawn.output, STDOUT_FILENO) < 0 || ::dup2(STDOUT_FILENO, STDERR_FILENO) < 0) return;
-  if (::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 || ::dup2(channel, Process::kChannelDescriptor) < 0) return;
+  if (::dup2(::open("/dev/null", O_RDONLY), STDIN_FILENO) < 0 || ::dup2(channel, Process::kChannelDescriptor) < 0)
+    return;
   ::closefrom(Process::kChannelDescriptor + 1);  // Asio sets no CLOEXEC.
   for (int number = 1; number < NSIG; ++number) ::signal(number, SIG_DFL);
   sigset_t none;
@@ -106,15 +108,23 @@ Process::Process(std::vector<std::string> command, std::span<const int> cores, c
 
 Process::~Process() { reap(); }
 
-void Process::kill() {
+void Process::signal(int number) {
   const std::lock_guard lock(mutex_);
-  if (!status_) ::kill(-pid_, SIGKILL);
+  if (!status_) ::kill(-pid_, number);
+}
+
+int64_t Process::resident_bytes() const {
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream(fmt::format("/proc/{}/statm", pid_)) >> mapped_pages >> resident_pages;
+  return resident_pages * ::sysconf(_SC_PAGESIZE);
 }
 
 std::string Process::reap() {
-  kill();
+  signal(SIGKILL);
   siginfo_t exited{};
-  if (!status_) TEMP_FAILURE_RETRY(::waitid(P_PID, pid_, &exited, WEXITED | WNOWAIT));  // kill() never waits for this.
+  if (!status_)
+    TEMP_FAILURE_RETRY(::waitid(P_PID, pid_, &exited, WEXITED | WNOWAIT));  // signal() never waits for this.
   const std::lock_guard lock(mutex_);
   if (!status_) ::waitpid(pid_, &status_.emplace(), 0);
   if (WIFEXITED(*status_)) return fmt::format("exited with status {}", WEXITSTATUS(*status_));

@@ -26,7 +26,9 @@ class Process {
   ~Process();
 
   // Thread-safe, and harmless once it has gone.
-  void kill();
+  void signal(int number);
+  // Until it is reaped.
+  int64_t resident_bytes() const;
 
   // Kills it unless it has exited. Returns "exited with status 1" or "was killed by SIGSEGV (Segmentation fault)".
   std::string reap();

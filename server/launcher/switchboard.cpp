@@ -19,6 +19,8 @@ namespace {
 using internal::DaemonMessage;
 using internal::WorkerMessage;
 
+constexpr size_t kMostEvents = 4;
+
 // gRPC names a peer "ipv4:10.0.0.1:5000", "ipv6:%5B::1%5D:5000" or, on a socket pair, "fd:7".
 std::string address_of(const std::string& peer) {
   if (!peer.starts_with("ipv")) return "127.0.0.1";
@@ -55,7 +57,9 @@ bool Switchboard::serve(int rank, const internal::Hello& hello, const Call& call
   for (WorkerMessage message; !has_ended;) {
     const bool is_read = call.read(message);
     has_ended = !is_read || is_outcome(message);
-    const std::lock_guard hearing(mutex_);
+    std::unique_lock hearing(mutex_);
+    // Only predictions can come faster than the daemon deals with them.
+    if (message.has_predictions()) taken_.wait(hearing, [&] { return events_.size() < kMostEvents || is_closed_; });
     if (has_ended) line.call = nullptr;
     events_.push_back({rank, is_read ? std::optional(std::move(message)) : std::nullopt});
     heard_.notify_all();
@@ -90,6 +94,7 @@ void Switchboard::close() {
     give_up_on(rank);
     if (lines_[rank].call != nullptr) lines_[rank].call->cancel();
   }
+  taken_.notify_all();
   ordered_.notify_all();
 }
 
@@ -108,6 +113,7 @@ std::optional<Switchboard::Event> Switchboard::receive(std::chrono::milliseconds
   if (!heard_.wait_for(lock, timeout, [&] { return !events_.empty(); })) return std::nullopt;
   Event event = std::move(events_.front());
   events_.pop_front();
+  taken_.notify_all();
   return event;
 }
 

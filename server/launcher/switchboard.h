@@ -67,6 +67,7 @@ class Switchboard {
 
   mutable std::mutex mutex_;
   std::condition_variable heard_;
+  std::condition_variable taken_;
   std::condition_variable_any ordered_;
   std::vector<Line> lines_;
   std::deque<Event> events_;

@@ -83,6 +83,10 @@ Json reply_of(const Route& route, const pb::Descriptor& message, SchemaMaker& sc
     reply["description"] = "The file's own bytes. If the stream fails, the connection is cut before the last chunk.";
   }
   reply["content"][content_type(route.reply)]["schema"] = schema;
+  if (route.body == Body::kFiles) {
+    reply["content"][content_type(Reply::kJsonLines)]["schema"] = {
+        {"type", "string"}, {"description", "The stream's own messages, one a line."}};
+  }
   return reply;
 }
 

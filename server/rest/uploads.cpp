@@ -1,8 +1,11 @@
 #include "server/rest/uploads.h"
 
+#include <google/protobuf/stubs/strutil.h>
+
 #include <utility>
 
 #include "base/utf8.h"
+#include "proto/json.h"
 #include "proto/uploads.h"
 #include "server/http/multipart.h"
 #include "server/service/job_service.h"
@@ -47,17 +50,57 @@ class FormFiles {
   int64_t offset_ = 0;
 };
 
-void merge(v1::PredictResponse answer, v1::PredictResponse& whole) {
-  for (v1::FilePart& part : *answer.mutable_masks()) {
-    if (part.offset() == 0) {
-      *whole.add_masks() = std::move(part);
-    } else {
-      *whole.mutable_masks()->rbegin()->mutable_data() += part.data();
+// Merges a call's messages into one document as they come, with each mask as one part.
+class MergedAnswer {
+ public:
+  explicit MergedAnswer(JsonStream::Write write) : write_(std::move(write)) {}
+
+  void add(const v1::PredictResponse& answer) {
+    if (!json_) json_.emplace(without_lists(answer), write_);
+    for (const v1::Prediction& prediction : answer.predictions()) json_->add("predictions", prediction);
+    for (const v1::FilePart& part : answer.masks()) {
+      if (part.offset() == 0) begin_mask(part.path());
+      unencoded_ += part.data();
+      encode(unencoded_.size() / 3 * 3);  // Base64 takes three bytes at a time.
     }
   }
-  answer.clear_masks();
-  whole.MergeFrom(answer);
-}
+
+  void finish() {
+    end_mask();
+    json_.value().finish();
+  }
+
+ private:
+  // `data` is a part's last field.
+  static constexpr std::string_view kEndOfPart = R"("})";
+
+  void begin_mask(const std::string& path) {
+    end_mask();
+    v1::FilePart empty;
+    empty.set_path(path);
+    const std::string text = to_json(empty);
+    json_->add_text("masks", std::string_view(text).substr(0, text.size() - kEndOfPart.size()));
+    is_in_mask_ = true;
+  }
+
+  void encode(size_t count) {
+    std::string text;
+    google::protobuf::Base64Escape({unencoded_.data(), count}, &text);
+    json_->append(text);
+    unencoded_.erase(0, count);
+  }
+
+  void end_mask() {
+    if (!std::exchange(is_in_mask_, false)) return;
+    encode(unencoded_.size());
+    json_->append(kEndOfPart);
+  }
+
+  JsonStream::Write write_;
+  std::optional<JsonStream> json_;
+  bool is_in_mask_ = false;
+  std::string unencoded_;
+};
 
 }  // namespace
 
@@ -79,9 +122,18 @@ void serve_predict(JobService& service, RestCall& call) {
     request.Clear();
     return form && form->next(*request.add_files());
   };
-  v1::PredictResponse whole;
-  service.predict(receive, call.caller(), [&](const v1::PredictResponse& answer) { merge(answer, whole); });
-  call.reply(whole);
+  const char* lines_type = content_type(Route::Reply::kJsonLines);
+  const bool wants_lines = call.exchange().header("Accept") == lines_type;
+  const auto write = [&](std::string_view text) {
+    if (!call.exchange().has_responded()) call.exchange().start_stream({wants_lines ? lines_type : kJsonType});
+    call.exchange().write(text);
+  };
+  MergedAnswer merged(write);
+  service.predict(receive, call.caller(), [&](const v1::PredictResponse& answer) {
+    wants_lines ? write(to_json(answer) + '\n') : merged.add(answer);
+  });
+  if (!wants_lines) merged.finish();
+  call.exchange().end_stream();
 }
 
 void serve_model_upload(JobService& service, RestCall& call) {

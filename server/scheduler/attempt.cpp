@@ -296,7 +296,8 @@ void Attempt::publish_when_in_reach(const internal::StagedCheckpoint& staged) {
         if (has_ended(job_) || is_killed_) throw;
         if (Clock::now() - start > kPatienceWithFolders && !std::exchange(suspending_, true)) worker_->suspend();
       }
-      update(/*commit=*/false, [&] { job_.set_reason(as_message(fmt::format("{}: {}", kAwaitingFolder, error.what()))); });
+      update(/*commit=*/false,
+             [&] { job_.set_reason(as_message(fmt::format("{}: {}", kAwaitingFolder, error.what()))); });
     }
   }
 }
@@ -323,7 +324,8 @@ void Attempt::decide(const Ending& ending) {
                                : fmt::format("by itself once {} is free", format_bytes(ending.room_wanted))));
     case Ending::kOutOfReach:
       return set_stopped(job_, v1::JOB_STATE_PAUSED,
-                         fmt::format("{}; the job goes on {} once that is back. If it is gone for good, submit the job again, with resume_from if it has another checkpoint",
+                         fmt::format("{}; the job goes on {} once that is back. If it is gone for good, submit the job "
+                                     "again, with resume_from if it has another checkpoint",
                                      ending.detail, pausing_ ? "if it is resumed" : "by itself"));
     case Ending::kCrashed:
       facilities_.metrics.count_worker_crash();

@@ -163,7 +163,7 @@ void Queue::remove(const std::string& id) {
 }
 
 std::optional<std::string> Queue::lend(const Loan& loan) {
-  v1::Device& device = *std::ranges::find(devices_, loan.device, &v1::Device::name);
+  const v1::Device& device = *std::ranges::find(devices_, loan.device, &v1::Device::name);
   if (loan.bytes > device.capacity_bytes()) {
     fail(ErrorCode::kFailedPrecondition, "it needs {}, and {} has {}", format_bytes(loan.bytes), device.name(),
          format_bytes(device.capacity_bytes()));
@@ -177,10 +177,37 @@ std::optional<std::string> Queue::lend(const Loan& loan) {
     return fmt::format("it needs {} of host memory, and {} of {} is free", format_bytes(loan.host_bytes),
                        format_bytes(free_host_bytes()), format_bytes(host_bytes_));
   }
+  record(loan);
+  return std::nullopt;
+}
+
+void Queue::record(const Loan& loan) {
+  v1::Device& device = *std::ranges::find(devices_, loan.device, &v1::Device::name);
   device.set_reserved_bytes(device.reserved_bytes() + loan.bytes);
   lent_host_bytes_ += loan.host_bytes;
   ++loans_;
-  return std::nullopt;
+}
+
+int64_t Queue::spare_host_bytes() const {
+  if (devices_.front().has_gpu()) return host_bytes_;
+  int64_t bytes = host_bytes_;
+  for (const v1::Device& device : devices_) bytes -= device.capacity_bytes();
+  return std::clamp<int64_t>(bytes, 0, kMostBeyondCap);
+}
+
+std::optional<Queue::Loan> Queue::lend_for_planning(const std::string& device, int64_t bytes) {
+  const v1::Device& lender = *std::ranges::find(devices_, device, &v1::Device::name);
+  const int64_t from_device = lender.has_gpu() ? 0 : std::clamp<int64_t>(free_bytes(lender), 0, bytes);
+  const Loan loan{device, from_device, bytes - from_device};
+  const int64_t held_host_bytes = host_bytes_ - free_host_bytes();
+  if (loan.host_bytes > 0 && loan.host_bytes > spare_host_bytes() - held_host_bytes) return std::nullopt;
+  record(loan);
+  return loan;
+}
+
+int64_t Queue::most_for_planning(const std::string& device) const {
+  const v1::Device& lender = *std::ranges::find(devices_, device, &v1::Device::name);
+  return spare_host_bytes() + (lender.has_gpu() ? 0 : lender.capacity_bytes());
 }
 
 void Queue::take_back(const Loan& loan) {

@@ -46,6 +46,7 @@ class Queue {
 
   // The jobs that are in Slurm's hands at a time. Those behind them keep their order here.
   static constexpr size_t kMostClusterJobs = 64;
+  static constexpr int64_t kMostBeyondCap = 256 << 20;
 
   // With `uses_cluster`, jobs reserve nothing here: Slurm finds them devices like these.
   Queue(std::vector<v1::Device> devices, int jobs_per_device, int64_t host_bytes = 0, bool uses_cluster = false)
@@ -65,6 +66,11 @@ class Queue {
 
   // Reserves the loan if it fits now, and otherwise says why not. Throws if it never could.
   std::optional<std::string> lend(const Loan& loan);
+  // Reserves host memory for a worker that plans for `device`, if there is room now. A CPU lends its own. So that jobs
+  // can queue for a CPU that is full, what --device-memory leaves of the machine is lent too, up to kMostBeyondCap.
+  std::optional<Loan> lend_for_planning(const std::string& device, int64_t bytes);
+  // What that would lend if nothing else ran.
+  int64_t most_for_planning(const std::string& device) const;
   void take_back(const Loan& loan);
   bool has_loans() const { return loans_ > 0; }
 
@@ -88,6 +94,9 @@ class Queue {
   // Why no device here could ever run the job, if none could.
   std::optional<std::string> obstacle(const Entry& entry) const;
   int64_t free_host_bytes() const;
+  // The host memory that is no part of a device, and may be lent for planning.
+  int64_t spare_host_bytes() const;
+  void record(const Loan& loan);
   bool fits_now(const Entry& entry, const v1::Device& device) const;
   // Of the devices that are not claimed and could ever hold the job, those where it can start soonest, in their
   // order. Empty if there are too few.

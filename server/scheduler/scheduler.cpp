@@ -200,6 +200,22 @@ Scheduler::Borrowed Scheduler::borrow(const Queue::Loan& loan, const std::functi
     check_wanted();
   }
   lock.unlock();
+  return as_borrowed(loan);
+}
+
+Scheduler::Borrowed Scheduler::borrow_for_planning(const std::string& device, int64_t bytes) {
+  std::unique_lock lock(mutex_);
+  const std::optional<Queue::Loan> loan = queue_.lend_for_planning(device, bytes);
+  lock.unlock();
+  return loan ? as_borrowed(*loan) : nullptr;
+}
+
+int64_t Scheduler::most_for_planning(const std::string& device) const {
+  const std::lock_guard lock(mutex_);
+  return queue_.most_for_planning(device);
+}
+
+Scheduler::Borrowed Scheduler::as_borrowed(const Queue::Loan& loan) {
   return {new Queue::Loan(loan), [this](const Queue::Loan* returned) {
             const std::unique_ptr<const Queue::Loan> owned(returned);
             const std::lock_guard returning(mutex_);

@@ -73,6 +73,10 @@ class Scheduler {
   // Waits until the loan fits beside the running jobs. `check_wanted` is called several times a second, and ends the
   // wait by throwing.
   Borrowed borrow(const Queue::Loan& loan, const std::function<void()>& check_wanted);
+  // These two are as in Queue. The first does not wait, and gives null if there is no room.
+  Borrowed borrow_for_planning(const std::string& device, int64_t bytes);
+  int64_t most_for_planning(const std::string& device) const;
+  std::chrono::milliseconds loan_timeout() const { return options_.loan_timeout; }
 
   // Throws kNotFound for an unknown id.
   Snapshot snapshot(const std::string& id) const;
@@ -93,6 +97,7 @@ class Scheduler {
   // Resumes the jobs that a full disk or a missing folder paused, once that has passed.
   void watch_disk(const std::stop_token& stop);
   void run(const std::string& id, int64_t sequence, Attempt& attempt);
+  Borrowed as_borrowed(const Queue::Loan& loan);
 
   // These need the mutex.
   JobRecord load(const std::string& id) const;

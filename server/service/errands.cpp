@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "server/launcher/errand.h"
+#include "server/service/metered_loan.h"
+#include "server/service/prediction_spool.h"
 #include "server/service/uploads.h"
 
 namespace traind {
@@ -14,57 +16,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kMessageBytes = 1 << 20;
-
 // The one with the most memory free, of the job's own kind if there is one.
 v1::Device choose_device(const std::vector<v1::Device>& devices, const v1::Job& job) {
   return std::ranges::max(devices, {}, [&](const v1::Device& device) {
     return std::pair(device.gpu().model() == job.gpu_model(), device.capacity_bytes() - device.reserved_bytes());
   });
 }
-
-// Sends an answer in messages of about kMessageBytes.
-class Answer {
- public:
-  Answer(v1::PredictResponse first, const Sink<v1::PredictResponse>& send) : message_(std::move(first)), send_(send) {}
-
-  void add(v1::Prediction prediction) {
-    const fs::path mask = prediction.mask();
-    const std::string path = prediction.path();
-    if (!mask.empty()) prediction.set_mask(fs::path(path).filename());
-    grow(static_cast<int64_t>(prediction.ByteSizeLong()));
-    *message_.add_predictions() = std::move(prediction);
-    if (!mask.empty()) add_mask(File::open(mask, O_RDONLY), path);
-  }
-
-  void flush() {
-    send_(message_);
-    message_.Clear();
-    bytes_ = 0;
-  }
-
- private:
-  void grow(int64_t bytes) {
-    if (bytes_ >= kMessageBytes) flush();
-    bytes_ += bytes;
-  }
-
-  void add_mask(const File& file, const std::string& path) {
-    for (int64_t offset = 0, end = file.size(); offset < end; offset += kMessageBytes) {
-      const int64_t bytes = std::min(kMessageBytes, end - offset);
-      grow(bytes);
-      v1::FilePart& part = *message_.add_masks();
-      part.set_path(path);
-      part.set_offset(offset);
-      part.mutable_data()->resize(bytes);
-      file.read_at(offset, std::as_writable_bytes(std::span(*part.mutable_data())));
-    }
-  }
-
-  v1::PredictResponse message_;
-  const Sink<v1::PredictResponse>& send_;
-  int64_t bytes_ = 0;
-};
 
 }  // namespace
 
@@ -93,8 +50,7 @@ void Errands::predict(const Source<v1::PredictRequest>& receive, const Check& ch
   const Workspace workspace(facilities_.folder);
   internal::DaemonMessage message;
   internal::PredictTask& task = *message.mutable_predict();
-  v1::PredictResponse first;
-  first.set_step(link_weights(job, request.checkpoint(), workspace, *task.mutable_errand()));
+  const int32_t step = link_weights(job, request.checkpoint(), workspace, *task.mutable_errand());
 
   Uploads uploads(workspace.path());
   do {
@@ -104,14 +60,10 @@ void Errands::predict(const Source<v1::PredictRequest>& receive, const Check& ch
   if (uploads.inputs().empty()) refuse("the call has no files");
   task.mutable_inputs()->Assign(uploads.inputs().begin(), uploads.inputs().end());
 
-  // Nothing is sent until the worker has gone, so that a slow reader keeps no memory from the queue.
-  internal::Predictions all;
+  PredictionSpool spool(workspace.path() / "predictions");
   run(job, message, *task.mutable_errand(), "made the predictions", check_wanted,
-      [&](const internal::Predictions& some) { all.MergeFrom(some); });
-  *first.mutable_classes() = all.classes();
-  Answer answer(std::move(first), send);
-  for (v1::Prediction& prediction : *all.mutable_predictions()) answer.add(std::move(prediction));
-  answer.flush();
+      std::bind_front(&PredictionSpool::add, &spool));
+  spool.send_all(step, send);
 }
 
 v1::Profile Errands::profile(const v1::ProfileJobRequest& request, const Check& check_wanted) {
@@ -169,8 +121,10 @@ internal::WorkerMessage Errands::run(const v1::Job& job, const internal::DaemonM
   *errand.mutable_folders() = worker_folders(facilities_.folder);
   errand.mutable_folders()->set_model(facilities_.folder.model(job.id()));
 
+  MeteredLoan planning(scheduler_, device.name(), check_wanted);
   Scheduler::Borrowed loan;
   const auto admit = [&](const internal::Need& need) {
+    planning.give_back();
     try {
       loan = scheduler_.borrow({device.name(), need.bytes(), need.host_bytes()}, check_wanted);
     } catch (const Error& error) {
@@ -178,7 +132,8 @@ internal::WorkerMessage Errands::run(const v1::Job& job, const internal::DaemonM
       fail(error.code(), "there is no room for a worker: {}", error.what());
     }
   };
-  return run_errand(facilities_.launcher, task, device, purpose, {check_wanted, admit, collect});
+  return run_errand(facilities_.launcher, task, device, purpose,
+                    {check_wanted, std::bind_front(&MeteredLoan::cover, &planning), admit, collect});
 }
 
 }  // namespace traind

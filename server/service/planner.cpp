@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "server/launcher/errand.h"
+#include "server/service/metered_loan.h"
 
 namespace traind {
 namespace {
@@ -90,9 +91,9 @@ fs::path Planner::base_folder(const fs::path& beside) const {
   std::error_code absent;
   if (beside.is_absolute() && fs::exists(beside, absent)) {
     fs::path folder = fs::canonical(beside.parent_path(), absent);
-    if (holds(folder)) return folder;
+    if (holds(folder / beside.filename())) return folder;
   }
-  return options_.data_roots.front();
+  return options_.base_folder;
 }
 
 v1::Plan Planner::plan(const v1::PlanJobRequest& request, internal::PlanTask task,
@@ -137,7 +138,13 @@ v1::Plan Planner::plan_for(const v1::Device& device, const internal::PlanTask& t
            std::chrono::duration<double>(options_.timeout).count());
     }
   };
-  v1::Plan plan = run_errand(launcher_, std::move(message), device, "planned the job", {check}).plan();
+  // Whichever device the plan is for, planning takes host memory.
+  const v1::Device lender = std::ranges::max(
+      scheduler_.devices(), {}, [](const v1::Device& one) { return one.capacity_bytes() - one.reserved_bytes(); });
+  MeteredLoan loan(scheduler_, lender.name(), check);
+  v1::Plan plan = run_errand(launcher_, std::move(message), device, "planned the job",
+                             {check, std::bind_front(&MeteredLoan::cover, &loan)})
+                      .plan();
   if (!plan.estimate()) {
     plan.set_device(device.name());
     plan.set_gpu_model(device.gpu().model());

@@ -6,24 +6,28 @@
 #include <string>
 #include <vector>
 
-#include "server/launcher/launcher.h"
+#include "server/scheduler/scheduler.h"
 #include "server/service/turns.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {
 
-// Checks what the daemon itself knows about a job, and has a worker check and plan the rest. Thread-safe.
+// Checks what the daemon itself knows about a job, and has a worker check and plan the rest. That worker's memory is
+// in the scheduler's ledger. Thread-safe.
 class Planner {
  public:
   struct Options {
     // The most host memory that a GPU's job may take.
     int64_t host_bytes;
-    // Canonical, and at least one.
+    // Canonical.
     std::vector<std::string> data_roots;
+    // Where a relative path starts if the caller's own folder is not under a data root.
+    std::filesystem::path base_folder;
     std::chrono::milliseconds timeout;
   };
 
-  Planner(Launcher& launcher, Options options) : launcher_(launcher), options_(std::move(options)) {}
+  Planner(Launcher& launcher, Scheduler& scheduler, Options options)
+      : launcher_(launcher), scheduler_(scheduler), options_(std::move(options)) {}
 
   // Of unlike `devices`, plans for the least busy model that can hold the job. A worker's refusal is thrown as it is.
   // `check_wanted` is called several times a second, and ends the work by throwing.
@@ -36,8 +40,8 @@ class Planner {
 
   // Whether a canonical path is under a data root.
   bool holds(const std::filesystem::path& path) const;
-  // Where a relative path starts: at the folder of `beside` if the daemon finds that under a data root, else at the
-  // first data root.
+  // Where a relative path starts: at the folder of `beside` if the daemon finds that under a data root, else at
+  // Options::base_folder.
   std::filesystem::path base_folder(const std::filesystem::path& beside) const;
 
  private:
@@ -45,6 +49,7 @@ class Planner {
                     const std::function<void()>& check_wanted);
 
   Launcher& launcher_;
+  Scheduler& scheduler_;
   const Options options_;
   Turns turns_{4};
 };

@@ -234,7 +234,8 @@ int32_t Checkpoints::link(const v1::Job& job, const std::string& choice, Checkpo
 
 void refuse_damaged(const std::string& id, int32_t step, const std::string& damage) {
   fail(ErrorCode::kDataLoss,
-       "the checkpoint of step {} of job {} is damaged, and no other can stand in for it: {}; restore it from a back-up, or submit the job again",
+       "the checkpoint of step {} of job {} is damaged, and no other can stand in for it: {}; restore it from a "
+       "back-up, or submit the job again",
        step, id, damage);
 }
 

@@ -103,10 +103,13 @@ v1::History Store::sampled_history(const std::string& id, int points) const {
     }
     one.reset();
   }
-  v1::History all;
-  add_validations(*history_reader_, id, 0, kLastStep, all);
-  for (const int32_t index : spread(0, all.validations_size() - 1, points)) {
-    *sample.add_validations() = all.validations(index);
+  Query count(*history_reader_, "SELECT count(*) FROM validations WHERE job_id = ?", id);
+  count.next();
+  Query all(*history_reader_, "SELECT validation FROM validations WHERE job_id = ? ORDER BY step", id);
+  int32_t passed = 0;
+  for (const int32_t index : spread(0, count[0].getInt() - 1, points)) {
+    while (passed <= index && all.next()) ++passed;
+    *sample.add_validations() = all.message<v1::Validation>(0);
   }
   return sample;
 }

@@ -124,8 +124,9 @@ std::string StateFolder::token() const {
 
 void StateFolder::announce(const Address& grpc, const Address& http, bool is_private, const std::string& certificate) {
   write_text(lock_, fmt::format(", at {}{}", grpc.text(), is_private ? ", started by trainctl" : ""));
-  const std::string text = fmt::format("{{\"pid\": {}, \"grpc\": {:?}, \"http\": {:?}, \"private\": {}, \"certificate\": {:?}}}\n",
-                           ::getpid(), grpc.text(), http.text(), is_private, certificate);
+  const std::string text =
+      fmt::format("{{\"pid\": {}, \"grpc\": {:?}, \"http\": {:?}, \"private\": {}, \"certificate\": {:?}}}\n",
+                  ::getpid(), grpc.text(), http.text(), is_private, certificate);
   write_urgently([&] { replace_file(announcement(), text); });
 }
 

@@ -14,22 +14,9 @@ using testing::Throws;
 
 auto throws(ErrorCode code) { return Throws<Error>(Property(&Error::code, code)); }
 
-// Has three pages of everything, and a job that never ends.
-class PagedService final : public v1::JobService::Service {
+// Has a job that never ends.
+class StubService final : public v1::JobService::Service {
  public:
-  grpc::Status ListJobs(grpc::ServerContext*, const v1::ListJobsRequest* request, v1::ListJobsResponse* page) override {
-    page->add_jobs()->set_id(request->labels().at("team") + request->page_token());
-    page->set_next_page_token(next(request->page_token()));
-    return grpc::Status::OK;
-  }
-
-  grpc::Status GetHistory(grpc::ServerContext*, const v1::GetHistoryRequest* request, v1::History* page) override {
-    page->add_steps()->set_step(request->page_token().size() + 1);
-    page->add_validations();
-    page->set_next_page_token(next(request->page_token()));
-    return grpc::Status::OK;
-  }
-
   grpc::Status WatchJob(grpc::ServerContext*, const v1::WatchJobRequest*,
                         grpc::ServerWriter<v1::Job>* writer) override {
     v1::Job job;
@@ -37,9 +24,6 @@ class PagedService final : public v1::JobService::Service {
     writer->Write(job);
     return grpc::Status::OK;
   }
-
- private:
-  static std::string next(const std::string& token) { return token.size() < 2 ? token + "+" : ""; }
 };
 
 class ClientTest : public testing::Test {
@@ -53,24 +37,10 @@ class ClientTest : public testing::Test {
   Client client() const { return Client({.address = fmt::format("127.0.0.1:{}", port_), .token = "secret"}); }
 
  private:
-  PagedService service_;
+  StubService service_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
 };
-
-TEST_F(ClientTest, JoinsPagesInOrder) {
-  v1::ListJobsRequest request;
-  (*request.mutable_labels())["team"] = "a";
-  const v1::ListJobsResponse list = client().jobs(request);
-  ASSERT_EQ(list.jobs_size(), 3);
-  EXPECT_EQ(list.jobs(2).id(), "a++");
-  EXPECT_EQ(list.next_page_token(), "");
-
-  const v1::History history = client().history("id");
-  ASSERT_EQ(history.steps_size(), 3);
-  EXPECT_EQ(history.steps(2).step(), 3);
-  EXPECT_EQ(history.validations_size(), 3);
-}
 
 TEST_F(ClientTest, AWatchThatClosesEarlyIsALostDaemon) {
   EXPECT_THAT([&] { client().watch("id", [](const v1::Job&) {}); }, throws(ErrorCode::kUnavailable));

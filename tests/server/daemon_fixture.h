@@ -49,7 +49,9 @@ class DaemonTest : public testing::Test {
     v1::Device& device = options.scheduler.devices.emplace_back(parse<v1::Device>("name: 'cpu'"));
     device.set_capacity_bytes(100 << 20);
     device.add_cores(allowed_cores().front());
+    options.scheduler.host_bytes = 1 << 30;
     options.scheduler.data_roots = {scratch.path / "data"};
+    options.base_folder = scratch.path / "data";
   }
 
   void restart() {

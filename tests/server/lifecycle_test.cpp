@@ -139,8 +139,9 @@ TEST_F(LifecycleTest, ACheckpointWaitsForItsFolder) {
 }
 
 TEST_F(LifecycleTest, CheckpointsThatTheDatabaseLacksAreTakenUpBeforeAJobStarts) {
-  Store(folder.database()).insert({.job = parse<v1::Job>(
-      "id: 'old' state: JOB_STATE_QUEUED spec { data { train: 'steps=1 checkpoint' } checkpoint { keep_last: 9 } }")});
+  Store(folder.database())
+      .insert({.job = parse<v1::Job>("id: 'old' state: JOB_STATE_QUEUED spec { data { train: 'steps=1 checkpoint' } "
+                                     "checkpoint { keep_last: 9 } }")});
   write_stand_in_checkpoint(folder.checkpoints("old") / "step-00000007", 7, "newer than the database");
   restart();
   EXPECT_EQ(watch("old").step(), 8);
@@ -209,6 +210,30 @@ TEST_F(LifecycleTest, AnErrandNeedsBytesButNoSlot) {
   cancel(running);
   EXPECT_EQ(evaluate(large).step(), 1);
   EXPECT_TRUE(fs::is_empty(folder.staging()));
+}
+
+TEST_F(LifecycleTest, PlanningIsInTheLedger) {
+  options.scheduler.devices[0].set_capacity_bytes(400 << 20);
+  options.scheduler.host_bytes = 400 << 20;
+  options.scheduler.loan_timeout = 10ms;
+  restart();
+  const auto taking = [](int mebibytes) {
+    return fmt::format("spec {{ data {{ format: 'take={} hang' }} }}", mebibytes);
+  };
+  {
+    Context context;
+    v1::Job reply;
+    const auto call = std::async(std::launch::async,
+                                 [&] { stub->SubmitJob(&context, parse<v1::SubmitJobRequest>(taking(100)), &reply); });
+    while (device().reserved_bytes() < 100 << 20) continue;
+    context.TryCancel();
+  }
+  while (device().reserved_bytes() > 0) continue;
+  EXPECT_THAT(error_of([&] { submit_request(taking(420)); }),
+              refused(grpc::FAILED_PRECONDITION, "planning takes more than the 400.0 MiB"));
+  watch(submit("steps=1 hang", "batch: 350"), 1);
+  EXPECT_THAT(error_of([&] { submit_request(taking(60)); }), refused(grpc::RESOURCE_EXHAUSTED, "no room to plan"));
+  EXPECT_EQ(device().reserved_bytes(), 350 << 20);
 }
 
 TEST_F(LifecycleTest, UploadsComeInPartsAndTheirNamesAreOnlyText) {

@@ -120,6 +120,7 @@ class Player {
       if (word.starts_with("validate=")) validate(std::stod(argument));
       if (word.starts_with("say=")) std::cerr << argument << "\xff\n";
       if (word.starts_with("fail=")) give_up(argument);
+      if (word.starts_with("take=")) taken_.emplace_back(std::stoul(argument) << 20, 'x');
       if (word == "disk_full") give_up("no space", internal::Failure::CAUSE_DISK_FULL);
       if (word == "damaged") give_up("unreadable", internal::Failure::CAUSE_DAMAGED_CHECKPOINT);
       if (word == "weights") std::cerr << std::ifstream(task_.train().folders().weights() + "/manifest.json").rdbuf();
@@ -200,6 +201,7 @@ class Player {
   WorkerMessage message_;
   v1::Validation validation_;
   int step_ = 0;
+  std::vector<std::string> taken_;
 };
 
 }  // namespace

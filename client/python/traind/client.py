@@ -5,17 +5,32 @@ import secrets
 import tempfile
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 from urllib.parse import quote
 
 from . import files
 from .endpoint import StrPath, find_endpoint
 from .errors import Error, JobFailed
-from .messages import Checkpoint, Device, History, Job, JobState, Plan, Predictions, Profile, Validation, decode
+from .messages import (
+    Checkpoint,
+    Device,
+    History,
+    Job,
+    JobState,
+    Plan,
+    Prediction,
+    Predictions,
+    Profile,
+    StepRecord,
+    Validation,
+    decode,
+)
 from .progress import ProgressBar
+from .spool import Spool
 from .transport import Transport, lines_in
 
 Spec = Mapping[str, Any] | StrPath
@@ -85,12 +100,16 @@ class Client:
         """The job as it is now."""
         return decode(Job, self._transport.call("GET", _path(job)))
 
-    def jobs(self, *, labels: Mapping[str, str] | None = None, state: JobState | str | None = None) -> list[Job]:
+    def jobs(self, *, labels: Mapping[str, str] | None = None, state: JobState | str | None = None) -> Sequence[Job]:
         """Those that have all of these labels and this state, newest first."""
         query = {f"labels.{key}": value for key, value in (labels or {}).items()}
         if state:
             query["state"] = f"JOB_STATE_{state.upper()}"
-        return [decode(Job, job) for page in self._pages("jobs", query) for job in page["jobs"]]
+        jobs = Spool[Job]()
+        for page in self._pages("jobs", query):
+            for job in page["jobs"]:
+                jobs.append(decode(Job, job))
+        return jobs.plainest()
 
     def watch(self, job: JobOrId, *, timeout: float | None = None) -> Iterator[Job]:
         """The job now and as it changes, until it has ended. A daemon that goes away has 30 s to come back."""
@@ -142,8 +161,13 @@ class Client:
 
     def history(self, job: JobOrId, *, max_points: int | None = None) -> History:
         """Every step, or at most `max_points` evenly spaced ones, and the validations."""
-        pages = list(self._pages(_path(job, "/history"), {"max_points": max_points}))
-        return decode(History, {key: [row for page in pages for row in page[key]] for key in ("steps", "validations")})
+        steps, validations = Spool[StepRecord](), Spool[Validation]()
+        for page in self._pages(_path(job, "/history"), {"max_points": max_points}):
+            for step in page["steps"]:
+                steps.append(decode(StepRecord, step))
+            for validation in page["validations"]:
+                validations.append(decode(Validation, validation))
+        return History(steps.plainest(), validations.plainest())
 
     def logs(self, job: JobOrId, *, follow: bool = False) -> Iterator[str]:
         """The log's lines. With `follow`, they go on until the job has ended."""
@@ -157,8 +181,9 @@ class Client:
     def export(self, job: JobOrId, path: StrPath, *, checkpoint: CheckpointChoice = None) -> Path:
         """Writes the weights as safetensors or, to a path that ends in .onnx, in the job's own graph."""
         path = Path(path)
-        query = {"checkpoint": checkpoint, "format": "onnx" if path.suffix.lower() == ".onnx" else None}
-        files.write_whole(path, self._transport.stream("GET", _path(job, "/weights"), query))
+        query = {"checkpoint": checkpoint, "format": files.export_format(path)}
+        with files.whole_file(path) as file:
+            file.writelines(self._transport.stream("GET", _path(job, "/weights"), query))
         return path
 
     def evaluate(self, job: JobOrId, path: StrPath | None = None, *, checkpoint: CheckpointChoice = None) -> Validation:
@@ -182,12 +207,10 @@ class Client:
         data_format = self.job(job).spec["data"]["format"]
         inputs = files.find_inputs([paths] if isinstance(paths, str | os.PathLike) else paths, data_format)
         masks = files.mask_paths(inputs, output) if output is not None or data_format == "volumes" else {}
-        predictions = []
+        predictions = Spool[Prediction]()
         for some in files.split_into_calls(inputs):
-            reply = self._predict_once(job, some, masks, checkpoint)
-            predictions += reply["predictions"]
-            checkpoint = reply["step"]
-        return decode(Predictions, reply | {"predictions": predictions})
+            classes, checkpoint = self._predict_once(job, some, masks, checkpoint, predictions)
+        return Predictions(classes, cast(int, checkpoint), predictions.plainest())
 
     def profile(self, job: JobOrId, *, phase: int | None = None) -> Profile:
         """Times each kernel of one training step."""
@@ -228,28 +251,45 @@ class Client:
             yield page
 
     def _predict_once(
-        self, job: JobOrId, inputs: list[Path], masks: Mapping[Path, Path], checkpoint: CheckpointChoice
-    ) -> dict[str, Any]:
+        self,
+        job: JobOrId,
+        inputs: list[Path],
+        masks: Mapping[Path, Path],
+        checkpoint: CheckpointChoice,
+        predictions: Spool[Prediction],
+    ) -> tuple[list[str], int]:
+        """Adds to `predictions` and writes the masks as they come. Returns the classes and the checkpoint's step."""
         # A path may hold anything, so files travel under plain names. Their ends tell the daemon the format.
         sent = {f"{index}-{quote(os.fsencode(path.name))}": path for index, path in enumerate(inputs)}
         boundary = secrets.token_hex(16)
-        reply: dict[str, Any] = self._transport.call(
+        reply = self._transport.stream(
             "POST",
             _path(job, ":predict"),
             {"checkpoint": checkpoint},
             body=files.form_of(sent, boundary),
             content_type=f"multipart/form-data; boundary={boundary}",
+            accept="application/x-ndjson",
         )
-        if bool(masks) != bool(reply["masks"]) and not all(one["error"] for one in reply["predictions"]):
-            raise ValueError("`output` is for a job that labels each pixel or voxel, and such a job needs it")
-        for mask in reply["masks"]:
-            path = masks[sent[mask["path"]]]
-            path.parent.mkdir(parents=True, exist_ok=True)
-            files.write_whole(path, [base64.b64decode(mask["data"])])
-        for prediction in reply["predictions"]:
-            path = sent[prediction["path"]]
-            prediction.update(path=str(path), mask=prediction["mask"] and str(masks[path]))
-        return reply
+        about = None
+        with ExitStack() as open_mask:
+            for answer in map(json.loads, lines_in(reply)):
+                about = about or (answer["classes"], answer["step"])
+                for one in answer["predictions"]:
+                    if not one["error"] and bool(masks) != bool(one["mask"]):
+                        raise ValueError(
+                            "`output` is for a job that labels each pixel or voxel, and such a job needs it"
+                        )
+                    path = sent[one["path"]]
+                    predictions.append(
+                        decode(Prediction, one | {"path": str(path), "mask": one["mask"] and str(masks[path])})
+                    )
+                for part in answer["masks"]:
+                    if int(part["offset"]) == 0:
+                        open_mask.close()
+                        (path := masks[sent[part["path"]]]).parent.mkdir(parents=True, exist_ok=True)
+                        mask = open_mask.enter_context(files.whole_file(path))
+                    mask.write(base64.b64decode(part["data"]))
+        return cast(tuple[list[str], int], about)
 
 
 def _path(job: JobOrId, ending: str = "") -> str:

@@ -3,7 +3,9 @@
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from .endpoint import StrPath
 from .transport import PIECE_BYTES
@@ -95,12 +97,22 @@ def form_of(files: dict[str, Path], boundary: str) -> Iterator[bytes]:
     yield f"--{boundary}--\r\n".encode()
 
 
-def write_whole(path: Path, pieces: Iterable[bytes]) -> None:
-    """Whatever was at the path is untouched until all is written."""
+def export_format(path: Path) -> str:
+    if path.suffix.lower() not in ("", ".safetensors", ".onnx"):
+        raise ValueError(
+            f"{path}: weights are written as safetensors or ONNX, so name a .safetensors or .onnx file; "
+            "safetensors.torch.load_file reads the former into a state_dict"
+        )
+    return path.suffix.lower().removeprefix(".") or "safetensors"
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """Whatever was at the path is untouched until the block has ended without an error."""
     partial = path.with_name(f".traind-{secrets.token_hex(6)}.partial")
     try:
         with partial.open("xb") as file:
-            file.writelines(pieces)
+            yield file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

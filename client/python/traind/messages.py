@@ -1,5 +1,6 @@
 """The daemon's replies. The files in proto/traind/v1 say what each field means."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, is_dataclass
 from datetime import datetime
 from enum import StrEnum, auto
@@ -98,8 +99,8 @@ class StepRecord:
 
 @dataclass(frozen=True)
 class History:
-    steps: list[StepRecord]
-    validations: list[Validation]
+    steps: Sequence[StepRecord]
+    validations: Sequence[Validation]
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ class Prediction:
 class Predictions:
     classes: list[str]
     step: int
-    predictions: list[Prediction]
+    predictions: Sequence[Prediction]
 
 
 @dataclass(frozen=True)
@@ -239,6 +240,8 @@ def _decode(kind: Any, value: Any) -> Any:
         return None if value is None else _decode(get_args(kind)[0], value)
     if value is None:
         return kind()
+    if kind == list[float]:  # There may be millions.
+        return list(map(float, value))
     if get_origin(kind) is list:
         return [_decode(get_args(kind)[0], element) for element in value]
     if isinstance(kind, type) and is_dataclass(kind):

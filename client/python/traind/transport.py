@@ -33,13 +33,14 @@ class Transport:
         *,
         body: bytes | Iterable[bytes] | None = None,
         content_type: str = "application/json",
+        accept: str = "*/*",
         deadline: float | None = None,
     ) -> Iterator[bytes]:
         """The reply's bytes as they come. Past `deadline`, a time.monotonic(), it raises TimeoutError."""
         endpoint = self._find_endpoint()
         given = {name: "true" if value is True else value for name, value in (query or {}).items() if _is_set(value)}
         target = f"{endpoint.prefix}/v1/{path}?{urlencode(given)}".removesuffix("?")
-        headers = {"Authorization": f"Bearer {endpoint.token}", "Content-Type": content_type}
+        headers = {"Authorization": f"Bearer {endpoint.token}", "Content-Type": content_type, "Accept": accept}
         with closing(_connect(endpoint)) as connection:
             socket = connection.sock
             socket.settimeout(_seconds_until(deadline))
@@ -61,12 +62,15 @@ class Transport:
 
 
 def lines_in(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    pending = b""
+    pending = bytearray()
     for piece in pieces:
-        *lines, pending = (pending + piece).split(b"\n")
-        yield from lines
+        *ends, rest = piece.split(b"\n")
+        for end in ends:
+            yield bytes(pending + end)
+            pending.clear()
+        pending += rest
     if pending:
-        yield pending
+        yield bytes(pending)
 
 
 def _is_set(value: object) -> bool:

@@ -1,0 +1,101 @@
+#include "server/service/prediction_spool.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace traind {
+namespace {
+
+constexpr int64_t kMessageBytes = 1 << 20;
+
+// Sends an answer in messages of about kMessageBytes.
+class Answer {
+ public:
+  Answer(v1::PredictResponse first, const Sink<v1::PredictResponse>& send)
+      : message_(std::move(first)), send_(send), bytes_(static_cast<int64_t>(message_.ByteSizeLong())) {}
+
+  void add(v1::Prediction prediction) {
+    grow(static_cast<int64_t>(prediction.SpaceUsedLong()));
+    *message_.add_predictions() = std::move(prediction);
+  }
+
+  void add_mask(const File& file, const std::string& path) {
+    for (int64_t offset = 0, end = file.size(); offset < end; offset += kMessageBytes) {
+      const int64_t bytes = std::min(kMessageBytes, end - offset);
+      grow(bytes);
+      v1::FilePart& part = *message_.add_masks();
+      part.set_path(path);
+      part.set_offset(offset);
+      part.mutable_data()->resize(bytes);
+      file.read_at(offset, std::as_writable_bytes(std::span(*part.mutable_data())));
+    }
+  }
+
+  void flush() {
+    send_(std::exchange(message_, {}));
+    bytes_ = 0;
+  }
+
+ private:
+  void grow(int64_t bytes) {
+    if (bytes_ >= kMessageBytes) flush();
+    bytes_ += bytes;
+  }
+
+  v1::PredictResponse message_;
+  const Sink<v1::PredictResponse>& send_;
+  int64_t bytes_;
+};
+
+}  // namespace
+
+PredictionSpool::PredictionSpool(const std::filesystem::path& path)
+    : file_(File::open(path, O_RDWR | O_CREAT | O_EXCL, 0600)) {}
+
+void PredictionSpool::add(const internal::Predictions& some) {
+  classes_.mutable_classes()->MergeFrom(some.classes());
+  const std::string encoded = some.SerializeAsString();
+  const size_t size = encoded.size();
+  file_.write(std::as_bytes(std::span(&size, 1)));
+  file_.write(std::as_bytes(std::span(encoded)));
+}
+
+internal::Predictions PredictionSpool::read(int64_t& offset) const {
+  size_t size = 0;
+  file_.read_at(offset, std::as_writable_bytes(std::span(&size, 1)));
+  offset += sizeof size;
+  std::string encoded(size, '\0');
+  file_.read_at(offset, std::as_writable_bytes(std::span(encoded)));
+  offset += std::ssize(encoded);
+  internal::Predictions some;
+  if (!some.ParseFromString(encoded)) fail(ErrorCode::kDataLoss, "{} is damaged", file_.path().string());
+  return some;
+}
+
+void PredictionSpool::send_all(int32_t step, const Sink<v1::PredictResponse>& send) const {
+  v1::PredictResponse first = classes_;
+  first.set_step(step);
+  Answer answer(std::move(first), send);
+  struct Mask {
+    std::string file;
+    std::string input;
+  };
+  std::vector<Mask> masks;  // At most one for each upload.
+  for (int64_t offset = 0; offset < file_.size();) {
+    internal::Predictions some = read(offset);
+    for (v1::Prediction& prediction : *some.mutable_predictions()) {
+      if (!prediction.mask().empty()) {
+        masks.push_back({prediction.mask(), prediction.path()});
+        prediction.set_mask(std::filesystem::path(prediction.path()).filename());
+      }
+      answer.add(std::move(prediction));
+    }
+  }
+  for (const Mask& mask : masks) answer.add_mask(File::open(mask.file, O_RDONLY), mask.input);
+  answer.flush();
+}
+
+}  // namespace traind

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <filesystem>
+
+#include "base/file.h"
+#include "server/service/caller.h"
+#include "traind/internal/worker.pb.h"
+#include "traind/v1/job_service.pb.h"
+
+namespace traind {
+
+// Keeps a worker's predictions in a file until it has gone. So they take none of the daemon's memory, and a slow reader
+// keeps none of a device's from the queue.
+class PredictionSpool {
+ public:
+  // Creates the file.
+  explicit PredictionSpool(const std::filesystem::path& path);
+
+  void add(const internal::Predictions& some);
+  // Sends the classes and `step`, then the predictions, then their masks, in messages of about 1 MiB.
+  void send_all(int32_t step, const Sink<v1::PredictResponse>& send) const;
+
+ private:
+  // The message at `offset`, which is moved past it.
+  internal::Predictions read(int64_t& offset) const;
+
+  File file_;
+  v1::PredictResponse classes_;
+};
+
+}  // namespace traind
