@@ -1,11 +1,27 @@
 #include "worker/validation.h"
 
-#include <numeric>
+#include <bitset>
 
 #include "base/error.h"
 #include "proto/scores.h"
 
 namespace traind {
+namespace {
+
+using ClassSet = std::bitset<kMaxVoxelClasses>;
+
+// For each sample of a batch of masks, the classes that it has.
+std::vector<ClassSet> classes_in(std::span<const std::byte> masks, int64_t samples) {
+  std::vector<ClassSet> classes(samples);
+  const size_t voxels = masks.size() / samples;
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    for (const std::byte label : masks.subspan(sample * voxels, voxels))
+      classes[sample][std::to_integer<size_t>(label)] = true;
+  }
+  return classes;
+}
+
+}  // namespace
 
 Graph validation_graph(const Feed& feed, const Task& task, StateTable& table) {
   return feed.windows ? prediction_graph(task, table) : evaluation_graph(task, table);
@@ -37,27 +53,27 @@ Validator::Validator(const Feed& feed, const Task& task, const ProgramPlan& plan
 }
 
 v1::Validation Validator::run(const Progress& progress) {
-  const Sums own = loader_ ? run_batches(progress) : run_windows(progress);
-  std::array sums{own.samples, own.loss, own.top1, own.top5, own.dice};
+  Sums own = loader_ ? run_batches(progress) : run_windows(progress);
+  std::array sums{own.samples, own.loss, own.top1, own.top5};
   team_.add_up(sums);
-  const auto [samples, loss, top1, top5, dice] = sums;
+  const auto [samples, loss, top1, top5] = sums;
+  if (!own.dice.sums().empty()) team_.add_up(own.dice.sums());
   if (samples == 0) fail(ErrorCode::kDataLoss, "no file of the validation set can be read");
   v1::Validation result;
   result.set_loss(loss / samples);
   if (!ranks_.empty()) result.set_top1(top1 / samples);
   if (!ranks_.empty() && outputs_ > kTop5Classes) result.set_top5(top5 / samples);
-  if (!dice_.empty() || feed_.windows) result.set_dice(dice / samples);
+  if (const std::optional<double> dice = own.dice.mean()) result.set_dice(*dice);
   result.set_samples(static_cast<int32_t>(samples));
   return result;
 }
 
-int64_t Validator::scored_classes() const { return std::max<int64_t>(feed_.samples.dataset().info().outputs, 2); }
-
 Validator::Sums Validator::run_batches(const Progress& progress) {
-  Sums sums;
+  Sums sums{.dice = MeanDice(dice_.empty() ? 0 : outputs_)};
   struct Queued {
     Ticket ticket;
     int64_t count;
+    std::vector<ClassSet> labelled;
   };
   const auto collect = [&](const Queued& batch) {
     for (const auto& [port, values] :
@@ -69,8 +85,12 @@ Validator::Sums Validator::run_batches(const Progress& progress) {
       sums.top1 += !ranks_.empty() && ranks_[sample] < 1;
       sums.top5 += !ranks_.empty() && ranks_[sample] < 5;
       if (dice_.empty()) continue;
-      const float* row = &dice_[sample * (dice_.size() / losses_.size())];
-      sums.dice += std::accumulate(row + 1, row + scored_classes(), 0.0) / (scored_classes() - 1);
+      for (int64_t k = 1; k < outputs_; ++k) {
+        const float dice = dice_[sample * outputs_ + k];
+        const bool is_labelled = batch.labelled[sample][k];
+        // The graph gives 1 to a class that neither side has, and 0 to one that was only predicted.
+        if (is_labelled || dice == 0) sums.dice.add(k, dice, is_labelled);
+      }
     }
     sums.samples += batch.count;
   };
@@ -80,7 +100,9 @@ Validator::Sums Validator::run_batches(const Progress& progress) {
     progress(batch.skipped);
     executor_.write(ports::kSamples, batch.inputs);
     executor_.write(ports::kTargets, batch.targets);
-    if (const auto earlier = std::exchange(latest, Queued{executor_.run(), batch.count})) collect(*earlier);
+    Queued queued{executor_.run(), batch.count};
+    if (!dice_.empty()) queued.labelled = classes_in(batch.targets, feed_.options.batch);
+    if (const auto earlier = std::exchange(latest, std::move(queued))) collect(*earlier);
   }
   if (latest) collect(*latest);
   return sums;
@@ -88,14 +110,14 @@ Validator::Sums Validator::run_batches(const Progress& progress) {
 
 Validator::Sums Validator::run_windows(const Progress& progress) {
   const std::function<void()> on_batch = [&] { progress({}); };
-  const VolumeScoring scoring{.classes = scored_classes(), .rank = team_.rank(), .ranks = team_.size()};
+  const VolumeScoring scoring{.rank = team_.rank(), .ranks = team_.size()};
   const VolumeScores scores =
       validate_volumes(feed_.samples, *feed_.windows, scoring, patch_model(executor_, on_batch));
   progress(scores.skipped);
   const double loss =
       loss_ == Loss::kCrossEntropy ? scores.cross_entropy : (scores.cross_entropy + scores.dice_loss) / 2;
   const auto cases = static_cast<double>(scores.cases);
-  return {.samples = cases, .loss = loss * cases, .dice = scores.dice * cases};
+  return {.samples = cases, .loss = loss * cases, .dice = scores.dice};
 }
 
 }  // namespace traind

@@ -38,13 +38,11 @@ class Validator {
     double loss = 0;
     double top1 = 0;
     double top5 = 0;
-    double dice = 0;
+    MeanDice dice;
   };
 
   Sums run_batches(const Progress& progress);
   Sums run_windows(const Progress& progress);
-  // Those that Dice is taken over, the background included.
-  int64_t scored_classes() const;
 
   const Feed& feed_;
   Loss loss_;

@@ -5,7 +5,7 @@ pkg_check_modules(PICTURES REQUIRED IMPORTED_TARGET libexif libhwy libtiff-4 lib
 
 traind_library(data
   SOURCES augment.cpp bmp_gif.cpp dataset.cpp fingerprints.cpp idx.cpp image_folder.cpp jpeg.cpp loader.cpp mixing.cpp npy.cpp
-          npy_array.cpp photo_set.cpp picture.cpp png.cpp rand_augment.cpp renderer.cpp resample.cpp roots.cpp
+          label_values.cpp npy_array.cpp npy_targets.cpp photo_set.cpp picture.cpp png.cpp rand_augment.cpp renderer.cpp resample.cpp roots.cpp
           synthetic.cpp tiff.cpp transform.cpp webp.cpp
   PUBLIC traind_tensor Threads::Threads
   PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::PICTURES PkgConfig::XXHASH)

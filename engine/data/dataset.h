@@ -33,6 +33,8 @@ struct DatasetInfo {
   int64_t outputs = 0;
   // Empty where labels are only numbers.
   std::vector<std::string> classes;
+  // For a label at each voxel: the value that each class has in masks. Empty if the set has no files.
+  std::vector<int32_t> label_values;
   // Of all pixels, where white is 1, for a format that is cheap to measure.
   double mean = 0;
   double deviation = 0;

@@ -27,11 +27,6 @@ std::vector<std::filesystem::path> find_photos(const DataRoots& roots, const std
 // MNIST's format, plain or gzipped, held in memory. Gives u8, with 1 or 3 channels.
 std::shared_ptr<const Dataset> open_idx(const DataRoots& roots, const std::filesystem::path& images);
 
-// A folder with x.npy and y.npy, read as samples are needed. Gives f32 of the stored shape, with 2 or 3 spatial axes.
-// With `allows_rows`, samples of fewer are images of one row.
-std::shared_ptr<const Dataset> open_npy(const DataRoots& roots, const std::filesystem::path& folder,
-                                        bool allows_rows = false);
-
 // Random labels, and f32 noise of unit variance in whatever shape is asked for.
 std::shared_ptr<const Dataset> make_synthetic(int64_t samples, int64_t classes, uint64_t seed, int spatial_axes = 2,
                                               bool labels_each_voxel = false);

@@ -1,33 +1,87 @@
+#include "engine/data/npy.h"
+
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "engine/data/augment.h"
-#include "engine/data/formats.h"
-#include "engine/data/npy_array.h"
+#include "engine/data/npy_targets.h"
 
 namespace traind {
 namespace {
 
 namespace fs = std::filesystem;
 
+// Checkpoints store a hash of each chunk, so its size must stay.
+constexpr int64_t kChunkBytes = 1 << 20;
+// Grey and alpha, RGB, or RGBA.
+constexpr int64_t kMostColours = 4;
+
+// Images are often saved as N,H,W,C, which is also a valid N,C,H,W.
+bool has_channels_last(const NpyArray& x, int64_t channels) {
+  const Shape& shape = x.shape();
+  if (shape.rank() < 4 || channels == shape[1]) return false;
+  if (channels > 0) return channels == shape.back();
+  if (shape.back() > kMostColours || *std::min_element(shape.begin() + 1, shape.end() - 1) <= kMostColours)
+    return false;
+  refuse(
+      "{0} has the shape {1}, so it could have {2} channels on its last axis, or {3} on its second; set "
+      "model.in_channels to {2} or to {3}",
+      x.name(), to_string(shape), shape.back(), shape[1]);
+}
+
+// [D,]H,W,C.
+Shape shape_of_sample(const NpyArray& x, bool allows_rows, bool channels_last) {
+  const Shape& shape = x.shape();
+  if (x.fortran_order()) refuse("{} is in Fortran order; save numpy.ascontiguousarray(array) instead", x.name());
+  if (shape.rank() < (allows_rows ? 2 : 4) || shape.rank() > 5) {
+    refuse("{} has the shape {}, and must have the axes {}N,C,H,W or N,C,D,H,W", x.name(), to_string(shape),
+           allows_rows ? "N,C or N,C,W or " : "");
+  }
+  if (shape[0] > INT32_MAX) refuse("{} has {} samples, and the limit is {}", x.name(), shape[0], INT32_MAX);
+  Shape sample = shape.rank() > 3 ? Shape(std::span(shape.begin() + (channels_last ? 1 : 2), shape.end()))
+                                  : Shape{1, shape.rank() == 3 ? shape[2] : 1};
+  if (!channels_last) sample.push_back(shape[1]);
+  return sample;
+}
+
 class Npy final : public Dataset {
  public:
-  Npy(const DataRoots& roots, const fs::path& folder, bool allows_rows)
-      : x_(roots.open(folder / "x.npy")), y_(roots.open(folder / "y.npy")) {
-    for (const NpyArray* array : {&x_, &y_}) {
-      if (array->fortran_order()) {
-        refuse("{} is in Fortran order; save numpy.ascontiguousarray(array) instead", array->name());
-      }
+  Npy(const DataRoots& roots, const fs::path& folder, const NpyOptions& options)
+      : x_(roots.open(folder / "x.npy")),
+        channels_last_(has_channels_last(x_, options.channels)),
+        sample_(shape_of_sample(x_, options.allows_rows, channels_last_)),
+        per_sample_(sample_.count()),
+        y_(roots.open(folder / "y.npy"), options, x_.shape()[0], sample_) {
+    info_ = {.samples = x_.shape()[0], .input = {DType::kF32, sample_}};
+    y_.describe(info_);
+    info_.samples_per_chunk = std::max<int64_t>(kChunkBytes / bytes_of(1), 1);
+    fingerprints().reset((info_.samples - 1) / info_.samples_per_chunk + 1);
+    const uint64_t version = version_now();
+    for (int64_t chunk = 0; chunk < fingerprints().size(); ++chunk) {
+      fingerprints().set(chunk, {{bytes_of(samples_in(chunk)), version}});
     }
-    describe_inputs(allows_rows);
-    describe_targets();
   }
 
   std::unique_ptr<SampleReader> reader(const Transform& transform) const override {
     return std::make_unique<Reader>(*this, transform);
   }
   int64_t reader_bytes(const Transform& /*transform*/, int /*readers*/) const override { return 0; }
+
+  int32_t class_of(int64_t index) const override { return y_.class_of(index); }
+  uint64_t copy_key(int64_t index, Effort effort) const override {
+    return copy_key_of(x_.file(), x_.offset_of(index * per_sample_), x_.bytes_of(per_sample_), effort);
+  }
+
+  // The header says what the bytes mean, so it counts too.
+  uint64_t hash_chunk(int64_t chunk) const override {
+    uint64_t hash = 0;
+    for (const auto& [array, values] : {std::pair(&x_, per_sample_), std::pair(&y_.array(), y_.per_sample())}) {
+      hash = hash_of(array->file(), 0, array->offset_of(0), hash);
+      hash = hash_of(array->file(), array->offset_of(chunk * info_.samples_per_chunk * values),
+                     array->bytes_of(samples_in(chunk) * values), hash);
+    }
+    return hash;
+  }
 
  private:
   class Reader final : public SampleReader {
@@ -36,8 +90,9 @@ class Npy final : public Dataset {
 
     std::optional<SkippedFile> read(int64_t index, Random& random, std::span<std::byte> input,
                                     std::span<std::byte> target) override {
+      set_.check(index / set_.info().samples_per_chunk);
       set_.read_input(index, view_as<float>(input).data());
-      set_.read_target(index, target);
+      set_.y_.read(index, target);
       augment_values(transform_, random, view_as<float>(input),
                      set_.info().labels_each_voxel() ? view_as<uint8_t>(target) : std::span<uint8_t>());
       return std::nullopt;
@@ -48,100 +103,37 @@ class Npy final : public Dataset {
     Transform transform_;
   };
 
-  Shape extents() const {
-    const Shape& x = x_.shape();
-    return x.rank() > 3 ? Shape(std::span(x.begin() + 2, x.end())) : Shape{1, x.rank() == 3 ? x[2] : 1};
+  int64_t bytes_of(int64_t samples) const {
+    return samples * (x_.bytes_of(per_sample_) + y_.array().bytes_of(y_.per_sample()));
   }
-
-  void describe_inputs(bool allows_rows) {
-    const Shape& x = x_.shape();
-    if (x.rank() < (allows_rows ? 2 : 4) || x.rank() > 5) {
-      refuse("{} has the shape {}, and must have the axes {}N,C,H,W or N,C,D,H,W", x_.name(), to_string(x),
-             allows_rows ? "N,C or N,C,W or " : "");
-    }
-    if (x[0] > INT32_MAX) refuse("{} has {} samples, and the limit is {}", x_.name(), x[0], INT32_MAX);
-    info_ = {.samples = x[0], .input = {DType::kF32, extents()}};
-    info_.input.shape.push_back(x[1]);
-    if (x.rank() > 3 && (x.back() == 1 || x.back() == 3) && x[1] > 4) {
-      info_.warnings.push_back(fmt::format(
-          "{} is read with its channels second, so it has {}; if they are last, save numpy.moveaxis(x, -1, 1) instead",
-          x_.name(), x[1]));
-    }
+  int64_t samples_in(int64_t chunk) const {
+    return std::min(info_.samples_per_chunk, info_.samples - chunk * info_.samples_per_chunk);
   }
-
-  void describe_targets() {
-    const Shape& y = y_.shape();
-    if (y[0] != info_.samples) refuse("{} has {} samples, and {} has {}", x_.name(), info_.samples, y_.name(), y[0]);
-    per_sample_ = y.count() / y[0];
-    if (y.rank() <= 2 && y_.is_float()) {
-      info_.target = {DType::kF32, {per_sample_}};
-      info_.outputs = per_sample_;
-      return;
-    }
-    if (y.rank() > 2 || per_sample_ > 1) {
-      const Shape voxels = extents();
-      // A mask may keep an axis of one channel.
-      if (y.rank() <= voxels.rank() || per_sample_ != voxels.count() ||
-          !std::equal(voxels.begin(), voxels.end(), y.end() - voxels.rank())) {
-        refuse(
-            "{} has the shape {}; integer labels need the shape N, or {} for each sample, and float targets N or N,K",
-            y_.name(), to_string(y), to_string(voxels));
-      }
-      if (y_.is_float()) refuse("{} has a float for each voxel; save labels as y.astype('uint8')", y_.name());
-      info_.target = {DType::kU8, {}};
-    }
-    read_labels(0, y.count(), info_.labels_each_voxel() ? kMaxVoxelClasses : kMaxClasses,
-                [&](int32_t label) { info_.outputs = std::max<int64_t>(info_.outputs, label + 1); });
-  }
+  uint64_t version_now() const { return combined(stamp_of(x_.file()), stamp_of(y_.array().file())).version; }
+  void check(int64_t chunk) const { check_unchanged(chunk, {bytes_of(samples_in(chunk)), version_now()}); }
 
   void read_input(int64_t index, float* out) const {
+    if (channels_last_) return x_.read(index * per_sample_, per_sample_, out);
     const int64_t channels = x_.shape()[1];
-    const int64_t voxels = extents().count();
+    const int64_t voxels = per_sample_ / channels;
     for (int64_t channel = 0; channel < channels; ++channel) {
       x_.read((index * channels + channel) * voxels, voxels, out + channel, channels);
     }
   }
 
-  // Labels are checked again, since the file may have changed since the scan.
-  void read_target(int64_t index, std::span<std::byte> target) const {
-    if (y_.is_float()) {
-      y_.read(index * per_sample_, per_sample_, view_as<float>(target).data());
-    } else if (info_.labels_each_voxel()) {
-      uint8_t* next = view_as<uint8_t>(target).data();
-      read_labels(index * per_sample_, per_sample_, info_.outputs, [&](int32_t label) { *next++ = label; });
-    } else {
-      read_labels(index, 1, info_.outputs, [&](int32_t label) { store_label(label, target); });
-    }
-  }
-
-  template <typename Take>
-  void read_labels(int64_t first, int64_t count, int64_t classes, Take take) const {
-    std::array<float, 4096> labels;  // A float holds every label below kMaxClasses exactly.
-    for (const int64_t end = first + count; first < end;) {
-      const int64_t part = std::min(std::ssize(labels), end - first);
-      y_.read(first, part, labels.data());
-      for (const float label : std::span(labels).first(part)) {
-        if (label < 0 || label >= classes) {
-          refuse("{} gives sample {} the label {:.0f}, out of the range 0 to {}", y_.name(), first / per_sample_, label,
-                 classes - 1);
-        }
-        take(static_cast<int32_t>(label));
-        ++first;
-      }
-    }
-  }
-
   NpyArray x_;
-  NpyArray y_;
-  // The values of y that belong to one sample.
-  int64_t per_sample_ = 0;
+  bool channels_last_;
+  Shape sample_;
+  // The values of x that belong to one sample.
+  int64_t per_sample_;
+  NpyTargets y_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Dataset> open_npy(const DataRoots& roots, const fs::path& folder, bool allows_rows) {
+std::shared_ptr<const Dataset> open_npy(const DataRoots& roots, const fs::path& folder, const NpyOptions& options) {
   if (roots.list(folder).empty()) refuse("{} is empty; it must hold x.npy and y.npy", folder.string());
-  return std::make_shared<Npy>(roots, folder, allows_rows);
+  return std::make_shared<Npy>(roots, folder, options);
 }
 
 }  // namespace traind

@@ -63,6 +63,8 @@ NpyArray::NpyArray(File file) : file_(std::move(file)) {
 
 bool NpyArray::is_float() const { return element_->code.starts_with('f'); }
 
+int64_t NpyArray::bytes_of(int64_t count) const { return count * element_->size; }
+
 void NpyArray::read(int64_t first, int64_t count, float* to, int64_t stride) const {
   std::array<std::byte, 1 << 16> buffer;
   const int64_t size = element_->size;

@@ -23,6 +23,11 @@ class NpyArray {
   // Reads `count` values from position `first` on, in the stored order, and writes them `stride` apart.
   void read(int64_t first, int64_t count, float* to, int64_t stride = 1) const;
 
+  const File& file() const { return file_; }
+  // Where the value at this position lies in the file, and the bytes of this many values.
+  int64_t offset_of(int64_t position) const { return start_ + bytes_of(position); }
+  int64_t bytes_of(int64_t count) const;
+
   struct Element;
 
  private:

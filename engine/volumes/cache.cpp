@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include <cerrno>
 #include <system_error>
 
 #include "base/error.h"
+#include "engine/data/fingerprints.h"
 
 namespace traind {
 namespace {
@@ -16,7 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it when the same key would give other content.
-constexpr uint64_t kFormatVersion = 1;
+constexpr uint64_t kFormatVersion = 2;
+// A smaller file is hashed faster than the result could be saved.
+constexpr int64_t kLeastBytesToRemember = 4 << 20;
 
 [[noreturn]] void fail_to(const char* verb, const fs::path& path, const std::error_code& error) {
   const bool full = error.value() == ENOSPC || error.value() == EDQUOT;
@@ -27,12 +29,6 @@ constexpr uint64_t kFormatVersion = 1;
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
 }  // namespace
-
-std::string identity_of(const File& file) {
-  struct stat status{};
-  if (::fstat(file.descriptor(), &status) != 0) fail_to("inspect", file.path(), last_error());
-  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
-}
 
 fs::path cache_entry(const fs::path& cache, std::string_view kind, std::string_view key) {
   const XXH128_hash_t hash = XXH3_128bits_withSeed(key.data(), key.size(), kFormatVersion);
@@ -65,6 +61,22 @@ void fill_once(const fs::path& entry, const std::function<void(File&)>& write) {
   }
   fs::rename(unfinished, entry, error);
   if (error) fail_to("create", entry, error);
+}
+
+std::string remembered(const fs::path& entry, const std::function<std::string()>& make) {
+  fill_once(entry, [&](File& file) {
+    const std::string text = make();
+    file.write(std::as_bytes(std::span(text)));
+  });
+  return File::open(entry, O_RDONLY).read_all();
+}
+
+uint64_t content_hash(const File& file, const fs::path& cache) {
+  const Stamp stamp = stamp_of(file);
+  if (cache.empty() || stamp.bytes < kLeastBytesToRemember) return hash_of(file);
+  // If the file is written meanwhile, it never has this stamp again.
+  const fs::path entry = cache_entry(cache, "hash", fmt::format("{} {}", stamp.bytes, stamp.version));
+  return std::stoull(remembered(entry, [&] { return std::to_string(hash_of(file)); }));
 }
 
 }  // namespace traind

@@ -5,9 +5,11 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
+#include "base/channel_files.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/data/dataset.h"
+#include "engine/data/label_values.h"
 
 namespace traind {
 namespace {
@@ -44,16 +46,43 @@ Files files_in(const DataRoots& roots, const fs::path& folder, std::span<const s
   return files;
 }
 
+using Images = std::map<std::string, std::vector<fs::path>>;
+
+// By case. A file with labels of its own name is a case, whatever that name is.
+Images group_channels(const Files& files, const Files& labels) {
+  Images images;
+  for (const auto& [name, path] : files) {
+    const std::optional<ChannelFile> part = as_channel_file(path.filename().string());
+    if (!part || labels.contains(name)) {
+      images[name].push_back(path);
+      continue;
+    }
+    const std::string whole(case_name_of(part->whole));
+    if (!labels.contains(whole)) {
+      refuse("{} has no labels: neither {} nor, if it is a channel, {} is in labelsTr; found {} images, and {} labels",
+             path.string(), path.filename().string(), part->whole, files.size(), labels.size());
+    }
+    if (files.contains(whole)) refuse("{} and {} are both there; remove one", files.at(whole).string(), name);
+    std::vector<fs::path>& channels = images[whole];
+    if (part->channel != std::ssize(channels)) {
+      refuse("{} is a channel of {}, whose channel {:04} is missing", path.string(), whole, channels.size());
+    }
+    channels.push_back(path);
+  }
+  return images;
+}
+
 // `expected` gives where a case's labels should be, for the message.
 template <typename Expected>
-void pair_up(const Files& images, Files labels, const Expected& expected, CaseListing& listing) {
-  for (const auto& [name, image] : images) {
+void pair_up(const Files& files, Files labels, const Expected& expected, CaseListing& listing) {
+  Images images = group_channels(files, labels);
+  for (auto& [name, channels] : images) {
     const auto found = labels.extract(name);
     if (!found) {
-      refuse("{} has no labels: {} is missing; found {} images, and labels for {}", image.string(),
-             expected(name, image).string(), images.size(), listing.cases.size() + labels.size());
+      refuse("{} has no labels: {} is missing; found {} images, and labels for {}", channels[0].string(),
+             expected(name, channels[0]).string(), images.size(), listing.cases.size() + labels.size());
     }
-    listing.cases.push_back({name, image, found.mapped()});
+    listing.cases.push_back({name, std::move(channels), found.mapped()});
   }
   if (labels.empty()) return;
   listing.warnings.push_back(fmt::format("left out {} label files that have no image, such as {}", labels.size(),
@@ -71,7 +100,7 @@ void list_kits(const DataRoots& roots, const std::vector<fs::path>& folders, Cas
       refuse("{} has labels but no imaging.nii.gz; KiTS19's images are a separate download (found {} case folders)",
              folder.string(), folders.size());
     } else if (unlabelled.empty()) {
-      listing.cases.push_back({folder.filename().string(), files.at("imaging"), files.at("segmentation")});
+      listing.cases.push_back({folder.filename().string(), {files.at("imaging")}, files.at("segmentation")});
     } else {
       refuse("{} has no labels: segmentation.nii.gz is missing, though later cases have it (found {} case folders)",
              unlabelled.front().string(), folders.size());
@@ -87,7 +116,7 @@ void list_kits(const DataRoots& roots, const std::vector<fs::path>& folders, Cas
 }
 
 // The Decathlon writes {"1": "liver"}, and nnU-Net {"liver": 1}.
-std::vector<std::string> read_classes(const File& file) {
+std::map<int32_t, std::string> read_classes(const File& file) {
   const std::string name = file.path().string();
   if (file.size() > kMaxDescriptionBytes) {
     refuse("{} has {}, and the limit is {}", name, format_bytes(file.size()), format_bytes(kMaxDescriptionBytes));
@@ -100,19 +129,28 @@ std::vector<std::string> read_classes(const File& file) {
   }
   const auto labels = description.find("labels");
   if (labels == description.end()) return {};
-  std::vector<std::string> classes;
+  std::map<int32_t, std::string> classes;
   for (const auto& [key, value] : labels->items()) {
     std::optional<int64_t> number;
     if (value.is_string()) number = parse_count(key);
     if (value.is_number_integer()) number = value.get<int64_t>();
-    if (!number || *number < 0 || *number >= kMaxVoxelClasses) {
+    if (!number || *number < 0 || *number > kMaxLabelValue) {
       refuse(R"({} has the label {:?}; each must pair a number from 0 to {} with a name, as in "1": "liver")", name,
-             key, kMaxVoxelClasses - 1);
+             key, kMaxLabelValue);
     }
-    while (std::ssize(classes) <= *number) {
-      classes.push_back(classes.empty() ? "background" : std::to_string(classes.size()));
+    if (key == "ignore") {
+      refuse(
+          R"({} has nnU-Net's label "ignore", and traind cannot leave voxels out of the loss; label those voxels, or )"
+          "rename it to train it as a class",
+          name);
     }
-    classes[*number] = value.is_string() ? value.get<std::string>() : key;
+    classes[static_cast<int32_t>(*number)] = value.is_string() ? value.get<std::string>() : key;
+  }
+  if (classes.empty()) return {};
+  classes.emplace(0, "background");
+  if (classes.size() < 2) refuse("{} names no class but the background", name);
+  if (classes.size() > kMaxVoxelClasses) {
+    refuse("{} names {} classes, and the limit is {}", name, classes.size(), kMaxVoxelClasses);
   }
   return classes;
 }

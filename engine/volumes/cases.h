@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,7 +12,8 @@ namespace traind {
 
 struct CaseFiles {
   std::string name;
-  std::filesystem::path image;
+  // One file, or one for each channel.
+  std::vector<std::filesystem::path> images;
   std::filesystem::path labels;
 };
 
@@ -20,8 +22,8 @@ struct CaseListing {
   // Never empty.
   std::vector<CaseFiles> cases;
   bool nifti = true;
-  // Empty without dataset.json.
-  std::vector<std::string> classes;
+  // The classes that dataset.json names, by their values in masks. If there are any, the background is among them.
+  std::map<int32_t, std::string> classes;
   std::vector<std::string> warnings;
 };
 

@@ -2,14 +2,18 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace traind {
 
 inline constexpr int64_t kMaxVoxels = int64_t{1} << 31;
 
-// Voxels along D, H and W. These are a NIfTI file's i, j and k, in the order that nibabel gives them.
+// Voxels along D, H and W. Unless it has been turned, these are a NIfTI file's i, j and k.
 using Extent = std::array<int64_t, 3>;
 // Millimetres between voxels, along the same axes.
 using Spacing = std::array<double, 3>;
@@ -28,10 +32,20 @@ struct VolumeLayout {
   Extent stored() const { return stored(extent); }
   int64_t planes() const { return stored()[0]; }
   int64_t plane_voxels() const { return stored()[1] * stored()[2]; }
+
+  bool operator==(const VolumeLayout&) const = default;
 };
+
+// Takes the planes of a volume, one after another.
+using PlaneSink = std::function<void(std::span<float>)>;
+
+// In the place of an orientation: affines are ignored, and every file's voxels are taken in their stored order.
+inline constexpr std::string_view kAsStored = "stored";
 
 // What is done to a NIfTI volume before the model sees it, in this order. Arrays in .npy files are used as they are.
 struct Preprocessing {
+  // Such as "RAS". `spacing` is along the axes of the turned volume.
+  std::string orientation;
   std::optional<Spacing> spacing;
   std::optional<std::array<double, 2>> clip;
   // One value, or one for each channel. If both are empty, each channel of each case is standardised by itself.

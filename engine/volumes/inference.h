@@ -7,6 +7,8 @@
 
 #include "base/file.h"
 #include "engine/data/dataset.h"
+#include "engine/data/label_values.h"
+#include "engine/volumes/dice.h"
 #include "engine/volumes/grid.h"
 
 namespace traind {
@@ -26,8 +28,6 @@ struct Windows {
 using PatchModel = std::function<void(std::span<const float> patches, std::span<float> probabilities)>;
 
 struct VolumeScoring {
-  // The data's, where the model has more: Dice leaves the rest out. 0 is all of the model's.
-  int64_t classes = 0;
   // The ranks take the cases in turn, and this one scores only its own.
   int rank = 0;
   int ranks = 1;
@@ -38,8 +38,7 @@ struct VolumeScoring {
 struct VolumeScores {
   double cross_entropy = 0;
   double dice_loss = 0;
-  // The mean over the foreground classes. One that neither the labels nor the prediction have scores 1.
-  double dice = 0;
+  MeanDice dice;
   int64_t cases = 0;
   // Left out of `cases`.
   std::vector<SkippedFile> skipped;
@@ -51,11 +50,19 @@ VolumeScores validate_volumes(const Subset& cases, const Windows& windows, const
 // The most that it holds, for the costliest case. Needs no preparation.
 int64_t volume_validation_bytes(const Subset& cases, const Windows& windows);
 
-// Writes the labels of a NIfTI or .npy volume to `mask`, in the source's format, compression and geometry. The
-// preprocessed volume passes through a nameless file in the mask's folder. Returns each class's number of voxels.
-std::vector<int64_t> predict_mask(const File& source, const std::filesystem::path& mask,
-                                  const Preprocessing& preprocessing, const Windows& windows, const PatchModel& model);
-// The most that it holds, from the header. Refuses a file that is no volume, or has other channels than the model.
-int64_t mask_prediction_bytes(const File& source, const Preprocessing& preprocessing, const Windows& windows);
+// What a model was trained with.
+struct MaskSettings {
+  Preprocessing preprocessing;
+  // Empty if masks hold the classes' numbers.
+  LabelValues label_values;
+  Windows windows;
+};
+
+// `sources` is a NIfTI or .npy volume, or a NIfTI file for each channel. Writes its labels to `mask`, in the first
+// file's format, compression and geometry. The preprocessed volume passes through nameless files in the mask's folder.
+void predict_mask(std::span<const File> sources, const std::filesystem::path& mask, const MaskSettings& settings,
+                  const PatchModel& model);
+// The most that it holds, from the headers. Refuses files that are no volume, or have other channels than the model.
+int64_t mask_prediction_bytes(std::span<const File> sources, const MaskSettings& settings);
 
 }  // namespace traind

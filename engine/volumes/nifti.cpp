@@ -72,6 +72,13 @@ double millimetres_per_unit(const Header& header) {
   return unit == NIFTI_UNITS_MICRON ? 0.001 : 1;
 }
 
+bool spans_space(const Affine& a) {
+  const double determinant =
+      a[0] * (a[5] * a[10] - a[6] * a[9]) - a[1] * (a[4] * a[10] - a[6] * a[8]) + a[2] * (a[4] * a[9] - a[5] * a[8]);
+  return std::isnormal(determinant) && std::isfinite(a[3] + a[7] + a[11]);
+}
+
+// The sform, else the qform.
 template <typename Header>
 std::optional<Affine> affine_of(const Header& h) {
   if (h.sform_code <= 0 && h.qform_code <= 0) return std::nullopt;
@@ -82,16 +89,16 @@ std::optional<Affine> affine_of(const Header& h) {
   for (int i = 0; i < 12; ++i) {
     affine[i] = (h.sform_code > 0 ? sform[i / 4][i % 4] : qform.m[i / 4][i % 4]) * millimetres_per_unit(h);
   }
-  return affine;
+  return spans_space(affine) ? std::optional(affine) : std::nullopt;
 }
 
 // Only the fields that place the volume are kept: a description or a file's name may identify a patient.
 template <typename Header>
-std::string mask_header_for(Header header) {
+std::string mask_header_for(Header header, bool two_bytes) {
   header.dim[0] = std::min<int64_t>(header.dim[0], 3);
   std::fill(header.dim + header.dim[0] + 1, std::end(header.dim), 1);
-  header.datatype = DT_UINT8;
-  header.bitpix = 8;
+  header.datatype = two_bytes ? DT_UINT16 : DT_UINT8;
+  header.bitpix = two_bytes ? 16 : 8;
   header.vox_offset = sizeof(Header) + kExtenderBytes;
   header.scl_slope = 1;
   header.scl_inter = header.cal_min = header.cal_max = 0;
@@ -174,7 +181,7 @@ void NiftiVolume::read_header(int version, const File& file) {
   }
   bytes_before_voxels_ = static_cast<int64_t>(offset) - int64_t{sizeof(Header)};
   affine_ = affine_of(header);
-  mask_header_ = mask_header_for(header);
+  mask_headers_ = {mask_header_for(header, false), mask_header_for(header, true)};
 }
 
 bool NiftiVolume::compressed() const { return ::gzdirect(stream_.get()) == 0; }

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,9 +15,6 @@ namespace traind {
 // zlib's stream, which also reads and writes plain files.
 using GzipStream = std::unique_ptr<gzFile_s, int (*)(gzFile_s*)>;
 
-// From i,j,k,1 to millimetres in the scanner, row by row.
-using Affine = std::array<double, 12>;
-
 // A NIfTI-1 or NIfTI-2 file, plain or gzipped. Its values come scaled, and the axes after the third are channels.
 class NiftiVolume final : public VolumeFile {
  public:
@@ -27,12 +23,9 @@ class NiftiVolume final : public VolumeFile {
 
   void read_next(std::span<float> values) override;
 
-  const Spacing& spacing() const { return spacing_; }
-  // The sform, else the qform, if the file has either.
-  const std::optional<Affine>& affine() const { return affine_; }
   bool compressed() const;
-  // All that precedes the voxels in a file of one-byte labels that lies in space as this one does.
-  const std::string& mask_header() const { return mask_header_; }
+  // All that precedes the voxels in a file of labels that lies in space as this one does.
+  const std::string& mask_header(bool two_bytes) const { return mask_headers_[two_bytes ? 1 : 0]; }
 
  private:
   template <typename Header>
@@ -41,9 +34,7 @@ class NiftiVolume final : public VolumeFile {
   void require_intact() const;
 
   GzipStream stream_;
-  Spacing spacing_{};
-  std::optional<Affine> affine_;
-  std::string mask_header_;
+  std::array<std::string, 2> mask_headers_;
   void (*convert_)(const std::byte* from, std::span<float> to, double slope, double intercept) = nullptr;
   int element_bytes_ = 0;
   bool swapped_ = false;

@@ -43,7 +43,7 @@ class PatchReader final : public SampleReader {
 
   std::optional<SkippedFile> read(int64_t index, Random& random, std::span<std::byte> input,
                                   std::span<std::byte> target) override {
-    if (auto damage = set_.damage(index)) return damage;
+    if (auto damage = set_.check(index)) return damage;
     const PreparedCase source = set_.open(index);
     const Patch patch = choose_patch(source, transform_, random);
     source.image.read(patch, view_as<float>(input), scratch_);

@@ -22,7 +22,7 @@ class PreparedImage {
  public:
   // A user's array, as it is.
   explicit PreparedImage(File array);
-  // What `write_image` wrote with these settings.
+  // What an ImageWriter wrote with these settings.
   PreparedImage(const File& preprocessed, const Preprocessing& preprocessing);
 
   const VolumeLayout& layout() const { return volume_.layout(); }
@@ -44,6 +44,7 @@ class PreparedImage {
 class PreparedCase {
  public:
   PreparedImage image;
+  // Each voxel's class.
   ArrayVolume labels;
   ForegroundIndex foreground;
 

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "engine/volumes/labels.h"
+#include "engine/volumes/reorienter.h"
 #include "engine/volumes/resampler.h"
 
 namespace traind {
@@ -44,30 +44,58 @@ class RunningMoments {
   double squares_ = 0;
 };
 
-VolumeLayout nifti_order(const Extent& extent) { return {.extent = extent, .reversed = true}; }
-
-void write_header(File& to, std::string_view dtype, int64_t channels, const Extent& extent) {
-  write_npy_header(to, dtype, std::array{channels, extent[2], extent[1], extent[0]});
+// Reads the source's next channel, and gives `sink` its planes on the new grid. `on_read` may change the old ones.
+void regrid(VolumeFile& source, const Regridding& regridding, Resampler::Method method,
+            const std::filesystem::path& scratch_folder, const PlaneSink& on_read, const PlaneSink& sink) {
+  const VolumeLayout& layout = source.layout();
+  const auto& [turn, extent] = regridding;
+  // Turning comes first, so that the result does not depend on the stored order in any bit.
+  Reorienter reorienter(layout.extent, turn, scratch_folder);
+  Resampler resampler(layout.stored(turn.permuted(layout.extent)), layout.stored(extent), 1, method);
+  const PlaneSink resample = [&](std::span<float> turned) { resampler.push(turned, sink); };
+  std::vector<float> plane(layout.plane_voxels());
+  for (int64_t done = 0; done < layout.planes(); ++done) {
+    source.read_next(plane);
+    if (on_read) on_read(plane);
+    reorienter.push(plane, resample);
+  }
 }
 
 }  // namespace
 
-Extent resampled_extent(const NiftiVolume& source, const Preprocessing& preprocessing) {
-  const VolumeLayout& layout = source.layout();
-  if (!preprocessing.spacing) return layout.extent;
-  const Spacing& spacing = *preprocessing.spacing;
+Regridding regridding_of(const std::string& name, const Geometry& image, int64_t channels,
+                         const Preprocessing& preprocessing) {
+  const Turn turn = turn_between(orientation_of(image), preprocessing.orientation);
+  const Extent extent = turn.permuted(image.extent);
+  const Spacing from = turn.permuted(image.spacing);
+  const Spacing to = preprocessing.spacing.value_or(from);
   std::array<double, 3> sides{};
-  for (int axis = 0; axis < 3; ++axis) {
-    sides[axis] = std::max(1.0, std::round(layout.extent[axis] * source.spacing()[axis] / spacing[axis]));
+  for (int axis = 0; axis < 3; ++axis) sides[axis] = std::max(1.0, std::round(extent[axis] * from[axis] / to[axis]));
+  require_within_limits(
+      fmt::format("{}, resampled from {:g} mm to {:g} mm,", name, fmt::join(from, " x "), fmt::join(to, " x ")), sides,
+      channels);
+  return {turn, {std::llround(sides[0]), std::llround(sides[1]), std::llround(sides[2])}};
+}
+
+Turn alignment_of(const std::string& part_name, const Geometry& part, const std::string& image_name,
+                  const Geometry& image, const Preprocessing& preprocessing) {
+  if (preprocessing.orientation == kAsStored) {
+    if (part.extent == image.extent) return {};
+  } else if (const std::optional<Turn> turn = turn_onto(part, image)) {
+    return *turn;
   }
-  require_within_limits(fmt::format("{}, resampled from {:g} mm to {:g} mm,", source.name(),
-                                    fmt::join(source.spacing(), " x "), fmt::join(spacing, " x ")),
-                        sides, layout.channels);
-  return {std::llround(sides[0]), std::llround(sides[1]), std::llround(sides[2])};
+  if (part.extent != image.extent) {
+    refuse("{} has {} voxels, and {} has {}; resample it onto that image's grid", part_name, format_extent(part.extent),
+           image_name, format_extent(image.extent));
+  }
+  refuse(
+      "by its affine, {} lies elsewhere than {}; if it does, resample it onto that image's grid; if only the affine is "
+      "wrong, copy the image's, or set data.orientation to {:?}, which pairs voxels by their indices",
+      part_name, image_name, kAsStored);
 }
 
 void check_preprocessing(const Preprocessing& preprocessing) {
-  const auto& [spacing, clip, mean, deviation] = preprocessing;
+  const auto& [orientation, spacing, clip, mean, deviation] = preprocessing;
   const auto positive = [](double value) { return value > 0; };
   if (spacing && !std::ranges::all_of(*spacing, positive)) {
     refuse("data.spacing is [{}], and each must be above 0", fmt::join(*spacing, ", "));
@@ -92,50 +120,25 @@ void check_channels(const Preprocessing& preprocessing, int64_t channels) {
   }
 }
 
-void write_image(NiftiVolume& source, const Extent& extent, const Preprocessing& preprocessing, File& to) {
-  const VolumeLayout& layout = source.layout();
-  write_header(to, "<f4", layout.channels, extent);
-  Resampler resampler(layout.stored(), layout.stored(extent), 1, Resampler::Method::kTrilinear);
-  std::vector<float> plane(layout.plane_voxels());
-  std::vector<ChannelMoments> moments(layout.channels);
-  for (ChannelMoments& channel : moments) {
+ImageWriter::ImageWriter(int64_t channels, const Extent& extent, const Preprocessing& preprocessing, File& to)
+    : channels_(channels), extent_(extent), preprocessing_(preprocessing), to_(to) {
+  write_npy_header(to, "<f4", std::array{channels, extent[2], extent[1], extent[0]});
+}
+
+void ImageWriter::add(VolumeFile& source, const Turn& turn) {
+  for (int64_t channel = 0; channel < source.layout().channels; ++channel) {
     RunningMoments running;
-    for (int64_t done = 0; done < layout.planes(); ++done) {
-      source.read_next(plane);
-      resampler.push(plane, [&](std::span<float> values) {
-        if (const auto& clip = preprocessing.clip) {
-          for (float& value : values) value = std::clamp<float>(value, (*clip)[0], (*clip)[1]);
-        }
-        running.add(values);
-        to.write(std::as_bytes(values));
-      });
-    }
-    channel = running.result();
+    const auto write = [&](std::span<float> values) {
+      if (const auto& clip = preprocessing_.clip) {
+        for (float& value : values) value = std::clamp<float>(value, (*clip)[0], (*clip)[1]);
+      }
+      running.add(values);
+      to_.write(std::as_bytes(values));
+    };
+    regrid(source, {turn, extent_}, Resampler::Method::kTrilinear, to_.path().parent_path(), {}, write);
+    moments_.push_back(running.result());
   }
-  to.write(std::as_bytes(std::span(moments)));
-}
-
-void write_labels(NiftiVolume& source, const Extent& extent, File& to) {
-  const VolumeLayout& layout = source.layout();
-  write_header(to, "|u1", 1, extent);
-  Resampler resampler(layout.stored(), layout.stored(extent), 1, Resampler::Method::kNearest);
-  std::vector<float> plane(layout.plane_voxels());
-  std::vector<uint8_t> bytes(nifti_order(extent).plane_voxels());
-  for (int64_t done = 0; done < layout.planes(); ++done) {
-    source.read_next(plane);
-    check_labels(plane, source.name());
-    resampler.push(plane, [&](std::span<float> labels) {
-      std::ranges::copy(labels, bytes.begin());
-      to.write(std::as_bytes(std::span(bytes)));
-    });
-  }
-}
-
-int64_t preprocessing_bytes(const Extent& source, const Extent& extent) {
-  const VolumeLayout from = nifti_order(source);
-  const VolumeLayout to = nifti_order(extent);
-  return VolumeFile::kBytes + from.plane_voxels() * int64_t{sizeof(float)} +
-         Resampler::bytes(from.stored(), to.stored(), 1) + to.plane_voxels();
+  if (std::ssize(moments_) == channels_) to_.write(std::as_bytes(std::span(moments_)));
 }
 
 std::vector<ChannelMoments> read_moments(const File& image, int64_t channels) {
@@ -143,6 +146,24 @@ std::vector<ChannelMoments> read_moments(const File& image, int64_t channels) {
   const std::span bytes = std::as_writable_bytes(std::span(moments));
   image.read_at(image.size() - std::ssize(bytes), bytes);
   return moments;
+}
+
+void write_classes(VolumeFile& labels, const Regridding& regridding, const LabelValues& values, File& to) {
+  write_npy_header(to, "|u1", regridding.extent, labels.layout().reversed);
+  std::vector<std::byte> bytes;
+  const auto to_classes = [&](std::span<float> plane) { labels_to_classes(plane, values, labels.name()); };
+  regrid(labels, regridding, Resampler::Method::kNearest, to.path().parent_path(), to_classes,
+         [&](std::span<float> classes) {
+           encode_labels(classes, {}, bytes);
+           to.write(bytes);
+         });
+}
+
+int64_t preprocessing_bytes(const VolumeLayout& source, const Regridding& regridding) {
+  const Extent to = source.stored(regridding.extent);
+  return VolumeFile::kBytes + source.plane_voxels() * int64_t{sizeof(float)} +
+         Reorienter::bytes(source.extent, regridding.turn) +
+         Resampler::bytes(source.stored(regridding.turn.permuted(source.extent)), to, 1) + to[1] * to[2];
 }
 
 }  // namespace traind

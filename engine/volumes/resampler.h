@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <span>
 #include <vector>
 
@@ -13,7 +12,6 @@ namespace traind {
 class Resampler {
  public:
   enum class Method { kTrilinear, kNearest };
-  using PlaneSink = std::function<void(std::span<float>)>;
 
   // The extents are planes, rows and columns, and each voxel is `channels` values in a row.
   Resampler(const Extent& from, const Extent& to, int64_t channels, Method method);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <span>
 #include <vector>
 
@@ -13,14 +12,12 @@ namespace traind {
 // through the planes in order, so only as many planes as a window is deep are held.
 class SlidingWindows {
  public:
-  // Gets a finished plane's rows, with each voxel's probabilities side by side.
-  using PlaneSink = std::function<void(std::span<float>)>;
-
   // Takes all its memory at once, for the costliest of the volumes.
   SlidingWindows(const Windows& windows, std::span<const VolumeLayout> volumes);
   static int64_t bytes(const Windows& windows, std::span<const VolumeLayout> volumes);
 
-  // `order` is one of those volumes. It has the image's extent, and says along which axis the planes lie.
+  // `order` is one of those volumes. It has the image's extent, and says along which axis the planes lie. `sink` gets
+  // each finished plane's rows, with a voxel's probabilities side by side.
   void run(const PreparedImage& image, const VolumeLayout& order, const PatchModel& model, const PlaneSink& sink);
 
  private:

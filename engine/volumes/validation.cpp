@@ -15,7 +15,7 @@ constexpr double kDiceSmoothing = 1e-6;
 // The sums over one case from which its scores follow.
 class CaseScore {
  public:
-  CaseScore(int64_t classes, const VolumeScoring& scoring) : classes_(classes), scoring_(scoring) {}
+  explicit CaseScore(int64_t classes) : classes_(classes) {}
 
   void add(std::span<const float> probabilities, std::span<const float> labels) {
     const size_t count = classes_.size();
@@ -35,13 +35,12 @@ class CaseScore {
 
   void add_to(VolumeScores& sums) const {
     const int64_t count = std::ssize(classes_);
-    const int64_t scored = scoring_.classes > 0 ? std::min(scoring_.classes, count) : count;
     for (int64_t k = 1; k < count; ++k) {
       const Sums& c = classes_[k];
       const double soft = (2 * c.soft_agreed + kDiceSmoothing) / (c.soft_predicted + c.labelled + kDiceSmoothing);
       sums.dice_loss += (1 - soft) / (count - 1);
       const int64_t either = c.labelled + c.predicted;
-      if (k < scored) sums.dice += (either == 0 ? 1 : 2.0 * c.agreed / either) / (scored - 1);
+      if (either > 0) sums.dice.add(k, 2.0 * c.agreed / either, c.labelled > 0);
     }
     sums.cross_entropy += cross_entropy_ / voxels_;
     ++sums.cases;
@@ -57,7 +56,6 @@ class CaseScore {
   };
 
   std::vector<Sums> classes_;
-  VolumeScoring scoring_;
   double cross_entropy_ = 0;
   int64_t voxels_ = 0;
 };
@@ -88,24 +86,23 @@ VolumeScores validate_volumes(const Subset& cases, const Windows& windows, const
   const std::vector<VolumeLayout> layouts = label_layouts(cases);
   SlidingWindows sliding(windows, layouts);
   std::vector<float> label_plane(largest_plane(layouts));
-  VolumeScores scores;
+  VolumeScores scores{.dice = MeanDice(windows.classes)};
   for (int64_t i = scoring.rank; i < cases.size(); i += scoring.ranks) {
-    if (auto damage = set.damage(cases[i])) {
+    if (auto damage = set.check(cases[i])) {
       scores.skipped.push_back(std::move(*damage));
       continue;
     }
     PreparedCase source = set.open(cases[i]);
     const std::span labels = std::span(label_plane).first(layouts[i].plane_voxels());
-    CaseScore score(windows.classes, scoring);
+    CaseScore score(windows.classes);
     sliding.run(source.image, layouts[i], model, [&](std::span<float> probabilities) {
       source.labels.read_next(labels);
-      check_labels(labels, source.labels.name());
       score.add(probabilities, labels);
     });
     score.add_to(scores);
   }
   if (scores.cases == 0) return scores;
-  for (double* sum : {&scores.cross_entropy, &scores.dice_loss, &scores.dice}) *sum /= scores.cases;
+  for (double* sum : {&scores.cross_entropy, &scores.dice_loss}) *sum /= scores.cases;
   return scores;
 }
 

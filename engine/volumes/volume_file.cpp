@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
+#include <cstdlib>
 #include <system_error>
 
 #include "base/error.h"
@@ -25,7 +27,7 @@ constexpr int64_t kRun = 8192 + 16;
 int64_t run_for(const Extent& size) { return std::max(kRun, std::ranges::max(size)); }
 
 void store(float value, float& to) { to = value; }
-void store(float value, uint8_t& to) { to = value > 0 ? std::lrint(value) : 0; }
+void store(float value, uint8_t& to) { to = static_cast<uint8_t>(value); }
 
 }  // namespace
 
@@ -132,6 +134,18 @@ File duplicate(const File& file) {
     fail(ErrorCode::kInternal, "cannot open {}: {}", file.path().string(), std::generic_category().message(errno));
   }
   return {descriptor, file.path()};
+}
+
+File nameless_file(const std::filesystem::path& folder) {
+  std::string path = folder / "scratch-XXXXXX";
+  const int descriptor = ::mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor < 0) {
+    const int error = errno;
+    fail(error == ENOSPC || error == EDQUOT ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
+         "cannot create a file in {}: {}", folder.string(), std::generic_category().message(error));
+  }
+  ::unlink(path.c_str());
+  return {descriptor, path};
 }
 
 }  // namespace traind

@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 #include "engine/data/npy_array.h"
-#include "engine/volumes/grid.h"
+#include "engine/volumes/orientation.h"
 
 namespace traind {
 
@@ -27,11 +27,14 @@ class VolumeFile {
 
   const std::string& name() const { return name_; }
   const VolumeLayout& layout() const { return layout_; }
+  Geometry geometry() const { return {layout_.extent, spacing_, affine_}; }
   virtual void read_next(std::span<float> values) = 0;
 
  protected:
   std::string name_;
   VolumeLayout layout_;
+  Spacing spacing_{1, 1, 1};
+  std::optional<Affine> affine_;
 };
 
 // Where the voxels of a box go: `strides` apart along D, H and W, from `origin` on.
@@ -49,7 +52,7 @@ class ArrayVolume final : public VolumeFile {
 
   void read_next(std::span<float> values) override;
 
-  // Leaves alone what lies outside the volume. For float, and for uint8_t with labels that have been checked.
+  // Leaves alone what lies outside the volume. For float, and for uint8_t with classes.
   template <typename T>
   void read_box(int64_t channel, const Extent& start, const Extent& size, BoxTarget<T> target,
                 std::vector<float>& scratch) const;
@@ -68,5 +71,8 @@ std::unique_ptr<VolumeFile> open_volume(const File& file);
 
 // Another descriptor for the same open file.
 File duplicate(const File& file);
+
+// A new file to write and read, whose space is given back when it is closed.
+File nameless_file(const std::filesystem::path& folder);
 
 }  // namespace traind

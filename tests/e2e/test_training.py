@@ -153,10 +153,3 @@ def test_a_cpu_says_that_it_trains_in_fp32(trained):
     plan = trained[0].json("plan", tiny_job(precision="bf16"))
     assert plan["spec"]["precision"] == "fp32"
     assert any("bf16" in warning for warning in plan["warnings"])
-
-
-def test_channels_last_npy_data_gets_a_warning(ctl, tmp_path):
-    folder = Path(write_npy(tmp_path / "set", 8))
-    np.save(folder / "x.npy", np.zeros((8, 8, 8, 3), np.float32))
-    plan = ctl.json("plan", {"model": {"name": "resnet18"}, "data": {"format": "npy", "train": "set"}, "batch": 4})
-    assert any("moveaxis" in warning for warning in plan["warnings"])

@@ -39,6 +39,13 @@ SavedModel::SavedModel(const internal::Errand& errand, int cores, Reporter& repo
       phase_(spec_, *model_, phase_after(spec_, manifest_.cursor().epochs())),
       device_(errand, reporter) {}
 
+bool SavedModel::knows_preprocessing() const {
+  const std::string& format = spec_.data().format();
+  if (format == "npy" && manifest_.cursor().step() > 0) return false;
+  const internal::Preprocessing& recorded = manifest_.preprocessing();
+  return format == "synthetic" || !recorded.interpolation().empty() || !recorded.mean().empty();
+}
+
 void SavedModel::load(int64_t most_samples, const Describe& describe, const Bind& bind) {
   StateTable table;
   ProgramPlan program;

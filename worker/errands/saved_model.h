@@ -22,6 +22,8 @@ class SavedModel {
 
   const internal::Manifest& manifest() const { return manifest_; }
   const std::vector<std::string>& output_names() const { return weights_->classes; }
+  // Whether the manifest says how a photo or a NIfTI file becomes the model's input. Training on arrays does not.
+  bool knows_preprocessing() const;
   // Those of the phase that made the checkpoint.
   const PhaseSettings& phase() const { return phase_; }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/data/formats.h"
+#include "worker/spec/array_defaults.h"
 #include "worker/spec/feeds.h"
 #include "worker/spec/fields.h"
 #include "worker/spec/stand_in.h"
@@ -38,11 +39,13 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
   if (format == "synthetic") return synthetic_set(job_, model_, data.samples());
   if (sources_.stand_in_data) return make_stand_in(job_, model_);
   if (format == "idx") return open_idx(sources_.roots, path);
-  if (format == "npy") return open_npy(sources_.roots, path, model_.takes_rows);
+  if (format == "npy") return open_npy(sources_.roots, path, npy_options(job_, model_));
   if (format == "image_folder") return open_image_folder(sources_.roots, path, classes_);
-  const std::filesystem::path cache = sources_.folders.cache();
-  return volumes_.emplace_back(
-      open_volumes(sources_.roots, path, {volume_preprocessing(data), cache / "volumes", cores_}));
+  VolumeOptions options = volume_options(job_, model_, data);
+  options.cache = std::filesystem::path(sources_.folders.cache()) / "volumes";
+  options.threads = cores_;
+  options.class_names = classes_;
+  return volumes_.emplace_back(open_volumes(sources_.roots, path, options));
 }
 
 std::shared_ptr<const Dataset> Catalog::open(const v1::DataSpec& data, const std::string& path) {

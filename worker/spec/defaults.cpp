@@ -78,10 +78,9 @@ void resolve_loss(v1::JobSpec& spec, const Model& model, const DatasetInfo& trai
   if (loss.name() == "dice_ce" && !model.segments) {
     refuse("loss.name is \"dice_ce\", which needs a label for each voxel, and {} labels whole images", model.name);
   }
-  if ((loss.name() == "mse") != regression) {
-    refuse("loss.name is {:?}, which needs {}", loss.name(),
-           regression ? "integer labels, and y.npy holds floats; save it with astype(int)"
-                      : "float targets, and the data has class labels; npy data may have a y.npy of floats");
+  if (loss.name() == "mse" && !regression) {
+    refuse(R"(loss.name is "mse", which needs float targets or integers in a y.npy, and the data has {})",
+           train.labels_each_voxel() ? "masks" : "class labels");
   }
   if (regression) {
     drop_field(loss, "loss.", "label_smoothing", loss.label_smoothing() == 0, "mse has no labels", warnings);

@@ -62,20 +62,26 @@ void resolve_shapes(Recipe& recipe, Catalog& catalog) {
   check_fields(job);
 }
 
-// Arrays are used as they are, so all that is known of their making is what the weights say.
+bool trains_nothing(const v1::JobSpec& job) { return job.has_max_steps() && job.max_steps() == 0; }
+
+// Nothing is known of how arrays were made. What the weights say holds only while no array has been trained on.
 internal::Preprocessing preprocessing_of(const Recipe& recipe, const PhaseSettings& phase, const Dataset& train) {
   internal::Preprocessing preprocessing;
   const auto* volumes = dynamic_cast<const VolumeSet*>(&train);
   if (volumes ? volumes->is_nifti() : phase.data.has_interpolation()) {
     *preprocessing.mutable_mean() = phase.data.mean();
     *preprocessing.mutable_std() = phase.data.std();
+    preprocessing.set_orientation(phase.data.orientation());
     *preprocessing.mutable_spacing() = phase.data.spacing();
     *preprocessing.mutable_clip() = phase.data.clip();
     preprocessing.set_interpolation(volumes ? "trilinear" : phase.data.interpolation());
     preprocessing.set_crop_pct(phase.data.crop_pct());
-  } else if (recipe.weights) {
+  } else if (recipe.weights && (phase.data.format() == "synthetic" || trains_nothing(phase.job))) {
     preprocessing = recipe.weights->preprocessing;
     preprocessing.clear_input_size();
+  }
+  if (preprocessing.label_values_size() != phase.job.model().num_classes() || !phase.data.label_values().empty()) {
+    *preprocessing.mutable_label_values() = phase.data.label_values();
   }
   preprocessing.add_input_size(phase.job.model().in_channels());
   for (const int64_t extent : phase.extents) preprocessing.add_input_size(extent);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/utf8.h"
+#include "worker/spec/array_defaults.h"
 #include "worker/spec/catalog.h"
 #include "worker/spec/data_defaults.h"
 #include "worker/spec/defaults.h"
@@ -30,6 +31,7 @@ std::shared_ptr<const WeightsFile> starting_weights(const v1::JobSpec& job, cons
 // Scans the job's training set, and fills in the parts of `model`, `loss` and `data` that follow from it.
 void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited) {
   v1::JobSpec& job = recipe.spec;
+  if (inherited) inherit_label_values(job, recipe.model(), *inherited);
   v1::DataSpec& data = *job.mutable_data();
   const v1::DataSpec given = data;
   const auto inherit = [&] {
@@ -37,7 +39,8 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   };
   if (data.format() == "volumes") inherit();  // Their preprocessing decides their extents, and so their scan.
   check_standardisation(data);
-  const DatasetInfo& train = catalog.open(data).train.dataset().info();
+  // No other set is opened yet, as each is read in the way that this one settles.
+  const DatasetInfo& train = about("data.train", [&] { return catalog.open(data, data.train()); })->info();
   resolve_model(job, recipe.model(), train, inherited, recipe.warnings);
   if (catalog.volumes().empty()) {
     inherit();
@@ -45,6 +48,8 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
     drop_volume_preprocessing(data = given, recipe.warnings);
   }
   data = merged_data(usual_data(job, recipe.model(), train), data);
+  if (!catalog.volumes().empty()) data.set_orientation(catalog.volumes().front()->orientation());
+  record_label_values(job, train);
 }
 
 bool trains_head(const Recipe& recipe) {

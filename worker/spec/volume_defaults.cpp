@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/volumes/orientation.h"
+#include "worker/spec/array_defaults.h"
+
 namespace traind {
 namespace {
 
@@ -19,22 +22,45 @@ void check_lists(v1::DataSpec& data, const std::string& prefix) {
   }
 }
 
+// For a DataSpec or a checkpoint's Preprocessing.
+template <typename Keys>
+Preprocessing preprocessing_from(const Keys& keys) {
+  Preprocessing preprocessing{.orientation = keys.orientation()};
+  if (const auto& spacing = keys.spacing(); spacing.size() == 3) {
+    preprocessing.spacing = {spacing[0], spacing[1], spacing[2]};
+  }
+  if (keys.clip_size() == 2) preprocessing.clip = {keys.clip(0), keys.clip(1)};
+  if (!keys.mean().empty() && !keys.std().empty()) {
+    preprocessing.mean.assign(keys.mean().begin(), keys.mean().end());
+    preprocessing.deviation.assign(keys.std().begin(), keys.std().end());
+  }
+  return preprocessing;
+}
+
 }  // namespace
 
-void resolve_volume_keys(v1::DataSpec& data, const std::string& prefix, const std::string& format,
-                         const Model& /*model*/, Warnings& warnings) {
+void resolve_volume_keys(v1::DataSpec& data, const std::string& prefix, const std::string& format, const Model& model,
+                         Warnings& warnings) {
   if (format != "volumes") {
     constexpr std::string_view kWhy = "it is for the format \"volumes\"";
     const bool harmless = format == "synthetic";
+    drop_field(data, prefix, "orientation", harmless, kWhy, warnings);
     drop_field(data, prefix, "spacing", harmless, kWhy, warnings);
     drop_field(data, prefix, "clip", harmless, kWhy, warnings);
     drop_field(data, prefix, "foreground_probability", harmless || data.foreground_probability() == 0, kWhy, warnings);
   }
+  if (prefix != "data.") drop_field(data, prefix, "orientation", false, "every phase has the job's", warnings);
+  if (data.has_orientation() && data.orientation() != kAsStored && !is_orientation(data.orientation())) {
+    refuse(R"({}orientation cannot be {:?}; give one letter each of R or L, A or P, and S or I, as in "RAS", or {:?})",
+           prefix, data.orientation(), kAsStored);
+  }
   check_lists(data, prefix);
+  resolve_label_values(data, prefix, format, model, warnings);
 }
 
 void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings) {
   constexpr std::string_view kWhy = "volumes in .npy files are used as they are";
+  if (data.orientation() != kAsStored) drop_field(data, "data.", "orientation", false, kWhy, warnings);
   drop_field(data, "data.", "spacing", false, kWhy, warnings);
   drop_field(data, "data.", "clip", false, kWhy, warnings);
   drop_field(data, "data.", "mean", all_are(data.mean(), 0), kWhy, warnings);
@@ -49,19 +75,19 @@ void check_standardisation(const v1::DataSpec& data) {
 
 v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained) {
   v1::DataSpec data;
+  if (is_orientation(trained.orientation())) data.set_orientation(trained.orientation());
   *data.mutable_spacing() = trained.spacing();
   *data.mutable_clip() = trained.clip();
   check_lists(data, "the weights' ");
   return data;
 }
 
-Preprocessing volume_preprocessing(const v1::DataSpec& data) {
-  Preprocessing preprocessing{.mean = {data.mean().begin(), data.mean().end()},
-                              .deviation = {data.std().begin(), data.std().end()}};
-  if (const auto& spacing = data.spacing(); !spacing.empty())
-    preprocessing.spacing = {spacing[0], spacing[1], spacing[2]};
-  if (!data.clip().empty()) preprocessing.clip = {data.clip(0), data.clip(1)};
-  return preprocessing;
+VolumeOptions volume_options(const v1::JobSpec& job, const Model& model, const v1::DataSpec& data) {
+  return {.preprocessing = preprocessing_from(data),
+          .label_values = {data.label_values().begin(), data.label_values().end()},
+          .classes = given_outputs(job, model)};
 }
+
+Preprocessing volume_preprocessing(const internal::Preprocessing& trained) { return preprocessing_from(trained); }
 
 }  // namespace traind

@@ -3,7 +3,7 @@
 // The keys of `data` that are for volumes.
 
 #include "engine/models/model.h"
-#include "engine/volumes/grid.h"
+#include "engine/volumes/volume_set.h"
 #include "traind/internal/manifest.pb.h"
 #include "worker/spec/fields.h"
 
@@ -22,6 +22,9 @@ void check_standardisation(const v1::DataSpec& data);
 // Those that say the same as `trained`.
 v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained);
 
-Preprocessing volume_preprocessing(const v1::DataSpec& data);
+// `data` is the job's, with any phase's keys laid over it. Leaves the cache and the threads to the caller.
+VolumeOptions volume_options(const v1::JobSpec& job, const Model& model, const v1::DataSpec& data);
+
+Preprocessing volume_preprocessing(const internal::Preprocessing& trained);
 
 }  // namespace traind

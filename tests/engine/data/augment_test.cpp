@@ -103,7 +103,7 @@ TEST_F(Augment, RandAugmentLeavesAQuarterOfThePhotosAlone) {
 
 TEST_F(Augment, BrightnessAndNoiseHaveTheirStrengthsInBytesAndFloats) {
   const Subset bytes(idx(idx_file({1, 50, 50}, std::string(2500, 100)), idx_file({1}, "a")));
-  const Subset floats(npy(npy_file("|u1", "(1, 1, 50, 50)", std::string(2500, 100)), npy_file("|u1", "(1,)", "a")));
+  const Subset floats(npy(npy_file("|u1", "(1, 1, 50, 50)", std::string(2500, 100)), npy_file("|u1", "(1,)", "\1")));
   for (const Subset* samples : {&bytes, &floats}) {
     const auto levels = [&](Loader& loader) {
       if (samples == &floats) return values_of<float>(loader.next().inputs);

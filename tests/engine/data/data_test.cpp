@@ -61,7 +61,7 @@ TEST_F(Data, NpyBecomesChannelsLastFromEveryType) {
       {"|u1", packed<uint8_t>({1, 2, 3, 4})},
       {">i2", packed<uint8_t>({0, 1, 0, 2, 0, 3, 0, 4})}};
   for (const auto& [dtype, bytes] : encodings) {
-    const auto set = npy(npy_file(dtype, "(1, 2, 1, 2)", bytes), label);
+    const auto set = npy(npy_file(dtype, "(1, 2, 1, 2)", bytes), label, {.outputs = 8});
     EXPECT_EQ(set->info().outputs, 8);
     EXPECT_THAT(values_of<float>(whole_set(set, {1, 2, 2}).inputs), ElementsAre(1, 3, 2, 4)) << dtype;
     EXPECT_THAT(values_of<float>(whole_set(set, {.height = 1, .width = 2, .channels = 2, .flip = 1}).inputs),
@@ -179,7 +179,6 @@ TEST_F(Data, NpyVolumesFlipWithTheirLabelsAlongEveryAxis) {
     EXPECT_THAT(corners, ElementsAre(0, 1, 4, 5, 6, 7, 10, 11));
   }
   EXPECT_THAT(error_of([&] { npy(x, npy_file("|u1", "(1, 3, 2, 2)", ramp)); }), HasSubstr("[2,3,2] for each sample"));
-  EXPECT_THAT(error_of([&] { npy(x, npy_file("<u2", "(1, 2, 3, 2)", ramp + ramp)); }), HasSubstr("range 0 to 255"));
 }
 
 TEST_F(Data, SyntheticVolumesHaveEveryLabel) {

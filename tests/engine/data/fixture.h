@@ -7,6 +7,7 @@
 
 #include "engine/data/formats.h"
 #include "engine/data/loader.h"
+#include "engine/data/npy.h"
 #include "engine/data/renderer.h"
 #include "tests/engine/data/files.h"
 
@@ -55,10 +56,10 @@ class Data : public testing::Test {
     return folder;
   }
 
-  std::shared_ptr<const Dataset> npy(const std::string& x, const std::string& y) {
+  std::shared_ptr<const Dataset> npy(const std::string& x, const std::string& y, const NpyOptions& options = {}) {
     write_file(root / "x.npy", x);
     write_file(root / "y.npy", y);
-    return open_npy(roots, root);
+    return open_npy(roots, root, options);
   }
 
   std::shared_ptr<const Dataset> idx(const std::string& images, const std::string& labels) {

@@ -68,6 +68,44 @@ inline std::string nifti_file(const Extent& extent, const std::vector<Field>& ch
   return file;
 }
 
+// The same volume in space, with i, j and k pointing to the ends that `orientation` names.
+inline std::string nifti_file_as(std::string_view orientation, const Extent& extent, const Field& field,
+                                 const Spacing& spacing = {1, 1, 1}) {
+  const auto axis_of = [&](int stored) { return std::string_view("RASLPI").find(orientation[stored]) % 3; };
+  const auto is_flipped = [&](int stored) { return std::string_view("RASLPI").find(orientation[stored]) >= 3; };
+  const Field stored_field = [&](int64_t i, int64_t j, int64_t k) {
+    Extent at{};
+    for (int stored = 0; const int64_t index : {i, j, k}) {
+      at[axis_of(stored)] = is_flipped(stored) ? extent[axis_of(stored)] - 1 - index : index;
+      ++stored;
+    }
+    return field(at[0], at[1], at[2]);
+  };
+  std::string file = nifti_file({extent[axis_of(0)], extent[axis_of(1)], extent[axis_of(2)]}, {stored_field},
+                                {spacing[axis_of(0)], spacing[axis_of(1)], spacing[axis_of(2)]});
+  file.replace(kSform, 48, 48, '\0');
+  for (int stored = 0; stored < 3; ++stored) {
+    const size_t axis = axis_of(stored);
+    put<float>(file, kSform + 16 * axis + 4 * stored, is_flipped(stored) ? -spacing[axis] : spacing[axis]);
+    put<float>(file, kSform + 16 * axis + 12, is_flipped(stored) ? spacing[axis] * (extent[axis] - 1) : 0);
+  }
+  return file;
+}
+
+inline std::vector<std::string> all_orientations() {
+  std::vector<std::string> all;
+  for (const char x : {'R', 'L'}) {
+    for (const char y : {'A', 'P'}) {
+      for (const char z : {'S', 'I'}) {
+        for (const std::string& one : {std::string{x, y, z}, {x, z, y}, {y, x, z}, {y, z, x}, {z, x, y}, {z, y, x}}) {
+          all.push_back(one);
+        }
+      }
+    }
+  }
+  return all;
+}
+
 inline std::string npy_volume(const Extent& extent, const Field& field, bool fortran = false) {
   const std::string header = fmt::format("{{'descr': '<f4', 'fortran_order': {}, 'shape': (1, {}, {}, {}), }}\n",
                                          fortran ? "True" : "False", extent[0], extent[1], extent[2]);

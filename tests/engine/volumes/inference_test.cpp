@@ -16,7 +16,6 @@ namespace traind {
 namespace {
 
 namespace fs = std::filesystem;
-using testing::ElementsAre;
 using testing::HasSubstr;
 
 // Gives 0.8 to the class whose number is nearest to the voxel's value, and 0.1 to each of the other two.
@@ -37,9 +36,9 @@ int64_t heap_bytes() {
 
 class Inference : public VolumeFolder {
  protected:
-  std::vector<int64_t> predict(const Preprocessing& preprocessing, const Windows& windows,
-                               const PatchModel& model = reads_labels) const {
-    return predict_mask(File::open(source, O_RDONLY), mask, preprocessing, windows, model);
+  void predict(const Preprocessing& preprocessing, const Windows& windows, const PatchModel& model = reads_labels,
+               const LabelValues& values = {}) const {
+    predict_mask(std::array{File::open(source, O_RDONLY)}, mask, {preprocessing, values, windows}, model);
   }
   std::string mask_voxels() const {
     const auto volume = open_volume(File::open(mask, O_RDONLY));
@@ -100,14 +99,24 @@ TEST_F(Inference, ScoresAreMeansOverCasesAndForegroundClasses) {
   const Windows windows{.patch = {2, 2, 4}, .batch = 2, .classes = 3};
   const VolumeScores scores = validate_volumes(cases, windows, {}, reads_labels);
   EXPECT_EQ(scores.cases, 2);
-  EXPECT_DOUBLE_EQ(scores.dice, (2.0 / 4 + 2.0 / 3 + 1 + 1) / 4);  // b neither has nor is given class 2.
+  EXPECT_DOUBLE_EQ(*scores.dice.mean(), ((2.0 / 4 + 1) / 2 + 2.0 / 3) / 2);  // b neither has nor is given class 2.
   EXPECT_NEAR(scores.cross_entropy, -(0.75 * std::log(0.8) + 0.25 * std::log(0.1)), 1e-6);
   EXPECT_NEAR(scores.dice_loss, 1 - (1.6 / 3.7 + 1.8 / 3.3 + 1.6 / 1.9 + 0) / 4, 1e-5);
 
-  const VolumeScores fewer = validate_volumes(cases, windows, {.classes = 2}, reads_labels);
-  EXPECT_DOUBLE_EQ(fewer.dice, (2.0 / 4 + 1) / 2);
   EXPECT_THAT(error_of([&] { validate_volumes(cases, {.patch = {2, 2, 2}}, {}, reads_labels); }),
               HasSubstr("3 classes, and the model has 1 and 2"));
+}
+
+TEST_F(Inference, OnlyClassesThatTheLabelsHaveScore) {
+  const auto along = [](const std::vector<float>& values) { return [=](auto, auto, auto w) { return values[w]; }; };
+  add_case("a", {1, 1, 4}, along({1, 2, 0, 0}), along({1, 1, 0, 0}));
+  add_case("b", {1, 1, 2}, along({1, 0}), nothing);
+  add_case("c", {1, 1, 2}, nothing, nothing);
+  const auto set = prepared();
+  const Windows windows{.patch = {1, 1, 4}, .classes = 3};
+  const auto dice = [&](const Subset& cases) { return validate_volumes(cases, windows, {}, reads_labels).dice.mean(); };
+  EXPECT_EQ(dice(Subset(set)), (2.0 / 3 + 0) / 2);
+  EXPECT_EQ(dice(Subset(set, {1, 2})), std::nullopt);
 }
 
 TEST_F(Inference, TheLargestCaseIsPlannedTightlyAndNeverHeldWhole) {
@@ -123,7 +132,7 @@ TEST_F(Inference, TheLargestCaseIsPlannedTightlyAndNeverHeldWhole) {
     held = std::max(held, heap_bytes() - before);
     reads_labels(patches, probabilities);
   });
-  EXPECT_EQ(scores.dice, 1);
+  EXPECT_EQ(scores.dice.mean(), 1);
   EXPECT_LE(held, planned);
 #ifndef __SANITIZE_ADDRESS__  // Its count leaves out the allocator's own overhead.
   EXPECT_GE(held, planned - VolumeFile::kBytes);
@@ -139,7 +148,7 @@ TEST_F(Inference, AMaskHasItsSourcesGeometry) {
   const Preprocessing resampled{.spacing = Spacing{1, 1, 1}, .mean = {0}, .deviation = {1}};
   for (const bool gzipped : {true, false}) {
     (gzipped ? write_gzipped : write_file)(source, file);
-    EXPECT_THAT(predict(resampled, windows), ElementsAre(120, 120, 120));
+    predict(resampled, windows);
     EXPECT_EQ(mask_voxels(), voxel_bytes(extent, blocks, true));
     EXPECT_EQ(NiftiVolume(File::open(mask, O_RDONLY)).compressed(), gzipped);
   }
@@ -148,6 +157,26 @@ TEST_F(Inference, AMaskHasItsSourcesGeometry) {
   EXPECT_EQ(written.substr(kPixdim, 32), file.substr(kPixdim, 32));
   EXPECT_EQ(written.substr(252, 76), file.substr(252, 76));  // The qform and the sform.
   EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path), {}), 2);
+}
+
+TEST_F(Inference, AMaskIsTheSameInSpaceForEveryOrderOfItsSource) {
+  const Extent extent{4, 5, 6};
+  // Gives each voxel the class of its place, so a volume that was not turned gets another mask.
+  const PatchModel by_place = [&](std::span<const float> patches, std::span<float> probabilities) {
+    std::vector<float> classes(patches.size());
+    for (int64_t i = 0; i < std::ssize(patches); ++i) {
+      const auto [d, h, w] = Extent{i / 30, i / 6 % 5, i % 6};
+      classes[i] = patches[i] == ramp(d, h, w) ? stripes(d, h, w) : 0;
+    }
+    reads_labels(classes, probabilities);
+  };
+  const LabelValues values{0, 255, 2035};
+  const Field expected = [&](auto d, auto h, auto w) { return values[stripes(d, h, w)]; };
+  for (const std::string& orientation : all_orientations()) {
+    write_file(source, nifti_file_as(orientation, extent, ramp));
+    predict({.orientation = "RAS", .mean = {0}, .deviation = {1}}, {.patch = extent, .classes = 3}, by_place, values);
+    EXPECT_EQ(mask_voxels(), nifti_file_as(orientation, extent, expected).substr(352)) << orientation;
+  }
 }
 
 TEST_F(Inference, AnArrayGivesAnArray) {
@@ -163,7 +192,9 @@ TEST_F(Inference, PredictionIsPlannedFromTheHeader) {
   write_gzipped(source, nifti_file({64, 64, 12}, {stripes}));
   const Preprocessing preprocessing{.spacing = Spacing{2, 2, 1}};
   Windows windows{.patch = {16, 16, 8}, .classes = 3};
-  const auto plan = [&] { return mask_prediction_bytes(File::open(source, O_RDONLY), preprocessing, windows); };
+  const auto plan = [&] {
+    return mask_prediction_bytes(std::array{File::open(source, O_RDONLY)}, {preprocessing, {}, windows});
+  };
   const int64_t before = heap_bytes();
   int64_t held = 0;
   predict(preprocessing, windows, [&](auto, auto) { held = std::max(held, heap_bytes() - before); });

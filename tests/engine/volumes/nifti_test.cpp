@@ -42,7 +42,7 @@ TEST(RealNifti, ReadsAsNibabelDoes) {
     EXPECT_EQ(
         fmt::format("{}x{}x{}", extent[0], extent[1], extent[2]) + (channels > 1 ? fmt::format("x{}", channels) : ""),
         shape);
-    const Spacing& found = volume.spacing();
+    const Spacing found = volume.geometry().spacing;
     EXPECT_THAT(spacing + "x", testing::StartsWith(fmt::format("{:.4g}x{:.4g}x{:.4g}x", found[0], found[1], found[2])));
     double sum = 0;
     double count = 0;
@@ -61,8 +61,10 @@ TEST(RealNifti, KitsSlicesLieAlongTheFirstAxisOfTheSpacing) {
   if (!fs::exists(path)) GTEST_SKIP() << "the public test data is absent";
   NiftiVolume labels(File::open(path, O_RDONLY));
   EXPECT_THAT(labels.layout().extent, ElementsAre(64, 512, 512));
-  EXPECT_THAT(resampled_extent(labels, {.spacing = Spacing{1.6, 1.2, 1.2}}), ElementsAre(160, 417, 417));
-  EXPECT_EQ(scan_labels(labels), LabelSet(0b110));
+  EXPECT_THAT(regridding_of("", labels.geometry(), 1, {.spacing = Spacing{1.6, 1.2, 1.2}}).extent,
+              ElementsAre(160, 417, 417));
+  EXPECT_EQ(orientation_of(labels.geometry()), "IPL");
+  EXPECT_THAT(scan_labels(labels), ElementsAre(0, 1, 2));
 }
 
 class Nifti : public testing::Test {
@@ -90,9 +92,9 @@ TEST_F(Nifti, PassesOverExtensions) {
 }
 
 TEST_F(Nifti, GivesSpacingInMillimetres) {
-  EXPECT_THAT(open().spacing(), ElementsAre(2, 3, 1));
+  EXPECT_THAT(open().geometry().spacing, ElementsAre(2, 3, 1));
   file[kUnits] = 1;
-  EXPECT_THAT(open().spacing(), ElementsAre(2000, 3000, 1));
+  EXPECT_THAT(open().geometry().spacing, ElementsAre(2000, 3000, 1));
 }
 
 TEST_F(Nifti, RefusesFromTheHeader) {

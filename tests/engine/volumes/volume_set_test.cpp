@@ -69,13 +69,13 @@ TEST_F(Volumes, DecathlonFolder) {
   write_file(data / "imagesTr/._a.nii.gz", "a resource fork");
   write_file(data / "imagesTr/notes.txt", "");
   EXPECT_EQ(open()->info().outputs, 3);
-  for (const char* labels : {R"({"0": "air", "1": "liver", "3": "cyst"})", R"({"air": 0, "liver": 1, "cyst": 3})"}) {
+  for (const char* labels : {R"({"0": "air", "1": "liver", "2": "cyst"})", R"({"air": 0, "liver": 1, "cyst": 2})"}) {
     write_file(data / "dataset.json", fmt::format("\xEF\xBB\xBF{{\"labels\": {}}}\r\n", labels));
-    EXPECT_THAT(open()->info().classes, ElementsAre("air", "liver", "2", "cyst"));
+    EXPECT_THAT(open()->info().classes, ElementsAre("air", "liver", "cyst"));
   }
   const auto set = open();
   EXPECT_EQ(set->info().samples, 2);
-  EXPECT_EQ(set->info().outputs, 4);
+  EXPECT_EQ(set->info().outputs, 3);
   EXPECT_THAT(set->info().warnings, ElementsAre());
   EXPECT_EQ(set->name(0), "a");
   EXPECT_EQ(set->find("b.nii.gz"), 1);
@@ -118,10 +118,12 @@ TEST_F(Volumes, RefusesWhatAScanCanTell) {
   EXPECT_THAT(refusal_of_labels({6, 5, 4}, {nothing}), AllOf(HasSubstr("4 x 5 x 6"), HasSubstr("6 x 5 x 4")));
   EXPECT_THAT(refusal_of_labels(kSmall, {nothing, nothing}), HasSubstr("labels must have one"));
   EXPECT_THAT(refusal_of_labels(kSmall, {all(-1)}), HasSubstr("b.nii has the label -1, out of the range"));
-  EXPECT_THAT(refusal_of_labels(kSmall, {all(256)}), HasSubstr("b.nii has the label 256, out of the range"));
+  EXPECT_THAT(refusal_of_labels(kSmall, {all(65536)}), HasSubstr("b.nii has the label 65536, out of the range"));
   EXPECT_THAT(refusal_of_labels(kSmall, {all(0.5)}), HasSubstr("0.5, which is no whole number"));
   write_file(data / "dataset.json", R"({"labels": {"0": "a", "1": "b", "2": "c"}})");
   EXPECT_THAT(refusal_of_labels(kSmall, {all(3)}), HasSubstr("b.nii has the label 3, out of the range 0 to 2"));
+  write_file(data / "dataset.json", R"({"labels": {"background": 0, "liver": 1, "ignore": 2}})");
+  EXPECT_THAT(refusal(), HasSubstr("cannot leave voxels out of the loss"));
   write_file(data / "dataset.json", "{\n\"labels\": ");
   EXPECT_THAT(refusal(), AllOf(HasSubstr("dataset.json is not valid JSON"), HasSubstr("line 2")));
   fs::remove(data / "dataset.json");
@@ -136,10 +138,97 @@ TEST_F(Volumes, RefusesWhatAScanCanTell) {
 TEST_F(Volumes, WarnsOfWhatLooksWrong) {
   add_case("a", kSmall, ramp, nothing);
   EXPECT_THAT(open()->info().warnings, ElementsAre(HasSubstr("every label is 0")));
-  write_gzipped(data / "labelsTr/a.nii.gz", nifti_file(kSmall, {[](auto...) { return 255; }}, {1, 1, 2}));
+  write_gzipped(data / "labelsTr/a.nii.gz", nifti_file(kSmall, {stripes}));
   write_gzipped(data / "labelsTr/b.nii.gz", nifti_file(kSmall, {nothing}));
-  EXPECT_THAT(open()->info().warnings, ElementsAre(HasSubstr("1 label files that have no image"),
-                                                   HasSubstr("another affine"), HasSubstr("254 of them never occur")));
+  EXPECT_THAT(open()->info().warnings, ElementsAre(HasSubstr("1 label files that have no image")));
+}
+
+TEST_F(Volumes, EachValueThatTheMasksHoldIsAClass) {
+  const std::array<float, 3> values{0, 4, 600};
+  add_case("a", kSmall, ramp, [&](auto d, auto h, auto w) { return values[stripes(d, h, w)]; });
+  const auto set = prepared();
+  EXPECT_THAT(set->info().label_values, ElementsAre(0, 4, 600));
+  EXPECT_THAT(set->info().classes, ElementsAre("0", "4", "600"));
+  EXPECT_EQ(sample_of(*set, cut(kSmall)).labels, grid_of<uint8_t>(kSmall, stripes));
+
+  add_case("a", kSmall, ramp, [](auto...) { return 4; });
+  const auto first_class = [&](VolumeOptions options) {
+    options.cache = cache;
+    const auto other = open_volumes(DataRoots({data}), data, options);
+    other->prepare();
+    return sample_of(*other, cut(kSmall)).labels[0];
+  };
+  EXPECT_EQ(first_class({}), 1);
+  EXPECT_EQ(first_class({.label_values = {0, 1, 4}}), 2);
+  EXPECT_EQ(first_class({.classes = 5}), 4);
+  EXPECT_THAT(error_of([&] { first_class({.classes = 3}); }), HasSubstr("data.label_values"));
+  EXPECT_THAT(error_of([&] { first_class({.label_values = {0, 1}}); }), HasSubstr("a.nii.gz has the label 4"));
+
+  write_file(data / "dataset.json", R"({"labels": {"liver": 1, "cyst": 4}})");
+  EXPECT_THAT(open()->info().classes, ElementsAre("background", "liver", "cyst"));
+  EXPECT_THAT(error_of([&] { first_class({.label_values = {0, 1, 4}, .class_names = {"air", "cyst", "liver"}}); }),
+              HasSubstr(R"(gives "liver" the label 1, and in the job's training set it is 4)"));
+}
+
+TEST_F(Volumes, EveryOrderOfTheVoxelsGivesTheSameBits) {
+  const Spacing spacing{1, 2, 3};
+  const Preprocessing preprocessing{.orientation = "RAS", .spacing = Spacing{2, 1, 2}};
+  const std::vector<std::string> all = all_orientations();
+  for (size_t i = 0; i < all.size(); ++i) {
+    const std::string name = fmt::format("{:02}.nii", i);
+    write_file(data / "imagesTr" / name, nifti_file_as(all[i], kSmall, ramp, spacing));
+    write_file(data / "labelsTr" / name, nifti_file_as(all[i * 7 % all.size()], kSmall, stripes, spacing));
+  }
+  const auto unresampled = prepared({.orientation = "RAS", .mean = {0}, .deviation = {1}});
+  const auto resampled = prepared(preprocessing);
+  const Sample expected = sample_of(*resampled, cut({2, 10, 9}));
+  for (int64_t i = 0; i < std::ssize(all); ++i) {
+    SCOPED_TRACE(all[i]);
+    EXPECT_EQ(sample_of(*unresampled, cut(kSmall), 0, i).image, grid_of(kSmall, ramp));
+    EXPECT_EQ(sample_of(*unresampled, cut(kSmall), 0, i).labels, grid_of<uint8_t>(kSmall, stripes));
+    EXPECT_EQ(sample_of(*resampled, cut({2, 10, 9}), 0, i).image, expected.image);
+    EXPECT_EQ(sample_of(*resampled, cut({2, 10, 9}), 0, i).labels, expected.labels);
+  }
+}
+
+TEST_F(Volumes, TheCommonestOrientationKeepsItsAxes) {
+  for (const auto& [name, orientation] : {std::pair("a.nii", "RAS"), {"b.nii", "IPL"}, {"c.nii", "IPL"}}) {
+    write_file(data / "imagesTr" / name, nifti_file_as(orientation, kSmall, ramp));
+    write_file(data / "labelsTr" / name, nifti_file_as(orientation, kSmall, stripes));
+  }
+  const auto set = open({.spacing = Spacing{2, 1, 1}});
+  EXPECT_EQ(set->orientation(), "IPL");
+  for (const int index : {0, 1}) EXPECT_THAT(set->label_layout(index).extent, ElementsAre(3, 5, 4));
+  EXPECT_THAT(open({.orientation = "stored"})->label_layout(0).extent, ElementsAre(4, 5, 6));
+}
+
+TEST_F(Volumes, LabelsThatLieElsewhereAreRefusedUnlessTheyHaveNoPlace) {
+  write_file(data / "imagesTr/a.nii", nifti_file_as("LPS", kSmall, ramp, {2, 2, 2}));
+  std::string shifted = nifti_file_as("LPS", kSmall, stripes, {2, 2, 2});
+  put<float>(shifted, kSform + 12, 8);
+  write_file(data / "labelsTr/a.nii", shifted);
+  EXPECT_THAT(refusal(), AllOf(HasSubstr("labelsTr/a.nii lies elsewhere"), HasSubstr("data.orientation")));
+  EXPECT_THAT(open({.orientation = "stored"})->info().warnings, ElementsAre(HasSubstr("another affine")));
+
+  write_file(data / "labelsTr/a.nii", nifti_file(kSmall, {stripes}));  // As saved with numpy.eye(4).
+  EXPECT_EQ(sample_of(*prepared(), cut(kSmall)).labels, grid_of<uint8_t>(kSmall, stripes));
+}
+
+TEST_F(Volumes, AFileForEachChannel) {
+  for (const char* name : {"a", "b_0007"}) {
+    write_file(data / "imagesTr" / fmt::format("{}_0000.nii", name), nifti_file(kSmall, {ramp}));
+    write_file(data / "imagesTr" / fmt::format("{}_0001.nii", name), nifti_file_as("SLA", kSmall, stripes));
+    write_file(data / "labelsTr" / fmt::format("{}.nii", name), nifti_file(kSmall, {stripes}));
+  }
+  const auto set = prepared();
+  EXPECT_EQ(set->info().samples, 2);
+  EXPECT_EQ(set->find("b_0007_0000.nii"), 1);
+  const Field both = [](auto d, auto h, auto w) { return w % 2 == 0 ? ramp(d, h, w / 2) : stripes(d, h, w / 2); };
+  EXPECT_EQ(sample_of(*set, cut(kSmall, 2)).image, grid_of({4, 5, 12}, both));
+  fs::remove(data / "imagesTr/b_0007_0001.nii");
+  EXPECT_THAT(refusal(), HasSubstr("b_0007_0000.nii has 1 channels"));
+  fs::remove(data / "imagesTr/a_0000.nii");
+  EXPECT_THAT(refusal(), HasSubstr("whose channel 0000 is missing"));
 }
 
 TEST_F(Volumes, EveryFileStaysWithinTheRoots) {
@@ -290,11 +379,38 @@ TEST_F(Volumes, TheCacheFollowsTheSourceAndTheSettings) {
   EXPECT_EQ(sample_of(*prepared({.clip = {{0, 5}}, .mean = {0}, .deviation = {1}}), cut(kSmall)).image.back(), 5);
   EXPECT_EQ(cached_files(), 4);
 
-  const auto unprepared = open({.clip = {{0, 6}}});
-  write_gzipped(data / "imagesTr/a.nii.gz", nifti_file(kSmall, {nothing}));
-  EXPECT_THAT(sample_of(*prepared(), cut(kSmall)).image, Each(0));
+  fs::permissions(data / "imagesTr/a.nii.gz", fs::perms::owner_read | fs::perms::owner_write);
   EXPECT_EQ(sample_of(*before, cut(kSmall)).image, grid_of(kSmall, ramp));
+  prepared();
+  EXPECT_EQ(cached_files(), 4);
+
+  const auto unprepared = open();
+  write_gzipped(data / "imagesTr/a.nii.gz", nifti_file({4, 5, 7}, {ramp}));
   EXPECT_THAT(error_of([&] { unprepared->prepare(); }), HasSubstr("a.nii.gz has changed"));
+}
+
+TEST_F(Volumes, AnEditThatKeepsSizeAndTimeIsNoticed) {
+  const Extent extent{128, 128, 256};  // Large enough for its hash and its labels to be remembered.
+  const fs::path labels = data / "labelsTr/a.nii";
+  write_file(data / "imagesTr/a.nii", nifti_file(extent, {nothing}));
+  write_file(labels, nifti_file(extent, {[](auto...) { return 1; }}));
+  const auto before = prepared();
+  const auto time = fs::last_write_time(labels);
+  write_file(labels, nifti_file(extent, {[](auto d, auto, auto) { return d < 127 ? 0 : 2; }}));
+  fs::last_write_time(labels, time);
+  const auto after = prepared();
+  EXPECT_THAT(after->info().label_values, ElementsAre(0, 2));
+  EXPECT_THAT(sample_of(*after, cut({1, 1, 1})).labels, ElementsAre(0));
+  EXPECT_THAT(error_of([&] { sample_of(*before, cut(kSmall)); }), HasSubstr(R"("a" was edited)"));
+}
+
+TEST_F(Volumes, ACaseThatVanishesIsSkipped) {
+  add_case("a", kSmall, ramp, stripes);
+  const auto set = prepared();
+  fs::remove(data / "labelsTr/a.nii.gz");
+  const std::optional<SkippedFile> damage = sample_of(*set, cut(kSmall)).damage;
+  ASSERT_TRUE(damage);
+  EXPECT_EQ(damage->path, data / "labelsTr/a.nii.gz");
 }
 
 TEST_F(Volumes, ACacheEntryIsWrittenOnceAndWhole) {

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace traind {
+
+// nnU-Net keeps the channels of NAME.nii.gz in NAME_0000.nii.gz, NAME_0001.nii.gz and so on.
+struct ChannelFile {
+  // NAME.nii.gz, in the same folder.
+  std::string whole;
+  int64_t channel = 0;
+};
+
+// Unset for a path of another form.
+std::optional<ChannelFile> as_channel_file(std::string_view path);
+
+}  // namespace traind

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <span>
+
+#include "engine/data/npy.h"
+#include "engine/data/npy_array.h"
+
+namespace traind {
+
+// A set's y.npy: a class for each sample, a mask, or a row of values to regress. Thread-safe.
+class NpyTargets {
+ public:
+  // Scans the array, and settles what it means. `input` is one sample of x.npy, [D,]H,W,C.
+  NpyTargets(File file, const NpyOptions& options, int64_t samples, const Shape& input);
+
+  // Fills in the target, the outputs and the classes.
+  void describe(DatasetInfo& info) const;
+
+  const NpyArray& array() const { return array_; }
+  // The values that belong to one sample.
+  int64_t per_sample() const { return per_sample_; }
+
+  // 0 where a sample does not have one class.
+  int32_t class_of(int64_t index) const;
+  // In the type that `describe` gives.
+  void read(int64_t index, std::span<std::byte> target) const;
+
+ private:
+  enum class Kind { kClass, kOneHot, kMask, kValues };
+
+  Kind kind_of_column(const NpyOptions& options) const;
+  Kind kind_of_rows(const NpyOptions& options) const;
+  void scan_masks(const NpyOptions& options);
+  void count_classes();
+  int32_t checked_class(float label, int64_t index) const;
+  template <typename Visit>
+  bool all_runs(int64_t first, int64_t count, Visit visit) const;
+
+  NpyArray array_;
+  int64_t per_sample_ = 0;
+  Kind kind_ = Kind::kValues;
+  int64_t classes_ = kMaxClasses;
+  LabelValues label_values_;
+};
+
+}  // namespace traind
