@@ -126,11 +126,10 @@ void State::initialize(uint64_t seed) {
 }
 
 void State::restart_averages() {
-  std::vector<std::byte> bytes;
   for (const StateSpec& spec : table_.specs()) {
     const StateSpec* average = table_.find(average_name(spec.name));
     if (average == nullptr) continue;
-    bytes.resize(spec.shape.count() * size_of(DType::kF32));
+    std::vector<std::byte> bytes(spec.shape.count() * size_of(DType::kF32));
     allocator_.backend().download(address(spec.name), bytes);
     allocator_.backend().upload(bytes, address(average->name));
   }
@@ -151,11 +150,12 @@ void State::write(const std::string& name, std::span<const float> values) {
   if (std::ssize(values) != spec.shape.count()) {
     refuse("{} has {} values, not {}", name, spec.shape.count(), values.size());
   }
+  if (!spec.channels_last) return allocator_.backend().upload(std::as_bytes(values), to);
   // One output channel at a time, so that no second copy of a large weight is held.
-  std::vector<float> piece(spec.channels_last ? values.size() / spec.shape[0] : values.size());
+  std::vector<float> piece(values.size() / spec.shape[0]);
   for (size_t begin = 0; begin < values.size(); begin += piece.size()) {
     std::ranges::copy(values.subspan(begin, piece.size()), piece.begin());
-    if (spec.channels_last) transpose_each(piece, spec.shape.back(), taps_of(spec));
+    transpose_each(piece, spec.shape.back(), taps_of(spec));
     allocator_.backend().upload(std::as_bytes(std::span(piece)), to + begin * sizeof(float));
   }
 }
