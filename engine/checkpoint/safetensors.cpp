@@ -45,12 +45,20 @@ struct StoredType {
   void (*read)(const File&, int64_t, std::span<float>);
 };
 
-// Starts with the writer's types, in their order.
-constexpr std::array<StoredType, 5> kStoredTypes{{{"F32", 4, read_floats<float>},
-                                                  {"I64", 8, read_floats<int64_t>},
-                                                  {"F64", 8, read_floats<double>},
-                                                  {"F16", 2, read_floats<_Float16>},
-                                                  {"BF16", 2, read_floats<BFloat16>}}};
+// In the order of SafetensorsWriter::Type.
+constexpr std::array<StoredType, 13> kStoredTypes{{{"I64", 8, read_floats<int64_t>},
+                                                   {"U64", 8, read_floats<uint64_t>},
+                                                   {"F64", 8, read_floats<double>},
+                                                   {"F32", 4, read_floats<float>},
+                                                   {"I32", 4, read_floats<int32_t>},
+                                                   {"U32", 4, read_floats<uint32_t>},
+                                                   {"F16", 2, read_floats<_Float16>},
+                                                   {"BF16", 2, read_floats<BFloat16>},
+                                                   {"I16", 2, read_floats<int16_t>},
+                                                   {"U16", 2, read_floats<uint16_t>},
+                                                   {"I8", 1, read_floats<int8_t>},
+                                                   {"U8", 1, read_floats<uint8_t>},
+                                                   {"BOOL", 1, read_floats<uint8_t>}}};
 
 const StoredType* find_type(std::string_view name) { return std::ranges::find(kStoredTypes, name, &StoredType::name); }
 const StoredType& stored_type(SafetensorsWriter::Type type) { return kStoredTypes[static_cast<size_t>(type)]; }
@@ -100,7 +108,7 @@ void SafetensorsReader::parse(const std::string& header, int64_t data_offset) {
     Tensor tensor{entry.at("dtype").get<std::string>(), parse_extents(entry.at("shape"))};
     const StoredType* type = find_type(tensor.dtype);
     if (type == kStoredTypes.end()) {
-      refuse("{} has the dtype {}, and only F32, F64, F16, BF16 and I64 are read", name, tensor.dtype);
+      refuse("{} has the dtype {}, which is not read; save it as F32", name, tensor.dtype);
     }
     const Dims range = parse_extents(entry.at("data_offsets"));
     if (range.rank() != 2 || range[1] - range[0] != tensor.shape.count() * type->size) {
@@ -130,6 +138,13 @@ std::vector<float> SafetensorsReader::read(const std::string& name, const Shape&
   return values;
 }
 
+std::string SafetensorsReader::read_bytes(const std::string& name) const {
+  const Tensor& tensor = tensors_.at(name);
+  std::string bytes(tensor.shape.count() * find_type(tensor.dtype)->size, '\0');
+  file_.read_at(tensor.offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, std::vector<Tensor> tensors,
                                      const Metadata& metadata)
     : file_(File::open(path, O_WRONLY | O_CREAT | O_EXCL)),
@@ -152,7 +167,13 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, std::vec
   append(std::as_bytes(std::span(header)));
 }
 
-void SafetensorsWriter::write_tensor(Type type, std::span<const std::byte> bytes) {
+SafetensorsWriter::Type SafetensorsWriter::type_named(std::string_view dtype) {
+  const StoredType* type = find_type(dtype);
+  if (type == kStoredTypes.end()) refuse("the dtype {} cannot be written", dtype);
+  return static_cast<Type>(type - kStoredTypes.begin());
+}
+
+void SafetensorsWriter::write(Type type, std::span<const std::byte> bytes) {
   if (next_ == tensors_.size() || tensors_[next_].type != type || bytes_of(tensors_[next_]) != std::ssize(bytes)) {
     fail(ErrorCode::kInternal, "tensor {} of {} is not the one that was announced", next_, file_.path().string());
   }

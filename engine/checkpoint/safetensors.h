@@ -27,7 +27,7 @@ class SafetensorsReader {
     int64_t offset = 0;
   };
 
-  // Refuses a header that disagrees with the file, and any dtype but F32, F64, F16, BF16 and I64.
+  // Refuses a header that disagrees with the file, and a dtype that is no plain number.
   explicit SafetensorsReader(File file);
 
   const std::filesystem::path& path() const { return file_.path(); }
@@ -36,6 +36,8 @@ class SafetensorsReader {
 
   // Converts to float. Refuses a name that the file lacks, or has with another shape.
   std::vector<float> read(const std::string& name, const Shape& shape) const;
+  // As the file has them. The name must be among tensors().
+  std::string read_bytes(const std::string& name) const;
 
  private:
   void parse(const std::string& header, int64_t data_offset);
@@ -49,7 +51,8 @@ class SafetensorsReader {
 // After a failure the partial file is the caller's to remove.
 class SafetensorsWriter {
  public:
-  enum class Type { kF32, kI64 };
+  // From the widest to the narrowest.
+  enum class Type { kI64, kU64, kF64, kF32, kI32, kU32, kF16, kBF16, kI16, kU16, kI8, kU8, kBool };
   struct Tensor {
     std::string name;
     Type type = Type::kF32;
@@ -60,18 +63,21 @@ class SafetensorsWriter {
     uint64_t xxh3 = 0;
   };
 
-  // `tensors` lists what will be written, in order. With the I64 ones first, every tensor is aligned.
+  // `tensors` lists what will be written, in order. In the order of their types, every tensor is aligned.
   SafetensorsWriter(const std::filesystem::path& path, std::vector<Tensor> tensors, const Metadata& metadata);
 
+  // Refuses a dtype that SafetensorsReader does not take.
+  static Type type_named(std::string_view dtype);
+
   // The whole of the next tensor.
-  void write(std::span<const float> values) { write_tensor(Type::kF32, std::as_bytes(values)); }
-  void write(std::span<const int64_t> values) { write_tensor(Type::kI64, std::as_bytes(values)); }
+  void write(Type type, std::span<const std::byte> bytes);
+  void write(std::span<const float> values) { write(Type::kF32, std::as_bytes(values)); }
+  void write(std::span<const int64_t> values) { write(Type::kI64, std::as_bytes(values)); }
 
   // Syncs the file, once every tensor has been written.
   Written finish();
 
  private:
-  void write_tensor(Type type, std::span<const std::byte> bytes);
   void append(std::span<const std::byte> bytes);
 
   File file_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "engine/nn/scope.h"
@@ -14,6 +15,7 @@ struct ModelOptions {
   double drop_path_rate = 0;
   std::string global_pool;
   std::vector<int64_t> filters;  // A U-Net's channels, level by level.
+  bool gives_logits = true;      // For classes: a final softmax or sigmoid is left to the loss.
 };
 
 // The options that a family has.
@@ -31,6 +33,33 @@ struct FixedSizes {
   int64_t channels = 0;
   std::vector<int64_t> extents;
   int64_t classes = 0;
+};
+
+// A tensor of the user's state_dict that is no state of the job, such as an integer buffer or an unused head. It is
+// saved as it came.
+struct CarriedTensor {
+  std::string name;
+  std::string dtype;  // As safetensors names it.
+  Shape shape;
+  std::function<std::string()> bytes;
+  bool is_read = false;  // Whether `forward` has it built in, as a constant.
+};
+
+// One of a graph's own weights of two or more axes.
+struct WeightSummary {
+  std::string name;
+  double rms = 0;
+  bool looks_trained = false;
+  bool is_frozen = false;
+};
+
+// What only a user's graph has.
+struct ImportedTraits {
+  std::vector<CarriedTensor> carried;
+  std::map<std::string, std::string> tied;  // The state that each further name of the state_dict stands for.
+  std::vector<WeightSummary> weights;       // Known only at submit.
+  std::string final_sigmoid;        // Names the node, if there is one over several outputs. Known only at submit.
+  bool is_scale_invariant = false;  // Its norms are batch norms, which undo the scale of the weights.
 };
 
 // An architecture. The built-in ones have timm's names, parameter names and initialisation.
@@ -53,8 +82,9 @@ struct Model {
   bool is_transformer = false;
   FixedSizes fixed;
   int64_t host_bytes = 0;  // What `forward` holds.
+  ImportedTraits imported;
 
-  // How timm's default weights normalise a photo.
+  // How its usual pretrained weights normalise a photo: timm's default ones, or a graph's own.
   std::vector<double> mean{0.485, 0.456, 0.406};
   std::vector<double> std{0.229, 0.224, 0.225};
 };

@@ -17,7 +17,18 @@ Value rates_by_layer(Value lr, int layers, double decay) {
   return exp(distance_from_head * std::log(decay)) * lr;
 }
 
-Value of_layer(Value by_layer, const Parameter& parameter) { return slice(by_layer, 0, parameter.layer, 1); }
+Value of_layer(Value by_layer, const Parameter& parameter) {
+  const Value one = slice(by_layer, 0, parameter.layer, 1);
+  return parameter.spec.shape.rank() == 0 ? reshape(one, {}) : one;
+}
+
+// The decay rises from a half as (9 + step) / (18 + step), so that an average spans about the last tenth of the steps
+// until it reaches `decay`. At a constant decay, a short job's average would still be its initial weights.
+Value average_gain(Value step, double decay) {
+  const Value warming = 9.0 / (cast(step, DType::kF32) + 18);
+  const Value settled = constant_like(warming, 1 - decay);
+  return select(greater(warming, settled), warming, settled);
+}
 
 Value squared_norm(Value x) { return sum(x * x, {}); }
 
@@ -97,9 +108,11 @@ auto begin(const AdamW& adam, Value rates, double weight_decay, const Memory& me
 
 }  // namespace
 
-Optimizer::Optimizer(const OptimizerOptions& options, Value lr, int layers, StateTable& state, Value loss_scale)
+Optimizer::Optimizer(const OptimizerOptions& options, Value step, Value lr, int layers, StateTable& state,
+                     Value loss_scale)
     : options_(options),
       rates_(rates_by_layer(lr, layers, options.layer_decay)),
+      average_gain_(options.ema > 0 ? average_gain(step, options.ema) : Value()),
       state_(state),
       loss_scale_(loss_scale) {
   if (!loss_scale && options.clip_norm == 0) begin_updates({});
@@ -150,9 +163,9 @@ void Optimizer::update(const Parameter& parameter, Value gradient) {
 }
 
 void Optimizer::update_average(const StateSpec& spec, Value value) {
-  if (options_.ema == 0) return;
+  if (!average_gain_) return;
   const Value average = state_.declare(value.graph(), spec.companion(average_name(spec.name), StateRole::kAverage));
-  assign(average, (value - average) * (1 - options_.ema) + average);
+  assign(average, (value - average) * average_gain_ + average);
 }
 
 }  // namespace traind

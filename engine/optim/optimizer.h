@@ -32,14 +32,16 @@ struct OptimizerOptions {
   bool decay_norm_and_bias = false;  // Otherwise parameters with one axis are spared.
   double layer_decay = 1;            // Each layer's rate over that of the next. Above 0.
   double clip_norm = 0;              // The longest that all gradients together may be. 0 is no limit.
-  double ema = 0;                    // The share of a moving average that a step keeps. 0 keeps no averages.
+  double ema = 0;                    // The most of a moving average that a step keeps. 0 keeps no averages.
 };
 
 // Appends one step of an optimiser to a graph.
 class Optimizer {
  public:
-  // The optimiser's tensors go into `state`, which must outlive this. `loss_scale` is set if the gradients carry it.
-  Optimizer(const OptimizerOptions& options, Value lr, int layers, StateTable& state, Value loss_scale = {});
+  // `step` counts the steps done so far. The optimiser's tensors go into `state`, which must outlive this.
+  // `loss_scale` is set if the gradients carry it.
+  Optimizer(const OptimizerOptions& options, Value step, Value lr, int layers, StateTable& state,
+            Value loss_scale = {});
 
   // Updates the parameter at once, which frees its gradient. With clipping or a loss scale every update depends on all
   // gradients, and waits for finish().
@@ -60,7 +62,8 @@ class Optimizer {
   void update_average(const StateSpec& spec, Value value);
 
   OptimizerOptions options_;
-  Value rates_;  // By layer.
+  Value rates_;         // By layer.
+  Value average_gain_;  // The share of a moving average that this step replaces. Unset without averages.
   StateTable& state_;
   Value loss_scale_;
   Value proceed_;

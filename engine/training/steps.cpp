@@ -46,8 +46,9 @@ Value forward(Network& network, const Task& task) {
            model.spatial_axes == 3 ? "volumes" : "images", task.samples.shape.rank() - 2);
   }
   network.graph.set_label("data");
-  const Value outputs =
-      narrow(model.forward(Scope(network), read_samples(network.graph, task), model.resolve(task.model_options)));
+  ModelOptions options = model.resolve(task.model_options);
+  options.gives_logits = task.loss != Loss::kMeanSquaredError;
+  const Value outputs = narrow(model.forward(Scope(network), read_samples(network.graph, task), options));
   network.graph.set_label("loss");
   return outputs;
 }
@@ -78,7 +79,7 @@ void check_freezing(const Network& network, const Model& model) {
     refuse("model.freeze_norm: {} has no batch norms; name its norms in model.freeze instead", model.name);
   }
   if (network.parameters.empty())
-    refuse("model.freeze leaves nothing to train; leave out at least {}",
+    refuse("the frozen tensors leave nothing to train; unfreeze at least {}",
            model.head.empty() ? "one layer" : model.head);
 }
 
@@ -155,7 +156,7 @@ Graph training_graph(const Task& task, const OptimizerOptions& options, const Sc
   report_loss(buckets, pass.loss);
 
   const Value loss_scale = loss_scale_for(task, graph, state);
-  Optimizer optimizer(options, reported_rate(schedule, pass.step), pass.network.layers, state, loss_scale);
+  Optimizer optimizer(options, pass.step, reported_rate(schedule, pass.step), pass.network.layers, state, loss_scale);
   const std::optional<Values>& unwritten = pass.network.unwritten_statistics;
   for (size_t index = 0; const Parameter& statistic : pass.network.statistics) {
     track_statistic(buckets, optimizer, statistic, unwritten ? (*unwritten)[index++] : Value());
@@ -190,10 +191,11 @@ Graph update_graph(const Task& task, const OptimizerOptions& options, const Sche
     tensor.value = state.declare(graph, tensor.spec);
     return tensor;
   };
-  const Value lr = reported_rate(schedule, read_scalar(graph, ports::kStep));
+  const Value step = read_scalar(graph, ports::kStep);
+  const Value lr = reported_rate(schedule, step);
   Buckets buckets(task.ranks, task.bucket_bytes);
   report_loss(buckets, loss_accumulator(graph, state));
-  Optimizer optimizer(options, lr, pass.network.layers, state, loss_scale_for(task, graph, state));
+  Optimizer optimizer(options, step, lr, pass.network.layers, state, loss_scale_for(task, graph, state));
   for (const Parameter& statistic : pass.network.statistics) {
     const Parameter here = in_this_graph(statistic);
     track_statistic(buckets, optimizer, here, task.ranks > 1 ? here.value : Value());

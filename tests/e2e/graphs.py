@@ -9,7 +9,7 @@ def node(kind, inputs, output, **attributes):
     return helper.make_node(kind, inputs.split(), output.split(), name=output.split()[0], **attributes)
 
 
-def model_of(nodes, weights, input_shape, output_shape, opset=18):
+def model_of(nodes, weights, input_shape, output_shape, opset=18, producer=""):
     """It takes `x` and gives `y`. A weight that is a tuple is random, of that shape."""
     random = np.random.default_rng(0)
     arrays = {
@@ -23,7 +23,7 @@ def model_of(nodes, weights, input_shape, output_shape, opset=18):
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, output_shape)],
         [numpy_helper.from_array(array, name) for name, array in arrays.items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9, producer_name=producer)
 
 
 def classifier(input_shape=("batch", 3, "height", "width")):

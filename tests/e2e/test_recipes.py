@@ -51,7 +51,7 @@ def test_the_moving_average_is_what_is_validated_exported_and_evaluated(ctl):
     before, after, average = (load(ctl.weights(job["id"])) for job in (initial, plain, averaged))
     raw = checkpoint_file(ctl, averaged, "optimizer")
     for name in before:
-        np.testing.assert_allclose(average[name], 0.75 * before[name] + 0.25 * after[name], atol=1e-6)
+        np.testing.assert_allclose(average[name], (before[name] + after[name]) / 2, atol=1e-6)
         np.testing.assert_allclose(raw[f"{name}.raw"], after[name], atol=1e-6)
     assert averaged["validation"]["loss"] != pytest.approx(plain["validation"]["loss"], rel=1e-3)
     assert ctl.json("evaluate", averaged["id"]) == pytest.approx(averaged["validation"])

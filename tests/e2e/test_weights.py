@@ -1,6 +1,7 @@
 """Where a job's weights come from: files, the hub and other jobs."""
 
 import json
+import shutil
 import ssl
 import subprocess
 
@@ -194,7 +195,8 @@ def test_a_job_starts_from_the_weights_classes_and_preprocessing_of_another(ctl,
     with safe_open(tmp_path / "exported.safetensors", "np") as file:
         assert json.loads(file.metadata()["preprocessing"])["mean"] == data["mean"]
 
-    (tmp_path / "photos/red").rename(tmp_path / "photos/rust")
+    for folder in list((tmp_path / "photos").iterdir()):
+        folder.rename(folder.with_name(f"dark {folder.name}"))
     third = ctl.train(vit_job(f"job://{first['id']}", max_steps=0))
     assert "other classes" in third["warnings"][0]
     assert load(ctl.weights(third["id"]))["head.weight"].std() == pytest.approx(0.02 / 100, rel=0.2)
@@ -210,3 +212,52 @@ def test_the_defaults_fine_tune_a_real_resnet_on_pets(alone):
         "epochs": 2,
     }
     assert alone.train(job)["validation"]["top1"] >= 0.95
+
+
+def test_a_class_that_keeps_its_name_keeps_its_row_of_the_head(ctl, tmp_path):
+    write_image_folder(tmp_path / "photos", 9)
+    first = ctl.train({"model": {"name": VIT}, "data": {"train": "photos"}, "size": 16, "batch": 4, "max_steps": 1})
+    before = load(ctl.weights(first["id"]))
+    shutil.copytree(tmp_path / "photos/red", tmp_path / "photos/crimson")
+    more = ctl.train(vit_job(f"job://{first['id']}", max_steps=0))
+    assert any("3 classes keep their rows, and 1 start afresh" in warning for warning in more["warnings"])
+    after = load(ctl.weights(more["id"]))
+    for name in ("head.weight", "head.bias"):
+        assert np.array_equal(after[name][[0, 2, 3]], before[name])
+        np.testing.assert_allclose(after[name][1], before[name].mean(0), atol=1e-3)
+    assert "leave the new one untrained" in ctl.refusal("plan", vit_job(f"job://{first['id']}", {"freeze": ["head"]}))
+
+    for name in ("crimson", "blue"):
+        shutil.rmtree(tmp_path / "photos" / name)
+    fewer = ctl.train(vit_job(f"job://{first['id']}", max_steps=1, optimizer={"lr": 0}))
+    assert np.array_equal(load(ctl.weights(fewer["id"]))["head.weight"], before["head.weight"][1:])
+
+
+def test_local_weights_get_their_architectures_normalisation(alone, vit, tmp_path):
+    write_image_folder(tmp_path / "photos", 9)
+    (tmp_path / "vit.safetensors").write_bytes(save(vit))
+    data = alone.json("plan", vit_job("vit.safetensors", size=32))["spec"]["data"]
+    assert data["mean"] == data["std"] == [0.5, 0.5, 0.5]
+
+
+def test_a_hub_configs_architecture_and_pooling_count(hub, vit, tmp_path):
+    pooled = {name.replace("norm", "fc_norm") if name.startswith("norm") else name: vit[name] for name in vit}
+    configs = {
+        "lab/other": {"architecture": "vit_tiny_patch16_clip_224"},
+        "lab/changed": {"architecture": VIT, "model_args": {"act_layer": "relu", "img_size": 32}},
+        "lab/pooled": {"architecture": "deit_tiny_patch16_224", "global_pool": "max"},
+    }
+    for name, config in configs.items():
+        hub.add(name, "config.json", json.dumps(config).encode())
+    for name in (*configs, "timm/vit_tiny_patch16_gap_224.in1k"):
+        hub.add(name, "model.safetensors", save(pooled))
+
+    def job(name):
+        return vit_job(f"hf://{name}", size=32, data={"format": "synthetic"})
+
+    with Daemon(tmp_path, env=hub.env) as daemon:
+        ctl = daemon.ctl
+        assert "architecture vit_tiny_patch16_clip_224" in ctl.refusal("plan", job("lab/other"))
+        assert "architecture vit_tiny_patch16_gap_224" in ctl.refusal("plan", job("timm/vit_tiny_patch16_gap_224.in1k"))
+        assert "model_args act_layer," in ctl.refusal("plan", job("lab/changed"))
+        assert ctl.json("plan", job("lab/pooled"))["spec"]["model"]["global_pool"] == "max"

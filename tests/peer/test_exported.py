@@ -160,18 +160,22 @@ def test_parameters_that_the_default_options_merge_or_drop_come_back(daemon, nam
     assert_trains_like(daemon, *CORE[name], export_plainly, name)
 
 
-def test_parameters_that_were_folded_for_good_get_a_warning(daemon):
+def assert_is_refused_as_folded(ctl, path, cause):
+    job = {"model": {"onnx": path}, "data": {"format": "synthetic"}}
+    assert cause in ctl.refusal("plan", job)
+    ctl("plan", job, "--set", "model.allow_folded=true")
+
+
+def test_parameters_that_were_folded_for_good_are_refused(daemon):
     export_plainly(CORE["vit_tiny_patch16_224"][0](), torch.randn(2, 3, 64, 64), daemon.ctl.folder / "token.onnx")
-    plan = daemon.ctl.json("plan", {"model": {"onnx": "token.onnx"}, "data": {"format": "synthetic"}})
-    assert "such as cls_token, which are then not trained" in plan["warnings"][0]
+    assert_is_refused_as_folded(daemon.ctl, "token.onnx", "such as cls_token, which would not be trained")
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
-def test_batch_norms_that_were_folded_away_get_a_warning(daemon, dynamo):
+def test_batch_norms_that_were_folded_away_are_refused(daemon, dynamo):
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(16, CLASSES)).eval()
     torch.onnx.export(module, (torch.randn(2, 3, 4, 4),), daemon.ctl.folder / "folded.onnx", dynamo=dynamo)
-    plan = daemon.ctl.json("plan", {"model": {"onnx": "folded.onnx"}, "data": {"format": "synthetic"}})
-    assert "batch norms folded" in plan["warnings"][0]
+    assert_is_refused_as_folded(daemon.ctl, "folded.onnx", "batch norms folded")
 
 
 def test_a_module_becomes_a_job_in_one_call(daemon):

@@ -172,6 +172,7 @@ class Twin:
             optimizer.step()
             optimizer.zero_grad()
             if average:
+                average.decay = min(decay, (9 + step) / (18 + step))
                 average.update(model)
             history.append({"loss": loss.item(), "lr": lr})
         return average.module if average else model, history

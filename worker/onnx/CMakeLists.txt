@@ -2,12 +2,13 @@ find_package(Protobuf REQUIRED)
 find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
 
 traind_library(onnx
-  SOURCES emitter.cpp graph_model.cpp importer.cpp model_file.cpp read_module.cpp restore_module.cpp tensor.cpp
-          user_graph.cpp operators/activations.cpp operators/arithmetic.cpp operators/idioms.cpp operators/indexing.cpp
+  SOURCES checksums.cpp emitter.cpp ending.cpp graph_model.cpp importer.cpp infer_notes.cpp model_file.cpp notes.cpp
+          read_module.cpp restore_module.cpp tensor.cpp user_graph.cpp weight_summary.cpp
+          operators/activations.cpp operators/arithmetic.cpp operators/idioms.cpp operators/indexing.cpp
           operators/norms.cpp operators/operators.cpp operators/products.cpp operators/reductions.cpp
           operators/resize.cpp operators/shapes.cpp operators/windows.cpp
   PUBLIC traind_checkpoint traind_data traind_models protobuf::libprotobuf ${ONNX_PROTO_LIBRARY}
-  PRIVATE PkgConfig::XXHASH)
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::XXHASH)
 target_compile_definitions(traind_onnx PUBLIC ONNX_NAMESPACE=onnx ONNX_ML=1)
 # Importing takes milliseconds either way, and this builds faster.
 target_compile_options(traind_onnx PRIVATE -O1)

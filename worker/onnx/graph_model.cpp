@@ -7,7 +7,9 @@
 
 #include "base/error.h"
 #include "engine/graph/boundary.h"
+#include "engine/ops/elementwise.h"
 #include "engine/ops/view.h"
+#include "worker/onnx/ending.h"
 #include "worker/onnx/importer.h"
 
 namespace traind::onnx {
@@ -67,7 +69,7 @@ bool is_dense(const Shape& output) {
   return output.rank() > 2 && std::any_of(output.begin() + 2, output.end(), [](int64_t extent) { return extent != 1; });
 }
 
-Value as_logits(Emitter& emit, const Tensor& y, const Shape& input) {
+Value as_outputs(Emitter& emit, const Tensor& y, const Shape& input) {
   const Shape& shape = y.shape();
   const bool has_samples = y.rank() > 0 && shape[0] == input[0];
   if (has_samples && !is_dense(shape)) return emit.value(y.reshaped({shape[0], shape.count() / shape[0]}), {0, 1});
@@ -80,10 +82,34 @@ Value as_logits(Emitter& emit, const Tensor& y, const Shape& input) {
   return emit.value(y, channels_last(y.rank()));
 }
 
-Value run(const Module& module, Network& network, Value samples) {
+Value log_of(Value probability) {
+  constexpr double kLeast = 1e-20;
+  return log(relu(probability) + kLeast);
+}
+
+void check_softmax(Importer& importer, const Operation& softmax, int64_t classes) {
+  const Call call(importer, softmax);
+  const int axis = call.input(0).axis(call.integer("axis", -1));
+  if (axis > 0 && call.input(0).shape()[axis] == classes && classes > 1) return;
+  refuse("model.onnx ends in a Softmax (node {:?}) over axis {} of {}, and not over two or more classes; remove it",
+         softmax.name, axis, to_string(call.input(0).shape()));
+}
+
+// The output as it is. Or, with `classes`, their logits: a final activation is undone, as the loss has its own.
+Value run(const Module& module, Ending ending, Network& network, Value samples, int64_t classes) {
   Importer importer(module, network);
   const Tensor input = as_input(samples, module.inputs.front().shape);
-  return as_logits(importer.emitter(), importer.run({input}).front(), input.shape());
+  if (classes == 0) ending = {};
+  const Tensor output = importer.run({input}, ending.is_direct ? ending.activation : nullptr).front();
+  const Value y = as_outputs(importer.emitter(), output, input.shape());
+  const bool is_binary = y.shape().back() == 1 && classes == 2;
+  if (ending.kind == Ending::kSoftmax && ending.is_direct)
+    check_softmax(importer, *ending.activation, y.shape().back());
+  const bool has_probabilities = ending.kind != Ending::kNone && !ending.is_direct;
+  if (!is_binary) return has_probabilities ? log_of(y) : y;
+  // One output is the second class's. A softmax over 0 and a logit is that logit's sigmoid.
+  const Value first = has_probabilities ? log_of(1.0 - y) : broadcast(constant_like(y, 0), y.shape());
+  return concat({first, has_probabilities ? log_of(y) : y}, y.shape().rank() - 1);
 }
 
 // The shape of the logits for one batch.
@@ -99,7 +125,7 @@ Shape try_out(const Module& module, const Model& model, const std::vector<int64_
   Graph graph;
   StateTable state;
   Network network{graph, state, Mode::kEvaluation};
-  return run(module, network, input(graph, "samples", {DType::kF32, shape})).shape();
+  return run(module, {}, network, input(graph, "samples", {DType::kF32, shape}), 0).shape();
 }
 
 FixedSizes fixed_by(const Shape& input) {
@@ -117,7 +143,16 @@ int64_t host_bytes(const Module& module) {
   for (const Operation& operation : module.operations) {
     for (const auto& [name, attribute] : operation.numbers) numbers += attribute.shape().count();
   }
-  return std::ssize(module.operations) * kBytesPerOperation + numbers * 2 * int64_t{sizeof(double)};
+  int64_t largest_carried = 0;  // It passes through memory at a checkpoint.
+  for (const CarriedTensor& tensor : module.carried) largest_carried = std::max(largest_carried, tensor.shape.count());
+  return std::ssize(module.operations) * kBytesPerOperation + (numbers * 2 + largest_carried) * int64_t{sizeof(double)};
+}
+
+bool is_scale_invariant(const Module& module) {
+  const auto has = [&](std::string_view type) {
+    return std::ranges::count(module.operations, type, &Operation::type) > 0;
+  };
+  return has("BatchNormalization") && !has("LayerNormalization");
 }
 
 }  // namespace
@@ -125,17 +160,17 @@ int64_t host_bytes(const Module& module) {
 Model model_of(const UserGraph& graph, const std::string& name, const std::vector<int64_t>& extents) {
   const Module& module = graph.module();
   const Shape& input = only_input(module).shape;
+  Ending ending = find_ending(module);
   Model model{
       .name = name,
       .default_size = input.rank() == 2 ? 1 : (input.rank() == 5 ? 64 : 224),
       .head = module.head,
-      .forward = [graph](const Scope& root, Value samples,
-                         const ModelOptions& /*options*/) { return run(graph.module(), root.network(), samples); },
       .spatial_axes = input.rank() == 5 ? 3 : 2,
       .takes_rows = input.rank() < 4,
       .is_transformer = module.weights.contains("pos_embed") || module.weights.contains("cls_token"),
       .fixed = fixed_by(input),
-      .host_bytes = host_bytes(module)};
+      .host_bytes = host_bytes(module),
+      .imported = {.carried = module.carried, .tied = module.tied, .is_scale_invariant = is_scale_invariant(module)}};
 
   const Shape& declared = module.output_shape;
   if (declared.rank() > 1 && declared[1] > 0 && (declared.rank() == 2 || std::ranges::count(declared, 0) <= 1)) {
@@ -149,6 +184,13 @@ Model model_of(const UserGraph& graph, const std::string& name, const std::vecto
   if (model.segments && model.takes_rows) {
     refuse("it gives {} for inputs of {}, and must give N,classes", describe(declared), describe(input));
   }
+  if (ending.kind == Ending::kSigmoid && model.fixed.classes > 1) {
+    model.imported.final_sigmoid = fmt::format("{} (node {:?})", ending.activation->type, ending.activation->name);
+    ending = {};
+  }
+  model.forward = [graph, ending](const Scope& root, Value samples, const ModelOptions& options) {
+    return run(graph.module(), ending, root.network(), samples, options.gives_logits ? options.num_classes : 0);
+  };
   return model;
 }
 

@@ -4,8 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/graph/boundary.h"
-#include "engine/ops/elementwise.h"
+#include "engine/ops/stop_gradient.h"
 #include "worker/onnx/operators/operators.h"
 
 namespace traind::onnx {
@@ -50,11 +49,15 @@ Importer::Importer(const Module& module, Network& network) : module_(module), ro
   }
 }
 
-Tensors Importer::run(const Tensors& inputs) {
+Tensors Importer::run(const Tensors& inputs, const Operation* skipped) {
   for (size_t index = 0; index < inputs.size(); ++index) values_[module_.inputs[index].name] = {inputs[index]};
   for (const Operation& operation : module_.operations) {
     try {
-      lower(operation);
+      if (&operation == skipped) {
+        values_[operation.outputs[0]] = {Call(*this, operation).input(0)};
+      } else {
+        lower(operation);
+      }
     } catch (const Error& error) {
       fail(error.code(), "node {:?} ({}{}): {}", operation.name, operation.type, describe_inputs({*this, operation}),
            error.what());
@@ -75,6 +78,11 @@ void Importer::lower(const Operation& operation) {
   Tensors results = idiom ? Tensors{*idiom} : find_operator(operation.type)->lower(call);
   for (size_t index = 0; index < std::min(results.size(), operation.outputs.size()); ++index) {
     constant_bytes_ += results[index].held() * int64_t{sizeof(double)};
+    if (const Tensor& result = results[index];
+        module_.detached.contains(operation.outputs[index]) && !result.is_constant()) {
+      const Value data = stop_gradient(result.data());
+      results[index] = Tensor::computed(data, result.shape(), result.order(), result.element());
+    }
     const bool passes_on = call.has(0) && results[index].is_same(call.input(0));
     values_[operation.outputs[index]] = {std::move(results[index]),
                                          passes_on ? producer(operation.inputs[0]) : &operation};
@@ -98,7 +106,8 @@ const Operation* Importer::producer(const std::string& name) const {
 }
 
 Scope Importer::scope_of(const std::string& weight) const {
-  return root_.network().freezing.batch_norms && norm_weights_.contains(weight) ? root_.frozen() : root_;
+  const bool is_in_frozen_norm = root_.network().freezing.batch_norms && norm_weights_.contains(weight);
+  return is_in_frozen_norm || module_.frozen.contains(weight) ? root_.frozen() : root_;
 }
 
 Tensor Importer::declare(const StateSpec& spec) {
@@ -109,10 +118,9 @@ Tensor Importer::declare(const StateSpec& spec) {
 
   const Scope scope = scope_of(spec.name);
   const Value data = is_embedding(spec.name) ? scope.declare_embedding(spec) : scope.declare(spec);
-  if (spec.name.ends_with(".running_mean")) {
-    const std::string name = module_of(spec.name) + ".num_batches_tracked";
-    const Value batches = scope.declare({name, {}, StateRole::kCounter});
-    if (statistics_.contains(spec.name)) assign(batches, batches + statistics_[spec.name].norms);
+  if (const auto counter = module_.counters.find(spec.name); counter != module_.counters.end()) {
+    const Value batches = scope.declare(counter->second);
+    if (statistics_.contains(spec.name)) scope.count_batches(batches, statistics_[spec.name].norms);
   }
   root_.network().graph.set_label(module_of(spec.name));
   const int rank = spec.shape.rank();
@@ -120,7 +128,7 @@ Tensor Importer::declare(const StateSpec& spec) {
 }
 
 // PyTorch's dynamo exporter marks no norm as training, whatever the module's mode. So the marks count only if there are
-// any.
+// any. Such a file's norms in eval mode are among the frozen ones.
 bool Importer::trains(const Operation& norm) const {
   const std::string& mean = norm.inputs[3];
   if (!root_.is_training() || (marks_training_ && !is_marked_training(norm))) return false;

@@ -12,8 +12,8 @@ class Importer {
   // Both must outlive this.
   Importer(const Module& module, Network& network);
 
-  // The module's outputs. A refusal names the node.
-  Tensors run(const Tensors& inputs);
+  // The module's outputs. A refusal names the node. `skipped`, if it is set, passes its first input on as it is.
+  Tensors run(const Tensors& inputs, const Operation* skipped = nullptr);
 
   const Module& module() const { return module_; }
   Emitter& emitter() { return emitter_; }

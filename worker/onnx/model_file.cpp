@@ -14,6 +14,7 @@ namespace {
 // Protobuf's limit for one message.
 constexpr int64_t kMostFileBytes = INT32_MAX;
 constexpr int kMostNodes = 100'000;
+constexpr int64_t kBlockBytes = 64 << 10;
 
 // Calls visit(an element of that type), unless the type is not supported.
 template <typename Visit>
@@ -31,13 +32,34 @@ bool with_type(int64_t type, Visit visit) {
   }
 }
 
-int64_t size_of_elements(const pb::TensorProto& tensor) {
-  int64_t size = 0;
-  if (!with_type(tensor.data_type(), [&](auto element) { size = sizeof element; })) {
-    refuse("the tensor {:?} is of type {}, which is not supported; export the model in float32", tensor.name(),
-           pb::TensorProto::DataType_Name(tensor.data_type()));
-  }
-  return size * shape_of(tensor).count();
+[[noreturn]] void refuse_type(const pb::TensorProto& tensor) {
+  refuse("the tensor {:?} is of type {}, which is not supported; export the model in float32", tensor.name(),
+         pb::TensorProto::DataType_Name(tensor.data_type()));
+}
+
+// A type that can be stored, if not computed with.
+struct StoredType {
+  int type;
+  std::string_view dtype;
+  int64_t size;
+};
+
+const StoredType& stored_type(const pb::TensorProto& tensor) {
+  using T = pb::TensorProto;
+  static constexpr StoredType kTypes[] = {{T::FLOAT, "F32", 4},     {T::DOUBLE, "F64", 8}, {T::FLOAT16, "F16", 2},
+                                          {T::BFLOAT16, "BF16", 2}, {T::INT64, "I64", 8},  {T::INT32, "I32", 4},
+                                          {T::INT16, "I16", 2},     {T::INT8, "I8", 1},    {T::UINT64, "U64", 8},
+                                          {T::UINT32, "U32", 4},    {T::UINT16, "U16", 2}, {T::UINT8, "U8", 1},
+                                          {T::BOOL, "BOOL", 1}};
+  const StoredType* found = std::ranges::find(kTypes, tensor.data_type(), &StoredType::type);
+  if (found == std::end(kTypes)) refuse_type(tensor);
+  return *found;
+}
+
+int64_t size_of_elements(const pb::TensorProto& tensor) { return stored_type(tensor).size * shape_of(tensor).count(); }
+
+[[noreturn]] void refuse_data(const pb::TensorProto& tensor) {
+  refuse("the data of the tensor {:?} does not fit its shape, {}", tensor.name(), to_string(shape_of(tensor)));
 }
 
 // Each node's index, by the values that it makes. Inputs and initialisers have -1.
@@ -109,44 +131,72 @@ ModelFile::ModelFile(DataRoots roots, std::filesystem::path path) : roots_(std::
   }
 }
 
-std::string ModelFile::bytes(const pb::TensorProto& tensor) const {
-  if (tensor.data_location() != pb::TensorProto::EXTERNAL) return tensor.raw_data();
+std::pair<File, int64_t> ModelFile::open_external(const pb::TensorProto& tensor) const {
   std::map<std::string, std::string> place{{"offset", "0"}};
   for (const pb::StringStringEntryProto& entry : tensor.external_data()) place[entry.key()] = entry.value();
-  const File file = roots_.open(path_.parent_path() / place["location"]);
+  File file = roots_.open(path_.parent_path() / place["location"]);
   const int64_t size = size_of_elements(tensor);
   const std::optional<int64_t> offset = parse_count(place["offset"]);
   if (!offset || size > file.size() - *offset || (place.contains("length") && parse_count(place["length"]) != size)) {
     refuse("{} lacks the {} bytes of the tensor {:?} at offset {}; it is truncated, or from another export",
            file.path().string(), size, tensor.name(), place["offset"]);
   }
-  std::string data(size, '\0');
-  file.read_at(*offset, std::as_writable_bytes(std::span(data)));
+  return {std::move(file), *offset};
+}
+
+std::string ModelFile::bytes(const pb::TensorProto& tensor) const {
+  if (tensor.data_location() != pb::TensorProto::EXTERNAL) return tensor.raw_data();
+  const auto [file, offset] = open_external(tensor);
+  std::string data(size_of_elements(tensor), '\0');
+  file.read_at(offset, std::as_writable_bytes(std::span(data)));
+  return data;
+}
+
+// A typed field may be wider than its elements, which are then its low bytes.
+std::string ModelFile::packed_bytes(const pb::TensorProto& tensor) const {
+  std::string data = bytes(tensor);
+  const auto append = [&, size = stored_type(tensor).size](const auto& field) {
+    for (const auto element : field)
+      data.append(reinterpret_cast<const char*>(&element), std::min<size_t>(size, sizeof element));
+  };
+  append(tensor.float_data());
+  append(tensor.double_data());
+  append(tensor.int32_data());
+  append(tensor.int64_data());
+  append(tensor.uint64_data());
+  if (std::ssize(data) != size_of_elements(tensor)) refuse_data(tensor);
   return data;
 }
 
 template <typename Number>
 std::vector<Number> ModelFile::elements(const pb::TensorProto& tensor) const {
+  if (!element_of(tensor.data_type())) refuse_type(tensor);
   const int64_t size = size_of_elements(tensor);
-  const std::string raw = bytes(tensor);
   std::vector<Number> numbers;
   const auto append = [&](const auto& field) { numbers.insert(numbers.end(), field.begin(), field.end()); };
-  if (std::ssize(raw) == size) {
-    with_type(tensor.data_type(), [&]<typename Stored>(Stored element) {
-      numbers.resize(raw.size() / sizeof element);
-      for (size_t index = 0; index < numbers.size(); ++index) {
-        std::memcpy(&element, &raw[index * sizeof element], sizeof element);
-        numbers[index] = static_cast<Number>(element);
+  // A block at a time, as the memory plan has room for only one copy of a tensor.
+  const auto append_blocks = [&](const auto& read) {
+    numbers.reserve(shape_of(tensor).count());
+    with_type(tensor.data_type(), [&]<typename Stored>(Stored) {
+      std::vector<Stored> block;
+      for (int64_t at = 0; at < size; at += kBlockBytes) {
+        block.resize(std::min(kBlockBytes, size - at) / sizeof(Stored));
+        read(at, std::as_writable_bytes(std::span(block)));
+        append(block);
       }
     });
+  };
+  if (tensor.data_location() == pb::TensorProto::EXTERNAL) {
+    const std::pair<File, int64_t> place = open_external(tensor);
+    append_blocks([&](int64_t at, std::span<std::byte> into) { place.first.read_at(place.second + at, into); });
+  } else if (const std::string& raw = tensor.raw_data(); std::ssize(raw) == size) {
+    append_blocks([&](int64_t at, std::span<std::byte> into) { std::memcpy(into.data(), &raw[at], into.size()); });
   }
   append(tensor.float_data());
   append(tensor.double_data());
   append(tensor.int32_data());
   append(tensor.int64_data());
-  if (std::ssize(numbers) != shape_of(tensor).count()) {
-    refuse("the data of the tensor {:?} does not fit its shape, {}", tensor.name(), to_string(shape_of(tensor)));
-  }
+  if (std::ssize(numbers) != shape_of(tensor).count()) refuse_data(tensor);
   return numbers;
 }
 
@@ -159,6 +209,26 @@ Tensor ModelFile::constant(const pb::TensorProto& tensor) const {
 }
 
 Shape shape_of(const pb::TensorProto& tensor) { return shape_of(Integers(tensor.dims().begin(), tensor.dims().end())); }
+
+std::string dtype_of(const pb::TensorProto& tensor) { return std::string(stored_type(tensor).dtype); }
+
+const std::string* find_metadata(const pb::ModelProto& model, std::string_view key) {
+  const auto found = std::ranges::find(model.metadata_props(), key, &pb::StringStringEntryProto::key);
+  return found == model.metadata_props().end() ? nullptr : &found->value();
+}
+
+void set_metadata(pb::ModelProto& model, const std::string& key, const std::string& value) {
+  auto& entries = *model.mutable_metadata_props();
+  const auto found = std::ranges::find(entries, key, &pb::StringStringEntryProto::key);
+  pb::StringStringEntryProto& entry = found == entries.end() ? *entries.Add() : *found;
+  entry.set_key(key);
+  entry.set_value(value);
+}
+
+bool is_anonymous(const std::string& name) {
+  return name.starts_with("onnx::") || name.starts_with("/") ||
+         (name.starts_with("val_") && parse_count(name.substr(4)));
+}
 
 void set_bytes(pb::TensorProto& tensor, std::string bytes) {
   pb::TensorProto plain;

@@ -27,8 +27,12 @@ class ModelFile {
   Tensor constant(const pb::TensorProto& tensor) const;
   // Little-endian, as raw_data has them. Empty for a tensor that keeps its elements in a typed field.
   std::string bytes(const pb::TensorProto& tensor) const;
+  // The same wherever the tensor keeps them.
+  std::string packed_bytes(const pb::TensorProto& tensor) const;
 
  private:
+  // With the offset of the tensor's data.
+  std::pair<File, int64_t> open_external(const pb::TensorProto& tensor) const;
   template <typename Number>
   std::vector<Number> elements(const pb::TensorProto& tensor) const;
 
@@ -45,6 +49,8 @@ inline std::string name_of(const pb::NodeProto& node) {
 }
 
 Shape shape_of(const pb::TensorProto& tensor);
+// As safetensors names it. Refuses a type that it lacks.
+std::string dtype_of(const pb::TensorProto& tensor);
 // Makes raw_data the only place of the tensor's elements. Floats keep its type.
 void set_bytes(pb::TensorProto& tensor, std::string bytes);
 void set_floats(pb::TensorProto& tensor, std::span<const float> values);
@@ -53,22 +59,43 @@ void set_floats(pb::TensorProto& tensor, std::span<const float> values);
 // nothing or several things make.
 void sort_nodes(pb::GraphProto& graph);
 
-// Undoes what PyTorch's exporters do to a module's parameters and to stochastic depth, as far as the file tells how.
-// It changes no result, and returns a warning for each thing that is lost for good.
-std::vector<std::string> restore_module(ModelFile& file);
+// Null if the model has none under that key.
+const std::string* find_metadata(const pb::ModelProto& model, std::string_view key);
+void set_metadata(pb::ModelProto& model, const std::string& key, const std::string& value);
+
+inline bool is_from_pytorch(const pb::ModelProto& model) { return model.producer_name() == "pytorch"; }
+
+// The dynamo exporter can give a node's result the name of one of the module's tensors. This renames the result.
+void separate_names(pb::GraphProto& graph);
+
+struct Restored {
+  // The results of detach().
+  std::set<std::string> detached;
+  // The module's tensors that the exporter folded into others, where the file names them.
+  std::vector<std::string> lost_norms;
+  std::vector<std::string> lost_parameters;
+};
+
+// Undoes what PyTorch's exporters do to a module's parameters, to stochastic depth and to attention's dropout, as far
+// as the file tells how. With `is_verbatim`, the parameters are known to be as the module has them.
+Restored restore_module(ModelFile& file, bool is_verbatim);
 
 // The tensors of the PyTorch module that a file from the dynamo exporter was made from. Empty for any other file.
 struct Signature {
   std::set<std::string> parameters;
   // Those that are in its state_dict.
   std::set<std::string> buffers;
+  // Its other buffers, and its plain tensors.
+  std::set<std::string> constants;
+  // The buffers that its forward pass changes.
+  std::set<std::string> mutated;
   // By the name that the exporter's notes give it.
   std::map<std::string, std::string> targets;
 };
 Signature signature_of(const pb::GraphProto& graph);
 
 // Whether an exporter made the name up, for a tensor that it computed.
-inline bool is_anonymous(const std::string& name) { return name.starts_with("onnx::") || name.starts_with("val_"); }
+bool is_anonymous(const std::string& name);
 
 // The nodes must be sorted. Lists all unsupported operators in one refusal. The weights' contents keep `file` alive.
 Module read_module(const std::shared_ptr<const ModelFile>& file);

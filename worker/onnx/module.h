@@ -7,7 +7,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "engine/runtime/state.h"
+#include "engine/models/model.h"
 #include "worker/onnx/tensor.h"
 
 namespace traind::onnx {
@@ -45,11 +45,23 @@ struct Module {
   // The values that decide sizes or settings, and so must be constant.
   std::set<std::string> settings;
 
+  // The weights that training leaves as they are, and the values through which no gradient passes.
+  std::set<std::string> frozen;
+  std::set<std::string> detached;
+  // The rest of the state_dict. A norm's count of its batches is under the name of its running mean.
+  std::unordered_map<std::string, StateSpec> counters;
+  std::vector<CarriedTensor> carried;
+  std::map<std::string, std::string> tied;
+
   // The module of the last weight that a matrix product or a convolution reads. Empty if it is not named "*.weight".
   std::string head;
 };
 
 // "a.b.weight" gives "a.b", and "token" itself.
 inline std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
+
+inline std::string counter_of(const std::string& running_mean) {
+  return module_of(running_mean) + ".num_batches_tracked";
+}
 
 }  // namespace traind::onnx

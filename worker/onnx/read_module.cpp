@@ -1,11 +1,13 @@
 #include <fmt/format.h>
 
+#include <cmath>
 #include <ranges>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/utf8.h"
 #include "engine/ops/view.h"
-#include "worker/onnx/model_file.h"
+#include "worker/onnx/notes.h"
 #include "worker/onnx/operators/operators.h"
 
 namespace traind::onnx {
@@ -109,7 +111,11 @@ std::unordered_map<std::string, Use> find_uses(const std::vector<Operation>& ope
 }
 
 // Empty for a constant. The dynamo exporter makes initialisers of its constants too, but says which are parameters.
-std::optional<StateRole> role_of(const std::string& name, const Use& use, const Signature& signature) {
+std::optional<StateRole> role_of(const std::string& name, const Use& use, const Signature& signature,
+                                 const Notes& notes) {
+  if (notes.constants.contains(name)) return std::nullopt;
+  if (notes.buffers.contains(name)) return StateRole::kStatistic;
+  if (notes.parameters.contains(name) && !use.as_statistic) return StateRole::kParameter;
   const bool is_unsigned = signature.targets.empty();
   if (use.as_statistic && (is_unsigned || signature.buffers.contains(name))) {
     if (!use.otherwise) return StateRole::kStatistic;
@@ -120,16 +126,32 @@ std::optional<StateRole> role_of(const std::string& name, const Use& use, const 
   return is_trained && use.otherwise ? std::optional(StateRole::kParameter) : std::nullopt;
 }
 
-void add_initialisers(const std::shared_ptr<const ModelFile>& file, Module& module) {
+bool is_finite(const std::vector<float>& values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
+using Uses = std::unordered_map<std::string, Use>;
+
+void add_initialisers(const std::shared_ptr<const ModelFile>& file, const Notes& notes, const Uses& uses,
+                      Module& module) {
   const pb::GraphProto& graph = file->proto().graph();
   const Signature signature = signature_of(graph);
-  const std::unordered_map<std::string, Use> uses = find_uses(module.operations);
+  std::unordered_set<std::string_view> named;
+  for (const Operation& operation : module.operations) named.insert(operation.inputs.begin(), operation.inputs.end());
   for (const pb::TensorProto& tensor : graph.initializer()) {
     const std::string& name = tensor.name();
+    if (notes.state_dict.contains(name) && !named.contains(name)) continue;
     const Shape shape = shape_of(tensor);
-    const bool may_change = element_of(tensor.data_type()) == Element::kFloat && shape.count() > 0 &&
-                            uses.contains(name) && !module.settings.contains(name);
-    const std::optional<StateRole> role = may_change ? role_of(name, uses.at(name), signature) : std::nullopt;
+    const bool is_float = element_of(tensor.data_type()) == Element::kFloat && shape.count() > 0 && uses.contains(name);
+    const bool is_setting = module.settings.contains(name);
+    if (is_float && is_setting && notes.parameters.contains(name) && !notes.frozen.contains(name)) {
+      refuse("the parameter {:?} cannot be trained, as it is rounded, or gives a bound or a size; make it a buffer",
+             name);
+    }
+    std::optional<StateRole> role =
+        is_float && !is_setting ? role_of(name, uses.at(name), signature, notes) : std::nullopt;
+    // State must be finite, and a mask of attention is not.
+    if (role == StateRole::kStatistic && !uses.at(name).as_statistic && !is_finite(file->floats(tensor))) role.reset();
     if (!role) {
       module.constants[name] = file->constant(tensor);
       continue;
@@ -141,6 +163,61 @@ void add_initialisers(const std::shared_ptr<const ModelFile>& file, Module& modu
                             .role = *role,
                             .channels_last = is_filter,
                             .contents = [file, &tensor] { return file->floats(tensor); }};
+  }
+}
+
+// A norm has a counter unless the state_dict is known, and lacks it.
+void add_counters(const Notes& notes, Module& module) {
+  for (const auto& [name, weight] : module.weights) {
+    const std::string counter = counter_of(name);
+    const bool is_lacked = notes.state_dict.contains(name) && !notes.state_dict.contains(counter);
+    if (!name.ends_with(".running_mean") || is_lacked || module.constants.contains(counter)) continue;
+    module.counters[name] = {counter, {}, StateRole::kCounter};
+  }
+}
+
+void add_rest_of_state_dict(const std::shared_ptr<const ModelFile>& file, const Notes& notes, const Uses& uses,
+                            Module& module) {
+  std::multimap<std::string, std::string> aliases;
+  for (const auto& [alias, name] : notes.tied) aliases.emplace(name, alias);
+  for (const pb::TensorProto& tensor : file->proto().graph().initializer()) {
+    const std::string& name = tensor.name();
+    if (!notes.state_dict.contains(name)) continue;
+    const auto counter = module.counters.find(module_of(name) + ".running_mean");
+    const bool is_counter = counter != module.counters.end() && counter->second.name == name;
+    if (is_counter) counter->second.contents = [file, &tensor] { return file->floats(tensor); };
+    const auto carry = [&](const std::string& as) {
+      module.carried.push_back({as, dtype_of(tensor), shape_of(tensor),
+                                [file, &tensor] { return file->packed_bytes(tensor); }, uses.contains(name)});
+    };
+    const bool is_state = is_counter || module.weights.contains(name);
+    if (!is_state) carry(name);
+    for (auto [alias, end] = aliases.equal_range(name); alias != end; ++alias) {
+      if (notes.state_dict.contains(alias->second) || module.weights.contains(alias->second)) {
+        refuse("{:?} is both a tensor of its own and tied to {:?}", alias->second, name);
+      }
+      is_state ? void(module.tied.emplace(alias->second, name)) : carry(alias->second);
+    }
+  }
+}
+
+// As in PyTorch, a parameter that no gradient reaches is not decayed either.
+void freeze_unreached(Module& module) {
+  static const std::set<std::string_view> kComparisons{"Equal", "Greater",        "IsNaN",
+                                                       "Less",  "GreaterOrEqual", "LessOrEqual"};
+  std::unordered_set<std::string_view> reached(module.outputs.begin(), module.outputs.end());
+  const auto passes = [&](const std::string& name) {
+    return reached.contains(name) && !module.detached.contains(name);
+  };
+  for (const Operation& operation : module.operations | std::views::reverse) {
+    if (kComparisons.contains(operation.type) || std::ranges::none_of(operation.outputs, passes)) continue;
+    for (size_t index = 0; index < operation.inputs.size(); ++index) {
+      const bool is_read = std::ranges::count(find_operator(operation.type)->unread, index) == 0;
+      if (is_read && !operation.inputs[index].empty()) reached.insert(operation.inputs[index]);
+    }
+  }
+  for (const auto& [name, weight] : module.weights) {
+    if (weight.role == StateRole::kParameter && !reached.contains(name)) module.frozen.insert(name);
   }
 }
 
@@ -160,16 +237,23 @@ std::string find_head(const Module& module) {
 Module read_module(const std::shared_ptr<const ModelFile>& file) {
   const pb::GraphProto& graph = file->proto().graph();
   check_operators(graph);
-  Module module;
+  const Notes notes = read_notes(file->proto()).value_or(Notes());
+  Module module{.frozen = notes.frozen, .detached = notes.detached};
+  module.operations.reserve(graph.node_size());
   for (const pb::NodeProto& node : graph.node()) module.operations.push_back(operation_of(*file, node));
   module.settings = find_settings(module.operations);
-  add_initialisers(file, module);
+  const Uses uses = find_uses(module.operations);
+  add_initialisers(file, notes, uses, module);
+  add_counters(notes, module);
+  add_rest_of_state_dict(file, notes, uses, module);
   for (const pb::ValueInfoProto& input : graph.input()) {
-    if (module.weights.contains(input.name()) || module.constants.contains(input.name())) continue;
+    const std::string& name = input.name();
+    if (module.weights.contains(name) || module.constants.contains(name) || notes.state_dict.contains(name)) continue;
     module.inputs.push_back(input_of(input));
   }
   for (const pb::ValueInfoProto& output : graph.output()) module.outputs.push_back(output.name());
   if (!graph.output().empty()) module.output_shape = declared_shape(graph.output(0));
+  freeze_unreached(module);
   module.head = find_head(module);
   return module;
 }

@@ -6,6 +6,7 @@
 
 #include <sstream>
 
+#include "base/error.h"
 #include "worker/onnx/model_file.h"
 
 namespace traind::onnx {
@@ -25,6 +26,11 @@ std::string note_of(const google::protobuf::UnknownFieldSet& fields, int number,
     }
   }
   return "";
+}
+
+// The call of PyTorch's that the dynamo exporter made the node from.
+std::string call_of(const pb::NodeProto& node) {
+  return note_of(node.unknown_fields(), kNodeNotes, "pkg.torch.onnx.fx_node");
 }
 
 // Where the dynamo exporter puts an argument of one of PyTorch's functions.
@@ -70,27 +76,36 @@ std::vector<std::string> tensor_arguments(const std::string& call) {
 
 class Restorer {
  public:
-  explicit Restorer(ModelFile& file)
-      : file_(file), graph_(*file.proto().mutable_graph()), signature_(signature_of(graph_)) {
+  Restorer(ModelFile& file, bool is_verbatim)
+      : file_(file),
+        graph_(*file.proto().mutable_graph()),
+        signature_(is_verbatim ? Signature() : signature_of(graph_)),
+        is_verbatim_(is_verbatim) {
     for (const pb::TensorProto& tensor : graph_.initializer()) tensors_[tensor.name()] = &tensor;
     for (pb::NodeProto& node : *graph_.mutable_node()) {
       for (const std::string& output : node.output()) makers_[output] = &node;
     }
   }
 
-  std::vector<std::string> run() && {
+  Restored run() && {
     const int count = graph_.node_size();
     for (int index = 0; index < count; ++index) {
       pb::NodeProto& node = *graph_.mutable_node(index);
       if (node.input().empty() || node.output().empty()) continue;
-      if (node.op_type() == "Identity") unmerge(node);
+      const std::string call = call_of(node);
+      if (node.op_type() == "Identity" && call.find("aten.detach") != std::string::npos) {
+        restored_.detached.insert(node.output(0));
+      }
+      if (node.op_type() == "Identity" && signature_.targets.empty() && !is_verbatim_) unmerge(node);
       if (node.op_type() == "Add") name_linear_weight(node);
       if (node.op_type().starts_with("Cast")) join_bernoulli(node);
-      if (!signature_.targets.empty()) follow_notes(node);
+      if (node.op_type() == "Dropout") switch_on(node);
+      if (!signature_.targets.empty()) follow_notes(node, call);
       node.mutable_unknown_fields()->DeleteByNumber(kNodeNotes);
     }
     sort_nodes(graph_);
-    return warnings();
+    list_losses();
+    return std::move(restored_);
   }
 
  private:
@@ -123,7 +138,7 @@ class Restorer {
   void unmerge(pb::NodeProto& identity) {
     const std::string name = identity.output(0);
     const pb::TensorProto* kept = tensor_of(identity, 0);
-    if (kept == nullptr || file_.proto().producer_name() != "pytorch" || name.starts_with("/")) return;
+    if (kept == nullptr || !is_from_pytorch(file_.proto()) || name.starts_with("/")) return;
     identity.clear_output();
     add_tensor(name, *kept);
   }
@@ -151,9 +166,26 @@ class Restorer {
     if (sum.input(0).ends_with(".bias")) restore_transposed(*product, module_of(sum.input(0)) + ".weight");
   }
 
-  void follow_notes(pb::NodeProto& node) {
-    const std::string call = note_of(node.unknown_fields(), kNodeNotes, "pkg.torch.onnx.fx_node");
+  // Both exporters write attention's dropout with a ratio and no mode, which ONNX reads as off.
+  void switch_on(pb::NodeProto& dropout) {
+    if (dropout.input_size() != 2 || dropout.input(1).empty()) return;
+    dropout.add_input(add_node("Equal", {dropout.input(1), dropout.input(1)}));
+  }
+
+  void follow_notes(pb::NodeProto& node, const std::string& call) {
     const std::vector<std::string> arguments = tensor_arguments(call);
+    for (const std::string& argument : arguments) {
+      const auto target = signature_.targets.find(argument);
+      if (target == signature_.targets.end()) continue;
+      called_.insert(target->second);
+      if (node.op_type() == "InstanceNormalization" && target->second.ends_with("running_mean")) {
+        refuse("the instance norm {:?} has running statistics, which its export lacks; set track_running_stats=False",
+               module_of(target->second));
+      }
+    }
+    // A layer with a norm folded into it has the norm's notes, or none.
+    has_rewritten_layers_ |= (node.op_type().starts_with("Conv") || node.op_type() == "Gemm") &&
+                             (call.empty() || call.find("_batch_norm_legit") < call.find("(args"));
     for (const Origin& origin : kOrigins) {
       if (origin.type != node.op_type() || call.find(origin.function) == std::string::npos) continue;
       if (origin.argument >= arguments.size() || !signature_.targets.contains(arguments[origin.argument])) continue;
@@ -206,41 +238,27 @@ class Restorer {
     cast.add_input(add_node("Expand", {chance, add_node("Shape", {draw->input(0)})}));
   }
 
-  std::vector<std::string> warnings() const {
-    std::set<std::string> read;
-    for (const pb::NodeProto& node : graph_.node()) read.insert(node.input().begin(), node.input().end());
-    const auto is_lost = [&](const std::string& name) { return !tensors_.contains(name); };
-    const auto is_lost_statistic = [&](const std::string& name) {
-      return name.ends_with(".running_mean") && is_lost(name);
-    };
-    const bool norms_are_folded =
-        std::ranges::any_of(signature_.buffers, is_lost_statistic) ||
-        std::ranges::any_of(read, [](const std::string& name) { return name.starts_with("onnx::Conv_"); });
-    const std::string_view remedy = signature_.targets.empty()
-                                        ? "training=torch.onnx.TrainingMode.TRAINING and do_constant_folding=False"
-                                        : "optimize=False";
-    if (norms_are_folded) {
-      return {
-          fmt::format("the model was exported with its batch norms folded into its convolutions, so it trains "
-                      "without them, and its weights will not load into the PyTorch module; export it with {}",
-                      remedy)};
+  // A tensor that the module never uses is missing from the file too, and nothing is lost with it.
+  void list_losses() {
+    const bool has_computed_tensors = std::ranges::any_of(graph_.initializer(), is_anonymous, &pb::TensorProto::name);
+    for (const std::string& name : signature_.buffers) {
+      if (!name.ends_with(".running_mean") || tensors_.contains(name)) continue;
+      if (has_rewritten_layers_ || signature_.mutated.contains(name)) restored_.lost_norms.push_back(module_of(name));
     }
-    std::vector<std::string> lost;
-    if (signature_.targets.empty()) {
-      std::ranges::copy_if(read, std::back_inserter(lost),
-                           [&](const auto& name) { return is_anonymous(name) && !is_lost(name); });
-    } else if (std::ranges::any_of(read, [&](const auto& name) { return is_anonymous(name) && !is_lost(name); })) {
-      std::ranges::copy_if(signature_.parameters, std::back_inserter(lost), is_lost);
+    for (const std::string& name : signature_.parameters) {
+      if (tensors_.contains(name)) continue;
+      if (has_computed_tensors || called_.contains(name)) restored_.lost_parameters.push_back(name);
     }
-    if (lost.empty()) return {};
-    return {fmt::format("the exporter folded {} of the model's parameters, such as {}, which {}; export it with {}",
-                        lost.size(), lost.front(),
-                        signature_.targets.empty() ? "lose their names" : "are then not trained or saved", remedy)};
   }
 
   ModelFile& file_;
   pb::GraphProto& graph_;
   const Signature signature_;
+  const bool is_verbatim_;
+  Restored restored_;
+  // The module's tensors that the nodes' calls take.
+  std::set<std::string> called_;
+  bool has_rewritten_layers_ = false;
   // Protobuf's repeated messages stay where they are as more are added.
   std::unordered_map<std::string, const pb::TensorProto*> tensors_;
   std::unordered_map<std::string, pb::NodeProto*> makers_;
@@ -256,15 +274,45 @@ Signature signature_of(const pb::GraphProto& graph) {
   for (std::string line; std::getline(lines, line);) {
     const size_t open = line.find('\'');
     const std::string target = line.substr(open + 1, line.rfind('\'') - open - 1);
-    const bool is_parameter = line.find(": PARAMETER target='") != std::string::npos;
-    if (!is_parameter && line.find(": BUFFER target='") == std::string::npos) continue;
-    signature.targets[line.substr(0, line.find(':'))] = target;
-    if (is_parameter) signature.parameters.insert(target);
-    if (line.ends_with("persistent=True")) signature.buffers.insert(target);
+    const auto is_of = [&](std::string_view kind) {
+      return line.find(fmt::format(": {} target='", kind)) != std::string::npos;
+    };
+    if (is_of("PARAMETER") || is_of("BUFFER")) signature.targets[line.substr(0, line.find(':'))] = target;
+    if (is_of("PARAMETER")) signature.parameters.insert(target);
+    if (is_of("BUFFER")) (line.ends_with("persistent=True") ? signature.buffers : signature.constants).insert(target);
+    if (is_of("CONSTANT_TENSOR")) signature.constants.insert(target);
+    if (is_of("BUFFER_MUTATION")) signature.mutated.insert(target);
   }
   return signature;
 }
 
-std::vector<std::string> restore_module(ModelFile& file) { return Restorer(file).run(); }
+// The notes call the result by its name, and the tensor by another. A node that takes both cannot be told apart.
+void separate_names(pb::GraphProto& graph) {
+  std::set<std::string> tensors;
+  for (const pb::TensorProto& tensor : graph.initializer()) tensors.insert(tensor.name());
+  const Signature signature = signature_of(graph);
+  if (signature.targets.empty()) return;
+  std::set<std::string> shared;
+  const auto renamed = [](const std::string& name) { return name + "/result"; };
+  for (pb::NodeProto& node : *graph.mutable_node()) {
+    for (std::string& input : *node.mutable_input()) {
+      if (!shared.contains(input)) continue;
+      const std::vector<std::string> arguments = tensor_arguments(call_of(node));
+      if (std::ranges::count(arguments, input) == 0) continue;
+      if (std::ranges::count(arguments, "b_" + input) + std::ranges::count(arguments, "p_" + input) > 0) {
+        refuse("the graph has two values named {:?}; give the module's tensor another name", input);
+      }
+      input = renamed(input);
+    }
+    for (std::string& output : *node.mutable_output()) {
+      if (tensors.contains(output)) output = renamed(*shared.insert(output).first);
+    }
+  }
+  for (pb::ValueInfoProto& output : *graph.mutable_output()) {
+    if (shared.contains(output.name())) output.set_name(renamed(output.name()));
+  }
+}
+
+Restored restore_module(ModelFile& file, bool is_verbatim) { return Restorer(file, is_verbatim).run(); }
 
 }  // namespace traind::onnx

@@ -6,13 +6,14 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "worker/onnx/model_file.h"
+#include "worker/onnx/checksums.h"
+#include "worker/onnx/notes.h"
 
 namespace traind::onnx {
 namespace {
 
 constexpr int64_t kOldestOpset = 13;
-constexpr int64_t kNewestOpset = 20;
+constexpr int64_t kNewestOpset = 29;  // A later one could change what an operator means.
 constexpr const char* kGraphFile = "graph.onnx";
 constexpr const char* kDataFile = "graph.data";
 
@@ -31,8 +32,9 @@ void remove_from(Messages& messages, Unwanted unwanted) {
   messages.erase(std::remove_if(messages.begin(), messages.end(), unwanted), messages.end());
 }
 
-void remove_unread_initialisers(pb::GraphProto& graph) {
-  std::set<std::string> read{graph.output(0).name()};
+void remove_unread_initialisers(pb::GraphProto& graph, const Names& spared = {}) {
+  Names read = spared;
+  read.insert(graph.output(0).name());
   for (const pb::NodeProto& node : graph.node()) read.insert(node.input().begin(), node.input().end());
   std::set<std::string> unread;
   for (const pb::TensorProto& tensor : graph.initializer()) {
@@ -59,6 +61,26 @@ void check_weights(const Module& module) {
     if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) continue;
     refuse("the tensor {:?} has values that are not finite", name);
   }
+}
+
+std::string describe_folding(const pb::ModelProto& model, const Module& module, Restored restored) {
+  const bool is_signed = !signature_of(model.graph()).targets.empty();
+  for (const auto& [name, weight] : module.weights) {
+    if (is_signed || !is_from_pytorch(model) || weight.role != StateRole::kParameter || !is_anonymous(name)) continue;
+    (name.starts_with("onnx::Conv") ? restored.lost_norms : restored.lost_parameters).push_back(name);
+  }
+  const std::string_view remedy =
+      is_signed ? "optimize=False" : "training=torch.onnx.TrainingMode.TRAINING and do_constant_folding=False";
+  if (!restored.lost_norms.empty()) {
+    return fmt::format(
+        "the model was exported with its batch norms folded into its convolutions, so it would train without them, and "
+        "its weights would not load into the PyTorch module; export it with {}",
+        remedy);
+  }
+  if (restored.lost_parameters.empty()) return "";
+  return fmt::format("the exporter folded {} of the model's parameters, such as {}, which {}; export it with {}",
+                     restored.lost_parameters.size(), std::ranges::min(restored.lost_parameters),
+                     is_signed ? "would not be trained or saved" : "would not load into the PyTorch module", remedy);
 }
 
 void write_model(const pb::ModelProto& model, const std::filesystem::path& path) {
@@ -93,42 +115,58 @@ UserGraph UserGraph::open(const DataRoots& roots, const std::filesystem::path& p
   pb::GraphProto& graph = *file->proto().mutable_graph();
   const int outputs = graph.output_size();
   if (outputs == 0) refuse("the graph has no output");
-  graph.mutable_output()->DeleteSubrange(1, outputs - 1);
   graph.clear_value_info();
+  separate_names(graph);
+  sort_nodes(graph);
+  const std::optional<Notes> given = read_notes(file->proto());
+  const Restored restored = restore_module(*file, given.has_value());
+  graph.mutable_output()->DeleteSubrange(1, outputs - 1);
   sort_nodes(graph);
 
   UserGraph result;
-  result.warnings_ = restore_module(*file);
+  Notes notes = given ? *given : infer_notes(*file, result.warnings_);
+  notes.detached.insert(restored.detached.begin(), restored.detached.end());
+  write_notes(notes, file->proto());
+  remove_unread_initialisers(graph, notes.state_dict);
   if (outputs > 1) {
     result.warnings_.push_back(
-        fmt::format("the graph has {} outputs, and only the first, {:?}, is trained and exported", outputs,
-                    graph.output(0).name()));
+        fmt::format("the graph has {} outputs, and only the first, {:?}, is trained; weights that only the others use "
+                    "stay as they are",
+                    outputs, graph.output(0).name()));
   }
-  remove_unread_initialisers(graph);
   result.file_ = file;
   result.module_ = std::make_shared<Module>(read_module(file));
   check_weights(*result.module_);
+  if (!given) result.folding_ = describe_folding(file->proto(), *result.module_, restored);
   return result;
 }
 
 UserGraph UserGraph::open_kept(const std::filesystem::path& folder) {
+  verify_checksums(folder);
   UserGraph result;
   result.file_ = std::make_shared<ModelFile>(DataRoots({folder}), folder / kGraphFile);
   result.module_ = std::make_shared<Module>(read_module(result.file_));
   return result;
 }
 
-void UserGraph::keep(const std::filesystem::path& folder) const {
+std::string UserGraph::metadata(std::string_view key) const {
+  const std::string* value = find_metadata(file_->proto(), key);
+  return value != nullptr ? *value : "";
+}
+
+void UserGraph::keep(const std::filesystem::path& folder) && {
   std::filesystem::create_directories(folder);
   File data = File::open(folder / kDataFile, O_WRONLY | O_CREAT | O_EXCL);
-  pb::ModelProto model = file_->proto();
+  pb::ModelProto& model = file_->proto();
+  Names outside;
+  for (const auto& [name, weight] : module_->weights) outside.insert(name);
+  for (const CarriedTensor& tensor : module_->carried) outside.insert(tensor.name);
   for_each_tensor(*model.mutable_graph(), [&](pb::TensorProto& tensor) {
-    if (module_->weights.contains(tensor.name()) && tensor.float_data_size() > 0)
-      set_floats(tensor, file_->floats(tensor));
-    const std::string bytes = file_->bytes(tensor);
+    const bool goes_outside = outside.contains(tensor.name()) && !module_->constants.contains(tensor.name());
+    const std::string bytes = goes_outside ? file_->packed_bytes(tensor) : file_->bytes(tensor);
     if (bytes.empty() && tensor.data_location() != pb::TensorProto::EXTERNAL) return;
     set_bytes(tensor, "");
-    if (!module_->weights.contains(tensor.name())) return tensor.set_raw_data(bytes);
+    if (!goes_outside) return tensor.set_raw_data(bytes);
     tensor.clear_raw_data();
     tensor.set_data_location(pb::TensorProto::EXTERNAL);
     for (const auto& [key, value] :
@@ -141,6 +179,7 @@ void UserGraph::keep(const std::filesystem::path& folder) const {
   });
   data.sync();
   write_model(model, folder / kGraphFile);
+  write_checksums(folder);
   sync_folder(folder);
 }
 
@@ -153,11 +192,9 @@ void UserGraph::export_to(const std::filesystem::path& path, const SafetensorsRe
   for (pb::TensorProto& tensor : *graph.mutable_initializer()) {
     if (module_->weights.contains(tensor.name())) set_floats(tensor, trained.read(tensor.name(), shape_of(tensor)));
   }
-  for (const char* key : {"classes", "preprocessing"}) {
+  for (const char* key : {"classes", "preprocessing", "step", "metric", "validation"}) {
     remove_from(*model.mutable_metadata_props(), [&](const auto& entry) { return entry.key() == key; });
-    pb::StringStringEntryProto& entry = *model.add_metadata_props();
-    entry.set_key(key);
-    entry.set_value(trained.metadata().at(key));
+    if (trained.metadata().contains(key)) set_metadata(model, key, trained.metadata().at(key));
   }
   write_model(model, path);
 }

@@ -15,24 +15,30 @@ class UserGraph {
  public:
   // Both refuse a file that is damaged, is past a limit, or has an opset or operators that are not supported.
   static UserGraph open(const DataRoots& roots, const std::filesystem::path& path);
-  // For a folder that keep() wrote. It leaves the weights on disk.
+  // For a folder that keep() wrote. It leaves the weights on disk. Throws kFailedPrecondition if a file has changed.
   static UserGraph open_kept(const std::filesystem::path& folder);
 
   const Module& module() const { return *module_; }
-  // What the exporter has lost of the model.
+  // What had to be guessed, or is left out.
   const std::vector<std::string>& warnings() const { return warnings_; }
+  // What the exporter has folded away, and how to export the model whole. Empty if nothing was.
+  const std::string& folding() const { return folding_; }
+  // Empty if the file has none under that key.
+  std::string metadata(std::string_view key) const;
 
-  // Writes a copy into a new folder, durably. It needs no other file.
-  void keep(const std::filesystem::path& folder) const;
+  // Writes a copy into a new folder, durably. It needs no other file. This uses the graph up, so that its weights are
+  // never held twice: open_kept() gives it back.
+  void keep(const std::filesystem::path& folder) &&;
 
   // Writes one file for inference, with the tensors that `trained` has and its metadata. That takes export_bytes().
   void export_to(const std::filesystem::path& path, const SafetensorsReader& trained) const;
   int64_t export_bytes() const;
 
  private:
-  std::shared_ptr<const ModelFile> file_;
+  std::shared_ptr<ModelFile> file_;
   std::shared_ptr<const Module> module_;
   std::vector<std::string> warnings_;
+  std::string folding_;
 };
 
 }  // namespace traind::onnx

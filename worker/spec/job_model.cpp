@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "proto/json.h"
 #include "worker/onnx/graph_model.h"
+#include "worker/onnx/weight_summary.h"
 #include "worker/spec/data_defaults.h"
+#include "worker/spec/fine_tuning.h"
 
 namespace traind {
 namespace {
@@ -22,13 +25,32 @@ onnx::UserGraph open_upload(const std::string& address, const Sources& sources) 
   return onnx::UserGraph::open(DataRoots({shelf}), shelf / (name + ".onnx"));
 }
 
-onnx::UserGraph open_graph(const std::string& name, const Sources& sources) {
+onnx::UserGraph open_graph(const v1::ModelSpec& model, const Sources& sources, Warnings& warnings) {
+  const std::string& name = model.onnx();
   const fs::path copy = sources.folders.model();
   if (!sources.is_submission) return onnx::UserGraph::open_kept(copy);
-  const onnx::UserGraph graph =
+  onnx::UserGraph graph =
       name.starts_with(kUploadScheme) ? open_upload(name, sources) : onnx::UserGraph::open(sources.roots, name);
-  if (!copy.empty() && !fs::exists(copy)) graph.keep(copy);
-  return graph;
+  if (!graph.folding().empty() && !model.allow_folded()) {
+    refuse("{}. To train the folded graph as it stands, set model.allow_folded", graph.folding());
+  }
+  warnings.insert(warnings.end(), graph.warnings().begin(), graph.warnings().end());
+  if (copy.empty() || fs::exists(copy)) return graph;
+  onnx::UserGraph(std::move(graph)).keep(copy);
+  return onnx::UserGraph::open_kept(copy);
+}
+
+// The Python client and `export` both record how a graph's weights were trained.
+void take_normalisation(const onnx::UserGraph& graph, Model& model) {
+  internal::Preprocessing trained;
+  try {
+    from_json(graph.metadata("preprocessing"), trained);
+  } catch (const Error&) {
+    return;  // Other programs may use the key for other things.
+  }
+  if (trained.mean().empty() || trained.std().empty()) return;
+  model.mean.assign(trained.mean().begin(), trained.mean().end());
+  model.std.assign(trained.std().begin(), trained.std().end());
 }
 
 // For a JobSpec or a PhaseSpec.
@@ -43,7 +65,12 @@ std::vector<int64_t> given_extents(const Spec& spec) {
 std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Sources& sources, Warnings& warnings) {
   v1::ModelSpec& model = *spec.mutable_model();
   if (model.has_name() && model.has_onnx()) refuse("model.name and model.onnx are two models; give only one");
-  if (model.has_name()) return about("model.name", [&] { return std::make_shared<Model>(find_model(model.name())); });
+  if (model.has_name()) {
+    drop_field(model, "model.", "pretrained", !model.pretrained(), "a built-in model is pretrained by model.weights",
+               warnings);
+    drop_field(model, "model.", "allow_folded", true, "it is for model.onnx", warnings);
+    return about("model.name", [&] { return std::make_shared<Model>(find_model(model.name())); });
+  }
   if (!model.has_onnx()) refuse("model.name is required, such as \"resnet18\"; or else model.onnx");
 
   const bool is_upload = model.onnx().starts_with(kUploadScheme);
@@ -51,10 +78,17 @@ std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Sources& source
   std::vector<int64_t> extents = spec.phases().empty() ? std::vector<int64_t>() : given_extents(spec.phases(0));
   if (extents.empty()) extents = given_extents(spec);
   return about(fmt::format("model.onnx: {}", model.onnx()), [&] {
-    const onnx::UserGraph graph = open_graph(model.onnx(), sources);
-    warnings.insert(warnings.end(), graph.warnings().begin(), graph.warnings().end());
+    const onnx::UserGraph graph = open_graph(model, sources, warnings);
     const std::string name = is_upload ? "the uploaded model" : fs::path(model.onnx()).filename().string();
-    return std::make_shared<Model>(onnx::model_of(graph, name, extents));
+    const auto result = std::make_shared<Model>(onnx::model_of(graph, name, extents));
+    if (!sources.is_submission) {
+      result->imported.final_sigmoid.clear();  // A job that was accepted is not refused later.
+      return result;
+    }
+    take_normalisation(graph, *result);
+    result->imported.weights = onnx::summarise_weights(graph.module());
+    if (!model.has_pretrained()) model.set_pretrained(looks_pretrained(*result));
+    return result;
   });
 }
 

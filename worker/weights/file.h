@@ -26,12 +26,21 @@ struct WeightsFile {
   std::vector<std::string> classes;
   // Empty as far as it is not known.
   internal::Preprocessing preprocessing;
+  // timm's names for the network and its pooling. Empty if they are not known.
+  std::string architecture;
+  std::string global_pool;
+  // The arguments with which a hub config changes that network.
+  std::vector<std::string> changed_arguments;
+  // Set if the preprocessing is not known, though it should be.
   std::optional<std::string> warning;
 
   bool has(const std::string& tensor) const { return reader.tensors().contains(tensor); }
   // The outputs of the module `head`, if the file has it.
   std::optional<int64_t> outputs(const std::string& head) const;
 };
+
+// Refuses weights that are known to be for another network than the built-in model `name`, whatever their tensors.
+void check_architecture(const WeightsFile& weights, const std::string& name);
 
 // `name` is a file under the roots, or an hf:// address, which this may download.
 std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots);

@@ -80,7 +80,7 @@ TEST_F(Safetensors, RefusesAHeaderThatDisagreesWithTheFile) {
   EXPECT_THAT(refusal(tensor("[1]", "[4,8]")), HasSubstr("gap"));
   EXPECT_THAT(refusal(tensor("[-2]", "[8,0]")), HasSubstr("whole number"));
   EXPECT_THAT(refusal(tensor("[4294967296,4294967296]", "[0,0]")), HasSubstr("too large"));
-  EXPECT_THAT(refusal(tensor("[8]", "[0,8]", "U8")), HasSubstr("dtype U8"));
+  EXPECT_THAT(refusal(tensor("[8]", "[0,8]", "F8_E4M3")), HasSubstr("dtype F8_E4M3"));
 }
 
 }  // namespace

@@ -191,14 +191,14 @@ TEST(Slices, InFp16AnOverflowSkipsTheStepAndLeavesNothingBehind) {
 
 TEST(Averages, FollowWeightsAndStatisticsAndAreWhatPredicts) {
   for (const int64_t micro_batch : {kBatch, int64_t{4}}) {
-    Job job({.network = with_batch_norm, .optimizer = {.ema = 0.75}, .micro_batch = micro_batch});
+    Job job({.network = with_batch_norm, .optimizer = {.ema = 0.53}, .micro_batch = micro_batch});
     const auto roles = {StateRole::kParameter, StateRole::kStatistic};
     Tensors expected = job.tensors(roles);
-    for (int step = 0; step < 3; ++step) {
+    for (const float decay : {9.0F / 18, 10.0F / 19, 0.53F, 0.53F}) {  // It warms up.
       job.step();
       for (const auto& [name, values] : job.tensors(roles)) {
         std::ranges::transform(expected[name], values, expected[name].begin(),
-                               [](float average, float value) { return std::lerp(average, value, 0.25F); });
+                               [&](float average, float value) { return std::lerp(value, average, decay); });
       }
     }
     Job plain({.network = with_batch_norm});

@@ -116,7 +116,8 @@ Tensors space_to_depth(const Call& call) {
   const int64_t block = block_size(call);
   const Shape& in = call.input(0).shape();
   const Tensor blocks = call.input(0).reshaped({in[0], in[1], in[2] / block, block, in[3] / block, block});
-  return {blocks.transposed({0, 3, 5, 1, 2, 4}).reshaped({in[0], in[1] * block * block, in[2] / block, in[3] / block})};
+  const Dims order = call.text("mode", "DCR") == "DCR" ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4};
+  return {blocks.transposed(order).reshaped({in[0], in[1] * block * block, in[2] / block, in[3] / block})};
 }
 
 }  // namespace

@@ -1,0 +1,114 @@
+"""Prepares a copy of a PyTorch module, so that its export shows all that decides how it trains."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+# Their own backward passes give the gradient that autograd would.
+PLAIN_FUNCTIONS = ("timm.", "torch.nn.")
+
+
+def training_copy(module: Any) -> Any:
+    """In float32 on the CPU, and in training mode. If the module is in that already, its parts in eval mode stay so."""
+    # deepcopy refuses a tensor that is computed from parameters, such as weight_norm's.
+    computed = [each for part in module.modules() for each in vars(part).values() if torch.is_tensor(each)]
+    trainee = copy.deepcopy(module, {id(each): each.detach().clone() for each in computed if not each.is_leaf})
+    in_eval_mode = [part for part in trainee.modules() if not part.training] if trainee.training else []
+    trainee.cpu().float().train()
+    for part in in_eval_mode:
+        part.training = False
+    return trainee
+
+
+def rehearse(module: Any, samples: Any) -> set[int]:
+    """Runs the module once, and returns the ids of the buffers that this changes. They get their values back.
+
+    Raises ValueError if it has a backward pass of its own, which no export keeps.
+    """
+    before = {name: buffer.clone() for name, buffer in module.named_buffers()}
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        outputs = module(samples + torch.rand_like(samples))  # Noise moves even the statistics that zeros would not.
+    _check_backward([output.grad_fn for output in tree_leaves(outputs) if torch.is_tensor(output)][:1])
+    changed = set()
+    for name, buffer in module.named_buffers():
+        if name in before and not torch.equal(buffer, before[name]):
+            changed.add(id(buffer))
+            buffer.data = before[name]
+    return changed
+
+
+def _check_backward(pending: list[Any]) -> None:
+    seen = set()
+    while pending:
+        step = pending.pop()
+        if step is None or step in seen:
+            continue
+        seen.add(step)
+        pending += [earlier for earlier, _ in step.next_functions]
+        function = getattr(step, "_forward_cls", None)
+        if function is not None and not function.__module__.startswith(PLAIN_FUNCTIONS):
+            raise ValueError(
+                f"{function.__name__} has a backward pass of its own, which an export loses; write it with plain "
+                "operations and detach()"
+            )
+
+
+class _Alias(torch.nn.Module):  # type: ignore[misc]
+    """Stands for a module without making it a child."""
+
+    def __init__(self, target: Any) -> None:
+        super().__init__()
+        vars(self)["_target"] = target
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["_target"], name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._target[key]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._target(*args, **kwargs)
+
+
+def name_parts_once(module: Any, changed: set[int]) -> None:
+    """PyTorch cannot export a module in which a buffer that changes has two names, as a shared batch norm's has."""
+    seen = set()
+    for parent in list(module.modules()):
+        for name, part in parent._modules.items():
+            if part in seen and any(id(buffer) in changed for buffer in part.buffers()):
+                parent._modules[name] = _Alias(part)
+            elif part is not None:
+                seen.add(part)
+
+
+class _DetachWithoutGrad(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._has_grad = True
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if func is torch._C._set_grad_enabled:
+            self._has_grad = args[0]
+        result = func(*args, **kwargs or {})
+        if self._has_grad:
+            return result
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.detach(), result)
+
+
+def detach_without_grad(module: Any) -> None:
+    """Makes the module detach what it computes under `torch.no_grad()`. An export keeps the one, and not the other."""
+    forward = module.forward
+
+    @functools.wraps(forward)
+    def detaching(*args: Any, **kwargs: Any) -> Any:
+        with torch.enable_grad(), _DetachWithoutGrad():
+            return forward(*args, **kwargs)
+
+    module.forward = detaching

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/models/model.h"
+#include "worker/onnx/module.h"
+
+namespace traind::onnx {
+
+// Of each parameter of two or more axes that is large enough to judge. Reads them all, one at a time.
+std::vector<WeightSummary> summarise_weights(const Module& module);
+
+}  // namespace traind::onnx

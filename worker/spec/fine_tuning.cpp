@@ -1,0 +1,48 @@
+#include "worker/spec/fine_tuning.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "worker/spec/task.h"
+
+namespace traind {
+namespace {
+
+// Adam moves each weight by about the rate in a step, whatever its gradient. So the rate that a trained network bears
+// is a share of the size of its weights, which differs tenfold between published models. Batch norms re-centre and
+// re-scale what every layer gives, so their networks bear more.
+constexpr double kShareOfWeight = 1e-3;
+constexpr double kShareWithBatchNorms = 5e-3;
+// For optimisers whose steps follow the gradient's size.
+constexpr double kShareOfUsualRate = 0.1;
+
+double to_one_digit(double value) {
+  const double scale = std::pow(10, -std::floor(std::log10(value)));
+  return std::round(value * scale) / scale;
+}
+
+}  // namespace
+
+bool looks_pretrained(const Model& model) {
+  const std::vector<WeightSummary>& weights = model.imported.weights;
+  return 3 * std::ranges::count(weights, true, &WeightSummary::looks_trained) > std::ssize(weights);
+}
+
+double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, double usual) {
+  if (!spec.model().pretrained()) return usual;
+  const Freezing freezing = freezing_of(spec.model());
+  const bool can_tell = looks_pretrained(model);
+  std::vector<double> sizes;
+  for (const WeightSummary& weight : model.imported.weights) {
+    const bool is_trained = !weight.is_frozen && !freezing.covers(weight.name) && weight.name != model.head + ".weight";
+    if (is_trained && weight.rms > 0 && (weight.looks_trained || !can_tell)) sizes.push_back(weight.rms);
+  }
+  if (sizes.empty()) return usual;  // Only new layers are trained.
+  if (spec.optimizer().name() != "adamw") return usual * kShareOfUsualRate;
+  const auto median = sizes.begin() + std::ssize(sizes) / 2;
+  std::ranges::nth_element(sizes, median);
+  return std::min(usual,
+                  to_one_digit(*median * (model.imported.is_scale_invariant ? kShareWithBatchNorms : kShareOfWeight)));
+}
+
+}  // namespace traind

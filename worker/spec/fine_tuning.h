@@ -1,0 +1,19 @@
+#pragma once
+
+// The defaults for a graph that brings trained weights of its own.
+
+#include "engine/models/model.h"
+#include "traind/v1/job_spec.pb.h"
+
+namespace traind {
+
+// Whether over a third of the graph's weights look as training leaves them.
+bool looks_pretrained(const Model& model);
+
+// Whether the job starts from trained weights: a file's, or its graph's own.
+inline bool fine_tunes(const v1::ModelSpec& model) { return model.has_weights() || model.pretrained(); }
+
+// The rate that spares a pretrained graph's weights, which is at most `usual`, the optimiser's rate for fresh ones.
+double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, double usual);
+
+}  // namespace traind
