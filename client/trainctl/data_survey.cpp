@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <memory>
 #include <optional>
 #include <sstream>
@@ -73,8 +74,7 @@ std::optional<DataSurvey> as_idx(const fs::path& folder) {
       return holds("images") && holds("idx3") && std::ranges::any_of(words, holds);
     });
   };
-  if (const auto train = images({"train"}))
-    return DataSurvey{"idx", *train, images({"val", "t10k", "test"}).value_or("")};
+  if (const auto train = images({"train"})) return DataSurvey{"idx", *train, images({"val"}).value_or("")};
   const auto any = images({""});
   return any ? std::optional(DataSurvey{"idx", *any}) : std::nullopt;
 }
@@ -95,6 +95,50 @@ std::optional<DataSurvey> as_set(const fs::path& folder) {
   return first_in(folder, is_class_folder) ? std::optional(DataSurvey{"image_folder", folder}) : std::nullopt;
 }
 
+// The extension of each photo directly in a folder, by its stem.
+using Stems = std::map<std::string, std::string>;
+
+Stems stems_in(const fs::path& folder) {
+  Stems stems;
+  std::error_code unreadable;
+  for (const fs::path& file : fs::directory_iterator(folder, unreadable)) {
+    const fs::path name = lower_name(file);
+    if (!is_passed_over(name) && is_input_for("image_folder", name)) stems.emplace(name.stem(), name.extension());
+  }
+  return stems;
+}
+
+[[noreturn]] void refuse_pairs(const fs::path& one, const fs::path& other) {
+  refuse(
+      "{} and {} look like photos and their masks, and init knows only a folder of photos for each class; if that is "
+      "what they are, write the job file by hand",
+      one.string(), other.string());
+}
+
+// The scan knows folders of masks by their names. These are the pairs that only their files' names give away, which is
+// too weak a sign to refuse a job for, and too strong a one to guess against.
+DataSurvey understood(DataSurvey set) {
+  if (set.format != "image_folder") return set;
+  std::vector<fs::path> folders;
+  for (const fs::path& folder : fs::directory_iterator(set.train)) {
+    if (!is_class_folder(lower_name(folder), folder)) continue;
+    folders.push_back(folder);
+    const Stems stems = stems_in(folder);
+    for (const auto& [stem, extension] : stems) {
+      for (const char* suffix : {"_mask", "-mask", "_seg", "_segmentation", "_label", "_gt"}) {
+        const auto mask = stems.find(stem + suffix);
+        if (mask != stems.end()) refuse_pairs(folder / (stem + extension), mask->first + mask->second);
+      }
+    }
+  }
+  if (folders.size() != 2) return set;
+  std::ranges::sort(folders);
+  const auto are_pair = [](const auto& one, const auto& other) { return one.first == other.first && one.second != other.second; };
+  const Stems first = stems_in(folders[0]);
+  if (!first.empty() && std::ranges::equal(first, stems_in(folders[1]), are_pair)) refuse_pairs(folders[0], folders[1]);
+  return set;
+}
+
 // The first folder of one of these names that is a set by itself. So a class that is called "train" is none.
 std::optional<DataSurvey> set_in(const fs::path& folder, std::initializer_list<const char*> names) {
   for (const char* wanted : names) {
@@ -112,11 +156,12 @@ DataSurvey survey_data(const fs::path& folder) {
   }
   const fs::path root = fs::canonical(folder);
   if (std::optional<DataSurvey> split = set_in(root, {"train", "training"})) {
-    const auto second = set_in(root, {"val", "valid", "validation", "test", "testing"});
+    // A test set must not choose the checkpoint that it is to score, so a share of `train` is held out instead.
+    const auto second = set_in(root, {"val", "valid", "validation"});
     if (second && second->format == split->format) split->validation = second->train;
-    return *split;
+    return understood(*split);
   }
-  if (const std::optional<DataSurvey> whole = as_set(root)) return *whole;
+  if (const std::optional<DataSurvey> whole = as_set(root)) return understood(*whole);
   refuse(
       "found no data in {}. It should hold a folder of photos for each class; x.npy and y.npy; idx files as MNIST "
       "names them; volumes as the Decathlon, KiTS19 or MLPerf lay them out; or a folder `train` that holds one of "

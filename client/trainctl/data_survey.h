@@ -16,7 +16,8 @@ struct DataSurvey {
   std::vector<int64_t> extents;
 };
 
-// Looks at the folder itself, and at a `train` and a validation folder in it. Refuses one in which it finds no data.
+// Looks at the folder itself, and at a `train` and a validation folder in it. Refuses one in which it finds no
+// data, or photos that seem to be paired with masks.
 DataSurvey survey_data(const std::filesystem::path& folder);
 
 }  // namespace traind::trainctl

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <exception>
-#include <string_view>
+#include <vector>
 
 #include "base/error.h"
 #include "engine/data/whole_picture.h"
@@ -74,42 +74,7 @@ class Source {
   std::exception_ptr error_;
 };
 
-class StbPicture final : public WholePicture {
- public:
-  // `channels` is what the library gives without converting, and `per_pixel` the bytes that it takes.
-  StbPicture(Source source, std::string_view format, int channels, int64_t per_pixel)
-      : source_(std::move(source)), format_(format), channels_(channels) {
-    int width = 0;
-    int height = 0;
-    if (source_.run(stbi_info_from_callbacks, &width, &height, nullptr) == 0) fail_damaged();
-    header_ = {.width = width, .height = std::abs(int64_t{height}), .channels = 3};  // A top-down BMP's is negative.
-    check_extents(header_);
-    header_.buffer_bytes = per_pixel * header_.width * header_.height;
-  }
-
- private:
-  [[noreturn]] void fail_damaged() const {
-    source_.check();
-    fail(ErrorCode::kDataLoss, "it is a damaged {} image", format_);
-  }
-
-  Pixels decode() override {
-    int width = 0;
-    int height = 0;
-    int stored_channels = 0;
-    pixels_.reset(source_.run(stbi_load_from_callbacks, &width, &height, &stored_channels, channels_));
-    source_.check();
-    if (!pixels_ || width != header_.width || height != header_.height) fail_damaged();
-    return {pixels_.get(), channels_};
-  }
-
-  Source source_;
-  std::string_view format_;
-  int channels_;
-  std::unique_ptr<uint8_t, void (*)(void*)> pixels_{nullptr, stbi_image_free};
-};
-
-// Alpha is dropped in every format, so a transparent pixel keeps its colour. stb_image would leave it black.
+// stb_image leaves a transparent pixel black, unless it does not see that there are any.
 void hide_transparency(Source& gif) {
   constexpr uint8_t kExtension = 0x21;
   constexpr uint8_t kGraphicControl = 0xf9;
@@ -122,6 +87,46 @@ void hide_transparency(Source& gif) {
   }
 }
 
+class StbPicture final : public WholePicture {
+ public:
+  enum class Format { kBmp, kGif };
+
+  StbPicture(Source source, Format format) : source_(std::move(source)), format_(format) {
+    constexpr int kGifBytesPerPixel = 9;
+    int width = 0;
+    int height = 0;
+    int bands = 0;
+    if (source_.run(stbi_info_from_callbacks, &width, &height, &bands) == 0 || width == 0 || height == 0) fail_damaged();
+    header_ = {.width = width,
+               .height = std::abs(int64_t{height}),  // A top-down BMP's is negative.
+               .channels = 3,
+               .alpha = bands == 4 ? Alpha::kStraight : Alpha::kNone};
+    check_extents(header_);
+    header_.buffer_bytes = (format == Format::kGif ? kGifBytesPerPixel : bands) * header_.width * header_.height;
+  }
+
+ private:
+  [[noreturn]] void fail_damaged() const {
+    source_.check();
+    fail(ErrorCode::kDataLoss, "it is a damaged {} image", format_ == Format::kGif ? "GIF" : "BMP");
+  }
+
+  const uint8_t* decode(const Window& window) override {
+    if (format_ == Format::kGif && window.drops_alpha) hide_transparency(source_);
+    int width = 0;
+    int height = 0;
+    int stored_bands = 0;
+    pixels_.reset(source_.run(stbi_load_from_callbacks, &width, &height, &stored_bands, header_.bands()));
+    source_.check();
+    if (!pixels_ || width != header_.width || height != header_.height) fail_damaged();
+    return pixels_.get();
+  }
+
+  Source source_;
+  Format format_;
+  std::unique_ptr<uint8_t, void (*)(void*)> pixels_{nullptr, stbi_image_free};
+};
+
 }  // namespace
 
 std::unique_ptr<Picture> open_bmp(File file) {
@@ -130,13 +135,11 @@ std::unique_ptr<Picture> open_bmp(File file) {
   if (names_compression && (source.byte_at(30) == 1 || source.byte_at(30) == 2)) {
     fail(ErrorCode::kDataLoss, "run-length coded BMP images are not supported; convert it to PNG");
   }
-  return std::make_unique<StbPicture>(std::move(source), "BMP", 3, 3);
+  return std::make_unique<StbPicture>(std::move(source), StbPicture::Format::kBmp);
 }
 
 std::unique_ptr<Picture> open_gif(File file) {
-  Source source(std::move(file));
-  hide_transparency(source);
-  return std::make_unique<StbPicture>(std::move(source), "GIF", 4, 9);
+  return std::make_unique<StbPicture>(Source(std::move(file)), StbPicture::Format::kGif);
 }
 
 }  // namespace traind

@@ -99,12 +99,6 @@ class Subset {
   explicit Subset(std::shared_ptr<const Dataset> dataset) : dataset_(std::move(dataset)) {}
   Subset(std::shared_ptr<const Dataset> dataset, std::vector<int32_t> indices);
 
-  struct Split;
-  // Holds out the nearest whole number of samples to `fraction`, and at least one.
-  static Split split(const std::shared_ptr<const Dataset>& dataset, double fraction, uint64_t seed);
-  // Holds out the samples of these names. Refuses a name that no sample has.
-  static Split split(const std::shared_ptr<const Dataset>& dataset, std::span<const std::string> names);
-
   const Dataset& dataset() const { return *dataset_; }
   int64_t size() const { return indices_ ? std::ssize(*indices_) : dataset_->info().samples; }
   // The sample's index in the data set.
@@ -114,11 +108,6 @@ class Subset {
  private:
   std::shared_ptr<const Dataset> dataset_;
   std::shared_ptr<const std::vector<int32_t>> indices_;
-};
-
-struct Subset::Split {
-  Subset kept;
-  Subset held_out;
 };
 
 void store_label(int32_t label, std::span<std::byte> target);

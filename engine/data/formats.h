@@ -6,16 +6,13 @@
 #include <vector>
 
 #include "engine/data/dataset.h"
+#include "engine/data/image_folder.h"
 #include "engine/data/roots.h"
 
 namespace traind {
 
-// Each of these checks all that a scan can tell, and refuses a set that has no samples.
-
-// A folder of photos for each class. `classes` is empty for a training set, whose sorted folder names become the
-// classes; any other set is given those, and may lack some. Gives u8, with 1 or 3 channels.
-std::shared_ptr<const Dataset> open_image_folder(const DataRoots& roots, const std::filesystem::path& folder,
-                                                 const std::vector<std::string>& classes = {});
+// Each of these checks all that a scan can tell, and refuses a set that has no samples. image_folder.h has the
+// folders of photos.
 
 // Photos without labels, for prediction. Every file is a sample, in this order, and its label is its index, so that a
 // batch tells which files it holds. One that cannot be read is among its batch's `skipped`. Never refuses.

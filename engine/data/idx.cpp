@@ -23,7 +23,7 @@ constexpr int64_t kMostDeflateRatio = 1032;
 class IdxArray {
  public:
   IdxArray(const File& file, int rank, std::string_view contents)
-      : path_(file.path().string()), stream_(gzdopen(::dup(file.descriptor()), "rb"), gzclose) {
+      : path_(file.path().string()), version_(stamp_of(file).version), stream_(gzdopen(::dup(file.descriptor()), "rb"), gzclose) {
     if (!stream_) fail(ErrorCode::kInternal, "cannot start reading {}", path_);
     if (file.size() == 0) refuse("{} is empty", path_);
     if (read_number() != kUnsignedBytes + rank) {
@@ -53,6 +53,8 @@ class IdxArray {
 
   const Shape& shape() const { return shape_; }
   std::span<const uint8_t> values() const { return {bytes_.get(), static_cast<size_t>(shape_.count())}; }
+  std::string_view bytes() const { return {reinterpret_cast<const char*>(bytes_.get()), values().size()}; }
+  Stamp stamp() const { return {shape_.count(), version_}; }
 
  private:
   void check() {
@@ -74,6 +76,7 @@ class IdxArray {
   }
 
   std::string path_;
+  uint64_t version_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> stream_;
   Shape shape_;
   std::unique_ptr<uint8_t[]> bytes_;
@@ -118,13 +121,22 @@ class Idx final : public Dataset {
     header_ = {.width = shape[2], .height = shape[1], .channels = 1};
     info_ = {.samples = shape[0],
              .input = {DType::kU8, {shape[1], shape[2], 1}},
-             .outputs = std::ranges::max(labels_.values()) + 1};
+             .outputs = std::ranges::max(labels_.values()) + 1,
+             .samples_per_chunk = shape[0]};
     measure();
+    fingerprints().reset(1);
+    fingerprints().set(0, {combined(images_.stamp(), labels_.stamp()), hash_chunk(0)});
   }
 
   std::unique_ptr<SampleReader> reader(const Transform& transform) const override {
     return std::make_unique<Reader>(*this, transform);
   }
+  int32_t class_of(int64_t index) const override { return labels_.values()[index]; }
+  uint64_t copy_key(int64_t index, Effort /*effort*/) const override {
+    const int64_t pixels = header_.height * header_.width;
+    return hash_of(images_.bytes().substr(index * pixels, pixels));
+  }
+  uint64_t hash_chunk(int64_t /*chunk*/) const override { return hash_of(labels_.bytes(), hash_of(images_.bytes())); }
   int64_t bytes() const override { return images_.shape().count() + labels_.shape().count(); }
   int64_t reader_bytes(const Transform& transform, int readers) const override {
     return readers * (Renderer::bytes(transform) + Renderer::bytes(header_));

@@ -1,14 +1,18 @@
+#include "engine/data/image_folder.h"
+
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstring>
+#include <map>
 #include <string_view>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/utf8.h"
+#include "engine/data/folder_layout.h"
 #include "engine/data/formats.h"
-#include "engine/data/photo_set.h"
-#include "engine/data/picture.h"
+#include "engine/data/parallel.h"
+#include "engine/data/row_converter.h"
 
 namespace traind {
 namespace {
@@ -17,12 +21,6 @@ namespace fs = std::filesystem;
 using Kind = DataRoots::Kind;
 
 constexpr int kMaxDepth = 32;
-
-// The plan needs the costliest image, and opening a million files is slow. So the scan reads the headers of the first
-// files and of the large ones, and allows the rest twice what any small file needed, or this if it is more.
-constexpr int64_t kHeadersRead = 10'000;
-constexpr int64_t kLargeFileBytes = 256 << 10;
-constexpr int64_t kUnreadAllowance = 16 << 20;
 
 constexpr auto kImageExtensions =
     std::to_array<std::string_view>({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff",
@@ -39,166 +37,265 @@ bool is_image(const DataRoots& roots, const fs::path& folder, const DataRoots::E
          is_picture(roots.open(folder / entry.name));
 }
 
-// What one folder holds, sorted by name. An image takes its name and six bytes.
+// The images under a folder, by folder and name. A folder's own come before those of the folders in it.
 class Listing {
  public:
-  enum class Size : char { kBrokenLink, kEmpty, kSmall, kLarge };
+  struct Photo {
+    uint32_t folder;
+    uint32_t name;
+    PhotoTraits traits;
+    // It stays a sample whatever its header says.
+    bool stays = false;
+  };
 
-  Listing(const DataRoots& roots, const fs::path& path, int depth) {
+  // Gives the shape of what it found.
+  FolderTree add(const DataRoots& roots, const fs::path& top, const std::string& folder = "", int depth = 0) {
+    const fs::path path = folder.empty() ? top : top / folder;
     if (depth > kMaxDepth) {
       refuse("{} is over {} folders deep; does a link lead in a circle?", path.string(), kMaxDepth);
     }
+    FolderTree tree{path.filename().string()};
+    std::vector<std::string> inner;
     roots.visit(path, [&](const DataRoots::Entry& entry) {
       if (entry.kind == Kind::kFolder) {
-        if (entry.name != "__MACOSX" && entry.name != "@eaDir") folders_.push_back(entry.name);
+        if (entry.name != "__MACOSX" && entry.name != "@eaDir") inner.push_back(entry.name);
       } else if (is_image(roots, path, entry)) {
-        names_.push_back(static_cast<char>(size_of(entry)));
-        starts_.push_back(names_.size());
-        names_.append(entry.name).push_back('\0');
+        add_photo(folder, entry.name);
+        ++tree.own_photos;
       }
     });
-    names_.shrink_to_fit();
-    starts_.shrink_to_fit();
-    std::ranges::sort(folders_);
-    std::ranges::sort(starts_, [&](uint32_t a, uint32_t b) { return std::strcmp(&names_[a], &names_[b]) < 0; });
-  }
-
-  int64_t images() const { return std::ssize(starts_); }
-  const char* image(int64_t index) const { return &names_[starts_[index]]; }
-  int64_t bytes() const { return names_.capacity() + starts_.capacity() * sizeof(uint32_t); }
-  std::vector<std::string> take_folders() { return std::move(folders_); }
-
-  // Calls keep(name, size) for each image in order, and drops those that it rejects.
-  template <typename Keep>
-  void filter(Keep keep) {
-    std::erase_if(starts_, [&](uint32_t start) { return !keep(&names_[start], static_cast<Size>(names_[start - 1])); });
-  }
-
- private:
-  static Size size_of(const DataRoots::Entry& entry) {
-    if (entry.bytes == 0) return entry.kind == Kind::kBrokenLink ? Size::kBrokenLink : Size::kEmpty;
-    return entry.bytes < kLargeFileBytes ? Size::kSmall : Size::kLarge;
-  }
-
-  std::vector<std::string> folders_;
-  // Each follows its Size and ends in a null.
-  std::string names_;
-  std::vector<uint32_t> starts_;
-};
-
-class ImageFolder final : public PhotoSet {
- public:
-  ImageFolder(const DataRoots& roots, const fs::path& top, const std::vector<std::string>& classes)
-      : PhotoSet(roots), top_(top) {
-    info_.classes = classes;
-    Listing listing(roots, top, 0);
-    if (listing.images() > 0) {
-      refuse("{} has {} images outside any class folder, such as {}; each must be in a folder named after its class",
-             top.string(), listing.images(), listing.image(0));
+    std::sort(photos.end() - tree.own_photos, photos.end(), std::bind_front(&Listing::precedes, this));
+    tree.all_photos = tree.own_photos;
+    std::ranges::sort(inner);
+    for (const std::string& name : inner) {
+      tree.all_photos += tree.inner.emplace_back(add(roots, top, fs::path(folder) / name, depth + 1)).all_photos;
     }
-    for (const std::string& name : listing.take_folders()) add_class(top / name, classes.empty());
-    if (info_.samples == 0 && !info_.skipped.empty()) {
-      refuse("{} has 0 readable images of {}; for {}, {}", top.string(), info_.skipped.size(),
-             info_.skipped.front().path, info_.skipped.front().reason);
-    }
-    if (info_.samples == 0) refuse("{} has 0 images; it needs a folder of photos for each class", top.string());
-    if (classes.empty() && std::ranges::binary_search(info_.classes, "train")) {
-      info_.warnings.push_back(
-          fmt::format("{} has a class named \"train\"; if that is the training set, name {} instead", top.string(),
-                      (top / "train").string()));
-    }
-    info_.outputs = std::ssize(info_.classes);
-    folders_.shrink_to_fit();
+    return tree;
   }
 
-  std::string name(int64_t index) const override { return photo(index).path.lexically_relative(top_).string(); }
-
- private:
-  struct Folder {
-    std::string path;
-    int32_t label;
-    int64_t first_index;
-    Listing listing;
-  };
-
-  Photo photo(int64_t index) const override {
-    const Folder& folder = *std::prev(std::ranges::upper_bound(folders_, index, {}, &Folder::first_index));
-    return {fs::path(folder.path) / folder.listing.image(index - folder.first_index), folder.label};
+  // Makes these stay, and adds those that were not found.
+  void keep(const FolderOptions::Earlier& earlier) {
+    const int64_t found = std::ssize(photos);
+    earlier.for_each_name([&](const std::string& path) {
+      const size_t slash = path.rfind('/');
+      const Key wanted{std::string_view(path).substr(0, slash), std::string_view(path).substr(slash + 1)};
+      const auto place = std::partition_point(photos.begin(), photos.begin() + found,
+                                              [&](const Photo& photo) { return key_of(photo) < wanted; });
+      const bool is_there = place - photos.begin() < found && !(wanted < key_of(*place));
+      (is_there ? *place : add_photo(std::string(wanted.folder), wanted.name)).stays = true;
+    });
+    if (std::ssize(photos) > found) std::ranges::sort(photos, std::bind_front(&Listing::precedes, this));
   }
 
-  int64_t listing_bytes() const override {
-    constexpr int64_t kPerFolder = sizeof(Folder) + 256;  // With its class's name and the heap's overhead.
-    int64_t total = 0;
-    for (const Folder& folder : folders_) total += kPerFolder + folder.path.size() + folder.listing.bytes();
+  // Within the top folder.
+  std::string path_of(const Photo& photo) const { return fs::path(folders[photo.folder]) / &names_[photo.name]; }
+
+  // As they grew, the old copies were held too.
+  int64_t bytes() const {
+    constexpr int64_t kPerFolder = 512;  // With its tree, its class's name and the heap's overhead.
+    int64_t total = 2 * (names_.size() + photos.size() * sizeof(Photo));
+    for (const std::string& folder : folders) total += kPerFolder + folder.size();
     return total;
   }
 
-  void add_class(const fs::path& path, bool may_be_new) {
-    const std::string name = path.filename().string();
-    const auto place = std::ranges::lower_bound(info_.classes, name);
-    const bool known = place != info_.classes.end() && *place == name;
-    const int64_t before = info_.samples;
-    add_folder(path, place - info_.classes.begin(), 0);
-    if (known) return;
-    if (info_.samples == before) {
-      info_.warnings.push_back(fmt::format("{} has no readable images, so it is not a class", path.string()));
-    } else if (may_be_new) {
-      info_.classes.push_back(name);
-    } else {
-      refuse(R"({} holds the class "{}", which the training set lacks; its nearest is "{}")",
-             path.parent_path().string(), name, nearest(name, info_.classes));
+  std::vector<Photo> photos;
+  // Those that have photos. One may come twice.
+  std::vector<std::string> folders;
+
+ private:
+  struct Key {
+    std::string_view folder;
+    std::string_view name;
+
+    bool operator<(const Key& other) const {
+      if (folder == other.folder) return name < other.name;
+      const auto slash_first = [](unsigned char letter) { return letter == '/' ? 0 : letter; };
+      return std::ranges::lexicographical_compare(folder, other.folder, {}, slash_first, slash_first);
     }
+  };
+
+  Key key_of(const Photo& photo) const { return {folders[photo.folder], &names_[photo.name]}; }
+  bool precedes(const Photo& one, const Photo& other) const { return key_of(one) < key_of(other); }
+
+  Photo& add_photo(const std::string& folder, std::string_view name) {
+    if (names_.size() > INT32_MAX) refuse("the photos' names take over {}, which is the limit", format_bytes(INT32_MAX));
+    if (folders.empty() || folders.back() != folder) folders.push_back(folder);
+    photos.push_back({static_cast<uint32_t>(folders.size() - 1), static_cast<uint32_t>(names_.size())});
+    names_.append(name).push_back('\0');
+    return photos.back();
   }
 
-  void add_folder(const fs::path& path, int32_t label, int depth) {
-    Folder folder{path.string(), label, info_.samples, Listing(roots(), path, depth)};
-    folder.listing.filter([&](const char* name, Listing::Size size) {
-      std::optional<SkippedFile> damage = inspect(path, name, size);
-      if (!damage) ++info_.samples;
-      if (damage) info_.skipped.push_back(std::move(*damage));
-      return !damage;
-    });
-    const std::vector<std::string> inner = folder.listing.take_folders();
-    if (folder.listing.images() > 0) folders_.push_back(std::move(folder));
-    for (const std::string& name : inner) add_folder(path / name, label, depth + 1);
-  }
-
-  std::optional<SkippedFile> inspect(const fs::path& folder, const char* name, Listing::Size size) {
-    using enum Listing::Size;
-    if (size == kSmall && info_.samples >= kHeadersRead) {
-      allow(std::max(kUnreadAllowance, 2 * most_for_small_file_));
-      return std::nullopt;
-    }
-    const fs::path path = folder / name;
-    if (size == kBrokenLink) return SkippedFile{path.string(), "it is a broken link"};
-    if (size == kEmpty) return SkippedFile{path.string(), "it is empty"};
-    return damage_in(path, [&] {
-      const int64_t bytes = plan_for(path);
-      if (size == kSmall) most_for_small_file_ = std::max(most_for_small_file_, bytes);
-    });
-  }
-
-  fs::path top_;
-  std::vector<Folder> folders_;
-  int64_t most_for_small_file_ = 0;
+  // Each ends in a null.
+  std::string names_;
 };
 
-void add_photos(const DataRoots& roots, const fs::path& folder, int depth, std::vector<fs::path>& photos) {
-  Listing listing(roots, folder, depth);
-  for (int64_t index = 0; index < listing.images(); ++index) photos.push_back(folder / listing.image(index));
-  for (const std::string& name : listing.take_folders()) add_photos(roots, folder / name, depth + 1, photos);
+PhotoTraits traits_of(const Picture::Header& header) {
+  const bool is_turned = header.orientation > 4;
+  return {.width = static_cast<uint16_t>(is_turned ? header.height : header.width),
+          .height = static_cast<uint16_t>(is_turned ? header.width : header.height),
+          .has_alpha = header.alpha != Picture::Alpha::kNone,
+          .has_16_bits = header.bits == 16};
 }
+
+class ScannedFolder final : public ImageFolder {
+ public:
+  ScannedFolder(DataRoots roots, fs::path top, const std::vector<std::string>& classes, const FolderOptions& options)
+      : roots_(std::move(roots)), top_(std::move(top)) {
+    const FolderTree tree = listing_.add(roots_, top_);
+    if (tree.own_photos > 0) refuse_loose_photos(tree);
+    if (classes.empty()) check_class_folders(top_, tree);
+    if (options.earlier && options.earlier->for_each_name) listing_.keep(*options.earlier);
+    leave_out(read_headers(options), options);
+    if (info_.samples == 0 && !info_.skipped.empty()) {
+      refuse("{} has 0 readable images of {}; for {}, {}", top_.string(), info_.skipped.size(),
+             info_.skipped.front().path, info_.skipped.front().reason);
+    }
+    if (info_.samples == 0) refuse("{} has 0 images; it needs a folder of photos for each class", top_.string());
+    info_.classes = classes;
+    assign_classes(tree, options.earlier.has_value());
+    info_.outputs = std::ssize(info_.classes);
+  }
+
+  std::string name(int64_t index) const override { return listing_.path_of(listing_.photos[index]); }
+  int32_t class_of(int64_t index) const override { return folder_classes_[listing_.photos[index].folder]; }
+  PhotoTraits traits(int64_t index) const override { return listing_.photos[index].traits; }
+
+  uint64_t copy_key(int64_t index, Effort effort) const override {
+    if (effort == Effort::kSize) return fingerprints().get(index).stamp.bytes;
+    const File file = open(index);
+    return copy_key_of(file, 0, file.size(), effort);
+  }
+  uint64_t hash_chunk(int64_t chunk) const override { return hash_of(open(chunk)); }
+
+  // A photo that is gone is skipped, but not if its whole set was moved or unmounted, even for a moment.
+  File open(int64_t index) const override {
+    try {
+      return roots_.open(path_of(index));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kNotFound) throw;
+      std::error_code absent;
+      if (fs::is_empty(top_, absent) || absent || fs::exists(path_of(index), absent)) {
+        fail(ErrorCode::kUnavailable, "{} is out of reach; resume the job once it is back", top_.string());
+      }
+      fail(ErrorCode::kDataLoss, "it is {}", fs::is_symlink(path_of(index), absent) ? "a broken link" : "gone");
+    }
+  }
+
+ private:
+  using Damage = std::map<int64_t, SkippedFile>;
+
+  fs::path path_of(int64_t index) const override { return top_ / name(index); }
+  int64_t listing_bytes() const override { return listing_.bytes(); }
+
+  [[noreturn]] void refuse_loose_photos(const FolderTree& tree) const {
+    refuse("{} has {} images outside any class folder, such as {}; each must be in a folder named after its class{}",
+           top_.string(), tree.own_photos, name(0),
+           tree.all_photos > tree.own_photos
+               ? ""
+               : fmt::format(". If {:?} is a class, name {} instead", tree.name, top_.parent_path().string()));
+  }
+
+  // Any photo may be the costliest to decode, whatever the size of its file, and the plan must have room for it.
+  Damage read_headers(const FolderOptions& options) {
+    Damage damage;
+    std::mutex mutex;
+    fingerprints().reset(std::ssize(listing_.photos));
+    for_each_index(std::ssize(listing_.photos), options.threads, [&](int64_t index) {
+      std::optional<SkippedFile> skipped = damage_in(path_of(index), [&] {
+        File file = open(index);
+        fingerprints().set(index, {stamp_of(file)});
+        const Picture::Header header = open_picture(std::move(file))->header();
+        RowConverter::check(header, options.decoding);
+        plan_for(header);
+        listing_.photos[index].traits = traits_of(header);
+      });
+      if (!skipped) return;
+      const std::scoped_lock lock(mutex);
+      damage.emplace(index, std::move(*skipped));
+    });
+    return damage;
+  }
+
+  // Where a checkpoint does not list its samples, its scan read the headers of the first and the large photos only.
+  static bool went_unread(int64_t position, const Stamp& stamp) {
+    return position >= 10'000 && stamp.bytes > 0 && stamp.bytes < 256 << 10;
+  }
+
+  void leave_out(Damage damage, const FolderOptions& options) {
+    const bool is_unlisted = options.earlier && !options.earlier->for_each_name;
+    for (int64_t index = 0; index < std::ssize(listing_.photos); ++index) {
+      const Listing::Photo photo = listing_.photos[index];
+      Fingerprint fingerprint = fingerprints().get(index);
+      if (const auto found = damage.find(index); found != damage.end()) {
+        info_.skipped.push_back(std::move(found->second));
+        if (!photo.stays && !(is_unlisted && went_unread(info_.samples, fingerprint.stamp))) continue;
+        fingerprint = {};
+      }
+      fingerprints().set(info_.samples, fingerprint);
+      listing_.photos[info_.samples++] = photo;
+    }
+    listing_.photos.resize(info_.samples);
+    fingerprints().truncate(info_.samples);
+  }
+
+  void assign_classes(const FolderTree& tree, bool has_checkpoint) {
+    const bool finds_classes = info_.classes.empty();
+    std::multimap<std::string, int32_t> unused;
+    for (int32_t label = 0; label < std::ssize(info_.classes); ++label) unused.emplace(info_.classes[label], label);
+    const auto label_for = [&](const std::string& folder) -> int32_t {
+      const std::string name = escaped_utf8(folder);
+      if (finds_classes) {
+        info_.classes.push_back(name);
+        return std::ssize(info_.classes) - 1;
+      }
+      // A checkpoint may have left out the bytes that are not UTF-8.
+      const std::string known = has_checkpoint && !unused.contains(name) ? valid_utf8(folder) : name;
+      if (unused.contains(known)) return unused.extract(unused.lower_bound(known)).mapped();
+      if (has_checkpoint) {
+        fail(ErrorCode::kFailedPrecondition,
+             "the data has changed since the checkpoint: {} has the new class {:?}; put it back, or submit a new job",
+             top_.string(), name);
+      }
+      refuse(R"({} holds the class "{}", which the training set lacks; its nearest is "{}")", top_.string(), name,
+             nearest(name, info_.classes));
+    };
+
+    std::map<std::string, int32_t> labels;
+    folder_classes_.assign(listing_.folders.size(), -1);
+    for (const Listing::Photo& photo : listing_.photos) {
+      if (folder_classes_[photo.folder] >= 0) continue;
+      const std::string folder = *fs::path(listing_.folders[photo.folder]).begin();
+      if (!labels.contains(folder)) labels.emplace(folder, label_for(folder));
+      folder_classes_[photo.folder] = labels.at(folder);
+    }
+    for (const FolderTree& folder : tree.inner) {
+      if (labels.contains(folder.name) || unused.contains(escaped_utf8(folder.name))) continue;
+      info_.warnings.push_back(
+          fmt::format("{} has no readable images, so it is not a class", (top_ / folder.name).string()));
+    }
+  }
+
+  DataRoots roots_;
+  fs::path top_;
+  Listing listing_;
+  // For each of the listing's folders.
+  std::vector<int32_t> folder_classes_;
+};
 
 }  // namespace
 
-std::shared_ptr<const Dataset> open_image_folder(const DataRoots& roots, const fs::path& folder,
-                                                 const std::vector<std::string>& classes) {
-  return std::make_shared<ImageFolder>(roots, folder, classes);
+std::shared_ptr<const ImageFolder> open_image_folder(const DataRoots& roots, const fs::path& folder,
+                                                     const std::vector<std::string>& classes,
+                                                     const FolderOptions& options) {
+  return std::make_shared<ScannedFolder>(roots, folder, classes, options);
 }
 
 std::vector<fs::path> find_photos(const DataRoots& roots, const fs::path& folder) {
+  Listing listing;
+  listing.add(roots, folder);
   std::vector<fs::path> photos;
-  add_photos(roots, folder, 0, photos);
+  photos.reserve(listing.photos.size());
+  for (const Listing::Photo& photo : listing.photos) photos.push_back(folder / listing.path_of(photo));
   return photos;
 }
 

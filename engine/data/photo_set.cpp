@@ -1,5 +1,7 @@
 #include "engine/data/photo_set.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/data/formats.h"
@@ -37,18 +39,21 @@ class PhotoSet::Reader final : public SampleReader {
 
   std::optional<SkippedFile> read(int64_t index, Random& random, std::span<std::byte> input,
                                   std::span<std::byte> target) override {
-    const Photo photo = set_.photo(index);
-    store_label(photo.label, target);
-    return damage_in(photo.path, [&] {
+    store_label(set_.class_of(index), target);
+    return damage_in(set_.path_of(index), [&] {
+      File file = set_.open(index);
+      const Stamp stamp = stamp_of(file);
       std::optional<Lease> lease;  // Outlives the picture and its buffers.
-      const std::unique_ptr<Picture> picture = open_picture(set_.open(photo.path));
+      const std::unique_ptr<Picture> picture = open_picture(std::move(file));
       const int64_t needed = Renderer::bytes(picture->header());
       if (needed > set_.most_bytes_) {
-        fail(ErrorCode::kDataLoss, "it takes {} to decode, and the plan allows {}; save it smaller",
+        fail(ErrorCode::kDataLoss, "it has changed since the scan: it takes {} to decode, and the plan allows {}",
              format_bytes(needed), format_bytes(set_.most_bytes_));
       }
       lease.emplace(set_, needed);
       renderer_.render(*picture, random, view_as<uint8_t>(input));
+      // This comes last, as a file that was damaged meanwhile is only skipped.
+      if (set_.fingerprints().size() > 0) set_.check_unchanged(index, stamp);
     });
   }
 
@@ -58,23 +63,22 @@ class PhotoSet::Reader final : public SampleReader {
   Renderer renderer_;
 };
 
-PhotoSet::PhotoSet(DataRoots roots) : roots_(std::move(roots)) { info_.input = {DType::kU8, {0, 0, 3}}; }
-
 std::unique_ptr<SampleReader> PhotoSet::reader(const Transform& transform) const {
   return std::make_unique<Reader>(*this, transform);
 }
 
 int64_t PhotoSet::reader_bytes(const Transform& transform, int readers) const {
   constexpr int64_t kOpenPictureBytes = 192 << 10;  // While it waits for the pool.
-  return readers * (Renderer::bytes(transform) + kOpenPictureBytes + share_bytes());
+  return readers * (Renderer::bytes(transform) + Renderer::squashing_bytes(transform, longest_side_) + kOpenPictureBytes + share_bytes());
 }
 
-int64_t PhotoSet::plan_for(const fs::path& path) {
-  const int64_t bytes = Renderer::bytes(open_picture(open(path))->header());
-  allow(bytes);
+void PhotoSet::plan_for(const Picture::Header& header) {
+  const int64_t bytes = Renderer::bytes(header);
+  const std::scoped_lock lock(mutex_);
+  most_bytes_ = std::max(most_bytes_, bytes);
+  longest_side_ = std::max({longest_side_, header.width, header.height});
   ++headers_read_;
   total_bytes_ += bytes;
-  return bytes;
 }
 
 // Where images are costly, about a quarter of the readers decode at once.
@@ -98,19 +102,28 @@ namespace {
 
 class PhotoList final : public PhotoSet {
  public:
-  PhotoList(DataRoots roots, const std::vector<fs::path>& files) : PhotoSet(std::move(roots)) {
+  PhotoList(DataRoots roots, const std::vector<fs::path>& files)
+      : roots_(std::move(roots)), files_(files.begin(), files.end()) {
     info_.samples = info_.outputs = std::ssize(files);
-    files_.reserve(files.size());
-    for (const fs::path& file : files) {
-      damage_in(file, [&] { plan_for(file); });  // Reading it will report the damage.
-      files_.push_back(file.string());
+    for (int64_t index = 0; index < info_.samples; ++index) {
+      damage_in(files[index], [&] { plan_for(open_picture(open(index))->header()); });  // Reading it will report it.
     }
   }
 
   std::string name(int64_t index) const override { return files_[index]; }
+  int32_t class_of(int64_t index) const override { return static_cast<int32_t>(index); }
+
+  // One missing file does not cost the others their predictions.
+  File open(int64_t index) const override {
+    try {
+      return roots_.open(files_[index]);
+    } catch (const Error& error) {
+      throw Error(ErrorCode::kDataLoss, error.what());
+    }
+  }
 
  private:
-  Photo photo(int64_t index) const override { return {files_[index], static_cast<int32_t>(index)}; }
+  fs::path path_of(int64_t index) const override { return files_[index]; }
 
   int64_t listing_bytes() const override {
     constexpr int64_t kPerFile = sizeof(std::string) + 24;  // With the heap's overhead.
@@ -119,15 +132,7 @@ class PhotoList final : public PhotoSet {
     return total;
   }
 
-  // One missing file does not cost the others their predictions.
-  File open(const fs::path& path) const override {
-    try {
-      return roots().open(path);
-    } catch (const Error& error) {
-      throw Error(ErrorCode::kDataLoss, error.what());
-    }
-  }
-
+  DataRoots roots_;
   std::vector<std::string> files_;
 };
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <algorithm>
 #include <condition_variable>
 #include <filesystem>
 #include <functional>
 #include <mutex>
 
 #include "engine/data/dataset.h"
+#include "engine/data/picture.h"
 #include "engine/data/roots.h"
 
 namespace traind {
@@ -19,24 +19,17 @@ class PhotoSet : public Dataset {
   int64_t bytes() const final { return listing_bytes() + most_bytes_ - share_bytes(); }
   int64_t reader_bytes(const Transform& transform, int readers) const final;
 
- protected:
-  struct Photo {
-    std::filesystem::path path;
-    int32_t label;
-  };
-
-  explicit PhotoSet(DataRoots roots);
-
-  virtual Photo photo(int64_t index) const = 0;
-  virtual int64_t listing_bytes() const = 0;
   // Throws kDataLoss for a file that is to be skipped.
-  virtual File open(const std::filesystem::path& path) const { return roots_.open(path); }
+  virtual File open(int64_t index) const = 0;
 
-  const DataRoots& roots() const { return roots_; }
-  // Reads an image's header and makes room to decode it. Gives the bytes that this takes, or throws as `open` does.
-  int64_t plan_for(const std::filesystem::path& path);
-  // Makes room for an image whose header was not read.
-  void allow(int64_t bytes) { most_bytes_ = std::max(most_bytes_, bytes); }
+ protected:
+  PhotoSet() { info_.input = {DType::kU8, {0, 0, 3}}; }
+
+  virtual std::filesystem::path path_of(int64_t index) const = 0;
+  virtual int64_t listing_bytes() const = 0;
+
+  // Makes room to decode such an image. Thread-safe.
+  void plan_for(const Picture::Header& header);
 
  private:
   class Reader;
@@ -44,8 +37,8 @@ class PhotoSet : public Dataset {
 
   int64_t share_bytes() const;
 
-  DataRoots roots_;
   int64_t most_bytes_ = 0;
+  int64_t longest_side_ = 0;
   int64_t headers_read_ = 0;
   int64_t total_bytes_ = 0;
 

@@ -12,18 +12,30 @@ namespace traind {
 // Damage throws kDataLoss with a message that goes after the file's name; the picture is then of no further use.
 class Picture {
  public:
+  enum class Alpha { kNone, kStraight, kPremultiplied };
+
   struct Header {
     // As stored, before the orientation is applied.
     int64_t width = 0;
     int64_t height = 0;
-    // Grey (1) or RGB (3), a byte each.
+    // Grey (1) or RGB (3). Any alpha follows them in each pixel.
     int channels = 0;
+    Alpha alpha = Alpha::kNone;
+    // 8 or 16 for each sample, in this machine's byte order. Only those of 16 may be signed.
+    int bits = 8;
+    bool is_signed = false;
+    // What the file holds beside the rows that are read.
+    int other_bands = 0;
+    bool has_other_pages = false;
     // EXIF's, from 1 to 8.
     int orientation = 1;
     // The most that the decoder can shrink the image for less than the price of decoding it: a power of two.
     int most_shrink = 1;
     // What the decoder holds beyond a few rows: many formats cannot be streamed.
     int64_t buffer_bytes = 0;
+
+    int bands() const { return channels + (alpha == Alpha::kNone ? 0 : 1); }
+    int pixel_bytes() const { return bands() * bits / 8; }
   };
 
   // The part to read, in pixels of the image after shrinking, which rounds its sides up.
@@ -32,6 +44,8 @@ class Picture {
     int64_t left = 0;
     int64_t width = 0;
     int64_t top = 0;
+    // If so, transparent pixels must keep their colours, and their alpha does not matter.
+    bool drops_alpha = false;
   };
 
   Picture() = default;

@@ -1,5 +1,7 @@
 #include <png.h>
 
+#include <algorithm>
+#include <bit>
 #include <new>
 #include <vector>
 
@@ -31,9 +33,13 @@ class Png final : public Picture {
     png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
     png_read_info(png_, info_);
 
+    const int colour = png_get_color_type(png_, info_);
+    const bool has_alpha = (colour & PNG_COLOR_MASK_ALPHA) != 0 || png_get_valid(png_, info_, PNG_INFO_tRNS) != 0;
     header_ = {.width = png_get_image_width(png_, info_),
                .height = png_get_image_height(png_, info_),
-               .channels = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1,
+               .channels = (colour & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1,
+               .alpha = has_alpha ? Alpha::kStraight : Alpha::kNone,
+               .bits = std::max<int>(png_get_bit_depth(png_, info_), 8),
                .orientation = orientation()};
     if (interlaced()) header_.buffer_bytes = row_bytes() * header_.height;
   }
@@ -41,10 +47,12 @@ class Png final : public Picture {
   void start(const Window& window) override {
     window_ = window;
     png_set_expand(png_);
-    png_set_strip_16(png_);
-    png_set_strip_alpha(png_);
+    if constexpr (std::endian::native == std::endian::little) png_set_swap(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
+    if (png_get_channels(png_, info_) != header_.bands()) {
+      fail(ErrorCode::kDataLoss, "it is a damaged PNG image (its transparency does not fit its colours)");
+    }
     pixels_.resize(interlaced() ? header_.buffer_bytes : row_bytes());
     // The last pass completes the rows as they are asked for.
     for (int pass = 1; pass < passes; ++pass) {
@@ -53,7 +61,7 @@ class Png final : public Picture {
     while (next_ < window.top) next_row();
   }
 
-  const uint8_t* next_row() override { return read_row(next_++) + window_.left * header_.channels; }
+  const uint8_t* next_row() override { return read_row(next_++) + window_.left * header_.pixel_bytes(); }
 
   void finish() override {
     while (next_ < header_.height) next_row();
@@ -61,7 +69,7 @@ class Png final : public Picture {
 
  private:
   bool interlaced() const { return png_get_interlace_type(png_, info_) != PNG_INTERLACE_NONE; }
-  int64_t row_bytes() const { return header_.width * header_.channels; }
+  int64_t row_bytes() const { return header_.width * header_.pixel_bytes(); }
 
   uint8_t* read_row(int64_t y) {
     uint8_t* row = pixels_.data() + (interlaced() ? y * row_bytes() : 0);

@@ -9,6 +9,7 @@
 
 #include "engine/data/augment.h"
 #include "engine/data/resample.h"
+#include "engine/data/row_converter.h"
 
 namespace traind {
 namespace {
@@ -85,23 +86,21 @@ struct Filter {
 
 // Calls take(y, row) with each row of the result, in RGB.
 template <typename Take>
-void resample(Picture& picture, int shrink, const Filter& across, const Filter& down, Take take) {
+void resample(Picture& picture, const Decoding& decoding, int shrink, const Filter& across, const Filter& down, Take take) {
   const int64_t columns = across.end - across.begin;
   const int64_t pitch = 3 * std::ssize(across.firsts) + kRowSlack;
-  std::vector<uint8_t> from_grey(picture.header().channels == 1 ? 3 * columns : 0);
+  RowConverter converter(picture.header(), decoding, columns);
   std::vector<float> scratch(3 * (columns + across.taps) + kRowSlack);
   // The latest rows, already narrowed.
   std::vector<float> ring(down.taps * pitch);
   std::vector<const float*> rows(down.taps);
   std::vector<uint8_t> result(3 * across.firsts.size());
 
-  picture.start({.shrink = shrink, .left = across.begin, .width = columns, .top = down.begin});
+  picture.start({.shrink = shrink, .left = across.begin, .width = columns, .top = down.begin, .drops_alpha = !decoding.background});
   int64_t read = 0;
   for (int64_t y = 0; y < std::ssize(down.firsts); ++y) {
     for (; read < down.firsts[y] + down.counts[y]; ++read) {
-      const uint8_t* row = picture.next_row();
-      for (size_t i = 0; i < from_grey.size(); i += 3) std::fill_n(&from_grey[i], 3, *row++);
-      resample_across({from_grey.empty() ? row : from_grey.data(), static_cast<size_t>(3 * columns)}, across.firsts,
+      resample_across(converter.to_rgb(picture.next_row()), across.firsts,
                       across.weights.data(), across.taps, scratch.data(), &ring[read % down.taps * pitch]);
     }
     for (int32_t tap = 0; tap < down.counts[y]; ++tap) rows[tap] = &ring[(down.firsts[y] + tap) % down.taps * pitch];
@@ -140,6 +139,13 @@ int64_t Renderer::bytes(const Picture::Header& header) {
   return kDecoderTables + kPerColumn * std::max(header.width, header.height) + header.buffer_bytes;
 }
 
+// The ring holds the rows that four of the result's span, each at the result's width.
+int64_t Renderer::squashing_bytes(const Transform& transform, int64_t longest_side) {
+  if (transform.crop_mode != CropMode::kSquash) return 0;
+  const auto [shorter, longer] = std::minmax(transform.height, transform.width);
+  return 4 * longest_side * 3 * int64_t{sizeof(float)} * longer / shorter;
+}
+
 void Renderer::render(Picture& picture, Random& random, std::span<uint8_t> out) {
   crop_and_flip(picture, random, out);
   rand_augment_.apply(random, out);
@@ -175,7 +181,7 @@ void Renderer::crop_and_flip(Picture& picture, Random& random, std::span<uint8_t
 
   (turn.transposed ? turn.mirror_y : turn.mirror_x) ^= random.uniform() < transform_.flip;
   if (turn.mirror_x) across.reverse_outputs();
-  resample(picture, shrink, across, down, [&](int64_t y, std::span<const uint8_t> row) {
+  resample(picture, transform_.decoding, shrink, across, down, [&](int64_t y, std::span<const uint8_t> row) {
     store(row, transform_.channels, x_stride, &out[(turn.mirror_y ? height - 1 - y : y) * y_stride]);
   });
 }

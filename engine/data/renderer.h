@@ -18,6 +18,8 @@ class Renderer {
   // The most memory that rendering takes: the first part for any picture, and the second while this one is rendered.
   static int64_t bytes(const Transform& transform);
   static int64_t bytes(const Picture::Header& header);
+  // What squashing adds to the first part, for pictures with sides of up to this length.
+  static int64_t squashing_bytes(const Transform& transform, int64_t longest_side);
 
   // Fills `out`: H,W,C, with 1 or 3 channels.
   void render(Picture& picture, Random& random, std::span<uint8_t> out);

@@ -102,7 +102,10 @@ void DataRoots::visit(const fs::path& folder, const std::function<void(Entry)>& 
     std::string name = found->d_name;
     if (name.starts_with('.')) continue;
     struct stat status{};
-    if (::fstatat(place.descriptor(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) fail_to_read(folder / name);
+    if (::fstatat(place.descriptor(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
+      if (errno == ENOENT) continue;  // It was deleted after it was listed.
+      fail_to_read(folder / name);
+    }
     if (S_ISLNK(status.st_mode)) {
       if (::fstatat(place.descriptor(), name.c_str(), &status, 0) != 0) {
         take({std::move(name), Kind::kBrokenLink, 0});

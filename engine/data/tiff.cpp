@@ -15,129 +15,253 @@ namespace {
 constexpr int64_t kCodecBytes = 1 << 20;
 constexpr uint64_t kMostBlockBytes = uint64_t{2} << 30;
 
-// The first page, read a band at a time: a strip, or a row of tiles.
-class Tiff final : public Picture {
+// An open TIFF file, at its first page. That is stored in blocks: strips, or tiles.
+class TiffFile {
  public:
-  explicit Tiff(File file) : file_(std::move(file)) {}
-  ~Tiff() override {
-    TIFFRGBAImageEnd(&image_);
-    if (tiff_ != nullptr) TIFFCleanup(tiff_);
-  }
-
-  void read_header() {
-    open();
-    drop_alpha();
-    if (TIFFRGBAImageOK(tiff_, message_.data()) == 0 || TIFFRGBAImageBegin(&image_, tiff_, 1, message_.data()) == 0) {
-      fail(ErrorCode::kDataLoss, "its kind of TIFF is not supported ({}); convert it to PNG", message_.data());
-    }
-    image_.req_orientation = image_.orientation;  // Leaves the rows as they are stored.
-    header_ = {.width = image_.width,
-               .height = image_.height,
-               .channels = 3,
-               .orientation = std::clamp<int>(image_.orientation, 1, 8)};
-    check_extents(header_);
-
-    const bool tiled = TIFFIsTiled(tiff_) != 0;
-    uint32_t rows = 0;
-    TIFFGetFieldDefaulted(tiff_, tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP, &rows);
-    band_rows_ = std::clamp<int64_t>(rows, 1, header_.height);
-    const uint64_t block = tiled ? TIFFTileSize64(tiff_) : TIFFStripSize64(tiff_);
-    if (block > kMostBlockBytes) fail(ErrorCode::kDataLoss, "its TIFF strips or tiles are over 2 GiB each");
-    const uint32_t blocks = tiled ? TIFFNumberOfTiles(tiff_) : TIFFNumberOfStrips(tiff_);
-    const int64_t planes = image_.isContig != 0 ? 1 : 4;
-    header_.buffer_bytes = kCodecBytes + blocks * int64_t{2 * sizeof(uint64_t)} + largest_stored_block(blocks) +
-                           planes * block + band_rows_ * header_.width * sizeof(uint32_t);
-  }
-
-  void start(const Window& window) override {
-    left_ = window.left;
-    next_ = window.top;
-    band_.resize(band_rows_ * header_.width);
-    row_.resize(window.width * 3);
-  }
-
-  const uint8_t* next_row() override {
-    if (const int64_t top = next_ - next_ % band_rows_; top != band_top_) read_band(top);
-    const uint32_t* pixel = &band_[(next_++ - band_top_) * header_.width + left_];
-    for (size_t i = 0; i < row_.size(); i += 3, ++pixel) {
-      row_[i] = TIFFGetR(*pixel);
-      row_[i + 1] = TIFFGetG(*pixel);
-      row_[i + 2] = TIFFGetB(*pixel);
-    }
-    return row_.data();
-  }
-
-  void finish() override {}
-
- private:
-  [[noreturn]] void fail_damaged() const {
-    fail(ErrorCode::kDataLoss, "it is a truncated or damaged TIFF image ({})", message_.data());
-  }
-
-  void open() {
+  explicit TiffFile(File file) : file_(std::move(file)) {
     const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
                                                                                TIFFOpenOptionsFree);
     if (!options) throw std::bad_alloc();
     const auto keep = [](TIFF*, void* self, const char*, const char* format, va_list arguments) {
-      auto& message = static_cast<Tiff*>(self)->message_;
+      auto& message = static_cast<TiffFile*>(self)->message_;
       std::vsnprintf(message.data(), message.size(), format, arguments);
       return 1;
     };
     TIFFOpenOptionsSetErrorHandlerExtR(options.get(), keep, this);
     TIFFOpenOptionsSetWarningHandlerExtR(options.get(), keep, this);
     // "m" keeps the file from being mapped, which would count as resident memory.
-    tiff_ = TIFFFdOpenExt(file_.descriptor(), "TIFF", "rm", options.get());
-    if (tiff_ == nullptr) fail_damaged();
+    tiff_.reset(TIFFFdOpenExt(file_.descriptor(), "TIFF", "rm", options.get()));
+    if (!tiff_) fail_damaged();
   }
 
-  // libtiff multiplies colours by their alpha, unless it believes that the file has done so.
-  void drop_alpha() {
+  TIFF* get() const { return tiff_.get(); }
+  char* message() { return message_.data(); }
+  [[noreturn]] void fail_damaged() const {
+    fail(ErrorCode::kDataLoss, "it is a truncated or damaged TIFF image ({})", message_.data());
+  }
+
+  // `T` must be the tag's own type.
+  template <typename T>
+  T field(uint32_t tag, T absent = 0) const {
+    TIFFGetFieldDefaulted(get(), tag, &absent);
+    return absent;
+  }
+
+  // The kinds of the bands that follow the colours.
+  std::span<const uint16_t> extra_samples() const {
     uint16_t count = 0;
     const uint16_t* kinds = nullptr;
-    if (TIFFGetField(tiff_, TIFFTAG_EXTRASAMPLES, &count, &kinds) == 0 || count == 0) return;
-    const std::vector<uint16_t> associated(count, EXTRASAMPLE_ASSOCALPHA);
-    TIFFSetField(tiff_, TIFFTAG_EXTRASAMPLES, count, associated.data());
+    TIFFGetField(get(), TIFFTAG_EXTRASAMPLES, &count, &kinds);
+    return {kinds, count};
   }
 
-  // Also finds truncation, whichever rows are read later.
-  int64_t largest_stored_block(uint32_t blocks) const {
+  bool is_tiled() const { return TIFFIsTiled(get()) != 0; }
+
+  int64_t block_bytes() const {
+    const uint64_t bytes = is_tiled() ? TIFFTileSize64(get()) : TIFFStripSize64(get());
+    if (bytes > kMostBlockBytes) fail(ErrorCode::kDataLoss, "its TIFF strips or tiles are over 2 GiB each");
+    return bytes;
+  }
+
+  // What libtiff holds while it decodes. Also finds truncation, whichever rows are read later.
+  int64_t decoder_bytes() const {
+    const uint32_t blocks = is_tiled() ? TIFFNumberOfTiles(get()) : TIFFNumberOfStrips(get());
     const uint64_t size = file_.size();
     uint64_t largest = 0;
     for (uint32_t block = 0; block < blocks; ++block) {
-      const uint64_t bytes = TIFFGetStrileByteCount(tiff_, block);
-      if (bytes > size || TIFFGetStrileOffset(tiff_, block) > size - bytes) fail_truncated();
+      const uint64_t bytes = TIFFGetStrileByteCount(get(), block);
+      if (bytes > size || TIFFGetStrileOffset(get(), block) > size - bytes) fail_truncated();
       largest = std::max(largest, bytes);
     }
-    return largest;
+    return kCodecBytes + blocks * int64_t{2 * sizeof(uint64_t)} + largest;
   }
 
-  void read_band(int64_t top) {
-    image_.row_offset = top;
-    if (TIFFRGBAImageGet(&image_, band_.data(), header_.width, std::min(band_rows_, header_.height - top)) == 0) {
-      fail_damaged();
-    }
-    band_top_ = top;
+  // A thumbnail, a pyramid's next level or a mask is no such page.
+  bool has_second_page_like_first() const {
+    if (TIFFLastDirectory(get()) != 0) return false;
+    const auto size = [&] { return std::pair(field<uint32_t>(TIFFTAG_IMAGEWIDTH), field<uint32_t>(TIFFTAG_IMAGELENGTH)); };
+    const auto first = size();
+    const bool found = TIFFReadDirectory(get()) != 0 && size() == first &&
+                       (field<uint32_t>(TIFFTAG_SUBFILETYPE) & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) == 0;
+    if (TIFFSetDirectory(get(), 0) == 0) fail_damaged();
+    return found;
   }
 
+ private:
   File file_;
-  TIFF* tiff_ = nullptr;
-  TIFFRGBAImage image_{};
   // libtiff's last message, in the size that its interface demands.
   std::array<char, 1024> message_{};
-  int64_t band_rows_ = 0;
-  int64_t band_top_ = -1;
-  std::vector<uint32_t> band_;
+  std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, TIFFCleanup};
+};
+
+// The first page, read a row of blocks at a time.
+class Tiff : public Picture {
+ public:
+  void start(const Window& window) final {
+    left_ = window.left;
+    next_ = window.top;
+  }
+
+  const uint8_t* next_row() final {
+    if (const int64_t top = next_ - next_ % block_rows_; top != top_) {
+      rows_ = read_rows(top, std::min(block_rows_, header_.height - top));
+      top_ = top;
+    }
+    return rows_ + ((next_++ - top_) * header_.width + left_) * header_.pixel_bytes();
+  }
+
+  void finish() final {}
+
+ protected:
+  explicit Tiff(std::unique_ptr<TiffFile> file) : file_(std::move(file)) {
+    header_ = {.width = file_->field<uint32_t>(TIFFTAG_IMAGEWIDTH),
+               .height = file_->field<uint32_t>(TIFFTAG_IMAGELENGTH),
+               .has_other_pages = file_->has_second_page_like_first(),
+               .orientation = std::clamp<int>(file_->field<uint16_t>(TIFFTAG_ORIENTATION), 1, 8)};
+    check_extents(header_);
+    const auto rows = file_->field<uint32_t>(file_->is_tiled() ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP);
+    block_rows_ = std::clamp<int64_t>(rows, 1, header_.height);
+  }
+
+  // Those of one row of blocks, in the header's layout. The subclass owns them.
+  virtual const uint8_t* read_rows(int64_t top, int64_t count) = 0;
+
+  TiffFile& file() const { return *file_; }
+  int64_t pixels_at_once() const { return block_rows_ * header_.width; }
+
+ private:
+  std::unique_ptr<TiffFile> file_;
+  int64_t block_rows_ = 0;
+  const uint8_t* rows_ = nullptr;
+  int64_t top_ = -1;
   int64_t left_ = 0;
   int64_t next_ = 0;
-  std::vector<uint8_t> row_;
+};
+
+// Grey or RGB in whole numbers of 8 or 16 bits, read as they are stored.
+class PlainTiff final : public Tiff {
+ public:
+  static bool reads(const TiffFile& file) {
+    const auto colours = file.field<uint16_t>(TIFFTAG_PHOTOMETRIC, UINT16_MAX);
+    const auto bits = file.field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
+    const auto format = file.field<uint16_t>(TIFFTAG_SAMPLEFORMAT);
+    return (colours == PHOTOMETRIC_MINISBLACK || colours == PHOTOMETRIC_MINISWHITE ||
+            (colours == PHOTOMETRIC_RGB && file.field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL) >= 3)) &&
+           (bits == 8 || bits == 16) && (format == SAMPLEFORMAT_UINT || format == SAMPLEFORMAT_INT);
+  }
+
+  explicit PlainTiff(std::unique_ptr<TiffFile> opened)
+      : Tiff(std::move(opened)),
+        stored_bands_(file().field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL)),
+        has_planes_(file().field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE),
+        block_width_(file().is_tiled() ? file().field<uint32_t>(TIFFTAG_TILEWIDTH) : header_.width) {
+    const auto colours = file().field<uint16_t>(TIFFTAG_PHOTOMETRIC);
+    const bool is_signed = file().field<uint16_t>(TIFFTAG_SAMPLEFORMAT) == SAMPLEFORMAT_INT;
+    header_.channels = colours == PHOTOMETRIC_RGB ? 3 : 1;
+    header_.bits = file().field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
+    header_.is_signed = is_signed && header_.bits == 16;
+    if (const auto extras = file().extra_samples(); !extras.empty() && stored_bands_ > header_.channels) {
+      if (extras[0] == EXTRASAMPLE_UNASSALPHA) header_.alpha = Alpha::kStraight;
+      if (extras[0] == EXTRASAMPLE_ASSOCALPHA) header_.alpha = Alpha::kPremultiplied;
+    }
+    header_.other_bands = stored_bands_ - header_.bands();
+    header_.buffer_bytes = file().decoder_bytes() + file().block_bytes() + pixels_at_once() * header_.pixel_bytes();
+    flipped_bits_ = (colours == PHOTOMETRIC_MINISWHITE ? 0xff : 0) ^ (is_signed && header_.bits == 8 ? 0x80 : 0);
+  }
+
+ private:
+  const uint8_t* read_rows(int64_t top, int64_t count) override {
+    rows_.resize(pixels_at_once() * header_.pixel_bytes());
+    block_.resize(file().block_bytes());
+    for (int64_t left = 0; left < header_.width; left += block_width_) {
+      for (int band = 0; band < header_.bands(); ++band) {
+        if (band == 0 || has_planes_) read_block(left, top, count, band);
+        copy_band(left, count, band);
+      }
+    }
+    return rows_.data();
+  }
+
+  int64_t stored_pixel_bytes() const { return (has_planes_ ? 1 : stored_bands_) * header_.bits / 8; }
+
+  void read_block(int64_t left, int64_t top, int64_t count, int plane) {
+    TIFF* tiff = file().get();
+    const int64_t size = std::ssize(block_);
+    const int64_t bytes = file().is_tiled()
+                              ? TIFFReadEncodedTile(tiff, TIFFComputeTile(tiff, left, top, 0, plane), block_.data(), size)
+                              : TIFFReadEncodedStrip(tiff, TIFFComputeStrip(tiff, top, plane), block_.data(), size);
+    if (bytes < count * block_width_ * stored_pixel_bytes()) file().fail_damaged();
+  }
+
+  void copy_band(int64_t left, int64_t count, int band) {
+    const int64_t size = header_.bits / 8;
+    const int64_t from_step = stored_pixel_bytes();
+    const int64_t to_step = header_.pixel_bytes();
+    const int64_t columns = std::min(block_width_, header_.width - left);
+    const uint8_t flipped = band < header_.channels ? flipped_bits_ : 0;
+    for (int64_t y = 0; y < count; ++y) {
+      const uint8_t* from = &block_[y * block_width_ * from_step + (has_planes_ ? 0 : band * size)];
+      uint8_t* to = &rows_[(y * header_.width + left) * to_step + band * size];
+      for (int64_t byte = 0; byte < size; ++byte) {
+        for (int64_t x = 0; x < columns; ++x) to[x * to_step + byte] = from[x * from_step + byte] ^ flipped;
+      }
+    }
+  }
+
+  int stored_bands_;
+  bool has_planes_;
+  int64_t block_width_;
+  // In each byte of a colour, so that larger values are lighter.
+  uint8_t flipped_bits_ = 0;
+  std::vector<uint8_t> block_;
+  std::vector<uint8_t> rows_;
+};
+
+// Any other kind that libtiff can turn into RGB: palette, CMYK, YCbCr, or fewer bits.
+class ConvertedTiff final : public Tiff {
+ public:
+  explicit ConvertedTiff(std::unique_ptr<TiffFile> opened) : Tiff(std::move(opened)) {
+    header_.channels = 3;
+    header_.other_bands = static_cast<int>(file().extra_samples().size());
+    const int64_t planes = file().field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE ? 4 : 1;
+    char* message = file().message();
+    if (TIFFRGBAImageOK(file().get(), message) == 0 || TIFFRGBAImageBegin(&image_, file().get(), 1, message) == 0) {
+      fail(ErrorCode::kDataLoss, "its kind of TIFF is not supported ({}); convert it to PNG, or the set to npy", message);
+    }
+    image_.req_orientation = image_.orientation;  // Leaves the rows as they are stored.
+    header_.buffer_bytes = file().decoder_bytes() + planes * file().block_bytes() + pixels_at_once() * sizeof(uint32_t);
+  }
+
+ private:
+  struct Image : TIFFRGBAImage {
+    Image() : TIFFRGBAImage{} {}
+    Image(const Image&) = delete;
+    ~Image() { TIFFRGBAImageEnd(this); }
+  };
+
+  const uint8_t* read_rows(int64_t top, int64_t count) override {
+    pixels_.resize(pixels_at_once());
+    image_.row_offset = top;
+    if (TIFFRGBAImageGet(&image_, pixels_.data(), header_.width, count) == 0) file().fail_damaged();
+    auto* const rgb = reinterpret_cast<uint8_t*>(pixels_.data());
+    for (uint8_t* next = rgb; const uint32_t pixel : pixels_) {
+      *next++ = TIFFGetR(pixel);
+      *next++ = TIFFGetG(pixel);
+      *next++ = TIFFGetB(pixel);
+    }
+    return rgb;
+  }
+
+  Image image_;
+  std::vector<uint32_t> pixels_;
 };
 
 }  // namespace
 
 std::unique_ptr<Picture> open_tiff(File file) {
-  auto picture = std::make_unique<Tiff>(std::move(file));
-  picture->read_header();
-  return picture;
+  auto opened = std::make_unique<TiffFile>(std::move(file));
+  if (PlainTiff::reads(*opened)) return std::make_unique<PlainTiff>(std::move(opened));
+  return std::make_unique<ConvertedTiff>(std::move(opened));
 }
 
 }  // namespace traind

@@ -11,9 +11,9 @@ constexpr int kCropAttempts = 10;
 
 Crop random_crop(const Transform& transform, double width, double height, Random& random) {
   const auto [least, most] = *transform.crop_scale;
-  const double aspect = transform.crop_mode == CropMode::kSquash
-                            ? width / height
-                            : static_cast<double>(transform.width) / transform.height;
+  const bool squashes = transform.crop_mode == CropMode::kSquash;
+  if (squashes && least == 1) return {{0, width}, {0, height}};
+  const double aspect = squashes ? width / height : static_cast<double>(transform.width) / transform.height;
   const auto anywhere = [&](double length, double room) {
     return Interval{static_cast<double>(random.below(std::lround(room - length) + 1)), length};
   };

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 #include "engine/data/whole_picture.h"
@@ -27,7 +28,10 @@ class Webp final : public WholePicture {
     WebPBitstreamFeatures features{};
     if (WebPGetFeatures(start.data(), start.size(), &features) != VP8_STATUS_OK) fail_damaged();
     animated_ = features.has_animation != 0;
-    header_ = {.width = features.width, .height = features.height, .channels = 3};
+    header_ = {.width = features.width,
+               .height = features.height,
+               .channels = 3,
+               .alpha = animated_ || features.has_alpha != 0 ? Alpha::kStraight : Alpha::kNone};
 
     // libwebp's own parser would need the whole file, and a scan should not read that.
     bool lossless = animated_;
@@ -41,7 +45,7 @@ class Webp final : public WholePicture {
       offset += 8 + chunk.bytes + chunk.bytes % 2;
     }
     // The result, or an animation's two canvases; lossless coding's pixels; a plane of alpha.
-    const int64_t per_pixel = (animated_ ? 8 : 3) + (lossless ? 4 : 0) + (features.has_alpha != 0 ? 1 : 0);
+    const int64_t per_pixel = (animated_ ? 8 : header_.bands()) + (lossless ? 4 : 0) + (features.has_alpha != 0 ? 1 : 0);
     header_.buffer_bytes = size_ + per_pixel * header_.width * header_.height + (lossless ? kHuffmanTableBytes : 0);
   }
 
@@ -66,23 +70,22 @@ class Webp final : public WholePicture {
     return chunk;
   }
 
-  Pixels decode() override {
+  const uint8_t* decode(const Window& /*window*/) override {
     const std::vector<uint8_t> bytes = read(0, size_);
     if (animated_) return decode_first_frame({bytes.data(), bytes.size()});
-    const int64_t row_bytes = header_.width * 3;
+    const int64_t row_bytes = header_.width * header_.bands();
     still_.resize(row_bytes * header_.height);
-    if (WebPDecodeRGBInto(bytes.data(), bytes.size(), still_.data(), still_.size(), row_bytes) == nullptr) {
-      fail_damaged();
-    }
-    return {still_.data(), 3};
+    const auto decode_into = header_.alpha == Alpha::kNone ? WebPDecodeRGBInto : WebPDecodeRGBAInto;
+    if (decode_into(bytes.data(), bytes.size(), still_.data(), still_.size(), row_bytes) == nullptr) fail_damaged();
+    return still_.data();
   }
 
-  Pixels decode_first_frame(const WebPData& data) {
+  const uint8_t* decode_first_frame(const WebPData& data) {
     animation_.reset(WebPAnimDecoderNew(&data, nullptr));
     uint8_t* canvas = nullptr;
     int milliseconds = 0;
     if (!animation_ || WebPAnimDecoderGetNext(animation_.get(), &canvas, &milliseconds) == 0) fail_damaged();
-    return {canvas, 4};
+    return canvas;
   }
 
   File file_;

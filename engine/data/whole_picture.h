@@ -1,8 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include "engine/data/picture.h"
 
@@ -12,33 +10,25 @@ namespace traind {
 class WholePicture : public Picture {
  public:
   void start(const Window& window) final {
-    pixels_ = decode();
+    pixels_ = decode(window);
     next_ = window.top * header_.width + window.left;
-    row_.resize(window.width * 3);
   }
 
   const uint8_t* next_row() final {
-    const uint8_t* row = pixels_.data + next_ * pixels_.channels;
+    const uint8_t* row = pixels_ + next_ * header_.pixel_bytes();
     next_ += header_.width;
-    if (pixels_.channels == 3) return row;
-    for (size_t i = 0; i < row_.size(); i += 3, row += 4) std::copy_n(row, 3, &row_[i]);
-    return row_.data();
+    return row;
   }
 
   void finish() final {}
 
  protected:
-  // RGB or RGBA, which the subclass owns.
-  struct Pixels {
-    const uint8_t* data = nullptr;
-    int channels = 0;
-  };
-  virtual Pixels decode() = 0;
+  // Gives all the rows, whatever the window is. The subclass owns them.
+  virtual const uint8_t* decode(const Window& window) = 0;
 
  private:
-  Pixels pixels_;
+  const uint8_t* pixels_ = nullptr;
   int64_t next_ = 0;
-  std::vector<uint8_t> row_;
 };
 
 }  // namespace traind

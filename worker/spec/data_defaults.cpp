@@ -1,11 +1,10 @@
 #include "worker/spec/data_defaults.h"
 
 #include <algorithm>
-#include <sstream>
 
-#include "base/text.h"
-#include "base/utf8.h"
+#include "worker/spec/photo_defaults.h"
 #include "worker/spec/task.h"
+#include "worker/spec/validation_list.h"
 #include "worker/spec/volume_defaults.h"
 
 namespace traind {
@@ -14,7 +13,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kSyntheticSamples = 1024;
-constexpr int64_t kMaxListBytes = 512 << 10;
 
 bool all_are(const google::protobuf::RepeatedField<double>& values, double one) {
   return std::ranges::count(values, one) == values.size();
@@ -60,19 +58,6 @@ void check_lists(v1::DataSpec& data, const std::string& prefix) {
   }
 }
 
-// The list may be one text file, with a name on each line.
-void expand_validation_list(v1::DataSpec& data, const Sources& sources) {
-  if (data.validation_list_size() != 1 || !data.validation_list(0).ends_with(".txt")) return;
-  const File file = sources.roots.open(absolute_path(sources.base, data.validation_list(0)));
-  if (file.size() > kMaxListBytes)
-    refuse("{} is over {}, which is the limit", file.path().string(), format_bytes(kMaxListBytes));
-  const std::string text = valid_utf8(file.read_all());
-  std::istringstream lines(text.starts_with("\uFEFF") ? text.substr(3) : text);
-  data.clear_validation_list();
-  for (std::string line; std::getline(lines >> std::ws, line);) data.add_validation_list(trimmed(line));
-  if (data.validation_list().empty()) refuse("{} has no names", file.path().string());
-}
-
 // For the job's `data` or a phase's.
 void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSpec& job, const Model& model,
                   const Sources& sources, Warnings& warnings) {
@@ -89,13 +74,14 @@ void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSp
   }
   drop_keys_of_other_formats(data, prefix, job, model, warnings);
   check_lists(data, prefix);
+  resolve_photo_keys(data, prefix, format, warnings);
   resolve_volume_keys(data, prefix, format, model, warnings);
   if (data.has_train()) data.set_train(absolute_path(sources.base, data.train()));
   if (data.has_validation()) {
     data.set_validation(absolute_path(sources.base, data.validation()));
     drop_field(data, prefix, "validation_list", false, prefix + "validation is given", warnings);
   }
-  about(prefix + "validation_list", [&] { expand_validation_list(data, sources); });
+  about(prefix + "validation_list", [&] { resolve_validation_list(data, sources); });
   if (data.has_validation() || !data.validation_list().empty()) {
     drop_field(data, prefix, "validation_fraction", data.validation_fraction() == 0,
                prefix + (data.has_validation() ? "validation is given" : "validation_list is given"), warnings);
@@ -120,6 +106,10 @@ bool chooses_validation(const v1::DataSpec& data) {
   return data.has_validation() || data.has_validation_fraction() || !data.validation_list().empty();
 }
 
+void drop_split_keys(v1::DataSpec& data, const std::string& prefix, Warnings& warnings) {
+  for (const char* name : {"split_seed", "split_by"}) drop_field(data, prefix, name, true, "nothing is split off", warnings);
+}
+
 void add_usual_pixels(const v1::JobSpec& spec, const DatasetInfo& train, v1::DataSpec& usual) {
   const bool photos = spec.data().format() == "image_folder";
   usual.set_interpolation("bilinear");
@@ -133,7 +123,8 @@ void add_usual_pixels(const v1::JobSpec& spec, const DatasetInfo& train, v1::Dat
   const bool grey = spec.model().in_channels() == 1;
   for (const double mean : grey ? std::vector{0.449} : std::vector{0.485, 0.456, 0.406}) usual.add_mean(mean);
   for (const double std : grey ? std::vector{0.226} : std::vector{0.229, 0.224, 0.225}) usual.add_std(std);
-  usual.mutable_augment()->set_flip(0.5);
+  usual.set_alpha("white");
+  usual.set_crop_mode("center");
   // Fine-tuning is short, and a crop that misses the subject costs it more than it teaches.
   for (const double share : {spec.model().has_weights() ? 0.7 : 0.08, 1.0})
     usual.mutable_augment()->add_crop_scale(share);
@@ -178,7 +169,7 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Sources& sourc
     if (merged.validation_fraction() > 0) {
       splits = true;
     } else {
-      drop_field(own, prefix, "split_seed", true, "nothing is split off", warnings);
+      drop_split_keys(own, prefix, warnings);
     }
     if (merged.augment().mixup() > 0 || merged.augment().cutmix() > 0) {
       mixes = true;
@@ -191,8 +182,9 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Sources& sourc
   }
   if (splits) {
     data.set_split_seed(data.split_seed());
+    if (!data.has_split_by()) data.set_split_by(format == "synthetic" ? "position" : "name");
   } else {
-    drop_field(data, "data.", "split_seed", true, "nothing is split off", warnings);
+    drop_split_keys(data, "data.", warnings);
   }
 }
 
@@ -210,7 +202,7 @@ v1::DataSpec inherited_data(const v1::JobSpec& spec, const internal::Preprocessi
   if (format == "volumes") return merged_data(data, inherited_volume_keys(trained));
   if (!trained.interpolation().empty()) data.set_interpolation(trained.interpolation());
   if (trained.crop_pct() > 0) data.set_crop_pct(trained.crop_pct());
-  return data;
+  return format == "image_folder" ? merged_data(data, inherited_photo_keys(trained)) : data;
 }
 
 v1::DataSpec usual_data(const v1::JobSpec& spec, const Model& model, const DatasetInfo& train) {
@@ -219,8 +211,9 @@ v1::DataSpec usual_data(const v1::JobSpec& spec, const Model& model, const Datas
   v1::DataSpec usual;
   v1::AugmentSpec& augment = *usual.mutable_augment();
   augment.set_enabled(true);
-  // MLPerf's, but for its flips, which mix up classes that are told apart by their side.
+  // Nothing in the data tells which classes are mirror images of each other, and a flip would mix those up.
   augment.set_flip(0);
+  // MLPerf's.
   augment.set_brightness(volumes ? 0.3 : 0);
   augment.set_noise(volumes ? 0.1 : 0);
   if (volumes) usual.set_foreground_probability(0.4);
@@ -240,6 +233,7 @@ v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase) {
   if (!phase.mean().empty()) merged.clear_mean();
   if (!phase.std().empty()) merged.clear_std();
   if (!phase.spacing().empty()) merged.clear_spacing();
+  if (!phase.pixel_range().empty()) merged.clear_pixel_range();
   if (!phase.clip().empty()) merged.clear_clip();
   if (!phase.label_values().empty()) merged.clear_label_values();
   if (!phase.augment().crop_scale().empty()) merged.mutable_augment()->clear_crop_scale();

@@ -6,6 +6,7 @@
 
 #include "worker/spec/data_defaults.h"
 #include "worker/spec/defaults.h"
+#include "worker/spec/photo_defaults.h"
 #include "worker/spec/task.h"
 
 namespace traind {
@@ -95,6 +96,8 @@ Transform plain_transform(const PhaseSettings& phase) {
                       .depth = extents.rank() == 3 ? extents[0] : 0};
   if (data.format() == "volumes") return transform;  // They are normalised whole, before they are cached.
   if (data.interpolation() == "bicubic") transform.interpolation = Interpolation::kBicubic;
+  if (data.crop_mode() == "squash") transform.crop_mode = CropMode::kSquash;
+  transform.decoding = decoding_of(data);
   if (data.has_crop_pct()) transform.crop_pct = data.crop_pct();
   transform.mean.assign(data.mean().begin(), data.mean().end());
   transform.std.assign(data.std().begin(), data.std().end());

@@ -123,39 +123,10 @@ TEST_F(Data, ValidationPadsItsLastBatch) {
   }
 }
 
-TEST_F(Data, ASplitPartitionsTheSetByItsSeed) {
-  const auto set = make_synthetic(95, 10, 0);
-  const auto members = [](const Subset& subset) {
-    std::set<int64_t> indices;
-    for (int64_t position = 0; position < subset.size(); ++position) indices.insert(subset[position]);
-    return indices;
-  };
-  const Subset::Split split = Subset::split(set, 0.2, 1);
-  std::set<int64_t> all = members(split.kept);
-  all.merge(members(split.held_out));
-  EXPECT_EQ(split.held_out.size(), 19);
-  EXPECT_EQ(split.kept.size(), 76);
-  EXPECT_EQ(all.size(), 95);
-  EXPECT_EQ(members(Subset::split(set, 0.2, 1).held_out), members(split.held_out));
-  EXPECT_NE(members(Subset::split(set, 0.2, 2).held_out), members(split.held_out));
-}
-
 TEST_F(Data, SyntheticNoiseHasUnitVariance) {
   const std::vector<float> values = values_of<float>(whole_set(make_synthetic(8, 10, 0), {33, 33, 3}).inputs);
   EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / values.size(), 0, 0.03);
   EXPECT_NEAR(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / values.size(), 1, 0.03);
-}
-
-TEST_F(Data, ASplitByNameHoldsOutThoseSamples) {
-  write_photos(root / "cat", 2);
-  write_photos(root / "dog/indoors", 2);
-  const auto set = open_image_folder(roots, root);
-  const Subset::Split split = Subset::split(set, std::vector<std::string>{"dog/indoors/000.png", "cat/001.png"});
-  ASSERT_EQ(split.held_out.size(), 2);
-  EXPECT_THAT((std::array{split.held_out[0], split.held_out[1], split.kept[0], split.kept[1]}),
-              ElementsAre(1, 2, 0, 3));
-  EXPECT_THAT(error_of([&] { Subset::split(set, std::vector<std::string>{"cat/1.png"}); }),
-              AllOf(HasSubstr("\"cat/1.png\""), HasSubstr("cat/000.png")));
 }
 
 TEST_F(Data, NpyVolumesFlipWithTheirLabelsAlongEveryAxis) {

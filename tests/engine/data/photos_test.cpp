@@ -47,6 +47,11 @@ std::string webp_file(int width, int height, const std::string& rgb) {
   return file;
 }
 
+Transform without_alpha(Transform transform) {
+  transform.decoding.background.reset();
+  return transform;
+}
+
 enum class Layout { kStrips, kTiles };
 
 void write_tiff(const fs::path& path, int width, int height, std::string rgba, Layout layout) {
@@ -126,7 +131,7 @@ TEST_F(Data, ADamagedPhotoIsReplacedInTrainingAndLeftOutOfValidation) {
   EXPECT_EQ(training.skipped.at(0).path, root / "b/000.png");
 
   fs::remove(root / "c/000.png");
-  EXPECT_THAT(error_of([&] { whole_set(set, {16, 16, 3}); }), HasSubstr("c/000.png"));
+  EXPECT_THAT(whole_set(set, {16, 16, 3}).skipped, testing::Contains(testing::FieldsAre(root / "c/000.png", "it is gone")));
 }
 
 TEST_F(Data, TruncationIsFoundWhereverTheCropFalls) {
@@ -198,7 +203,7 @@ TEST_F(Data, ResizingMatchesPillow) {
          {69, 31, 84, 148, 223, 204, 90, 85, 187, 188, 89, 97, 213, 236, 168, 108, 57, 80});
 }
 
-TEST_F(Data, LosslessFormatsKeepEveryPixelAndDropAlpha) {
+TEST_F(Data, LosslessFormatsKeepEveryPixelWhereAlphaIsDropped) {
   const std::string rgba = noise(40 * 50 * 4, 1);
   std::string rgb;
   for (size_t i = 0; i < rgba.size(); i += 4) rgb += rgba.substr(i, 3);
@@ -207,10 +212,10 @@ TEST_F(Data, LosslessFormatsKeepEveryPixelAndDropAlpha) {
   stbi_write_bmp((root / "bmp").c_str(), 40, 50, 4, rgba.data());
   write_tiff(root / "strips", 40, 50, rgba, Layout::kStrips);
   write_tiff(root / "tiles", 40, 50, rgba, Layout::kTiles);
-  const Transform cropped{.height = 9, .width = 9, .channels = 3, .crop_scale = {{0.05, 0.3}}};
+  const Transform cropped = without_alpha({.height = 9, .width = 9, .channels = 3, .crop_scale = {{0.05, 0.3}}});
   for (const char* name : {"webp", "bmp", "strips", "tiles"}) {
     SCOPED_TRACE(name);
-    EXPECT_EQ(packed(render(root / name, {50, 40, 3})), rgb);
+    EXPECT_EQ(packed(render(root / name, without_alpha({50, 40, 3}))), rgb);
     for (uint64_t seed = 0; seed < 5; ++seed) {
       EXPECT_EQ(render(root / name, cropped, seed), render(root / "png", cropped, seed));
     }
@@ -219,12 +224,13 @@ TEST_F(Data, LosslessFormatsKeepEveryPixelAndDropAlpha) {
   }
 }
 
-TEST_F(Data, ATransparentGifPixelKeepsItsColour) {
+TEST_F(Data, ATransparentGifPixelShowsTheBackgroundOrKeepsItsColour) {
   const std::string gif =
       packed<uint8_t>({71,  73, 70, 56, 57, 97, 2, 0,  1, 0, 129, 0, 0, 200, 100, 50, 1, 2, 3, 0, 0, 0, 0, 0, 0, 33,
                        249, 4,  1,  0,  0,  0,  0, 44, 0, 0, 0,   0, 2, 0,   1,   0,  0, 8, 5, 0, 1, 4, 8, 8, 0, 59});
   write_file(root / "gif", gif);
-  EXPECT_THAT(render(root / "gif", {1, 2, 3}), ElementsAre(200, 100, 50, 1, 2, 3));
+  EXPECT_THAT(render(root / "gif", {1, 2, 3}), ElementsAre(255, 255, 255, 1, 2, 3));
+  EXPECT_THAT(render(root / "gif", without_alpha({1, 2, 3})), ElementsAre(200, 100, 50, 1, 2, 3));
   for (size_t length = 6; length < gif.size() - 1; ++length) {
     write_file(root / "gif", gif.substr(0, length));
     EXPECT_EQ(error_of([&] { render(root / "gif", {1, 2, 3}); }), "it is truncated") << length;
@@ -265,6 +271,15 @@ TEST_F(Data, CostlyImagesArePlannedOnceAndTakeTurns) {
   for (int epoch = 0; epoch < 3; ++epoch) EXPECT_EQ(loader.next().inputs, alone.inputs);
 }
 
+TEST_F(Data, ACostlyPhotoIsPlannedForHoweverLateItComes) {
+  write_photos(root / "a", 1);
+  for (int index = 0; index < 10'100; ++index) fs::create_hard_link(root / "a/000.png", root / fmt::format("a/{}.png", index));
+  write_file(root / "z/late.jpg", jpeg_file(2600, 2600, true));
+  const auto set = open_image_folder(roots, root, {}, {.threads = 2});
+  EXPECT_GT(set->bytes() + set->reader_bytes({8, 8, 3}, 1), 2600 * 2600 * 3);
+  EXPECT_EQ(Loader(Subset(set, {10'101}), {.transform = {8, 8, 3}, .training = false}).next().count, 1);
+}
+
 class SharedFormats : public testing::Test {
  protected:
   void SetUp() override {
@@ -299,7 +314,7 @@ TEST_F(SharedFormats, EveryImageReadsAsInPillow) {
     std::istringstream(line) >> name >> width >> height >> whole[0] >> whole[1] >> whole[2] >> corner[0] >> corner[1] >>
         corner[2];
     SCOPED_TRACE(name);
-    const Pixels pixels = render(folder / name, {height, width, 3});
+    const Pixels pixels = render(folder / name, without_alpha({height, width, 3}));
     const auto near = [](const std::vector<double>& means) {
       return testing::Pointwise(testing::DoubleNear(0.5), means);
     };

@@ -1,0 +1,72 @@
+#include <fmt/format.h>
+
+#include "tests/engine/data/fixture.h"
+
+namespace traind {
+namespace {
+
+class Folders : public Data {
+ protected:
+  // Opens a new set that has a photo in each of these folders. Gives its classes, or else the refusal.
+  std::string outcome(const std::vector<std::string>& folders) {
+    fs::remove_all(root / "set");
+    for (const std::string& folder : folders) write_photos(root / "set" / folder, 1);
+    try {
+      return fmt::to_string(fmt::join(open_image_folder(roots, root / "set")->info().classes, " "));
+    } catch (const Error& error) {
+      return error.what();
+    }
+  }
+};
+
+TEST_F(Folders, OneAboveTheTrainingSetIsRefusedWithTheFolderToUse) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
+      {{"train/a", "train/b", "val/a"}, "set/train instead"},
+      {{"Training/a", "Training/b", "Testing/a", "figures"}, "set/Training instead"},
+      {{"train/a", "train/b", "test"}, "set/train instead"},
+      {{"train2017/a", "train2017/b", "val2017/a"}, "set/train2017 instead"},
+      {{"seg_train/seg_train/a", "seg_train/seg_train/b", "seg_test/seg_test/a"}, "set/seg_train/seg_train instead"},
+      {{"train/a", "train/b"}, "set/train instead"},
+      {{"archive/pets/train/a", "archive/pets/train/b", "archive/pets/valid/a"}, "set/archive/pets/train instead"},
+      {{"train", "test"}, "set/train instead, once its photos are in a folder for each class"},
+      {{"a", "b", "test/a", "test/b"}, "set/test has folders of the same classes"}};
+  for (const auto& [folders, message] : cases) EXPECT_THAT(outcome(folders), HasSubstr(message));
+}
+
+TEST_F(Folders, PhotosBesideTheirMasksAreRefused) {
+  for (const std::vector<std::string>& folders : std::vector<std::vector<std::string>>{
+           {"images", "masks"}, {"train_images", "train_masks"}, {"JPEGImages", "SegmentationClass"},
+           {"Images/a", "Ground Truth/a"}, {"1/images", "1/masks", "2/images", "2/masks"}}) {
+    EXPECT_THAT(outcome(folders), HasSubstr("look like photos and their labels")) << folders[0];
+  }
+}
+
+TEST_F(Folders, ClassesMayHaveTheNamesOfOtherThings) {
+  EXPECT_EQ(outcome({"bus", "train"}), "bus train");
+  EXPECT_EQ(outcome({"bus", "train/diesel", "train/steam"}), "bus train");
+  EXPECT_EQ(outcome({"exam", "test", "train"}), "exam test train");
+  EXPECT_EQ(outcome({"test_tube/1", "train_station/1"}), "test_tube train_station");
+  EXPECT_EQ(outcome({"mask", "no_mask"}), "mask no_mask");
+  EXPECT_EQ(outcome({"1/1", "1/2", "2/1", "2/2"}), "1 2");
+}
+
+TEST_F(Folders, PhotosThatAreGoneKeepTheirPlaces) {
+  for (const char* folder : {"a", "a/inner", "a b", "b"}) write_photos(root / folder, 2);
+  const auto before = open_image_folder(roots, root);
+  fs::remove_all(root / "a/inner");
+  fs::remove(root / "a b/000.png");
+  write_file(root / "b/001.png", "");
+  const auto list = [&](const auto& take) {
+    for (int64_t index = 0; index < before->info().samples; ++index) take(before->name(index));
+  };
+  const auto after = open_image_folder(roots, root, before->info().classes, {.earlier = {{list}}});
+  ASSERT_EQ(after->info().samples, 8);
+  for (int64_t index = 0; index < 8; ++index) {
+    EXPECT_EQ(after->name(index), before->name(index));
+    EXPECT_EQ(after->class_of(index), before->class_of(index));
+  }
+  EXPECT_EQ(after->info().skipped.size(), 4);
+}
+
+}  // namespace
+}  // namespace traind

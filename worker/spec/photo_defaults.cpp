@@ -1,0 +1,119 @@
+#include "worker/spec/photo_defaults.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/data/photo_survey.h"
+
+namespace traind {
+namespace {
+
+struct Background {
+  std::string_view name;
+  uint8_t shade;
+};
+
+// In the order of preference. Both dark and light ink show on the last.
+constexpr auto kBackgrounds = std::to_array<Background>({{"white", 255}, {"black", 0}, {"gray", 128}});
+
+// Width over height. For a JobSpec or a PhaseSpec.
+template <typename Spec>
+std::optional<double> aspect_of(const Spec& spec) {
+  if (spec.shape_size() == 2) return static_cast<double>(spec.shape(1)) / spec.shape(0);
+  return spec.has_size() ? std::optional(1.0) : std::nullopt;
+}
+
+// That of the last phase, which is what the trained model takes.
+double input_aspect(const Recipe& recipe) {
+  const v1::JobSpec& job = recipe.spec;
+  if (const auto aspect = job.phases().empty() ? std::nullopt : aspect_of(*job.phases().rbegin())) return *aspect;
+  if (const auto aspect = aspect_of(job)) return *aspect;
+  if (const auto& fixed = recipe.model().fixed.extents; fixed.size() == 2) return static_cast<double>(fixed[1]) / fixed[0];
+  if (!recipe.weights || recipe.weights->preprocessing.input_size_size() != 3) return 1;
+  const auto& trained = recipe.weights->preprocessing.input_size();
+  return static_cast<double>(trained[2]) / trained[1];
+}
+
+// It cuts off little of the photos' values, and leaves them a quarter of the shades.
+bool suits(PixelRange range, PixelRange measured) {
+  const int32_t width = range[1] - range[0];
+  return measured[0] >= range[0] - width / 8 && measured[1] <= range[1] + width / 8 &&
+         measured[1] - measured[0] >= width / 4;
+}
+
+void fit_range(v1::DataSpec& data, const ImageFolder& photos, bool keeps_inherited) {
+  const std::optional<PixelRange> inherited = decoding_of(data).range;
+  if (inherited && keeps_inherited) return;
+  const std::optional<PixelRange> measured = measure_range(photos);
+  if (!measured || (inherited && suits(*inherited, *measured))) return;
+  data.mutable_pixel_range()->Assign(measured->begin(), measured->end());
+}
+
+void fit_alpha(v1::DataSpec& data, const ImageFolder& photos, bool keeps_inherited) {
+  if (data.has_alpha() && (keeps_inherited || data.alpha() == "drop")) return;
+  const Decoding inherited = decoding_of(data);
+  std::vector<uint8_t> shades{*inherited.background};
+  for (const Background& background : kBackgrounds) shades.push_back(background.shade);
+  const uint8_t chosen = about("data.train", [&] { return choose_background(photos, inherited.range, shades); });
+  data.set_alpha(std::string(std::ranges::find(kBackgrounds, chosen, &Background::shade)->name));
+}
+
+void fit_crop(v1::DataSpec& data, const v1::DataSpec& given, bool is_far, bool keeps_inherited) {
+  const bool was_squashed = !given.has_crop_mode() && data.crop_mode() == "squash";
+  if (!given.has_crop_mode() && is_far && !(data.has_crop_mode() && keeps_inherited)) data.set_crop_mode("squash");
+  if (data.crop_mode() != "squash" || (was_squashed && !is_far)) return;
+  // The model sees all of each photo.
+  if (!given.has_crop_pct() && !was_squashed) data.set_crop_pct(1);
+  if (given.augment().crop_scale().empty()) data.mutable_augment()->mutable_crop_scale()->Resize(2, 1);
+}
+
+}  // namespace
+
+void resolve_photo_keys(v1::DataSpec& data, const std::string& prefix, const std::string& format, Warnings& warnings) {
+  if (format != "image_folder") {
+    for (const char* name : {"alpha", "pixel_range", "crop_mode"}) {
+      drop_field(data, prefix, name, format == "synthetic", "it is for photos", warnings);
+    }
+  }
+  if (const auto& range = data.pixel_range(); !range.empty() && (range.size() != 2 || range[0] >= range[1])) {
+    refuse("{}pixel_range must be two numbers, those of black and of white, such as [0, 4095]", prefix);
+  }
+}
+
+v1::DataSpec inherited_photo_keys(const internal::Preprocessing& trained) {
+  v1::DataSpec data;
+  if (!trained.alpha().empty()) data.set_alpha(trained.alpha());
+  if (!trained.crop_mode().empty()) data.set_crop_mode(trained.crop_mode());
+  *data.mutable_pixel_range() = trained.pixel_range();
+  Warnings none;
+  resolve_photo_keys(data, "the weights' ", "image_folder", none);
+  return data;
+}
+
+void record_photo_keys(const v1::DataSpec& data, internal::Preprocessing& preprocessing) {
+  preprocessing.set_alpha(data.alpha());
+  preprocessing.set_crop_mode(data.crop_mode());
+  *preprocessing.mutable_pixel_range() = data.pixel_range();
+}
+
+void fit_to_photos(Recipe& recipe, const v1::DataSpec& given, const ImageFolder& photos, bool is_submission) {
+  const v1::JobSpec& job = recipe.spec;
+  v1::DataSpec& data = *recipe.spec.mutable_data();
+  const bool keeps_inherited = job.has_resume_from() || (job.has_max_steps() && job.max_steps() == 0);
+  // A resolved spec has no range if it had no such photos, and always has `alpha`.
+  if (given.pixel_range().empty() && (is_submission || !given.has_alpha())) fit_range(data, photos, keeps_inherited);
+  if (!given.has_alpha()) fit_alpha(data, photos, keeps_inherited);
+  fit_crop(data, given, is_far_from(photos, input_aspect(recipe)), keeps_inherited);
+}
+
+Decoding decoding_of(const v1::DataSpec& data) {
+  Decoding decoding;
+  if (data.alpha() == "drop") decoding.background.reset();
+  for (const Background& background : kBackgrounds) {
+    if (background.name == data.alpha()) decoding.background = background.shade;
+  }
+  if (data.pixel_range_size() == 2) decoding.range = {data.pixel_range(0), data.pixel_range(1)};
+  return decoding;
+}
+
+}  // namespace traind
