@@ -25,7 +25,9 @@ function(traind_gpu_module name)
     set(folder ${PROJECT_BINARY_DIR}/lib)
     add_dependencies(gpu_modules traind_${name})
     # Once installed, it still finds an SDK that lies outside the checkout.
-    set_target_properties(traind_${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    # A RUNPATH, unlike an RPATH, gives way to LD_LIBRARY_PATH.
+    set_target_properties(traind_${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+    target_link_options(traind_${name} PRIVATE LINKER:--enable-new-dtags)
     install(TARGETS traind_${name} DESTINATION lib)
   endif()
   set_target_properties(traind_${name} PROPERTIES OUTPUT_NAME traind-${name} LIBRARY_OUTPUT_DIRECTORY ${folder})

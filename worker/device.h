@@ -10,8 +10,7 @@ struct OpenedDevice {
 };
 
 // Opens "cpu", "cpu:1", "cuda:0", "hip:0" or a device of any other module. A CPU has all of this process's cores.
-// `options` are for a GPU. Unless they name a cache folder, it is $XDG_CACHE_HOME/traind, else ~/.cache/traind.
-// Throws kUnavailable, saying why, if the device is not there.
+// `options` are for a GPU. Throws kUnavailable, saying why, if the device is not there.
 OpenedDevice open_device(std::string_view name, gpu::BackendOptions options = {});
 
 }  // namespace traind

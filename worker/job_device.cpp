@@ -9,13 +9,51 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/utf8.h"
+#include "proto/status.h"
+#include "worker/log.h"
 
 namespace traind {
 namespace {
 
 constexpr std::chrono::milliseconds kRetryInterval{250};
 
+// The process ends when the daemon has read this.
+void send_restart(Reporter& reporter, const std::string& reason) {
+  internal::WorkerMessage message;
+  message.mutable_failure()->set_code(to_status_code(ErrorCode::kUnavailable));
+  message.mutable_failure()->set_message(valid_utf8(reason));
+  message.mutable_failure()->set_cause(internal::Failure::CAUSE_RESTART);
+  reporter.send(message);
+}
+
 }  // namespace
+
+JobDevice::JobDevice(const v1::Device& device, std::string lock_file, const std::string& cache, Reporter& reporter,
+                     int ranks)
+    : device_(device),
+      lock_file_(std::move(lock_file)),
+      ranks_(ranks),
+      kept_(device.gpu(), cache),
+      options_{.cache_folder = gpu_cache_folder(cache),
+               .log = [](const std::string& line) { log("{}", line); },
+               .warn = [](const std::string& line) { log("{}", line); },
+               .abandon = std::bind_front(send_restart, std::ref(reporter)),
+               .disabled = {device.gpu().disabled().begin(), device.gpu().disabled().end()}} {}
+
+JobDevice::JobDevice(const internal::TrainTask& task, Reporter& reporter, const gpu::Choices& pinned)
+    : JobDevice(task.device(), task.device_lock_file(), task.folders().cache(), reporter,
+                std::max(task.membership().ranks(), 1)) {
+  options_.pinned_choices = pinned;
+  options_.warn = [&reporter](const std::string& warning) {
+    internal::WorkerMessage message;
+    message.set_warning(valid_utf8(warning));
+    reporter.send(message);
+  };
+}
+
+JobDevice::JobDevice(const internal::Errand& errand, Reporter& reporter)
+    : JobDevice(errand.device(), errand.device_lock_file(), errand.folders().cache(), reporter, 0) {}
 
 bool JobDevice::enter_phase(const v1::PhasePlan& phase, const std::function<void()>& load, const Waiting& waiting) {
   if (!device_.has_gpu()) {
@@ -41,9 +79,15 @@ void JobDevice::join(Ranks& ranks) {
   const int64_t before = usable_bytes();
   opened_.gpu->join(ranks);
   const int64_t taken = std::max<int64_t>(before - usable_bytes(), 0);
-  overhead_bytes_ += std::min(taken, kGpuExchangeBytes);  // The rest may be another job's.
+  const int64_t reserved = kept_.reserve().exchange_bytes;
+  exchange_bytes_ = std::min(taken, reserved);  // The rest may be another job's.
   options_.log(fmt::format("{}: connecting to the other ranks took {} of the {} reserved for that", device_.name(),
-                           format_bytes(taken), format_bytes(kGpuExchangeBytes)));
+                           format_bytes(taken), format_bytes(reserved)));
+  if (ranks.rank() == 0 && kept_.note_excess(&GpuReserve::exchange_bytes, taken - reserved)) {
+    options_.warn(fmt::format("connecting the ranks takes {} of each GPU, and the job's plan allows {}; later plans will "
+                              "allow for that",
+                              format_bytes(taken), format_bytes(reserved)));
+  }
 }
 
 void JobDevice::open() {
@@ -52,7 +96,7 @@ void JobDevice::open() {
   allocator_.emplace(*opened_.backend);
   if (opened_.gpu == nullptr) return;
   // A driver tells only the sum of this context and all other programs.
-  overhead_bytes_ = std::min(device_.gpu().memory_bytes() - usable_bytes(), kGpuContextBytes);
+  overhead_bytes_ = std::min(device_.gpu().memory_bytes() - usable_bytes(), kept_.reserve().context_bytes);
 }
 
 std::optional<std::string> JobDevice::try_to_enter(const v1::PhasePlan& phase, const std::function<void()>& load) {
@@ -71,22 +115,32 @@ std::optional<std::string> JobDevice::try_to_enter(const v1::PhasePlan& phase, c
     if (error.code() != ErrorCode::kResourceExhausted) throw;
     if (!allocator_) return fmt::format("waiting for memory on {}, which other programs hold: {}", name, error.what());
     if (std::optional<std::string> reason = shortage(phase)) return reason;
-    throw;
+    throw gpu::DeviceError(
+        fmt::format("{}, though {} has room for the job's plan; raise --gpu-reserve", error.what(), name));
   }
-  if (overhead_bytes_ > phase.reserve_bytes()) {
-    // Another program that took memory meanwhile looks the same, so this is worth another attempt.
-    fail(ErrorCode::kUnavailable,
-         "{} lost {} to the job's context, libraries and kernels, and its plan allows {}; unless another program took "
-         "memory meanwhile, this driver or these libraries need more than traind reserves",
-         name, format_bytes(overhead_bytes_), format_bytes(phase.reserve_bytes()));
-  }
-  options_.log(fmt::format("{}: the context, libraries and kernels take {} of the {} reserved for them", name,
-                           format_bytes(overhead_bytes_), format_bytes(phase.reserve_bytes())));
+  check_reserve(phase);
   return std::nullopt;
 }
 
+void JobDevice::check_reserve(const v1::PhasePlan& phase) const {
+  const GpuReserve& reserve = kept_.reserve();
+  const int64_t allowed = phase.reserve_bytes() - (ranks_ > 1 && !reserve.fixed_bytes ? reserve.exchange_bytes : 0);
+  const int64_t excess = overhead_bytes_ - allowed;
+  const bool is_confirmed = !reserve.fixed_bytes && kept_.note_excess(&GpuReserve::library_bytes, excess);
+  if (excess <= 0) {
+    return options_.log(fmt::format("{}: the context, libraries and kernels take {} of the {} reserved for them",
+                                    device_.name(), format_bytes(overhead_bytes_), format_bytes(allowed)));
+  }
+  const std::string what = fmt::format("{} lost {} to the job's context, libraries and kernels, and its plan allows {}",
+                                       device_.name(), format_bytes(overhead_bytes_), format_bytes(allowed));
+  if (reserve.fixed_bytes) return options_.warn(what + "; raise --gpu-reserve, or leave it out");
+  if (ranks_ == 0) return options_.warn(what);  // An errand is over before a new one could start.
+  throw gpu::RestartNeeded(what + (is_confirmed ? "; plans will allow for that from now on"
+                                                : "; another program may have taken it, so the job starts again"));
+}
+
 std::optional<std::string> JobDevice::shortage(const v1::PhasePlan& phase) const {
-  const int64_t left = usable_bytes() + overhead_bytes_;
+  const int64_t left = usable_bytes() + overhead_bytes_ + exchange_bytes_;
   if (phase.peak_bytes() <= left) return std::nullopt;
   return fmt::format("waiting for memory on {}: it needs {}, and other programs leave {} of {}", device_.name(),
                      format_bytes(phase.peak_bytes()), format_bytes(left), format_bytes(device_.gpu().memory_bytes()));

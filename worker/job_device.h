@@ -3,15 +3,11 @@
 #include <optional>
 
 #include "engine/runtime/allocator.h"
-#include "traind/v1/job.pb.h"
 #include "worker/device.h"
+#include "worker/gpu/reserve.h"
+#include "worker/reporter.h"
 
 namespace traind {
-
-// The part of a GPU plan's reserve that is for the context, which exists before anything can be measured.
-constexpr int64_t kGpuContextBytes = 640 << 20;
-// The part that is for NCCL's buffers and kernels, in a job of several ranks.
-constexpr int64_t kGpuExchangeBytes = 768 << 20;
 
 // A task's device. On a GPU, which other programs use too, it waits for memory and holds the job to its plan.
 class JobDevice {
@@ -19,13 +15,13 @@ class JobDevice {
   // Told why the job waits, several times a second. Returns false to give up.
   using Waiting = std::function<bool(const std::string& reason)>;
 
-  // Opens nothing yet. The workers of one GPU share `lock_file`.
-  JobDevice(v1::Device device, std::string lock_file, gpu::BackendOptions options)
-      : device_(std::move(device)), lock_file_(std::move(lock_file)), options_(std::move(options)) {}
+  // Both open nothing yet. The reporter must outlive the device.
+  JobDevice(const internal::TrainTask& task, Reporter& reporter, const gpu::Choices& pinned);
+  JobDevice(const internal::Errand& errand, Reporter& reporter);
 
   // Calls `load`, which takes the phase's memory and loads its programs, once the device has room for that. If another
   // program is quicker, `load` is called again later. False if `waiting` gave up.
-  // Throws kUnavailable if a GPU has lost more than the plan's reserve.
+  // In training, throws gpu::RestartNeeded if a GPU has lost more than the plan's reserve.
   bool enter_phase(const v1::PhasePlan& phase, const std::function<void()>& load, const Waiting& waiting);
 
   // Adds to the kernels that later programs are held to.
@@ -40,20 +36,27 @@ class JobDevice {
   const gpu::GpuBackend* gpu() const { return opened_.gpu; }
 
  private:
+  // The workers of one GPU share `lock_file`.
+  JobDevice(const v1::Device& device, std::string lock_file, const std::string& cache, Reporter& reporter, int ranks);
+
   void open();
   // Both return what is in the way, if anything is.
   std::optional<std::string> try_to_enter(const v1::PhasePlan& phase, const std::function<void()>& load);
   std::optional<std::string> shortage(const v1::PhasePlan& phase) const;
+  void check_reserve(const v1::PhasePlan& phase) const;
   // What the GPU has free, and this job's tensors. It falls when the context, a library or another program takes more.
   int64_t usable_bytes() const;
 
   const v1::Device device_;
   const std::string lock_file_;
+  const int ranks_;  // That train together; 0 for an errand.
+  const KeptReserve kept_;
   gpu::BackendOptions options_;
   OpenedDevice opened_;
   std::optional<Allocator> allocator_;
-  // What the GPU has lost to this job beside its tensors.
+  // What the GPU has lost to this job beside its tensors: for all but the exchange, and for that.
   int64_t overhead_bytes_ = 0;
+  int64_t exchange_bytes_ = 0;
 };
 
 }  // namespace traind

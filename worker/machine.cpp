@@ -11,28 +11,17 @@
 namespace traind {
 namespace {
 
-v1::Gpu to_message(const gpu::DeviceInfo& info) {
-  v1::Gpu gpu;
-  gpu.set_model(valid_utf8(info.name.empty() ? info.architecture : info.name));  // HIP has no name for some.
-  gpu.set_architecture(info.architecture);
-  gpu.set_lanes(info.lanes);
-  gpu.set_multiprocessors(info.multiprocessors);
-  gpu.set_memory_bytes(info.memory_bytes);
-  gpu.set_has_bf16(info.has_bf16);
-  return gpu;
-}
-
 gpu::DeviceInfo from_message(const v1::Gpu& gpu) {
   return {gpu.model(), gpu.architecture(), gpu.lanes(), gpu.multiprocessors(), gpu.memory_bytes(), gpu.has_bf16()};
 }
 
 }  // namespace
 
-Machine machine_of(const v1::Device& device, int cores) {
+Machine machine_of(const v1::Device& device, int cores, const internal::Folders& folders) {
   if (!device.has_gpu()) return {make_cpu_backend(), cores, std::nullopt, device.capacity_bytes()};
   const gpu::DeviceInfo info = from_message(device.gpu());
   return {gpu::make_target(info, &gpu::load_platform(DeviceName::parse(device.name()).platform)), cores, info,
-          device.capacity_bytes()};
+          device.capacity_bytes(), KeptReserve(device.gpu(), folders.cache()).reserve()};
 }
 
 Machine imagined_machine(std::string_view name, int cores, v1::Plan& plan) {
@@ -51,21 +40,15 @@ Machine imagined_machine(std::string_view name, int cores, v1::Plan& plan) {
   return {gpu::make_target(known.info, platform), cores, known.info, known.info.memory_bytes};
 }
 
-internal::Probe probe_gpus(const internal::ProbeTask& task) {
-  internal::Probe probe;
-  for (const std::string& platform : task.platforms()) {
-    try {
-      int index = 0;
-      for (const gpu::DeviceInfo& info : gpu::load_platform(platform).devices()) {
-        v1::Device& device = *probe.add_devices();
-        device.set_name(DeviceName{platform, index++}.text());
-        *device.mutable_gpu() = to_message(info);
-      }
-    } catch (const Error& error) {
-      (*probe.mutable_absences())[platform] = valid_utf8(error.what());
-    }
-  }
-  return probe;
+v1::Gpu to_message(const gpu::DeviceInfo& info) {
+  v1::Gpu gpu;
+  gpu.set_model(valid_utf8(info.name.empty() ? info.architecture : info.name));  // HIP has no name for some.
+  gpu.set_architecture(info.architecture);
+  gpu.set_lanes(info.lanes);
+  gpu.set_multiprocessors(info.multiprocessors);
+  gpu.set_memory_bytes(info.memory_bytes);
+  gpu.set_has_bf16(info.has_bf16);
+  return gpu;
 }
 
 }  // namespace traind

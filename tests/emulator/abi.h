@@ -29,6 +29,7 @@ struct Entry {
   int pointer_count;
   unsigned struct_bytes;
   unsigned thread_limit;
+  const bool* is_read_only;  // By parameter.
 };
 
 }  // namespace traind::emulator

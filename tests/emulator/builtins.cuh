@@ -7,6 +7,7 @@ static Context* context;
 template <typename Struct>
 struct Parameter {
   static constexpr int kPointers = 0;
+  static constexpr bool kIsReadOnly = true;
   static constexpr unsigned kStructBytes = sizeof(Struct);
 
   static Struct from(void* address) { return *static_cast<const Struct*>(address); }
@@ -15,6 +16,7 @@ struct Parameter {
 template <typename Element>
 struct Parameter<Element*> {
   static constexpr int kPointers = 1;
+  static constexpr bool kIsReadOnly = __is_same(Element, const Element);
   static constexpr unsigned kStructBytes = 0;
 
   static Element* from(void* pointer) { return static_cast<Element*>(pointer); }
@@ -31,9 +33,11 @@ struct Exported<kBody, void (*)(Types...)> {
     kBody(Parameter<Types>::from(arguments[kIndices])...);
   }
 
+  static constexpr bool kIsReadOnly[] = {Parameter<Types>::kIsReadOnly..., true};
+
   static constexpr Entry entry(unsigned thread_limit) {
     return {run<__integer_pack(int{sizeof...(Types)})...>, (Parameter<Types>::kPointers + ... + 0),
-            (Parameter<Types>::kStructBytes + ... + 0), thread_limit};
+            (Parameter<Types>::kStructBytes + ... + 0), thread_limit, kIsReadOnly};
   }
 };
 

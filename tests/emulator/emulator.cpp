@@ -2,12 +2,11 @@
 
 #include <cstring>
 #include <deque>
-#include <map>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/collectives/ranks.h"
-#include "tests/emulator/multiprocessor.h"
+#include "tests/emulator/heap.h"
 
 namespace traind::emulator {
 namespace {
@@ -19,37 +18,6 @@ template <typename... Args>
 void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
   if (!condition) fail(ErrorCode::kInternal, format, std::forward<Args>(args)...);
 }
-
-// The live allocations of one kind.
-class Heap {
- public:
-  std::byte* allocate(int64_t bytes) {
-    // Pages past this are left alone, so that a test of huge strides needs no huge memory.
-    constexpr int64_t kMostGarbage = 256 << 20;
-    auto* start = static_cast<std::byte*>(operator new(bytes, kBoundary));
-    std::fill_n(start, std::min(bytes, kMostGarbage), kGarbage);
-    used_ += sizes_[start] = bytes;
-    return start;
-  }
-
-  void free(std::byte* start) {
-    used_ -= sizes_.extract(start).mapped();
-    operator delete(start, kBoundary);
-  }
-
-  bool holds(const std::byte* start, int64_t bytes) const {
-    const auto after = sizes_.upper_bound(start);
-    return after != sizes_.begin() && start + bytes <= std::prev(after)->first + std::prev(after)->second;
-  }
-
-  int64_t used() const { return used_; }
-
- private:
-  static constexpr std::align_val_t kBoundary{256};
-
-  std::map<const std::byte*, int64_t> sizes_;
-  int64_t used_ = 0;
-};
 
 // Queues whose work runs only on demand.
 class Streams {
@@ -219,7 +187,14 @@ gpu::DeviceInfo describe(const Options& options) {
 
 class EmulatedDriver final : public gpu::Driver {
  public:
-  explicit EmulatedDriver(const Options& options) : options_(options) {}
+  explicit EmulatedDriver(const Options& options) : options_(options) {
+    if (!options.candidates) return;
+    libraries_.push_back({"the library", "1", "", [this](const Launch& launch, int64_t, const gpu::Wanted& wanted) {
+                            std::vector<gpu::Candidate> offered = options_.candidates(*this, launch);
+                            std::erase_if(offered, [&](const gpu::Candidate& each) { return !wanted(each.name); });
+                            return offered;
+                          }});
+  }
 
   const gpu::DeviceInfo& info() const override { return info_; }
   std::string identity() const override { return "emulator"; }
@@ -252,17 +227,11 @@ class EmulatedDriver final : public gpu::Driver {
   void launch(gpu::Module::Function function, const gpu::Grid& grid, std::span<std::byte* const> pointers,
               std::span<const uint64_t> sizes) override {
     const auto& kernel = *static_cast<const LoadedKernel*>(function);
-    const auto [x, y, z] = grid.blocks;
-    require(std::min({x, y, z}) > 0 && x <= INT32_MAX && std::max(y, z) <= UINT16_MAX,
-            "{} cannot have a grid of {} by {} by {}", kernel.name, x, y, z);
-    const unsigned limit = std::min(kernel.entry.thread_limit, 1024U);
-    require(grid.threads > 0 && grid.threads % info_.lanes == 0 && grid.threads <= limit,
-            "{} cannot have {} threads: it takes whole warps, and at most {}", kernel.name, grid.threads, limit);
+    check_launch(kernel, grid, info_.lanes);
     require(std::ssize(pointers) == kernel.entry.pointer_count, "{} takes {} pointers, not {}", kernel.name,
             kernel.entry.pointer_count, pointers.size());
     require(sizes.size_bytes() == kernel.entry.struct_bytes, "{} takes {} bytes of sizes, not {}", kernel.name,
             kernel.entry.struct_bytes, sizes.size_bytes());
-    require(pointers.size_bytes() + sizes.size_bytes() <= 4096, "the arguments of {} take over 4 KiB", kernel.name);
     auto run = [this, kernel, grid, addresses = std::vector<void*>(pointers.begin(), pointers.end()),
                 words = std::vector(sizes.begin(), sizes.end())] {
       for (void* pointer : addresses) {
@@ -288,12 +257,11 @@ class EmulatedDriver final : public gpu::Driver {
     return std::make_unique<EmulatedGraph>(streams_, streams_.capture(queue_work));
   }
 
-  std::vector<gpu::Candidate> candidates(const Launch& launch, int64_t /*workspace_bytes*/) override {
-    return options_.candidates ? options_.candidates(*this, launch) : std::vector<gpu::Candidate>();
-  }
+  std::span<const gpu::Library> libraries() const override { return libraries_; }
 
   std::unique_ptr<gpu::Communicator> connect(Ranks& ranks) override {
-    return options_.has_communicator ? std::make_unique<EmulatedCommunicator>(streams_, ranks) : nullptr;
+    if (!options_.has_communicator) fail(ErrorCode::kUnimplemented, "this emulator has no library of collectives");
+    return std::make_unique<EmulatedCommunicator>(streams_, ranks);
   }
 
  private:
@@ -310,6 +278,7 @@ class EmulatedDriver final : public gpu::Driver {
   gpu::DeviceInfo info_ = describe(options_);
   std::unique_ptr<Multiprocessor> multiprocessor_ = make_multiprocessor(options_.lanes, options_.reversed);
   Streams streams_{options_.eager_copies};
+  std::vector<gpu::Library> libraries_;
   Heap device_;
   Heap pinned_;
   double clock_ = 0;
@@ -322,7 +291,7 @@ class EmulatedPlatform final : public gpu::Platform {
   std::vector<gpu::DeviceInfo> devices() override { return std::vector(options_.devices, describe(options_)); }
   const gpu::Compiler& compiler() override { return compiler_; }
 
-  std::unique_ptr<gpu::Driver> open(int index) override {
+  std::unique_ptr<gpu::Driver> open(int index, const GpuFeatures& /*disabled*/) override {
     if (index >= options_.devices) fail(ErrorCode::kNotFound, "the emulator has no device {}", index);
     return std::make_unique<EmulatedDriver>(options_);
   }

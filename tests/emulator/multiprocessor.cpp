@@ -144,6 +144,21 @@ class Fibers final : public Multiprocessor, private Context {
 
 }  // namespace
 
+void check_launch(const LoadedKernel& kernel, const gpu::Grid& grid, int lanes) {
+  const auto [x, y, z] = grid.blocks;
+  if (std::min({x, y, z}) == 0 || x > INT32_MAX || std::max(y, z) > UINT16_MAX) {
+    fail(ErrorCode::kInternal, "{} cannot have a grid of {} by {} by {}", kernel.name, x, y, z);
+  }
+  if (const unsigned limit = std::min(kernel.entry.thread_limit, 1024U);
+      grid.threads == 0 || grid.threads % lanes != 0 || grid.threads > limit) {
+    fail(ErrorCode::kInternal, "{} cannot have {} threads: it takes whole warps, and at most {}", kernel.name,
+         grid.threads, limit);
+  }
+  if (kernel.entry.pointer_count * sizeof(void*) + kernel.entry.struct_bytes > 4096) {
+    fail(ErrorCode::kInternal, "the arguments of {} take over 4 KiB", kernel.name);
+  }
+}
+
 std::unique_ptr<Multiprocessor> make_multiprocessor(int lanes, bool reversed) {
   return std::make_unique<Fibers>(lanes, reversed);
 }

@@ -15,6 +15,9 @@ class Multiprocessor {
   virtual void run(const LoadedKernel& kernel, const gpu::Grid& grid, void* const* arguments) = 0;
 };
 
+// Throws if a GPU would refuse to start the kernel so.
+void check_launch(const LoadedKernel& kernel, const gpu::Grid& grid, int lanes);
+
 std::unique_ptr<Multiprocessor> make_multiprocessor(int lanes, bool reversed);
 
 }  // namespace traind::emulator

@@ -2,13 +2,18 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "base/device_name.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/backends/cpu/backend.h"
+#include "engine/backends/gpu/platform.h"
+#include "engine/backends/gpu/stream_exchange.h"
 #include "engine/backends/reference/backend.h"
 #include "engine/collectives/ranks.h"
 #include "engine/conformance/check.h"
+#include "engine/ops/collective.h"
 
 namespace traind::selftest {
 namespace {
@@ -28,12 +33,21 @@ std::string_view name_of(DType precision) {
 
 std::string losses_of(const TrainingRun& run) { return fmt::format("{:.4f}", fmt::join(run.losses, " ")); }
 
-struct OnlyRank final : Ranks {
+// One rank that stands for two with the same values, so that a sum doubles them.
+struct TwinRanks final : Ranks {
   int rank() const override { return 0; }
   int count() const override { return 1; }
-  void sum(std::span<float> /*values*/) override {}
+  int weight() const override { return 2; }
+  void sum(std::span<float> values) override {
+    for (float& value : values) value *= 2;
+  }
   std::vector<std::string> gather(const std::string& own) override { return {own}; }
 };
+
+Outcome tracks(const TrainingRun& run, const TrainingRun& trusted, DType precision) {
+  return {distance(run, trusted) <= allowed_distance(precision) ? Verdict::kPassed : Verdict::kFailed,
+          fmt::format("losses {}, expected {}", losses_of(run), losses_of(trusted))};
+}
 
 }  // namespace
 
@@ -61,6 +75,10 @@ std::vector<Check> Suite::checks() {
       checks.push_back(in_precision(precision, name, std::bind_front(method, this, subject, precision)));
     }
   };
+  if (!is_cpu) {
+    checks.push_back({"libraries", std::bind_front(&Suite::check_libraries, this)});
+    checks.push_back({"exchange all-reduce", std::bind_front(&Suite::check_all_reduce, this)});
+  }
   for (const conformance::Case& subject : conformance::all_cases())
     add("op " + subject.name, &Suite::check_op, subject);
   if (!is_cpu && !options_.small) {
@@ -80,8 +98,24 @@ OpenedDevice& Suite::device() {
 
 gpu::BackendOptions Suite::backend_options() {
   return {.cache_folder = options_.cache_folder,
-          .log = [this](const std::string& line) { tuner_log_ += "\n" + line; },
+          .warn = [this](const std::string& line) { warnings_.push_back(line); },
+          .abandon =
+              [](const std::string& reason) {
+                fmt::print(stderr, "{}\n", reason);
+                std::_Exit(EXIT_FAILURE);
+              },
+          .disabled = options_.disabled,
           .isolate_tensors = options_.small};
+}
+
+OpenedDevice Suite::open_again(const GpuFeatures& also_disabled) {
+  gpu::BackendOptions options = backend_options();
+  options.pinned_choices = device().gpu->choices();
+  options.disabled.insert(also_disabled.begin(), also_disabled.end());
+  const size_t known = warnings_.size();
+  OpenedDevice opened = open_device(options_.device, std::move(options));
+  warnings_.resize(known);  // check_libraries() has these.
+  return opened;
 }
 
 Check Suite::in_precision(DType precision, std::string_view name, std::function<Outcome()> body) {
@@ -91,14 +125,57 @@ Check Suite::in_precision(DType precision, std::string_view name, std::function<
             if (precision == DType::kBF16 && !gpu->driver().info().has_bf16) {
               return {Verdict::kSkipped, "the device has no bf16"};
             }
-            tuner_log_.clear();
-            const int64_t wrong_before = gpu->stats().wrong_candidates;
-            Outcome outcome = body();
-            if (const int64_t wrong = gpu->stats().wrong_candidates - wrong_before; wrong > 0) {
-              return {Verdict::kFailed, fmt::format("{} library kernels disagree with ours{}", wrong, tuner_log_)};
-            }
-            return outcome;
+            warnings_.clear();
+            const Outcome outcome = body();
+            if (warnings_.empty() || outcome.verdict == Verdict::kFailed) return outcome;
+            return {Verdict::kFailed, fmt::format("{}", fmt::join(warnings_, "\n"))};
           }};
+}
+
+Outcome Suite::check_libraries() {
+  for (const gpu::Library& library : device().gpu->driver().libraries()) {
+    if (!library.problem.empty()) return {Verdict::kFailed, gpu::slowdown_warning(library)};
+  }
+  std::vector<std::string> versions;
+  for (const gpu::Library& library : gpu::load_platform(DeviceName::parse(options_.device).platform).libraries()) {
+    versions.push_back(library.problem.empty() ? library.name + " " + library.version : "no " + library.name);
+  }
+  return {.detail = fmt::format("{}", fmt::join(versions, ", "))};
+}
+
+// Each bucket is written just before its sum and read just after, so a stream that does not wait shows too.
+Outcome Suite::check_all_reduce() {
+  constexpr int kBuckets = kSumsInFlight + 1;
+  constexpr int64_t kValues = gpu::kRelayBytes / sizeof(float) + 3;
+  constexpr int64_t kBytes = kValues * sizeof(float);
+  gpu::GpuBackend& backend = *device().gpu;
+  std::vector<float> values(kBuckets * kValues);
+  std::iota(values.begin(), values.end(), 1.0F);
+  const DeviceMemory outside = backend.allocate(kBuckets * kBytes);
+  const DeviceMemory buckets = backend.allocate(kBuckets * kBytes);
+  backend.upload(std::as_bytes(std::span(values)), outside.get());
+
+  TwinRanks ranks;
+  std::string route = "through the vendor's library";
+  const auto exchange = gpu::make_stream_exchange(backend.driver(), ranks, [&](const auto& why) { route = why; });
+  const auto at = [&](const DeviceMemory& memory, int bucket) { return memory.get() + bucket * kBytes; };
+  const auto floats = [&](int bucket) { return std::span(reinterpret_cast<float*>(at(buckets, bucket)), kValues); };
+  for (int next = 0; next < kBuckets + kSumsInFlight; ++next) {
+    if (const int done = next - kSumsInFlight; done >= 0) {
+      exchange->run(kFinishSum, floats(done));
+      backend.driver().copy(gpu::Stream::kCompute, at(buckets, done), at(outside, done), kBytes);
+    }
+    if (next >= kBuckets) continue;
+    backend.driver().copy(gpu::Stream::kCompute, at(outside, next), at(buckets, next), kBytes);
+    exchange->run(kBeginSum, floats(next));
+  }
+  std::vector<float> sums(values.size());
+  backend.download(outside.get(), std::as_writable_bytes(std::span(sums)));
+  exchange->check();
+  ranks.sum(values);
+  const auto [found, wanted] = std::ranges::mismatch(sums, values);
+  if (found == sums.end()) return {.detail = route};
+  return {Verdict::kFailed, fmt::format("sum {} is {}, not {} ({})", found - sums.begin(), *found, *wanted, route)};
 }
 
 Outcome Suite::check_op(const conformance::Case& subject, DType precision) {
@@ -109,34 +186,22 @@ Outcome Suite::check_op(const conformance::Case& subject, DType precision) {
 
 Outcome Suite::check_replay(const Model& model, DType precision) {
   const TrainingRun replayed = train_briefly(model, *device().backend, {.precision = precision});
-  gpu::BackendOptions options = backend_options();
-  options.pinned_choices = device().gpu->choices();
-  options.capture_graphs = false;
-  const TrainingRun launched =
-      train_briefly(model, *open_device(options_.device, std::move(options)).backend, {.precision = precision});
+  const TrainingRun launched = train_briefly(model, *open_again({"graphs"}).backend, {.precision = precision});
   if (replayed == launched) return {.detail = "the same bits as plain launches"};
   return {Verdict::kFailed, fmt::format("the bits differ: losses {} from the graph, {} from plain launches",
                                         fmt::join(replayed.losses, " "), fmt::join(launched.losses, " "))};
 }
 
-// A sum over one rank changes nothing, but it takes the whole way through NCCL or host memory.
 Outcome Suite::check_exchange(const Model& model, DType precision) {
-  constexpr int kEnoughForBuckets = 2;
-  const TrainingRun plain = train_briefly(model, *device().backend, {.precision = precision}, kEnoughForBuckets);
-  gpu::BackendOptions options = backend_options();
-  options.pinned_choices = device().gpu->choices();
-  OnlyRank rank;
-  const OpenedDevice joined = open_device(options_.device, std::move(options));
-  try {
-    joined.backend->join(rank);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kFailedPrecondition) throw;
-    return {Verdict::kSkipped, error.what()};
-  }
-  const TrainingRun summed = train_briefly(model, *joined.backend, {.precision = precision}, kEnoughForBuckets);
-  if (summed == plain) return {.detail = "the same bits as without the sums"};
-  return {Verdict::kFailed, fmt::format("the bits differ: losses {} with the sums, {} without",
-                                        fmt::join(summed.losses, " "), fmt::join(plain.losses, " "))};
+  TwinRanks ranks;
+  const auto train_on = [&](Backend& backend, DType type) {
+    const size_t known = warnings_.size();
+    backend.join(ranks);
+    warnings_.resize(known);  // check_all_reduce() tells which way the sums take.
+    return train_briefly(model, backend, {.precision = type}, ranks.weight());
+  };
+  const TrainingRun trusted = train_on(*make_cpu_backend(), DType::kF32);
+  return tracks(train_on(*open_again().backend, precision), trusted, precision);
 }
 
 Outcome Suite::check_training(const Model& model, DType precision) {
@@ -144,10 +209,8 @@ Outcome Suite::check_training(const Model& model, DType precision) {
     // The reference back end is too slow for whole models, so the CPU itself is held against its unfused plan.
     trusted_runs_[model.name] = train_briefly(model, *make_cpu_backend(), {.fuse = device().gpu != nullptr});
   }
-  const TrainingRun& trusted = trusted_runs_[model.name];
-  const TrainingRun run = train_briefly(model, *device().backend, {.precision = precision});
-  return {distance(run, trusted) <= allowed_distance(precision) ? Verdict::kPassed : Verdict::kFailed,
-          fmt::format("losses {}, expected {}", losses_of(run), losses_of(trusted))};
+  return tracks(train_briefly(model, *device().backend, {.precision = precision}), trusted_runs_[model.name],
+                precision);
 }
 
 }  // namespace traind::selftest

@@ -17,6 +17,7 @@ class Suite {
   struct Options {
     std::string device;
     std::filesystem::path cache_folder;  // A new one: the tuner checks no candidate where it has a choice stored.
+    GpuFeatures disabled;
     bool small = false;                  // One model, and one allocation for each tensor.
   };
 
@@ -30,17 +31,21 @@ class Suite {
  private:
   OpenedDevice& device();
   gpu::BackendOptions backend_options();
+  // The device once more, held to the kernels that it has chosen so far.
+  OpenedDevice open_again(const GpuFeatures& also_disabled = {});
 
-  // Skips `body` if the device lacks the precision, and fails it if the tuner finds a wrong kernel meanwhile.
+  // Skips `body` if the device lacks the precision, and fails it if the back end warns of anything meanwhile.
   Check in_precision(DType precision, std::string_view name, std::function<Outcome()> body);
 
+  Outcome check_libraries();
+  Outcome check_all_reduce();
   Outcome check_op(const conformance::Case& subject, DType precision);
   Outcome check_replay(const Model& model, DType precision);
   Outcome check_exchange(const Model& model, DType precision);
   Outcome check_training(const Model& model, DType precision);
 
   Options options_;
-  std::string tuner_log_;
+  std::vector<std::string> warnings_;  // Since the check began.
   std::optional<OpenedDevice> device_;
   std::map<std::string, TrainingRun> trusted_runs_;  // By model.
 };

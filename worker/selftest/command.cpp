@@ -4,9 +4,12 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/device_name.h"
 #include "base/error.h"
 #include "base/scratch_folder.h"
 #include "base/text.h"
+#include "engine/backends/gpu/platform.h"
+#include "worker/gpu/probe.h"
 #include "worker/selftest/checks.h"
 
 namespace traind::selftest {
@@ -18,6 +21,9 @@ constexpr int kBadUsage = 2;
 
 struct Flags {
   Suite::Options suite;
+  std::string described;
+  std::string held;
+  std::vector<std::string> disabled;
   std::vector<std::string> filters;
   int timeout_seconds = 300;
   bool no_fork = false;
@@ -25,9 +31,14 @@ struct Flags {
 
 void declare_flags(CLI::App& app, Flags& flags) {
   app.set_version_flag("--version", "traind-worker " TRAIND_VERSION);
-  app.add_option("--selftest", flags.suite.device, "Check this device: cpu, cuda:N or hip:N")
-      ->type_name("DEVICE")
-      ->required();
+  CLI::App& modes = *app.add_option_group("Modes")->require_option(1);
+  modes.add_option("--selftest", flags.suite.device, "Check this device: cpu, cuda:N or hip:N")->type_name("DEVICE");
+  modes.add_option("--describe", flags.described, "Print this GPU's properties as JSON")->type_name("DEVICE");
+  modes.add_option("--hold", flags.held)->group("");
+  app.add_option("--gpu-disable", flags.disabled, "Do without these, to find which is at fault")
+      ->type_name("WHAT,...")
+      ->delimiter(',')
+      ->check(CLI::IsMember(kGpuFeatures));
   app.add_option("--filter", flags.filters, "Run only the checks whose names contain one of these");
   app.add_flag("--small", flags.suite.small, "For a memory checker: one model, and one allocation for each tensor");
   CLI::Option* no_fork =
@@ -92,6 +103,16 @@ class Table {
   std::map<Verdict, int> counts_;
 };
 
+void describe_gpu(std::string_view device, const GpuFeatures& disabled) {
+  const DeviceName name = DeviceName::parse(device);
+  if (name.is_cpu()) refuse("--describe is for a GPU, such as cuda:0");
+  std::vector<std::string> fields;
+  for (const auto& [key, json] : gpu::load_platform(name.platform).open(name.index, disabled)->properties()) {
+    fields.push_back(fmt::format("  {:?}: {}", key, json));
+  }
+  fmt::print("{{\n{}\n}}\n", fmt::join(fields, ",\n"));
+}
+
 bool test_device(Flags flags) {
   const auto run = [&](std::span<const Check> checks, const Listener& listener) {
     if (flags.no_fork) return run_in_this_process(checks, listener);
@@ -128,6 +149,10 @@ int run_command(int argc, char** argv) {
       return kBadUsage;
     }
     app.parse(argc, argv);
+    flags.suite.disabled.insert(flags.disabled.begin(), flags.disabled.end());
+    if (!flags.held.empty()) hold_gpu(flags.held, flags.suite.disabled);
+    if (!flags.described.empty()) describe_gpu(flags.described, flags.suite.disabled);
+    if (!flags.held.empty() || !flags.described.empty()) return EXIT_SUCCESS;
     return test_device(std::move(flags)) ? EXIT_SUCCESS : EXIT_FAILURE;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : kBadUsage;

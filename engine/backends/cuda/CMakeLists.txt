@@ -33,28 +33,29 @@ foreach(part cuda_headers cudnn_headers cudart nvrtc cublas cudnn)
 endforeach()
 
 # Apart from the module, so that tests can plan with these where no device can be opened.
-add_library(traind_cuda_libraries OBJECT cublas.cpp cudnn.cpp cudnn_attention.cpp cudnn_convolution.cpp cudnn_graph.cpp)
+add_library(traind_cuda_libraries OBJECT
+  cublas.cpp cudnn.cpp cudnn_attention.cpp cudnn_convolution.cpp cudnn_graph.cpp imports.cpp)
 set_target_properties(traind_cuda_libraries PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(traind_cuda_libraries SYSTEM PUBLIC ${cuda_headers} ${cudnn_headers})
-target_link_libraries(traind_cuda_libraries PUBLIC fmt::fmt ${cudnn} ${nvrtc})
-# NVRTC opens its builtins library by name. That search inherits an RPATH, but not a RUNPATH.
-target_link_options(traind_cuda_libraries INTERFACE LINKER:--disable-new-dtags)
+target_link_libraries(traind_cuda_libraries PUBLIC fmt::fmt ${CMAKE_DL_LIBS})
+set_target_properties(traind_cuda_libraries PROPERTIES REAL_LIBRARIES "${cudnn};${nvrtc}")
 
-traind_gpu_module(cuda SOURCES platform.cpp LIBRARIES traind_cuda_libraries ${cudart} ${cublas})
+traind_gpu_module(cuda SOURCES platform.cpp LIBRARIES traind_cuda_libraries ${cudart} ${nvrtc})
 target_compile_definitions(traind_cuda PRIVATE TRAIND_VENDOR=cuda TRAIND_RTC=nvrtc)
+set(opened ${cublas} ${cudnn})
 
 find_path(nccl_headers nccl.h HINTS ${roots} PATH_SUFFIXES include NO_CACHE)
 find_library(nccl libnccl.so.2 HINTS ${roots} PATH_SUFFIXES lib lib64 NO_CACHE)
-if(NOT nccl_headers OR NOT nccl)
+if(nccl_headers AND nccl)
+  target_sources(traind_cuda PRIVATE nccl.cpp)
+  target_include_directories(traind_cuda SYSTEM PRIVATE ${nccl_headers})
+  list(APPEND opened ${nccl})
+else()
   message(STATUS "NCCL was not found, so a job on several NVIDIA GPUs exchanges through host memory")
-  return()
+  target_sources(traind_cuda PRIVATE no_nccl.cpp)
 endif()
-add_library(traind_nccl OBJECT nccl.cpp)
-set_target_properties(traind_nccl PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_include_directories(traind_nccl SYSTEM PUBLIC ${cuda_headers} ${nccl_headers})
-target_compile_definitions(traind_nccl INTERFACE TRAIND_HAS_NCCL)
-target_link_libraries(traind_nccl PUBLIC fmt::fmt ${CMAKE_DL_LIBS})
-target_link_libraries(traind_cuda PRIVATE traind_nccl)
-# Only a job on several GPUs opens the library, so the module knows its folder and does not link it.
-cmake_path(GET nccl PARENT_PATH nccl_folder)
-set_target_properties(traind_cuda PROPERTIES BUILD_RPATH ${nccl_folder})
+
+# The libraries that the module opens by name are looked for where they were found here, after LD_LIBRARY_PATH.
+list(TRANSFORM opened REPLACE "/[^/]*$" "")
+list(REMOVE_DUPLICATES opened)
+set_target_properties(traind_cuda PROPERTIES INSTALL_RPATH "${opened}")

@@ -12,8 +12,9 @@ constexpr int kMaxCandidates = 6;
 
 void check(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::kResourceExhausted : ErrorCode::kInternal, "{} failed: {}",
-       call, cublasLtGetStatusString(status));
+  const std::string what = fmt::format("{} failed: {}", call, IMPORTED(cublasLtGetStatusString)(status));
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw Error(ErrorCode::kResourceExhausted, what);
+  throw DeviceError(what + "; update cuBLASLt, or do without it with --gpu-disable cublaslt");
 }
 
 // Its columns are contiguous, as cuBLAS wants them.
@@ -71,17 +72,17 @@ std::optional<Product> as_product(const Launch& launch) {
 
 // What all of a launch's candidates share.
 struct Descriptors {
-  using Matrix = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+  using Matrix = OWNED_IMPORTED(cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy);
 
   Descriptors(const Product& product, DType dtype) : product(product) {
-    CALL(cublasLtMatmulDescCreate, Into(operation), CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    CALL_IMPORTED(cublasLtMatmulDescCreate, Into(operation), CUBLAS_COMPUTE_32F, CUDA_R_32F);
     for (const auto& [attribute, value] : {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{product.left.operation}),
                                            std::pair(CUBLASLT_MATMUL_DESC_TRANSB, int32_t{product.right.operation})}) {
-      CALL(cublasLtMatmulDescSetAttribute, operation.get(), attribute, &value, sizeof value);
+      CALL_IMPORTED(cublasLtMatmulDescSetAttribute, operation.get(), attribute, &value, sizeof value);
     }
     const cudaDataType type = dtype == DType::kF32 ? CUDA_R_32F : dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_16F;
     const auto describe = [&](Matrix& matrix, const ColumnMajor& stored) {
-      CALL(cublasLtMatrixLayoutCreate, Into(matrix), type, stored.rows, stored.columns, stored.leading);
+      CALL_IMPORTED(cublasLtMatrixLayoutCreate, Into(matrix), type, stored.rows, stored.columns, stored.leading);
     };
     describe(left, product.left.stored);
     describe(right, product.right.stored);
@@ -89,7 +90,7 @@ struct Descriptors {
   }
 
   Product product;
-  Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
+  OWNED_IMPORTED(cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy) operation;
   Matrix left;
   Matrix right;
   Matrix result;
@@ -105,7 +106,7 @@ class MatmulKernel final : public Kernel {
     const auto& [product, operation, left, right, result] = *descriptors_;
     const float one = 1;
     const float zero = 0;
-    CALL(cublasLtMatmul, handle_, operation.get(), &one, addresses.inputs[product.left.input], left.get(),
+    CALL_IMPORTED(cublasLtMatmul, handle_, operation.get(), &one, addresses.inputs[product.left.input], left.get(),
          addresses.inputs[product.right.input], right.get(), &zero, addresses.outputs[0], result.get(),
          addresses.outputs[0], result.get(), &choice_.algo, addresses.workspace, choice_.workspaceSize, stream_);
   }
@@ -117,14 +118,15 @@ class MatmulKernel final : public Kernel {
   cublasLtMatmulHeuristicResult_t choice_;
 };
 
-auto preference_for(const Launch& launch, const Product& product, int64_t workspace_bytes) {
-  Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference;
-  CALL(cublasLtMatmulPreferenceCreate, Into(preference));
+auto preference_for(const Launch& launch, const Product& product, int64_t workspace_bytes, bool uses_tensor_cores) {
+  OWNED_IMPORTED(cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy) preference;
+  CALL_IMPORTED(cublasLtMatmulPreferenceCreate, Into(preference));
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-    CALL(cublasLtMatmulPreferenceSetAttribute, preference.get(), attribute, &value, sizeof value);
+    CALL_IMPORTED(cublasLtMatmulPreferenceSetAttribute, preference.get(), attribute, &value, sizeof value);
   };
   const auto alignment = [](const View& view) { return static_cast<uint32_t>(alignment_of(view, 256)); };
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspace_bytes));
+  if (!uses_tensor_cores) set(CUBLASLT_MATMUL_PREF_IMPL_MASK, uint64_t{~CUBLASLT_NUMERICAL_IMPL_FLAGS_TENSOR_OP_MASK});
   // The other schemes round the parts of a split sum to the output's type.
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(launch.inputs[product.left.input]));
@@ -138,7 +140,7 @@ std::string name_of(const cublasLtMatmulAlgo_t& algorithm) {
   std::string name = "cublasLt";
   const auto append = [&](cublasLtMatmulAlgoConfigAttributes_t attribute, auto value) {
     size_t written = 0;
-    CALL(cublasLtMatmulAlgoConfigGetAttribute, &algorithm, attribute, &value, sizeof value, &written);
+    CALL_IMPORTED(cublasLtMatmulAlgoConfigGetAttribute, &algorithm, attribute, &value, sizeof value, &written);
     name += fmt::format(":{}", value);
   };
   for (const auto attribute : {CUBLASLT_ALGO_CONFIG_ID, CUBLASLT_ALGO_CONFIG_TILE_ID, CUBLASLT_ALGO_CONFIG_STAGES_ID,
@@ -153,20 +155,29 @@ std::string name_of(const cublasLtMatmulAlgo_t& algorithm) {
 
 }  // namespace
 
-Cublas::Cublas(cudaStream_t stream) : stream_(stream) { CALL(cublasLtCreate, Into(handle_)); }
+std::string Cublas::load() {
+  open_library("libcublasLt.so.13");
+  const size_t version = IMPORTED(cublasLtGetVersion)();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+Cublas::Cublas(cudaStream_t stream, const GpuFeatures& disabled)
+    : stream_(stream), uses_tensor_cores_(!disabled.contains("matrix")) {
+  CALL_IMPORTED(cublasLtCreate, Into(handle_));
+}
 
 int64_t Cublas::workspace_bytes(const Launch& launch) { return as_product(launch) ? kBaseWorkspaceBytes : 0; }
 
-std::vector<Candidate> Cublas::candidates(const Launch& launch, int64_t workspace_bytes) const {
+std::vector<Candidate> Cublas::candidates(const Launch& launch, int64_t workspace_bytes, const Wanted& wanted) const {
   const std::optional<Product> product = as_product(launch);
   if (!product) return {};
   const auto descriptors = std::make_shared<const Descriptors>(*product, launch.outputs[0].dtype);
 
   std::array<cublasLtMatmulHeuristicResult_t, kMaxCandidates> choices{};
   int count = 0;
-  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+  const cublasStatus_t status = IMPORTED(cublasLtMatmulAlgoGetHeuristic)(
       handle_.get(), descriptors->operation.get(), descriptors->left.get(), descriptors->right.get(),
-      descriptors->result.get(), descriptors->result.get(), preference_for(launch, *product, workspace_bytes).get(),
+      descriptors->result.get(), descriptors->result.get(), preference_for(launch, *product, workspace_bytes, uses_tensor_cores_).get(),
       kMaxCandidates, choices.data(), &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
   check(status, "cublasLtMatmulAlgoGetHeuristic");
@@ -174,7 +185,9 @@ std::vector<Candidate> Cublas::candidates(const Launch& launch, int64_t workspac
   std::vector<Candidate> result;
   for (const auto& choice : std::span(choices).first(count)) {
     if (choice.state != CUBLAS_STATUS_SUCCESS) continue;
-    result.push_back({name_of(choice.algo), [this, descriptors, choice] {
+    const std::string name = name_of(choice.algo);
+    if (!wanted(name)) continue;
+    result.push_back({name, [this, descriptors, choice] {
                         return std::make_unique<MatmulKernel>(handle_.get(), stream_, descriptors, choice);
                       }});
   }

@@ -3,7 +3,7 @@
 #include <cublasLt.h>
 
 #include "engine/backends/gpu/driver.h"
-#include "engine/backends/gpu/vendor/api.h"
+#include "engine/backends/cuda/imports.h"
 
 namespace traind::gpu::cuda {
 
@@ -11,16 +11,20 @@ namespace traind::gpu::cuda {
 // It outlives its candidates and their kernels.
 class Cublas {
  public:
-  explicit Cublas(cudaStream_t stream);
+  // Opens the library, which must come first, and returns its version.
+  static std::string load();
+
+  Cublas(cudaStream_t stream, const GpuFeatures& disabled);
 
   static int64_t workspace_bytes(const Launch& launch);
 
   // Empty for other ops, and for an operand whose rows and columns are both strided, or overlap.
-  std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes) const;
+  std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes, const Wanted& wanted) const;
 
  private:
-  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
+  OWNED_IMPORTED(cublasLtHandle_t, cublasLtDestroy) handle_;
   cudaStream_t stream_;
+  bool uses_tensor_cores_;
 };
 
 }  // namespace traind::gpu::cuda

@@ -28,7 +28,7 @@ class CudnnKernel final : public Kernel {
                    static_cast<void*>(pointers.data()))
         .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, addresses.workspace + graph_.reserved_bytes)
         .finalize();
-    CALL(cudnnBackendExecute, handle_, plan_.get(), arguments.get());
+    CALL_IMPORTED(cudnnBackendExecute, handle_, plan_.get(), arguments.get());
   }
 
  private:
@@ -91,9 +91,15 @@ void if_supported(const auto& attempt) {
 
 }  // namespace
 
-Cudnn::Cudnn(cudaStream_t stream) {
-  CALL(cudnnCreate, Into(handle_));
-  CALL(cudnnSetStream, handle_.get(), stream);
+std::string Cudnn::load() {
+  open_library("libcudnn.so.9");
+  const size_t version = IMPORTED(cudnnGetVersion)();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+Cudnn::Cudnn(cudaStream_t stream, GpuFeatures disabled) : disabled_(std::move(disabled)) {
+  CALL_IMPORTED(cudnnCreate, Into(handle_));
+  CALL_IMPORTED(cudnnSetStream, handle_.get(), stream);
 }
 
 Cudnn::Cudnn(std::string_view device_properties) : absent_device_(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR) {
@@ -108,10 +114,12 @@ int64_t Cudnn::workspace_bytes(const Launch& launch) {
   return attention_is_supported(launch) ? attention_workspace_bytes(launch) : 0;
 }
 
-std::vector<Candidate> Cudnn::candidates(const Launch& launch, int64_t workspace_bytes, size_t count,
-                                         bool may_compile) const {
-  if (!is_convolution(launch) && (!attention_is_supported(launch) || cudnnGetVersion() < kOldestForAttention))
-    return {};
+std::vector<Candidate> Cudnn::candidates(const Launch& launch, int64_t workspace_bytes, size_t count, bool may_compile,
+                                         const Wanted& wanted) const {
+  const bool attends = attention_is_supported(launch) && !disabled_.contains("cudnn-attention") &&
+                       IMPORTED(cudnnGetVersion)() >= kOldestForAttention;
+  if (!is_convolution(launch) && !attends) return {};
+  size_t planned = 0;
   std::vector<Candidate> result;
   if_supported([&] {
     const CudnnGraph graph = is_convolution(launch) ? convolution_graph(launch) : attention_graph(launch);
@@ -125,16 +133,44 @@ std::vector<Candidate> Cudnn::candidates(const Launch& launch, int64_t workspace
       for (const Descriptor& configuration : suggest(operations, mode)) {
         const std::optional<std::string> name = name_if_sound(configuration, launch.outputs[0].dtype);
         if (!name || std::ranges::count(result, *name, &Candidate::name) > 0) continue;
-        if (!may_compile && is_compiled_at_run_time(configuration)) continue;
-        const std::optional<Descriptor> ready = plan(configuration);
-        if (!ready || ready->read_integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) > limit) continue;
-        result.push_back({*name, [=, this] { return std::make_unique<CudnnKernel>(handle_.get(), *ready, graph); }});
-        if (result.size() == count) return;
+        if (disabled_.contains("matrix") && name->ends_with(":tc")) continue;
+        if ((!may_compile && is_compiled_at_run_time(configuration)) || (wanted && !wanted(*name))) continue;
+        try {
+          const Descriptor ready = plan(configuration);
+          if (ready.read_integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) > limit) continue;
+          result.push_back({*name, [=, this] { return std::make_unique<CudnnKernel>(handle_.get(), ready, graph); }});
+          if (++planned == count) return;
+        } catch (const DeviceError& error) {
+          result.push_back({*name, [error]() -> std::unique_ptr<Kernel> { throw error; }});  // The others may be fine.
+        } catch (const Error& error) {
+          if (error.code() != ErrorCode::kUnimplemented) throw;  // A suggested engine may still decline the shape.
+        }
       }
-      if (!result.empty()) return;
+      if (planned > 0) return;
     }
   });
   return result;
+}
+
+void Cudnn::expect_engines() const {
+  const WindowAxis axis{.input = 32, .output = 32, .kernel = 3, .stride = 1, .padding = 1};
+  const Convolution conv{{2, {WindowAxis{}, axis, axis}}, /*batch=*/8, /*in_channels=*/64, /*out_channels=*/64, 1};
+  const auto view = [](const Shape& shape) { return View{0, DType::kF32, Layout::dense(shape)}; };
+  const Launch launch{&kConv, conv, {view(conv.input_shape()), view(conv.weight_shape())}, {view(conv.output_shape())}};
+  const std::vector<Candidate> offered = candidates(launch, workspace_bytes(launch), 1, /*may_compile=*/false);
+  if (offered.empty()) {
+    throw DeviceError("it has no engine for an ordinary convolution; install all of a cuDNN 9 that knows this GPU");
+  }
+  offered.back().build();  // Throws if every engine has failed.
+}
+
+std::string Cudnn::device_properties() const {
+  constexpr int64_t kMostBytes = 1 << 16;
+  const std::vector<char> text = Descriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)
+                                     .set(CUDNN_ATTR_DEVICEPROP_HANDLE, CUDNN_TYPE_HANDLE, handle_.get())
+                                     .finalize()
+                                     .read<char>(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, kMostBytes);
+  return {text.begin(), std::ranges::find(text, '\0')};
 }
 
 std::vector<Descriptor> Cudnn::suggest(const Descriptor& operations, cudnnBackendHeurMode_t mode) const {
@@ -150,15 +186,11 @@ std::vector<Descriptor> Cudnn::suggest(const Descriptor& operations, cudnnBacken
   return configurations;
 }
 
-// A suggested engine may still decline the shape, or fail to compile for it.
-std::optional<Descriptor> Cudnn::plan(const Descriptor& configuration) const {
+Descriptor Cudnn::plan(const Descriptor& configuration) const {
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   if (handle_) plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_.get());
   if (absent_device_) plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *absent_device_);
-  plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
-  const cudnnStatus_t status = cudnnBackendFinalize(plan.get());
-  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) check(status, "making a cuDNN plan");
-  return status == CUDNN_STATUS_SUCCESS ? std::optional(plan) : std::nullopt;
+  return plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).finalize();
 }
 
 }  // namespace traind::gpu::cuda

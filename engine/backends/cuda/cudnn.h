@@ -2,7 +2,7 @@
 
 #include "engine/backends/cuda/cudnn_graph.h"
 #include "engine/backends/gpu/driver.h"
-#include "engine/backends/gpu/vendor/api.h"
+#include "engine/backends/cuda/imports.h"
 
 namespace traind::gpu::cuda {
 
@@ -10,25 +10,37 @@ namespace traind::gpu::cuda {
 // It outlives its candidates and their kernels.
 class Cudnn {
  public:
+  static constexpr size_t kUsualCount = 6;
+
+  // Opens the library, which must come first, and returns its version.
+  static std::string load();
+
   // For this thread's device.
-  explicit Cudnn(cudaStream_t stream);
+  Cudnn(cudaStream_t stream, GpuFeatures disabled);
 
   // For a device that is described in cuDNN's JSON and need not be there. Its kernels can be built, but not run.
   explicit Cudnn(std::string_view device_properties);
 
   static int64_t workspace_bytes(const Launch& launch);
 
-  // At most `count`. Some engines compile for a second here. The name of one that uses tensor cores ends in ":tc".
-  // Unless it `may_compile`, it leaves out the engines that cuDNN builds for each shape, in about a second each.
-  std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes, size_t count = 6,
-                                    bool may_compile = true) const;
+  // At most `count`. The name of one that uses tensor cores ends in ":tc". Unless it `may_compile`, it leaves out the
+  // engines that cuDNN builds for each shape, in about a second each.
+  std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes, size_t count = kUsualCount,
+                                    bool may_compile = true, const Wanted& wanted = nullptr) const;
+
+  // cuDNN loads its engines only when it is asked for one. This throws unless it has any for an ordinary convolution.
+  void expect_engines() const;
+
+  // In cuDNN's JSON.
+  std::string device_properties() const;
 
  private:
   std::vector<Descriptor> suggest(const Descriptor& operations, cudnnBackendHeurMode_t mode) const;
-  std::optional<Descriptor> plan(const Descriptor& configuration) const;
+  Descriptor plan(const Descriptor& configuration) const;
 
+  GpuFeatures disabled_;
   // One of these is set.
-  Owned<cudnnHandle_t, cudnnDestroy> handle_;
+  OWNED_IMPORTED(cudnnHandle_t, cudnnDestroy) handle_;
   std::optional<Descriptor> absent_device_;
 };
 

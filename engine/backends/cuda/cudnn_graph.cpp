@@ -1,8 +1,9 @@
 #include "engine/backends/cuda/cudnn_graph.h"
 
-#include "base/error.h"
+#include "base/text.h"
+#include "engine/backends/cuda/imports.h"
 #include "engine/backends/cuda/operands.h"
-#include "engine/backends/gpu/vendor/api.h"
+#include "engine/backends/gpu/driver.h"
 
 namespace traind::gpu::cuda {
 namespace {
@@ -20,9 +21,12 @@ Descriptor tensor(int64_t id, DType dtype, const Layout& layout, int64_t alignme
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, alignment);
 }
 
-ErrorCode code_of(cudnnStatus_t status) {
-  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) return ErrorCode::kResourceExhausted;
-  return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED ? ErrorCode::kUnimplemented : ErrorCode::kInternal;
+// A broken installation is reported as "not supported" too, and must not pass for an engine's refusal of a shape.
+bool is_refusal(cudnnStatus_t status) {
+  constexpr std::array kBroken{
+      CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE, CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING,
+      CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER, CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART};
+  return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED && std::ranges::count(kBroken, status) == 0;
 }
 
 }  // namespace
@@ -30,17 +34,21 @@ ErrorCode code_of(cudnnStatus_t status) {
 void check(cudnnStatus_t status, const char* call) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   std::array<char, 1024> reason{};
-  cudnnGetLastErrorString(reason.data(), reason.size());
-  fail(code_of(status), "{} failed: {} {}", call, cudnnGetErrorString(status), reason.data());
+  IMPORTED(cudnnGetLastErrorString)(reason.data(), reason.size());
+  const std::string what =
+      trimmed(fmt::format("{} failed: {} {}", call, IMPORTED(cudnnGetErrorString)(status), reason.data()));
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) throw Error(ErrorCode::kResourceExhausted, what);
+  if (is_refusal(status)) throw Error(ErrorCode::kUnimplemented, what);
+  throw DeviceError(what + "; install all of cuDNN 9's libraries for CUDA 13, or do without with --gpu-disable cudnn");
 }
 
 struct Descriptor::State {
   std::vector<Descriptor> kept;  // Destroyed after the descriptor that refers to them.
-  Owned<cudnnBackendDescriptor_t, cudnnBackendDestroyDescriptor> descriptor;
+  OWNED_IMPORTED(cudnnBackendDescriptor_t, cudnnBackendDestroyDescriptor) descriptor;
 };
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) : state_(std::make_shared<State>()) {
-  CALL(cudnnBackendCreateDescriptor, type, Into(state_->descriptor));
+  CALL_IMPORTED(cudnnBackendCreateDescriptor, type, Into(state_->descriptor));
 }
 
 cudnnBackendDescriptor_t Descriptor::get() const { return state_->descriptor.get(); }
@@ -60,19 +68,19 @@ Descriptor& Descriptor::set(cudnnBackendAttributeName_t name, const std::vector<
 
 Descriptor& Descriptor::set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, size_t count,
                                   const void* values) {
-  CALL(cudnnBackendSetAttribute, get(), name, type, static_cast<int64_t>(count), values);
+  CALL_IMPORTED(cudnnBackendSetAttribute, get(), name, type, static_cast<int64_t>(count), values);
   return *this;
 }
 
 Descriptor& Descriptor::finalize() {
-  CALL(cudnnBackendFinalize, get());
+  CALL_IMPORTED(cudnnBackendFinalize, get());
   return *this;
 }
 
 int64_t Descriptor::read_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t limit,
                                void* values) const {
   int64_t count = 0;
-  CALL(cudnnBackendGetAttribute, get(), name, type, limit, &count, values);
+  CALL_IMPORTED(cudnnBackendGetAttribute, get(), name, type, limit, &count, values);
   return std::min(count, limit);
 }
 

@@ -1,6 +1,5 @@
 #include "engine/backends/cuda/nccl.h"
 
-#include <dlfcn.h>
 #include <nccl.h>
 
 #include <condition_variable>
@@ -9,7 +8,7 @@
 #include <thread>
 #include <utility>
 
-#include "base/error.h"
+#include "engine/backends/cuda/imports.h"
 #include "engine/collectives/ranks.h"
 
 namespace traind::gpu::cuda {
@@ -17,37 +16,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The library's functions. It is never unloaded.
-class Library {
- private:
-  static void* open() {
-    // Otherwise it takes memory for each algorithm at its first use, in the middle of a step.
-    ::setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);  // NOLINT(concurrency-mt-unsafe): no thread reads it now.
-    void* handle = ::dlopen("libnccl.so.2", RTLD_NOW);
-    if (handle != nullptr) return handle;
-    fail(ErrorCode::kFailedPrecondition, "a job on several GPUs needs NCCL; install libnccl.so.2 ({})",
-         ::dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps it for each thread.
-  }
-
-  template <typename Function>
-  Function* find(const char* name) const {
-    void* function = ::dlsym(handle_, name);
-    if (function == nullptr) fail(ErrorCode::kFailedPrecondition, "libnccl.so.2 lacks {}; update it", name);
-    return reinterpret_cast<Function*>(function);
-  }
-
-  void* handle_ = open();
-
- public:
-#define TRAIND_NCCL(member, name) decltype(name)* const member = find<decltype(name)>(#name)
-  TRAIND_NCCL(get_unique_id, ncclGetUniqueId);
-  TRAIND_NCCL(init_rank, ncclCommInitRankConfig);
-  TRAIND_NCCL(all_reduce, ncclAllReduce);
-  TRAIND_NCCL(async_error, ncclCommGetAsyncError);
-  TRAIND_NCCL(abort, ncclCommAbort);
-  TRAIND_NCCL(error_string, ncclGetErrorString);
-#undef TRAIND_NCCL
-};
+// Calls one of NCCL's functions, and waits for it to have done its part.
+#define SETTLE(function, ...) settle(IMPORTED(function)(__VA_ARGS__), #function)
 
 // NCCL's kernels wait for ever for a peer that has gone, and the host for them. So the communicator never blocks, and a
 // thread watches it for errors and aborts it, which ends those kernels.
@@ -55,74 +25,106 @@ class Nccl final : public Communicator {
  public:
   Nccl(Ranks& ranks, cudaStream_t stream) : stream_(stream) {
     ncclUniqueId id{};
-    if (ranks.rank() == 0) settle(library_.get_unique_id(&id));
+    if (ranks.rank() == 0) SETTLE(ncclGetUniqueId, &id);
     check();
     const std::vector<std::string> ids = ranks.gather({id.internal, sizeof id.internal});
     ids[0].copy(id.internal, sizeof id.internal);
 
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    settle(library_.init_rank(&communicator_, ranks.count(), id, ranks.rank(), &config));
+    SETTLE(ncclCommInitRankConfig, &communicator_, ranks.count(), id, ranks.rank(), &config);
     check();
+    if (auto weight = static_cast<float>(ranks.weight()); weight != 1) {
+      SETTLE(ncclRedOpCreatePreMulSum, &operation_, &weight, ncclFloat32, ncclScalarHostImmediate, communicator_);
+      check();
+    }
     watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
   }
 
-  // Unlike destroying it, this waits for no peer.
   ~Nccl() override {
     watcher_ = {};
-    if (communicator_ != nullptr) library_.abort(communicator_);
+    abort();
   }
 
   void sum(std::span<float> values) override {
-    if (const std::scoped_lock lock(mutex_); failure_ == ncclSuccess) {
-      settle(library_.all_reduce(values.data(), values.data(), values.size(), ncclFloat32, ncclSum, communicator_,
-                                 stream_));
+    if (const std::scoped_lock lock(mutex_); failure_.empty()) {
+      SETTLE(ncclAllReduce, values.data(), values.data(), values.size(), ncclFloat32, operation_, communicator_,
+             stream_);
     }
     check();
   }
 
   void check() override {
     const std::scoped_lock lock(mutex_);
-    if (failure_ == ncclSuccess) return;
-    const bool may_pass = failure_ == ncclSystemError || failure_ == ncclRemoteError;
-    fail(may_pass ? ErrorCode::kUnavailable : ErrorCode::kInternal,
-         "NCCL failed: {}; with NCCL_DEBUG=WARN in the daemon's environment, the job's log says more",
-         library_.error_string(failure_));
+    if (failure_.empty()) return;
+    throw DeviceError(failure_ + "; with NCCL_DEBUG=WARN in the daemon's environment, the job's log says more");
   }
 
  private:
   ncclResult_t state() const {
     ncclResult_t state = ncclSuccess;
-    const ncclResult_t asked = library_.async_error(communicator_, &state);
+    const ncclResult_t asked = IMPORTED(ncclCommGetAsyncError)(communicator_, &state);
     return asked == ncclSuccess ? state : asked;
   }
 
   // A call that is in progress has not yet put its work on the stream.
-  void settle(ncclResult_t result) {
-    for (; result == ncclInProgress; result = state()) std::this_thread::yield();
-    failure_ = result;
-    if (result != ncclSuccess && communicator_ != nullptr) library_.abort(std::exchange(communicator_, nullptr));
+  void settle(ncclResult_t result, std::string_view call) {
+    const auto deadline = std::chrono::steady_clock::now() + timeout_;
+    const bool is_polled = result == ncclInProgress;
+    for (; result == ncclInProgress && std::chrono::steady_clock::now() < deadline; result = state()) {
+      std::this_thread::yield();
+    }
+    if (result == ncclSuccess) return;
+    failure_ = result == ncclInProgress
+                   ? fmt::format("{} did not finish in {} s", call, timeout_.count())
+                   : fmt::format("{} failed{}: {}", call, is_polled ? ", says ncclCommGetAsyncError" : "",
+                                 IMPORTED(ncclGetErrorString)(result));
+    abort();
+  }
+
+  // Unlike destroying the communicator, this waits for no peer.
+  void abort() {
+    if (communicator_ != nullptr) IMPORTED(ncclCommAbort)(std::exchange(communicator_, nullptr));
   }
 
   void watch(const std::stop_token& stop) {
     std::condition_variable_any never;
     std::unique_lock lock(mutex_);
-    while (!never.wait_for(lock, stop, 100ms, [&] { return stop.stop_requested() || failure_ != ncclSuccess; })) {
-      settle(state());
+    while (!never.wait_for(lock, stop, 100ms, [&] { return stop.stop_requested() || !failure_.empty(); })) {
+      settle(state(), "ncclCommGetAsyncError");
     }
   }
 
-  const Library library_;
+  const std::chrono::seconds timeout_ = library_timeout();
   cudaStream_t stream_;
   std::mutex mutex_;
   ncclComm_t communicator_ = nullptr;  // Null again once it has been aborted.
-  ncclResult_t failure_ = ncclSuccess;
+  ncclRedOp_t operation_ = ncclSum;
+  std::string failure_;
   std::jthread watcher_;
 };
 
 }  // namespace
 
+std::string load_nccl() {
+  // Otherwise it takes memory for each algorithm at its first use, in the middle of a step.
+  ::setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
+  open_library("libnccl.so.2");
+  int version = 0;
+  if (IMPORTED(ncclGetVersion)(&version) != ncclSuccess) throw DeviceError("ncclGetVersion failed; install NCCL again");
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
 std::unique_ptr<Communicator> connect_nccl(Ranks& ranks, cudaStream_t stream) {
+  std::string own_problem;
+  try {
+    load_nccl();
+  } catch (const Error& error) {
+    own_problem = error.what();
+  }
+  for (const std::string& problem : ranks.gather(own_problem)) {
+    if (!problem.empty()) fail(ErrorCode::kUnimplemented, "NCCL cannot be used: {}", problem);
+  }
   return std::make_unique<Nccl>(ranks, stream);
 }
 

@@ -1,7 +1,11 @@
 // NVIDIA's GPUs. The runtime finds the driver by itself, so this loads, plans and compiles where there is none.
 
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <nvrtc.h>
+
+#include <cstdlib>
+#include <filesystem>
 
 #include "engine/backends/cuda/cublas.h"
 #include "engine/backends/cuda/cudnn.h"
@@ -12,19 +16,49 @@
 namespace traind::gpu::cuda {
 namespace {
 
+std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+
+std::string nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  CALL(nvrtcVersion, &major, &minor);
+  return fmt::format("{}.{}", major, minor);
+}
+
+// NVRTC opens its builtins by name, and that search ignores this module's RUNPATH. It does find what is loaded already.
+void open_nvrtc_builtins() {
+  const std::string name = "libnvrtc-builtins.so." + nvrtc_version();
+  Dl_info nvrtc{};
+  ::dladdr(reinterpret_cast<void*>(&nvrtcVersion), &nvrtc);
+  const std::filesystem::path beside = std::filesystem::path(nvrtc.dli_fname).replace_filename(name);
+  open_library(std::filesystem::exists(beside) ? beside.string() : name);
+}
+
+// Runs `step` unless the library has failed an earlier one. A lack of memory is no fault of the library.
+void try_library(Library& library, const std::function<void()>& step) {
+  try {
+    if (library.problem.empty()) step();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kResourceExhausted) throw;
+    library.problem = error.what();
+  }
+}
+
+Library load_library(std::string name, std::string (*load)()) {
+  Library library{std::move(name)};
+  try_library(library, [&] { library.version = load(); });
+  return library;
+}
+
 class CudaCompiler final : public Compiler {
  public:
-  std::string identity() const override {
-    int major = 0;
-    int minor = 0;
-    CALL(nvrtcVersion, &major, &minor);
-    return fmt::format("nvrtc {}.{} {}", major, minor, kStandard);
-  }
+  std::string identity() const override { return fmt::format("nvrtc {} {}", nvrtc_version(), kStandard); }
 
   // A cubin, unlike PTX, needs no compiler in the driver, which may be older than NVRTC.
   std::string compile(const std::string& source, const DeviceInfo& device) const override {
-    return compile_source<nvrtcGetCUBINSize, nvrtcGetCUBIN>(source,
-                                                            {"--gpu-architecture=" + device.architecture, kStandard});
+    open_nvrtc_builtins();
+    return compile_source<nvrtcGetCUBINSize, nvrtcGetCUBIN>(
+        source, {"--gpu-architecture=" + device.architecture, kStandard}, "nvrtcGetCUBIN");
   }
 
  private:
@@ -36,7 +70,7 @@ class CudaModule final : public Module {
   explicit CudaModule(const std::string& binary) {
     CALL(cudaLibraryLoadData, Into(library_), binary.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
   }
-  ~CudaModule() override { cudaDeviceSynchronize(); }  // Its kernels may still be queued.
+  ~CudaModule() override { RELEASE(cudaDeviceSynchronize)()(); }  // Its kernels may still be queued.
 
   Function find(const std::string& name) override {
     cudaKernel_t kernel = nullptr;
@@ -48,18 +82,19 @@ class CudaModule final : public Module {
   }
 
  private:
-  Owned<cudaLibrary_t, cudaLibraryUnload> library_;
+  OWNED(cudaLibrary_t, cudaLibraryUnload) library_;
 };
 
 class CudaGraph final : public CapturedGraph {
  public:
   CudaGraph(cudaStream_t stream, const std::function<void()>& queue_work) : stream_(stream) {
-    Owned<cudaGraph_t, cudaGraphDestroy> graph;
+    OWNED(cudaGraph_t, cudaGraphDestroy) graph;
     CALL(cudaStreamBeginCapture, stream, cudaStreamCaptureModeThreadLocal);
     try {
       queue_work();
     } catch (...) {
-      cudaStreamEndCapture(stream, Into(graph));  // Leaves the stream usable.
+      cudaStreamEndCapture(stream, Into(graph));  // Leaves the stream usable, though it fails.
+      cudaGetLastError();                         // Libraries would take that for a failure of their next launch.
       throw;
     }
     CALL(cudaStreamEndCapture, stream, Into(graph));
@@ -71,17 +106,36 @@ class CudaGraph final : public CapturedGraph {
 
  private:
   cudaStream_t stream_;
-  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+  OWNED(cudaGraphExec_t, cudaGraphExecDestroy) executable_;
 };
 
 class CudaDriver final : public RuntimeDriver {
  public:
-  using RuntimeDriver::RuntimeDriver;
+  CudaDriver(int index, DeviceInfo info, const GpuFeatures& disabled) : RuntimeDriver(index, std::move(info)) {
+    // cuDNN opens cuBLASLt and NVRTC's builtins by name too.
+    open_nvrtc_builtins();
+    Library cublas = load_library("cuBLASLt", Cublas::load);
+    if (!disabled.contains("cublaslt")) {
+      try_library(cublas, [&] {
+        cublas.candidates = std::bind_front(&Cublas::candidates, &cublas_.emplace(compute_stream(), disabled));
+      });
+      libraries_.push_back(cublas);
+    }
+    if (!disabled.contains("cudnn")) {
+      Library& cudnn = libraries_.emplace_back(load_library("cuDNN", Cudnn::load));
+      try_library(cudnn, [&] {
+        cudnn_.emplace(compute_stream(), disabled).expect_engines();
+        cudnn.candidates = [this](const Launch& launch, int64_t workspace_bytes, const Wanted& wanted) {
+          return cudnn_->candidates(launch, workspace_bytes, Cudnn::kUsualCount, /*may_compile=*/true, wanted);
+        };
+      });
+    }
+  }
 
   DeviceMemory allocate_pinned(int64_t bytes) override {
     void* memory = nullptr;
     CALL(cudaHostAlloc, &memory, bytes, cudaHostAllocDefault);
-    return {static_cast<std::byte*>(memory), Destroyer<cudaFreeHost>()};
+    return {static_cast<std::byte*>(memory), RELEASE(cudaFreeHost)()};
   }
 
   void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> pointers,
@@ -96,23 +150,23 @@ class CudaDriver final : public RuntimeDriver {
     return std::make_unique<CudaGraph>(compute_stream(), queue_work);
   }
 
-  std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes) override {
-    std::vector<Candidate> result = cublas_.candidates(launch, workspace_bytes);
-    std::ranges::move(cudnn_.candidates(launch, workspace_bytes), std::back_inserter(result));
-    return result;
-  }
-
-#ifdef TRAIND_HAS_NCCL
+  std::span<const Library> libraries() const override { return libraries_; }
   std::unique_ptr<Communicator> connect(Ranks& ranks) override { return connect_nccl(ranks, exchange_stream()); }
-#endif
 
-  std::string identity() const override {
-    return fmt::format("{}, cuDNN {}, cuBLASLt {}", versions(), cudnnGetVersion(), cublasLtGetVersion());
+  std::map<std::string, std::string> properties() const override {
+    cudaDeviceProp device{};
+    CALL(cudaGetDeviceProperties, &device, index());
+    auto properties = common_properties(device);
+    properties["regsPerMultiprocessor"] = std::to_string(device.regsPerMultiprocessor);
+    properties["sharedMemPerMultiprocessor"] = std::to_string(device.sharedMemPerMultiprocessor);
+    if (cudnn_) properties["cudnn"] = cudnn_->device_properties();
+    return properties;
   }
 
  private:
-  Cublas cublas_{compute_stream()};
-  Cudnn cudnn_{compute_stream()};
+  std::optional<Cublas> cublas_;
+  std::optional<Cudnn> cudnn_;
+  std::vector<Library> libraries_;
 };
 
 DeviceInfo describe(int index) {
@@ -128,18 +182,20 @@ DeviceInfo describe(int index) {
 
 // The runtime gives one status both for a driver that is too old and for none at all.
 std::string why_no_device(cudaError_t status) {
-  int driver = 0;
-  CALL(cudaDriverGetVersion, &driver);
+  const int driver = driver_number();
   if (driver == 0) return "no NVIDIA driver was found; install one or, in a container, pass the GPUs in";
   if (status == cudaErrorInsufficientDriver) {
-    return fmt::format("the NVIDIA driver is for CUDA {}.{}; update it to one for CUDA {}", driver / 1000,
-                       driver % 1000 / 10, CUDART_VERSION / 1000);
+    return fmt::format("the NVIDIA driver is for CUDA {}; update it to one for CUDA {}", version_text(driver),
+                       CUDART_VERSION / 1000);
   }
-  return fmt::format("CUDA finds no GPU ({}); see nvidia-smi and CUDA_VISIBLE_DEVICES", cudaGetErrorString(status));
+  return fmt::format("CUDA finds no GPU (cudaGetDeviceCount: {}); see nvidia-smi and CUDA_VISIBLE_DEVICES", cudaGetErrorString(status));
 }
 
 class CudaPlatform final : public Platform {
  public:
+  // Left alone, CUDA numbers the fastest GPU first, so cuda:0 need not be nvidia-smi's GPU 0.
+  CudaPlatform() { ::setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", /*overwrite=*/0); }
+
   std::vector<DeviceInfo> devices() override {
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
@@ -147,11 +203,20 @@ class CudaPlatform final : public Platform {
     return describe_all(count, describe);
   }
 
-  std::unique_ptr<Driver> open(int index) override {
-    return std::make_unique<CudaDriver>(index, device_at(devices(), index));
+  std::unique_ptr<Driver> open(int index, const GpuFeatures& disabled) override {
+    return std::make_unique<CudaDriver>(index, device_at(devices(), index), disabled);
   }
 
   const Compiler& compiler() override { return compiler_; }
+  std::string driver_version() const override { return version_text(driver_number()); }
+
+  std::vector<Library> libraries() const override {
+    return {{"CUDA", version_text(runtime_number())},
+            {"NVRTC", nvrtc_version()},
+            load_library("cuBLASLt", Cublas::load),
+            load_library("cuDNN", Cudnn::load),
+            load_library("NCCL", load_nccl)};
+  }
 
   int64_t library_workspace_bytes(const Launch& launch, const DeviceInfo& /*device*/) const override {
     return std::max(Cublas::workspace_bytes(launch), Cudnn::workspace_bytes(launch));

@@ -13,9 +13,13 @@ class OpenDevice final : public GpuBackend {
  public:
   OpenDevice(Platform& platform, int index, BackendOptions options)
       : options_(std::move(options)),
-        driver_(platform.open(index)),
+        driver_(platform.open(index, options_.disabled)),
         target_(make_target(driver_->info(), &platform)),
-        kernels_(*driver_, platform.compiler(), DiskCache(options_.cache_folder)) {}
+        kernels_(*driver_, platform.compiler(), DiskCache(options_.cache_folder, "kernels")) {
+    for (const Library& library : driver_->libraries()) {
+      if (!library.problem.empty()) options_.warn(slowdown_warning(library));
+    }
+  }
 
   Driver& driver() override { return *driver_; }
 
@@ -46,11 +50,15 @@ class OpenDevice final : public GpuBackend {
   std::unique_ptr<LoadedProgram> load(const ProgramPlan& plan, Binding binding) override {
     last_user_ = nullptr;
     std::vector kernels = tuner_.choose(plan.program, binding.launches);
-    return make_queued_program(*driver_, plan, std::move(binding), std::move(kernels), options_.capture_graphs,
-                               last_user_, exchange_);
+    auto program =
+        make_queued_program(*driver_, plan, std::move(binding), std::move(kernels), recorder_, last_user_, exchange_);
+    if (const std::optional<std::string> call = driver_->take_failed_release()) {
+      options_.warn(fmt::format("{} failed, so the job may hold more of the GPU than it needs", *call));
+    }
+    return program;
   }
 
-  void join(Ranks& ranks) override { exchange_ = make_stream_exchange(*driver_, ranks); }
+  void join(Ranks& ranks) override { exchange_ = make_stream_exchange(*driver_, ranks, options_.warn); }
 
   DeviceMemory allocate(int64_t bytes) override {
     DeviceMemory memory = driver_->allocate(bytes);
@@ -68,12 +76,18 @@ class OpenDevice final : public GpuBackend {
   std::unique_ptr<Target> target_;
   OwnKernels kernels_;
   Transfers transfers_{*driver_};
-  Tuner tuner_{*driver_, kernels_, transfers_, options_};
+  Recorder recorder_{*driver_, transfers_, !options_.disabled.contains("graphs"), options_.warn};
+  Tuner tuner_{{*driver_, kernels_, transfers_, recorder_}, options_};
   const LoadedProgram* last_user_ = nullptr;
   std::unique_ptr<Exchange> exchange_;
 };
 
 }  // namespace
+
+std::string slowdown_warning(const Library& library) {
+  return fmt::format("{} cannot be used, so its layers run on plain kernels, many times slower: {}", library.name,
+                     library.problem);
+}
 
 std::unique_ptr<GpuBackend> make_backend(Platform& platform, int index, BackendOptions options) {
   return std::make_unique<OpenDevice>(platform, index, std::move(options));

@@ -7,28 +7,38 @@
 
 namespace traind::gpu {
 
-// For each launch that a vendor's library could run, by its op, shapes and strides: whose kernel runs it.
+// For each launch of a kKernel op, by its op, shapes and strides: whose kernel runs it.
 using Choices = std::map<std::string, std::string>;
 
-struct BackendOptions {
-  std::filesystem::path cache_folder;  // For compiled kernels and the tuner's choices. Empty: nothing is kept.
+using Report = std::function<void(const std::string& line)>;
 
-  // An earlier attempt's choices(), so that this one gets the same bits. One that is no longer on offer is logged and
-  // made again.
+struct BackendOptions {
+  std::filesystem::path cache_folder;  // For compiled kernels and what the tuner has found. Empty: nothing is kept.
+
+  // An earlier attempt's choices(), so that this one gets the same bits. One that is no longer on offer is made again,
+  // with a warning.
   Choices pinned_choices;
 
-  std::function<void(const std::string& line)> log = [](const std::string&) {};
+  Report log = [](const std::string&) {};
+  // Told whatever makes the device slower than it should be.
+  Report warn = [](const std::string&) {};
+  // Called from another thread when a library's kernel hangs, with what RestartNeeded would say. It ends the process.
+  Report abandon = [](const std::string&) { std::abort(); };
 
-  // For finding faults. Neither changes a result.
-  bool capture_graphs = true;
+  GpuFeatures disabled;
   bool isolate_tensors = false;  // See Backend::isolates_tensors().
+};
+
+// This process cannot go on with the device. It has stored what it learnt, so the next one will get further.
+struct RestartNeeded : Error {
+  explicit RestartNeeded(const std::string& message) : Error(ErrorCode::kUnavailable, message) {}
 };
 
 struct BackendStats {
   int64_t loaded_kernels = 0;
   int64_t compiled_kernels = 0;  // Those that the disk cache did not have.
   int64_t tuned_launches = 0;
-  int64_t wrong_candidates = 0;  // Libraries' kernels that disagreed with ours, and were not used.
+  int64_t wrong_candidates = 0;  // Libraries' kernels that failed or disagreed with ours, and were excluded.
 };
 
 // Loading a program compiles, tunes and captures it. Load it after its state has been filled: see Tuner.
@@ -46,6 +56,9 @@ class GpuBackend : public Backend {
   // Compiles our own kernels for many programs at once, which is quicker than each on its own when they are small.
   virtual void compile_ahead(std::span<const ProgramPlan> plans) = 0;
 };
+
+// The warning for a library of kernels that has a problem.
+std::string slowdown_warning(const Library& library);
 
 // Opens device `index` of the platform, which must outlive the result.
 std::unique_ptr<GpuBackend> make_backend(Platform& platform, int index, BackendOptions options = {});

@@ -23,17 +23,26 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
   }
 }
 
-void DiskCache::store(std::string_view key, std::string_view value) const {
-  if (folder_.empty()) return;
+bool DiskCache::store(std::string_view key, std::string_view value) const {
+  const std::optional<Draft> entry = draft(key, value);
+  if (!entry) return false;
+  if (rename(entry->from.c_str(), entry->to.c_str()) == 0) return true;
+  unlink(entry->from.c_str());
+  return false;
+}
+
+std::optional<DiskCache::Draft> DiskCache::draft(std::string_view key, std::string_view value) const {
+  if (folder_.empty()) return std::nullopt;
   const std::string name = digest(key);
-  const std::filesystem::path draft = folder_ / fmt::format("{}.{}.draft", name, gettid());
+  Draft paths{folder_ / fmt::format("{}.{}.draft", name, gettid()), folder_ / name};
   const std::string entry = digest(value).append(value);
   try {
     std::filesystem::create_directories(folder_);
-    File::open(draft, O_WRONLY | O_CREAT | O_TRUNC).write(std::as_bytes(std::span(entry)));
-    std::filesystem::rename(draft, folder_ / name);
+    File::open(paths.from, O_WRONLY | O_CREAT | O_TRUNC).write(std::as_bytes(std::span(entry)));
+    return paths;
   } catch (const std::runtime_error&) {
-    unlink(draft.c_str());
+    unlink(paths.from.c_str());
+    return std::nullopt;
   }
 }
 

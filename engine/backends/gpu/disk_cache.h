@@ -10,11 +10,19 @@ namespace traind::gpu {
 // entry that is damaged or cannot be read is absent, and one that cannot be written is not kept.
 class DiskCache {
  public:
-  // With an empty path, it keeps nothing.
-  explicit DiskCache(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  // Uses the folder `shelf` of `root`. With an empty root, it keeps nothing.
+  DiskCache(const std::filesystem::path& root, std::string_view shelf) : folder_(root.empty() ? root : root / shelf) {}
 
   std::optional<std::string> find(std::string_view key) const;
-  void store(std::string_view key, std::string_view value) const;
+  // Whether it was kept.
+  bool store(std::string_view key, std::string_view value) const;
+
+  // An entry that is written, and is stored by renaming one path to the other. A signal's handler can do that.
+  struct Draft {
+    std::filesystem::path from;
+    std::filesystem::path to;
+  };
+  std::optional<Draft> draft(std::string_view key, std::string_view value) const;
 
  private:
   std::filesystem::path folder_;

@@ -1,12 +1,26 @@
 #pragma once
 
 // All that the GPU back end needs from a vendor. CUDA, HIP and the tests' emulator implement it.
-// Failures throw an Error that names the call and the vendor's reason; a lack of memory is kResourceExhausted.
+// Failures throw a DeviceError, or kResourceExhausted for a lack of memory. Both name the call and the vendor's reason.
 
+#include <chrono>
+#include <map>
+
+#include "base/error.h"
+#include "base/gpu_features.h"
 #include "engine/backends/gpu/recipe.h"
 #include "engine/runtime/backend.h"
 
 namespace traind::gpu {
+
+// A vendor's call failed. Another process may have better luck, as a fault can spoil the whole context.
+struct DeviceError : Error {
+  explicit DeviceError(const std::string& message) : Error(ErrorCode::kUnavailable, message) {}
+};
+
+// How long a vendor's library may take over one request before it counts as hung: $TRAIND_GPU_TIMEOUT seconds, else
+// two minutes.
+std::chrono::seconds library_timeout();
 
 // Source to binary. Needs no device, and is thread-safe.
 class Compiler {
@@ -59,6 +73,19 @@ struct Candidate {
   std::function<std::unique_ptr<Kernel>()> build;
 };
 
+// Whether a candidate's name is of interest. A library prepares no other, as that may take a second of compiling.
+using Wanted = std::function<bool(const std::string& name)>;
+
+// One of a vendor's libraries.
+struct Library {
+  std::string name;     // "cuDNN".
+  std::string version;  // Empty if it cannot be loaded.
+  std::string problem;  // Why it cannot be used, and the remedy. Empty if it works.
+
+  // Its kernels for the launch that fit in `workspace_bytes`, the likeliest first. Set if it has kernels and works.
+  std::function<std::vector<Candidate>(const Launch& launch, int64_t workspace_bytes, const Wanted& wanted)> candidates;
+};
+
 // A vendor's library of collectives, connected to the other ranks' devices.
 class Communicator {
  public:
@@ -97,14 +124,20 @@ class Driver {
   // Records what `queue_work` puts on the compute stream, without running it.
   virtual std::unique_ptr<CapturedGraph> capture(const std::function<void()>& queue_work) = 0;
 
-  // The libraries' kernels for the launch that fit in `workspace_bytes`, the likeliest first. May be empty.
-  virtual std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes) = 0;
+  // The libraries of kernels that have not been turned off, whether or not they work.
+  virtual std::span<const Library> libraries() const { return {}; }
 
-  // Waits for all ranks to do the same. Null if the vendor has no such library.
-  virtual std::unique_ptr<Communicator> connect(Ranks& /*ranks*/) { return nullptr; }
+  // Waits for all ranks to do the same. If any lacks a library of collectives, all throw kUnimplemented, saying why.
+  virtual std::unique_ptr<Communicator> connect(Ranks& ranks) = 0;
 
-  // The versions of the driver and the libraries, for the keys of stored choices.
+  // The versions of the driver and the runtime, for the keys of stored choices.
   virtual std::string identity() const = 0;
+
+  // What the vendor reports of the device, for people. Each value is JSON.
+  virtual std::map<std::string, std::string> properties() const { return {}; }
+
+  // The last call that failed to release something since this was last asked, as a destructor cannot throw.
+  virtual std::optional<std::string> take_failed_release() { return std::nullopt; }
 };
 
 // A vendor's entry point. Making one needs no driver.
@@ -114,8 +147,13 @@ class Platform {
 
   // Throws kUnavailable, saying why, if there is no driver or no device.
   virtual std::vector<DeviceInfo> devices() = 0;
-  virtual std::unique_ptr<Driver> open(int index) = 0;
+  virtual std::unique_ptr<Driver> open(int index, const GpuFeatures& disabled) = 0;
   virtual const Compiler& compiler() = 0;
+
+  virtual std::string driver_version() const { return {}; }
+
+  // Loads every library that it could use, to tell its version. Opens no device, so none has candidates.
+  virtual std::vector<Library> libraries() const { return {}; }
 
   // The workspace that plans grant the libraries for the launch. A pure function, which needs no device.
   virtual int64_t library_workspace_bytes(const Launch& launch, const DeviceInfo& device) const = 0;

@@ -85,8 +85,9 @@ void OwnKernels::prepare(std::span<const Launch* const> launches) {
   load(dispatches);
 }
 
-std::unique_ptr<Kernel> OwnKernels::make(const Launch& launch) {
-  const Recipe recipe = recipe_for(launch, driver_.info());
+std::unique_ptr<Kernel> OwnKernels::make(const Launch& launch) { return make(recipe_for(launch, driver_.info())); }
+
+std::unique_ptr<Kernel> OwnKernels::make(const Recipe& recipe) {
   load(recipe.dispatches);
   auto kernel = std::make_unique<RecipeKernel>(driver_);
   for (const Dispatch& dispatch : recipe.dispatches) kernel->add(functions_.at(entry_name(dispatch.source)), dispatch);
@@ -105,7 +106,7 @@ void OwnKernels::load(const std::vector<Dispatch>& dispatches) {
   for (size_t i = 0; const auto& [name, source] : missing) batches[i++ % batches.size()].sources.emplace_back(source);
 
   const DeviceInfo& device = driver_.info();
-  const std::string key_start = fmt::format("binary\n{}\n{}\n", compiler_.identity(), device.architecture);
+  const std::string key_start = fmt::format("{}\n{}\n{}\n", compiler_.identity(), device.name, device.architecture);
   for_each_in_parallel(batches, [&](Batch& batch) {
     const std::string unit = assemble_unit(batch.sources, device);
     std::optional<std::string> cached = cache_.find(key_start + unit);

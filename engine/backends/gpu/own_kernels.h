@@ -18,6 +18,7 @@ class OwnKernels {
 
   // Prepares the launch by itself if it has to, which is much slower.
   std::unique_ptr<Kernel> make(const Launch& launch);
+  std::unique_ptr<Kernel> make(const Recipe& recipe);
 
   int64_t loaded_count() const { return std::ssize(functions_); }
   int64_t compiled_count() const { return compiled_count_; }  // Those that the disk cache did not have.

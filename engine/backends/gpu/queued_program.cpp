@@ -10,7 +10,7 @@ namespace {
 class QueuedProgram final : public LoadedProgram {
  public:
   QueuedProgram(Driver& driver, const ProgramPlan& plan, Binding binding, std::vector<std::shared_ptr<Kernel>> kernels,
-                bool capture, const LoadedProgram*& last_user, const std::unique_ptr<Exchange>& exchange)
+                Recorder& recorder, const LoadedProgram*& last_user, const std::unique_ptr<Exchange>& exchange)
       : driver_(driver),
         inputs_(std::move(binding.inputs)),
         outputs_(std::move(binding.outputs)),
@@ -21,7 +21,7 @@ class QueuedProgram final : public LoadedProgram {
         peak_live_bytes_(plan.peak_live_bytes()),
         uploaded_(inputs_.size()),
         staging_(driver.allocate_pinned(std::max<int64_t>(plan.staging_bytes, 1))) {
-    record_parts(plan.program, capture);
+    record_parts(plan.program, recorder);
     for (auto& event : uploaded_) event = driver.make_event();
     for (auto& event : finished_) event = driver.make_event();
   }
@@ -67,15 +67,16 @@ class QueuedProgram final : public LoadedProgram {
   }
 
  private:
-  void record_parts(const Program& program, bool capture) {
+  void record_parts(const Program& program, Recorder& recorder) {
     const auto is_collective = [&](size_t launch) { return program.launches[launch].op->kind == OpKind::kCollective; };
     for (size_t begin = 0, end = 0; begin < kernels_.size(); begin = end) {
       for (; end < kernels_.size() && is_collective(end) == is_collective(begin); ++end) {
         if (is_collective(end)) kernels_[end] = make_collective(program.launches[end], exchange_);
       }
-      parts_.push_back(record(driver_, capture && !is_collective(begin), [this, begin, end] {
+      const Work part = [this, begin, end] {
         for (size_t launch = begin; launch < end; ++launch) kernels_[launch]->run(addresses_[launch]);
-      }));
+      };
+      parts_.push_back(is_collective(begin) ? part : recorder.record(part));
     }
   }
 
@@ -113,18 +114,11 @@ class QueuedProgram final : public LoadedProgram {
 
 }  // namespace
 
-Work record(Driver& driver, bool capture, Work work) {
-  if (!capture) return work;
-  const std::shared_ptr<CapturedGraph> graph = driver.capture(work);
-  // The work stays too, as it owns the kernels that the graph launches.
-  return [work = std::move(work), graph] { graph->replay(); };
-}
-
 std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan, Binding binding,
-                                                   std::vector<std::shared_ptr<Kernel>> kernels, bool capture,
+                                                   std::vector<std::shared_ptr<Kernel>> kernels, Recorder& recorder,
                                                    const LoadedProgram*& last_user,
                                                    const std::unique_ptr<Exchange>& exchange) {
-  return std::make_unique<QueuedProgram>(driver, plan, std::move(binding), std::move(kernels), capture, last_user,
+  return std::make_unique<QueuedProgram>(driver, plan, std::move(binding), std::move(kernels), recorder, last_user,
                                          exchange);
 }
 

@@ -1,15 +1,9 @@
 #pragma once
 
-#include "engine/backends/gpu/driver.h"
+#include "engine/backends/gpu/recorder.h"
 #include "engine/runtime/exchange.h"
 
 namespace traind::gpu {
-
-// Puts work on the compute stream.
-using Work = std::function<void()>;
-
-// The same work as one captured graph or, without `capture`, as it is.
-Work record(Driver& driver, bool capture, Work work);
 
 // Surrounds the kernels with the copies of the inputs and outputs, so that the device never waits for the host:
 //
@@ -20,7 +14,7 @@ Work record(Driver& driver, bool capture, Work work);
 // Collectives are not captured: they cut the kernels into several graphs, and go to `exchange` unless it is null then.
 // `last_user` is shared by all of a device's programs, and must be cleared after any other use of their arena.
 std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan, Binding binding,
-                                                   std::vector<std::shared_ptr<Kernel>> kernels, bool capture,
+                                                   std::vector<std::shared_ptr<Kernel>> kernels, Recorder& recorder,
                                                    const LoadedProgram*& last_user,
                                                    const std::unique_ptr<Exchange>& exchange);
 

@@ -33,8 +33,15 @@ class HostRelay final : public Communicator {
 
 class StreamExchange final : public Exchange {
  public:
-  StreamExchange(Driver& driver, Ranks& ranks) : communicator_(driver.connect(ranks)), blocks_host_(!communicator_) {
-    if (!communicator_) communicator_ = std::make_unique<HostRelay>(driver, ranks);
+  StreamExchange(Driver& driver, Ranks& ranks, const Report& warn) {
+    try {
+      communicator_ = driver.connect(ranks);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kUnimplemented) throw;
+      warn(fmt::format("gradients are all-reduced through host memory, which is slow: {}", error.what()));
+      communicator_ = std::make_unique<HostRelay>(driver, ranks);
+      blocks_host_ = true;
+    }
     for (auto& [filled, summed] : turns_) {
       filled = driver.make_event();
       summed = driver.make_event();
@@ -67,14 +74,14 @@ class StreamExchange final : public Exchange {
   };
 
   std::unique_ptr<Communicator> communicator_;
-  bool blocks_host_;
+  bool blocks_host_ = false;
   std::array<Turn, kSumsInFlight> turns_;
 };
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_stream_exchange(Driver& driver, Ranks& ranks) {
-  return std::make_unique<StreamExchange>(driver, ranks);
+std::unique_ptr<Exchange> make_stream_exchange(Driver& driver, Ranks& ranks, const Report& warn) {
+  return std::make_unique<StreamExchange>(driver, ranks, warn);
 }
 
 }  // namespace traind::gpu

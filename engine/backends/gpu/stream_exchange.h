@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/backends/gpu/driver.h"
+#include "engine/backends/gpu/backend.h"
 #include "engine/runtime/exchange.h"
 
 namespace traind::gpu {
@@ -13,7 +13,7 @@ constexpr int64_t kRelayBytes = 8 << 20;
 //   compute    fill bucket 1   fill bucket 2   | use 1, fill bucket 3   | use 2 ...
 //   exchange                 \ sum 1 -----------/ \ sum 2 --------------/
 //
-// Making one waits for all ranks. Both arguments must outlive it.
-std::unique_ptr<Exchange> make_stream_exchange(Driver& driver, Ranks& ranks);
+// Making one waits for all ranks. The driver and the ranks must outlive it.
+std::unique_ptr<Exchange> make_stream_exchange(Driver& driver, Ranks& ranks, const Report& warn);
 
 }  // namespace traind::gpu

@@ -2,18 +2,50 @@
 
 #include <fmt/core.h>
 
-#include "engine/backends/gpu/queued_program.h"
+#include <cmath>
+
+#include "embedded/seed.h"
+#include "engine/backends/gpu/sizes.h"
+#include "engine/ops/attention.h"
+#include "engine/tensor/arithmetic.h"
 #include "engine/tensor/elements.h"
-#include "engine/tensor/random.h"
 
 namespace traind::gpu {
 namespace {
 
-// From the view's first element to its last.
-int64_t spanned_elements(const Layout& layout) {
-  int64_t last = 0;
-  for (int axis = 0; axis < layout.shape.rank(); ++axis) last += (layout.shape[axis] - 1) * layout.strides[axis];
-  return last + 1;
+enum AttentionInput { kQueries, kKeys, kValues, kAttended, kLogSums };
+
+bool is_attention(const Launch& launch) { return launch.op == &kAttention || launch.op == &kAttentionGradient; }
+
+// Only matrices and attention's operands are ever strided, so four axes are enough.
+Layout in_four_axes(const Layout& layout) {
+  if (layout.is_dense()) return Layout::dense({1, 1, 1, layout.shape.count()});
+  Layout padded;
+  for (int axis = layout.shape.rank() - 4; axis < layout.shape.rank(); ++axis) {
+    padded.shape.push_back(axis < 0 ? 1 : layout.shape[axis]);
+    padded.strides.push_back(axis < 0 ? 0 : layout.strides[axis]);
+  }
+  return padded;
+}
+
+Recipe seed_recipe(const View& view, int input, double low, double high, const DeviceInfo& device) {
+  constexpr uint32_t kThreads = 256;
+  const Layout layout = in_four_axes(view.layout);
+  Sizes sizes;
+  sizes.index("count", layout.shape.count());
+  sizes.index("seed", input);
+  sizes.real("low", static_cast<float>(low));
+  sizes.real("high", static_cast<float>(high));
+  for (int axis = 0; axis < 4; ++axis) {
+    sizes.index(fmt::format("extent{}", axis), layout.shape[axis]);
+    sizes.index(fmt::format("stride{}", axis), layout.strides[axis]);
+  }
+  const auto blocks = std::min<int64_t>(ceil_div(layout.shape.count(), kThreads), 8 * device.multiprocessors);
+  const std::string_view type = view.dtype == DType::kF32 ? "float" : to_string(view.dtype);
+  return {{{fmt::format("using Index = i64;\nusing T = {};\n{}{}", type, sizes.definition(), embedded::seed),
+            {{static_cast<uint32_t>(blocks), 1, 1}, kThreads},
+            {{Argument::kInput, input}},
+            sizes.words()}}};
 }
 
 double root_mean_square(const std::vector<float>& values) {
@@ -31,61 +63,77 @@ double tolerance(DType precision) {
 
 }  // namespace
 
-TestBench::TestBench(Driver& driver, Transfers& transfers, const Program& program, const Launch& launch,
-                     const Addresses& addresses)
-    : driver_(driver), transfers_(transfers), program_(program), launch_(launch), addresses_(addresses) {
-  for (int input = 0; input < std::ssize(launch.inputs); ++input) {
-    if (program.buffers[launch.inputs[input].buffer].kind != BufferKind::kState) seed(input);
+void TestBench::seed(Scale scale) {
+  const bool is_fp16 = launch_.outputs[0].dtype == DType::kF16;
+  // The longest sums of products stay within the type. Unless that is fp16, one large product would overflow fp16.
+  const double largest = scale == kSmall ? 0.5 : is_fp16 || is_attention(launch_) ? 4 : 1024;
+  for (int input = 0; input < std::ssize(launch_.inputs); ++input) {
+    // All scores then lie far below the least exponent of a float, as they can in a trained model.
+    const bool opposes = scale == kLarge && is_attention(launch_) && input <= kKeys;
+    if (opposes) {
+      fill(input, 0, input == kQueries ? 3 * largest : -3 * largest);
+    } else {
+      fill(input, -largest, largest);
+    }
   }
+  if (launch_.op == &kAttentionGradient) attend();
 }
 
-// One period is made on the host, and then doubled on the device.
-void TestBench::seed(int input) {
-  constexpr int64_t kPeriod = 65521;  // A prime, so that no mistaken stride finds the same values.
-  constexpr double kLargest = 0.5;    // The longest sums of products stay within fp16.
+void TestBench::fill(int input, double low, double high) {
   const View& view = launch_.inputs[input];
-  const int64_t size = size_of(view.dtype);
-  const int64_t bytes = spanned_elements(view.layout) * size;
-  std::vector<std::byte> period(std::min(bytes, kPeriod * size));
-  Random random{static_cast<uint64_t>(input)};
-  for (size_t at = 0; at < period.size(); at += size) {
-    store_element(view.dtype, random.uniform(-kLargest, kLargest), &period[at]);
-  }
-  std::byte* const start = addresses_.inputs[input];
-  transfers_.upload(period, start);
-  for (int64_t filled = std::ssize(period); filled < bytes; filled *= 2) {
-    driver_.copy(Stream::kCompute, start, start + filled, std::min(filled, bytes - filled));
-  }
+  if (program_.buffers[view.buffer].kind == BufferKind::kState) return;
+  tools_.own_kernels.make(seed_recipe(view, input, low, high, tools_.driver.info()))->run(addresses_);
+}
+
+// Attention's gradient is finite only if it is given the forward pass's real results.
+void TestBench::attend() {
+  const auto split = [](const auto& all, int begin, int end) { return std::vector(&all[begin], &all[end]); };
+  const Launch forward{&kAttention, launch_.attributes, split(launch_.inputs, kQueries, kAttended),
+                       split(launch_.inputs, kAttended, kLogSums + 1)};
+  if (!std::ranges::all_of(forward.outputs, &Layout::is_dense, &View::layout)) return;
+  tools_.own_kernels.make(forward)->run(
+      {split(addresses_.inputs, kQueries, kAttended), split(addresses_.inputs, kAttended, kLogSums + 1)});
 }
 
 bool TestBench::trust(Kernel& kernel) {
-  expected_ = results_of(kernel);
-  return std::ranges::all_of(expected_, [](const auto& values) { return std::isnormal(root_mean_square(values)); });
+  for (const Scale scale : {kLarge, kSmall}) {
+    Results& results = expected_[scale] = results_of(kernel, scale);
+    const auto tells = [](const std::vector<float>& values) { return std::isnormal(root_mean_square(values)); };
+    if (!std::ranges::all_of(results, tells)) results.clear();
+  }
+  return !expected_[kSmall].empty();
 }
 
 std::optional<std::string> TestBench::find_difference(Kernel& kernel) {
-  const std::vector<std::vector<float>> results = results_of(kernel);
-  const double share = tolerance(launch_.outputs[0].dtype);
-  for (size_t output = 0; output < results.size(); ++output) {
-    const double typical = root_mean_square(expected_[output]);
-    const auto agrees = [&](double found, double wanted) {
-      return std::abs(found - wanted) <= share * (std::abs(wanted) + typical);
-    };
-    const auto [found, wanted] = std::ranges::mismatch(results[output], expected_[output], agrees);
-    if (found != results[output].end()) return fmt::format("output {} has {} in place of {}", output, *found, *wanted);
+  for (const Scale scale : {kLarge, kSmall}) {
+    if (expected_[scale].empty()) continue;
+    const Results results = results_of(kernel, scale);
+    // Large scores pass their rounding errors through an exponential.
+    const double share = tolerance(launch_.outputs[0].dtype) * (scale == kLarge && is_attention(launch_) ? 8 : 1);
+    for (size_t output = 0; output < results.size(); ++output) {
+      const double typical = root_mean_square(expected_[scale][output]);
+      const auto agrees = [&](double found, double wanted) {
+        return std::abs(found - wanted) <= share * (std::abs(wanted) + typical);
+      };
+      const auto [found, wanted] = std::ranges::mismatch(results[output], expected_[scale][output], agrees);
+      if (found == results[output].end()) continue;
+      return fmt::format("on {} inputs, output {} has {} in place of {}", scale == kLarge ? "large" : "small", output,
+                         *found, *wanted);
+    }
   }
   return std::nullopt;
 }
 
-double TestBench::seconds(Kernel& kernel, bool capture) {
+double TestBench::seconds(Kernel& kernel, bool is_trusted) {
   constexpr int kRounds = 3;
   constexpr int kRunsPerRound = 2;
-  const Work round = record(driver_, capture, [&] {
+  const Work runs = [&] {
     for (int run = 0; run < kRunsPerRound; ++run) kernel.run(addresses_);
-  });
+  };
+  const Work round = is_trusted ? tools_.recorder.record(runs) : tools_.recorder.record_or_throw(runs);
   // All rounds are queued at once, so the later ones do not include the host's delays.
   std::array<std::unique_ptr<Event>, kRounds + 1> marks;
-  for (auto& mark : marks) mark = driver_.make_event();
+  for (auto& mark : marks) mark = tools_.driver.make_event();
   for (int mark = 0; mark <= kRounds; ++mark) {
     if (mark > 0) round();
     marks[mark]->record(Stream::kCompute);
@@ -96,15 +144,22 @@ double TestBench::seconds(Kernel& kernel, bool capture) {
   return best / kRunsPerRound;
 }
 
-std::vector<std::vector<float>> TestBench::results_of(Kernel& kernel) {
+TestBench::Results TestBench::results_of(Kernel& kernel, Scale scale) {
   constexpr uint8_t kNan = 0xff;  // So that no kernel passes on what the one before it left.
+  Driver& driver = tools_.driver;
+  seed(scale);
   for (size_t output = 0; output < launch_.outputs.size(); ++output) {
     const View& view = launch_.outputs[output];
-    driver_.fill(addresses_.outputs[output], kNan, TensorType{view.dtype, view.layout.shape}.bytes());
+    driver.fill(addresses_.outputs[output], kNan, TensorType{view.dtype, view.layout.shape}.bytes());
   }
-  if (launch_.workspace) driver_.fill(addresses_.workspace, kNan, program_.buffers[*launch_.workspace].bytes);
+  if (launch_.workspace) driver.fill(addresses_.workspace, kNan, program_.buffers[*launch_.workspace].bytes);
+  const std::array marks{driver.make_event(), driver.make_event()};
+  marks[0]->record(Stream::kCompute);
   kernel.run(addresses_);
-  std::vector<std::vector<float>> results(launch_.outputs.size());
+  marks[1]->record(Stream::kCompute);
+  for (const auto& mark : marks) mark->wait();
+  rough_seconds_ = marks[1]->seconds_since(*marks[0]);
+  Results results(launch_.outputs.size());
   for (int output = 0; output < std::ssize(results); ++output) results[output] = sample(output);
   return results;
 }
@@ -121,7 +176,7 @@ std::vector<float> TestBench::sample(int output) {
   std::vector<float> values;
   for (int64_t piece = 0; piece < (is_whole ? 1 : kPieces); ++piece) {
     const int64_t first = (count - kPieceElements) * piece / (kPieces - 1);
-    transfers_.download(addresses_.outputs[output] + first * size, bytes);
+    tools_.transfers.download(addresses_.outputs[output] + first * size, bytes);
     for (size_t at = 0; at < bytes.size(); at += size) values.push_back(load_element(view.dtype, &bytes[at]));
   }
   return values;

@@ -1,16 +1,27 @@
 #pragma once
 
-#include "engine/backends/gpu/transfers.h"
+#include "engine/backends/gpu/own_kernels.h"
+#include "engine/backends/gpu/recorder.h"
 
 namespace traind::gpu {
 
+// The parts of a back end that it takes to try a kernel.
+struct BenchTools {
+  Driver& driver;
+  OwnKernels& own_kernels;
+  Transfers& transfers;
+  Recorder& recorder;
+};
+
 // Tries kernels for one launch of a kKernel op, in the launch's own buffers. It takes no device memory, and a few MiB
 // of the host's whatever the tensors' size.
+//
+// The inputs get seeded values, except those that are state, which are used as they are. Each kernel is tried on large
+// values, which show overflow inside it, and then on small ones.
 class TestBench {
  public:
-  // Fills the inputs with seeded values, except those that are state, which are used as they are.
-  TestBench(Driver& driver, Transfers& transfers, const Program& program, const Launch& launch,
-            const Addresses& addresses);
+  TestBench(BenchTools tools, const Program& program, const Launch& launch, const Addresses& addresses)
+      : tools_(tools), program_(program), launch_(launch), addresses_(addresses) {}
 
   // Takes the kernel's results as the right ones. False if they could tell nothing: all zero, or not finite.
   bool trust(Kernel& kernel);
@@ -18,20 +29,29 @@ class TestBench {
   // The first wrong value of the kernel, in words, if there is one. Large outputs are compared in evenly spread pieces.
   std::optional<std::string> find_difference(Kernel& kernel);
 
-  // Of one run, as a captured graph if `capture`. The kernel must have run before.
-  double seconds(Kernel& kernel, bool capture);
+  // Of the last run of the kernel that was last trusted or checked, the host's delay in launching it included.
+  double rough_seconds() const { return rough_seconds_; }
+
+  // Of one run, at the best of several in a captured graph. The kernel must have run before. Unless it `is_trusted`, a
+  // failure to capture it is thrown.
+  double seconds(Kernel& kernel, bool is_trusted);
 
  private:
-  void seed(int input);
-  std::vector<std::vector<float>> results_of(Kernel& kernel);
+  enum Scale { kLarge, kSmall };
+  using Results = std::vector<std::vector<float>>;  // By output.
+
+  void seed(Scale scale);
+  void fill(int input, double low, double high);
+  void attend();
+  Results results_of(Kernel& kernel, Scale scale);
   std::vector<float> sample(int output);
 
-  Driver& driver_;
-  Transfers& transfers_;
+  BenchTools tools_;
   const Program& program_;
   const Launch& launch_;
   const Addresses& addresses_;
-  std::vector<std::vector<float>> expected_;  // By output.
+  std::array<Results, 2> expected_;  // By scale. Empty where our own results are of no use.
+  double rough_seconds_ = 0;
 };
 
 }  // namespace traind::gpu

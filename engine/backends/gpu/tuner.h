@@ -1,17 +1,19 @@
 #pragma once
 
-#include "engine/backends/gpu/backend.h"
-#include "engine/backends/gpu/own_kernels.h"
-#include "engine/backends/gpu/transfers.h"
+#include "engine/backends/gpu/exclusions.h"
+#include "engine/backends/gpu/test_bench.h"
 
 namespace traind::gpu {
 
 // Chooses between our kernel and the vendor's libraries'. A launch gets the pinned choice, else the cached one, else
 // the fastest candidate that agrees with our kernel. State is only ever read, so where it is all zero nothing can be
 // checked, and our kernel is used. All that a tuner is given must outlive it.
+//
+// A candidate that fails or disagrees is excluded from that launch. One that hangs, crashes or spoils the context is
+// excluded from its whole op, and the process must end: see RestartNeeded.
 class Tuner {
  public:
-  Tuner(Driver& driver, OwnKernels& own_kernels, Transfers& transfers, const BackendOptions& options);
+  Tuner(BenchTools tools, const BackendOptions& options);
 
   // By launch, and ready to be captured; null for a collective. Overwrites any of the program's buffers but its state.
   std::vector<std::shared_ptr<Kernel>> choose(const Program& program, const std::vector<Addresses>& addresses);
@@ -24,16 +26,25 @@ class Tuner {
  private:
   struct Contest;
 
-  void recall(Contest& contest);
-  void hold(Contest& contest, const Program& program);
+  bool recall(Contest& contest);
+  bool adopt(Contest& contest, const std::string& name);
+  void race(Contest& contest, const Program& program);
+  std::vector<Candidate> ask_libraries(Contest& contest, const Wanted& wanted);
   std::unique_ptr<Kernel> start(const Contest& contest, const Candidate& candidate);
 
-  Driver& driver_;
-  OwnKernels& own_kernels_;
-  Transfers& transfers_;
+  std::optional<Error> attempt(const Contest& contest, const std::string& suspect, const std::function<void()>& work);
+  std::string exclude_from_op(const Contest& contest, const std::string& suspect, std::string_view reason) const;
+  void exclude(Contest& contest, const std::string& name, const Error& error);
+  bool is_excluded(Contest& contest, const std::string& name);
+  void report(Contest& contest, const std::string& dropout);
+
+  BenchTools tools_;
   const BackendOptions& options_;
+  std::string identity_;
   DiskCache cache_;
+  Exclusions exclusions_;
   Choices choices_;
+  std::set<std::string> warned_of_;
   int64_t tuned_count_ = 0;
   int64_t wrong_count_ = 0;
 };

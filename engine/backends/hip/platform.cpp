@@ -11,6 +11,10 @@
 namespace traind::gpu::hip {
 namespace {
 
+std::string version_text(int version) {
+  return fmt::format("{}.{}.{}", version / 10'000'000, version / 100'000 % 100, version % 100'000);
+}
+
 class HipCompiler final : public Compiler {
  public:
   // hiprtcVersion() gives the same answer in every release.
@@ -24,7 +28,7 @@ class HipCompiler final : public Compiler {
     const std::lock_guard lock(mutex_);  // The LLVM inside keeps its options in globals.
     return compile_source<hiprtcGetCodeSize, hiprtcGetCode>(
         source, {"--offload-arch=" + device.architecture, kStandard, kOptimization,
-                 device.lanes == 64 ? "-mwavefrontsize64" : "-mno-wavefrontsize64"});
+                 device.lanes == 64 ? "-mwavefrontsize64" : "-mno-wavefrontsize64"}, "hiprtcGetCode");
   }
 
  private:
@@ -38,7 +42,7 @@ class HipModule final : public Module {
   explicit HipModule(std::string binary) : binary_(std::move(binary)) {
     CALL(hipModuleLoadData, Into(module_), binary_.data());
   }
-  ~HipModule() override { static_cast<void>(hipDeviceSynchronize()); }  // Its kernels may still be queued.
+  ~HipModule() override { RELEASE(hipDeviceSynchronize)()(); }  // Its kernels may still be queued.
 
   Function find(const std::string& name) override {
     hipFunction_t function = nullptr;
@@ -48,7 +52,7 @@ class HipModule final : public Module {
 
  private:
   std::string binary_;  // The runtime may go on reading it.
-  Owned<hipModule_t, hipModuleUnload> module_;
+  OWNED(hipModule_t, hipModuleUnload) module_;
 };
 
 // HIP 5.2 runs a module's kernels at once even while their stream is being captured, so the host records the calls.
@@ -67,7 +71,7 @@ class HipDriver final : public RuntimeDriver {
   DeviceMemory allocate_pinned(int64_t bytes) override {
     void* memory = nullptr;
     CALL(hipHostMalloc, &memory, bytes, hipHostMallocDefault);
-    return {static_cast<std::byte*>(memory), Destroyer<hipHostFree>()};
+    return {static_cast<std::byte*>(memory), RELEASE(hipHostFree)()};
   }
 
   void copy(Stream stream, const std::byte* from, std::byte* to, int64_t bytes) override {
@@ -102,8 +106,17 @@ class HipDriver final : public RuntimeDriver {
     return std::move(recording_);
   }
 
-  std::vector<Candidate> candidates(const Launch& /*launch*/, int64_t /*workspace_bytes*/) override { return {}; }
-  std::string identity() const override { return versions(); }
+  std::unique_ptr<Communicator> connect(Ranks& /*ranks*/) override {
+    fail(ErrorCode::kUnimplemented, "traind does not use RCCL");
+  }
+
+  std::map<std::string, std::string> properties() const override {
+    hipDeviceProp_t device{};
+    CALL(hipGetDeviceProperties, &device, index());
+    auto properties = common_properties(device);
+    properties["gcnArchName"] = fmt::format("{:?}", std::string_view(device.gcnArchName));
+    return properties;
+  }
 
  private:
   void run_or_record(const auto& call) {
@@ -133,17 +146,19 @@ class HipPlatform final : public Platform {
     const hipError_t status = hipGetDeviceCount(&count);
     if (status != hipSuccess || count == 0) {
       fail(ErrorCode::kUnavailable,
-           "HIP finds no AMD GPU ({}); it needs the amdgpu driver, and access to /dev/kfd and /dev/dri",
+           "HIP finds no AMD GPU (hipGetDeviceCount: {}); it needs the amdgpu driver, and access to /dev/kfd and /dev/dri",
            hipGetErrorName(status == hipSuccess ? hipErrorNoDevice : status));
     }
     return describe_all(count, describe);
   }
 
-  std::unique_ptr<Driver> open(int index) override {
+  std::unique_ptr<Driver> open(int index, const GpuFeatures& /*disabled*/) override {
     return std::make_unique<HipDriver>(index, device_at(devices(), index));
   }
 
   const Compiler& compiler() override { return compiler_; }
+  std::string driver_version() const override { return version_text(driver_number()); }
+  std::vector<Library> libraries() const override { return {{"HIP", version_text(runtime_number())}}; }
   int64_t library_workspace_bytes(const Launch& /*launch*/, const DeviceInfo& /*device*/) const override { return 0; }
 
  private:

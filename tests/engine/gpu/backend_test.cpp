@@ -145,7 +145,7 @@ TEST(Training, NoWayOfRunningChangesABit) {
     const std::vector<float> losses = job.train(4, overlapped);
     return std::pair(losses, job.tensors({StateRole::kParameter, StateRole::kStatistic, StateRole::kOptimizer}));
   };
-  const auto plain = outcome({}, {.capture_graphs = false}, false);
+  const auto plain = outcome({}, {.disabled = {"graphs"}}, false);
   EXPECT_EQ(outcome({}, {}, true), plain);
   EXPECT_EQ(outcome({.reversed = true, .eager_copies = true}, {}, true), plain);
   EXPECT_EQ(outcome({}, {.isolate_tensors = true}, true), plain);

@@ -1,0 +1,35 @@
+#pragma once
+
+// cuDNN, cuBLASLt and NCCL are opened at run time, so that a job can do without one that is missing, and say so.
+
+#include <string>
+
+#include "engine/backends/gpu/vendor/api.h"
+
+// A function of a library that open_library() has opened, and the counterparts of api.h's macros for it.
+#define IMPORTED(function) (::traind::gpu::cuda::Imported<decltype(function), #function>{})
+#define CALL_IMPORTED(function, ...) check(IMPORTED(function)(__VA_ARGS__), #function)
+#define OWNED_IMPORTED(Handle, function) \
+  ::traind::gpu::Owned<Handle, ::traind::gpu::Release<IMPORTED(function), #function>>
+
+namespace traind::gpu::cuda {
+
+// Looks where the loader would, and keeps the library until the process ends. Throws kFailedPrecondition, with the
+// remedy, if it cannot be loaded.
+void open_library(const std::string& file);
+
+// Throws kFailedPrecondition if no open library has it.
+void* find_function(const char* name);
+
+template <typename Function, Name FunctionName>
+struct Imported;
+
+template <typename Result, typename... Parameters, Name FunctionName>
+struct Imported<Result(Parameters...), FunctionName> {
+  Result operator()(Parameters... arguments) const {
+    static const auto function = reinterpret_cast<Result (*)(Parameters...)>(find_function(FunctionName.text));
+    return function(arguments...);
+  }
+};
+
+}  // namespace traind::gpu::cuda

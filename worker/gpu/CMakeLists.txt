@@ -1,0 +1,1 @@
+target_sources(traind_worker PRIVATE probe.cpp reserve.cpp)
