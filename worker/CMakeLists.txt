@@ -14,6 +14,7 @@ traind_library(worker
   PRIVATE traind_collectives traind_onnx CURL::libcurl nlohmann_json::nlohmann_json PkgConfig::XXHASH)
 
 add_subdirectory(budget)
+add_subdirectory(gpu)
 add_subdirectory(picture)
 add_subdirectory(onnx)
 add_subdirectory(selftest)

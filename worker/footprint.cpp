@@ -5,7 +5,6 @@
 #include "engine/backends/gpu/stream_exchange.h"
 #include "engine/backends/gpu/transfers.h"
 #include "engine/collectives/gloo.h"
-#include "worker/job_device.h"
 
 namespace traind {
 namespace {
@@ -15,10 +14,8 @@ constexpr int64_t kBytesPerCore = 512 << 10;
 constexpr int64_t kBytesPerKernel = 12 << 10;  // Planning a later phase takes this much, too.
 constexpr int64_t kBytesPerClass = 512;
 
-// What a GPU's runtime, compiler and libraries add. These are allowances: a worker measures those on the device.
+// What a GPU's runtime, compiler and libraries add on the host.
 constexpr int64_t kGpuRuntimeHostBytes = int64_t{2} << 30;
-constexpr int64_t kGpuLibraryBytes = 384 << 20;
-constexpr int64_t kGpuBytesPerKernel = 64 << 10;
 
 int64_t host_reserve_bytes(const Demand& demand, const StateTable& table, int cores) {
   int64_t largest_tensor = 0;  // Checkpoints pass through host memory a tensor at a time.
@@ -49,12 +46,9 @@ v1::PhasePlan footprint(const Demand& demand, const StateTable& table, const Mac
   plan.set_data_bytes(demand.data_bytes);
   const int64_t host_reserve = host_reserve_bytes(demand, table, machine.cores);
   if (machine.gpu) {
-    plan.set_reserve_bytes(kGpuContextBytes + kGpuLibraryBytes + demand.all_kernels * kGpuBytesPerKernel);
-    plan.set_host_bytes(demand.data_bytes + host_reserve + kGpuRuntimeHostBytes + gpu::kTransferBytes);
-    if (demand.ranks > 1) {
-      plan.set_reserve_bytes(plan.reserve_bytes() + kGpuExchangeBytes);
-      plan.set_host_bytes(plan.host_bytes() + gpu::kRelayBytes);
-    }
+    plan.set_reserve_bytes(machine.gpu_reserve.total(demand.all_kernels, demand.ranks));
+    plan.set_host_bytes(demand.data_bytes + host_reserve + kGpuRuntimeHostBytes + gpu::kTransferBytes +
+                        (demand.ranks > 1 ? gpu::kRelayBytes : 0));
   } else {
     plan.set_reserve_bytes(host_reserve);
   }

@@ -20,10 +20,12 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/utf8.h"
+#include "engine/backends/gpu/backend.h"
 #include "engine/collectives/gloo.h"
 #include "proto/status.h"
 #include "traind/internal/worker.grpc.pb.h"
 #include "worker/errands/errands.h"
+#include "worker/gpu/probe.h"
 #include "worker/log.h"
 #include "worker/selftest/command.h"
 #include "worker/trainer.h"
@@ -155,6 +157,12 @@ WorkerMessage failure(ErrorCode code, const std::string& message) {
   return outcome;
 }
 
+WorkerMessage failure(const Error& error, internal::Failure::Cause cause) {
+  WorkerMessage outcome = failure(error.code(), error.what());
+  outcome.mutable_failure()->set_cause(cause);
+  return outcome;
+}
+
 WorkerMessage perform(Link& link, int cores) {
   try {
     const DaemonMessage& task = link.task();
@@ -182,13 +190,13 @@ WorkerMessage perform(Link& link, int cores) {
     *outcome.mutable_plan() = change.plan;
     return outcome;
   } catch (const RemediableError& error) {
-    WorkerMessage outcome = failure(error.code(), error.what());
-    outcome.mutable_failure()->set_cause(error.cause);
-    return outcome;
+    return failure(error, error.cause);
   } catch (const LostRank& error) {
-    WorkerMessage outcome = failure(error.code(), error.what());
-    outcome.mutable_failure()->set_cause(internal::Failure::CAUSE_LOST_RANK);
-    return outcome;
+    return failure(error, internal::Failure::CAUSE_LOST_RANK);
+  } catch (const gpu::RestartNeeded& error) {
+    return failure(error, internal::Failure::CAUSE_RESTART);
+  } catch (const gpu::DeviceError& error) {
+    return failure(error, internal::Failure::CAUSE_DEVICE_FAULT);
   } catch (const Error& error) {
     return failure(error.code(), error.what());
   } catch (const std::bad_alloc&) {

@@ -34,7 +34,7 @@ class Trainer {
   Trainer(const internal::TrainTask& task, int cores, Reporter& reporter, Team team)
       : task_(task),
         team_(team),
-        machine_(machine_of(task.device(), cores)),
+        machine_(machine_of(task.device(), cores, task.folders())),
         reporter_(reporter),
         sources_(training_sources(task)),
         recipe_(resolve(task.spec(), sources_, cores, machine_.gpu)),
@@ -42,8 +42,7 @@ class Trainer {
         start_(recipe_, sources_, table_),
         cursor_(start_.cursor()),
         stop_reason_(reason_to_stop(recipe_.spec.validation(), cursor_)),
-        device_(task.device(), task.device_lock_file(),
-                {.pinned_choices = start_.kernel_choices(), .log = [](const std::string& line) { log("{}", line); }}),
+        device_(task, reporter, start_.kernel_choices()),
         status_(starting_status()),
         telemetry_(reporter, status_),
         saver_(task.staging_folder(), recipe_, telemetry_, task.resume_folder().empty() ? -1 : cursor_.step()) {}

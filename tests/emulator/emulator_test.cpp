@@ -76,7 +76,7 @@ struct Device {
   }
 
   std::unique_ptr<gpu::Platform> platform;
-  std::unique_ptr<gpu::Driver> driver = platform->open(0);
+  std::unique_ptr<gpu::Driver> driver = platform->open(0, {});
   std::unique_ptr<gpu::Module> module;
   std::unique_ptr<gpu::Event> event = driver->make_event();
   DeviceMemory y = driver->allocate(kBytes);
@@ -200,7 +200,7 @@ TEST(Streams, EagerCopiesOvertakeWorkThatTheyDoNotWaitFor) {
 TEST(Module, TakesItsDeviceFromTheEnvironment) {
   setenv("EMULATED_LANES", "64", 1);
   setenv("EMULATED_MEMORY", "1MiB", 1);
-  const auto driver = gpu::load_platform("emulated").open(0);
+  const auto driver = gpu::load_platform("emulated").open(0, {});
   EXPECT_EQ(driver->info().lanes, 64);
   EXPECT_EQ(driver->free_bytes(), 1 << 20);
   EXPECT_THAT([&] { driver->allocate(2 << 20); }, throws("1.0 MiB free"));

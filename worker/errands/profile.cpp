@@ -54,7 +54,7 @@ std::vector<std::vector<double>> time_launches(const Phase& phase, size_t progra
 
 v1::Profile profile(const internal::ProfileTask& task, int cores, Reporter& reporter) {
   const internal::Errand& errand = task.errand();
-  const Machine machine = machine_of(errand.device(), cores);
+  const Machine machine = machine_of(errand.device(), cores, errand.folders());
   Sources sources = sources_of(errand);
   sources.stand_in_data = true;
   const Recipe recipe = resolve(training_alone(spec_on_device(errand)), sources, cores, machine.gpu);

@@ -34,7 +34,7 @@ SavedModel::SavedModel(const internal::Errand& errand, int cores, Reporter& repo
       model_(model_of(spec_, errand)),
       manifest_(read_manifest(errand.checkpoint_folder())),
       weights_(open_checkpoint_weights("the checkpoint", errand.checkpoint_folder())),
-      machine_(machine_of(errand.device(), cores)),
+      machine_(machine_of(errand.device(), cores, errand.folders())),
       room_(room_for(errand)),
       phase_(spec_, *model_, phase_after(spec_, manifest_.cursor().epochs())),
       device_(errand, reporter) {}

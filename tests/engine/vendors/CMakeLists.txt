@@ -16,20 +16,15 @@ target_compile_definitions(traind_workloads PRIVATE
 if(TARGET traind_cuda)
   add_library(libcuda_double SHARED libcuda_double.cpp)
   set_target_properties(libcuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+  # The adapters open the libraries by their names, and so find these, which are loaded already.
+  get_target_property(real_libraries traind_cuda_libraries REAL_LIBRARIES)
   traind_test(cuda_libraries
-    SOURCES cublas_test.cpp cudnn_test.cpp
-    LIBRARIES traind_cuda_libraries traind_workloads traind_gpu_platform traind_reference -Wl,--no-as-needed libcuda_double)
+    SOURCES cudnn_test.cpp
+    LIBRARIES traind_cuda_libraries traind_workloads traind_gpu_platform traind_reference
+              -Wl,--no-as-needed,--disable-new-dtags libcuda_double ${real_libraries})
 else()
   add_test(NAME cuda_libraries COMMAND ${CMAKE_COMMAND} -E echo "skipped: no CUDA SDK; scripts/setup --dev installs one")
   set_tests_properties(cuda_libraries PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
-endif()
-
-if(TARGET traind_nccl)
-  # The adapter opens the library by its name, and so finds this one, which is loaded already.
-  add_library(libnccl_double SHARED libnccl_double.cpp)
-  set_target_properties(libnccl_double PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
-  target_include_directories(libnccl_double SYSTEM PRIVATE $<TARGET_PROPERTY:traind_nccl,INTERFACE_INCLUDE_DIRECTORIES>)
-  traind_test(nccl SOURCES nccl_test.cpp LIBRARIES traind_nccl traind_base libnccl_double)
 endif()
 
 traind_test(compilers
