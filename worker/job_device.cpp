@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/utf8.h"
+#include "engine/collectives/ranks.h"
 #include "proto/status.h"
 #include "worker/log.h"
 
@@ -84,9 +85,10 @@ void JobDevice::join(Ranks& ranks) {
   options_.log(fmt::format("{}: connecting to the other ranks took {} of the {} reserved for that", device_.name(),
                            format_bytes(taken), format_bytes(reserved)));
   if (ranks.rank() == 0 && kept_.note_excess(&GpuReserve::exchange_bytes, taken - reserved)) {
-    options_.warn(fmt::format("connecting the ranks takes {} of each GPU, and the job's plan allows {}; later plans will "
-                              "allow for that",
-                              format_bytes(taken), format_bytes(reserved)));
+    options_.warn(
+        fmt::format("connecting the ranks takes {} of each GPU, and the job's plan allows {}; later plans will "
+                    "allow for that",
+                    format_bytes(taken), format_bytes(reserved)));
   }
 }
 
