@@ -6,6 +6,7 @@
 #include <cctype>
 #include <set>
 
+#include "base/channel_files.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/utf8.h"
@@ -52,7 +53,11 @@ Input make_input(const fs::path& file, fs::path mask_name) {
 // Each of KiTS19's cases is imaging.nii.gz, so the masks then get as much of the inputs' folders as tells them apart.
 void separate_masks(std::vector<Input>& inputs) {
   std::set<fs::path> names;
-  if (std::ranges::all_of(inputs, [&](const Input& input) { return names.insert(input.mask_name).second; })) return;
+  const auto has_own_name = [&](const Input& input) {
+    const std::optional<ChannelFile> part = as_channel_file(input.mask_name.native());
+    return names.insert(input.mask_name).second && (!part || part->channel > 0 || names.insert(part->whole).second);
+  };
+  if (std::ranges::all_of(inputs, has_own_name)) return;
   const auto whole = [](const Input& input) { return fs::absolute(input.upload.file).lexically_normal(); };
   fs::path common = whole(inputs.front()).parent_path();
   for (const Input& input : inputs) {
@@ -72,7 +77,7 @@ std::string lower_name(const fs::path& path) {
 // The labels are KiTS19's, the Decathlon's, MLPerf's and the npy format's.
 bool is_passed_over(const std::string& name) {
   return name.starts_with('.') || name == "__macosx" || name.starts_with("segmentation.nii") || name == "labelstr" ||
-         name.ends_with("_y.npy") || name == "y.npy";
+         name == "labelsts" || name.ends_with("_y.npy") || name == "y.npy";
 }
 
 bool is_input_for(const std::string& format, const std::string& name) {

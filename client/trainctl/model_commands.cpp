@@ -2,6 +2,7 @@
 #include <map>
 #include <optional>
 
+#include "base/channel_files.h"
 #include "base/utf8.h"
 #include "client/trainctl/commands.h"
 #include "client/trainctl/inputs.h"
@@ -55,11 +56,14 @@ void check_room_for_masks(std::span<const Input> inputs, const fs::path& folder)
   }
 }
 
-// As many of the first inputs as one call should take.
-std::span<const Input> next_call(std::span<const Input> inputs) {
+// As many of the first inputs as one call should take. The files of one scan's `channels` stay together.
+std::span<const Input> next_call(std::span<const Input> inputs, int64_t channels) {
   size_t count = 0;
-  for (int64_t bytes = 0; count < std::min<size_t>(inputs.size(), kMaxUploads) && bytes < kBytesPerCall; ++count) {
-    bytes += inputs[count].bytes;
+  for (int64_t bytes = 0; count < std::min<size_t>(inputs.size(), kMaxUploads); bytes += inputs[count++].bytes) {
+    const std::optional<ChannelFile> part = as_channel_file(inputs[count].upload.name);
+    const bool is_further_channel = part && part->channel > 0 && part->channel < channels;
+    const size_t files = part && part->channel == 0 ? channels : 1;
+    if (count > 0 && !is_further_channel && (bytes >= kBytesPerCall || count + files > kMaxUploads)) break;
   }
   return inputs.first(count);
 }
@@ -75,10 +79,10 @@ class Predictor {
         checkpoint_(arguments.checkpoint) {}
 
   // False if some input could not be read.
-  bool run(std::span<const Input> inputs) {
+  bool run(std::span<const Input> inputs, int64_t channels) {
     const Interrupt interrupt;
     for (size_t done = 0; done < inputs.size();) {
-      const std::span<const Input> some = next_call(inputs.subspan(done));
+      const std::span<const Input> some = next_call(inputs.subspan(done), channels);
       if (status_columns()) print_status(fmt::format("{}/{} files", done, inputs.size()));
       passed_on_ = 0;
       connection_.call([&](const Client& client) { call(client, some, interrupt.token()); });
@@ -95,6 +99,10 @@ class Predictor {
     for (const Input& input : inputs) {
       uploads.push_back(input.upload);
       mask_paths[input.upload.name] = arguments_.output / input.mask_name;
+      // The answer for a scan with a file for each channel has the scan's name.
+      if (const std::optional<ChannelFile> part = as_channel_file(input.upload.name)) {
+        mask_paths.emplace(part->whole, arguments_.output / as_channel_file(input.mask_name.native()).value().whole);
+      }
     }
     int64_t received = 0;
     bool has_room_for_masks = false;
@@ -187,14 +195,16 @@ ExitStatus evaluate(const Arguments& arguments) {
 
 ExitStatus predict(const Arguments& arguments) {
   Connection connection(arguments.location, Purpose::kCompute);
-  const std::string format = fetch_job(connection, arguments.id).spec().data().format();
+  const v1::JobSpec spec = fetch_job(connection, arguments.id).spec();
+  const std::string& format = spec.data().format();
   const std::vector<Input> inputs = find_inputs(arguments.paths, format);
   if (format == "volumes") check_room_for_masks(inputs, arguments.output);  // For arrays, only the answer tells.
   if (!arguments.output.empty()) make_folder(arguments.output);
 
   const bool writes_json = format != "volumes" && !arguments.output.empty();
   const bool read_all =
-      Predictor(connection, arguments, writes_json ? fs::path(arguments.output) / "predictions.json" : "").run(inputs);
+      Predictor(connection, arguments, writes_json ? fs::path(arguments.output) / "predictions.json" : "")
+          .run(inputs, spec.model().in_channels());
   warn_of_damage(connection, arguments.id);
   return read_all ? kDone : kRefused;
 }

@@ -139,6 +139,20 @@ def test_labels_that_are_replaced_with_their_time_are_read_anew(ctl, tmp_path):
     assert ctl.json("evaluate", first["id"]) == ctl.json("evaluate", first["id"], fresh)
 
 
+def test_no_call_parts_the_channels_of_a_scan(daemon, tmp_path):
+    for index in range(4):
+        save(twins(index)[1], tmp_path / f"set/labelsTr/{index}.nii")
+        save(np.stack([twins(index)[0]] * 3, -1), tmp_path / f"set/imagesTr/{index}.nii")
+    job = daemon.ctl.train(job_for(tmp_path / "set", epochs=1) | {"size": 4})
+    channel = save(np.ones((2, 2, 2), np.float32), tmp_path / "scans/000_0000.nii").read_bytes()
+    for number in range(1002):  # A call takes 1,000 files.
+        (tmp_path / f"scans/{number // 3:03}_{number % 3:04}.nii").write_bytes(channel)
+    daemon.ctl("predict", job["id"], "scans", "-o", "masks")
+    traind.Client(state_dir=daemon.ctl.state).predict(job["id"], tmp_path / "scans", output=tmp_path / "python")
+    for folder in ("masks", "python"):
+        assert sorted(os.listdir(tmp_path / folder)) == [f"{number:03}.nii" for number in range(334)]
+
+
 def test_a_file_for_each_channel_is_one_case_with_one_mask(daemon, tmp_path):
     ctl = daemon.ctl
     for index, part in enumerate(["Tr"] * 4 + ["Ts"]):

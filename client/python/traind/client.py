@@ -204,11 +204,12 @@ class Client:
 
         A file that the daemon cannot read has an `error` in its prediction.
         """
-        data_format = self.job(job).spec["data"]["format"]
+        spec = self.job(job).spec
+        data_format = spec["data"]["format"]
         inputs = files.find_inputs([paths] if isinstance(paths, str | os.PathLike) else paths, data_format)
         masks = files.mask_paths(inputs, output) if output is not None or data_format == "volumes" else {}
         predictions = Spool[Prediction]()
-        for some in files.split_into_calls(inputs):
+        for some in files.split_into_calls(inputs, spec["model"].get("in_channels", 1)):
             classes, checkpoint = self._predict_once(job, some, masks, checkpoint, predictions)
         return Predictions(classes, cast(int, checkpoint), predictions.plainest())
 
@@ -259,14 +260,17 @@ class Client:
         predictions: Spool[Prediction],
     ) -> tuple[list[str], int]:
         """Adds to `predictions` and writes the masks as they come. Returns the classes and the checkpoint's step."""
-        # A path may hold anything, so files travel under plain names. Their ends tell the daemon the format.
-        sent = {f"{index}-{quote(os.fsencode(path.name))}": path for index, path in enumerate(inputs)}
+        # A path may hold anything, so files travel under plain names. Their ends tell the daemon the format, and which
+        # files of one folder are the channels of a scan.
+        folders = {path.parent: index for index, path in enumerate(inputs)}
+        names = {path: f"{folders[path.parent]}-{quote(os.fsencode(path.name))}" for path in files.with_scans(inputs)}
+        sent = {name: path for path, name in names.items()}
         boundary = secrets.token_hex(16)
         reply = self._transport.stream(
             "POST",
             _path(job, ":predict"),
             {"checkpoint": checkpoint},
-            body=files.form_of(sent, boundary),
+            body=files.form_of({names[path]: path for path in inputs}, boundary),
             content_type=f"multipart/form-data; boundary={boundary}",
             accept="application/x-ndjson",
         )

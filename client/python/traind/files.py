@@ -1,6 +1,7 @@
 """The caller's files, on their way to the daemon and back."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ MAX_UPLOAD_BYTES = 1 << 30
 
 ENDINGS = {"volumes": (".nii", ".nii.gz", ".npy"), "npy": (".npy",)}
 PHOTO_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+CHANNEL_FILE = re.compile(r"(.*)_([0-9]{4})(\.nii(?:\.gz)?)", re.IGNORECASE | re.DOTALL)
 
 
 def find_inputs(paths: Iterable[StrPath], data_format: str) -> list[Path]:
@@ -53,16 +55,31 @@ def _is_passed_over(name: str) -> bool:
     return (
         name.startswith((".", "segmentation.nii"))
         or name.endswith("_y.npy")
-        or name in ("__macosx", "labelstr", "y.npy")
+        or name in ("__macosx", "labelstr", "labelsts", "y.npy")
     )
 
 
-def split_into_calls(inputs: Iterable[Path]) -> Iterator[list[Path]]:
+def scan_and_channel(path: Path) -> tuple[Path, int | None]:
+    """nnU-Net keeps the channels of NAME.nii.gz in NAME_0000.nii.gz, NAME_0001.nii.gz and so on."""
+    match = CHANNEL_FILE.fullmatch(path.name)
+    return (path.with_name(match[1] + match[3]), int(match[2])) if match else (path, None)
+
+
+def with_scans(paths: Iterable[Path]) -> list[Path]:
+    """The paths, and those of the scans that they may be channels of."""
+    return [one for path in paths for one in (path, scan_and_channel(path)[0])]
+
+
+def split_into_calls(inputs: Iterable[Path], channels: int) -> Iterator[list[Path]]:
+    """The files of one scan's `channels` stay together."""
     call: list[Path] = []
     total = 0
     for path in inputs:
         size = path.stat().st_size
-        if call and (len(call) == FILES_PER_CALL or total + size > BYTES_PER_CALL):
+        channel = scan_and_channel(path)[1]
+        is_full = len(call) + (channels if channel == 0 else 1) > FILES_PER_CALL or total + size > BYTES_PER_CALL
+        is_further_channel = channel is not None and 0 < channel < channels
+        if call and (len(call) == FILES_PER_CALL or (is_full and not is_further_channel)):
             yield call
             call, total = [], 0
         call.append(path)
@@ -75,9 +92,9 @@ def mask_paths(inputs: Sequence[Path], output: StrPath | None) -> dict[Path, Pat
     if output is None:
         raise ValueError("a volume's prediction is a file of labels; name a folder for them with `output`")
     common = os.path.commonpath([os.path.abspath(path.parent) for path in inputs])
-    masks = {path: Path(output, os.path.relpath(path, common)) for path in inputs}
-    for path, mask in masks.items():
-        if mask.exists() and mask.samefile(path):
+    masks = {path: Path(output, os.path.relpath(path, common)) for path in with_scans(inputs)}
+    for path in inputs:
+        if masks[path].exists() and masks[path].samefile(path):
             raise ValueError(f"the labels of {path} would replace it; give another `output`")
     return masks
 
