@@ -47,35 +47,43 @@ Files files_in(const DataRoots& roots, const fs::path& folder, std::span<const s
 }
 
 using Images = std::map<std::string, std::vector<fs::path>>;
+using Names = std::set<std::string>;
 
 // By case. A file with labels of its own name is a case, whatever that name is.
-Images group_channels(const Files& files, const Files& labels) {
+Images group_channels(const Files& files, const Files& labels, const Names& earlier) {
   Images images;
+  int64_t most_channels = 0;
   for (const auto& [name, path] : files) {
     const std::optional<ChannelFile> part = as_channel_file(path.filename().string());
-    if (!part || labels.contains(name)) {
+    if (!part || labels.contains(name) || earlier.contains(name)) {
       images[name].push_back(path);
       continue;
     }
     const std::string whole(case_name_of(part->whole));
-    if (!labels.contains(whole)) {
+    if (!labels.contains(whole) && !earlier.contains(whole)) {
       refuse("{} has no labels: neither {} nor, if it is a channel, {} is in labelsTr; found {} images, and {} labels",
              path.string(), path.filename().string(), part->whole, files.size(), labels.size());
     }
     if (files.contains(whole)) refuse("{} and {} are both there; remove one", files.at(whole).string(), name);
     std::vector<fs::path>& channels = images[whole];
-    if (part->channel != std::ssize(channels)) {
+    if (part->channel != std::ssize(channels) && !earlier.contains(whole)) {
       refuse("{} is a channel of {}, whose channel {:04} is missing", path.string(), whole, channels.size());
     }
     channels.push_back(path);
+    most_channels = std::max<int64_t>(most_channels, part->channel + 1);
   }
+  std::erase_if(images, [&](const auto& image) {
+    const auto& [name, channels] = image;
+    const bool lacks_channel = !files.contains(name) && std::ssize(channels) < most_channels;
+    return earlier.contains(name) && (lacks_channel || !labels.contains(name));
+  });
   return images;
 }
 
 // `expected` gives where a case's labels should be, for the message.
 template <typename Expected>
-void pair_up(const Files& files, Files labels, const Expected& expected, CaseListing& listing) {
-  Images images = group_channels(files, labels);
+void pair_up(const Files& files, Files labels, const Expected& expected, const Names& earlier, CaseListing& listing) {
+  Images images = group_channels(files, labels, earlier);
   for (auto& [name, channels] : images) {
     const auto found = labels.extract(name);
     if (!found) {
@@ -84,16 +92,20 @@ void pair_up(const Files& files, Files labels, const Expected& expected, CaseLis
     }
     listing.cases.push_back({name, std::move(channels), found.mapped()});
   }
+  std::erase_if(labels, [&](const auto& file) { return earlier.contains(file.first); });
   if (labels.empty()) return;
   listing.warnings.push_back(fmt::format("left out {} label files that have no image, such as {}", labels.size(),
                                          labels.begin()->second.string()));
 }
 
 // KiTS19's test cases have no labels, and are numbered after the rest. A gap before them is a mistake.
-void list_kits(const DataRoots& roots, const std::vector<fs::path>& folders, CaseListing& listing) {
+void list_kits(const DataRoots& roots, const std::vector<fs::path>& folders, const Names& earlier,
+               CaseListing& listing) {
   std::vector<fs::path> unlabelled;
   for (const fs::path& folder : folders) {
     const Files files = files_in(roots, folder, kNiftiEndings);
+    const bool is_whole = files.contains("segmentation") && files.contains("imaging");
+    if (!is_whole && earlier.contains(folder.filename().string())) continue;
     if (!files.contains("segmentation")) {
       unlabelled.push_back(folder);
     } else if (!files.contains("imaging")) {
@@ -138,12 +150,6 @@ std::map<int32_t, std::string> read_classes(const File& file) {
       refuse(R"({} has the label {:?}; each must pair a number from 0 to {} with a name, as in "1": "liver")", name,
              key, kMaxLabelValue);
     }
-    if (key == "ignore") {
-      refuse(
-          R"({} has nnU-Net's label "ignore", and traind cannot leave voxels out of the loss; label those voxels, or )"
-          "rename it to train it as a class",
-          name);
-    }
     classes[static_cast<int32_t>(*number)] = value.is_string() ? value.get<std::string>() : key;
   }
   if (classes.empty()) return {};
@@ -157,7 +163,7 @@ std::map<int32_t, std::string> read_classes(const File& file) {
 
 }  // namespace
 
-CaseListing list_cases(const DataRoots& roots, const fs::path& folder) {
+CaseListing list_cases(const DataRoots& roots, const fs::path& folder, const Names& earlier) {
   const std::vector<DataRoots::Entry> entries = roots.list(folder);
   const auto has = [&](std::string_view name) {
     return std::ranges::count(entries, name, &DataRoots::Entry::name) > 0;
@@ -175,14 +181,16 @@ CaseListing list_cases(const DataRoots& roots, const fs::path& folder) {
     pair_up(
         files_in(roots, folder / "imagesTr", kNiftiEndings),
         has("labelsTr") ? files_in(roots, labels, kNiftiEndings) : Files(),
-        [&](const std::string& /*name*/, const fs::path& image) { return labels / image.filename(); }, listing);
+        [&](const std::string& /*name*/, const fs::path& image) { return labels / image.filename(); }, earlier,
+        listing);
   } else if (!case_folders.empty()) {
-    list_kits(roots, case_folders, listing);
+    list_kits(roots, case_folders, earlier, listing);
   } else {
     listing.nifti = false;
     pair_up(
         files_in(roots, folder, kImageArrayEndings), files_in(roots, folder, kLabelArrayEndings),
-        [&](const std::string& name, const fs::path& /*image*/) { return folder / (name + "_y.npy"); }, listing);
+        [&](const std::string& name, const fs::path& /*image*/) { return folder / (name + "_y.npy"); }, earlier,
+        listing);
   }
   if (listing.cases.empty()) {
     refuse(

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,8 +28,10 @@ struct CaseListing {
   std::vector<std::string> warnings;
 };
 
-// Recognises the layout, and pairs each image with its labels.
-CaseListing list_cases(const DataRoots& roots, const std::filesystem::path& folder);
+// Recognises the layout, and pairs each image with its labels. A case that lacks a file is refused, or left out if its
+// name is among `earlier`.
+CaseListing list_cases(const DataRoots& roots, const std::filesystem::path& folder,
+                       const std::set<std::string>& earlier = {});
 
 // The name of the case that a file of this name belongs to, or all of it if it has no ending that is known.
 std::string_view case_name_of(std::string_view file);

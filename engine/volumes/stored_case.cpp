@@ -25,21 +25,6 @@ struct Damaged {
   SkippedFile file;
 };
 
-// Runs `read`, and throws Damaged if that finds the file at `path` damaged or gone.
-template <typename Read>
-auto reading(const std::string& path, const Read& read) {
-  try {
-    return read();
-  } catch (const Error& error) {
-    if (std::error_code unknown; error.code() == ErrorCode::kNotFound && !fs::exists(path, unknown)) {
-      throw Damaged{{path, "it is gone"}};
-    }
-    if (error.code() != ErrorCode::kDataLoss) throw;
-    const std::string reason = error.what();
-    throw Damaged{{path, reason.starts_with(path) ? "it" + reason.substr(path.size()) : reason}};
-  }
-}
-
 [[noreturn]] void fail_as_changed(const std::string& path) {
   fail(ErrorCode::kFailedPrecondition, "{} has changed while the job read it; resume the job to read it anew", path);
 }
@@ -49,6 +34,31 @@ std::string key_of(uint64_t hash, const Turn& turn) {
 }
 
 }  // namespace
+
+// Runs `read`, and throws Damaged if that finds the file at `path` damaged or gone.
+template <typename Read>
+auto StoredCase::reading(const std::string& path, const Read& read) const {
+  try {
+    return read();
+  } catch (const Error& error) {
+    if (std::error_code absent; error.code() == ErrorCode::kNotFound) {
+      // No case is skipped because its whole set was moved or unmounted, even for a moment.
+      if (fs::is_empty(context_->folder, absent) || absent || fs::exists(path, absent)) {
+        fail(ErrorCode::kUnavailable, "{} is out of reach; resume the job once it is back", context_->folder.string());
+      }
+      throw Damaged{as_gone()};
+    }
+    if (error.code() != ErrorCode::kDataLoss) throw;
+    const std::string reason = error.what();
+    throw Damaged{{path, reason.starts_with(path) ? "it" + reason.substr(path.size()) : reason}};
+  }
+}
+
+// It names the case and no file, so that it counts once, whichever files go and whenever that is noticed.
+SkippedFile StoredCase::as_gone() const { return {context_->folder / name_, "its image or its labels are gone"}; }
+
+StoredCase::StoredCase(const std::string& name, const Context& context)
+    : context_(&context), name_(name), damage_(as_gone()) {}
 
 StoredCase::StoredCase(const CaseFiles& files, const Context& context) : context_(&context), name_(files.name) {
   files_.reserve(files.images.size() + 1);
@@ -93,6 +103,7 @@ void StoredCase::place() {
   const Source& first = files_.front();
   const Regridding regridding = regridding_of(first.path, first.geometry, channels(), preprocessing);
   extent_ = regridding.extent;
+  reversed_ = files_.back().layout.reversed;
   for (Source& part : files_) {
     part.turn = alignment_of(part.path, part.geometry, first.path, first.geometry, preprocessing).then(regridding.turn);
   }
@@ -140,6 +151,7 @@ LabelValues StoredCase::scan_labels() {
 
 Stamp StoredCase::first_stamp() const {
   Stamp stamp;
+  if (damage_) return stamp;
   for (const Source& source : files_) stamp = combined(stamp, source.stamp);
   return stamp;
 }
@@ -157,12 +169,14 @@ std::optional<SkippedFile> StoredCase::read_stamp(Stamp& stamp) const {
 }
 
 uint64_t StoredCase::hash() const {
+  if (damage_) fail(ErrorCode::kDataLoss, "{}: {}", damage_->path, damage_->reason);
   std::string hashes;
   for (const Source& source : files_) hashes += fmt::format("{:016x}", hash_now(source));
   return hash_of(hashes);
 }
 
 uint64_t StoredCase::copy_key(Effort effort) const {
+  if (damage_) return hash_of(name_);
   std::string keys;
   for (const Source& image : images()) {
     uint64_t key = image.stamp.bytes;

@@ -17,17 +17,20 @@ class StoredCase {
   // What all of a set's cases have in common. It must outlive them.
   struct Context {
     DataRoots roots;
+    std::filesystem::path folder;
     VolumeOptions options;
     bool nifti = true;
   };
 
   // Reads the headers.
   StoredCase(const CaseFiles& files, const Context& context);
+  // A case that is gone, and only keeps its number.
+  StoredCase(const std::string& name, const Context& context);
 
   const std::string& name() const { return name_; }
   const std::string& image_path() const { return files_.front().path; }
   const std::string& labels_path() const { return files_.back().path; }
-  // Set once one of its files has been found damaged or gone. It is then of no further use.
+  // Set once one of its files has been found damaged or gone. It then has only a name and a layout.
   const std::optional<SkippedFile>& damage() const { return damage_; }
   void give_up(const SkippedFile& damage) { damage_ = damage; }
 
@@ -40,14 +43,15 @@ class StoredCase {
   // Settles the grid that the model sees it on, once the context has its orientation. Refuses files that do not lie on
   // the image's voxels.
   void place();
-  VolumeLayout label_layout() const { return {.extent = extent_, .reversed = files_.back().layout.reversed}; }
+  VolumeLayout label_layout() const { return {.extent = extent_, .reversed = reversed_}; }
 
   LabelValues scan_labels();
 
-  // Of all its files, when their headers were read.
+  // Of all its files, when their headers were read. Empty if it is damaged.
   Stamp first_stamp() const;
   // As they are now. Returns the file that is gone instead, if one is.
   std::optional<SkippedFile> read_stamp(Stamp& stamp) const;
+  // Throws kDataLoss if it is damaged.
   uint64_t hash() const;
   // As Dataset::copy_key.
   uint64_t copy_key(Effort effort) const;
@@ -68,6 +72,9 @@ class StoredCase {
     uint64_t hash = 0;
   };
 
+  template <typename Read>
+  auto reading(const std::string& path, const Read& read) const;
+  SkippedFile as_gone() const;
   std::span<const Source> images() const { return std::span(files_).first(files_.size() - 1); }
   uint64_t hash_now(const Source& source) const;
   std::unique_ptr<VolumeFile> open_volume(const Source& source) const;
@@ -80,7 +87,8 @@ class StoredCase {
   std::string name_;
   // The image's, and last the labels'.
   std::vector<Source> files_;
-  Extent extent_{};
+  Extent extent_{1, 1, 1};
+  bool reversed_ = false;
   std::optional<SkippedFile> damage_;
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "base/channel_files.h"
 #include "base/error.h"
@@ -58,8 +59,12 @@ std::vector<std::string> class_names(const LabelValues& values, const ClassNames
 class Volumes final : public VolumeSet {
  public:
   Volumes(DataRoots roots, const fs::path& folder, VolumeOptions options)
-      : context_{std::move(roots), std::move(options)} {
-    CaseListing listing = list_cases(context_.roots, folder);
+      : context_{std::move(roots), folder, std::move(options)} {
+    std::set<std::string> earlier;
+    if (const auto for_each_name = std::exchange(context_.options.for_each_earlier_name, nullptr)) {
+      for_each_name([&](const std::string& name) { earlier.insert(name); });
+    }
+    CaseListing listing = list_cases(context_.roots, folder, earlier);
     context_.nifti = listing.nifti;
     info_ = {.target = {DType::kU8, {}}, .warnings = std::move(listing.warnings)};
     check_preprocessing(context_.options.preprocessing);
@@ -68,12 +73,13 @@ class Volumes final : public VolumeSet {
       cases_.emplace_back(files, context_);
       files_ += std::ssize(files.images) + 1;
     }
-    leave_out_damaged(folder);
+    set_damaged_aside();
     place_cases();
     settle_classes(folder, listing.classes);
+    info_.input = {DType::kF32, {0, 0, 0, cases_.front().channels()}};
+    keep_numbers(std::move(earlier));
 
     info_.samples = std::ssize(cases_);
-    info_.input = {DType::kF32, {0, 0, 0, cases_.front().channels()}};
     fingerprints().reset(info_.samples);
     for (int64_t index = 0; index < info_.samples; ++index) fingerprints().set(index, {cases_[index].first_stamp()});
   }
@@ -131,15 +137,28 @@ class Volumes final : public VolumeSet {
   }
 
  private:
-  void leave_out_damaged(const fs::path& folder) {
+  void set_damaged_aside() {
     for (const StoredCase& one : cases_) {
-      if (one.damage()) info_.skipped.push_back(*one.damage());
+      if (!one.damage()) continue;
+      info_.skipped.push_back(*one.damage());
+      damaged_.emplace(one.name(), *one.damage());
     }
     std::erase_if(cases_, [](const StoredCase& one) { return one.damage().has_value(); });
     if (cases_.empty()) {
-      refuse("none of the {} cases in {} can be read; for {}, {}", info_.skipped.size(), folder.string(),
+      refuse("none of the {} cases in {} can be read; for {}, {}", info_.skipped.size(), context_.folder.string(),
              info_.skipped.front().path, info_.skipped.front().reason);
     }
+  }
+
+  // Adds the cases of these names that cannot be read now.
+  void keep_numbers(std::set<std::string> names) {
+    for (const StoredCase& one : cases_) names.erase(one.name());
+    for (const std::string& name : names) {
+      StoredCase& one = cases_.emplace_back(name, context_);
+      const auto found = damaged_.find(name);
+      found != damaged_.end() ? one.give_up(found->second) : info_.skipped.push_back(*one.damage());
+    }
+    std::ranges::sort(cases_, {}, &StoredCase::name);
   }
 
   void place_cases() {
@@ -176,7 +195,7 @@ class Volumes final : public VolumeSet {
       const std::scoped_lock lock(mutex);
       found.add(labels, one.labels_path());
     });
-    leave_out_damaged(folder);
+    set_damaged_aside();
     if (found.values().size() == 1) {
       info_.warnings.push_back(fmt::format("no case in {} has any foreground: every label is 0", folder.string()));
     }
@@ -185,6 +204,13 @@ class Volumes final : public VolumeSet {
 
   void settle_classes(const fs::path& folder, const ClassNames& names) {
     VolumeOptions& options = context_.options;
+    const auto ignored = std::ranges::find(names, "ignore", &ClassNames::value_type::second);
+    if (ignored != names.end() && options.label_values.empty()) {
+      refuse(
+          R"({} has nnU-Net's label "ignore", and traind cannot leave voxels out of the loss; label those voxels, or )"
+          "list {} in data.label_values to train it as a class",
+          (folder / "dataset.json").string(), ignored->first);
+    }
     const LabelValues named = values_of(names);
     int64_t voxels = 0;
     for (const StoredCase& one : cases_) voxels += one.stored_voxels();
@@ -209,6 +235,8 @@ class Volumes final : public VolumeSet {
   StoredCase::Context context_;
   // Sorted by name. `prepare` changes each on one thread, before any is read.
   mutable std::vector<StoredCase> cases_;
+  // Those that the scan found damaged, by name.
+  std::map<std::string, SkippedFile> damaged_;
   int64_t files_ = 0;
 };
 

@@ -29,6 +29,9 @@ struct VolumeOptions {
   int64_t classes = 0;
   // Those of the training set, if this is another.
   std::vector<std::string> class_names;
+  // For a job whose checkpoint lists its cases: calls its argument with each one's name. Those keep their numbers, even
+  // if they are gone or damaged, and then have no stamp.
+  std::function<void(const std::function<void(const std::string&)>&)> for_each_earlier_name;
 };
 
 // Labelled volumes, one sample a case. Its readers give training patches of f32[D,H,W,C] with u8[D,H,W] labels.
@@ -50,7 +53,7 @@ class VolumeSet : public Dataset {
   virtual VolumeLayout label_layout(int64_t index) const = 0;
 
   // Gives a file of the case that is damaged or gone. If there is none, the case can be opened. Throws if one has been
-  // edited since the job first read it.
+  // edited since the job first read it, or if the whole set is out of reach.
   virtual std::optional<SkippedFile> check(int64_t index) const = 0;
   virtual PreparedCase open(int64_t index) const = 0;
 };

@@ -254,6 +254,41 @@ TEST_F(Volumes, DamagedCasesAreNamedAndSkipped) {
   EXPECT_FALSE(sample_of(*set, cut(kSmall), 0, 1).damage);
 }
 
+TEST_F(Volumes, EarlierCasesKeepTheirNumbersWhicheverFilesAreGone) {
+  const std::vector<std::string> names{"a", "b", "c", "d", "e", "f"};
+  for (const std::string& name : names) {
+    write_file(data / "imagesTr" / (name + "_0000.nii"), nifti_file(kSmall, {ramp}));
+    write_file(data / "imagesTr" / (name + "_0001.nii"), nifti_file(kSmall, {ramp}));
+    write_file(data / "labelsTr" / (name + ".nii"), nifti_file(kSmall, {stripes}));
+  }
+  const auto running = prepared();
+  for (const char* file : {"imagesTr/a_0000.nii", "imagesTr/b_0001.nii", "labelsTr/c.nii"}) fs::remove(data / file);
+  write_file(data / "labelsTr/e.nii", "");
+  const auto list = [&](const auto& take) { std::ranges::for_each(names, take); };
+  const auto resumed = open_volumes(DataRoots({data}), data, {.cache = cache, .for_each_earlier_name = list});
+  resumed->prepare();
+  ASSERT_EQ(resumed->info().samples, 6);
+  EXPECT_EQ(resumed->info().skipped.size(), 4);
+  EXPECT_THAT(resumed->info().warnings, ElementsAre());
+  for (const int index : {0, 1, 2}) {
+    EXPECT_EQ(running->check(index).value().path, data / names[index]);
+    EXPECT_EQ(resumed->check(index).value().path, data / names[index]);
+    EXPECT_EQ(resumed->fingerprints().get(index).stamp, Stamp());
+  }
+  EXPECT_EQ(resumed->check(4).value().reason, "it is empty");
+  EXPECT_EQ(resumed->find("f"), 5);
+  EXPECT_EQ(sample_of(*resumed, cut(kSmall, 2), 0, 5).labels, grid_of<uint8_t>(kSmall, stripes));
+}
+
+TEST_F(Volumes, NoCaseIsSkippedWhileTheSetIsAway) {
+  add_case("a", kSmall, ramp, stripes);
+  const auto set = prepared();
+  fs::rename(data, scratch.path / "away");
+  EXPECT_THAT(error_of([&] { set->check(0); }), HasSubstr("is out of reach"));
+  fs::rename(scratch.path / "away", data);
+  EXPECT_FALSE(set->check(0));
+}
+
 TEST_F(Volumes, ResamplingKeepsEachVoxelsPlaceInSpace) {
   const Extent from{6, 20, 9};
   const Extent to{15, 6, 12};
