@@ -16,6 +16,8 @@ using Meaning = NpyOptions::Meaning;
 // Classes that no sample has are an accident up to this many, or up to this share. Class 0 may always be missing.
 constexpr int64_t kFewAbsent = 3;
 constexpr double kSmallShareAbsent = 0.1;
+// So few whole numbers could be classes however far apart they lie, as the digits 3 and 8 do.
+constexpr int64_t kFewValues = 16;
 
 // A float holds every label below kMaxClasses exactly.
 bool is_label(float value) { return value >= 0 && value < kMaxClasses && value == std::floor(value); }
@@ -115,7 +117,9 @@ NpyTargets::Kind NpyTargets::kind_of_column(const NpyOptions& options) const {
   if (array_.is_float()) {
     const bool repeat = tally.distinct() >= 2 && 2 * tally.distinct() <= samples;
     const bool are_signs = tally.least() == -1 && tally.most() == 1;
-    if (!are_signs && !(tally.are_labels() && !tally.are_sparse() && repeat)) return Kind::kValues;
+    const bool could_be_classes =
+        tally.are_labels() && repeat && (tally.distinct() <= kFewValues || !tally.are_sparse());
+    if (!are_signs && !could_be_classes) return Kind::kValues;
     refuse(
         "{} holds floats that are all whole numbers from {:.0f} to {:.0f}, so they could be classes or values to "
         "regress; set loss.name to \"cross_entropy\" for classes, which count from 0, or to \"mse\" for values",

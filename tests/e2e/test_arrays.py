@@ -44,6 +44,12 @@ def test_whole_floats_could_be_classes_or_values(ctl, tmp_path, y):
     assert loss_and_outputs(ctl, job | {"loss": {"name": "mse"}}) == ("mse", y[0].size)
 
 
+def test_a_few_whole_floats_could_be_classes_however_far_apart(ctl, tmp_path):
+    job = job_for(tmp_path / "set", np.float32([3, 8] * 12))
+    assert "loss.name" in ctl.refusal("plan", job)
+    assert loss_and_outputs(ctl, job | {"loss": {"name": "cross_entropy"}}) == ("cross_entropy", 9)
+
+
 def test_sparse_integers_could_be_values_or_classes(ctl, tmp_path):
     job = job_for(tmp_path / "set", AGES)
     assert all(word in ctl.refusal("plan", job) for word in ("mse", "model.num_classes to 88"))
