@@ -113,15 +113,15 @@ void State::initialize(uint64_t seed) {
   for (const StateSpec& spec : table_.specs()) largest = std::max(largest, spec.contents ? 0 : spec.shape.count());
   std::vector<float> buffer(largest);
   for (const StateSpec& spec : table_.specs()) {
-    if (spec.contents) {
-      write(spec.name, spec.contents());
-      continue;
-    }
+    if (spec.contents) continue;
     const std::span values = std::span(buffer).first(spec.shape.count());
     draw(values, spec.initializer, Random{seed, XXH3_64bits(spec.name.data(), spec.name.size())});
     allocator_.backend().upload(std::as_bytes(values), address(spec.name));
   }
   buffer = std::vector<float>();  // The plan has room for one tensor.
+  for (const StateSpec& spec : table_.specs()) {
+    if (spec.contents) write(spec.name, spec.contents());
+  }
   restart_averages();
 }
 
