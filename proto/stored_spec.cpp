@@ -16,6 +16,11 @@ void upgrade_stored_spec(v1::JobSpec& spec) {
     data.add_pixel_range(UINT16_MAX);
   }
   if (data.format() == "volumes" && !data.has_orientation()) data.set_orientation("stored");
+  // Masks held the classes' numbers, whichever of them occurred.
+  const bool has_masks = data.format() == "volumes" || (data.format() == "npy" && spec.loss().name() == "dice_ce");
+  if (has_masks && data.label_values().empty()) {
+    for (int32_t value = 0; value < spec.model().num_classes(); ++value) data.add_label_values(value);
+  }
 }
 
 }  // namespace traind
