@@ -1,0 +1,258 @@
+"""Whatever the size of a job's data, classes, lists or graph, each process stays within its plan or a constant.
+
+docs/memory.md states the constants. Each case is drawn from a seed, and is run at its usual size and at ten times that.
+"""
+
+import io
+import os
+import re
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+from nibabel.orientations import axcodes2ornt, inv_ornt_aff
+from PIL import Image
+
+import graphs
+from graphs import node
+from harness import BIN, ROOT, TIMEOUT, environment, process_status
+
+MIB = 2**20
+DAEMON_BYTES = 96 * MIB
+TRAINCTL_BYTES = 64 * MIB
+PYTHON_CLIENT_BYTES = 96 * MIB
+
+# A process starts with the peak of its parent, so that is a small one, and not pytest.
+MEASURE = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(status, usage.ru_maxrss, file=sys.stderr)
+"""
+PYTHON_CLIENT = """
+import sys, traind
+state, job, inputs, masks = sys.argv[1:]
+client = traind.Client(state_dir=state)
+assert not any(one.error for one in client.predict(job, inputs, output=masks or None).predictions)
+"""
+
+
+@dataclass
+class Case:
+    job: dict
+    inputs: Path
+    has_masks: bool = False
+
+
+def about(random, usual):
+    """From half of it to all of it."""
+    return int(random.integers(usual // 2, usual + 1))
+
+
+def pooling_classifier(folder, channels, classes):
+    nodes = [
+        node("Conv", "x conv.weight", "a"),
+        node("GlobalAveragePool", "a", "b"),
+        node("Flatten", "b", "c"),
+        node("Gemm", "c fc.weight", "y", transB=1),
+    ]
+    weights = {"conv.weight": (4, channels, 1, 1), "fc.weight": (classes, 4)}
+    model = graphs.model_of(nodes, weights, ("batch", channels, "height", "width"), ("batch", classes))
+    return graphs.save(model, folder / "model.onnx")
+
+
+def photo(random, height, width, **options):
+    file = io.BytesIO()
+    Image.fromarray(random.integers(0, 256, (4, 4, 3), np.uint8)).resize((width, height)).save(file, **options)
+    return file.getvalue()
+
+
+def write_arrays(folder, x, y):
+    (folder / "set").mkdir()
+    np.save(folder / "set/x.npy", x.astype(np.float32))
+    np.save(folder / "set/y.npy", y)
+    return {"format": "npy", "train": str(folder / "set"), "validation_fraction": 0.25}
+
+
+def listed_photos(folder, random, scale):
+    """Many photos of many classes, most of them in a validation list."""
+    count, classes = about(random, 6000 * scale), about(random, 1000 * scale)
+    content = photo(random, 8, 8, format="png")
+    names = [f"class-{index % classes:05}/{'long-' * (index % 9)}{index}.png" for index in range(count)]
+    for name in names:
+        (folder / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "set" / name).write_bytes(content + name.encode())
+    (folder / "list.txt").write_text("\n".join(names[classes:]))
+    (folder / "inputs").mkdir()
+    for index in range(about(random, 200 * scale)):
+        (folder / f"inputs/{index}.png").write_bytes(content)
+    data = {"train": str(folder / "set"), "validation_list": [str(folder / "list.txt")]}
+    return Case({"model": pooling_classifier(folder, 3, classes), "data": data, "size": 8}, folder / "inputs")
+
+
+def uneven_photos(folder, random, scale):
+    """Small photos, and last a few that are large, long or costly to decode."""
+    for index in range(12):
+        height = about(random, 1600) if index >= 8 else 16
+        width = about(random, 1_000_000 * scale) // height if index >= 8 else 16
+        options = [{"format": "jpeg", "progressive": True}, {"format": "png"}, {"format": "webp"}, {"format": "bmp"}]
+        path = folder / f"set/{index % 2}/{index:02}.{options[index % 4]['format']}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(photo(random, height, width, **options[index % 4]))
+    data = {"train": str(folder / "set"), "validation": str(folder / "set")}
+    job = {"model": pooling_classifier(folder, 3, 2), "data": data, "size": about(random, 64), "batch": 6}
+    return Case(job, folder / "set")
+
+
+def many_rows(folder, random, scale):
+    """An array of many small samples and many classes, all of which are predicted."""
+    count, classes, channels = about(random, 500 * scale), about(random, 1000), about(random, 8)
+    data = write_arrays(folder, random.normal(size=(count, channels, 2, 3)), random.integers(0, classes, count))
+    return Case({"model": pooling_classifier(folder, channels, classes), "data": data}, folder / "set/x.npy")
+
+
+def large_masks(folder, random, scale):
+    """A few large images, with a label for each pixel."""
+    x = random.normal(size=(8, 1, 2 * about(random, 128), 2 * about(random, 128 * scale)))
+    data = write_arrays(folder, x, (x[:, 0] > 0).astype(np.uint8) * 255)
+    model = graphs.save(graphs.segmenter(), folder / "model.onnx")
+    return Case({"model": model, "data": data, "batch": 2}, folder / "set/x.npy", has_masks=True)
+
+
+def turned_volumes(folder, random, scale):
+    """Scans of several shapes, orientations and channels, which are resampled."""
+    channels, classes = about(random, 3), about(random, 8)
+    for index, axes in enumerate(random.permutation(["RAS", "LPS", "SAR", "PIL"])[:3]):
+        shape = tuple(random.permutation([about(random, 24), about(random, 64), about(random, 64 * scale)]))
+        affine = inv_ornt_aff(axcodes2ornt(axes), shape)
+        labels = random.integers(0, classes, shape, np.uint16) * 100
+        for kind, voxels in (("labelsTr", labels), ("imagesTr", np.stack([labels] * channels, -1))):
+            (folder / "set" / kind).mkdir(parents=True, exist_ok=True)
+            nibabel.save(nibabel.Nifti1Image(voxels, affine), folder / f"set/{kind}/{index}.nii")
+    spacing = list(random.uniform(0.8, 1.6, 3))
+    data = {"format": "volumes", "train": str(folder / "set"), "validation": str(folder / "set"), "spacing": spacing}
+    job = {"model": {"name": "unet3d", "filters": [2, 4]}, "data": data, "size": 16, "validation": {"overlap": 0}}
+    return Case(job, folder / "set/imagesTr", has_masks=True)
+
+
+def perceptron_case(folder, random, widths):
+    nodes, weights = [], {}
+    for index in range(len(widths) - 1):
+        result = "y" if index == len(widths) - 2 else f"h{index + 1}"
+        nodes.append(node("Gemm", f"{f'h{index}' if index else 'x'} {index}.weight", f"a{index}", transB=1))
+        nodes.append(node("Tanh", f"a{index}", result))
+        weights[f"{index}.weight"] = (widths[index + 1], widths[index])
+    model = graphs.model_of(nodes, weights, ("batch", widths[0]), ("batch", widths[-1]))
+    data = write_arrays(folder, random.normal(size=(16, widths[0])), random.normal(size=(16, widths[-1])))
+    job = {"model": graphs.save(model, folder / "model.onnx"), "data": data, "batch": 4, "optimizer": {"lr": 0}}
+    return Case(job, folder / "set/x.npy")
+
+
+def long_graph(folder, random, scale):
+    return perceptron_case(folder, random, [4] * about(random, 250 * scale))
+
+
+def large_weights(folder, random, scale):
+    """Most of the model is one tensor, which no process has room to hold twice."""
+    return perceptron_case(folder, random, [8, about(random, 2048), about(random, 4096 * scale), 3])
+
+
+def built_in_model(folder, random, scale):
+    """Its head grows with the classes."""
+    classes = about(random, 5000 * scale)
+    data = write_arrays(folder, random.normal(size=(8, 3, 8, 8)), np.arange(8) % 2)
+    job = {"model": {"name": "resnet18", "num_classes": classes}, "data": data, "batch": 2}
+    return Case(job, folder / "set/x.npy")
+
+
+def peak_of(pid):
+    return int(process_status(pid).get("VmHWM", "0").split()[0]) * 1024
+
+
+@contextmanager
+def watching_workers(daemon):
+    """Gives the peak of each worker, in the order in which they start."""
+    peaks, done = {}, threading.Event()
+
+    def watch():
+        while not done.wait(0.005):
+            for pid in daemon.worker_pids():
+                # Until it has started the worker's program, it shows the daemon's memory.
+                if process_status(pid).get("Name") == "traind-worker":
+                    peaks[pid] = max(peaks.get(pid, 0), peak_of(pid))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        watcher.join()
+
+
+def peak_of_command(folder, *command):
+    result = subprocess.run(
+        [sys.executable, "-Sc", MEASURE, *map(os.fspath, command)],
+        cwd=folder,
+        env=environment(PYTHONPATH=str(ROOT / "client/python")),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        timeout=TIMEOUT,
+        check=True,
+    )
+    status, kibibytes = result.stderr.split()[-2:]
+    assert status == "0", result.stderr
+    return int(kibibytes) * 1024
+
+
+CASES = [
+    listed_photos,
+    uneven_photos,
+    many_rows,
+    large_masks,
+    turned_volumes,
+    long_graph,
+    large_weights,
+    built_in_model,
+]
+
+
+@pytest.mark.parametrize("scale", [1, pytest.param(10, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("make_case", CASES)
+def test_every_process_keeps_to_its_bound(daemon, tmp_path, make_case, scale):
+    ctl = daemon.ctl
+    seed = int(os.environ.get("TRAIND_SEED", "0"))
+    case = make_case(tmp_path, np.random.default_rng([seed, scale]), scale)
+    measured = []
+
+    def trainctl(command, *arguments):
+        peak = peak_of_command(tmp_path, BIN / "trainctl", "--state-dir", ctl.state, command, *arguments, "--json")
+        measured.append((f"trainctl {command}", peak, TRAINCTL_BYTES))
+
+    job_id = ctl.submit(case.job | {"max_steps": 2})
+    with watching_workers(daemon) as peaks:
+        trainctl("wait", job_id)
+    measured.append(("training", max(peaks.values(), default=0), int(ctl.json("status", job_id)["planned_bytes"])))
+
+    for command, *arguments in (["evaluate"], ["predict", case.inputs, "-o", "answers"], ["profile"]):
+        before = len(daemon.log())
+        with watching_workers(daemon) as peaks:
+            trainctl(command, job_id, *arguments)
+        reserved = re.findall(r"has (\d+) bytes of \S+ reserved", daemon.log()[before:])
+        measured.append((command, max(peaks.values(), default=0), max(map(int, reserved))))
+
+    trainctl("history", job_id)
+    trainctl("export", job_id, "-o", "weights.safetensors")
+    python = [sys.executable, "-c", PYTHON_CLIENT, ctl.state, job_id, case.inputs, "masks" if case.has_masks else ""]
+    measured.append(("the Python client", peak_of_command(tmp_path, *python), PYTHON_CLIENT_BYTES))
+    measured.append(("the daemon", peak_of(daemon.process.pid), DAEMON_BYTES))
+
+    lines = {f"{name}: {peak / MIB:.1f} MiB of {bound / MIB:.1f}": 0 < peak <= bound for name, peak, bound in measured}
+    print(*lines, sep="\n")
+    assert [line for line, holds in lines.items() if not holds] == []
