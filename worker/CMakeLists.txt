@@ -8,6 +8,7 @@ traind_library(worker
           spec/catalog.cpp spec/data_defaults.cpp spec/defaults.cpp spec/feeds.cpp spec/fields.cpp spec/job_model.cpp
           spec/phases.cpp spec/recipe.cpp spec/stand_in.cpp spec/task.cpp
           errands/masks.cpp spec/array_defaults.cpp spec/volume_defaults.cpp
+          inventory.cpp spec/lineage.cpp spec/photo_defaults.cpp spec/validation_list.cpp
           weights/download.cpp weights/file.cpp weights/hub.cpp weights/initial.cpp weights/positions.cpp
   PUBLIC traind_checkpoint traind_cpu traind_data traind_gpu traind_gpu_platform traind_proto traind_runtime
          traind_training traind_volumes

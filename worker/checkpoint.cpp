@@ -2,14 +2,15 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <set>
 
 #include "engine/optim/loss_scale.h"
 #include "proto/json.h"
+#include "proto/stored_spec.h"
 #include "proto/timestamp.h"
+#include "worker/spec/photo_defaults.h"
 #include "worker/weights/initial.h"
 
 namespace traind {
@@ -55,31 +56,6 @@ void for_each_stored(const fs::path& folder, const StateTable& table, Visit visi
         visit(spec, optimizer, spec.name);
     }
   }
-}
-
-// For the optimiser's file: how many samples each set has, and a hash of their names.
-Metadata describe_sets(const Recipe& recipe) {
-  Metadata sets;
-  if (recipe.spec.data().format() == "synthetic") return sets;
-  std::set<const Dataset*> seen;
-  const auto describe = [&](const Feed& feed, const std::string& key) {
-    const Dataset& set = feed.samples.dataset();
-    if (!seen.insert(&set).second) return;
-    uint64_t hash = 0;
-    for (int64_t index = 0; index < set.info().samples; ++index) {
-      const std::string name = set.name(index);
-      hash = XXH3_64bits_withSeed(name.data(), name.size(), hash);
-    }
-    sets[key + ".samples"] = std::to_string(set.info().samples);
-    sets[key + ".xxh3"] = fmt::format("{:016x}", hash);
-  };
-  for (size_t index = 0; index < recipe.phases.size(); ++index) {
-    const Phase& phase = recipe.phases[index];
-    const std::string prefix = index == 0 ? "data." : fmt::format("phases[{}].data.", index);
-    describe(phase.train, prefix + "train");
-    if (phase.validation) describe(*phase.validation, prefix + "validation");
-  }
-  return sets;
 }
 
 // Leaves the file to be finished.
@@ -141,9 +117,13 @@ CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest mani
     about_model["validation"] = to_json(manifest_.validation());
   }
   unfinished_.emplace(kModelFile, write_tensors(folder / kModelFile, model, about_model, state, step()));
-  Metadata sets = describe_sets(recipe);
-  sets["format"] = "pt";
-  unfinished_.emplace(kOptimizerFile, write_tensors(folder / kOptimizerFile, optimizer, sets, state, step()));
+  unfinished_.emplace(kOptimizerFile,
+                      write_tensors(folder / kOptimizerFile, optimizer, {{"format", "pt"}}, state, step()));
+  if (recipe.sets.empty()) return;
+  std::vector<Subset> trained;
+  for (const Phase& each : recipe.phases) trained.push_back(each.train.samples);
+  inventory_ = File::open(folder / kInventoryFile, O_WRONLY | O_CREAT | O_EXCL);
+  *manifest_.add_files() = write_inventory(*inventory_, recipe.sets, trained);
 }
 
 internal::StagedCheckpoint CheckpointDraft::seal() {
@@ -154,6 +134,8 @@ internal::StagedCheckpoint CheckpointDraft::seal() {
     stored.set_bytes(written.bytes);
     stored.set_xxh3(fmt::format("{:016x}", written.xxh3));
   }
+  if (inventory_) inventory_->sync();
+  inventory_.reset();
   unfinished_.clear();  // An open file would keep its blocks after the daemon has deleted it.
   const std::string text = to_json(manifest_, JsonLayout::kIndented) + "\n";
   File file = File::open(folder_.path / kManifestFile, O_WRONLY | O_CREAT | O_EXCL);
@@ -178,6 +160,10 @@ internal::Manifest read_manifest(const fs::path& folder) {
     fail(ErrorCode::kFailedPrecondition, "the checkpoint has format version {}, and this traind reads {}",
          manifest.format_version(), kFormatVersion);
   }
+  upgrade_stored_spec(*manifest.mutable_spec());
+  if (const v1::DataSpec& data = manifest.spec().data(); data.has_alpha() && manifest.preprocessing().alpha().empty()) {
+    record_photo_keys(data, *manifest.mutable_preprocessing());
+  }
   return manifest;
 }
 
@@ -189,15 +175,11 @@ void check_classes(const internal::Manifest& manifest, const Recipe& recipe) {
 }
 
 void check_samples(const fs::path& folder, const Recipe& recipe) {
-  Metadata saved = SafetensorsReader(File::open(folder / kOptimizerFile, O_RDONLY)).metadata();
-  for (const auto& [key, found] : describe_sets(recipe)) {
-    if (saved[key] == found) continue;
-    fail(ErrorCode::kFailedPrecondition,
-         "the data has changed since the checkpoint: {} {}; put it back, or submit a new job with resume_from",
-         key.substr(0, key.rfind('.')),
-         key.ends_with(".samples") ? fmt::format("had {} samples, and now has {}", saved[key], found)
-                                   : "has as many samples, but not of the same names");
-  }
+  const std::optional<Inventory> inventory = Inventory::of(folder);
+  const internal::Cursor cursor = read_manifest(folder).cursor();
+  const std::set<std::string> skipped(cursor.skipped_files().begin(), cursor.skipped_files().end());
+  for (const UsedSet& set : recipe.sets) inventory ? inventory->restore(set, skipped) : check_same_names(folder, set);
+  recipe.skipped.check_limit(ErrorCode::kFailedPrecondition);
 }
 
 internal::Cursor resume_from_cursor(const fs::path& folder, const Recipe& recipe, const StateTable& table,

@@ -39,15 +39,18 @@ class CheckpointDraft {
   NewFolder folder_;
   internal::Manifest manifest_;
   std::map<std::string, SafetensorsWriter> unfinished_;  // By the file's name.
+  std::optional<File> inventory_;
 };
 
-// Throws kFailedPrecondition for a later format. Any other error means that it is damaged.
+// Throws kFailedPrecondition for a later format. Any other error means that it is damaged. The result states the split
+// and the preprocessing that an earlier traind only implied.
 internal::Manifest read_manifest(const std::filesystem::path& folder);
 
 // Refuses a checkpoint whose classes the data no longer has.
 void check_classes(const internal::Manifest& manifest, const Recipe& recipe);
 
-// Refuses the job's own checkpoint if a set has gained, lost or renamed samples since, which would change their order.
+// Refuses the job's own checkpoint if a set's samples were added to, renamed or edited since. Else gives the sets
+// the fingerprints that they had.
 void check_samples(const std::filesystem::path& folder, const Recipe& recipe);
 
 // Where a job starts that has resume_from, whose checkpoint is `folder`: at the same epoch, with no best validation

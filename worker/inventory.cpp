@@ -64,8 +64,10 @@ class MessageWriter {
 
   void add(const protobuf::MessageLite& message) {
     constexpr size_t kBlockBytes = 64 << 10;
-    protobuf::io::StringOutputStream stream(&one_);
-    protobuf::util::SerializeDelimitedToZeroCopyStream(message, &stream);
+    {
+      protobuf::io::StringOutputStream stream(&one_);
+      protobuf::util::SerializeDelimitedToZeroCopyStream(message, &stream);
+    }
     block_ += one_;
     one_.clear();
     if (block_.size() >= kBlockBytes) flush();
@@ -92,6 +94,12 @@ class MessageWriter {
   std::string one_;
   std::string block_;
 };
+
+[[noreturn]] void fail_data_changed(const UsedSet& set, std::string_view how) {
+  fail(ErrorCode::kFailedPrecondition,
+       "the data has changed since the checkpoint: {} {}; put it back, or submit a new job with resume_from", set.field,
+       how);
+}
 
 // Chooses the first set that was at this path.
 Inventory::Choose first_at(const std::string& path) {
@@ -194,7 +202,7 @@ std::optional<std::vector<bool>> Inventory::held_out(const UsedSet& set, uint64_
   return flags;
 }
 
-int64_t Inventory::restore(const UsedSet& set, const std::set<std::string>& skipped) const {
+void Inventory::restore(const UsedSet& set, const std::set<std::string>& skipped) const {
   const Dataset& dataset = *set.dataset;
   const bool has_single_samples = dataset.info().samples_per_chunk == 1;
   std::vector<bool> is_listed(chunks_of(dataset));
@@ -209,6 +217,10 @@ int64_t Inventory::restore(const UsedSet& set, const std::set<std::string>& skip
     difference = fmt::format("{:?} is new", chunk_name(dataset, added - is_listed.begin()));
   }
   const int64_t unreadable = count_unreadable(dataset);
+  if (difference.empty() && unreadable * 100 > samples && !dataset.info().skipped.empty()) {
+    const SkippedFile& first = dataset.info().skipped.front();
+    difference = fmt::format("over 1% cannot be read, such as {} ({})", first.path, first.reason);
+  }
   if (samples != dataset.info().samples || !difference.empty()) {
     fail_data_changed(set, fmt::format("had {} samples, and now has {}{}", samples, dataset.info().samples - unreadable,
                                        has_single_samples ? fmt::format(": {}", difference) : ""));
@@ -228,7 +240,6 @@ int64_t Inventory::restore(const UsedSet& set, const std::set<std::string>& skip
       fingerprints.set(index, {now.stamp, before.hash});
     }
   });
-  return unreadable;
 }
 
 bool had_same_names(const fs::path& checkpoint, const Dataset& dataset) {
@@ -240,10 +251,13 @@ bool had_same_names(const fs::path& checkpoint, const Dataset& dataset) {
   });
 }
 
-void fail_data_changed(const UsedSet& set, std::string_view how) {
-  fail(ErrorCode::kFailedPrecondition,
-       "the data has changed since the checkpoint: {} {}; put it back, or submit a new job with resume_from", set.field,
-       how);
+void check_same_names(const fs::path& checkpoint, const UsedSet& set) {
+  if (had_same_names(checkpoint, *set.dataset)) return;
+  fail_data_changed(set, fmt::format("now has {} samples, which are not those that it had", set.dataset->info().samples));
+}
+
+int64_t count_files(const Dataset& dataset) {
+  return dataset.info().samples + std::ssize(dataset.info().skipped) - count_unreadable(dataset);
 }
 
 }  // namespace traind

@@ -56,8 +56,8 @@ class Inventory {
   std::optional<std::vector<bool>> held_out(const UsedSet& set, uint64_t key) const;
 
   // Gives the set the fingerprints that it had. Throws kFailedPrecondition if it has gained or lost a sample, or if one
-  // was edited that is not among the paths in `skipped`. Gives the number that are listed but cannot be read.
-  int64_t restore(const UsedSet& set, const std::set<std::string>& skipped) const;
+  // was edited that is not among the paths in `skipped`. Up to 1% of a folder's photos may be gone.
+  void restore(const UsedSet& set, const std::set<std::string>& skipped) const;
 
  private:
   explicit Inventory(std::filesystem::path file) : file_(std::move(file)) {}
@@ -71,6 +71,10 @@ class Inventory {
 // For a checkpoint without an inventory, which has only a hash of each set's names: whether this is one of those sets.
 bool had_same_names(const std::filesystem::path& checkpoint, const Dataset& dataset);
 
-[[noreturn]] void fail_data_changed(const UsedSet& set, std::string_view how);
+// Throws kFailedPrecondition if it is not.
+void check_same_names(const std::filesystem::path& checkpoint, const UsedSet& set);
+
+// Its samples and the files that its scan left out, each once.
+int64_t count_files(const Dataset& dataset);
 
 }  // namespace traind

@@ -249,7 +249,7 @@ class ScannedFolder final : public ImageFolder {
         return std::ssize(info_.classes) - 1;
       }
       // A checkpoint may have left out the bytes that are not UTF-8.
-      const std::string known = has_checkpoint && !unused.contains(name) ? valid_utf8(folder) : name;
+      const std::string known = unused.contains(name) ? name : valid_utf8(folder);
       if (unused.contains(known)) return unused.extract(unused.lower_bound(known)).mapped();
       if (has_checkpoint) {
         fail(ErrorCode::kFailedPrecondition,

@@ -47,6 +47,7 @@ class PhotoSet::Reader final : public SampleReader {
       const std::unique_ptr<Picture> picture = open_picture(std::move(file));
       const int64_t needed = Renderer::bytes(picture->header());
       if (needed > set_.most_bytes_) {
+        if (set_.fingerprints().size() > 0) set_.check_unchanged(index, stamp);
         fail(ErrorCode::kDataLoss, "it has changed since the scan: it takes {} to decode, and the plan allows {}",
              format_bytes(needed), format_bytes(set_.most_bytes_));
       }

@@ -6,9 +6,10 @@
 namespace traind {
 namespace {
 
-// Volumes are prepared before any loader exists.
+// Sets are split, and volumes prepared, before any loader exists.
 int64_t data_bytes(const Recipe& recipe, const Phase& phase) {
   int64_t most = phase.train.bytes() + (phase.validation ? phase.validation->bytes() : 0);
+  most = std::max(most, recipe.scan_bytes);
   for (const auto& volumes : recipe.volumes) most = std::max(most, volumes->preparation_bytes());
   return recipe.dataset_bytes + recipe.model().host_bytes + most;
 }

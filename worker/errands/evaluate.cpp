@@ -17,10 +17,10 @@ Subset samples_to_score(Catalog& catalog, const v1::DataSpec& data, const std::s
   if (!path.empty()) return Subset(about("the data", [&] { return catalog.open(data, path); }));
   if (data.has_validation())
     return Subset(about("data.validation", [&] { return catalog.open(data, data.validation()); }));
-  if (data.validation_fraction() == 0 && data.validation_list().empty()) {
-    refuse("the job has no validation set; name the data to score it on");
-  }
-  return *catalog.open(data).validation;
+  const bool splits = data.validation_fraction() > 0 || !data.validation_list().empty();
+  const std::optional<Subset> held_out = splits ? catalog.open(data).validation : std::nullopt;
+  if (!held_out) refuse("the job has no validation set; name the data to score it on");
+  return *held_out;
 }
 
 }  // namespace
@@ -28,7 +28,9 @@ Subset samples_to_score(Catalog& catalog, const v1::DataSpec& data, const std::s
 v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter& reporter) {
   SavedModel model(task.errand(), cores, reporter);
   const PhaseSettings& phase = model.phase();
-  const Sources sources = sources_of(task.errand());
+  Sources sources = sources_of(task.errand());
+  // Only the checkpoint knows what was held out, whatever samples have come or gone since.
+  if (task.path().empty() && !phase.data.has_validation()) sources.own_checkpoint = task.errand().checkpoint_folder();
   Catalog catalog(phase.job, phase.model, sources, cores,
                   {model.manifest().classes().begin(), model.manifest().classes().end()});
   const Subset samples = samples_to_score(catalog, phase.data, task.path());
@@ -37,7 +39,7 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
   std::optional<Validator> validator;
   const auto describe = [&](StateTable& table) {
     feed = validation_feed(phase, samples, task.path().empty() ? "the validation set" : task.path(), cores);
-    int64_t bytes = feed->bytes();
+    int64_t bytes = std::max(feed->bytes(), catalog.scan_bytes());
     for (const auto& volumes : catalog.volumes()) bytes = std::max(bytes, volumes->preparation_bytes());
     return SavedModel::Work{validation_graph(*feed, task_of(phase, *feed), table), catalog.bytes() + bytes};
   };

@@ -2,12 +2,16 @@
 
 #include <fmt/format.h>
 
+#include "engine/data/copies.h"
 #include "engine/data/formats.h"
+#include "worker/checkpoint.h"
 #include "worker/spec/array_defaults.h"
 #include "worker/spec/feeds.h"
-#include "worker/spec/fields.h"
+#include "worker/spec/lineage.h"
+#include "worker/spec/photo_defaults.h"
 #include "worker/spec/stand_in.h"
 #include "worker/spec/task.h"
+#include "worker/spec/validation_list.h"
 #include "worker/spec/volume_defaults.h"
 
 namespace traind {
@@ -22,17 +26,40 @@ std::shared_ptr<const Dataset> synthetic_set(const v1::JobSpec& job, const Model
   return make_synthetic(samples, classes, job.seed(), model.spatial_axes, model.segments);
 }
 
-Subset::Split split_by_name(const std::shared_ptr<const Dataset>& set, const v1::DataSpec& data) {
-  std::vector<std::string> names(data.validation_list().begin(), data.validation_list().end());
-  if (const auto* volumes = dynamic_cast<const VolumeSet*>(set.get())) {
-    for (std::string& name : names) {
-      if (const std::optional<int64_t> index = volumes->find(name)) name = set->name(*index);
-    }
+std::string field_naming(const v1::JobSpec& job, const std::string& path) {
+  for (int index = -1; index < job.phases_size(); ++index) {
+    const v1::DataSpec& data = index < 0 ? job.data() : job.phases(index).data();
+    const std::string prefix = index < 0 ? "data." : fmt::format("phases[{}].data.", index);
+    if (data.train() == path) return prefix + "train";
+    if (data.validation() == path) return prefix + "validation";
   }
-  return about("data.validation_list", [&] { return Subset::split(set, names); });
+  return path;
+}
+
+// Checkpoints store it, so what it hashes must stay.
+uint64_t split_key(const v1::DataSpec& data) {
+  if (data.validation_list().empty()) {
+    return hash_of(fmt::format("{} {} {}", data.split_by(), data.validation_fraction(), data.split_seed()));
+  }
+  uint64_t key = 0;
+  for (const std::string& name : data.validation_list()) key = hash_of(name, key);
+  return key;
 }
 
 }  // namespace
+
+Catalog::Catalog(const v1::JobSpec& job, const Model& model, const Sources& sources, int cores,
+                 std::vector<std::string> classes)
+    : job_(job),
+      model_(model),
+      sources_(sources),
+      cores_(cores),
+      classes_(std::move(classes)),
+      inventory_(Inventory::of(sources.own_checkpoint)) {
+  if (!classes_.empty() || sources.own_checkpoint.empty() || job.data().format() != "image_folder") return;
+  const internal::Manifest manifest = read_manifest(sources.own_checkpoint);
+  classes_.assign(manifest.classes().begin(), manifest.classes().end());
+}
 
 std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, const std::string& path) {
   const std::string& format = job_.data().format();
@@ -40,7 +67,12 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
   if (sources_.stand_in_data) return make_stand_in(job_, model_);
   if (format == "idx") return open_idx(sources_.roots, path);
   if (format == "npy") return open_npy(sources_.roots, path, npy_options(job_, model_));
-  if (format == "image_folder") return open_image_folder(sources_.roots, path, classes_);
+  if (format == "image_folder") {
+    FolderOptions options{.decoding = decoding_of(data), .threads = cores_};
+    if (!sources_.own_checkpoint.empty()) options.earlier = FolderOptions::Earlier{};
+    if (inventory_) options.earlier = {[&](const auto& take) { inventory_->for_each_name(path, take); }};
+    return open_image_folder(sources_.roots, path, classes_, options);
+  }
   VolumeOptions options = volume_options(job_, model_, data);
   options.cache = std::filesystem::path(sources_.folders.cache()) / "volumes";
   options.threads = cores_;
@@ -48,45 +80,94 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
   return volumes_.emplace_back(open_volumes(sources_.roots, path, options));
 }
 
-std::shared_ptr<const Dataset> Catalog::open(const v1::DataSpec& data, const std::string& path) {
-  std::string key = fmt::format("{:?} {}", path, data.samples());
+UsedSet& Catalog::use(const v1::DataSpec& data, const std::string& path) {
+  std::string key = fmt::format("{:?} {} {}", path, data.samples(), data.alpha() == "drop");
   if (data.format() == "volumes") {
     for (const auto* numbers : {&data.spacing(), &data.clip(), &data.mean(), &data.std()}) {
       key += fmt::format(" [{}]", fmt::join(*numbers, " "));
     }
   }
-  if (!sets_.contains(key)) sets_.emplace(key, open_anew(data, path));
-  if (classes_.empty()) classes_ = sets_.at(key)->info().classes;
-  return sets_.at(key);
+  if (const auto known = indices_.find(key); known != indices_.end()) return sets_[known->second];
+  UsedSet& set = sets_.emplace_back(UsedSet{field_naming(job_, path), path, open_anew(data, path)});
+  indices_.emplace(key, sets_.size() - 1);
+  if (classes_.empty()) classes_ = set.dataset->info().classes;
+  scan_bytes_ = std::max(scan_bytes_, set.dataset->fingerprints().size() * kComparingBytesPerSample);
+  return set;
+}
+
+std::shared_ptr<const Dataset> Catalog::open(const v1::DataSpec& data, const std::string& path) {
+  return use(data, path).dataset;
 }
 
 Catalog::Sets Catalog::open(const v1::DataSpec& data) {
   const auto train = about("data.train", [&] { return open(data, data.train()); });
   if (data.has_validation()) {
-    return {Subset(train), Subset(about("data.validation", [&] { return open(data, data.validation()); }))};
+    const auto validation = about("data.validation", [&] { return open(data, data.validation()); });
+    if (compared_.emplace(train.get(), validation.get()).second) warn_of_overlap(Subset(train), Subset(validation));
+    return {Subset(train), Subset(validation)};
   }
   if (data.validation_fraction() == 0 && data.validation_list().empty()) return {Subset(train), std::nullopt};
-  const std::string key = fmt::format("{} {} {} {:?}", fmt::ptr(train.get()), data.validation_fraction(),
-                                      data.split_seed(), fmt::join(data.validation_list(), " "));
-  if (!splits_.contains(key)) {
-    splits_.emplace(key, data.validation_list().empty()
-                             ? Subset::split(train, data.validation_fraction(), data.split_seed())
-                             : split_by_name(train, data));
+  UsedSet& set = use(data, data.train());
+  const uint64_t key = split_key(data);
+  if (!set.splits.contains(key)) {
+    const Split& made = set.splits.emplace(key, Split(train, choose_held_out(set, data, key))).first->second;
+    if (!data.validation_list().empty() || data.split_by() == "position") warn_of_overlap(made.kept, made.held_out);
   }
-  return {splits_.at(key).kept, splits_.at(key).held_out};
+  const Split& split = set.splits.at(key);
+  return {split.kept, split.held_out.size() > 0 ? std::optional(split.held_out) : std::nullopt};
 }
 
-std::vector<const DatasetInfo*> Catalog::opened() const {
-  std::vector<const DatasetInfo*> infos;
-  infos.reserve(sets_.size());
-  for (const auto& [key, set] : sets_) infos.push_back(&set->info());
-  return infos;
+std::vector<bool> Catalog::choose_held_out(const UsedSet& set, const v1::DataSpec& data, uint64_t key) {
+  if (auto recorded = inventory_ ? inventory_->held_out(set, key) : std::nullopt) return std::move(*recorded);
+  if (!data.validation_list().empty()) {
+    ListedSamples listed = about("data.validation_list", [&] { return find_listed(*set.dataset, data, sources_.roots); });
+    scan_bytes_ = std::max(scan_bytes_, listed.bytes);
+    return std::move(listed.is_held_out);
+  }
+  if (data.split_by() == "name") return choose_by_name(set, data);
+  if (!sources_.own_checkpoint.empty() && data.format() != "synthetic") check_same_names(sources_.own_checkpoint, set);
+  return hold_out_by_position(set.dataset->info().samples, data.validation_fraction(), data.split_seed());
+}
+
+std::vector<bool> Catalog::choose_by_name(const UsedSet& set, const v1::DataSpec& data) {
+  SplitOptions options{.fraction = data.validation_fraction(), .seed = data.split_seed(), .threads = cores_};
+  const std::string& parent = job_.has_resume_from() ? sources_.folders.resume_from() : sources_.folders.weights();
+  std::optional<Lineage> lineage;
+  bool has_met_trained = false;
+  if (!parent.empty() && sources_.own_checkpoint.empty() && data.format() != "synthetic") {
+    lineage.emplace(parent, set);
+    options.must_train = [&](int64_t index) { 
+      const bool was_trained_on = lineage->was_trained_on(index);
+      has_met_trained = has_met_trained || was_trained_on;
+      return was_trained_on;
+    };
+  }
+  scan_bytes_ =
+      std::max(scan_bytes_, set.dataset->info().samples * kComparingBytesPerSample + (lineage ? lineage->bytes() : 0));
+  std::vector<bool> is_held_out = about(set.field, [&] { return hold_out_by_name(*set.dataset, options); });
+  if (sources_.is_submission && std::find(is_held_out.begin(), is_held_out.end(), true) == is_held_out.end()) {
+    warnings_.push_back(fmt::format("nothing is validated, as {}; give data.validation a set of its own",
+                                    has_met_trained ? "the weights were trained on all that could be held out"
+                                                    : "no class has two samples that differ"));
+  }
+  return is_held_out;
+}
+
+void Catalog::warn_of_overlap(const Subset& train, const Subset& validation) {
+  if (!sources_.is_submission || job_.data().format() == "synthetic") return;
+  const int64_t count = count_in_both(train, validation, cores_);
+  if (count == 0) return;
+  warnings_.push_back(
+      fmt::format("{} of the {} validation samples are in the training set too, byte for byte, which flatters the scores",
+                  count, validation.size()));
 }
 
 int64_t Catalog::bytes() const {
-  int64_t total = 0;
-  for (const auto& [key, set] : sets_) total += set->bytes();
-  for (const auto& [key, split] : splits_) total += split.kept.index_bytes() + split.held_out.index_bytes();
+  int64_t total = validation_list_bytes(job_);
+  for (const UsedSet& set : sets_) {
+    total += set.dataset->bytes() + set.dataset->fingerprints().bytes();
+    for (const auto& [key, split] : set.splits) total += split.kept.index_bytes() + split.held_out.index_bytes();
+  }
   return total;
 }
 

@@ -29,7 +29,8 @@ bool looks_the_same(const Inventory::Match& match, const Dataset& dataset, int& 
 Lineage::Lineage(const std::filesystem::path& checkpoint, const UsedSet& set)
     : dataset_(*set.dataset), is_known_(dataset_.info().samples), is_trained_(dataset_.info().samples) {
   const internal::Manifest manifest = read_manifest(checkpoint);
-  if (manifest.cursor().step() == 0) return;
+  // A job of no steps has held out only what its own weights had not seen.
+  if (manifest.cursor().step() == 0 && !manifest.spec().model().weights().starts_with("job://")) return;
   if (const std::optional<Inventory> inventory = Inventory::of(checkpoint)) {
     read(*inventory, set.path);
   } else if (manifest.spec().data().train() == set.path) {

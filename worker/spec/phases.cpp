@@ -5,6 +5,7 @@
 
 #include "worker/spec/data_defaults.h"
 #include "worker/spec/defaults.h"
+#include "worker/spec/photo_defaults.h"
 #include "worker/spec/task.h"
 #include "worker/spec/volume_defaults.h"
 
@@ -76,6 +77,7 @@ internal::Preprocessing preprocessing_of(const Recipe& recipe, const PhaseSettin
     *preprocessing.mutable_clip() = phase.data.clip();
     preprocessing.set_interpolation(volumes ? "trilinear" : phase.data.interpolation());
     preprocessing.set_crop_pct(phase.data.crop_pct());
+    record_photo_keys(phase.data, preprocessing);
   } else if (recipe.weights && (phase.data.format() == "synthetic" || trains_nothing(phase.job))) {
     preprocessing = recipe.weights->preprocessing;
     preprocessing.clear_input_size();

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "engine/data/photo_survey.h"
+#include "worker/checkpoint.h"
 
 namespace traind {
 namespace {
@@ -15,6 +16,10 @@ struct Background {
 
 // In the order of preference. Both dark and light ink show on the last.
 constexpr auto kBackgrounds = std::to_array<Background>({{"white", 255}, {"black", 0}, {"gray", 128}});
+
+bool keeps_weights_as_trained(const v1::JobSpec& job) {
+  return job.has_resume_from() || (job.has_max_steps() && job.max_steps() == 0);
+}
 
 // Width over height. For a JobSpec or a PhaseSpec.
 template <typename Spec>
@@ -50,9 +55,10 @@ void fit_range(v1::DataSpec& data, const ImageFolder& photos, bool keeps_inherit
 }
 
 void fit_alpha(v1::DataSpec& data, const ImageFolder& photos, bool keeps_inherited) {
-  if (data.has_alpha() && (keeps_inherited || data.alpha() == "drop")) return;
+  if (data.has_alpha() && keeps_inherited) return;
+  if (data.alpha() == "drop") data.clear_alpha();  // These photos may have their content there.
   const Decoding inherited = decoding_of(data);
-  std::vector<uint8_t> shades{*inherited.background};
+  std::vector<uint8_t> shades{inherited.background.value_or(UINT8_MAX)};
   for (const Background& background : kBackgrounds) shades.push_back(background.shade);
   const uint8_t chosen = about("data.train", [&] { return choose_background(photos, inherited.range, shades); });
   data.set_alpha(std::string(std::ranges::find(kBackgrounds, chosen, &Background::shade)->name));
@@ -96,10 +102,21 @@ void record_photo_keys(const v1::DataSpec& data, internal::Preprocessing& prepro
   *preprocessing.mutable_pixel_range() = data.pixel_range();
 }
 
+void keep_photo_keys(v1::JobSpec& job, const Sources& sources) {
+  const std::string& parent = job.has_resume_from() ? sources.folders.resume_from() : sources.folders.weights();
+  if (job.data().format() != "image_folder" || parent.empty() || !keeps_weights_as_trained(job)) return;
+  // The manifest also knows what a checkpoint from before these keys implied.
+  const v1::DataSpec trained = inherited_photo_keys(read_manifest(parent).preprocessing());
+  v1::DataSpec& data = *job.mutable_data();
+  if (!data.has_alpha() && trained.has_alpha()) data.set_alpha(trained.alpha());
+  if (data.pixel_range().empty()) *data.mutable_pixel_range() = trained.pixel_range();
+  if (!data.has_crop_mode() && trained.crop_mode() == "center") data.set_crop_mode("center");
+}
+
 void fit_to_photos(Recipe& recipe, const v1::DataSpec& given, const ImageFolder& photos, bool is_submission) {
   const v1::JobSpec& job = recipe.spec;
   v1::DataSpec& data = *recipe.spec.mutable_data();
-  const bool keeps_inherited = job.has_resume_from() || (job.has_max_steps() && job.max_steps() == 0);
+  const bool keeps_inherited = keeps_weights_as_trained(job);
   // A resolved spec has no range if it had no such photos, and always has `alpha`.
   if (given.pixel_range().empty() && (is_submission || !given.has_alpha())) fit_range(data, photos, keeps_inherited);
   if (!given.has_alpha()) fit_alpha(data, photos, keeps_inherited);

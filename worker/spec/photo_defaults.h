@@ -14,6 +14,10 @@ void resolve_photo_keys(v1::DataSpec& data, const std::string& prefix, const std
 v1::DataSpec inherited_photo_keys(const internal::Preprocessing& trained);
 void record_photo_keys(const v1::DataSpec& data, internal::Preprocessing& preprocessing);
 
+// A job that resumes another, or trains nothing, decodes photos as that one did. This settles so before the scan, which
+// depends on it.
+void keep_photo_keys(v1::JobSpec& job, const Sources& sources);
+
 // Chooses from the photos those that are not `given`. The recipe's spec has what its weights were trained with, which
 // stays where it suits the photos, or where the weights are resumed or not trained.
 void fit_to_photos(Recipe& recipe, const v1::DataSpec& given, const ImageFolder& photos, bool is_submission);

@@ -1,6 +1,7 @@
 #include "worker/spec/recipe.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/utf8.h"
 #include "worker/spec/array_defaults.h"
@@ -9,6 +10,7 @@
 #include "worker/spec/defaults.h"
 #include "worker/spec/job_model.h"
 #include "worker/spec/phases.h"
+#include "worker/spec/photo_defaults.h"
 #include "worker/spec/task.h"
 #include "worker/spec/volume_defaults.h"
 
@@ -28,10 +30,19 @@ std::shared_ptr<const WeightsFile> starting_weights(const v1::JobSpec& job, cons
   });
 }
 
+// Any weights score 1 on a single class.
+void check_several_classes(const v1::JobSpec& job, const Model& model, const DatasetInfo& train) {
+  const bool trains = !job.has_max_steps() || job.max_steps() > 0;
+  if (!trains || train.outputs > 1 || model.segments || is_float(train.target.dtype) || !job.data().has_train()) return;
+  refuse("data.train: {} has only one class{}, so there is nothing to learn", job.data().train(),
+         train.classes.empty() ? "" : fmt::format(", {:?}", train.classes.front()));
+}
+
 // Scans the job's training set, and fills in the parts of `model`, `loss` and `data` that follow from it.
-void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited) {
+void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited, const Sources& sources) {
   v1::JobSpec& job = recipe.spec;
   if (inherited) inherit_label_values(job, recipe.model(), *inherited);
+  if (inherited) keep_photo_keys(job, sources);
   v1::DataSpec& data = *job.mutable_data();
   const v1::DataSpec given = data;
   const auto inherit = [&] {
@@ -40,12 +51,17 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   if (data.format() == "volumes") inherit();  // Their preprocessing decides their extents, and so their scan.
   check_standardisation(data);
   // No other set is opened yet, as each is read in the way that this one settles.
-  const DatasetInfo& train = about("data.train", [&] { return catalog.open(data, data.train()); })->info();
+  const auto set = about("data.train", [&] { return catalog.open(data, data.train()); });
+  const DatasetInfo& train = set->info();
+  if (sources.is_submission) check_several_classes(job, recipe.model(), train);
   resolve_model(job, recipe.model(), train, inherited, recipe.warnings);
   if (catalog.volumes().empty()) {
     inherit();
   } else if (!catalog.volumes().front()->is_nifti()) {
     drop_volume_preprocessing(data = given, recipe.warnings);
+  }
+  if (const auto* photos = dynamic_cast<const ImageFolder*>(set.get())) {
+    fit_to_photos(recipe, given, *photos, sources.is_submission);
   }
   data = merged_data(usual_data(job, recipe.model(), train), data);
   if (!catalog.volumes().empty()) data.set_orientation(catalog.volumes().front()->orientation());
@@ -60,8 +76,15 @@ bool trains_head(const Recipe& recipe) {
          !freezing_of(recipe.spec.model()).covers(recipe.model().head + ".weight");
 }
 
+// A number that is the name of a class gets underscores before it.
 void fill_with_numerals(std::vector<std::string>& names, int64_t count) {
-  while (std::ssize(names) < count) names.push_back(std::to_string(names.size()));
+  if (std::ssize(names) >= count) return;
+  const std::set<std::string> taken(names.begin(), names.end());
+  while (std::ssize(names) < count) {
+    std::string name = std::to_string(names.size());
+    while (taken.contains(name)) name.insert(0, "_");
+    names.push_back(std::move(name));
+  }
 }
 
 void name_classes(Recipe& recipe, const std::vector<std::string>& found) {
@@ -87,15 +110,17 @@ void name_classes(Recipe& recipe, const std::vector<std::string>& found) {
 
 void add_findings(Recipe& recipe, const Catalog& catalog) {
   recipe.dataset_bytes = catalog.bytes();
+  recipe.scan_bytes = catalog.scan_bytes();
+  if (recipe.spec.data().format() != "synthetic") recipe.sets = catalog.sets();
   recipe.volumes = catalog.volumes();
   int64_t files = 0;
-  for (const DatasetInfo* data : catalog.opened()) files += data->samples + std::ssize(data->skipped);
+  for (const UsedSet& set : catalog.sets()) files += count_files(*set.dataset);
   recipe.skipped = SkippedFiles(files);
-  for (const DatasetInfo* data : catalog.opened()) {
-    for (const SkippedFile& file : data->skipped) recipe.skipped.add(file);
-    recipe.warnings.insert(recipe.warnings.end(), data->warnings.begin(), data->warnings.end());
+  for (const UsedSet& set : catalog.sets()) {
+    for (const SkippedFile& file : set.dataset->info().skipped) recipe.skipped.add(file);
+    std::ranges::copy(set.dataset->info().warnings, std::back_inserter(recipe.warnings));
   }
-  recipe.skipped.check_limit(ErrorCode::kInvalidArgument);
+  std::ranges::copy(catalog.warnings(), std::back_inserter(recipe.warnings));
   if (recipe.skipped.count() > 0) recipe.warnings.push_back(recipe.skipped.summary() + ". They will be skipped");
 }
 
@@ -134,7 +159,7 @@ Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores, const std::o
   const WeightsFile* inherited = sources.own_checkpoint.empty() ? recipe.weights.get() : nullptr;
   if (inherited) inherit_model(job, model, *inherited);
   Catalog catalog(job, model, sources, cores);
-  resolve_data(recipe, catalog, inherited);
+  resolve_data(recipe, catalog, inherited, sources);
   check_fields(job);  // Some defaults came from the user's files.
   if (inherited && inherited->warning && job.data().has_interpolation()) recipe.warnings.push_back(*inherited->warning);
 
@@ -145,6 +170,8 @@ Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores, const std::o
   recipe.optimizer = optimizer_options(job.optimizer());
   name_classes(recipe, catalog.classes());
   add_findings(recipe, catalog);
+  // A job that has a checkpoint is first told how its data differs from that.
+  if (sources.own_checkpoint.empty()) recipe.skipped.check_limit(ErrorCode::kInvalidArgument);
   return recipe;
 }
 

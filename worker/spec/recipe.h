@@ -6,6 +6,7 @@
 #include "engine/backends/gpu/device.h"
 #include "engine/training/steps.h"
 #include "engine/volumes/volume_set.h"
+#include "worker/inventory.h"
 #include "worker/skipped_files.h"
 #include "worker/spec/feeds.h"
 #include "worker/spec/fields.h"
@@ -52,8 +53,11 @@ struct Recipe {
   int64_t total_steps = 0;
   // What the scans found unreadable.
   SkippedFiles skipped;
-  // What the data sets of all phases hold.
+  // Those of all phases, unless they are synthetic.
+  std::vector<UsedSet> sets;
+  // What the data sets hold, and what splitting them took for a while beside that.
   int64_t dataset_bytes = 0;
+  int64_t scan_bytes = 0;
   // Each must be prepared before it is read.
   std::vector<std::shared_ptr<const VolumeSet>> volumes;
 
