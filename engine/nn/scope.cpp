@@ -24,8 +24,9 @@ Scope Scope::as_next_layer() const {
 }
 
 void Scope::update_statistic(std::string_view name, Value statistic, Value value) const {
-  if (network_->freezing.statistics) return;
-  if (network_->unwritten_statistics) {
+  if (network_->freezing.statistics) {
+    value = statistic;  // Its moving average still follows it.
+  } else if (network_->unwritten_statistics) {
     network_->unwritten_statistics->push_back(statistic);
   } else {
     assign(statistic, value);

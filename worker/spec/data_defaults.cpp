@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "worker/spec/fine_tuning.h"
 #include "worker/spec/photo_defaults.h"
 #include "worker/spec/task.h"
 #include "worker/spec/validation_list.h"
@@ -110,7 +111,7 @@ void drop_split_keys(v1::DataSpec& data, const std::string& prefix, Warnings& wa
   for (const char* name : {"split_seed", "split_by"}) drop_field(data, prefix, name, true, "nothing is split off", warnings);
 }
 
-void add_usual_pixels(const v1::JobSpec& spec, const DatasetInfo& train, v1::DataSpec& usual) {
+void add_usual_pixels(const v1::JobSpec& spec, const Model& model, const DatasetInfo& train, v1::DataSpec& usual) {
   const bool photos = spec.data().format() == "image_folder";
   usual.set_interpolation("bilinear");
   usual.set_crop_pct(photos ? 0.875 : 1);
@@ -120,13 +121,13 @@ void add_usual_pixels(const v1::JobSpec& spec, const DatasetInfo& train, v1::Dat
     usual.add_std(train.deviation > 0 ? train.deviation : 1);
     return;
   }
-  const bool grey = spec.model().in_channels() == 1;
-  for (const double mean : grey ? std::vector{0.449} : std::vector{0.485, 0.456, 0.406}) usual.add_mean(mean);
-  for (const double std : grey ? std::vector{0.226} : std::vector{0.229, 0.224, 0.225}) usual.add_std(std);
+  const Normalisation normalisation = usual_normalisation(spec.model(), model);
+  usual.mutable_mean()->Assign(normalisation.mean.begin(), normalisation.mean.end());
+  usual.mutable_std()->Assign(normalisation.std.begin(), normalisation.std.end());
   usual.set_alpha("white");
   usual.set_crop_mode("center");
   // Fine-tuning is short, and a crop that misses the subject costs it more than it teaches.
-  for (const double share : {spec.model().has_weights() ? 0.7 : 0.08, 1.0})
+  for (const double share : {fine_tunes(spec.model()) ? 0.7 : 0.08, 1.0})
     usual.mutable_augment()->add_crop_scale(share);
 }
 
@@ -223,7 +224,7 @@ v1::DataSpec usual_data(const v1::JobSpec& spec, const Model& model, const Datas
     augment.set_cutmix(0);
     augment.set_mix_batches(1);
   }
-  if (format == "image_folder" || format == "idx") add_usual_pixels(spec, train, usual);
+  if (format == "image_folder" || format == "idx") add_usual_pixels(spec, model, train, usual);
   return usual;
 }
 

@@ -4,6 +4,7 @@
 
 #include "engine/tensor/arithmetic.h"
 #include "proto/scores.h"
+#include "worker/spec/fine_tuning.h"
 #include "worker/spec/task.h"
 
 namespace traind {
@@ -82,6 +83,12 @@ void resolve_loss(v1::JobSpec& spec, const Model& model, const DatasetInfo& trai
     refuse(R"(loss.name is "mse", which needs float targets or integers in a y.npy, and the data has {})",
            train.labels_each_voxel() ? "masks" : "class labels");
   }
+  if (!regression && !model.imported.final_sigmoid.empty()) {
+    refuse(
+        "{} ends in a {}, which gives each class a probability of its own, and the data has one class for each "
+        "label; export it without that node, or train it on float targets with the loss \"mse\"",
+        model.name, model.imported.final_sigmoid);
+  }
   if (regression) {
     drop_field(loss, "loss.", "label_smoothing", loss.label_smoothing() == 0, "mse has no labels", warnings);
   } else {
@@ -105,6 +112,10 @@ void check_kind_of_samples(const Model& model, const DatasetInfo& train) {
 
 void take_classes_of_graph(v1::ModelSpec& spec, const Model& model, const DatasetInfo& train) {
   const int64_t outputs = model.fixed.classes;
+  // One output tells two classes apart, as the second one's logit or probability.
+  if (outputs == 1 && !is_float(train.target.dtype) && train.outputs == 2 && spec.num_classes() <= 2) {
+    return spec.set_num_classes(2);
+  }
   if (spec.has_num_classes() && spec.num_classes() != outputs) {
     refuse("model.num_classes is {}, and {} has {} outputs; remove it, or export a model with as many",
            spec.num_classes(), model.name, outputs);
@@ -223,16 +234,15 @@ void resolve_optimizer(v1::JobSpec& spec, const Model& model, Warnings& warnings
     drop_field(spec, "", "schedule", spec.schedule().ByteSizeLong() == 0, kWhy, warnings);
     return;
   }
-  if (!optimizer.has_lr()) optimizer.set_lr(default_lr(spec, model));
+  if (!optimizer.has_lr()) optimizer.set_lr(fine_tuning_lr(spec, model, default_lr(spec, model)));
   resolve_schedule(spec, warnings);
 }
 
 void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& weights) {
   v1::ModelSpec& given = *spec.mutable_model();
-  const Metadata& metadata = weights.reader.metadata();
-  if (!given.has_global_pool() && weights.written_by_traind && metadata.contains("global_pool") &&
-      metadata.contains("architecture") && metadata.at("architecture") == given.name()) {
-    given.set_global_pool(metadata.at("global_pool"));
+  if (given.has_name()) {
+    check_architecture(weights, given.name());
+    if (!given.has_global_pool() && !weights.global_pool.empty()) given.set_global_pool(weights.global_pool);
   }
   if (!given.has_global_pool() && is_vit(spec) && weights.has("fc_norm.weight")) given.set_global_pool("avg");
   if (const auto kept = outputs_to_keep(spec, model, &weights);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "worker/spec/task.h"
 
@@ -19,6 +20,13 @@ constexpr double kShareOfUsualRate = 0.1;
 double to_one_digit(double value) {
   const double scale = std::pow(10, -std::floor(std::log10(value)));
   return std::round(value * scale) / scale;
+}
+
+// Grey photos get the mean over the colours.
+std::vector<double> for_channels(const std::vector<double>& values, int64_t channels) {
+  if (std::ssize(values) == channels || values.size() == 1) return values;
+  const double mean = std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+  return {std::round(mean * 1000) / 1000};
 }
 
 }  // namespace
@@ -43,6 +51,12 @@ double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, double usual)
   std::ranges::nth_element(sizes, median);
   return std::min(usual,
                   to_one_digit(*median * (model.imported.is_scale_invariant ? kShareWithBatchNorms : kShareOfWeight)));
+}
+
+Normalisation usual_normalisation(const v1::ModelSpec& spec, const Model& model) {
+  const Model fresh{};
+  const Model& source = fine_tunes(spec) ? model : fresh;
+  return {for_channels(source.mean, spec.in_channels()), for_channels(source.std, spec.in_channels())};
 }
 
 }  // namespace traind

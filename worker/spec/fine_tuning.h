@@ -1,6 +1,6 @@
 #pragma once
 
-// The defaults for a graph that brings trained weights of its own.
+// The defaults for a job that starts from trained weights.
 
 #include "engine/models/model.h"
 #include "traind/v1/job_spec.pb.h"
@@ -15,5 +15,13 @@ inline bool fine_tunes(const v1::ModelSpec& model) { return model.has_weights() 
 
 // The rate that spares a pretrained graph's weights, which is at most `usual`, the optimiser's rate for fresh ones.
 double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, double usual);
+
+struct Normalisation {
+  std::vector<double> mean;
+  std::vector<double> std;
+};
+
+// For photos, where no weights file records one: that of the model's own pretrained weights, or else ImageNet's.
+Normalisation usual_normalisation(const v1::ModelSpec& spec, const Model& model);
 
 }  // namespace traind
