@@ -19,7 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr auto kStartTimeout = 30s;
+// A daemon holds its lock while it looks for GPUs, which may take two minutes.
+constexpr auto kStartTimeout = 150s;
 
 std::optional<File> open_if_present(const fs::path& path) {
   try {

@@ -40,6 +40,6 @@ VOLUME /var/lib/traind
 # The data root.
 WORKDIR /data
 EXPOSE 7070 7071
-HEALTHCHECK --start-period=70s CMD ["sh", "-c", \
+HEALTHCHECK --start-period=150s CMD ["sh", "-c", \
     "for scheme in http https; do curl -fsk --noproxy '*' $scheme://127.0.0.1:7071/healthz && exit; done; exit 1"]
 ENTRYPOINT ["traind", "--grpc", "0.0.0.0:7070", "--http", "0.0.0.0:7071"]

@@ -51,7 +51,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: http, scheme: HTTPS}
             periodSeconds: 2
-            failureThreshold: 60
+            failureThreshold: 90 # The search for GPUs may take 120 s.
           livenessProbe:
             httpGet: {path: /healthz, port: http, scheme: HTTPS}
             timeoutSeconds: 5

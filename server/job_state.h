@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 
 #include "proto/job_state.h"
@@ -17,6 +18,17 @@ inline void set_planned_amounts(v1::Job& job, const v1::Plan& plan) {
   if (plan.phases().empty()) return;
   job.set_train_samples(plan.phases(0).train_samples());
   job.set_validation_samples(plan.phases(0).validation_samples());
+}
+
+// False if the job has that warning already. Past the limit, the oldest of the later half gives way: the first ones are
+// about the job's spec and data, and the log has them all.
+inline bool add_warning(v1::Job& job, std::string_view text) {
+  constexpr int kMostWarnings = 64;
+  const std::string warning = as_message(text);
+  if (std::ranges::find(job.warnings(), warning) != job.warnings().end()) return false;
+  if (job.warnings_size() >= kMostWarnings) job.mutable_warnings()->DeleteSubrange(kMostWarnings / 2, 1);
+  job.add_warnings(warning);
+  return true;
 }
 
 // It has ended, and cannot be resumed.

@@ -8,10 +8,10 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
-#include <limits>
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/gpu_features.h"
 #include "base/text.h"
 #include "base/wide_folders.h"
 #include "server/daemon.h"
@@ -26,8 +26,8 @@ namespace fs = std::filesystem;
 
 constexpr int kBadUsage = 2;
 constexpr int kJobsPerGpu = 4;
-// Several GPUs that no program keeps awake take tens of seconds to answer.
-constexpr std::chrono::seconds kProbeTimeout{60};
+// Several GPUs that no program keeps awake take tens of seconds to answer, and each model is then measured.
+constexpr std::chrono::seconds kProbeTimeout{120};
 
 constexpr const char* kExamples = R"(Examples:
   traind                                       serve the working directory's data on this machine
@@ -47,6 +47,8 @@ struct Flags {
   std::vector<std::string> data_roots;
   std::vector<std::string> devices;
   std::optional<std::string> device_memory;
+  std::vector<std::string> gpu_disable;
+  std::optional<std::string> gpu_reserve;
   std::optional<int> jobs_per_device;
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
@@ -75,6 +77,11 @@ void declare_flags(CLI::App& app, Flags& flags) {
       ->delimiter(',')
       ->envname("TRAIND_DEVICES");
   flag("--device-memory", "BYTES", flags.device_memory, "The most to hand out on each device, such as 8GiB");
+  flag("--gpu-disable", "LIST", flags.gpu_disable, "Turn off graphs, cudnn, cudnn-attention, cublaslt or matrix")
+      ->delimiter(',')
+      ->check(CLI::IsMember(kGpuFeatures));
+  flag("--gpu-reserve", "BYTES", flags.gpu_reserve,
+       "What each plan leaves for a GPU's driver and libraries (default as measured)");
   flag("--jobs-per-device", "N", flags.jobs_per_device,
        "How many jobs may share a device (default 4 on a GPU, 1 on a CPU)")
       ->check(CLI::Range(1, 1024));
@@ -104,12 +111,13 @@ void declare_flags(CLI::App& app, Flags& flags) {
 
 fs::path worker_program() { return fs::read_symlink("/proc/self/exe").replace_filename("traind-worker"); }
 
-FoundDevices devices_from(const Flags& flags) {
-  const int64_t cap = flags.device_memory ? parse_bytes(*flags.device_memory) : std::numeric_limits<int64_t>::max();
-  if (cap == 0) refuse("--device-memory is 0, so no job could run");
-  return find_devices(flags.devices, cap, [](const internal::ProbeTask& task) {
-    return probe_in_worker(*make_local_launcher(worker_program()), task, kProbeTimeout);
-  });
+// All but the cache, which is in the state directory.
+DeviceRequest device_request_from(const Flags& flags) {
+  DeviceRequest request{.names = flags.devices, .disabled = flags.gpu_disable};
+  if (flags.device_memory) request.memory_cap = parse_bytes(*flags.device_memory);
+  if (request.memory_cap == 0) refuse("--device-memory is 0, so no job could run");
+  if (flags.gpu_reserve) request.reserve_bytes = parse_bytes(*flags.gpu_reserve);
+  return request;
 }
 
 // A private daemon's may be single files, or be absent: see data_roots_for() in trainctl.
@@ -123,17 +131,14 @@ std::vector<std::string> data_roots_from(const Flags& flags) {
   return roots;
 }
 
-// All but the token, which needs the state directory.
-Daemon::Options options_from(const Flags& flags, const std::vector<v1::Device>& devices) {
+// All but the token and the devices, which need the state directory.
+Daemon::Options options_from(const Flags& flags) {
   const bool is_private = !flags.private_mode.empty();
   Daemon::Options options{
       .grpc = Address::parse(is_private ? "127.0.0.1:0" : flags.grpc),
       .http = Address::parse(is_private ? "127.0.0.1:0" : flags.http),
       .worker_program = worker_program(),
-      .scheduler = {.devices = devices,
-                    .host_bytes = host_memory_bytes(),
-                    .jobs_per_device = flags.jobs_per_device.value_or(devices.front().has_gpu() ? kJobsPerGpu : 1),
-                    .jobs_keep_data_roots = is_private},
+      .scheduler = {.host_bytes = host_memory_bytes(), .jobs_keep_data_roots = is_private},
       .hang_timeout = std::chrono::milliseconds(std::llround(flags.hang_timeout * 1000)),
       .is_private = is_private,
       .trains = flags.private_mode != "idle",
@@ -166,6 +171,11 @@ File catch_stop_signals() {
   return {descriptor, "signals"};
 }
 
+bool has_stop_signal(const File& signals) {
+  pollfd watched{signals.descriptor(), POLLIN};
+  return ::poll(&watched, 1, 0) > 0;
+}
+
 void wait_for_stop(const File& signals, bool until_end_of_input) {
   std::array<pollfd, 2> watched{{{signals.descriptor(), POLLIN}, {until_end_of_input ? STDIN_FILENO : -1, POLLIN}}};
   std::array<char, 256> input{};
@@ -176,14 +186,18 @@ void wait_for_stop(const File& signals, bool until_end_of_input) {
 
 void serve(const Flags& flags) {
   const File signals = catch_stop_signals();
-  const FoundDevices found = devices_from(flags);
-  Daemon::Options options = options_from(flags, found.devices);
+  DeviceRequest request = device_request_from(flags);
+  Daemon::Options options = options_from(flags);
   StateFolder folder(flags.state_dir.empty() ? default_state_directory() : fs::path(flags.state_dir));
   start_log(options.is_private ? folder.daemon_log() : fs::path());
-  for (const std::string& note : found.notes) log_info("{}", note);
-  for (const v1::Device& device : options.scheduler.devices) {
-    log_info("device {}: {}, {}", device.name(), device.description(), format_bytes(device.capacity_bytes()));
-  }
+  request.cache = folder.cache();
+  const FoundDevices found = find_devices(request, [&](const internal::ProbeTask& task) {
+    return probe_in_worker(options.worker_program, task, kProbeTimeout, [&] { return has_stop_signal(signals); });
+  });
+  if (has_stop_signal(signals)) return;
+  log_devices(found);
+  options.scheduler.devices = found.devices;
+  options.scheduler.jobs_per_device = flags.jobs_per_device.value_or(found.devices.front().has_gpu() ? kJobsPerGpu : 1);
   for (const std::string& root : options.scheduler.data_roots) log_info("jobs may read {}", root);
   if (options.scheduler.data_roots.empty()) {
     log_warning("jobs may read no files, as {} is or holds a home folder; name your data's folder with --data-root",

@@ -58,6 +58,35 @@ std::string format_devices(const v1::Job& job) {
   return devices.empty() ? job.device() : fmt::format("{}", fmt::join(devices, ", "));
 }
 
+std::string describe_details(const v1::Device& device) {
+  const v1::Gpu& gpu = device.gpu();
+  Table table;
+  table.add_field("  driver", gpu.driver());
+  for (const v1::Library& library : gpu.libraries()) {
+    table.add_field("  " + library.name(),
+                    library.problem().empty() ? library.version() : "not used: " + library.problem());
+  }
+  table.add_field("  disabled", fmt::format("{}", fmt::join(gpu.disabled(), ", ")));
+  if (gpu.context_bytes() > 0) table.add_field("  context", format_bytes(gpu.context_bytes()));
+  if (gpu.has_reserve_bytes()) table.add_field("  reserve", format_bytes(gpu.reserve_bytes()) + ", by --gpu-reserve");
+  for (const std::string& warning : device.warnings()) table.add_field("  warning", warning);
+  return table.to_string();
+}
+
+// Neighbours with the same details share one paragraph.
+std::string describe_details(const v1::ListDevicesResponse& list) {
+  std::string text;
+  std::vector<std::string> names;
+  for (int index = 0; index < list.devices_size(); ++index) {
+    names.push_back(list.devices(index).name());
+    const std::string details = describe_details(list.devices(index));
+    if (index + 1 < list.devices_size() && describe_details(list.devices(index + 1)) == details) continue;
+    if (!details.empty()) text += fmt::format("\n{}\n{}", fmt::join(names, ", "), details);
+    names.clear();
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string model_name(const v1::JobSpec& spec) {
@@ -167,7 +196,7 @@ std::string describe(const v1::ListDevicesResponse& list) {
                format_bytes(device.reserved_bytes()), fmt::format("{}", fmt::join(device.job_ids(), ",")),
                device.description()});
   }
-  return table.to_string();
+  return table.to_string() + describe_details(list);
 }
 
 }  // namespace traind::trainctl

@@ -53,6 +53,13 @@ groups:
           summary: Job {{ $labels.job_id }} waits for data {{ $value | humanizePercentage }} of the time.
           remedy: Give the daemon more cores, or put the data on a faster disk.
 
+      - alert: TraindLibraryDown
+        expr: traind_device_library_up == 0
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs on {{ $labels.device }} run without {{ $labels.library }}.
+          remedy: trainctl devices says why. Mend that, and restart the daemon.
+
       - alert: TraindDown
         expr: up{job="traind"} == 0
         for: 2m

@@ -96,6 +96,20 @@ tests:
               summary: Job starved waits for data 50% of the time.
               remedy: Give the daemon more cores, or put the data on a faster disk.
 
+  - name: only the library that cannot be used is named
+    interval: 1m
+    input_series:
+      - {series: 'traind_device_library_up{device="cuda:0", library="cuDNN"}', values: 0x2}
+      - {series: 'traind_device_library_up{device="cuda:0", library="NCCL", version="2.27.7"}', values: 1x2}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: TraindLibraryDown
+        exp_alerts:
+          - exp_labels: {severity: warning, device: "cuda:0", library: cuDNN}
+            exp_annotations:
+              summary: Jobs on cuda:0 run without cuDNN.
+              remedy: trainctl devices says why. Mend that, and restart the daemon.
+
   - name: a restart is not an outage
     interval: 1m
     input_series:

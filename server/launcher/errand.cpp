@@ -16,6 +16,7 @@ internal::WorkerMessage run_errand(Launcher& launcher, internal::DaemonMessage t
         worker->receive(is_metered ? kMeterInterval : kPollInterval).value_or(internal::WorkerMessage());
     switch (reply.kind_case()) {
       case internal::WorkerMessage::kFailure:
+        if (reply.failure().cause() == internal::Failure::CAUSE_RESTART) throw RestartWanted(reply.failure().message());
         throw Error(to_error_code(reply.failure().code()), reply.failure().message());
       case internal::WorkerMessage::kNeed:
         is_metered = false;

@@ -114,7 +114,8 @@ class Gang final : public Worker {
       board_->send(order);
       return std::nullopt;
     }
-    if (message.has_heartbeat() || (rank > 0 && !message.has_progress() && !message.has_hello())) return std::nullopt;
+    const bool is_for_any_rank = message.has_progress() || message.has_hello() || message.has_warning();
+    if (message.has_heartbeat() || (rank > 0 && !is_for_any_rank)) return std::nullopt;
     message.set_rank(rank);
     return message;
   }

@@ -153,6 +153,10 @@ std::string Metrics::render(const std::vector<v1::Device>& devices, const std::m
     const Series series{scrape, {{"device", device.name()}}};
     series.gauge("traind_device_capacity_bytes", device.capacity_bytes(), "Memory that the daemon may hand out.");
     series.gauge("traind_device_reserved_bytes", device.reserved_bytes(), "Memory that running jobs' plans hold.");
+    for (const v1::Library& library : device.gpu().libraries()) {
+      Series{scrape, {{"device", device.name()}, {"library", library.name()}, {"version", library.version()}}}.gauge(
+          "traind_device_library_up", library.problem().empty() ? 1 : 0, "Whether a GPU's library can be used.");
+    }
   }
   for (int number = v1::JOB_STATE_QUEUED; number <= v1::JobState_MAX; ++number) {
     const auto state = static_cast<v1::JobState>(number);

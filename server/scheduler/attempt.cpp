@@ -9,6 +9,7 @@
 #include "proto/status.h"
 #include "proto/tensorboard.h"
 #include "server/job_state.h"
+#include "server/launcher/restarts.h"
 #include "server/log.h"
 #include "server/store/sources.h"
 
@@ -163,6 +164,10 @@ Ending Attempt::supervise() {
         note_rank(*message);
         if (message->rank() == 0) apply(message->progress());
         break;
+      case WorkerMessage::kWarning:
+        warn(message->warning());
+        update(/*commit=*/false, [] {});
+        break;
       case WorkerMessage::kValidation: apply(message->validation()); break;
       case WorkerMessage::kCheckpoint: publish(message->checkpoint()); break;
       case WorkerMessage::kPlan:
@@ -193,6 +198,13 @@ Ending Attempt::ending_of(const internal::Failure& failure) {
       refuse_damaged(id_, start_->step(), failure.message());
     }
     return {Ending::kInterrupted, failure.message()};
+  }
+  if (failure.cause() == internal::Failure::CAUSE_DEVICE_FAULT || failure.cause() == internal::Failure::CAUSE_RESTART) {
+    warn(failure.message());
+    const bool is_crash =
+        failure.cause() == internal::Failure::CAUSE_DEVICE_FAULT ||
+        is_restart_loop(facilities_.store.endings_since_checkpoint(id_, Ending::kRestarted), failure.message());
+    return {is_crash ? Ending::kCrashed : Ending::kRestarted, failure.message()};
   }
   const bool may_pass = to_error_code(failure.code()) == ErrorCode::kUnavailable;
   return {may_pass ? Ending::kCrashed : Ending::kFailed, failure.message()};
@@ -251,7 +263,7 @@ void Attempt::apply(const v1::Validation& validation) {
 void Attempt::apply(const v1::Plan& plan) {
   update(/*commit=*/false, [&] {
     if (job_.planned_bytes() > 0) {  // A job from a rebuilt index had no plan.
-      job_.add_warnings(fmt::format(
+      add_warning(job_, fmt::format(
           "its data or its device changed, so it was planned again: {} steps in {}, from {} in {}", plan.total_steps(),
           format_bytes(plan.peak_bytes()), job_.total_steps(), format_bytes(job_.planned_bytes())));
     }
@@ -315,6 +327,7 @@ void Attempt::decide(const Ending& ending) {
     case Ending::kFailed: return set_stopped(job_, v1::JOB_STATE_FAILED, ending.detail);
     case Ending::kCancelled: return;
     case Ending::kSuspended:
+    case Ending::kRestarted:
     case Ending::kInterrupted: return go_on_later();
     case Ending::kDiskFull:
       return set_stopped(
@@ -329,7 +342,7 @@ void Attempt::decide(const Ending& ending) {
                                      ending.detail, pausing_ ? "if it is resumed" : "by itself"));
     case Ending::kCrashed:
       facilities_.metrics.count_worker_crash();
-      if (facilities_.store.crashes_since_checkpoint(id_) + 1 >= kMaxCrashes) {
+      if (std::ssize(facilities_.store.endings_since_checkpoint(id_, Ending::kCrashed)) + 1 >= kMaxCrashes) {
         return set_stopped(job_, v1::JOB_STATE_FAILED,
                            fmt::format("{} attempts made no new checkpoint; {}", kMaxCrashes, ending.detail));
       }
@@ -377,9 +390,8 @@ void Attempt::set_pausing(bool pausing) {
 
 void Attempt::warn(const std::string& warning) {
   const std::lock_guard lock(mutex_);
-  job_.add_warnings(warning);
   read_best_validation();  // It may be of a checkpoint that was set aside.
-  note(warning);
+  if (add_warning(job_, warning)) note(warning);
 }
 
 void Attempt::cancel() {

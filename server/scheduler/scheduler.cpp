@@ -185,8 +185,7 @@ void Scheduler::warn(const std::string& id, const std::string& warning) {
   if (const auto running = running_.find(id); running != running_.end()) return running->second.attempt->warn(warning);
   log_warning("job {}: {}", id, warning);
   v1::Job job = load(id).job;
-  job.add_warnings(warning);
-  if (!unrecorded_.contains(id)) facilities_.store.save(job);
+  if (add_warning(job, warning) && !unrecorded_.contains(id)) facilities_.store.save(job);
 }
 
 Scheduler::Borrowed Scheduler::borrow(const Queue::Loan& loan, const std::function<void()>& check_wanted) {

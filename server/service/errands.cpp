@@ -7,8 +7,9 @@
 
 #include "base/error.h"
 #include "server/launcher/errand.h"
+#include "server/launcher/restarts.h"
+#include "server/log.h"
 #include "server/service/metered_loan.h"
-#include "server/service/prediction_spool.h"
 #include "server/service/uploads.h"
 
 namespace traind {
@@ -61,8 +62,7 @@ void Errands::predict(const Source<v1::PredictRequest>& receive, const Check& ch
   task.mutable_inputs()->Assign(uploads.inputs().begin(), uploads.inputs().end());
 
   PredictionSpool spool(workspace.path() / "predictions");
-  run(job, message, *task.mutable_errand(), "made the predictions", check_wanted,
-      std::bind_front(&PredictionSpool::add, &spool));
+  run(job, message, *task.mutable_errand(), "made the predictions", check_wanted, &spool);
   spool.send_all(step, send);
 }
 
@@ -108,9 +108,23 @@ int32_t Errands::link_weights(const v1::Job& job, const std::string& choice, con
 }
 
 internal::WorkerMessage Errands::run(const v1::Job& job, const internal::DaemonMessage& task, internal::Errand& errand,
-                                     std::string_view purpose, const Check& check_wanted,
-                                     const std::function<void(internal::Predictions)>& collect) {
+                                     std::string_view purpose, const Check& check_wanted, PredictionSpool* spool) {
   const Turns::Turn turn = turns_.take(check_wanted);
+  for (std::vector<std::string> reasons;;) {
+    try {
+      return run_once(job, task, errand, purpose, check_wanted, spool);
+    } catch (const RestartWanted& restart) {
+      if (is_restart_loop(reasons, restart.what())) throw;
+      reasons.emplace_back(restart.what());
+      log_warning("job {}: the worker that {} starts again: {}", job.id(), purpose, restart.what());
+      if (spool != nullptr) spool->clear();
+    }
+  }
+}
+
+internal::WorkerMessage Errands::run_once(const v1::Job& job, const internal::DaemonMessage& task,
+                                          internal::Errand& errand, std::string_view purpose, const Check& check_wanted,
+                                          PredictionSpool* spool) {
   const v1::Device device = choose_device(scheduler_.devices(), job);
   const std::vector<std::string> roots = scheduler_.data_roots(job.id());
   fs::create_directories(facilities_.folder.staging());
@@ -132,6 +146,7 @@ internal::WorkerMessage Errands::run(const v1::Job& job, const internal::DaemonM
       fail(error.code(), "there is no room for a worker: {}", error.what());
     }
   };
+  const auto collect = [spool](const internal::Predictions& some) { spool->add(some); };
   return run_errand(facilities_.launcher, task, device, purpose,
                     {check_wanted, std::bind_front(&MeteredLoan::cover, &planning), admit, collect});
 }

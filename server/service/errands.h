@@ -5,6 +5,7 @@
 #include "server/scheduler/scheduler.h"
 #include "server/service/caller.h"
 #include "server/service/planner.h"
+#include "server/service/prediction_spool.h"
 
 namespace traind {
 
@@ -30,9 +31,11 @@ class Errands {
   int32_t link_weights(const v1::Job& job, const std::string& choice, const Workspace& workspace,
                        internal::Errand& errand);
   // Fills in the rest of `errand`, which is a part of `task`, and runs that.
+  // A worker that asks for a restart gets one, and what it had put into `spool` is dropped.
   internal::WorkerMessage run(const v1::Job& job, const internal::DaemonMessage& task, internal::Errand& errand,
-                              std::string_view purpose, const Check& check_wanted,
-                              const std::function<void(internal::Predictions)>& collect = {});
+                              std::string_view purpose, const Check& check_wanted, PredictionSpool* spool = nullptr);
+  internal::WorkerMessage run_once(const v1::Job& job, const internal::DaemonMessage& task, internal::Errand& errand,
+                                   std::string_view purpose, const Check& check_wanted, PredictionSpool* spool);
 
   const Facilities facilities_;
   Scheduler& scheduler_;

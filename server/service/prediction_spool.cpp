@@ -63,6 +63,11 @@ void PredictionSpool::add(const internal::Predictions& some) {
   file_.write(std::as_bytes(std::span(encoded)));
 }
 
+void PredictionSpool::clear() {
+  file_ = File::open(file_.path(), O_RDWR | O_TRUNC);
+  classes_.Clear();
+}
+
 internal::Predictions PredictionSpool::read(int64_t& offset) const {
   size_t size = 0;
   file_.read_at(offset, std::as_writable_bytes(std::span(&size, 1)));

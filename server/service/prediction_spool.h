@@ -17,6 +17,7 @@ class PredictionSpool {
   explicit PredictionSpool(const std::filesystem::path& path);
 
   void add(const internal::Predictions& some);
+  void clear();
   // Sends the classes and `step`, then the predictions, then their masks, in messages of about 1 MiB.
   void send_all(int32_t step, const Sink<v1::PredictResponse>& send) const;
 

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kBusyMilliseconds = 5000;  // Only another program, such as a back-up, can make the daemon wait.
 constexpr std::array kOutcomeNames{"finished", "suspended",   "failed",    "cancelled",
-                                   "crashed",  "interrupted", "disk full", "out of reach"};
+                                   "crashed",  "interrupted", "disk full", "out of reach", "restarted"};
 // In the column of states: the job is gone, but for the rows and files that purge() has yet to remove.
 constexpr int kDeleted = -1;
 constexpr int kStepsPerPurge = 20'000;
@@ -306,13 +306,11 @@ void Store::end_attempt(v1::Job& job, const Ending& ending) {
   });
 }
 
-int Store::crashes_since_checkpoint(const std::string& id) const {
+std::vector<std::string> Store::endings_since_checkpoint(const std::string& id, Ending::Outcome outcome) const {
   const std::lock_guard lock(reader_mutex_);
-  Query count(*reader_,
-              "SELECT count(*) FROM attempts WHERE job_id = ? AND outcome = ? AND from_step = ? AND NOT forgiven", id,
-              kOutcomeNames[Ending::kCrashed], latest_checkpoint_step(*reader_, id));
-  count.next();
-  return count[0].getInt();
+  return texts(Query(*reader_,
+                     "SELECT detail FROM attempts WHERE job_id = ? AND outcome = ? AND from_step = ? AND NOT forgiven",
+                     id, kOutcomeNames.at(outcome), latest_checkpoint_step(*reader_, id)));
 }
 
 void Store::add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3) {

@@ -1,5 +1,6 @@
 // Stands in for traind-worker. It plays a script of words from the job's spec: data.format while planning, and
 // data.train while training, where "|" separates the scripts of the first attempts and the last one repeats.
+// An errand plays data.validation likewise, and a probe the name of its cache.
 // A plan takes `batch` MiB, and an errand `micro_batch` MiB.
 
 #include <fcntl.h>
@@ -56,9 +57,7 @@ class Player {
     const internal::TrainTask& task = task_.train();
     std::ifstream(fs::path(task.resume_folder()) / kOptimizerFile) >> step_;
     const int attempt = std::stoi(task.staging_folder().substr(task.staging_folder().rfind('-') + 1));
-    std::string script = task.spec().data().train();
-    for (int i = 1; i < attempt; ++i) script.erase(0, script.find('|') + 1);
-    play(script.substr(0, script.find('|')));
+    play_turn(task.spec().data().train(), attempt);
     message_.mutable_finished();
     conclude();
   }
@@ -67,6 +66,7 @@ class Player {
   void evaluate() {
     const internal::Errand& errand = task_.evaluate().errand();
     borrow(errand);
+    play_errand(errand);
     message_.mutable_evaluation()->set_samples(errand.device().capacity_bytes() - errand.device().reserved_bytes());
     conclude();
   }
@@ -75,18 +75,20 @@ class Player {
   void predict() {
     borrow(task_.predict().errand());
     for (const internal::Input& input : task_.predict().inputs()) {
-      fs::copy_file(input.file(), input.mask_file());
+      fs::copy_file(input.file(), input.mask_file(), fs::copy_options::overwrite_existing);
       v1::Prediction& prediction = *message_.mutable_predictions()->add_predictions();
       prediction.set_path(input.name());
       prediction.set_label(input.file());
       prediction.set_mask(input.mask_file());
       send();
     }
+    play_errand(task_.predict().errand());
     message_.mutable_finished();
     conclude();
   }
 
   void perform() {
+    if (task_.has_probe()) play(task_.probe().cache());
     if (task_.has_plan()) plan();
     if (task_.has_evaluate()) evaluate();
     if (task_.has_predict()) predict();
@@ -112,6 +114,23 @@ class Player {
     std::_Exit(0);
   }
 
+  void play_turn(std::string scripts, int turn) {
+    for (int i = 1; i < turn; ++i) scripts.erase(0, scripts.find('|') + 1);
+    play(scripts.substr(0, scripts.find('|')));
+  }
+
+  // The call's workers count themselves in its workspace.
+  void play_errand(const internal::Errand& errand) {
+    const fs::path turns = errand.checkpoint_folder() + ".turns";
+    std::ofstream(turns, std::ios::app) << '.';
+    play_turn(errand.spec().data().validation(), static_cast<int>(fs::file_size(turns)));
+  }
+
+  void warn(const std::string& warning) {
+    message_.set_warning(warning);
+    send();
+  }
+
   void play(const std::string& script) {
     std::istringstream words(script);
     for (std::string word; words >> word;) {
@@ -121,6 +140,10 @@ class Player {
       if (word.starts_with("say=")) std::cerr << argument << "\xff\n";
       if (word.starts_with("fail=")) give_up(argument);
       if (word.starts_with("take=")) taken_.emplace_back(std::stoul(argument) << 20, 'x');
+      if (word.starts_with("warn=")) warn(argument);
+      if (word.starts_with("fault=")) give_up(argument, internal::Failure::CAUSE_DEVICE_FAULT);
+      if (word.starts_with("restart=")) give_up(argument, internal::Failure::CAUSE_RESTART);
+      if (word == "second_rank_warns" && task_.train().membership().rank() == 1) warn("from the second rank");
       if (word == "disk_full") give_up("no space", internal::Failure::CAUSE_DISK_FULL);
       if (word == "damaged") give_up("unreadable", internal::Failure::CAUSE_DAMAGED_CHECKPOINT);
       if (word == "weights") std::cerr << std::ifstream(task_.train().folders().weights() + "/manifest.json").rdbuf();

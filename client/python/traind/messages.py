@@ -207,6 +207,13 @@ class Profile:
 
 
 @dataclass(frozen=True)
+class Library:
+    name: str
+    version: str
+    problem: str
+
+
+@dataclass(frozen=True)
 class Gpu:
     model: str
     architecture: str
@@ -214,6 +221,11 @@ class Gpu:
     multiprocessors: int
     memory_bytes: int
     has_bf16: bool
+    driver: str
+    libraries: list[Library]
+    disabled: list[str]
+    context_bytes: int
+    reserve_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -225,6 +237,7 @@ class Device:
     job_ids: list[str]
     cores: list[int]
     gpu: Gpu | None
+    warnings: list[str]
 
 
 _fields_of = cache(get_type_hints)

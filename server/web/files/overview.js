@@ -18,6 +18,15 @@ let state = "";
 let pageTokens = [];
 const chosen = new Set();
 
+function softwareOf(gpu) {
+  if (!gpu) return [];
+  return [
+    `driver ${gpu.driver}`,
+    ...gpu.libraries.map(({ name, version, problem }) => `${name} ${problem ? "not used" : version}`),
+    ...gpu.disabled.map((feature) => `${feature} disabled`),
+  ];
+}
+
 function deviceCard(device, running) {
   const jobs = running.filter((job) => device.job_ids.includes(job.id));
   const parts = jobs.map((job, index) => ({ job, amount: Number(job.planned_bytes), colour: colourAt(index) }));
@@ -30,7 +39,8 @@ function deviceCard(device, running) {
       parts.map(({ job, amount, colour }) =>
         h("span", null, swatch(colour), job ? jobLink(job) : "other work", h("b", null, bytes(amount)))),
       parts.length === 0 && h("span", null, "Idle")),
-    h("p.muted.small", null, device.description));
+    h("p.muted.small", null, [device.description, ...softwareOf(device.gpu)].join(" · ")),
+    device.warnings.map((warning) => h("p.note.warning", null, warning)));
 }
 
 function progressNote(job) {

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+namespace traind {
+
+// Whether a worker that asks to be started again is getting nowhere. `earlier` are the reasons that were given since the
+// work last got on.
+inline bool is_restart_loop(const std::vector<std::string>& earlier, const std::string& reason) {
+  constexpr size_t kMostRestarts = 32;
+  constexpr int kMostForOneReason = 2;
+  return earlier.size() >= kMostRestarts || std::ranges::count(earlier, reason) >= kMostForOneReason;
+}
+
+}  // namespace traind
