@@ -103,7 +103,9 @@ class MessageWriter {
 
 // Chooses the first set that was at this path.
 Inventory::Choose first_at(const std::string& path) {
-  return [&path, seen = false](const InventorySet& set) mutable { return set.path() == path && !std::exchange(seen, true); };
+  return [&path, seen = false](const InventorySet& set) mutable {
+    return set.path() == path && !std::exchange(seen, true);
+  };
 }
 
 // A file that was only touched or moved has another stamp too, so its content decides.
@@ -177,10 +179,12 @@ void Inventory::for_each_name(const std::string& path, const std::function<void(
   read(first_at(path), [&](const InventorySet&, const InventoryChunk& chunk, int64_t) { take(chunk.name()); });
 }
 
-void Inventory::match(const Dataset& dataset, const Choose& choose, const std::function<void(const Match&)>& take) const {
+void Inventory::match(const Dataset& dataset, const Choose& choose,
+                      const std::function<void(const Match&)>& take) const {
   using Entry = std::pair<uint64_t, int64_t>;
   std::vector<Entry> by_name(chunks_of(dataset));
-  for (int64_t chunk = 0; chunk < std::ssize(by_name); ++chunk) by_name[chunk] = {hash_of(chunk_name(dataset, chunk)), chunk};
+  for (int64_t chunk = 0; chunk < std::ssize(by_name); ++chunk)
+    by_name[chunk] = {hash_of(chunk_name(dataset, chunk)), chunk};
   std::ranges::sort(by_name);
   read(choose, [&](const InventorySet& set, const InventoryChunk& chunk, int64_t first) {
     const auto found = std::ranges::equal_range(by_name, hash_of(chunk.name()), {}, &Entry::first);
@@ -232,10 +236,12 @@ void Inventory::restore(const UsedSet& set, const std::set<std::string>& skipped
     if (index >= fingerprints.size()) return;
     const Fingerprint before{{chunk.bytes(), chunk.version()}, chunk.xxh3()};
     const Fingerprint now = fingerprints.get(index);
-    if (now.stamp == Stamp() || (now.stamp != before.stamp && skipped.contains(escaped_utf8(set.path + "/" + chunk.name())))) {
+    if (now.stamp == Stamp() ||
+        (now.stamp != before.stamp && skipped.contains(escaped_utf8(set.path + "/" + chunk.name())))) {
       fingerprints.set(index, before);  // It is checked if it can ever be read again.
     } else if (was_edited(dataset, index, before, now)) {
-      fail_data_changed(set, has_single_samples ? fmt::format("has another {:?} than it had", chunk.name()) : "was edited");
+      fail_data_changed(set,
+                        has_single_samples ? fmt::format("has another {:?} than it had", chunk.name()) : "was edited");
     } else if (now.hash == 0) {
       fingerprints.set(index, {now.stamp, before.hash});
     }
@@ -253,7 +259,8 @@ bool had_same_names(const fs::path& checkpoint, const Dataset& dataset) {
 
 void check_same_names(const fs::path& checkpoint, const UsedSet& set) {
   if (had_same_names(checkpoint, *set.dataset)) return;
-  fail_data_changed(set, fmt::format("now has {} samples, which are not those that it had", set.dataset->info().samples));
+  fail_data_changed(set,
+                    fmt::format("now has {} samples, which are not those that it had", set.dataset->info().samples));
 }
 
 int64_t count_files(const Dataset& dataset) {

@@ -198,8 +198,8 @@ v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& t
 
 v1::Plan plan_job(const internal::PlanTask& task, int cores) {
   v1::Plan plan;
-  const Machine machine =
-      task.for_device().empty() ? machine_of(task.device(), cores, task.folders()) : imagined_machine(task.for_device(), cores, plan);
+  const Machine machine = task.for_device().empty() ? machine_of(task.device(), cores, task.folders())
+                                                    : imagined_machine(task.for_device(), cores, plan);
   if (task.for_device().empty()) *plan.mutable_warnings() = task.device().warnings();
   Sources sources = sources_of(task);
   sources.base = task.base_folder();

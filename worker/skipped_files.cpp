@@ -4,7 +4,9 @@
 
 namespace traind {
 
-bool SkippedFiles::add(const SkippedFile& file) { return reasons_.emplace(escaped_utf8(file.path), file.reason).second; }
+bool SkippedFiles::add(const SkippedFile& file) {
+  return reasons_.emplace(escaped_utf8(file.path), file.reason).second;
+}
 
 std::string SkippedFiles::summary() const {
   constexpr int kExamples = 3;

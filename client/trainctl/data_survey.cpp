@@ -133,7 +133,9 @@ DataSurvey understood(DataSurvey set) {
   }
   if (folders.size() != 2) return set;
   std::ranges::sort(folders);
-  const auto are_pair = [](const auto& one, const auto& other) { return one.first == other.first && one.second != other.second; };
+  const auto are_pair = [](const auto& one, const auto& other) {
+    return one.first == other.first && one.second != other.second;
+  };
   const Stems first = stems_in(folders[0]);
   if (!first.empty() && std::ranges::equal(first, stems_in(folders[1]), are_pair)) refuse_pairs(folders[0], folders[1]);
   return set;

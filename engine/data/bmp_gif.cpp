@@ -96,7 +96,8 @@ class StbPicture final : public WholePicture {
     int width = 0;
     int height = 0;
     int bands = 0;
-    if (source_.run(stbi_info_from_callbacks, &width, &height, &bands) == 0 || width == 0 || height == 0) fail_damaged();
+    if (source_.run(stbi_info_from_callbacks, &width, &height, &bands) == 0 || width == 0 || height == 0)
+      fail_damaged();
     header_ = {.width = width,
                .height = std::abs(int64_t{height}),  // A top-down BMP's is negative.
                .channels = 3,

@@ -66,7 +66,8 @@ std::vector<int32_t> find_copies(const std::vector<const Dataset*>& sets, int th
   std::vector<int32_t> next(samples);
   std::iota(next.begin(), next.end(), 0);
   for (size_t i = 1; i < candidates.size(); ++i) {
-    if (candidates[i].key == candidates[i - 1].key) std::swap(next[candidates[i].number], next[candidates[i - 1].number]);
+    if (candidates[i].key == candidates[i - 1].key)
+      std::swap(next[candidates[i].number], next[candidates[i - 1].number]);
   }
   return next;
 }
@@ -81,7 +82,8 @@ int64_t count_in_both(const Subset& train, const Subset& validation, int threads
   }
   const int64_t first = std::ssize(next) - validation.dataset().info().samples;
   int64_t count = 0;
-  for (int64_t position = 0; position < validation.size(); ++position) count += is_trained[first + validation[position]] ? 1 : 0;
+  for (int64_t position = 0; position < validation.size(); ++position)
+    count += is_trained[first + validation[position]] ? 1 : 0;
   return count;
 }
 

@@ -23,9 +23,9 @@ constexpr auto kTraining = std::to_array<std::string_view>({"train", "training",
 constexpr auto kOtherSplits = std::to_array<std::string_view>(
     {"val", "valid", "validation", "validate", "valset", "dev", "eval", "evaluation", "holdout", "test", "testing",
      "testset", "pred", "predict", "prediction", "unlabeled", "unlabelled"});
-constexpr auto kInputs = std::to_array<std::string_view>(
-    {"image", "images", "img", "imgs", "jpegimages", "photos", "pictures", "frames", "scans", "rgb", "input", "inputs",
-     "imagestr", "leftimg", "original", "originals"});
+constexpr auto kInputs = std::to_array<std::string_view>({"image", "images", "img", "imgs", "jpegimages", "photos",
+                                                          "pictures", "frames", "scans", "rgb", "input", "inputs",
+                                                          "imagestr", "leftimg", "original", "originals"});
 constexpr auto kTargets = std::to_array<std::string_view>(
     {"mask", "masks", "label", "labels", "labelstr", "annotation", "annotations", "ann", "gt", "gtfine", "groundtruth",
      "truth", "seg", "segmentation", "segmentations", "segmentationclass", "trimaps", "target", "targets"});

@@ -23,7 +23,9 @@ constexpr int64_t kMostDeflateRatio = 1032;
 class IdxArray {
  public:
   IdxArray(const File& file, int rank, std::string_view contents)
-      : path_(file.path().string()), version_(stamp_of(file).version), stream_(gzdopen(::dup(file.descriptor()), "rb"), gzclose) {
+      : path_(file.path().string()),
+        version_(stamp_of(file).version),
+        stream_(gzdopen(::dup(file.descriptor()), "rb"), gzclose) {
     if (!stream_) fail(ErrorCode::kInternal, "cannot start reading {}", path_);
     if (file.size() == 0) refuse("{} is empty", path_);
     if (read_number() != kUnsignedBytes + rank) {

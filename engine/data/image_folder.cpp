@@ -118,7 +118,8 @@ class Listing {
   bool precedes(const Photo& one, const Photo& other) const { return key_of(one) < key_of(other); }
 
   Photo& add_photo(const std::string& folder, std::string_view name) {
-    if (names_.size() > INT32_MAX) refuse("the photos' names take over {}, which is the limit", format_bytes(INT32_MAX));
+    if (names_.size() > INT32_MAX)
+      refuse("the photos' names take over {}, which is the limit", format_bytes(INT32_MAX));
     if (folders.empty() || folders.back() != folder) folders.push_back(folder);
     photos.push_back({static_cast<uint32_t>(folders.size() - 1), static_cast<uint32_t>(names_.size())});
     names_.append(name).push_back('\0');

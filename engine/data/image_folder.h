@@ -39,9 +39,9 @@ struct FolderOptions {
   std::optional<Earlier> earlier;
 };
 
-// Reads every photo's header, and refuses a set that has no samples. `classes` is empty for a training set, whose sorted
-// folder names become the classes, and which is refused if they do not look like classes. Any other set is given those,
-// and may lack some.
+// Reads every photo's header, and refuses a set that has no samples. `classes` is empty for a training set, whose
+// sorted folder names become the classes, and which is refused if they do not look like classes. Any other set is given
+// those, and may lack some.
 std::shared_ptr<const ImageFolder> open_image_folder(const DataRoots& roots, const std::filesystem::path& folder,
                                                      const std::vector<std::string>& classes = {},
                                                      const FolderOptions& options = {});

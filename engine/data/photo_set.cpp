@@ -70,7 +70,8 @@ std::unique_ptr<SampleReader> PhotoSet::reader(const Transform& transform) const
 
 int64_t PhotoSet::reader_bytes(const Transform& transform, int readers) const {
   constexpr int64_t kOpenPictureBytes = 192 << 10;  // While it waits for the pool.
-  return readers * (Renderer::bytes(transform) + Renderer::squashing_bytes(transform, longest_side_) + kOpenPictureBytes + share_bytes());
+  return readers * (Renderer::bytes(transform) + Renderer::squashing_bytes(transform, longest_side_) +
+                    kOpenPictureBytes + share_bytes());
 }
 
 void PhotoSet::plan_for(const Picture::Header& header) {

@@ -84,7 +84,8 @@ class Contrast {
     most_opaque_ = std::max(most_opaque_, opacity);
     least_opaque_ = std::min(least_opaque_, opacity);
     const auto [darkest, lightest] = std::minmax({rgb[0], rgb[1], rgb[2]});
-    for (size_t i = 0; i < shades_.size(); ++i) sums_[i] += opacity * std::max(lightest - shades_[i], shades_[i] - darkest);
+    for (size_t i = 0; i < shades_.size(); ++i)
+      sums_[i] += opacity * std::max(lightest - shades_[i], shades_[i] - darkest);
   }
 
   int most_opaque() const { return most_opaque_; }
@@ -161,7 +162,8 @@ uint8_t choose_background(const ImageFolder& photos, const std::optional<PixelRa
   const bool is_common = !sample.is_whole || std::ssize(sample.indices) * 100 > photos.info().samples;
   if (is_common && most_opaque.value_or(kFaint) < kFaint) {
     refuse(
-        "the photos with alpha, such as {}, are all but transparent, so their last band may be no alpha; set data.alpha "
+        "the photos with alpha, such as {}, are all but transparent, so their last band may be no alpha; set "
+        "data.alpha "
         "to \"drop\" to leave it out, or to \"white\" to read it as alpha",
         photos.name(sample.indices.front()));
   }

@@ -1,7 +1,7 @@
 #pragma once
 
-// What a folder's photos tell of how they must be read. Pixels are read only from photos with 16 bits or with alpha, and
-// from a bounded number of those, taken from each class in turn. The results depend on the photos alone.
+// What a folder's photos tell of how they must be read. Pixels are read only from photos with 16 bits or with alpha,
+// and from a bounded number of those, taken from each class in turn. The results depend on the photos alone.
 
 #include <optional>
 

@@ -86,7 +86,8 @@ struct Filter {
 
 // Calls take(y, row) with each row of the result, in RGB.
 template <typename Take>
-void resample(Picture& picture, const Decoding& decoding, int shrink, const Filter& across, const Filter& down, Take take) {
+void resample(Picture& picture, const Decoding& decoding, int shrink, const Filter& across, const Filter& down,
+              Take take) {
   const int64_t columns = across.end - across.begin;
   const int64_t pitch = 3 * std::ssize(across.firsts) + kRowSlack;
   RowConverter converter(picture.header(), decoding, columns);
@@ -96,12 +97,16 @@ void resample(Picture& picture, const Decoding& decoding, int shrink, const Filt
   std::vector<const float*> rows(down.taps);
   std::vector<uint8_t> result(3 * across.firsts.size());
 
-  picture.start({.shrink = shrink, .left = across.begin, .width = columns, .top = down.begin, .drops_alpha = !decoding.background});
+  picture.start({.shrink = shrink,
+                 .left = across.begin,
+                 .width = columns,
+                 .top = down.begin,
+                 .drops_alpha = !decoding.background});
   int64_t read = 0;
   for (int64_t y = 0; y < std::ssize(down.firsts); ++y) {
     for (; read < down.firsts[y] + down.counts[y]; ++read) {
-      resample_across(converter.to_rgb(picture.next_row()), across.firsts,
-                      across.weights.data(), across.taps, scratch.data(), &ring[read % down.taps * pitch]);
+      resample_across(converter.to_rgb(picture.next_row()), across.firsts, across.weights.data(), across.taps,
+                      scratch.data(), &ring[read % down.taps * pitch]);
     }
     for (int32_t tap = 0; tap < down.counts[y]; ++tap) rows[tap] = &ring[(down.firsts[y] + tap) % down.taps * pitch];
     resample_down(std::span(rows).first(down.counts[y]), &down.weights[y * down.taps], result);

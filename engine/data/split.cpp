@@ -53,7 +53,8 @@ std::vector<bool> hold_out_by_name(const Dataset& dataset, const SplitOptions& o
   const std::vector<int32_t> next_copy = find_copies({&dataset}, options.threads);
   std::vector<Stratum> strata = strata_of(dataset, options.fraction);
   std::vector<std::pair<uint64_t, int32_t>> ranking(samples);
-  for (int32_t index = 0; index < samples; ++index) ranking[index] = {hash_of(dataset.name(index), options.seed), index};
+  for (int32_t index = 0; index < samples; ++index)
+    ranking[index] = {hash_of(dataset.name(index), options.seed), index};
   std::ranges::sort(ranking);
 
   std::vector<bool> is_held_out(samples);

@@ -79,7 +79,9 @@ class TiffFile {
   // A thumbnail, a pyramid's next level or a mask is no such page.
   bool has_second_page_like_first() const {
     if (TIFFLastDirectory(get()) != 0) return false;
-    const auto size = [&] { return std::pair(field<uint32_t>(TIFFTAG_IMAGEWIDTH), field<uint32_t>(TIFFTAG_IMAGELENGTH)); };
+    const auto size = [&] {
+      return std::pair(field<uint32_t>(TIFFTAG_IMAGEWIDTH), field<uint32_t>(TIFFTAG_IMAGELENGTH));
+    };
     const auto first = size();
     const bool found = TIFFReadDirectory(get()) != 0 && size() == first &&
                        (field<uint32_t>(TIFFTAG_SUBFILETYPE) & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) == 0;
@@ -187,9 +189,9 @@ class PlainTiff final : public Tiff {
   void read_block(int64_t left, int64_t top, int64_t count, int plane) {
     TIFF* tiff = file().get();
     const int64_t size = std::ssize(block_);
-    const int64_t bytes = file().is_tiled()
-                              ? TIFFReadEncodedTile(tiff, TIFFComputeTile(tiff, left, top, 0, plane), block_.data(), size)
-                              : TIFFReadEncodedStrip(tiff, TIFFComputeStrip(tiff, top, plane), block_.data(), size);
+    const int64_t bytes =
+        file().is_tiled() ? TIFFReadEncodedTile(tiff, TIFFComputeTile(tiff, left, top, 0, plane), block_.data(), size)
+                          : TIFFReadEncodedStrip(tiff, TIFFComputeStrip(tiff, top, plane), block_.data(), size);
     if (bytes < count * block_width_ * stored_pixel_bytes()) file().fail_damaged();
   }
 
@@ -226,7 +228,8 @@ class ConvertedTiff final : public Tiff {
     const int64_t planes = file().field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE ? 4 : 1;
     char* message = file().message();
     if (TIFFRGBAImageOK(file().get(), message) == 0 || TIFFRGBAImageBegin(&image_, file().get(), 1, message) == 0) {
-      fail(ErrorCode::kDataLoss, "its kind of TIFF is not supported ({}); convert it to PNG, or the set to npy", message);
+      fail(ErrorCode::kDataLoss, "its kind of TIFF is not supported ({}); convert it to PNG, or the set to npy",
+           message);
     }
     image_.req_orientation = image_.orientation;  // Leaves the rows as they are stored.
     header_.buffer_bytes = file().decoder_bytes() + planes * file().block_bytes() + pixels_at_once() * sizeof(uint32_t);

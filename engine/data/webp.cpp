@@ -45,7 +45,8 @@ class Webp final : public WholePicture {
       offset += 8 + chunk.bytes + chunk.bytes % 2;
     }
     // The result, or an animation's two canvases; lossless coding's pixels; a plane of alpha.
-    const int64_t per_pixel = (animated_ ? 8 : header_.bands()) + (lossless ? 4 : 0) + (features.has_alpha != 0 ? 1 : 0);
+    const int64_t per_pixel =
+        (animated_ ? 8 : header_.bands()) + (lossless ? 4 : 0) + (features.has_alpha != 0 ? 1 : 0);
     header_.buffer_bytes = size_ + per_pixel * header_.width * header_.height + (lossless ? kHuffmanTableBytes : 0);
   }
 

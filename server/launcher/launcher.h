@@ -15,8 +15,8 @@
 namespace traind {
 
 // One worker with one task, or all ranks of a job as if they were one: their messages are rank 0's, the others'
-// progress and warnings, and one outcome. Destroying it kills the worker and waits for it to go. One thread receives and waits; any
-// thread may suspend and kill.
+// progress and warnings, and one outcome. Destroying it kills the worker and waits for it to go. One thread receives
+// and waits; any thread may suspend and kill.
 class Worker {
  public:
   virtual ~Worker() = default;

@@ -263,9 +263,10 @@ void Attempt::apply(const v1::Validation& validation) {
 void Attempt::apply(const v1::Plan& plan) {
   update(/*commit=*/false, [&] {
     if (job_.planned_bytes() > 0) {  // A job from a rebuilt index had no plan.
-      add_warning(job_, fmt::format(
-          "its data or its device changed, so it was planned again: {} steps in {}, from {} in {}", plan.total_steps(),
-          format_bytes(plan.peak_bytes()), job_.total_steps(), format_bytes(job_.planned_bytes())));
+      add_warning(job_,
+                  fmt::format("its data or its device changed, so it was planned again: {} steps in {}, from {} in {}",
+                              plan.total_steps(), format_bytes(plan.peak_bytes()), job_.total_steps(),
+                              format_bytes(job_.planned_bytes())));
     }
     set_planned_amounts(job_, plan);
     // Offering it this device again would only bring the same answer.

@@ -13,8 +13,8 @@ namespace traind {
 namespace {
 
 constexpr int kBusyMilliseconds = 5000;  // Only another program, such as a back-up, can make the daemon wait.
-constexpr std::array kOutcomeNames{"finished", "suspended",   "failed",    "cancelled",
-                                   "crashed",  "interrupted", "disk full", "out of reach", "restarted"};
+constexpr std::array kOutcomeNames{"finished",    "suspended", "failed",       "cancelled", "crashed",
+                                   "interrupted", "disk full", "out of reach", "restarted"};
 // In the column of states: the job is gone, but for the rows and files that purge() has yet to remove.
 constexpr int kDeleted = -1;
 constexpr int kStepsPerPurge = 20'000;

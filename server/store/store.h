@@ -31,7 +31,17 @@ struct JobRecord {
 
 // How an attempt ended.
 struct Ending {
-  enum Outcome { kFinished, kSuspended, kFailed, kCancelled, kCrashed, kInterrupted, kDiskFull, kOutOfReach, kRestarted };
+  enum Outcome {
+    kFinished,
+    kSuspended,
+    kFailed,
+    kCancelled,
+    kCrashed,
+    kInterrupted,
+    kDiskFull,
+    kOutOfReach,
+    kRestarted
+  };
   Outcome outcome = kFinished;
   std::string detail;
   // If it is set, the paused job goes on by itself once these bytes are free and its folders are in reach.
@@ -83,7 +93,8 @@ class Store {
   // Writes a state that a user asked for. Earlier crashes no longer count against the job.
   void change_state(v1::Job& job);
   void set_pausing(const std::string& id, bool pausing);
-  // The details of the attempts that started from the latest checkpoint (or from nothing, if there is none) and ended so.
+  // The details of the attempts that started from the latest checkpoint (or from nothing, if there is none) and ended
+  // so.
   std::vector<std::string> endings_since_checkpoint(const std::string& id, Ending::Outcome outcome) const;
 
   // Hides the job at once, however long its history is.

@@ -23,7 +23,9 @@ def model_of(nodes, weights, input_shape, output_shape, opset=18, producer=""):
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, output_shape)],
         [numpy_helper.from_array(array, name) for name, array in arrays.items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9, producer_name=producer)
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9, producer_name=producer
+    )
 
 
 def classifier(input_shape=("batch", 3, "height", "width")):

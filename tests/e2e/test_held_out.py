@@ -122,8 +122,9 @@ def test_an_edited_photo_is_noticed_and_a_touched_one_is_not(ctl, photos):
     paused_after(ctl, job_id, 1)
     original = edit_in_place(edited)
     ctl("resume", job_id)
-    assert 'the data has changed since the checkpoint: data.train has another "red/0.bmp"' in (
-        ctl.await_state(job_id, "FAILED")["reason"]
+    assert (
+        'the data has changed since the checkpoint: data.train has another "red/0.bmp"'
+        in (ctl.await_state(job_id, "FAILED")["reason"])
     )
 
     edited.write_bytes(original)

@@ -32,7 +32,12 @@ def ctl(tmp_path_factory):
 
 def job_of(ctl, graph, data="three", **fields):
     model = save(graph, ctl.folder / "net.onnx") | fields.pop("model", {})
-    return {"model": model, "data": {"format": "npy", "train": data, "validation": data}, "batch": 4, "epochs": 1} | fields
+    return {
+        "model": model,
+        "data": {"format": "npy", "train": data, "validation": data},
+        "batch": 4,
+        "epochs": 1,
+    } | fields
 
 
 def linear(ending=(), outputs=3, start=(), weights=None, **options):
@@ -64,8 +69,18 @@ def changed_by(ctl, job):
 
 ENDINGS = {
     "softmax": [node("Softmax", "z", "y", axis=1)],
-    "rearranged": [node("Transpose", "z", "a"), node("Transpose", "a", "b"), node("Softmax", "b", "c"), node("Flatten", "c", "y")],
-    "averaged": [node("Softmax", "z", "a"), node("Neg", "z", "b"), node("Softmax", "b", "c"), node("Mean", "a a c", "y")],
+    "rearranged": [
+        node("Transpose", "z", "a"),
+        node("Transpose", "a", "b"),
+        node("Softmax", "b", "c"),
+        node("Flatten", "c", "y"),
+    ],
+    "averaged": [
+        node("Softmax", "z", "a"),
+        node("Neg", "z", "b"),
+        node("Softmax", "b", "c"),
+        node("Mean", "a a c", "y"),
+    ],
     "spelled out": [node("LogSoftmax", "z", "a"), node("Exp", "a", "y")],
 }
 
@@ -79,7 +94,9 @@ def test_a_final_softmax_is_applied_once(ctl, ending):
 
 
 def test_a_final_activation_that_is_not_over_the_classes_is_refused_unless_it_is_regressed(ctl):
-    assert "Softmax (node \"y\") over axis 0" in ctl.refusal("submit", job_of(ctl, linear([node("Softmax", "z", "y", axis=0)])))
+    assert 'Softmax (node "y") over axis 0' in ctl.refusal(
+        "submit", job_of(ctl, linear([node("Softmax", "z", "y", axis=0)]))
+    )
     graph = linear([node("Sigmoid", "z", "last"), node("Identity", "last", "y")])
     assert 'ends in a Sigmoid (node "last")' in ctl.refusal("submit", job_of(ctl, graph))
     job = ctl.train(job_of(ctl, graph, write_npy(ctl.folder / "floats", 12, float_targets=True), **FROZEN_RATE))
@@ -111,7 +128,9 @@ def test_a_norm_in_eval_mode_keeps_its_statistics_if_the_graph_is_for_training(c
     norm = node("BatchNormalization", "x bn.weight bn.bias bn.running_mean bn.running_var", "a")
     weights = {f"bn.{name}": np.ones(3, np.float32) for name in ("weight", "bias", "running_mean", "running_var")}
     weights |= {"rate": np.float32(0.1), "mode": np.bool_(drops)}
-    changed, after = changed_by(ctl, job_of(ctl, linear(start=[norm, node("Dropout", "a rate mode", "p")], weights=weights)))
+    changed, after = changed_by(
+        ctl, job_of(ctl, linear(start=[norm, node("Dropout", "a rate mode", "p")], weights=weights))
+    )
     statistics = set() if drops else {"bn.running_mean", "bn.running_var"}
     assert changed == {"fc.weight", "fc.bias", "bn.weight", "bn.bias"} | statistics
     assert after["bn.num_batches_tracked"] == (0 if drops else 3)
@@ -163,7 +182,9 @@ def test_a_dropout_with_a_ratio_and_no_mode_drops_in_training_only(ctl):
 
 
 def test_a_folded_export_is_refused_unless_the_job_allows_it(ctl):
-    graph = linear(start=[node("Conv", "x onnx::Conv_9", "p")], weights={"onnx::Conv_9": (3, 3, 1, 1)}, producer="pytorch")
+    graph = linear(
+        start=[node("Conv", "x onnx::Conv_9", "p")], weights={"onnx::Conv_9": (3, 3, 1, 1)}, producer="pytorch"
+    )
     message = ctl.refusal("submit", job_of(ctl, graph))
     assert all(part in message for part in ("batch norms folded", "do_constant_folding=False", "model.allow_folded"))
     assert "onnx::Conv_9" in changed_by(ctl, job_of(ctl, graph, model={"allow_folded": True}))[0]
@@ -171,7 +192,9 @@ def test_a_folded_export_is_refused_unless_the_job_allows_it(ctl):
 
 def test_newer_opsets_are_read_and_their_new_operators_refused_by_name(ctl):
     start = [node("GroupNormalization", "x gn.weight gn.bias", "p", num_groups=1)]
-    job = ctl.train(job_of(ctl, linear(ENDINGS["softmax"], 3, start, {"gn.weight": (3,), "gn.bias": (3,)}, opset=21), **FROZEN_RATE))
+    job = ctl.train(
+        job_of(ctl, linear(ENDINGS["softmax"], 3, start, {"gn.weight": (3,), "gn.bias": (3,)}, opset=21), **FROZEN_RATE)
+    )
     np.testing.assert_allclose(predicted(ctl, job), in_onnx_runtime(ctl), atol=1e-5)
     assert 'Swish (node "p")' in ctl.refusal("submit", job_of(ctl, linear(start=[node("Swish", "x", "p")], opset=24)))
 
@@ -183,7 +206,9 @@ def test_a_rate_of_zero_changes_nothing(ctl):
 
 
 def test_a_slow_average_scores_as_the_weights_do(ctl):
-    plain, averaged = (ctl.train(job_of(ctl, classifier(), epochs=16, optimizer={"lr": 0.03, "ema": ema})) for ema in (0, 0.9999))
+    plain, averaged = (
+        ctl.train(job_of(ctl, classifier(), epochs=16, optimizer={"lr": 0.03, "ema": ema})) for ema in (0, 0.9999)
+    )
     assert averaged["validation"]["top1"] == 1
     assert averaged["validation"]["loss"] == pytest.approx(plain["validation"]["loss"], abs=0.02)
 
@@ -194,7 +219,9 @@ def test_trained_weights_get_a_rate_that_suits_their_size(ctl):
     def spec_for(draw, **model):
         start = [node("Conv", "x a.weight", "a"), node("Conv", "a b.weight", "p")]
         weights = {"a.weight": draw((256, 3, 3, 3)), "b.weight": draw((3, 256, 3, 3))}
-        graph = linear(start=start, weights={name: np.float32(value * 0.02 / value.std()) for name, value in weights.items()})
+        graph = linear(
+            start=start, weights={name: np.float32(value * 0.02 / value.std()) for name, value in weights.items()}
+        )
         helper.set_model_props(graph, {"preprocessing": json.dumps({"mean": [0.5] * 3, "std": [0.25] * 3})})
         spec = ctl.json("plan", job_of(ctl, graph, model=model) | {"data": {"train": photos}})["spec"]
         return spec["model"]["pretrained"], spec["optimizer"]["lr"], spec["data"]["mean"][0]

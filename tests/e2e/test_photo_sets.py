@@ -90,7 +90,9 @@ def test_weights_keep_their_scale_while_it_suits_the_photos(ctl):
         return write_set(ctl.folder / f"to {level}", lambda ink, _: Image.fromarray(ink.astype(np.uint16) * level))
 
     model = {"onnx": "net.onnx", "weights": f"job://{ctl.train(job_on(up_to(1000)))['id']}"}
-    ranges = [ctl.json("plan", job_on(up_to(level), model=model))["spec"]["data"]["pixel_range"] for level in (900, 9000)]
+    ranges = [
+        ctl.json("plan", job_on(up_to(level), model=model))["spec"]["data"]["pixel_range"] for level in (900, 9000)
+    ]
     assert ranges == [[0, 1000], [0, 9000]]
 
 
@@ -158,7 +160,9 @@ def test_a_folder_too_high_or_too_low_is_refused_with_the_one_to_use(ctl):
 
 
 def initial_data(ctl, folder):
-    return ctl.json("init", folder, "-o", "-", "--set", "model.weights=null", "--set", "size=8", "--set", "batch=2")["data"]
+    return ctl.json("init", folder, "-o", "-", "--set", "model.weights=null", "--set", "size=8", "--set", "batch=2")[
+        "data"
+    ]
 
 
 def test_init_leaves_a_test_set_alone(ctl):

@@ -22,14 +22,20 @@ def write_data(folder):
     for label, name in enumerate((b"deep", b"long", b"voil\xe0")):
         (photos := folder / "photos" / os.fsdecode(name)).mkdir(parents=True)
         for index in range(8):
-            deep, long, clear = pattern(index, 8, 8).astype(np.uint16) * 40, pattern(index, 8, 32), pattern(index, 8, 8, 4)
+            deep, long, clear = (
+                pattern(index, 8, 8).astype(np.uint16) * 40,
+                pattern(index, 8, 32),
+                pattern(index, 8, 8, 4),
+            )
             Image.fromarray((deep, long, clear)[label]).save(photos / f"{index}.png")
     turned = np.array([[0, 0, -1, 0], [1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], float)
     for index in range(6):
         image = pattern(index, 8, 9, 10)
         for kind, voxels in (("imagesTr", image), ("labelsTr", (image > 125).astype(np.uint8) * 2)):
             (folder / "volumes" / kind).mkdir(parents=True, exist_ok=True)
-            nibabel.save(nibabel.Nifti1Image(voxels, turned if index % 3 else np.eye(4)), folder / f"volumes/{kind}/{index}.nii")
+            nibabel.save(
+                nibabel.Nifti1Image(voxels, turned if index % 3 else np.eye(4)), folder / f"volumes/{kind}/{index}.nii"
+            )
 
 
 @pytest.fixture
@@ -72,7 +78,10 @@ def test_paused_jobs_end_as_their_twins_did(stored):
 def test_a_finished_job_predicts_as_it_did(stored):
     with Daemon(stored) as daemon:
         job_id = ids_of(daemon.ctl)["finished photos"]
-        photos = [shutil.copy(path, stored / f"{index}.png") for index, path in enumerate(sorted(Path("photos").glob("*/0.png")))]
+        photos = [
+            shutil.copy(path, stored / f"{index}.png")
+            for index, path in enumerate(sorted(Path("photos").glob("*/0.png")))
+        ]
         predictions = daemon.ctl.json("predict", job_id, *photos)["predictions"]
         as_released = [0.873589635, 0.304699123, 0.350723028]
         np.testing.assert_allclose([each["probabilities"][0] for each in predictions], as_released, atol=1e-5)
@@ -86,4 +95,6 @@ def test_a_new_job_from_stored_weights_holds_out_nothing_that_they_saw(stored):
         spec["data"] |= {"split_by": "name", "validation_fraction": 0.9}
         spec["max_steps"] = 0
         validation = ctl.train(spec)["validation"]
-        assert (validation["samples"], validation["loss"]) == pytest.approx(min(validation_losses(ctl, job_id)), abs=1e-4)
+        assert (validation["samples"], validation["loss"]) == pytest.approx(
+            min(validation_losses(ctl, job_id)), abs=1e-4
+        )

@@ -12,7 +12,8 @@ class GpuFaultsTest : public DaemonTest {
  protected:
   // A finished job whose errands play `script`.
   std::string job_with_errands(const std::string& script) {
-    return watch(submit_request("spec { data { train: 'steps=1 checkpoint' validation: '" + script + "' } }").id()).id();
+    return watch(submit_request("spec { data { train: 'steps=1 checkpoint' validation: '" + script + "' } }").id())
+        .id();
   }
 };
 

@@ -80,7 +80,8 @@ std::vector<Algorithm> suggest(const Product& product, const Attributes& prefere
   }
   const auto is_aligned = [&](int attribute) { return preference.get(attribute, 256) % 16 == 0; };
   if (product.a.dtype != DType::kF32 && is_aligned(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES) &&
-      is_aligned(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES) && is_aligned(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES) &&
+      is_aligned(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES) &&
+      is_aligned(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES) &&
       preference.get(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 0) >= kTensorCoreWorkspaceBytes &&
       (preference.get(CUBLASLT_MATMUL_PREF_IMPL_MASK, ~0ULL) & CUBLASLT_NUMERICAL_IMPL_FLAGS_HMMA) != 0) {
     algorithms.push_back(kTensorCores);
@@ -111,7 +112,8 @@ struct Call {
               .seconds = 5e-7 * static_cast<double>(1 + algorithm)};
     if (algorithm == kTensorCores) {
       for (const Access& access : work.accesses) {
-        require(reinterpret_cast<uintptr_t>(access.start) % 16 == 0, "a matrix is less aligned than its preference said");
+        require(reinterpret_cast<uintptr_t>(access.start) % 16 == 0,
+                "a matrix is less aligned than its preference said");
       }
       require(workspace_bytes >= kTensorCoreWorkspaceBytes, "the workspace is smaller than the algorithm needs");
       require(reinterpret_cast<uintptr_t>(workspace) % 256 == 0, "the workspace is not aligned to 256 bytes");
@@ -154,7 +156,8 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
   return answer(__func__, [&] { handles.release(handle); });
 }
 
-cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* handle, cublasComputeType_t compute, cudaDataType_t scale) {
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* handle, cublasComputeType_t compute,
+                                        cudaDataType_t scale) {
   return answer(__func__, [&] {
     require(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "only full fp32 arithmetic is modelled");
     operations.add(handle, std::make_shared<Attributes>(
@@ -188,13 +191,14 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) {
 
 cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* handle) {
   return answer(__func__, [&] {
-    preferences.add(handle, std::make_shared<Attributes>(Attributes{{{CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 8},
-                                                                     {CUBLASLT_MATMUL_PREF_IMPL_MASK, 8},
-                                                                     {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 4},
-                                                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 4},
-                                                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 4},
-                                                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 4},
-                                                                     {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 4}}}));
+    preferences.add(handle,
+                    std::make_shared<Attributes>(Attributes{{{CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 8},
+                                                             {CUBLASLT_MATMUL_PREF_IMPL_MASK, 8},
+                                                             {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 4},
+                                                             {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 4},
+                                                             {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, 4},
+                                                             {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, 4},
+                                                             {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 4}}}));
   });
 }
 
@@ -218,7 +222,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     *count = 0;
     for (const Algorithm algorithm : suggest(Product(operation, {a, b, c, d}), *preferences.find(preference))) {
       if (*count == limit) return;
-      results[(*count)++] = {{{algorithm}}, algorithm == kTensorCores ? kTensorCoreWorkspaceBytes : 0, CUBLAS_STATUS_SUCCESS};
+      results[(*count)++] = {
+          {{algorithm}}, algorithm == kTensorCores ? kTensorCoreWorkspaceBytes : 0, CUBLAS_STATUS_SUCCESS};
     }
   });
 }
@@ -247,7 +252,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                     static_cast<Algorithm>(algorithm->data[0]),
                     *static_cast<const float*>(alpha),
                     *static_cast<const float*>(beta),
-                    a, b, c, d, workspace, workspace_bytes};
+                    a,
+                    b,
+                    c,
+                    d,
+                    workspace,
+                    workspace_bytes};
     stream->context.load_kernels_of("cuBLASLt");
     stream->context.launch(*stream, call.work());
   });

@@ -238,7 +238,8 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
 }
 
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, cudnnBackendAttributeName_t name,
-                                       cudnnBackendAttributeType_t type, int64_t limit, int64_t* count, void* elements) {
+                                       cudnnBackendAttributeType_t type, int64_t limit, int64_t* count,
+                                       void* elements) {
   return answer(__func__, [&] { read(*descriptors().find(handle), name, {type, limit, count, elements}); });
 }
 

@@ -1,5 +1,5 @@
-#include <array>
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -51,7 +51,8 @@ class Convolution {
             "its batches or channels do not agree");
     for (size_t axis = 2; axis < rank; ++axis) {
       const int64_t padded = x[axis] + geometry_.before[axis - 2] + geometry_.after[axis - 2];
-      const int64_t expected = (padded - (w[axis] - 1) * geometry_.dilations[axis - 2] - 1) / geometry_.strides[axis - 2] + 1;
+      const int64_t expected =
+          (padded - (w[axis] - 1) * geometry_.dilations[axis - 2] - 1) / geometry_.strides[axis - 2] + 1;
       require(y[axis] == expected, "axis {} of y must be {}, not {}", axis, expected, y[axis]);
     }
   }
@@ -139,12 +140,12 @@ Operation operation_of(Descriptor& descriptor, const Names& names, Role result) 
   return operation;
 }
 
-#define NAMES(pass, x, w, y)                                                                                 \
-  Names {                                                                                                    \
-    {CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##x, CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##w,           \
-     CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##y},                                                         \
+#define NAMES(pass, x, w, y)                                                                                  \
+  Names {                                                                                                     \
+    {CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##x, CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##w,            \
+     CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_##y},                                                          \
         CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_ALPHA, \
-        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_BETA                                                       \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##pass##_BETA                                                        \
   }
 
 }  // namespace

@@ -22,15 +22,19 @@ void for_each_bound(const Graph& graph, const std::function<void(const Operand& 
   }
 }
 
-bool is_aligned(const void* pointer, int64_t alignment) { return reinterpret_cast<uintptr_t>(pointer) % alignment == 0; }
+bool is_aligned(const void* pointer, int64_t alignment) {
+  return reinterpret_cast<uintptr_t>(pointer) % alignment == 0;
+}
 
 // `held` starts with the tensors that are passed by value, and gains the virtual ones.
-void interpret(const Configuration& plan, const VariantPack& pack, std::map<int64_t, Values> held, const std::string& fault) {
+void interpret(const Configuration& plan, const VariantPack& pack, std::map<int64_t, Values> held,
+               const std::string& fault) {
   for (const Operation& operation : plan.graph) {
     std::vector<Values> inputs;
     for (const Operand& input : operation.inputs) {
       inputs.push_back(held.contains(input.id) ? held[input.id] : input.load(pack.pointers.at(input.id)));
-      if (plan.engine == kTensorCores && operation.is_convolution && input.dtype == DType::kF32) round_to_tf32(inputs.back());
+      if (plan.engine == kTensorCores && operation.is_convolution && input.dtype == DType::kF32)
+        round_to_tf32(inputs.back());
     }
     std::vector<Values> outputs;
     outputs.reserve(operation.outputs.size());
@@ -63,7 +67,8 @@ void check_graph(const Graph& graph) {
 }
 
 std::vector<Engine> suggest(const Graph& graph, cudnnBackendHeurMode_t mode) {
-  if (!is_convolution(graph)) return mode == CUDNN_HEUR_MODE_FALLBACK ? std::vector<Engine>{} : std::vector{kNondeterministic, kTensorCores};
+  if (!is_convolution(graph))
+    return mode == CUDNN_HEUR_MODE_FALLBACK ? std::vector<Engine>{} : std::vector{kNondeterministic, kTensorCores};
   if (mode == CUDNN_HEUR_MODE_FALLBACK) return {kPlain};
   return {kNondeterministic, kGreedy, kDeclining, kTensorCores, kCompiled};
 }

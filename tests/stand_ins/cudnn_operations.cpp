@@ -22,7 +22,8 @@ DType dtype_of(cudnnDataType_t type) {
 }
 
 void take_fp32(Descriptor& descriptor, cudnnBackendAttributeName_t name) {
-  require(descriptor.take<cudnnDataType_t>(name, CUDNN_TYPE_DATA_TYPE) == CUDNN_DATA_FLOAT, "only fp32 math is modelled");
+  require(descriptor.take<cudnnDataType_t>(name, CUDNN_TYPE_DATA_TYPE) == CUDNN_DATA_FLOAT,
+          "only fp32 math is modelled");
 }
 
 Operand operand_of(Descriptor& descriptor) {
@@ -63,10 +64,11 @@ Operation pointwise(Descriptor& descriptor) {
   const auto y = descriptor.take_child<Operand>(CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
   require(x.extents == y.extents, "x and y differ in shape");
   return {{x, b}, {y}, [=](Inputs in, Outputs out) {
-            std::ranges::transform(in[0], broadcast(b.extents, y.extents), out[0].begin(), [&](float value, int64_t at) {
-              if (mode == CUDNN_POINTWISE_EXP) return std::exp(value);
-              return mode == CUDNN_POINTWISE_MUL ? value * in[1][at] : value - in[1][at];
-            });
+            std::ranges::transform(in[0], broadcast(b.extents, y.extents), out[0].begin(),
+                                   [&](float value, int64_t at) {
+                                     if (mode == CUDNN_POINTWISE_EXP) return std::exp(value);
+                                     return mode == CUDNN_POINTWISE_MUL ? value * in[1][at] : value - in[1][at];
+                                   });
           }};
 }
 
@@ -94,8 +96,8 @@ Operation matmul(Descriptor& descriptor) {
           "the shapes of a product do not agree");
   return {{a, b}, {c}, [=](Inputs in, Outputs out) {
             for (int64_t at = 0; at < a.extents[0] * a.extents[1]; ++at) {
-              multiply(&in[0][at * rows * inner], &in[1][at * inner * columns], &out[0][at * rows * columns], rows, inner,
-                       columns);
+              multiply(&in[0][at * rows * inner], &in[1][at * inner * columns], &out[0][at * rows * columns], rows,
+                       inner, columns);
             }
           }};
 }
@@ -138,7 +140,8 @@ Operation attention(Descriptor& descriptor) {
   require(k.extents == Extents{q.extents[0], q.extents[1], keys, size} && v.extents == k.extents &&
               o.extents == q.extents && stats.extents == Extents{q.extents[0], q.extents[1], queries, 1},
           "the shapes of attention do not agree");
-  if (size % 8 != 0 || std::ranges::any_of(std::array{q, k, v, o}, [](const Operand& x) { return x.strides[3] != 1; })) {
+  if (size % 8 != 0 ||
+      std::ranges::any_of(std::array{q, k, v, o}, [](const Operand& x) { return x.strides[3] != 1; })) {
     throw Failure(Cause::kUnsupported, "a head is contiguous, and its size a multiple of 8");
   }
   static_cast<Tensor&>(k) = k.permuted({0, 1, 3, 2});

@@ -42,7 +42,8 @@ void unload_module(void* handle) { modules.release(handle); }
 
 void find_kernel(void** handle, void* module, const char* name) {
   const std::shared_ptr<gpu::Module> owner = modules.find(module);
-  kernels.add(handle, std::make_shared<Kernel>(Kernel{owner, *static_cast<emulator::LoadedKernel*>(owner->find(name))}));
+  kernels.add(handle,
+              std::make_shared<Kernel>(Kernel{owner, *static_cast<emulator::LoadedKernel*>(owner->find(name))}));
 }
 
 void expect_kernel(const void* handle) { require(!kernels.find(handle)->module.expired(), "its module was unloaded"); }
@@ -52,7 +53,8 @@ void launch_kernel(const void* handle, const dim3& blocks, const dim3& threads, 
   expect_kernel(handle);
   const auto kernel = kernels.find(handle);
   const auto stream = streams().find(stream_handle);
-  require(threads.y == 1 && threads.z == 1 && shared_bytes == 0, "only rows of threads with static shared memory are modelled");
+  require(threads.y == 1 && threads.z == 1 && shared_bytes == 0,
+          "only rows of threads with static shared memory are modelled");
   const gpu::Grid grid{{blocks.x, blocks.y, blocks.z}, threads.x};
   emulator::check_launch(kernel->loaded, grid, lanes_of(kVendor));
 

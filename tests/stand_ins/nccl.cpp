@@ -22,7 +22,8 @@ class Communicator {
  public:
   Communicator(const std::string& id, int rank, int ranks) : folder_(folder() / id), rank_(rank), ranks_(ranks) {
     require(id.starts_with("nccl-") && fs::exists(folder_), "the id did not come from ncclGetUniqueId");
-    require(rank >= 0 && rank < ranks && !fs::exists(sign_of(rank)), "rank {} of {} is taken, or cannot be", rank, ranks);
+    require(rank >= 0 && rank < ranks && !fs::exists(sign_of(rank)), "rank {} of {} is taken, or cannot be", rank,
+            ranks);
     const fs::path draft = sign_of(rank).string() + ".draft";
     sign_ = File::open(draft, O_RDWR | O_CREAT);
     ::flock(sign_.descriptor(), LOCK_EX);

@@ -42,7 +42,8 @@ Work copy_of(const Context& context, void* to, const void* from, size_t bytes) {
             "an asynchronous copy must lie within one allocation of device or pinned memory");
   }
   require(std::abs(static_cast<const char*>(from) - static_cast<char*>(to)) >= count, "its source and target overlap");
-  const std::optional<size_t> queued = context.is_pinned(from, count) ? std::optional(hash_of(from, bytes)) : std::nullopt;
+  const std::optional<size_t> queued =
+      context.is_pinned(from, count) ? std::optional(hash_of(from, bytes)) : std::nullopt;
   return {"a copy", {{from, count, false}, {to, count, true}}, [=] {
             require(!queued || queued == hash_of(from, bytes), "the host changed its source before it had run");
             std::memcpy(to, from, bytes);
@@ -126,14 +127,16 @@ Status RUNTIME(MemGetInfo)(size_t* free, size_t* total) {
 }
 
 Status RUNTIME(Malloc)(void** start, size_t bytes) {
-  return answer(__func__, [&] { *start = bytes == 0 ? nullptr : current(kVendor).allocate(static_cast<int64_t>(bytes)); });
+  return answer(__func__,
+                [&] { *start = bytes == 0 ? nullptr : current(kVendor).allocate(static_cast<int64_t>(bytes)); });
 }
 
 Status RUNTIME(Free)(void* start) {
   return answer(__func__, [&] { current(kVendor).free(start); });
 }
 
-Status RUNTIME(MemcpyAsync)(void* to, const void* from, size_t bytes, RUNTIME(MemcpyKind) kind, RUNTIME(Stream_t) handle) {
+Status RUNTIME(MemcpyAsync)(void* to, const void* from, size_t bytes, RUNTIME(MemcpyKind) kind,
+                            RUNTIME(Stream_t) handle) {
   return answer(__func__, [&] {
     require(kind == RUNTIME(MemcpyDefault), "only the default kind of copy is modelled");
     const auto stream = streams().find(handle);
@@ -178,7 +181,8 @@ Status RUNTIME(EventRecord)(RUNTIME(Event_t) handle, RUNTIME(Stream_t) stream_ha
     require(&event->context == &context, "the event and the stream belong to different GPUs");
     context.forbid_in_capture();
     event->time = std::make_shared<double>();
-    event->point = context.submit(*stream, {"an event", {}, [&context, time = event->time] { *time = context.queues().now(); }});
+    event->point =
+        context.submit(*stream, {"an event", {}, [&context, time = event->time] { *time = context.queues().now(); }});
   });
 }
 

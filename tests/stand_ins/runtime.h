@@ -1,6 +1,7 @@
 #pragma once
 
-// What the stand-ins for CUDA's and HIP's runtimes share. It is compiled once for each, as engine/backends/gpu/vendor is.
+// What the stand-ins for CUDA's and HIP's runtimes share. It is compiled once for each, as engine/backends/gpu/vendor
+// is.
 
 #ifdef __HIP_PLATFORM_AMD__
 #include <hip/hip_runtime_api.h>

@@ -78,7 +78,8 @@ void multiply(const float* a, const float* b, float* c, int64_t rows, int64_t in
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t term = 0; term < inner; ++term) {
       const float factor = a[row * inner + term];
-      for (int64_t column = 0; column < columns; ++column) c[row * columns + column] += factor * b[term * columns + column];
+      for (int64_t column = 0; column < columns; ++column)
+        c[row * columns + column] += factor * b[term * columns + column];
     }
   }
 }

@@ -7,8 +7,7 @@
 namespace traind {
 
 ErrandDevice::ErrandDevice(const internal::Errand& errand, Reporter& reporter)
-    : reporter_(reporter),
-      device_(errand, reporter) {}
+    : reporter_(reporter), device_(errand, reporter) {}
 
 void ErrandDevice::enter(const v1::PhasePlan& plan, const StateTable& table, const Load& load) {
   internal::Need need;

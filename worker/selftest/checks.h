@@ -18,7 +18,7 @@ class Suite {
     std::string device;
     std::filesystem::path cache_folder;  // A new one: the tuner checks no candidate where it has a choice stored.
     GpuFeatures disabled;
-    bool small = false;                  // One model, and one allocation for each tensor.
+    bool small = false;  // One model, and one allocation for each tensor.
   };
 
   explicit Suite(Options options) : options_(std::move(options)) {}

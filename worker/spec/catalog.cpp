@@ -120,7 +120,8 @@ Catalog::Sets Catalog::open(const v1::DataSpec& data) {
 std::vector<bool> Catalog::choose_held_out(const UsedSet& set, const v1::DataSpec& data, uint64_t key) {
   if (auto recorded = inventory_ ? inventory_->held_out(set, key) : std::nullopt) return std::move(*recorded);
   if (!data.validation_list().empty()) {
-    ListedSamples listed = about("data.validation_list", [&] { return find_listed(*set.dataset, data, sources_.roots); });
+    ListedSamples listed =
+        about("data.validation_list", [&] { return find_listed(*set.dataset, data, sources_.roots); });
     scan_bytes_ = std::max(scan_bytes_, listed.bytes);
     return std::move(listed.is_held_out);
   }
@@ -136,7 +137,7 @@ std::vector<bool> Catalog::choose_by_name(const UsedSet& set, const v1::DataSpec
   bool has_met_trained = false;
   if (!parent.empty() && sources_.own_checkpoint.empty() && data.format() != "synthetic") {
     lineage.emplace(parent, set);
-    options.must_train = [&](int64_t index) { 
+    options.must_train = [&](int64_t index) {
       const bool was_trained_on = lineage->was_trained_on(index);
       has_met_trained = has_met_trained || was_trained_on;
       return was_trained_on;
@@ -157,9 +158,9 @@ void Catalog::warn_of_overlap(const Subset& train, const Subset& validation) {
   if (!sources_.is_submission || job_.data().format() == "synthetic") return;
   const int64_t count = count_in_both(train, validation, cores_);
   if (count == 0) return;
-  warnings_.push_back(
-      fmt::format("{} of the {} validation samples are in the training set too, byte for byte, which flatters the scores",
-                  count, validation.size()));
+  warnings_.push_back(fmt::format(
+      "{} of the {} validation samples are in the training set too, byte for byte, which flatters the scores", count,
+      validation.size()));
 }
 
 int64_t Catalog::bytes() const {

@@ -14,8 +14,8 @@
 
 namespace traind {
 
-// Opens the data sets that a job's phases name, each once, and splits them. A job that has a checkpoint gets the samples
-// and the splits that it lists.
+// Opens the data sets that a job's phases name, each once, and splits them. A job that has a checkpoint gets the
+// samples and the splits that it lists.
 class Catalog {
  public:
   struct Sets {

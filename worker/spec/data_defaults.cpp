@@ -108,7 +108,8 @@ bool chooses_validation(const v1::DataSpec& data) {
 }
 
 void drop_split_keys(v1::DataSpec& data, const std::string& prefix, Warnings& warnings) {
-  for (const char* name : {"split_seed", "split_by"}) drop_field(data, prefix, name, true, "nothing is split off", warnings);
+  for (const char* name : {"split_seed", "split_by"})
+    drop_field(data, prefix, name, true, "nothing is split off", warnings);
 }
 
 void add_usual_pixels(const v1::JobSpec& spec, const Model& model, const DatasetInfo& train, v1::DataSpec& usual) {

@@ -70,7 +70,8 @@ void Lineage::infer(const std::filesystem::path& checkpoint, const v1::DataSpec&
 
 bool Lineage::was_trained_on(int64_t index) const {
   if (is_trained_[index]) return true;
-  if (is_known_[index] || dataset_.info().samples_per_chunk > 1 || index >= dataset_.fingerprints().size()) return false;
+  if (is_known_[index] || dataset_.info().samples_per_chunk > 1 || index >= dataset_.fingerprints().size())
+    return false;
   const auto same_size = std::ranges::equal_range(contents_, dataset_.fingerprints().get(index).stamp.bytes, {},
                                                   &std::pair<int64_t, uint64_t>::first);
   return !same_size.empty() && std::ranges::binary_search(same_size, hash_if_readable(dataset_, index).value_or(0), {},

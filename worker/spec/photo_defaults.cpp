@@ -33,7 +33,8 @@ double input_aspect(const Recipe& recipe) {
   const v1::JobSpec& job = recipe.spec;
   if (const auto aspect = job.phases().empty() ? std::nullopt : aspect_of(*job.phases().rbegin())) return *aspect;
   if (const auto aspect = aspect_of(job)) return *aspect;
-  if (const auto& fixed = recipe.model().fixed.extents; fixed.size() == 2) return static_cast<double>(fixed[1]) / fixed[0];
+  if (const auto& fixed = recipe.model().fixed.extents; fixed.size() == 2)
+    return static_cast<double>(fixed[1]) / fixed[0];
   if (!recipe.weights || recipe.weights->preprocessing.input_size_size() != 3) return 1;
   const auto& trained = recipe.weights->preprocessing.input_size();
   return static_cast<double>(trained[2]) / trained[1];

@@ -29,7 +29,8 @@ class ListFile {
     constexpr std::string_view kByteOrderMark = "\uFEFF";
     constexpr std::string_view kSpace = " \t\r\n";
     text_ = escaped_utf8(file.read_all());
-    std::string_view rest = std::string_view(text_).substr(text_.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+    std::string_view rest =
+        std::string_view(text_).substr(text_.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
     for (size_t start = 0; (start = rest.find_first_not_of(kSpace)) != std::string_view::npos;) {
       rest.remove_prefix(start);
       const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
@@ -66,11 +67,13 @@ ListedSamples find_listed(const Dataset& dataset, const v1::DataSpec& data, cons
   if (names_file(data)) file.emplace(roots.open(data.validation_list(0)));
   const int64_t bytes = file ? file->bytes() : 0;
   std::vector<std::string_view> names =
-      file ? std::move(file->names) : std::vector<std::string_view>(data.validation_list().begin(), data.validation_list().end());
+      file ? std::move(file->names)
+           : std::vector<std::string_view>(data.validation_list().begin(), data.validation_list().end());
   std::deque<std::string> cases;
   if (const auto* volumes = dynamic_cast<const VolumeSet*>(&dataset)) {
     for (std::string_view& name : names) {
-      if (const std::optional<int64_t> index = volumes->find(name)) name = cases.emplace_back(escaped_utf8(dataset.name(*index)));
+      if (const std::optional<int64_t> index = volumes->find(name))
+        name = cases.emplace_back(escaped_utf8(dataset.name(*index)));
     }
   }
   return {hold_out_listed(dataset, std::move(names)), bytes};

@@ -8,8 +8,8 @@
 
 namespace traind {
 
-// Puts a short file's names in its place. A long one stays in its file, whose path becomes absolute, as every copy of the
-// spec would otherwise hold it.
+// Puts a short file's names in its place. A long one stays in its file, whose path becomes absolute, as every copy of
+// the spec would otherwise hold it.
 void resolve_validation_list(v1::DataSpec& data, const Sources& sources);
 
 struct ListedSamples {

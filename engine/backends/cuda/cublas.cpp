@@ -107,8 +107,9 @@ class MatmulKernel final : public Kernel {
     const float one = 1;
     const float zero = 0;
     CALL_IMPORTED(cublasLtMatmul, handle_, operation.get(), &one, addresses.inputs[product.left.input], left.get(),
-         addresses.inputs[product.right.input], right.get(), &zero, addresses.outputs[0], result.get(),
-         addresses.outputs[0], result.get(), &choice_.algo, addresses.workspace, choice_.workspaceSize, stream_);
+                  addresses.inputs[product.right.input], right.get(), &zero, addresses.outputs[0], result.get(),
+                  addresses.outputs[0], result.get(), &choice_.algo, addresses.workspace, choice_.workspaceSize,
+                  stream_);
   }
 
  private:
@@ -177,8 +178,9 @@ std::vector<Candidate> Cublas::candidates(const Launch& launch, int64_t workspac
   int count = 0;
   const cublasStatus_t status = IMPORTED(cublasLtMatmulAlgoGetHeuristic)(
       handle_.get(), descriptors->operation.get(), descriptors->left.get(), descriptors->right.get(),
-      descriptors->result.get(), descriptors->result.get(), preference_for(launch, *product, workspace_bytes, uses_tensor_cores_).get(),
-      kMaxCandidates, choices.data(), &count);
+      descriptors->result.get(), descriptors->result.get(),
+      preference_for(launch, *product, workspace_bytes, uses_tensor_cores_).get(), kMaxCandidates, choices.data(),
+      &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
   check(status, "cublasLtMatmulAlgoGetHeuristic");
 

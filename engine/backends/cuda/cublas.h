@@ -2,8 +2,8 @@
 
 #include <cublasLt.h>
 
-#include "engine/backends/gpu/driver.h"
 #include "engine/backends/cuda/imports.h"
+#include "engine/backends/gpu/driver.h"
 
 namespace traind::gpu::cuda {
 

@@ -166,10 +166,11 @@ void Cudnn::expect_engines() const {
 
 std::string Cudnn::device_properties() const {
   constexpr int64_t kMostBytes = 1 << 16;
-  const std::vector<char> text = Descriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)
-                                     .set(CUDNN_ATTR_DEVICEPROP_HANDLE, CUDNN_TYPE_HANDLE, handle_.get())
-                                     .finalize()
-                                     .read<char>(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, kMostBytes);
+  const std::vector<char> text =
+      Descriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)
+          .set(CUDNN_ATTR_DEVICEPROP_HANDLE, CUDNN_TYPE_HANDLE, handle_.get())
+          .finalize()
+          .read<char>(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, kMostBytes);
   return {text.begin(), std::ranges::find(text, '\0')};
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "engine/backends/cuda/cudnn_graph.h"
-#include "engine/backends/gpu/driver.h"
 #include "engine/backends/cuda/imports.h"
+#include "engine/backends/gpu/driver.h"
 
 namespace traind::gpu::cuda {
 

@@ -4,7 +4,9 @@
 
 namespace traind::gpu::cuda {
 
-std::string load_nccl() { fail(ErrorCode::kUnimplemented, "traind was built without NCCL; install it and build again"); }
+std::string load_nccl() {
+  fail(ErrorCode::kUnimplemented, "traind was built without NCCL; install it and build again");
+}
 
 std::unique_ptr<Communicator> connect_nccl(Ranks& /*ranks*/, cudaStream_t /*stream*/) {
   load_nccl();

@@ -188,7 +188,8 @@ std::string why_no_device(cudaError_t status) {
     return fmt::format("the NVIDIA driver is for CUDA {}; update it to one for CUDA {}", version_text(driver),
                        CUDART_VERSION / 1000);
   }
-  return fmt::format("CUDA finds no GPU (cudaGetDeviceCount: {}); see nvidia-smi and CUDA_VISIBLE_DEVICES", cudaGetErrorString(status));
+  return fmt::format("CUDA finds no GPU (cudaGetDeviceCount: {}); see nvidia-smi and CUDA_VISIBLE_DEVICES",
+                     cudaGetErrorString(status));
 }
 
 class CudaPlatform final : public Platform {

@@ -27,8 +27,9 @@ Work Recorder::record_or_throw(Work work) {
 void Recorder::give_up(const Error& error) {
   transfers_.finish();  // Throws if the whole context is lost, which is no fault of the graph.
   captures_ = false;
-  warn_(fmt::format("a step cannot run as a captured graph, so its kernels are launched one by one, which is slower: {}",
-                    error.what()));
+  warn_(
+      fmt::format("a step cannot run as a captured graph, so its kernels are launched one by one, which is slower: {}",
+                  error.what()));
 }
 
 }  // namespace traind::gpu

@@ -27,8 +27,10 @@ class HipCompiler final : public Compiler {
   std::string compile(const std::string& source, const DeviceInfo& device) const override {
     const std::lock_guard lock(mutex_);  // The LLVM inside keeps its options in globals.
     return compile_source<hiprtcGetCodeSize, hiprtcGetCode>(
-        source, {"--offload-arch=" + device.architecture, kStandard, kOptimization,
-                 device.lanes == 64 ? "-mwavefrontsize64" : "-mno-wavefrontsize64"}, "hiprtcGetCode");
+        source,
+        {"--offload-arch=" + device.architecture, kStandard, kOptimization,
+         device.lanes == 64 ? "-mwavefrontsize64" : "-mno-wavefrontsize64"},
+        "hiprtcGetCode");
   }
 
  private:
@@ -146,7 +148,8 @@ class HipPlatform final : public Platform {
     const hipError_t status = hipGetDeviceCount(&count);
     if (status != hipSuccess || count == 0) {
       fail(ErrorCode::kUnavailable,
-           "HIP finds no AMD GPU (hipGetDeviceCount: {}); it needs the amdgpu driver, and access to /dev/kfd and /dev/dri",
+           "HIP finds no AMD GPU (hipGetDeviceCount: {}); it needs the amdgpu driver, and access to /dev/kfd and "
+           "/dev/dri",
            hipGetErrorName(status == hipSuccess ? hipErrorNoDevice : status));
     }
     return describe_all(count, describe);

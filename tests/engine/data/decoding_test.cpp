@@ -60,7 +60,8 @@ TEST_F(Data, TheBackgroundShowsThroughEveryFormatsAlpha) {
   write_file(root / "webp", std::string(webp, webp + size));
   WebPFree(webp);
   write_tiff(root / "planes", rgba, {PHOTOMETRIC_RGB, {EXTRASAMPLE_UNASSALPHA}, true});
-  write_tiff(root / "multiplied", Pixels{200, 100, 0, 255, 40, 20, 0, 51, 0, 0, 0, 0}, {PHOTOMETRIC_RGB, {EXTRASAMPLE_ASSOCALPHA}});
+  write_tiff(root / "multiplied", Pixels{200, 100, 0, 255, 40, 20, 0, 51, 0, 0, 0, 0},
+             {PHOTOMETRIC_RGB, {EXTRASAMPLE_ASSOCALPHA}});
   std::vector<uint16_t> deep;
   for (const uint8_t sample : rgba) deep.push_back(sample * 257);
   write_tiff(root / "deep", deep, {PHOTOMETRIC_RGB, {EXTRASAMPLE_UNASSALPHA}});
@@ -81,7 +82,8 @@ TEST_F(Data, SignedSamplesKeepTheirOrderOnOneScaleForTheSet) {
   write_tiff<int16_t>(root / "ends", {-32768, 0, 32767});
   write_tiff<int8_t>(root / "bytes", {-128, 0, 127});
   write_tiff<uint16_t>(root / "inverted", {65535, 32767, 0}, {PHOTOMETRIC_MINISWHITE});
-  for (const char* name : {"ends", "bytes", "inverted"}) EXPECT_THAT(row_of(root / name, 3, 1), ElementsAre(0, 128, 255)) << name;
+  for (const char* name : {"ends", "bytes", "inverted"})
+    EXPECT_THAT(row_of(root / name, 3, 1), ElementsAre(0, 128, 255)) << name;
 }
 
 TEST_F(Data, TheRangeOfASetLeavesOutAHotPixel) {

@@ -34,9 +34,12 @@ TEST_F(Folders, OneAboveTheTrainingSetIsRefusedWithTheFolderToUse) {
 }
 
 TEST_F(Folders, PhotosBesideTheirMasksAreRefused) {
-  for (const std::vector<std::string>& folders : std::vector<std::vector<std::string>>{
-           {"images", "masks"}, {"train_images", "train_masks"}, {"JPEGImages", "SegmentationClass"},
-           {"Images/a", "Ground Truth/a"}, {"1/images", "1/masks", "2/images", "2/masks"}}) {
+  for (const std::vector<std::string>& folders :
+       std::vector<std::vector<std::string>>{{"images", "masks"},
+                                             {"train_images", "train_masks"},
+                                             {"JPEGImages", "SegmentationClass"},
+                                             {"Images/a", "Ground Truth/a"},
+                                             {"1/images", "1/masks", "2/images", "2/masks"}}) {
     EXPECT_THAT(outcome(folders), HasSubstr("look like photos and their labels")) << folders[0];
   }
 }

@@ -131,7 +131,8 @@ TEST_F(Data, ADamagedPhotoIsReplacedInTrainingAndLeftOutOfValidation) {
   EXPECT_EQ(training.skipped.at(0).path, root / "b/000.png");
 
   fs::remove(root / "c/000.png");
-  EXPECT_THAT(whole_set(set, {16, 16, 3}).skipped, testing::Contains(testing::FieldsAre(root / "c/000.png", "it is gone")));
+  EXPECT_THAT(whole_set(set, {16, 16, 3}).skipped,
+              testing::Contains(testing::FieldsAre(root / "c/000.png", "it is gone")));
 }
 
 TEST_F(Data, TruncationIsFoundWhereverTheCropFalls) {
@@ -273,7 +274,8 @@ TEST_F(Data, CostlyImagesArePlannedOnceAndTakeTurns) {
 
 TEST_F(Data, ACostlyPhotoIsPlannedForHoweverLateItComes) {
   write_photos(root / "a", 1);
-  for (int index = 0; index < 10'100; ++index) fs::create_hard_link(root / "a/000.png", root / fmt::format("a/{}.png", index));
+  for (int index = 0; index < 10'100; ++index)
+    fs::create_hard_link(root / "a/000.png", root / fmt::format("a/{}.png", index));
   write_file(root / "z/late.jpg", jpeg_file(2600, 2600, true));
   const auto set = open_image_folder(roots, root, {}, {.threads = 2});
   EXPECT_GT(set->bytes() + set->reader_bytes({8, 8, 3}, 1), 2600 * 2600 * 3);

@@ -26,7 +26,8 @@ class Splits : public Data {
     const Split split(set, hold_out_by_name(*set, options));
     EXPECT_EQ(split.kept.size() + split.held_out.size(), set->info().samples);
     Names names;
-    for (int64_t position = 0; position < split.held_out.size(); ++position) names.insert(set->name(split.held_out[position]));
+    for (int64_t position = 0; position < split.held_out.size(); ++position)
+      names.insert(set->name(split.held_out[position]));
     return names;
   }
 
@@ -63,7 +64,8 @@ TEST_F(Splits, CopiesStayTogetherAcrossClassesToo) {
   add("a", 30);
   add("b", 30);
   for (int index = 0; index < 30; ++index) {
-    fs::copy(root / fmt::format("a/{:03}.png", index), root / fmt::format("{}/copy {:03}.png", index < 20 ? "a" : "b", index));
+    fs::copy(root / fmt::format("a/{:03}.png", index),
+             root / fmt::format("{}/copy {:03}.png", index < 20 ? "a" : "b", index));
   }
   for (uint64_t seed = 0; seed < 10; ++seed) {
     const Names names = held_out({0.25, seed, 2});
@@ -84,7 +86,9 @@ TEST_F(Splits, WhatMustBeTrainedOnIsPassedOver) {
 // Counts what is read of it. Each sample's size, probe and content are given.
 class Keyed final : public Dataset {
  public:
-  explicit Keyed(std::vector<std::array<uint64_t, 3>> keys) : keys_(std::move(keys)) { info_.samples = std::ssize(keys_); }
+  explicit Keyed(std::vector<std::array<uint64_t, 3>> keys) : keys_(std::move(keys)) {
+    info_.samples = std::ssize(keys_);
+  }
 
   uint64_t copy_key(int64_t index, Effort effort) const override {
     ++reads[static_cast<int>(effort)];
@@ -119,8 +123,10 @@ TEST_F(Splits, AListHoldsOutItsNames) {
   add("cat", 2);
   add("dog/indoors", 2);
   const auto set = open_image_folder(roots, root);
-  EXPECT_THAT(hold_out_listed(*set, {"dog/indoors/000.png", "cat/001.png", "cat/001.png"}), ElementsAre(false, true, true, false));
-  EXPECT_THAT(error_of([&] { hold_out_listed(*set, {"cat/1.png"}); }), AllOf(HasSubstr("\"cat/1.png\""), HasSubstr("cat/000.png")));
+  EXPECT_THAT(hold_out_listed(*set, {"dog/indoors/000.png", "cat/001.png", "cat/001.png"}),
+              ElementsAre(false, true, true, false));
+  EXPECT_THAT(error_of([&] { hold_out_listed(*set, {"cat/1.png"}); }),
+              AllOf(HasSubstr("\"cat/1.png\""), HasSubstr("cat/000.png")));
 }
 
 TEST(Positions, TheSeedChoosesTheNearestWholeNumber) {
