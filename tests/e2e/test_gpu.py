@@ -26,7 +26,6 @@ def foreign_bytes(tmp_path):
 def gpu_daemon(tmp_path, foreign_bytes):
     variables = {
         "TRAIND_GPU_MODULES": str(BIN.parent / "tests" / "lib"),
-        "XDG_CACHE_HOME": str(tmp_path / "cache"),
         "EMULATED_FOREIGN_BYTES": str(foreign_bytes),
     }
     with Daemon(tmp_path, "--devices", "emulated:0", env=variables) as daemon:

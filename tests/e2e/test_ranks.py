@@ -178,7 +178,6 @@ def test_two_emulated_gpus_track_two_cpus(pair, tmp_path, lanes):
     job = light_job(devices=2, optimizer=SGD, precision="fp32", data={"format": "synthetic", "samples": 16})
     variables = {
         "TRAIND_GPU_MODULES": str(BIN.parent / "tests" / "lib"),
-        "XDG_CACHE_HOME": str(tmp_path / "cache"),
         "EMULATED_LANES": lanes,
     }
     with Daemon(tmp_path, "--devices", "emulated:0,emulated:1", env=variables) as gpus:

@@ -6,8 +6,7 @@
 // - A warp runs as far as it can before the next one starts, so a missing barrier gives a wrong result.
 // - Queued work runs only when the host waits for it, and only what that wait depends on; see Options::eager_copies.
 // - Divergent barriers and shuffles, misaligned accesses, bad grids and misuse by the host throw kInternal. As on a
-// GPU,
-//   a kernel's fault is reported by a later wait, and by all after it.
+//   GPU, a kernel's fault is reported by a later wait, and by all after it.
 //
 // In a program that is linked with AddressSanitizer, kernels are compiled with it. Nothing here shows races between
 // blocks, inline assembly or speed.

@@ -1,7 +1,6 @@
 #pragma once
 
-// What the stand-ins for CUDA's and HIP's runtimes share. It is compiled once for each, as engine/backends/gpu/vendor
-// is.
+// What the stand-ins for CUDA's and HIP's runtimes share. It is compiled once for each.
 
 #ifdef __HIP_PLATFORM_AMD__
 #include <hip/hip_runtime_api.h>

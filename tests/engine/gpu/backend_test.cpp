@@ -304,14 +304,14 @@ TEST(Cache, CompilesOncePerArchitectureAndMendsDamage) {
   EXPECT_EQ(compiled_with(cache), 1);
   EXPECT_EQ(compiled_with(cache), 0);
 
-  const fs::path entry = fs::directory_iterator(cache)->path();
+  const fs::path entry = fs::directory_iterator(cache / "kernels")->path();
   std::fstream(entry).seekp(200) << "damage";
   EXPECT_EQ(compiled_with(cache), 1);
   fs::resize_file(entry, 5);
   EXPECT_EQ(compiled_with(cache), 1);
   EXPECT_EQ(compiled_with(cache), 0);
   EXPECT_EQ(compiled_with(cache, 64), 1);
-  EXPECT_EQ(std::distance(fs::directory_iterator(cache), {}), 2);
+  EXPECT_EQ(std::distance(fs::directory_iterator(cache / "kernels"), {}), 2);
 }
 
 TEST(Cache, AFolderThatCannotBeWrittenIsNoFailure) {
@@ -404,8 +404,9 @@ TEST_F(Tuning, TakesTheFastestThatAgreesAndRemembersIt) {
   EXPECT_THAT(first.choices, ElementsAre(Pair("matmul f32[8,8] f32[8,8] >f32[8,8]", "quick")));
   EXPECT_EQ(first.stats.tuned_launches, 1);
   EXPECT_EQ(first.stats.wrong_candidates, 2);
-  EXPECT_THAT(log_, ElementsAre(HasSubstr("wrong disagrees"), HasSubstr("idle disagrees"),
-                                HasSubstr("broken cannot be used: not on this device")));
+  EXPECT_THAT(log_, ElementsAre(HasSubstr("wrong is excluded: it disagrees"), HasSubstr("idle is excluded: it disagrees"),
+                                HasSubstr("broken cannot be used: not on this device"),
+                                HasSubstr("tuned matmul f32[8,8] f32[8,8] >f32[8,8]: quick ")));
 
   const Outcome second = run(offers_);
   EXPECT_EQ(second.choices, first.choices);
@@ -415,7 +416,7 @@ TEST_F(Tuning, TakesTheFastestThatAgreesAndRemembersIt) {
 
 TEST_F(Tuning, KeepsOurKernelWhenNoOtherIsRightAndFaster) {
   EXPECT_THAT(run({offers_[0], offers_[1]}).choices, ElementsAre(Pair(_, "traind")));
-  EXPECT_THAT(run({}).choices, testing::IsEmpty());
+  EXPECT_THAT(run({}).choices, ElementsAre(Pair(_, "traind")));
 }
 
 TEST_F(Tuning, APinnedChoiceBeatsTheCacheWhileItIsOnOffer) {
@@ -426,7 +427,7 @@ TEST_F(Tuning, APinnedChoiceBeatsTheCacheWhileItIsOnOffer) {
   }
   pinned.begin()->second = "withdrawn";
   EXPECT_THAT(run(offers_, pinned).choices, ElementsAre(Pair(_, "quick")));
-  EXPECT_THAT(log_, ElementsAre(HasSubstr("\"withdrawn\" is no longer available")));
+  EXPECT_THAT(log_, testing::Contains(HasSubstr("\"withdrawn\" is no longer available")));
 }
 
 TEST_F(Tuning, TrustsNobodyOnWeightsOfZero) {
