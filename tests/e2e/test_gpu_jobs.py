@@ -70,12 +70,18 @@ def test_devices_shows_the_libraries_and_their_versions(gpus):
 def test_gpus_are_numbered_by_bus_unless_the_user_says_otherwise(gpus, variables, bus):
     require_vendor("cuda:0")
     command = [BIN / "traind-worker", "--describe", "cuda:0"]
-    assert f'"pciBusID": {bus}' in subprocess.check_output(command, env=environment(**gpus.variables | variables), text=True)
+    assert f'"pciBusID": {bus}' in subprocess.check_output(
+        command, env=environment(**gpus.variables | variables), text=True
+    )
 
 
 @pytest.mark.parametrize(
     ("features", "unused"),
-    [("graphs,cudnn", {"cudaGraphLaunch", "cudnnBackendExecute"}), ("cublaslt", {"cublasLtMatmul"}), ("matrix", {"cudnn:3", "cublasLt:1"})],
+    [
+        ("graphs,cudnn", {"cudaGraphLaunch", "cudnnBackendExecute"}),
+        ("cublaslt", {"cublasLtMatmul"}),
+        ("matrix", {"cudnn:3", "cublasLt:1"}),
+    ],
 )
 def test_what_is_disabled_is_not_used(gpus, features, unused):
     with gpus.daemon("cuda:0", "--gpu-disable", features) as daemon:

@@ -18,9 +18,10 @@ Subset samples_to_score(Catalog& catalog, const v1::DataSpec& data, const std::s
   if (data.has_validation())
     return Subset(about("data.validation", [&] { return catalog.open(data, data.validation()); }));
   const bool splits = data.validation_fraction() > 0 || !data.validation_list().empty();
-  const std::optional<Subset> held_out = splits ? catalog.open(data).validation : std::nullopt;
-  if (!held_out) refuse("the job has no validation set; name the data to score it on");
-  return *held_out;
+  if (splits) {
+    if (const auto opened = catalog.open(data); opened.validation) return *opened.validation;
+  }
+  refuse("the job has no validation set; name the data to score it on");
 }
 
 }  // namespace

@@ -148,11 +148,13 @@ void add_initialisers(const std::shared_ptr<const ModelFile>& file, const Notes&
       refuse("the parameter {:?} cannot be trained, as it is rounded, or gives a bound or a size; make it a buffer",
              name);
     }
-    std::optional<StateRole> role =
-        is_float && !is_setting ? role_of(name, uses.at(name), signature, notes) : std::nullopt;
+    if (!is_float || is_setting) {
+      module.constants[name] = file->constant(tensor);
+      continue;
+    }
+    const std::optional<StateRole> role = role_of(name, uses.at(name), signature, notes);
     // State must be finite, and a mask of attention is not.
-    if (role == StateRole::kStatistic && !uses.at(name).as_statistic && !is_finite(file->floats(tensor))) role.reset();
-    if (!role) {
+    if (!role || (*role == StateRole::kStatistic && !uses.at(name).as_statistic && !is_finite(file->floats(tensor)))) {
       module.constants[name] = file->constant(tensor);
       continue;
     }

@@ -404,9 +404,10 @@ TEST_F(Tuning, TakesTheFastestThatAgreesAndRemembersIt) {
   EXPECT_THAT(first.choices, ElementsAre(Pair("matmul f32[8,8] f32[8,8] >f32[8,8]", "quick")));
   EXPECT_EQ(first.stats.tuned_launches, 1);
   EXPECT_EQ(first.stats.wrong_candidates, 2);
-  EXPECT_THAT(log_, ElementsAre(HasSubstr("wrong is excluded: it disagrees"), HasSubstr("idle is excluded: it disagrees"),
-                                HasSubstr("broken cannot be used: not on this device"),
-                                HasSubstr("tuned matmul f32[8,8] f32[8,8] >f32[8,8]: quick ")));
+  EXPECT_THAT(log_,
+              ElementsAre(HasSubstr("wrong is excluded: it disagrees"), HasSubstr("idle is excluded: it disagrees"),
+                          HasSubstr("broken cannot be used: not on this device"),
+                          HasSubstr("tuned matmul f32[8,8] f32[8,8] >f32[8,8]: quick ")));
 
   const Outcome second = run(offers_);
   EXPECT_EQ(second.choices, first.choices);
