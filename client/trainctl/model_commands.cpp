@@ -101,7 +101,8 @@ class Predictor {
       mask_paths[input.upload.name] = arguments_.output / input.mask_name;
       // The answer for a scan with a file for each channel has the scan's name.
       if (const std::optional<ChannelFile> part = as_channel_file(input.upload.name)) {
-        mask_paths.emplace(part->whole, arguments_.output / as_channel_file(input.mask_name.native()).value().whole);
+        mask_paths.emplace(part->whole,
+                           fs::path(arguments_.output) / as_channel_file(input.mask_name.native()).value().whole);
       }
     }
     int64_t received = 0;

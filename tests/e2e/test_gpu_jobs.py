@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness import BIN, BUILD, Daemon, Trainctl, environment, until
+from harness import BIN, Daemon, environment, until
 from stand_ins import REFUSAL, StandIns, assert_tracks, fashion_job, require_vendor
 
 
