@@ -6,10 +6,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/error.h"
 #include "base/utf8.h"
 #include "engine/tensor/arithmetic.h"
+#include "worker/team.h"
 #include "worker/weights/file.h"
 
 namespace traind {
@@ -246,6 +248,28 @@ void Inventory::restore(const UsedSet& set, const std::set<std::string>& skipped
       fingerprints.set(index, {now.stamp, before.hash});
     }
   });
+}
+
+void share_hashes(const Dataset& dataset, const Team& team) {
+  if (team.ranks() == nullptr) return;
+  Fingerprints& fingerprints = dataset.fingerprints();
+  int64_t known = 0;
+  while (known < fingerprints.size() && fingerprints.get(known).hash != 0) ++known;
+  if (!team.any(known < fingerprints.size())[0]) return;
+  constexpr int64_t kAtOnce = 2048;
+  for (int64_t first = 0; first < fingerprints.size(); first += kAtOnce) {
+    std::vector<uint64_t> hashes(std::min(kAtOnce, fingerprints.size() - first));
+    const size_t bytes = std::span(hashes).size_bytes();
+    for (int64_t i = 0; i < std::ssize(hashes); ++i) hashes[i] = fingerprints.get(first + i).hash;
+    for (const std::string& theirs : team.ranks()->gather({reinterpret_cast<const char*>(hashes.data()), bytes})) {
+      if (theirs.size() != bytes) fail(ErrorCode::kFailedPrecondition, "the ranks do not see the same samples");
+      std::memcpy(hashes.data(), theirs.data(), bytes);
+      for (int64_t i = 0; i < std::ssize(hashes); ++i) {
+        const Fingerprint own = fingerprints.get(first + i);
+        if (own.hash == 0 && hashes[i] != 0) fingerprints.set(first + i, {own.stamp, hashes[i]});
+      }
+    }
+  }
 }
 
 bool had_same_names(const fs::path& checkpoint, const Dataset& dataset) {

@@ -14,6 +14,8 @@
 
 namespace traind {
 
+class Team;
+
 inline constexpr const char* kInventoryFile = "inventory.pb";
 
 // A data set, as a job uses it.
@@ -67,6 +69,9 @@ class Inventory {
 
   std::filesystem::path file_;
 };
+
+// Gives each rank the hashes of what the others have read, as only the first writes checkpoints. All must call it.
+void share_hashes(const Dataset& dataset, const Team& team);
 
 // For a checkpoint without an inventory, which has only a hash of each set's names: whether this is one of those sets.
 bool had_same_names(const std::filesystem::path& checkpoint, const Dataset& dataset);

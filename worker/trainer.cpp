@@ -250,10 +250,14 @@ class Trainer {
 
   int32_t steps_started(const Stage& stage) const { return cursor_.step() + (stage.queued ? 1 : 0); }
 
+  static bool ends_epoch(const Phase& phase, int32_t step) {
+    return (step - phase.first_step) % phase.train.batches_per_epoch() == 0;
+  }
+
   bool validates_at(const Stage& stage, int32_t step) const {
-    const bool ends_epoch = (step - stage.phase.first_step) % stage.phase.train.batches_per_epoch() == 0;
-    return stage.validator && (step == recipe_.total_steps ||
-                               (ends_epoch && validates_after(recipe_.spec.validation(), epoch_of(stage.phase, step))));
+    return stage.validator &&
+           (step == recipe_.total_steps ||
+            (ends_epoch(stage.phase, step) && validates_after(recipe_.spec.validation(), epoch_of(stage.phase, step))));
   }
 
   // A step's checkpoint follows its validation, which a daemon that is stopping cannot always wait for. With a spare of
@@ -266,11 +270,24 @@ class Trainer {
     saver_.keep_spare(manifest(std::nullopt), *state_);
   }
 
+  // Data that is out of reach or was edited can be put back, so the steps until here are saved first.
+  const Batch& next_batch(Stage& stage) {
+    try {
+      return stage.loader.next();
+    } catch (const Error&) {
+      if (team_.size() > 1) throw;  // The others may be in the next step already.
+      if (stage.queued) finish_step(stage);
+      if (has_unsaved_steps(cursor_.step())) save(std::nullopt);
+      saver_.flush();
+      throw;
+    }
+  }
+
   // Queues a step before it waits for the one before, so that the device always has work. Returns the step's number.
   int32_t start_step(Stage& stage) {
     if (!stage.queued) stage.step_start = Clock::now();
     const int32_t steps_before = steps_started(stage);
-    const Batch& batch = stage.loader.next();
+    const Batch& batch = next_batch(stage);
     note_skipped(batch.skipped);
     device_.allocator().take_recent_peak();  // That of a validation is not this step's.
     const Ticket queued = stage.stepper.queue(batch, steps_before, [&] { reporter_.count_batch(); });
@@ -315,6 +332,9 @@ class Trainer {
       const bool new_best = track_best(recipe_.spec.validation(), *validation, cursor_);
       stop_reason_ = reason_to_stop(recipe_.spec.validation(), cursor_);
       saves = saves || suspended_ || stop_reason_ || (new_best && recipe_.spec.checkpoint().keep_best() > 0);
+    }
+    if (suspended_ || step == recipe_.total_steps || ends_epoch(stage.phase, step)) {
+      for (const UsedSet& set : recipe_.sets) share_hashes(*set.dataset, team_);
     }
     if (saves) save(validation);
   }

@@ -150,6 +150,23 @@ std::optional<DataSurvey> set_in(const fs::path& folder, std::initializer_list<c
   return std::nullopt;
 }
 
+// Photos in "bus" beside "train/diesel" and "train/steam" may be two classes, or a set with something beside it.
+void refuse_if_class(const fs::path& root, const DataSurvey& train) {
+  if (train.format != "image_folder") return;
+  const auto is_other_split = [](const std::string& name, const fs::path& /*path*/) {
+    return name.starts_with("val") || name.starts_with("test");
+  };
+  const auto has_photos = [&](const std::string& name, const fs::path& path) {
+    return path != train.train && !is_passed_over(name) && !stems_in(path).empty();
+  };
+  const std::optional<fs::path> other = first_in(root, has_photos);
+  if (!other || first_in(root, is_other_split)) return;
+  refuse(
+      "{} may be the training set, or a class beside {}; for the first, give init that folder, and for the second, "
+      "write the job file by hand",
+      train.train.string(), other->string());
+}
+
 }  // namespace
 
 DataSurvey survey_data(const fs::path& folder) {
@@ -158,6 +175,7 @@ DataSurvey survey_data(const fs::path& folder) {
   }
   const fs::path root = fs::canonical(folder);
   if (std::optional<DataSurvey> split = set_in(root, {"train", "training"})) {
+    refuse_if_class(root, *split);
     // A test set must not choose the checkpoint that it is to score, so a share of `train` is held out instead.
     const auto second = set_in(root, {"val", "valid", "validation"});
     if (second && second->format == split->format) split->validation = second->train;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -23,6 +24,7 @@ constexpr auto kTraining = std::to_array<std::string_view>({"train", "training",
 constexpr auto kOtherSplits = std::to_array<std::string_view>(
     {"val", "valid", "validation", "validate", "valset", "dev", "eval", "evaluation", "holdout", "test", "testing",
      "testset", "pred", "predict", "prediction", "unlabeled", "unlabelled"});
+constexpr auto kParts = std::to_array<std::string_view>({"fold", "split", "part", "batch", "shard", "set", "subset"});
 constexpr auto kInputs = std::to_array<std::string_view>({"image", "images", "img", "imgs", "jpegimages", "photos",
                                                           "pictures", "frames", "scans", "rgb", "input", "inputs",
                                                           "imagestr", "leftimg", "original", "originals"});
@@ -64,26 +66,42 @@ Folders with_photos(const FolderTree& folder) {
   return found;
 }
 
-// "train" beside "val", or "seg_train" beside "seg_test"; but not "train_station" beside "test_tube".
-const FolderTree* counterpart(const FolderTree& one, Words own, const Folders& others, Words theirs) {
-  const auto rest = beside(one, own);
-  if (!rest) return nullptr;
-  const auto found = std::ranges::find_if(others, [&](const FolderTree* other) {
-    return other != &one && (beside(*other, theirs) == rest || is_called(*other, theirs));
-  });
-  return found == others.end() ? nullptr : *found;
+using Pair = std::pair<const FolderTree*, const FolderTree*>;
+
+// The folders with a word of `own` that have a counterpart with a word of `theirs`: "train" beside "val", or
+// "seg_train" beside "seg_test"; but not "train_station" beside "test_tube".
+std::vector<Pair> counterparts(const Folders& folders, Words own, Words theirs) {
+  std::map<std::vector<std::string>, const FolderTree*> by_rest;
+  for (const FolderTree* folder : folders) {
+    if (const auto rest = beside(*folder, theirs)) by_rest.emplace(*rest, folder);
+  }
+  std::vector<Pair> pairs;
+  for (const FolderTree* folder : folders) {
+    const auto rest = beside(*folder, own);
+    if (!rest) continue;
+    const auto found = by_rest.find(by_rest.contains(*rest) ? *rest : std::vector<std::string>());
+    if (found != by_rest.end() && found->second != folder) pairs.emplace_back(folder, found->second);
+  }
+  return pairs;
+}
+
+// Whether neither has photos of its own, and two or more of their folders have the same names.
+bool hold_same_classes(const FolderTree& one, const FolderTree& other) {
+  if (&one == &other || one.own_photos > 0 || other.own_photos > 0) return false;
+  const auto is_shared = [&](const FolderTree* inner) {
+    return std::ranges::binary_search(other.inner, inner->name, {}, &FolderTree::name);
+  };
+  return std::ranges::count_if(with_photos(one), is_shared) > 1;
 }
 
 // Classes such as "mask" and "no mask" have no folder of images beside them.
 void refuse_masks(const fs::path& path, const Folders& folders) {
-  for (const FolderTree* images : folders) {
+  for (const auto& [images, labels] : counterparts(folders, kInputs, kTargets)) {
     if (images->all_photos == 0 || beside(*images, kTargets)) continue;
-    if (const FolderTree* labels = counterpart(*images, kInputs, folders, kTargets)) {
-      refuse(
-          "{} holds {:?} beside {:?}, which look like photos and their labels, and image_folder needs a folder of "
-          "photos for each class; if they are classes, rename one",
-          path.string(), images->name, labels->name);
-    }
+    refuse(
+        "{} holds {:?} beside {:?}, which look like photos and their labels, and image_folder needs a folder of "
+        "photos for each class; if they are classes, rename one",
+        path.string(), images->name, labels->name);
   }
 }
 
@@ -91,9 +109,9 @@ void refuse_masks(const fs::path& path, const Folders& folders) {
 const FolderTree* training_split(const FolderTree& folder) {
   const Folders parts = with_photos(folder);
   const auto is_split = [](const FolderTree* part) { return beside(*part, kTraining) || beside(*part, kOtherSplits); };
-  for (const FolderTree* part : parts) {
-    if (counterpart(*part, kTraining, parts, kOtherSplits) == nullptr) continue;
-    if (part->own_photos == 0 || std::ranges::all_of(parts, is_split)) return part;
+  const bool are_all_splits = std::ranges::all_of(parts, is_split);
+  for (const auto& [part, other] : counterparts(parts, kTraining, kOtherSplits)) {
+    if (part->own_photos == 0 || are_all_splits) return part;
   }
   return nullptr;
 }
@@ -122,6 +140,42 @@ void refuse_too_high(const fs::path& path, const FolderTree& tree) {
          folder->own_photos > 0 ? ", once its photos are in a folder for each class" : "");
 }
 
+// "train" beside "extra", "learn" beside "test", or "fold_1" beside "fold_2", with the same classes in both.
+void refuse_sets_side_by_side(const fs::path& path, const Folders& folders) {
+  const auto named = std::ranges::find_if(folders, [](const FolderTree* folder) {
+    return is_called(*folder, kTraining) || is_called(*folder, kOtherSplits) || is_called(*folder, kParts);
+  });
+  if (named == folders.end()) return;
+  for (const FolderTree* other : folders) {
+    if (!hold_same_classes(**named, *other)) continue;
+    refuse(
+        "{} holds {:?} and {:?}, which have the same folders in them and so look like two sets; name {} instead, or if "
+        "they are classes, rename {:?}",
+        path.string(), (*named)->name, other->name,
+        (path / (is_called(**named, kOtherSplits) ? other : *named)->name).string(), (*named)->name);
+  }
+}
+
+// Its test photos would be trained on.
+void refuse_splits_in_class(const fs::path& path, const FolderTree& folder) {
+  for (const auto& [train, other] : counterparts(with_photos(folder), kTraining, kOtherSplits)) {
+    if (!is_called(*train, kTraining)) continue;
+    refuse(
+        "{} holds {:?} beside {:?}, so it is split, and as a class all of it would be trained on; data.train must name "
+        "a folder of classes that holds training photos alone",
+        path.string(), train->name, other->name);
+  }
+}
+
+// A job without it would take its photos for other classes'.
+void refuse_unreadable_class(const fs::path& path, const FolderTree& folder) {
+  if (folder.all_photos > 0 || folder.foreign_image.empty()) return;
+  refuse(
+      "{} has only images that cannot be read, such as {}; convert them to JPEG or PNG, or if it is no class, move it "
+      "out of there",
+      path.string(), folder.foreign_image);
+}
+
 // A test set among the classes, or an archive that was unpacked into itself.
 void refuse_inner_set(const fs::path& path, const Folders& classes) {
   std::set<std::string_view> names;
@@ -146,7 +200,12 @@ void check_class_folders(const fs::path& path, const FolderTree& tree) {
   refuse_masks(path, classes.size() == 1 ? all : classes);
   for (const FolderTree* folder : classes) refuse_masks(path / folder->name, with_photos(*folder));
   refuse_too_high(path, tree);
+  refuse_sets_side_by_side(path, classes);
   refuse_inner_set(path, classes);
+  for (const FolderTree& folder : tree.inner) {
+    refuse_splits_in_class(path / folder.name, folder);
+    refuse_unreadable_class(path / folder.name, folder);
+  }
 }
 
 }  // namespace traind

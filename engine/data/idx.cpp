@@ -141,7 +141,8 @@ class Idx final : public Dataset {
   uint64_t hash_chunk(int64_t /*chunk*/) const override { return hash_of(labels_.bytes(), hash_of(images_.bytes())); }
   int64_t bytes() const override { return images_.shape().count() + labels_.shape().count(); }
   int64_t reader_bytes(const Transform& transform, int readers) const override {
-    return readers * (Renderer::bytes(transform) + Renderer::bytes(header_));
+    return readers * (Renderer::bytes(transform) + Renderer::bytes(header_) +
+                      Renderer::squashing_bytes(transform, std::max(header_.width, header_.height)));
   }
 
  private:

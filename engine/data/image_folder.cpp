@@ -25,16 +25,16 @@ constexpr int kMaxDepth = 32;
 constexpr auto kImageExtensions =
     std::to_array<std::string_view>({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff",
                                      ".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm"});
-// Cameras save these beside their JPEGs. They start as TIFF files do, and would read as their thumbnails.
-constexpr auto kRawExtensions =
-    std::to_array<std::string_view>({".3fr", ".arw", ".cr2", ".dng", ".nef", ".nrw", ".pef", ".sr2", ".srw"});
+// Cameras and other programs save these beside their photos. Most raw files start as TIFF files do, and would read as
+// their thumbnails.
+constexpr auto kForeignExtensions = std::to_array<std::string_view>(
+    {".3fr", ".arw", ".cr2", ".cr3",  ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".sr2",
+     ".srw", ".dcm", ".exr", ".fits", ".hdr", ".j2k", ".pcx", ".pnm", ".psd", ".svg", ".tga"});
 
-bool is_image(const DataRoots& roots, const fs::path& folder, const DataRoots::Entry& entry) {
-  std::string extension = entry.name.substr(std::min(entry.name.rfind('.'), entry.name.size()));
+bool has_extension(const std::string& name, std::span<const std::string_view> extensions) {
+  std::string extension = name.substr(std::min(name.rfind('.'), name.size()));
   for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  if (std::ranges::count(kImageExtensions, extension) > 0) return true;
-  return entry.kind == Kind::kFile && std::ranges::count(kRawExtensions, extension) == 0 &&
-         is_picture(roots.open(folder / entry.name));
+  return std::ranges::count(extensions, extension) > 0;
 }
 
 // The images under a folder, by folder and name. A folder's own come before those of the folders in it.
@@ -59,7 +59,12 @@ class Listing {
     roots.visit(path, [&](const DataRoots::Entry& entry) {
       if (entry.kind == Kind::kFolder) {
         if (entry.name != "__MACOSX" && entry.name != "@eaDir") inner.push_back(entry.name);
-      } else if (is_image(roots, path, entry)) {
+        return;
+      }
+      const bool is_named_so = has_extension(entry.name, kImageExtensions);
+      if (!is_named_so && has_extension(entry.name, kForeignExtensions)) {
+        tree.foreign_image = entry.name;
+      } else if (is_named_so || (entry.kind == Kind::kFile && is_picture(roots.open(path / entry.name)))) {
         add_photo(folder, entry.name);
         ++tree.own_photos;
       }
@@ -68,7 +73,9 @@ class Listing {
     tree.all_photos = tree.own_photos;
     std::ranges::sort(inner);
     for (const std::string& name : inner) {
-      tree.all_photos += tree.inner.emplace_back(add(roots, top, fs::path(folder) / name, depth + 1)).all_photos;
+      const FolderTree& found = tree.inner.emplace_back(add(roots, top, fs::path(folder) / name, depth + 1));
+      tree.all_photos += found.all_photos;
+      if (tree.foreign_image.empty()) tree.foreign_image = found.foreign_image;
     }
     return tree;
   }

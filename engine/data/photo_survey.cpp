@@ -1,7 +1,8 @@
 #include "engine/data/photo_survey.h"
 
 #include <algorithm>
-#include <numeric>
+#include <map>
+#include <queue>
 
 #include "base/error.h"
 #include "engine/data/row_converter.h"
@@ -13,6 +14,9 @@ namespace {
 constexpr int64_t kMostPhotos = 2048;
 constexpr int64_t kMostPixels = 64'000'000;
 constexpr int64_t kLeastPhotos = 8;
+
+// A value is an outlier if it lies this many times the others' range beyond them.
+constexpr int32_t kMostWidthsAway = 4;
 
 struct Sample {
   std::vector<int32_t> indices;
@@ -46,33 +50,103 @@ Sample sample_of(const ImageFolder& photos, bool PhotoTraits::* trait) {
   return sample;
 }
 
-// Calls read(picture) with each picture started. A damaged one is left for training to skip.
+// Calls read(index, picture) with each picture started. A damaged one is left for training to skip.
 template <typename Read>
 void read_each(const ImageFolder& photos, const Sample& sample, Read read) {
   for (const int32_t index : sample.indices) {
     damage_in({}, [&] {
       const std::unique_ptr<Picture> picture = open_picture(photos.open(index));
       picture->start({.width = picture->header().width});
-      read(*picture);
+      read(index, *picture);
     });
   }
 }
 
-class Histogram {
+// The least and the most of one photo's values, but for a few hot or dead pixels.
+class Extremes {
  public:
-  void add(int32_t value) { ++counts_[value - INT16_MIN]; }
-  int64_t total() const { return std::reduce(counts_.begin(), counts_.end()); }
+  explicit Extremes(const Picture::Header& header) {
+    const int64_t pixels = header.width * header.height;
+    kept_ = 1 + header.channels * std::min(pixels / 100, 2 + pixels / 10'000);
+  }
 
-  // The value with this many below it.
-  int32_t at_rank(int64_t rank) const {
-    int32_t value = INT16_MIN;
-    while ((rank -= counts_[value - INT16_MIN]) >= 0) ++value;
-    return value;
+  void add(int32_t value) {
+    keep(least_, value);
+    keep(most_negated_, -value);
+  }
+  std::optional<PixelRange> range() const {
+    if (least_.empty()) return std::nullopt;
+    return PixelRange{least_.top(), -most_negated_.top()};
   }
 
  private:
-  std::vector<int64_t> counts_ = std::vector<int64_t>(UINT16_MAX - INT16_MIN + 1);
+  void keep(std::priority_queue<int32_t>& smallest, int32_t value) const {
+    if (std::ssize(smallest) == kept_) {
+      if (value >= smallest.top()) return;
+      smallest.pop();
+    }
+    smallest.push(value);
+  }
+
+  int64_t kept_;
+  std::priority_queue<int32_t> least_;
+  std::priority_queue<int32_t> most_negated_;
 };
+
+struct Values {
+  // Each that occurs, in rising order.
+  std::vector<int32_t> distinct;
+  // What nine tenths of each class's photos stay within.
+  PixelRange usual{UINT16_MAX, INT16_MIN};
+};
+
+// Passes over the values that lie outside `bounds`.
+Values read_values(const ImageFolder& photos, const Sample& sample, PixelRange bounds) {
+  std::vector<uint8_t> occurs(UINT16_MAX - INT16_MIN + 1);
+  std::map<int32_t, std::vector<PixelRange>> by_class;
+  read_each(photos, sample, [&](int32_t index, Picture& picture) {
+    const Picture::Header& header = picture.header();
+    Extremes extremes(header);
+    for (int64_t y = 0; y < header.height; ++y) {
+      const uint8_t* row = picture.next_row();
+      for (int64_t x = 0; x < header.width; ++x) {
+        for (int channel = 0; channel < header.channels; ++channel) {
+          const int32_t value = sample_at(header, row, x * header.bands() + channel);
+          if (value < bounds[0] || value > bounds[1]) continue;
+          occurs[value - INT16_MIN] = 1;
+          extremes.add(value);
+        }
+      }
+    }
+    if (const auto range = extremes.range()) by_class[photos.class_of(index)].push_back(*range);
+  });
+
+  Values values;
+  for (int32_t value = INT16_MIN; value <= UINT16_MAX; ++value) {
+    if (occurs[value - INT16_MIN] != 0) values.distinct.push_back(value);
+  }
+  for (auto& [label, ranges] : by_class) {
+    const size_t tenth = ranges.size() / 10;
+    std::ranges::sort(ranges);
+    values.usual[0] = std::min(values.usual[0], ranges[tenth][0]);
+    std::ranges::sort(ranges, std::greater(), [](PixelRange range) { return range[1]; });
+    values.usual[1] = std::max(values.usual[1], ranges[tenth][1]);
+  }
+  return values;
+}
+
+// Leaves out a single value that lies far beyond all the others, such as a scanner's padding or a map's "no data".
+PixelRange without_fill_values(const std::vector<int32_t>& distinct) {
+  const PixelRange all{distinct.front(), distinct.back()};
+  if (distinct.size() < 3) return all;
+  const PixelRange inner{distinct[1], distinct[distinct.size() - 2]};
+  const auto is_far = [&](int32_t gap, int32_t other_gap) {
+    return gap > kMostWidthsAway * (inner[0] < inner[1] ? inner[1] - inner[0] : other_gap);
+  };
+  const int32_t below = inner[0] - all[0];
+  const int32_t above = all[1] - inner[1];
+  return {is_far(below, above) ? inner[0] : all[0], is_far(above, below) ? inner[1] : all[1]};
+}
 
 // How far a photo's visible pixels are from each shade.
 class Contrast {
@@ -107,29 +181,19 @@ class Contrast {
 std::optional<PixelRange> measure_range(const ImageFolder& photos) {
   const Sample sample = sample_of(photos, &PhotoTraits::has_16_bits);
   if (sample.indices.empty()) return std::nullopt;
-  Histogram values;
-  read_each(photos, sample, [&](Picture& picture) {
-    const Picture::Header& header = picture.header();
-    for (int64_t y = 0; y < header.height; ++y) {
-      const uint8_t* row = picture.next_row();
-      for (int64_t x = 0; x < header.width; ++x) {
-        for (int channel = 0; channel < header.channels; ++channel) {
-          values.add(sample_at(header, row, x * header.bands() + channel));
-        }
-      }
-    }
-  });
-  const int64_t last = values.total() - 1;
-  if (last < 0) return std::nullopt;
-  int32_t black = values.at_rank(0);
-  int32_t white = values.at_rank(last);
+  Values values = read_values(photos, sample, {INT16_MIN, UINT16_MAX});
+  if (values.distinct.empty()) return std::nullopt;
+  const PixelRange all{values.distinct.front(), values.distinct.back()};
+  auto [black, white] = without_fill_values(values.distinct);
+  if (PixelRange{black, white} != all) values = read_values(photos, sample, {black, white});
 
-  // A few hot or dead pixels must not press all the others into a few shades.
-  constexpr int64_t kTailsOneIn = 200;
-  constexpr int32_t kMostWidthsAway = 4;
-  const int32_t low = values.at_rank(last / kTailsOneIn);
-  const int32_t high = values.at_rank(last - last / kTailsOneIn);
-  if (low < high) {
+  // A fill value stays well apart from the others.
+  const int32_t gap = (white - black + 1) / 2;
+  black = std::max(black - gap, all[0]);
+  white = std::min(white + gap, all[1]);
+
+  // A few pixels, or a few photos, must not press all the others into a few shades.
+  if (const auto [low, high] = values.usual; low < high) {
     black = std::max(black, low - kMostWidthsAway * (high - low));
     white = std::min(white, high + kMostWidthsAway * (high - low));
   }
@@ -146,7 +210,7 @@ uint8_t choose_background(const ImageFolder& photos, const std::optional<PixelRa
   const Sample sample = sample_of(photos, &PhotoTraits::has_alpha);
   std::vector<bool> hides(shades.size());
   std::optional<int> most_opaque;
-  read_each(photos, sample, [&](Picture& picture) {
+  read_each(photos, sample, [&](int32_t /*index*/, Picture& picture) {
     const Picture::Header& header = picture.header();
     RowConverter converter(header, {std::nullopt, range}, header.width);
     Contrast contrast(shades);
@@ -163,22 +227,33 @@ uint8_t choose_background(const ImageFolder& photos, const std::optional<PixelRa
   if (is_common && most_opaque.value_or(kFaint) < kFaint) {
     refuse(
         "the photos with alpha, such as {}, are all but transparent, so their last band may be no alpha; set "
-        "data.alpha "
-        "to \"drop\" to leave it out, or to \"white\" to read it as alpha",
+        R"(data.alpha to "drop" to leave it out, or to "white" to read it as alpha)",
         photos.name(sample.indices.front()));
   }
   return shades[std::find(hides.begin(), hides.end() - 1, false) - hides.begin()];
 }
 
-bool is_far_from(const ImageFolder& photos, double aspect) {
+bool is_far_from(int64_t width, int64_t height, double aspect) {
   constexpr double kFar = 1.9;  // A video's frame is still near a square.
+  return width > kFar * height * aspect || height * aspect > kFar * width;
+}
+
+bool is_far_from(const ImageFolder& photos, double aspect) {
+  struct Count {
+    int32_t all = 0;
+    int32_t far = 0;
+  };
+  std::vector<Count> by_class(photos.info().outputs);
   int64_t far = 0;
   for (int64_t index = 0; index < photos.info().samples; ++index) {
-    const PhotoTraits photo = photos.traits(index);
-    const double width = photo.height * aspect;
-    if (photo.width > kFar * width || width > kFar * photo.width) ++far;
+    Count& count = by_class[photos.class_of(index)];
+    ++count.all;
+    if (!is_far_from(photos.traits(index).width, photos.traits(index).height, aspect)) continue;
+    ++count.far;
+    ++far;
   }
-  return far * 10 >= photos.info().samples;
+  const auto is_mostly_far = [](Count count) { return count.far >= kLeastPhotos && count.far > count.all / 2; };
+  return far * 10 >= photos.info().samples || std::ranges::any_of(by_class, is_mostly_far);
 }
 
 }  // namespace traind

@@ -17,7 +17,9 @@ std::optional<PixelRange> measure_range(const ImageFolder& photos);
 uint8_t choose_background(const ImageFolder& photos, const std::optional<PixelRange>& range,
                           std::span<const uint8_t> shades);
 
-// Whether a tenth of the photos or more would lose about half to a crop of this width over height.
+// Whether an image would lose about half to a crop of this width over height.
+bool is_far_from(int64_t width, int64_t height, double aspect);
+// Whether a tenth of the photos would, or most of a class and at least 8.
 bool is_far_from(const ImageFolder& photos, double aspect);
 
 }  // namespace traind

@@ -21,7 +21,7 @@ class Picture {
     // Grey (1) or RGB (3). Any alpha follows them in each pixel.
     int channels = 0;
     Alpha alpha = Alpha::kNone;
-    // 8 or 16 for each sample, in this machine's byte order. Only those of 16 may be signed.
+    // 8 or 16 for each sample, in this machine's byte order.
     int bits = 8;
     bool is_signed = false;
     // What the file holds beside the rows that are read.

@@ -24,8 +24,9 @@ void RowConverter::check(const Picture::Header& header, const Decoding& decoding
 RowConverter::RowConverter(const Picture::Header& header, const Decoding& decoding, int64_t columns)
     : header_(header), background_(decoding.background), bytes_(3 * columns) {
   check(header, decoding);
-  if (header.bits > 8 || header.bands() != 3) rgb_.resize(bytes_);
+  if (header.bits > 8 || header.is_signed || header.bands() != 3) rgb_.resize(bytes_);
   constexpr PixelRange kUnsigned{0, UINT16_MAX};
+  // This range reads the bits as they are, whatever their sign.
   if (decoding.range == kUnsigned) header_.is_signed = false;
   const auto [black, white] = decoding.range.value_or(header_.is_signed ? PixelRange{INT16_MIN, INT16_MAX} : kUnsigned);
   black_ = black;
@@ -33,12 +34,13 @@ RowConverter::RowConverter(const Picture::Header& header, const Decoding& decodi
 }
 
 int RowConverter::shade_of(int32_t sample) const {
-  return header_.bits == 8 ? sample : static_cast<int>(std::clamp((sample - black_) * scale_, 0.0, 255.0));
+  if (header_.bits == 8) return header_.is_signed ? sample ^ 0x80 : sample;
+  return static_cast<int>(std::clamp((sample - black_) * scale_, 0.0, 255.0));
 }
 
 std::span<const uint8_t> RowConverter::to_rgb(const uint8_t* row) {
   if (rgb_.empty()) return {row, bytes_};
-  if (header_.bits == 8 && header_.bands() == 1) {
+  if (header_.bits == 8 && !header_.is_signed && header_.bands() == 1) {
     for (size_t i = 0; i < bytes_; i += 3) std::fill_n(&rgb_[i], 3, *row++);
     return rgb_;
   }

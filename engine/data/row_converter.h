@@ -10,7 +10,7 @@
 
 namespace traind {
 
-// The value of one sample of a picture's row, which are counted over all bands.
+// The value of one sample of a picture's row, which are counted over all bands. A byte is taken as unsigned.
 inline int32_t sample_at(const Picture::Header& header, const uint8_t* row, int64_t index) {
   if (header.bits == 8) return row[index];
   uint16_t bits = 0;

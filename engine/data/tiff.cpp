@@ -158,17 +158,16 @@ class PlainTiff final : public Tiff {
         has_planes_(file().field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE),
         block_width_(file().is_tiled() ? file().field<uint32_t>(TIFFTAG_TILEWIDTH) : header_.width) {
     const auto colours = file().field<uint16_t>(TIFFTAG_PHOTOMETRIC);
-    const bool is_signed = file().field<uint16_t>(TIFFTAG_SAMPLEFORMAT) == SAMPLEFORMAT_INT;
     header_.channels = colours == PHOTOMETRIC_RGB ? 3 : 1;
     header_.bits = file().field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
-    header_.is_signed = is_signed && header_.bits == 16;
+    header_.is_signed = file().field<uint16_t>(TIFFTAG_SAMPLEFORMAT) == SAMPLEFORMAT_INT;
     if (const auto extras = file().extra_samples(); !extras.empty() && stored_bands_ > header_.channels) {
       if (extras[0] == EXTRASAMPLE_UNASSALPHA) header_.alpha = Alpha::kStraight;
       if (extras[0] == EXTRASAMPLE_ASSOCALPHA) header_.alpha = Alpha::kPremultiplied;
     }
     header_.other_bands = stored_bands_ - header_.bands();
     header_.buffer_bytes = file().decoder_bytes() + file().block_bytes() + pixels_at_once() * header_.pixel_bytes();
-    flipped_bits_ = (colours == PHOTOMETRIC_MINISWHITE ? 0xff : 0) ^ (is_signed && header_.bits == 8 ? 0x80 : 0);
+    flipped_bits_ = colours == PHOTOMETRIC_MINISWHITE ? 0xff : 0;
   }
 
  private:

@@ -95,11 +95,13 @@ def test_a_photo_that_is_deleted_is_skipped_after_a_resume_too(ctl):
     assert 'red/5.png": it is gone' in ctl("logs", job_id).stdout
 
 
-def test_a_set_that_is_out_of_reach_for_a_while_loses_no_photo(ctl, photos):
-    job_id = ctl.submit(job_on(photos, epochs=10**6))
+def test_a_set_that_is_out_of_reach_for_a_while_loses_no_photo_and_no_step(ctl, photos):
+    job_id = ctl.submit(job_on(photos, {"validation_fraction": 0}, epochs=10**6))
     ctl.await_step(job_id)
     away = photos.rename(f"{photos} away")
-    ctl.await_state(job_id, "FAILED")
+    failed = ctl.await_state(job_id, "FAILED")
+    assert "out of reach" in failed["reason"]
+    assert ctl.checkpoint_steps(job_id) == [failed["step"]]
     away.rename(photos)
     ctl("resume", job_id)
     assert paused_after(ctl, job_id, 20)["skipped_samples"] == 0
@@ -135,6 +137,21 @@ def test_an_edited_photo_is_noticed_and_a_touched_one_is_not(ctl, photos):
     assert '"red/0.bmp" was edited' in ctl.await_state(job_id, "FAILED")["reason"]
 
 
+def test_an_edit_to_what_another_rank_has_read_is_noticed(tmp_path):
+    save(classifier(), tmp_path / "net.onnx")
+    photos = Path(write_image_folder(tmp_path / "photos", 6))
+    last = photos / "red/9.bmp"
+    for path in (photos / "red/8.bmp", last):
+        Image.new("RGB", (8, 8), "red").save(path)
+    job = job_on(photos, {"validation_fraction": 0, "shuffle": False}, batch=8, epochs=10**6, devices=2)
+    with Daemon(tmp_path, "--devices", "cpu:0,cpu:1") as daemon:
+        job_id = daemon.ctl.submit(job)
+        paused_after(daemon.ctl, job_id, 1)
+        edit_in_place(last)
+        daemon.ctl("resume", job_id)
+        assert 'has another "red/9.bmp"' in daemon.ctl.await_state(job_id, "FAILED")["reason"]
+
+
 def test_an_edited_idx_file_is_noticed(ctl):
     images = write_idx(ctl.folder / "idx", 12)
     job_id = ctl.submit(job_on(images, {"format": "idx"}, epochs=10**6))
@@ -159,3 +176,12 @@ def test_a_long_list_stays_in_its_file_until_there_is_a_checkpoint(ctl):
     with listed.open("wb") as file:
         file.truncate(64 * 2**20 + 1)
     assert "over 64 MiB, which is the limit" in ctl.refusal("submit", job["spec"])
+
+
+def test_a_list_is_read_as_other_programs_write_it(ctl, photos):
+    listed = ctl.folder / "names.txt"
+    job = job_on(photos, {"validation_list": ["names.txt"]})
+    listed.write_bytes(b"\xef\xbb\xbf./red/2.jpg \r\n\r\nblue/3.png")
+    assert ctl.json("plan", job)["spec"]["data"]["validation_list"] == ["red/2.jpg", "blue/3.png"]
+    listed.write_text("red/2.jpg\n", "utf-16")
+    assert "save it as UTF-8" in ctl.refusal("plan", job)

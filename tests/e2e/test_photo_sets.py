@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import struct
 
 import numpy as np
 import pytest
@@ -116,6 +117,17 @@ def test_long_photos_are_seen_whole(ctl):
     assert ctl.json("plan", as_they_are)["spec"]["data"]["crop_mode"] == "center"
 
 
+def test_long_idx_images_are_seen_whole_too(ctl):
+    images = np.zeros((12, 8, 40), np.uint8)
+    images[1::2, :, :8] = 255
+    for name, array in (("images-idx3", images), ("labels-idx1", np.arange(12, dtype=np.uint8) % 2)):
+        header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+        (ctl.folder / f"long-{name}-ubyte").write_bytes(header + array.tobytes())
+    path = "long-images-idx3-ubyte"
+    job = ctl.train(job_on(path, {"format": "idx", "validation": path}, epochs=20, optimizer={"lr": 0.02}))
+    assert (job["spec"]["data"]["crop_mode"], job["validation"]["top1"]) == ("squash", 1)
+
+
 def test_mirror_images_are_told_apart(ctl):
     def ramp(ink, label):
         pixels = (np.arange(8) * 30 + ink * 20).astype(np.uint8)
@@ -186,3 +198,10 @@ def test_init_refuses_photos_beside_their_masks(ctl):
     shutil.copy(ctl.folder / "mixed/a/0.png", ctl.folder / "mixed/a/0_mask.png")
     for folder in ("named", "nested", "paired", "mixed"):
         assert "look like photos and their" in ctl.refusal("init", folder, "-o", "-", "--set", "model.weights=null")
+
+
+def test_init_does_not_guess_whether_train_is_a_class(ctl):
+    write_set(ctl.folder / "vehicles", plain, classes=("bus", "train/diesel", "train/steam"))
+    assert "may be the training set, or a class" in ctl.refusal("init", "vehicles", "-o", "-")
+    write_set(ctl.folder / "flat vehicles", plain, classes=("bus", "train"))
+    assert initial_data(ctl, "flat vehicles")["train"] == str(ctl.folder / "flat vehicles")

@@ -170,6 +170,8 @@ def stand_ins(tmp_path_factory):
     """The client of a daemon that has data and weights of the shapes that the examples name."""
     folder = tmp_path_factory.mktemp("stand-ins")
     write_photos(folder / "photos", 4, 10)
+    for index in range(4):  # Copies of one photo cannot be split.
+        Image.new("RGB", (500, 375), (index, 99, 0)).save(folder / f"photos/n{index:08}/other.png")
     write_photos(folder / "imagenet/train", 1000, 5)
     write_photos(folder / "imagenet/val", 1000, 1)
     write_kits_cases(folder / "kits19/data")

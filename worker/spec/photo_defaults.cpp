@@ -28,13 +28,17 @@ std::optional<double> aspect_of(const Spec& spec) {
   return spec.has_size() ? std::optional(1.0) : std::nullopt;
 }
 
-// That of the last phase, which is what the trained model takes.
-double input_aspect(const Recipe& recipe) {
+// That of the last phase, which is what the trained model takes. Empty if neither the job nor its graph fixes it.
+std::optional<double> fixed_aspect(const Recipe& recipe) {
   const v1::JobSpec& job = recipe.spec;
-  if (const auto aspect = job.phases().empty() ? std::nullopt : aspect_of(*job.phases().rbegin())) return *aspect;
-  if (const auto aspect = aspect_of(job)) return *aspect;
-  if (const auto& fixed = recipe.model().fixed.extents; fixed.size() == 2)
-    return static_cast<double>(fixed[1]) / fixed[0];
+  if (const auto aspect = job.phases().empty() ? std::nullopt : aspect_of(*job.phases().rbegin())) return aspect;
+  if (const auto aspect = aspect_of(job)) return aspect;
+  const auto& fixed = recipe.model().fixed.extents;
+  return fixed.size() == 2 ? std::optional(static_cast<double>(fixed[1]) / fixed[0]) : std::nullopt;
+}
+
+double input_aspect(const Recipe& recipe) {
+  if (const auto aspect = fixed_aspect(recipe)) return *aspect;
   if (!recipe.weights || recipe.weights->preprocessing.input_size_size() != 3) return 1;
   const auto& trained = recipe.weights->preprocessing.input_size();
   return static_cast<double>(trained[2]) / trained[1];
@@ -78,8 +82,11 @@ void fit_crop(v1::DataSpec& data, const v1::DataSpec& given, bool is_far, bool k
 
 void resolve_photo_keys(v1::DataSpec& data, const std::string& prefix, const std::string& format, Warnings& warnings) {
   if (format != "image_folder") {
-    for (const char* name : {"alpha", "pixel_range", "crop_mode"}) {
+    for (const char* name : {"alpha", "pixel_range"}) {
       drop_field(data, prefix, name, format == "synthetic", "it is for photos", warnings);
+    }
+    if (format != "idx") {
+      drop_field(data, prefix, "crop_mode", format == "synthetic", "it is for photos and idx images", warnings);
     }
   }
   if (const auto& range = data.pixel_range(); !range.empty() && (range.size() != 2 || range[0] >= range[1])) {
@@ -122,6 +129,13 @@ void fit_to_photos(Recipe& recipe, const v1::DataSpec& given, const ImageFolder&
   if (given.pixel_range().empty() && (is_submission || !given.has_alpha())) fit_range(data, photos, keeps_inherited);
   if (!given.has_alpha()) fit_alpha(data, photos, keeps_inherited);
   fit_crop(data, given, is_far_from(photos, input_aspect(recipe)), keeps_inherited);
+}
+
+void fit_to_idx(Recipe& recipe, const DatasetInfo& images) {
+  v1::DataSpec& data = *recipe.spec.mutable_data();
+  const std::optional<double> aspect = fixed_aspect(recipe);
+  if (data.has_crop_mode() || !aspect || !is_far_from(images.input.shape[1], images.input.shape[0], *aspect)) return;
+  data.set_crop_mode("squash");
 }
 
 Decoding decoding_of(const v1::DataSpec& data) {

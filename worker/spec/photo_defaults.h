@@ -22,6 +22,9 @@ void keep_photo_keys(v1::JobSpec& job, const Sources& sources);
 // stays where it suits the photos, or where the weights are resumed or not trained.
 void fit_to_photos(Recipe& recipe, const v1::DataSpec& given, const ImageFolder& photos, bool is_submission);
 
+// Squashes images that are far from the input's shape, unless the job says otherwise.
+void fit_to_idx(Recipe& recipe, const DatasetInfo& images);
+
 Decoding decoding_of(const v1::DataSpec& data);
 
 }  // namespace traind

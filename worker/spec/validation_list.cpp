@@ -29,10 +29,14 @@ class ListFile {
     constexpr std::string_view kByteOrderMark = "\uFEFF";
     constexpr std::string_view kSpace = " \t\r\n";
     text_ = escaped_utf8(file.read_all());
+    if (text_.find('\0') != std::string::npos) {
+      refuse("{} is not UTF-8 text; if it is UTF-16, save it as UTF-8", file.path().string());
+    }
     std::string_view rest =
         std::string_view(text_).substr(text_.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
     for (size_t start = 0; (start = rest.find_first_not_of(kSpace)) != std::string_view::npos;) {
       rest.remove_prefix(start);
+      if (rest.starts_with("./")) rest.remove_prefix(2);  // As `find` writes a path.
       const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
       names.push_back(line.substr(0, line.find_last_not_of(kSpace) + 1));
       rest.remove_prefix(line.size());

@@ -86,18 +86,54 @@ TEST_F(Data, SignedSamplesKeepTheirOrderOnOneScaleForTheSet) {
     EXPECT_THAT(row_of(root / name, 3, 1), ElementsAre(0, 128, 255)) << name;
 }
 
-TEST_F(Data, TheRangeOfASetLeavesOutAHotPixel) {
-  const auto range_of = [&](const std::vector<uint16_t>& samples) {
-    write_tiff(root / "a/1.tif", samples);
-    return measure_range(*open_image_folder(roots, root));
-  };
-  std::vector<uint16_t> samples(1000);
-  for (size_t index = 0; index < samples.size(); ++index) samples[index] = index % 2 * 100;
-  EXPECT_THAT(range_of(samples), Optional(ElementsAre(0, 100)));
-  samples[0] = 65535;
-  EXPECT_THAT(range_of(samples), Optional(ElementsAre(0, 500)));
-  EXPECT_THAT(range_of({29000, 30000}), Optional(ElementsAre(29000, 30000)));
-  EXPECT_THAT(range_of({900, 50000}), Optional(ElementsAre(0, 65535)));
+class Ranges : public Data {
+ protected:
+  // 1,000 values from `least` to `least` + 100, of which `others` replace the first.
+  template <typename Sample = uint16_t>
+  void add(const std::string& name, int least, const std::vector<Sample>& others = {}) {
+    std::vector<Sample> samples(1000);
+    for (int index = 0; index < std::ssize(samples); ++index) samples[index] = least + index % 101;
+    std::ranges::copy(others, samples.begin());
+    write_tiff(root / name, samples);
+  }
+
+  PixelRange range() const { return measure_range(*open_image_folder(roots, root)).value_or(PixelRange{}); }
+};
+
+TEST_F(Ranges, AnEndThatCostsFewShadesIsTheUsualOne) {
+  add("a/1.tif", 20);
+  EXPECT_THAT(range(), ElementsAre(0, 120));
+  add("a/1.tif", 29'000);
+  EXPECT_THAT(range(), ElementsAre(29'000, 29'100));
+  add("a/2.tif", 900);
+  add("a/3.tif", 50'000);
+  EXPECT_THAT(range(), ElementsAre(0, 65'535));
+}
+
+TEST_F(Ranges, HotPixelsDoNotDarkenTheOthers) {
+  add("a/1.tif", 0, {65'535});
+  EXPECT_THAT(range(), ElementsAre(0, 150));
+  add("a/1.tif", 0, {65'535, 40'000});
+  EXPECT_THAT(range(), ElementsAre(0, 500));
+}
+
+TEST_F(Ranges, AFillValueTakesFewShadesHoweverCommonItIs) {
+  add<int16_t>("a/1.tif", -1000, std::vector<int16_t>(600, INT16_MIN));
+  EXPECT_THAT(range(), ElementsAre(-1050, -900));
+}
+
+TEST_F(Ranges, AnOddPhotoIsCutOffButAnOddClassIsNot) {
+  for (int index = 0; index < 10; ++index) add(fmt::format("a/{}.tif", index), 0);
+  add("a/bright.tif", 20'000);
+  EXPECT_THAT(range(), ElementsAre(0, 500));
+  add("b/bright.tif", 20'000);
+  EXPECT_THAT(range(), ElementsAre(0, 20'100));
+}
+
+TEST_F(Ranges, ASmallBrightSpotInEachPhotoKeepsItsBrightness) {
+  add("a/1.tif", 0, {3000, 3001, 3002, 3003});
+  add("b/1.tif", 0, {6000, 6001, 6002, 6003});
+  EXPECT_THAT(range(), ElementsAre(0, 6003));
 }
 
 TEST_F(Data, BandsAndPagesAreLeftOutOnlyWhenThatIsAskedFor) {
@@ -129,6 +165,17 @@ TEST_F(Data, ASquashedPhotoKeepsBothEnds) {
   EXPECT_TRUE(is_far_from(*set, 1));
   EXPECT_FALSE(is_far_from(*set, 30));
   EXPECT_TRUE(is_far_from(*set, 80));
+}
+
+TEST_F(Data, OneClassOfLongPhotosIsEnoughToSquashTheSet) {
+  write_photos(root / "square", 100);
+  for (int index = 0; index < 8; ++index) write_tiff(root / fmt::format("square/{}.tif", index), Pixels(5));
+  EXPECT_FALSE(is_far_from(*open_image_folder(roots, root), 1));
+  fs::create_directory(root / "long");
+  for (int index = 0; index < 8; ++index) {
+    fs::rename(root / fmt::format("square/{}.tif", index), root / fmt::format("long/{}.tif", index));
+  }
+  EXPECT_TRUE(is_far_from(*open_image_folder(roots, root), 1));
 }
 
 }  // namespace

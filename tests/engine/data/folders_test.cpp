@@ -29,6 +29,10 @@ TEST_F(Folders, OneAboveTheTrainingSetIsRefusedWithTheFolderToUse) {
       {{"train/a", "train/b"}, "set/train instead"},
       {{"archive/pets/train/a", "archive/pets/train/b", "archive/pets/valid/a"}, "set/archive/pets/train instead"},
       {{"train", "test"}, "set/train instead, once its photos are in a folder for each class"},
+      {{"extra/a", "extra/b", "train/a", "train/b"}, "set/train instead, or if they are classes"},
+      {{"learn/a", "learn/b", "test/a", "test/b"}, "set/learn instead"},
+      {{"fold_1/a", "fold_1/b", "fold_2/a", "fold_2/b"}, "set/fold_1 instead"},
+      {{"a/train", "a/test", "b/train", "b/test"}, R"(set/a holds "train" beside "test")"},
       {{"a", "b", "test/a", "test/b"}, "set/test has folders of the same classes"}};
   for (const auto& [folders, message] : cases) EXPECT_THAT(outcome(folders), HasSubstr(message));
 }
@@ -51,6 +55,16 @@ TEST_F(Folders, ClassesMayHaveTheNamesOfOtherThings) {
   EXPECT_EQ(outcome({"test_tube/1", "train_station/1"}), "test_tube train_station");
   EXPECT_EQ(outcome({"mask", "no_mask"}), "mask no_mask");
   EXPECT_EQ(outcome({"1/1", "1/2", "2/1", "2/2"}), "1 2");
+}
+
+TEST_F(Folders, AClassInAFormatThatIsNotReadIsRefused) {
+  write_photos(root / "a", 1);
+  write_file(root / "a/000.dcm", "DICM");
+  write_file(root / "notes/list.csv", "a");
+  EXPECT_THAT(open_image_folder(roots, root)->info().warnings, ElementsAre(HasSubstr("notes has no readable images")));
+  write_file(root / "b/series/000.DCM", "DICM");
+  EXPECT_THAT(error_of([&] { open_image_folder(roots, root); }),
+              HasSubstr("b has only images that cannot be read, such as 000.DCM"));
 }
 
 TEST_F(Folders, PhotosThatAreGoneKeepTheirPlaces) {
