@@ -3,6 +3,13 @@
 #include "server/log.h"
 
 namespace traind {
+namespace {
+
+bool is_loopback(const Address& address) {
+  return address.host == "localhost" || address.host == "[::1]" || address.host.starts_with("127.");
+}
+
+}  // namespace
 
 Daemon::Daemon(StateFolder& folder, const Options& options)
     : store_(folder.database(), [&folder] { return folder.release_reserve(); }),
@@ -27,6 +34,9 @@ Daemon::Daemon(StateFolder& folder, const Options& options)
   folder.announce(grpc_address(), http_address(), options.is_private, options.tls ? options.tls->certificate : "");
   log_info("traind {} serves gRPC on {} and HTTP on {}{}, with its state in {}", TRAIND_VERSION, grpc_address().text(),
            http_address().text(), options.tls ? ", both over TLS" : "", folder.root().string());
+  if (!options.tls && !(is_loopback(options.grpc) && is_loopback(options.http))) {
+    log_warning("calls from other machines carry the token in the clear; give --tls-cert and --tls-key");
+  }
   if (options.trains) scheduler_.start();
 }
 

@@ -48,11 +48,13 @@ std::string places_of(const v1::Job& job) {
 }  // namespace
 
 Attempt::Attempt(const Facilities& facilities, v1::Job job, std::vector<v1::Device> devices,
-                 std::vector<std::string> data_roots, std::function<void()> on_change)
+                 std::vector<std::string> data_roots, std::chrono::milliseconds folder_timeout,
+                 std::function<void()> on_change)
     : facilities_(facilities),
       id_(job.id()),
       devices_(std::move(devices)),
       data_roots_(std::move(data_roots)),
+      folder_timeout_(folder_timeout),
       staging_(facilities.folder.staging(id_, job.attempt() + 1)),
       on_change_(std::move(on_change)),
       job_(std::move(job)),
@@ -112,6 +114,11 @@ bool Attempt::start_worker() {
   facilities_.metrics.observe_job(job_, extras_);
   note(fmt::format("attempt {} starts on {}{}", job_.attempt(), places_of(job_),
                    start_ ? fmt::format(" from the checkpoint of step {}", start_->step()) : ""));
+  // They may not be those of the daemon that planned the job.
+  for (const std::string& warning : devices_[0].warnings()) {
+    add_warning(job_, warning);
+    note(warning);
+  }
 
   worker_ = facilities_.launcher.launch_ranks(tasks(), [this](std::string_view text) { log_->append(text); });
   return true;
@@ -297,12 +304,11 @@ void Attempt::publish(const internal::StagedCheckpoint& staged) {
 
 // The worker trains on for a while, and then checkpoints and stops. What it stages meanwhile waits its turn.
 void Attempt::publish_when_in_reach(const internal::StagedCheckpoint& staged) {
-  for (const Clock::time_point start = Clock::now();; std::this_thread::sleep_for(kRetryInterval)) {
+  const Clock::time_point start = Clock::now();
+  while (Clock::now() - start < folder_timeout_) {
     try {
       facilities_.checkpoints.publish(id_, staged);
-      return update(/*commit=*/false, [&] {
-        if (job_.reason().starts_with(kAwaitingFolder)) job_.clear_reason();
-      });
+      return stop_awaiting_folder();
     } catch (const OutOfReach& error) {
       {
         const std::lock_guard lock(mutex_);
@@ -312,7 +318,20 @@ void Attempt::publish_when_in_reach(const internal::StagedCheckpoint& staged) {
       update(/*commit=*/false,
              [&] { job_.set_reason(as_message(fmt::format("{}: {}", kAwaitingFolder, error.what()))); });
     }
+    std::this_thread::sleep_for(kRetryInterval);
   }
+  // The folder was probably deleted, and the job must not keep its device from the queue for ever.
+  facilities_.folder.create_job(id_);
+  facilities_.checkpoints.publish(id_, staged);
+  warn(fmt::format("the folder of its checkpoints did not come back, so a new one has those from step {} on",
+                   staged.step()));
+  stop_awaiting_folder();
+}
+
+void Attempt::stop_awaiting_folder() {
+  update(/*commit=*/false, [&] {
+    if (job_.reason().starts_with(kAwaitingFolder)) job_.clear_reason();
+  });
 }
 
 void Attempt::read_best_validation() {
@@ -337,10 +356,11 @@ void Attempt::decide(const Ending& ending) {
                       pausing_ ? "when it is resumed"
                                : fmt::format("by itself once {} is free", format_bytes(ending.room_wanted))));
     case Ending::kOutOfReach:
-      return set_stopped(job_, v1::JOB_STATE_PAUSED,
-                         fmt::format("{}; the job goes on {} once that is back. If it is gone for good, submit the job "
-                                     "again, with resume_from if it has another checkpoint",
-                                     ending.detail, pausing_ ? "if it is resumed" : "by itself"));
+      return set_stopped(
+          job_, v1::JOB_STATE_PAUSED,
+          fmt::format("{}; the job goes on {} once that is back. If a checkpoint is gone for good, make an "
+                      "empty folder in its place and resume, to go on from the one before",
+                      ending.detail, pausing_ ? "if it is resumed" : "by itself"));
     case Ending::kCrashed:
       facilities_.metrics.count_worker_crash();
       if (std::ssize(facilities_.store.endings_since_checkpoint(id_, Ending::kCrashed)) + 1 >= kMaxCrashes) {

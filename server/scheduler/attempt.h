@@ -30,9 +30,11 @@ struct Facilities {
 // One thread calls run() and then conclude(); the other methods are thread-safe.
 class Attempt {
  public:
-  // `devices` are by rank. `on_change` is called from run(), with no lock held.
+  // `devices` are by rank. `folder_timeout` is as in Scheduler::Options. `on_change` is called from run(), with no lock
+  // held.
   Attempt(const Facilities& facilities, v1::Job job, std::vector<v1::Device> devices,
-          std::vector<std::string> data_roots, std::function<void()> on_change);
+          std::vector<std::string> data_roots, std::chrono::milliseconds folder_timeout,
+          std::function<void()> on_change);
 
   // Trains from the latest checkpoint, and returns once the worker has gone. An error becomes a failed ending.
   Ending run();
@@ -69,6 +71,7 @@ class Attempt {
   void publish(const internal::StagedCheckpoint& staged);
   // Waits for the job's folder, unless the attempt is cancelled or killed.
   void publish_when_in_reach(const internal::StagedCheckpoint& staged);
+  void stop_awaiting_folder();
   // Needs the mutex.
   void read_best_validation();
   // Runs `change` on the job unless it was cancelled, commits if asked to or due, and tells observers.
@@ -81,6 +84,7 @@ class Attempt {
   const std::string id_;
   const std::vector<v1::Device> devices_;
   const std::vector<std::string> data_roots_;
+  const std::chrono::milliseconds folder_timeout_;
   const std::filesystem::path staging_;
   const std::function<void()> on_change_;
 

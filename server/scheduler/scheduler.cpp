@@ -231,7 +231,8 @@ void Scheduler::watch_disk(const std::stop_token& stop) {
       facilities_.folder.keep_reserve();
       for (const std::string& id : facilities_.store.ids_with_room(facilities_.folder.available_bytes())) {
         JobRecord record = load(id);
-        if (find_missing_folder(facilities_, record.job)) continue;
+        // A checkpoint that is still being copied back would be taken for a damaged one.
+        if (find_missing_folder(facilities_, record.job) || !facilities_.checkpoints.has_latest_in_full(id)) continue;
         set_stopped(record.job, v1::JOB_STATE_QUEUED, "");
         change_state(std::move(record));
       }
@@ -356,8 +357,8 @@ void Scheduler::start_attempt(const Queue::Placement& placement) {
     running_.at(id).revision = ++last_revision_;
     changed_.notify_all();
   };
-  const auto attempt =
-      std::make_shared<Attempt>(facilities_, std::move(record.job), placement.devices, std::move(roots), on_change);
+  const auto attempt = std::make_shared<Attempt>(facilities_, std::move(record.job), placement.devices,
+                                                 std::move(roots), options_.folder_timeout, on_change);
   threads_.push_back(
       std::async(std::launch::async, [this, id, sequence = record.sequence, attempt] { run(id, sequence, *attempt); }));
   running_[id] = {attempt, ++last_revision_};

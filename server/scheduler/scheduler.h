@@ -38,6 +38,8 @@ class Scheduler {
     std::chrono::milliseconds suspend_timeout = std::chrono::seconds(20);
     // How long borrow() waits for running jobs, which may last days.
     std::chrono::milliseconds loan_timeout = std::chrono::seconds(60);
+    // How long a new checkpoint waits for its job's folder, before that is made anew.
+    std::chrono::milliseconds folder_timeout = std::chrono::minutes(10);
   };
 
   struct Snapshot {

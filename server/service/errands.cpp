@@ -145,6 +145,7 @@ internal::WorkerMessage Errands::run_once(const v1::Job& job, const internal::Da
       if (error.code() == ErrorCode::kUnavailable) throw;
       fail(error.code(), "there is no room for a worker: {}", error.what());
     }
+    log_info("job {}: the worker that {} has {} bytes of {} reserved", job.id(), purpose, need.bytes(), device.name());
   };
   const auto collect = [spool](const internal::Predictions& some) { spool->add(some); };
   return run_errand(facilities_.launcher, task, device, purpose,

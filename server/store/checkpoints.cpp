@@ -147,6 +147,17 @@ std::vector<v1::Checkpoint> Checkpoints::list(const std::string& id) const {
   return checkpoints;
 }
 
+bool Checkpoints::has_latest_in_full(const std::string& id) const {
+  const std::vector<v1::Checkpoint> all = list(id);
+  if (all.empty()) return true;
+  int64_t bytes = 0;
+  for (const fs::path& file : entries_of(all.back().path())) {
+    std::error_code unreadable;
+    if (const uintmax_t size = fs::file_size(file, unreadable); !unreadable) bytes += static_cast<int64_t>(size);
+  }
+  return bytes >= all.back().bytes();
+}
+
 bool Checkpoints::is_indexed(const std::string& id, int32_t step) const {
   return std::ranges::binary_search(steps_of(store_.checkpoints(id)), step);
 }

@@ -43,6 +43,9 @@ class Checkpoints {
   // Oldest first.
   std::vector<v1::Checkpoint> list(const std::string& id) const;
 
+  // Whether the newest checkpoint's folder has all of its bytes, or the job has none. No file is read.
+  bool has_latest_in_full(const std::string& id) const;
+
   // The checkpoint that the job goes on from, if it has one.
   std::optional<v1::Checkpoint> latest(const v1::Job& job, const Warn& warn);
   // `choice` is as in ExportWeightsRequest. The file stays readable if its checkpoint is deleted meanwhile.

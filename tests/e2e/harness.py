@@ -178,11 +178,16 @@ def press_ctrl_c(process):
 
 
 class Daemon:
-    """traind on ports that the system chooses, with `folder` as its data root. `ctl` is its client."""
+    """traind on ports that the system chooses, with `folder` as its data root. `ctl` is its client.
 
-    def __init__(self, folder, *arguments, env=None):
+    With `started_in`, it runs in that folder and is given no data root.
+    """
+
+    def __init__(self, folder, *arguments, env=None, started_in=None):
         self.ctl = Trainctl(folder)
-        self._command = [BIN / "traind", "--state-dir", self.ctl.state, "--data-root", folder, *arguments]
+        self._started_in = started_in
+        roots = [] if started_in else ["--data-root", folder]
+        self._command = [BIN / "traind", "--state-dir", self.ctl.state, *roots, *arguments]
         self._command += ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
         self._env = environment(**env or {})
         self._log = folder / "daemon.stderr"
@@ -205,7 +210,9 @@ class Daemon:
 
     def start(self, *arguments):
         with self._log.open("a") as log:
-            self.process = subprocess.Popen([*self._command, *arguments], env=self._env, stderr=log)
+            self.process = subprocess.Popen(
+                [*self._command, *arguments], cwd=self._started_in, env=self._env, stderr=log
+            )
         announcement = until(self._announcement)
         self.grpc, self.http = announcement["grpc"], announcement["http"]
 

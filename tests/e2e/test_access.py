@@ -1,6 +1,7 @@
 """TLS, the token, and the data roots."""
 
 import os
+import re
 import socket
 import ssl
 import subprocess
@@ -9,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Daemon, Trainctl, endless_job, tiny_job, until
-from sample_data import write_image_folder
+from harness import Daemon, Trainctl, endless_job, state_of, tiny_job, until
+from sample_data import write_idx, write_image_folder
 
 
 def make_identity(folder, name):
@@ -96,3 +97,35 @@ def test_paths_out_of_the_data_roots_and_fifos_are_refused(tmp_path):
             assert "data root" in ctl.refusal("evaluate", job_id, path)
         assert "pipe.safetensors" in ctl.refusal("submit", tiny_job(), "--set", "model.weights=pipe.safetensors")
         assert "neither a file nor a folder" in ctl.refusal("predict", job_id, "pipe.safetensors")
+
+
+@pytest.mark.parametrize("start", ["/", "homes", "homes/ada", "link"])
+def test_a_daemon_in_or_above_a_home_has_no_data_root_unasked(tmp_path, start):
+    home = tmp_path / "homes/ada"
+    job = tiny_job(data={"train": write_image_folder(home / "project/photos", 9)})
+    (tmp_path / "link").symlink_to(home)
+    with Daemon(tmp_path, env={"HOME": f"{tmp_path}/link/"}, started_in=tmp_path / start) as daemon:
+        assert "name your data's folder with --data-root" in daemon.log()
+        assert "outside the data roots (there are none)" in daemon.ctl.refusal("plan", job)
+        daemon.ctl("plan", tiny_job())
+
+
+def test_a_home_that_is_named_and_a_folder_in_it_are_data_roots(tmp_path):
+    job = tiny_job(data={"train": write_image_folder(tmp_path / "project/photos", 9)})
+    for start in (None, tmp_path / "project"):
+        with Daemon(tmp_path, env={"HOME": str(tmp_path)}, started_in=start) as daemon:
+            daemon.ctl("plan", job)
+
+
+def test_a_private_daemon_in_a_home_reads_only_what_the_job_names(alone, tmp_path):
+    write_idx(tmp_path / "made", 8)
+    for file in (tmp_path / "made").iterdir():
+        file.rename(tmp_path / file.name)
+    (tmp_path / "diary.txt").touch()
+    job = tiny_job(data={"format": "idx", "train": "set-images-idx3-ubyte.gz"})
+    assert state_of(alone.json("run", job, env={"HOME": str(tmp_path)})) == "SUCCEEDED"
+    roots = re.findall("jobs may read (.*)", (alone.state / "daemon.log").read_text())
+    assert sorted(Path(root).name for root in roots if not root.endswith(".json")) == [
+        "set-images-idx3-ubyte.gz",
+        "set-labels-idx1-ubyte.gz",
+    ]

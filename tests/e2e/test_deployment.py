@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, environment, light_job, state_of
+from harness import ROOT, Daemon, environment, light_job, state_of
+from test_access import make_identity
 
 BUILD_TIMEOUT = 3600
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to make a Debian system")
@@ -38,6 +39,17 @@ def test_an_installation_runs_from_any_prefix(tmp_path):
         name = module.stem.removeprefix("libtraind-")
         command = [prefix / "bin/traind-worker", "--selftest", f"{name}:99"]
         assert "was not built" not in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_the_manifests_daemon_and_probes_speak_only_tls(tmp_path):
+    manifest = (ROOT / "deploy/kubernetes.yaml").read_text()
+    assert re.findall(r"httpGet: .*scheme: (\w+)", manifest) == ["HTTPS"] * manifest.count("Probe:")
+    mounted = re.search(r"name: tls, mountPath: ([^,]+)", manifest)[1]
+    certificate, _ = make_identity(tmp_path, "tls")  # These are the names of a TLS secret's files.
+    arguments = re.search(r"args: \[(.*)\]", manifest)[1].replace(" /data,", " ., ").replace(mounted, ".")
+    with Daemon(tmp_path, *arguments.replace(",", " ").split(), started_in=tmp_path) as daemon:
+        assert "both over TLS" in daemon.log()
+        assert daemon.ctl.json("list", "--address", daemon.grpc, "--tls-ca", certificate)["jobs"] == []
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+import traind
 from harness import BIN, BUILD, Daemon, finish, light_job, mount_tmpfs, process_status, state_of, until, with_own_mounts
 
 JOB = light_job(epochs=25)  # 100 steps
@@ -260,6 +261,23 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(daemon):
     assert end_of(ctl, job_id) == expected
 
 
+def test_python_tells_of_a_damaged_checkpoint(daemon):
+    ctl, client = daemon.ctl, traind.Client(state_dir=daemon.ctl.state)
+    job_id = ctl.submit(light_job(epochs=10_000_000, checkpoint={"every_steps": 5, "keep_last": 3}))
+    ctl.await_step(job_id, 16)
+    ctl("pause", job_id)
+    flip_a_bit(folder_of(ctl, job_id) / "model.safetensors")
+    with pytest.warns(UserWarning, match="damaged checkpoint"):
+        client.export(job_id, ctl.folder / "model.safetensors")
+
+    flip_a_bit(folder_of(ctl, job_id) / "optimizer.safetensors")
+    paused = client.job(job_id)
+    ctl.await_step(client.resume(job_id).id, paused.step + 1)
+    client.cancel(job_id)
+    with pytest.warns(UserWarning, match="optimizer.safetensors does not match"), pytest.raises(traind.JobFailed):
+        client.wait(paused, progress=False)
+
+
 @pytest.mark.parametrize("moved", ["checkpoints", "."])
 def test_a_folder_that_is_away_for_a_while_costs_nothing(daemon, tmp_path, moved):
     ctl = daemon.ctl
@@ -277,6 +295,35 @@ def test_a_folder_that_is_away_for_a_while_costs_nothing(daemon, tmp_path, moved
     assert ctl.json("wait", job_id)["warnings"] == []
     assert re.findall("starts on cpu(.*)", ctl("logs", job_id).stdout) == ["", f" from the checkpoint of step {step}"]
     assert ctl.checkpoint_steps(job_id) == [step, 100]
+
+
+def test_a_running_job_waits_for_its_folder_and_ends_as_if_undisturbed(daemon, tmp_path):
+    ctl = daemon.ctl
+    job = JOB | {"checkpoint": {"every_steps": 20, "keep_last": 9}}
+    expected = end_of(ctl, ctl.train(job)["id"])
+    with daemon.holding("submit", job) as job_id:
+        folder = ctl.state / "jobs" / job_id
+        folder.rename(tmp_path / "away")
+    until(lambda: "waiting to publish a checkpoint" in ctl.json("status", job_id)["reason"])
+    (tmp_path / "away").rename(folder)
+    assert ctl.json("wait", job_id)["warnings"] == []
+    assert {20, 40, 60, 80, 100} <= set(ctl.checkpoint_steps(job_id))
+    assert end_of(ctl, job_id) == expected
+
+
+def test_a_job_goes_back_past_a_deleted_checkpoint_only_when_asked(daemon):
+    ctl = daemon.ctl
+    job_id = ctl.submit(light_job(epochs=10_000_000, checkpoint={"every_steps": 5, "keep_last": 2}))
+    ctl.await_step(job_id, 11)
+    ctl("pause", job_id)
+    earlier, _ = steps = ctl.checkpoint_steps(job_id)
+    shutil.rmtree(deleted := folder_of(ctl, job_id))
+    ctl("resume", job_id)
+    assert "make an empty folder in its place" in ctl.await_state(job_id, "PAUSED")["reason"]
+    assert ctl.checkpoint_steps(job_id) == steps
+    deleted.mkdir()
+    ctl("resume", job_id)
+    until(lambda: f"from the checkpoint of step {earlier}\n" in ctl("logs", job_id).stdout)
 
 
 def test_a_stopped_worker_does_not_outlive_its_daemon(daemon):

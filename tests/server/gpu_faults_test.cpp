@@ -85,6 +85,16 @@ TEST_F(GpuFaultsTest, AnErrandStartsAgainAndAnswersOnce) {
   EXPECT_EQ(device().reserved_bytes(), 0);
 }
 
+TEST_F(GpuFaultsTest, AJobGetsTheWarningsOfTheDaemonThatRunsIt) {
+  options.trains = false;
+  const std::string id = submit("steps=1");
+  options.trains = true;
+  options.scheduler.devices[0].add_warnings("cuDNN is missing");
+  restart();
+  EXPECT_THAT(watch(id).warnings(), ElementsAre(_, "cuDNN is missing"));
+  EXPECT_THAT(log(id), HasSubstr("traind: cuDNN is missing\n"));
+}
+
 TEST_F(GpuFaultsTest, EachLibraryHasAMetric) {
   *options.scheduler.devices[0].mutable_gpu() =
       parse<v1::Gpu>("libraries { name: 'cuDNN' problem: 'absent' } libraries { name: 'NCCL' version: '2.27' }");

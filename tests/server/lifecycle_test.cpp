@@ -138,6 +138,16 @@ TEST_F(LifecycleTest, ACheckpointWaitsForItsFolder) {
   EXPECT_THAT(checkpoint_steps(id), ElementsAre(3));
 }
 
+TEST_F(LifecycleTest, AFolderThatStaysAwayIsMadeAnew) {
+  options.scheduler.folder_timeout = 300ms;
+  const std::string id = submit("steps=1 flush steps=1 until_suspended | steps=1");
+  watch(id, 2);
+  fs::remove_all(folder.checkpoints(id));
+  EXPECT_THAT(pause(id).warnings(), testing::Contains(HasSubstr("a new one has those from step 3 on")));
+  resume(id);
+  EXPECT_EQ(watch(id).step(), 4);
+}
+
 TEST_F(LifecycleTest, CheckpointsThatTheDatabaseLacksAreTakenUpBeforeAJobStarts) {
   Store(folder.database())
       .insert({.job = parse<v1::Job>("id: 'old' state: JOB_STATE_QUEUED spec { data { train: 'steps=1 checkpoint' } "

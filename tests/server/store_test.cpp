@@ -152,6 +152,16 @@ TEST_F(StoreTest, AFolderThatIsAwayForAWhileCostsNothing) {
   EXPECT_THAT(warnings, IsEmpty());
 }
 
+TEST_F(StoreTest, ACheckpointThatIsHalfCopiedIsNotThereInFull) {
+  EXPECT_TRUE(checkpoints.has_latest_in_full("j"));
+  const fs::path place = folder.checkpoints("j") / "step-00000001";
+  write_stand_in_checkpoint(place, 1, "weights");
+  checkpoints.publish("j", as_staged(place, read_manifest(place)));
+  EXPECT_TRUE(checkpoints.has_latest_in_full("j"));
+  fs::resize_file(place / kWeightsFile, 6);
+  EXPECT_FALSE(checkpoints.has_latest_in_full("j"));
+}
+
 TEST_F(StoreTest, AJobThatIsQueuedAgainGoesBackToItsCheckpoint) {
   take_steps(1, 2);
   validate(2);
