@@ -64,7 +64,7 @@ ExitStatus export_weights(const Arguments& arguments);
 ExitStatus evaluate(const Arguments& arguments);
 ExitStatus predict(const Arguments& arguments);
 ExitStatus profile(const Arguments& arguments);
-// "safetensors" or "onnx", by the path's ending. Refuses an ending that promises anything else.
+// "safetensors" or "onnx", by the path's ending. Refuses an ending that promises another format.
 std::string export_format(const std::string& path);
 // Writes the job's weights to `arguments.output`, and returns the file's size.
 int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments);

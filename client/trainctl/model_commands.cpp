@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <map>
 #include <optional>
 
@@ -21,6 +22,13 @@ namespace fs = std::filesystem;
 
 // The daemon keeps a call's files on its disk until the call ends.
 constexpr int64_t kBytesPerCall = 256 << 20;
+
+// The programs that open such files read neither safetensors nor ONNX. The Python client has the same list.
+constexpr std::array kEndingsOfOtherFormats{
+    ".pt",       ".pth",     ".pt2",    ".ptl",    ".pte", ".jit",    ".ts",   ".torchscript", ".torch",   ".bin",
+    ".ckpt",     ".pkl",     ".pickle", ".joblib", ".npy", ".npz",    ".h5",   ".hdf5",        ".keras",   ".pb",
+    ".tflite",   ".msgpack", ".gguf",   ".ggml",   ".ort", ".engine", ".plan", ".trt",         ".mlmodel", ".mlpackage",
+    ".pdparams", ".json",    ".tar",    ".zip",    ".gz",  ".xz",     ".zst",  ".bz2"};
 
 v1::Job fetch_job(Connection& connection, const std::string& id) {
   return connection.call([&](const Client& client) { return client.job(id); });
@@ -148,12 +156,13 @@ class Predictor {
 
 std::string export_format(const std::string& path) {
   const std::string ending = fs::path(lower_name(path)).extension();
-  if (ending == ".onnx") return "onnx";
-  if (ending.empty() || ending == ".safetensors") return "safetensors";
-  refuse(
-      "-o {}: weights are written as safetensors or ONNX, so name a .safetensors or .onnx file; "
-      "safetensors.torch.load_file reads the former into a state_dict",
-      path);
+  if (std::ranges::find(kEndingsOfOtherFormats, ending) != kEndingsOfOtherFormats.end()) {
+    refuse(
+        "-o {}: weights are written as safetensors or ONNX, so name a .safetensors or .onnx file; "
+        "safetensors.torch.load_file reads the former into a state_dict",
+        path);
+  }
+  return ending == ".onnx" ? "onnx" : "safetensors";
 }
 
 int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments) {

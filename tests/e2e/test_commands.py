@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load
 
+import traind
 from harness import endless_job, finish, phased_job, press_ctrl_c, state_of, tiny_job, until
 
 
@@ -81,6 +82,25 @@ def test_a_failed_export_leaves_the_old_file(trained, tmp_path):
     assert "7" in ctl.refusal("export", job["id"], "-o", target, "--checkpoint", 7)
     assert target.read_text() == "old"
     assert list(tmp_path.iterdir()) == [target]
+
+
+@pytest.mark.parametrize("name", ["x.pt", "x.PTH", "pytorch_model.bin", "x.ckpt", "x.npz", "x.h5", "x.safetensors.gz"])
+def test_weights_never_get_the_name_of_another_format(trained, tmp_path, name):
+    ctl, job = trained
+    assert "name a .safetensors or .onnx file" in ctl.refusal("export", job["id"], "-o", tmp_path / name)
+    assert "name a .safetensors or .onnx file" in ctl.refusal("run", tiny_job(), "-o", tmp_path / name)
+    with pytest.raises(ValueError, match="safetensors or ONNX"):
+        traind.Client(state_dir=ctl.state).export(job["id"], tmp_path / name)
+    assert list(tmp_path.iterdir()) == []
+    assert len(ctl.jobs()) == 1
+
+
+@pytest.mark.parametrize("name", ["weights", "resnet18.a1_in1k"])
+def test_a_name_that_promises_no_format_gets_safetensors(trained, tmp_path, name):
+    ctl, job = trained
+    ctl("export", job["id"], "-o", tmp_path / name)
+    assert (tmp_path / name).read_bytes() == ctl.weights(job["id"])
+    assert traind.Client(state_dir=ctl.state).export(job["id"], tmp_path / name).read_bytes() == ctl.weights(job["id"])
 
 
 @pytest.mark.parametrize("command", ["status", "wait", "logs", "history", "cancel", "checkpoints"])

@@ -1,5 +1,6 @@
 """The HTTP port's API, and the examples that call the daemon from other tools."""
 
+import base64
 import json
 import os
 import re
@@ -8,8 +9,10 @@ import sys
 from http.client import HTTPConnection
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import graphs
 from harness import ROOT, TIMEOUT, TOOLS, Daemon, environment, light_job, state_of, tiny_job
 from sample_data import write_image_folder
 
@@ -77,6 +80,35 @@ def test_every_reply_is_what_trainctl_prints(served):
     assert found == expected | {"path": "2.jpg"}
     assert call(served, "DELETE", f"jobs/{job_id}") == {}
     assert refusal(served, "GET", f"jobs/{job_id}").startswith("404 NOT_FOUND")
+
+
+def test_masks_of_several_messages_come_as_one_document_or_as_lines(served):
+    ctl = served.ctl
+    random = np.random.default_rng(0)
+    x = random.normal(size=(4, 1, 8, 8)).astype(np.float32)
+    for name, array in {
+        "masked/x": x,
+        "masked/y": (x[:, 0] > 0).astype(np.uint8),
+        "many": random.normal(size=(20_000, 1, 8, 8)).astype(np.float32),  # Its masks take over 1 MiB.
+        "few": x,
+    }.items():
+        (ctl.folder / name).parent.mkdir(exist_ok=True)
+        np.save(ctl.folder / name, array)
+    model = graphs.save(graphs.segmenter(), ctl.folder / "segmenter.onnx")
+    job_id = ctl.train({"model": model, "data": {"format": "npy", "train": "masked"}, "batch": 4, "epochs": 1})["id"]
+    ctl("predict", job_id, "many.npy", "few.npy", "-o", "masks")
+    expected = {name: (ctl.folder / "masks" / name).read_bytes() for name in ("many.npy", "few.npy")}
+
+    curl = ["curl", "-sSH", f"Authorization: Bearer {served.token}", "-F", "file=@many.npy", "-F", "file=@few.npy"]
+    curl.append(f"http://{served.http}/v1/jobs/{job_id}:predict")
+    whole = json.loads(run(served, *curl))
+    assert {mask["path"]: base64.b64decode(mask["data"]) for mask in whole["masks"]} == expected
+    lines = [json.loads(line) for line in run(served, *curl, "-H", "Accept: application/x-ndjson").splitlines()]
+    assert len(lines) > 1
+    assert [one for line in lines for one in line["predictions"]] == whole["predictions"]
+    assert b"".join(base64.b64decode(part["data"]) for line in lines for part in line["masks"]) == b"".join(
+        expected.values()
+    )
 
 
 def test_a_job_is_paused_resumed_and_cancelled_while_its_log_is_followed(served):

@@ -1,14 +1,33 @@
-"""Full queues, long histories and long logs. Their bulk is written straight into a stopped daemon's files."""
+"""Full queues, long histories, logs and answers. What is stored is written straight into a stopped daemon's files."""
 
+import json
 import os
 import sqlite3
+import sys
 from contextlib import closing, contextmanager
 
+import numpy as np
 import pytest
 
-from harness import light_job
+from harness import BIN, light_job
+from test_memory_bounds import (
+    DAEMON_BYTES,
+    PYTHON_CLIENT_BYTES,
+    TRAINCTL_BYTES,
+    peak_of,
+    peak_of_command,
+    pooling_classifier,
+    write_arrays,
+)
+from test_rest import run
 
 pytestmark = pytest.mark.slow
+
+READ_HISTORY = """
+import sys, traind
+steps = traind.Client(state_dir=sys.argv[1]).history(sys.argv[2]).steps
+assert sum(one.step for one in steps) == 500_000_500_000 and steps[654_320].loss == 1 / 654_321
+"""
 
 
 @contextmanager
@@ -35,13 +54,18 @@ def test_ten_thousand_queued_jobs_are_listed_and_one_more_is_refused(daemon):
     assert ctl.json("status", ctl.submit(light_job()))["queue_position"] == 10_000
 
 
-def test_a_million_steps_are_paged_and_deleted(daemon):
+def test_a_million_steps_are_streamed_and_deleted(daemon):
     ctl = daemon.ctl
     job_id = ctl.train(light_job())["id"]
     with database_of(daemon) as database:
         rows = ((job_id, step, 1 / step) for step in range(5, 1_000_001))
         database.executemany("INSERT INTO steps (job_id, step, loss) VALUES (?, ?, ?)", rows)
     assert [step for step, _ in ctl.losses(job_id)] == list(range(1, 1_000_001))
+    trainctl = [BIN / "trainctl", "--state-dir", ctl.state, "history", job_id]
+    for form in ([], ["--json"], ["--csv"], ["--tensorboard", "events"]):
+        assert peak_of_command(ctl.folder, *trainctl, *form) <= TRAINCTL_BYTES, form
+    assert peak_of_command(ctl.folder, sys.executable, "-c", READ_HISTORY, ctl.state, job_id) <= PYTHON_CLIENT_BYTES
+    assert peak_of(daemon.process.pid) <= DAEMON_BYTES
     ctl("delete", job_id)
     with database_of(daemon) as database:
         assert database.execute("SELECT count(*) FROM steps").fetchone() == (0,)
@@ -59,3 +83,15 @@ def test_a_log_loses_its_middle_at_64_mib_and_its_job_goes_on(ctl):
     assert len(text) < 33 << 20
     assert text.startswith(b"traind: attempt 1 starts")
     assert text.endswith(f"traind: paused at step {last}: paused on request\n".encode())
+
+
+def test_five_million_probabilities_stream_through_rest(daemon, tmp_path):
+    x = np.random.default_rng(0).normal(size=(5000, 1, 2, 2))
+    job = {"model": pooling_classifier(tmp_path, 1, 1000), "data": write_arrays(tmp_path, x, np.arange(5000) % 1000)}
+    job_id = daemon.ctl.train(job | {"max_steps": 1})["id"]
+    daemon.token = (daemon.ctl.state / "token").read_text().strip()
+    url, header = f"http://{daemon.http}/v1/jobs/{job_id}:predict", f"Authorization: Bearer {daemon.token}"
+    predictions = json.loads(run(daemon, "curl", "-sSH", header, "-F", "file=@set/x.npy", url))["predictions"]
+    assert [one["index"] for one in predictions] == list(range(5000))
+    np.testing.assert_allclose([sum(one["probabilities"]) for one in predictions], 1, rtol=1e-4)
+    assert peak_of(daemon.process.pid) <= DAEMON_BYTES

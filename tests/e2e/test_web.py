@@ -87,6 +87,8 @@ def test_a_live_job_is_followed_paused_resumed_compared_and_cancelled(daemon, vi
 
     data = {"format": "npy", "train": write_npy(ctl.folder / "a", 16), "validation": write_npy(ctl.folder / "b", 4)}
     first = ctl.train(tiny_job(name="first", data=data, epochs=3))["id"]
+    best = ctl.json("status", first)["best_validation"]
+    visit.see("tbody td", f"top-1at step {best['step']}")
     phases = [{"epochs": 2}, {"epochs": 100_000, "batch": 8}]
     job_id = ctl.submit(phased_job(phases, name=MARKUP, labels={"<b>": "</span>"}, data=data))
     visit.see(".devices .legend", MARKUP)

@@ -38,6 +38,7 @@ JobOrId = Job | str
 CheckpointChoice = Literal["best", "latest"] | int | None
 
 RESTART_SECONDS = 30
+DAMAGE_WARNING = "the damaged checkpoint of step"
 
 
 class Client:
@@ -134,11 +135,19 @@ class Client:
             time.sleep(0.2)
 
     def wait(self, job: JobOrId, *, progress: bool = True, timeout: float | None = None) -> Job:
-        """The job once it has succeeded. Raises JobFailed if it ends otherwise. A TimeoutError leaves it running."""
+        """The job once it has succeeded. Raises JobFailed if it ends otherwise. A TimeoutError leaves it running.
+
+        Warnings that the job gets meanwhile are issued as Python's.
+        """
         latest = self.job(job)
+        known = set(job.warnings if isinstance(job, Job) else latest.warnings)
         with ProgressBar(latest, progress) as bar:
             for latest in self.watch(job, timeout=timeout):
                 bar.show(latest)
+                for warning in latest.warnings:
+                    if warning not in known:
+                        warnings.warn(warning, stacklevel=2)
+                known.update(latest.warnings)
         if latest.state != JobState.SUCCEEDED:
             raise JobFailed(latest)
         return latest
@@ -184,12 +193,14 @@ class Client:
         query = {"checkpoint": checkpoint, "format": files.export_format(path)}
         with files.whole_file(path) as file:
             file.writelines(self._transport.stream("GET", _path(job, "/weights"), query))
+        self._warn_of_damage(job)
         return path
 
     def evaluate(self, job: JobOrId, path: StrPath | None = None, *, checkpoint: CheckpointChoice = None) -> Validation:
         """Scores the weights on labelled data at a path of the daemon's, or on the job's validation set."""
         body = _to_json({"path": path, "working_folder": os.getcwd()})
         reply = self._transport.call("POST", _path(job, ":evaluate"), {"checkpoint": checkpoint}, body=body)
+        self._warn_of_damage(job)
         return decode(Validation, reply)
 
     def predict(
@@ -211,6 +222,7 @@ class Client:
         predictions = Spool[Prediction]()
         for some in files.split_into_calls(inputs, spec["model"].get("in_channels", 1)):
             classes, checkpoint = self._predict_once(job, some, masks, checkpoint, predictions)
+        self._warn_of_damage(job)
         return Predictions(classes, cast(int, checkpoint), predictions.plainest())
 
     def profile(self, job: JobOrId, *, phase: int | None = None) -> Profile:
@@ -250,6 +262,12 @@ class Client:
             page = self._transport.call("GET", route, {**query, "page_token": token})
             token = page["next_page_token"]
             yield page
+
+    def _warn_of_damage(self, job: JobOrId) -> None:
+        """A damaged checkpoint is found when it is used, and another is used instead."""
+        for warning in self.job(job).warnings:
+            if warning.startswith(DAMAGE_WARNING):
+                warnings.warn(warning, stacklevel=3)
 
     def _predict_once(
         self,

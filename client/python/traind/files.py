@@ -17,6 +17,11 @@ MAX_UPLOAD_BYTES = 1 << 30
 
 ENDINGS = {"volumes": (".nii", ".nii.gz", ".npy"), "npy": (".npy",)}
 PHOTO_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+# The programs that open such files read neither safetensors nor ONNX. trainctl has the same list.
+OTHER_FORMAT = re.compile(
+    r"\.(pt|pth|pt2|ptl|pte|jit|ts|torchscript|torch|bin|ckpt|pkl|pickle|joblib|npy|npz|h5|hdf5|keras|pb|tflite|msgpack"
+    r"|gguf|ggml|ort|engine|plan|trt|mlmodel|mlpackage|pdparams|json|tar|zip|gz|xz|zst|bz2)"
+)
 CHANNEL_FILE = re.compile(r"(.*)_([0-9]{4})(\.nii(?:\.gz)?)", re.IGNORECASE | re.DOTALL)
 
 
@@ -115,12 +120,12 @@ def form_of(files: dict[str, Path], boundary: str) -> Iterator[bytes]:
 
 
 def export_format(path: Path) -> str:
-    if path.suffix.lower() not in ("", ".safetensors", ".onnx"):
+    if OTHER_FORMAT.fullmatch(path.suffix.lower()):
         raise ValueError(
             f"{path}: weights are written as safetensors or ONNX, so name a .safetensors or .onnx file; "
             "safetensors.torch.load_file reads the former into a state_dict"
         )
-    return path.suffix.lower().removeprefix(".") or "safetensors"
+    return "onnx" if path.suffix.lower() == ".onnx" else "safetensors"
 
 
 @contextmanager
