@@ -42,7 +42,8 @@ class Tally {
   int64_t distinct() const { return labels_; }
   bool are_sparse() const {
     const int64_t absent = std::ssize(seen_) - labels_ - (seen_[0] ? 0 : 1);
-    return absent > kFewAbsent && absent > kSmallShareAbsent * seen_.size();
+    // Classes count from 0 or 1, so a range that starts later is suspect however full it is.
+    return least_ > 1 + kFewAbsent || (absent > kFewAbsent && absent > kSmallShareAbsent * seen_.size());
   }
 
  private:
@@ -128,7 +129,7 @@ NpyTargets::Kind NpyTargets::kind_of_column(const NpyOptions& options) const {
   if (tally.are_labels() && tally.are_sparse()) {
     refuse(
         "{0} holds {1} different integers from {2:.0f} to {3:.0f}, so they could be values to regress, or {4:.0f} "
-        "classes of which many never occur; set loss.name to \"mse\" for values, or model.num_classes to {4:.0f} for "
+        "classes of which some never occur; set loss.name to \"mse\" for values, or model.num_classes to {4:.0f} for "
         "classes",
         array_.name(), tally.distinct(), tally.least(), tally.most(), tally.most() + 1);
   }

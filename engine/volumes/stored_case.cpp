@@ -42,9 +42,11 @@ auto StoredCase::reading(const std::string& path, const Read& read) const {
     return read();
   } catch (const Error& error) {
     if (std::error_code absent; error.code() == ErrorCode::kNotFound) {
-      // No case is skipped because its whole set was moved or unmounted, even for a moment.
-      if (fs::is_empty(context_->folder, absent) || absent || fs::exists(path, absent)) {
-        fail(ErrorCode::kUnavailable, "{} is out of reach; resume the job once it is back", context_->folder.string());
+      // No case is skipped because a folder that all cases share was moved or unmounted, even for a moment.
+      fs::path shared = fs::path(path).parent_path();
+      if (shared.filename() == name_) shared = context_->folder;
+      if (fs::is_empty(shared, absent) || absent || fs::exists(path, absent)) {
+        fail(ErrorCode::kUnavailable, "{} is out of reach; resume the job once it is back", shared.string());
       }
       throw Damaged{as_gone()};
     }

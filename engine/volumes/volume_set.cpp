@@ -181,7 +181,7 @@ class Volumes final : public VolumeSet {
     }
   }
 
-  // Refuses a value that is not among `named`, or among the options' label values, unless that list is empty.
+  // Refuses a value that is not among the options' label values or, if there are none, among any that are `named`.
   LabelValues scan_labels(const fs::path& folder, const LabelValues& named) {
     const LabelValues& given = context_.options.label_values;
     FoundLabels found;
@@ -189,8 +189,11 @@ class Volumes final : public VolumeSet {
     for_each_index(std::ssize(cases_), context_.options.threads, [&](int64_t index) {
       StoredCase& one = cases_[index];
       const LabelValues values = one.scan_labels();
-      if (!named.empty()) require_known(values, named, one.labels_path(), "dataset.json names");
-      if (!given.empty()) require_known(values, given, one.labels_path());
+      if (!given.empty()) {
+        require_known(values, given, one.labels_path());
+      } else if (!named.empty()) {
+        require_known(values, named, one.labels_path(), "dataset.json names");
+      }
       std::vector<float> labels(values.begin(), values.end());
       const std::scoped_lock lock(mutex);
       found.add(labels, one.labels_path());

@@ -56,6 +56,11 @@ def test_sparse_integers_could_be_values_or_classes(ctl, tmp_path):
     assert loss_and_outputs(ctl, job | {"model": {"name": "resnet18", "num_classes": 88}}) == ("cross_entropy", 88)
 
 
+def test_integers_that_start_far_from_zero_could_be_values_however_few_are_missing(ctl, tmp_path):
+    ages = np.tile(np.arange(6, 90), 2)
+    assert "model.num_classes to 90" in ctl.refusal("plan", job_for(tmp_path / "set", ages, X[ages % 24]))
+
+
 def test_any_integers_are_targets_for_mse(ctl, tmp_path):
     model = graphs.save(graphs.perceptron(), tmp_path / "model.onnx")
     y = np.stack([AGES, -AGES], 1)

@@ -9,7 +9,7 @@ import pytest
 from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
 
 import traind
-from harness import Daemon
+from harness import Daemon, until
 
 AFFINE = np.array([[2, 0, 0, -9], [0, 2, 0, 4], [0, 0, 3, 11], [0, 0, 0, 1]])
 SHAPE = (12, 10, 8)
@@ -97,6 +97,17 @@ def test_an_array_is_no_input_for_a_job_that_trained_on_nifti(sided):
     assert "save it as NIfTI" in ctl("predict", job["id"], "scan.npy", "-o", "arrays", status=2).stderr
 
 
+def test_arrays_and_nifti_files_do_not_score_each_others_jobs(sided):
+    ctl, job = sided
+    (arrays := ctl.folder / "as arrays").mkdir()
+    for index in range(2):
+        for ending, array in zip("xy", twins(index), strict=True):
+            np.save(arrays / f"case_{index}_{ending}.npy", array)
+    assert "give a set of NIfTI files" in ctl.refusal("evaluate", job["id"], arrays)
+    assert "give a set of arrays" in ctl.refusal("plan", job_for(arrays, validation=str(ctl.folder / "set")))
+    assert "give a set of arrays" in ctl.refusal("evaluate", ctl.train(job_for(arrays))["id"], "set")
+
+
 def test_training_gives_the_same_bits_in_any_mix_of_orientations(ctl, tmp_path):
     spacing = [3, 2.5, 2]
     alike = ctl.train(job_for(write_set(tmp_path / "alike", ["SLA"] * 4), spacing=spacing))
@@ -127,12 +138,65 @@ def test_a_models_spare_classes_do_not_score(ctl, tmp_path):
     assert 0 < job["validation"]["dice"] == pytest.approx(dice_of_masks(ctl, job, folder, [1, 4])[0])
 
 
+def test_a_set_without_foreground_has_no_dice(ctl, tmp_path):
+    empty = write_set(tmp_path / "empty", left=0, right=0)
+    job = ctl.train(job_for(write_set(tmp_path / "set")))
+    assert "dice" not in ctl.json("evaluate", job["id"], empty)
+
+
+def overwrite(path, content):
+    """Keeps the file's inode and its modification time."""
+    before = path.stat()
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def endless(folder):
+    job = job_for(folder, epochs=10**6) | {"size": 4}
+    del job["data"]["validation"]
+    return job
+
+
+def paused_after(ctl, job_id, steps):
+    ctl.await_step(job_id, ctl.json("status", job_id)["step"] + steps)
+    return ctl.json("pause", job_id)
+
+
+def test_a_case_that_is_deleted_is_skipped_after_a_resume_too(ctl, tmp_path):
+    folder = write_set(tmp_path / "set", ["RAS"] * 200)
+    job_id = ctl.submit(endless(folder) | {"batch": 20, "validation": {"every_epochs": 1}})
+    ctl.await_step(job_id)
+    (folder / "imagesTr/case7.nii").unlink()
+    until(lambda: ctl.await_step(job_id)["skipped_samples"] == 1)
+    before = ctl.json("pause", job_id)
+    (folder / "labelsTr/case8.nii").unlink()
+    ctl("resume", job_id)
+    after = paused_after(ctl, job_id, 20)
+    assert (after["total_steps"], after["skipped_samples"]) == (before["total_steps"], 2)
+    assert ctl.json("evaluate", job_id)["samples"] == after["validation"]["samples"]
+
+
+def test_a_paused_job_goes_on_only_with_the_labels_that_it_had(ctl, tmp_path):
+    job_id = ctl.submit(endless(write_set(tmp_path / "set")))
+    step = paused_after(ctl, job_id, 1)["step"]
+    labels = tmp_path / "set/labelsTr/case1.nii"
+    original = labels.read_bytes()
+    overwrite(labels, save(twins(0, 2, 1)[1], tmp_path / "new.nii").read_bytes())
+    ctl("resume", job_id)
+    assert 'another "case1"' in ctl.await_state(job_id, "FAILED")["reason"]
+    labels.unlink()
+    ctl("resume", job_id)
+    assert "case1" in ctl.await_state(job_id, "FAILED")["reason"]
+    labels.write_bytes(original)
+    ctl("resume", job_id)
+    job = paused_after(ctl, job_id, 1)
+    assert (job["step"] > step, job["skipped_samples"]) == (True, 0)
+
+
 def test_labels_that_are_replaced_with_their_time_are_read_anew(ctl, tmp_path):
     first = ctl.train(job_for(folder := write_set(tmp_path / "set")))
     for path in (folder / "labelsTr").iterdir():
-        before = path.stat()
-        path.write_bytes(save(twins(0, 2, 1)[1], tmp_path / "new.nii").read_bytes())
-        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        overwrite(path, save(twins(0, 2, 1)[1], tmp_path / "new.nii").read_bytes())
     fresh = write_set(tmp_path / "fresh", left=2, right=1)
     second, expected = ctl.train(job_for(folder)), ctl.train(job_for(fresh))
     assert ctl.losses(first["id"]) != ctl.losses(second["id"]) == ctl.losses(expected["id"])

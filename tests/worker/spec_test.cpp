@@ -47,9 +47,10 @@ TEST_F(Spec, FillsInEveryDefault) {
          "loss": {"name": "cross_entropy", "label_smoothing": 0}, "memory": {"empty_cache_on_set_data": true},
          "validation": {"every_epochs": 1, "skip_until_epoch": 0, "metric": "top1"},
          "checkpoint": {"every_steps": 0, "every_seconds": 600, "keep_last": 2, "keep_best": 1})",
-      R"("format": "image_folder", "validation_fraction": 0.1, "split_seed": 0, "shuffle": true, "crop_pct": 0.875,
+      R"("format": "image_folder", "validation_fraction": 0.1, "split_seed": 0, "split_by": "name", "shuffle": true,
+         "alpha": "white", "crop_mode": "center", "crop_pct": 0.875,
          "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225], "interpolation": "bilinear",
-         "augment": {"enabled": true, "crop_scale": [0.08, 1], "flip": 0.5, "rand_augment": 0, "erase": 0,
+         "augment": {"enabled": true, "crop_scale": [0.08, 1], "flip": 0, "rand_augment": 0, "erase": 0,
                      "brightness": 0, "noise": 0, "mixup": 0, "cutmix": 0, "mix_batches": 1}, "train": ")" +
           (root / "photos").string() + "\"",
       R"("num_classes": 2, "in_channels": 3, "global_pool": "avg", "zero_init_last": true, "drop_rate": 0,

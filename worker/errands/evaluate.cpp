@@ -6,6 +6,7 @@
 #include "worker/spec/catalog.h"
 #include "worker/spec/fields.h"
 #include "worker/spec/task.h"
+#include "worker/spec/volume_defaults.h"
 #include "worker/validation.h"
 
 namespace traind {
@@ -35,6 +36,9 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
   Catalog catalog(phase.job, phase.model, sources, cores,
                   {model.manifest().classes().begin(), model.manifest().classes().end()});
   const Subset samples = samples_to_score(catalog, phase.data, task.path());
+  if (!task.path().empty() && !catalog.volumes().empty()) {
+    about(task.path(), [&] { check_same_kind(*catalog.volumes().front(), model.knows_preprocessing()); });
+  }
 
   std::optional<Feed> feed;
   std::optional<Validator> validator;

@@ -77,7 +77,10 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
   options.cache = std::filesystem::path(sources_.folders.cache()) / "volumes";
   options.threads = cores_;
   options.class_names = classes_;
-  return volumes_.emplace_back(open_volumes(sources_.roots, path, options));
+  if (inventory_) options.for_each_earlier_name = [&](const auto& take) { inventory_->for_each_name(path, take); };
+  const std::shared_ptr<const VolumeSet> set = volumes_.emplace_back(open_volumes(sources_.roots, path, options));
+  if (sources_.is_submission) check_same_kind(*set, volumes_.front()->is_nifti());
+  return set;
 }
 
 UsedSet& Catalog::use(const v1::DataSpec& data, const std::string& path) {

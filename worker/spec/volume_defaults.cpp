@@ -73,6 +73,12 @@ void check_standardisation(const v1::DataSpec& data) {
          data.mean().empty() ? "mean" : "std");
 }
 
+void check_same_kind(const VolumeSet& set, bool trains_on_nifti) {
+  if (set.is_nifti() == trains_on_nifti) return;
+  refuse("it holds {0}, and the job trains on {1}, which are prepared otherwise; give a set of {1}",
+         trains_on_nifti ? "arrays" : "NIfTI files", trains_on_nifti ? "NIfTI files" : "arrays");
+}
+
 v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained) {
   v1::DataSpec data;
   if (is_orientation(trained.orientation())) data.set_orientation(trained.orientation());

@@ -283,10 +283,12 @@ TEST_F(Volumes, EarlierCasesKeepTheirNumbersWhicheverFilesAreGone) {
 TEST_F(Volumes, NoCaseIsSkippedWhileTheSetIsAway) {
   add_case("a", kSmall, ramp, stripes);
   const auto set = prepared();
-  fs::rename(data, scratch.path / "away");
-  EXPECT_THAT(error_of([&] { set->check(0); }), HasSubstr("is out of reach"));
-  fs::rename(scratch.path / "away", data);
-  EXPECT_FALSE(set->check(0));
+  for (const fs::path& folder : {data, data / "imagesTr", data / "labelsTr"}) {
+    fs::rename(folder, scratch.path / "away");
+    EXPECT_THAT(error_of([&] { set->check(0); }), HasSubstr("is out of reach"));
+    fs::rename(scratch.path / "away", folder);
+    EXPECT_FALSE(set->check(0));
+  }
 }
 
 TEST_F(Volumes, ResamplingKeepsEachVoxelsPlaceInSpace) {
