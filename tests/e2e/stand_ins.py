@@ -2,13 +2,14 @@
 
 import gzip
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from graphs import model_of, node, save
-from harness import BUILD, Daemon
+from harness import BIN, BUILD, Daemon, environment, finish
 
 LIBRARIES = BUILD / "stand-ins"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -28,6 +29,17 @@ class StandIns:
     def daemon(self, devices, *arguments):
         require_vendor(devices)
         return Daemon(self.folder, "--devices", devices, *arguments, env=self.variables)
+
+    def selftest(self, device, *arguments, status=0):
+        """What it prints."""
+        require_vendor(device)
+        command = [BIN / "traind-worker", "--selftest", device, *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return finish(subprocess.Popen(command, env=environment(**self.variables), text=True, **pipes), status).stdout
+
+    def shares(self):
+        """The bytes that each process holds of a GPU."""
+        return [path.stat().st_size for gpu in ("sm_90-?", "gfx90a-?") for path in self._settings.glob(f"{gpu}/*")]
 
     def set(self, **settings):
         for name, value in settings.items():

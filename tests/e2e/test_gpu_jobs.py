@@ -17,8 +17,7 @@ def gpus(tmp_path):
 
 
 def scores_of(ctl, job_id, samples):
-    ctl("predict", job_id, samples, "-o", path := ctl.folder / "scores.npy")
-    return np.load(path)
+    return [answer["probabilities"] for answer in ctl.json("predict", job_id, samples)["predictions"]]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +62,7 @@ def test_devices_shows_the_libraries_and_their_versions(gpus):
     libraries = {library["name"]: library["version"] for library in device["gpu"]["libraries"]}
     assert list(libraries) == ["CUDA", "NVRTC", "cuBLASLt", "cuDNN", "NCCL"]
     for name, version in libraries.items():
-        assert f"{name} {version}" in text
+        assert [name, version] in map(str.split, text.splitlines())
 
 
 @pytest.mark.parametrize(("variables", "bus"), [({}, 1), ({"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}, 2)])

@@ -209,6 +209,7 @@ class CudaPlatform final : public Platform {
   }
 
   const Compiler& compiler() override { return compiler_; }
+  const char* take_failed_release() override { return failed_release.exchange(nullptr); }
   std::string driver_version() const override { return version_text(driver_number()); }
 
   std::vector<Library> libraries() const override {

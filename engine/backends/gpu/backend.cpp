@@ -9,10 +9,32 @@
 namespace traind::gpu {
 namespace {
 
+// Warns of the calls that failed to release something: when asked, and as it goes itself.
+class ReleaseWatch {
+ public:
+  ReleaseWatch(Platform& platform, Report warn) : platform_(platform), warn_(std::move(warn)) {}
+
+  // After an error they are only its echo.
+  ~ReleaseWatch() {
+    if (std::uncaught_exceptions() == 0) check();
+  }
+
+  void check() const {
+    if (const char* const call = platform_.take_failed_release()) {
+      warn_(fmt::format("{} failed, which changes no result; check the GPU with traind-worker --selftest", call));
+    }
+  }
+
+ private:
+  Platform& platform_;
+  Report warn_;
+};
+
 class OpenDevice final : public GpuBackend {
  public:
   OpenDevice(Platform& platform, int index, BackendOptions options)
       : options_(std::move(options)),
+        releases_(platform, options_.warn),
         driver_(platform.open(index, options_.disabled)),
         target_(make_target(driver_->info(), &platform)),
         kernels_(*driver_, platform.compiler(), DiskCache(options_.cache_folder, "kernels")) {
@@ -52,9 +74,7 @@ class OpenDevice final : public GpuBackend {
     std::vector kernels = tuner_.choose(plan.program, binding.launches);
     auto program =
         make_queued_program(*driver_, plan, std::move(binding), std::move(kernels), recorder_, last_user_, exchange_);
-    if (const std::optional<std::string> call = driver_->take_failed_release()) {
-      options_.warn(fmt::format("{} failed, so the job may hold more of the GPU than it needs", *call));
-    }
+    releases_.check();
     return program;
   }
 
@@ -72,6 +92,7 @@ class OpenDevice final : public GpuBackend {
 
  private:
   BackendOptions options_;
+  ReleaseWatch releases_;  // Outlives the driver.
   std::unique_ptr<Driver> driver_;
   std::unique_ptr<Target> target_;
   OwnKernels kernels_;

@@ -18,8 +18,7 @@ struct DeviceError : Error {
   explicit DeviceError(const std::string& message) : Error(ErrorCode::kUnavailable, message) {}
 };
 
-// How long a vendor's library may take over one request before it counts as hung: $TRAIND_GPU_TIMEOUT seconds, else
-// two minutes.
+// How long a vendor's library may take over a request before it counts as hung: $TRAIND_GPU_TIMEOUT, else two minutes.
 std::chrono::seconds library_timeout();
 
 // Source to binary. Needs no device, and is thread-safe.
@@ -135,9 +134,6 @@ class Driver {
 
   // What the vendor reports of the device, for people. Each value is JSON.
   virtual std::map<std::string, std::string> properties() const { return {}; }
-
-  // The last call that failed to release something since this was last asked, as a destructor cannot throw.
-  virtual std::optional<std::string> take_failed_release() { return std::nullopt; }
 };
 
 // A vendor's entry point. Making one needs no driver.
@@ -154,6 +150,9 @@ class Platform {
 
   // Loads every library that it could use, to tell its version. Opens no device, so none has candidates.
   virtual std::vector<Library> libraries() const { return {}; }
+
+  // The last call that failed to release something since this was last asked, as a destructor cannot throw.
+  virtual const char* take_failed_release() { return nullptr; }
 
   // The workspace that plans grant the libraries for the launch. A pure function, which needs no device.
   virtual int64_t library_workspace_bytes(const Launch& launch, const DeviceInfo& device) const = 0;

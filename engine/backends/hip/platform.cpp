@@ -160,6 +160,7 @@ class HipPlatform final : public Platform {
   }
 
   const Compiler& compiler() override { return compiler_; }
+  const char* take_failed_release() override { return failed_release.exchange(nullptr); }
   std::string driver_version() const override { return version_text(driver_number()); }
   std::vector<Library> libraries() const override { return {{"HIP", version_text(runtime_number())}}; }
   int64_t library_workspace_bytes(const Launch& /*launch*/, const DeviceInfo& /*device*/) const override { return 0; }
