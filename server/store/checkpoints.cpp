@@ -236,9 +236,11 @@ int32_t Checkpoints::link(const v1::Job& job, const std::string& choice, Checkpo
                           const Warn& warn) {
   return use_choice(job, choice, part, warn, [&](const fs::path& folder) {
     fs::create_directory(target);
+    // Without an inventory, the optimiser's file is what tells which samples the job had.
+    const bool has_inventory = fs::exists(folder / "inventory.pb");
     for (const fs::path& file : entries_of(folder)) {
       const fs::path name = file.filename();
-      if (is_in(part, name)) fs::create_hard_link(file, target / name);
+      if (is_in(part, name) || !has_inventory) fs::create_hard_link(file, target / name);
     }
   });
 }

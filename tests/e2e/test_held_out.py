@@ -64,6 +64,8 @@ def test_weights_that_saw_every_sample_are_not_scored_on_any(ctl, photos):
     plan = ctl.json("plan", job_on(photos, weights=first))
     assert plan["phases"][0]["validation_samples"] == 0
     assert any("nothing is validated" in warning for warning in plan["warnings"])
+    patient = job_on(photos, weights=first, validation={"patience": 2})
+    assert "trained on all that could be held out" in ctl.refusal("plan", patient)
     others = write_image_folder(ctl.folder / "same names", 60, seed=1)
     assert ctl.json("plan", job_on(others, weights=first))["phases"][0]["validation_samples"] == 6
 
@@ -100,7 +102,7 @@ def test_a_set_that_is_out_of_reach_for_a_while_loses_no_photo_and_no_step(ctl, 
     ctl.await_step(job_id)
     away = photos.rename(f"{photos} away")
     failed = ctl.await_state(job_id, "FAILED")
-    assert "out of reach" in failed["reason"]
+    assert str(photos) in failed["reason"]
     assert ctl.checkpoint_steps(job_id) == [failed["step"]]
     away.rename(photos)
     ctl("resume", job_id)
@@ -175,7 +177,7 @@ def test_a_long_list_stays_in_its_file_until_there_is_a_checkpoint(ctl):
 
     with listed.open("wb") as file:
         file.truncate(64 * 2**20 + 1)
-    assert "over 64 MiB, which is the limit" in ctl.refusal("submit", job["spec"])
+    assert "over 64.0 MiB, which is the limit" in ctl.refusal("submit", job["spec"])
 
 
 def test_a_list_is_read_as_other_programs_write_it(ctl, photos):

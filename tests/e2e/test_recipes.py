@@ -133,11 +133,11 @@ def write_kits_cases(folder):
     volume = np.zeros((30, 512, 512), np.uint8)
     volume[10:20, 200:300, 200:300], volume[15, 250, 250] = 1, 2
     folder.mkdir(parents=True)
-    nibabel.save(nibabel.Nifti1Image(volume, np.diag([15, 0.8, 0.8, 1])), folder.parent / "case.nii.gz")
     for case in range(3):
-        (folder / f"case_{case:05}").mkdir()
-        for name in ("imaging", "segmentation"):
-            os.link(folder.parent / "case.nii.gz", folder / f"case_{case:05}" / f"{name}.nii.gz")
+        volume[15, 251, case] = 2  # Copies of one case cannot be split.
+        (files := folder / f"case_{case:05}").mkdir()
+        nibabel.save(nibabel.Nifti1Image(volume, np.diag([15, 0.8, 0.8, 1])), files / "imaging.nii.gz")
+        os.link(files / "imaging.nii.gz", files / "segmentation.nii.gz")
 
 
 def cached_model(home, name):

@@ -34,7 +34,7 @@ def test_init_writes_a_job_that_trains(alone, tmp_path, write, data_format):
     alone("init", "my data", env=OFFLINE | {"HF_HOME": str(tmp_path / "hub")})
     job = alone.train("job.json", "--set", "max_steps=1")
     assert (state_of(job), job["spec"]["data"]["format"]) == ("SUCCEEDED", data_format)
-    assert job["validation"]["samples"] == (5 if write is split_photos else 1)
+    assert job["validation"]["samples"] == {split_photos: 5, write_kits: 1}.get(write, 3)  # One of each class.
 
 
 def test_init_replaces_no_file_and_says_what_it_looks_for(alone, tmp_path):

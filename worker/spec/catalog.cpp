@@ -150,9 +150,14 @@ std::vector<bool> Catalog::choose_by_name(const UsedSet& set, const v1::DataSpec
       std::max(scan_bytes_, set.dataset->info().samples * kComparingBytesPerSample + (lineage ? lineage->bytes() : 0));
   std::vector<bool> is_held_out = about(set.field, [&] { return hold_out_by_name(*set.dataset, options); });
   if (sources_.is_submission && std::find(is_held_out.begin(), is_held_out.end(), true) == is_held_out.end()) {
-    warnings_.push_back(fmt::format("nothing is validated, as {}; give data.validation a set of its own",
-                                    has_met_trained ? "the weights were trained on all that could be held out"
-                                                    : "no class has two samples that differ"));
+    const std::string message = fmt::format("nothing is validated, as {}; give data.validation a set of its own",
+                                            has_met_trained ? "the weights were trained on all that could be held out"
+                                                            : "no class has two samples that differ");
+    const bool needs_scores = job_.validation().has_target() || job_.validation().has_patience();
+    if (needs_scores && std::ranges::none_of(job_.phases(), &v1::PhaseSpec::has_data)) {
+      refuse("{}, or remove validation.{}", message, job_.validation().has_target() ? "target" : "patience");
+    }
+    warnings_.push_back(message);
   }
   return is_held_out;
 }
