@@ -140,6 +140,18 @@ def turned_volumes(folder, random, scale):
     return Case(job, folder / "set/imagesTr", has_masks=True)
 
 
+def many_volumes(folder, random, scale):
+    """Small scans with a file for each channel."""
+    for index in range(about(random, 100 * scale)):
+        labels = random.integers(0, 2, (4, 4, 4), np.uint8)
+        for name in (f"labelsTr/{index}", f"imagesTr/{index}_0000", f"imagesTr/{index}_0001"):
+            (folder / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+            nibabel.save(nibabel.Nifti1Image(labels, np.eye(4)), folder / f"set/{name}.nii.gz")
+    data = {"format": "volumes", "train": str(folder / "set")}
+    job = {"model": {"name": "unet3d", "filters": [2, 4]}, "data": data, "size": 4}
+    return Case(job, folder / "set/imagesTr", has_masks=True)
+
+
 def perceptron_case(folder, random, widths):
     nodes, weights = [], {}
     for index in range(len(widths) - 1):
@@ -176,7 +188,7 @@ def peak_of(pid):
 
 @contextmanager
 def watching_workers(daemon):
-    """Gives the peak of each worker, in the order in which they start."""
+    """Gives the peak of each worker, by its process id."""
     peaks, done = {}, threading.Event()
 
     def watch():
@@ -217,6 +229,7 @@ CASES = [
     many_rows,
     large_masks,
     turned_volumes,
+    many_volumes,
     long_graph,
     large_weights,
     built_in_model,
@@ -235,17 +248,35 @@ def test_every_process_keeps_to_its_bound(daemon, tmp_path, make_case, scale):
         peak = peak_of_command(tmp_path, BIN / "trainctl", "--state-dir", ctl.state, command, *arguments, "--json")
         measured.append((f"trainctl {command}", peak, TRAINCTL_BYTES))
 
+    def note_workers(name, peaks, bound):
+        measured.append((name, max(peaks.values(), default=0), int(bound)))
+
+    with watching_workers(daemon) as peaks:
+        planned = ctl.json("plan", case.job)["peak_bytes"]
+    note_workers("planning", peaks, planned)
+
     job_id = ctl.submit(case.job | {"max_steps": 2})
     with watching_workers(daemon) as peaks:
         trainctl("wait", job_id)
-    measured.append(("training", max(peaks.values(), default=0), int(ctl.json("status", job_id)["planned_bytes"])))
+    note_workers("training", peaks, ctl.json("status", job_id)["planned_bytes"])
 
-    for command, *arguments in (["evaluate"], ["predict", case.inputs, "-o", "answers"], ["profile"]):
+    longer = ctl.submit(case.job | {"resume_from": f"job://{job_id}", "epochs": 10_000})
+    with watching_workers(daemon) as peaks:
+        ctl.await_step(longer, 3)
+        step = ctl.json("pause", longer)["step"]
+        ctl("resume", longer)
+        ctl.await_step(longer, step + 1)
+        ctl("cancel", longer)
+    note_workers("resuming", peaks, ctl.json("status", longer)["planned_bytes"])
+
+    commands = [["evaluate"], ["predict", case.inputs, "-o", "answers"], ["profile"]]
+    if "onnx" in case.job["model"]:
+        commands.append(["export", "-o", "trained.onnx"])
+    for command, *arguments in commands:
         before = len(daemon.log())
         with watching_workers(daemon) as peaks:
             trainctl(command, job_id, *arguments)
-        reserved = re.findall(r"has (\d+) bytes of \S+ reserved", daemon.log()[before:])
-        measured.append((command, max(peaks.values(), default=0), max(map(int, reserved))))
+        note_workers(command, peaks, max(map(int, re.findall(r"has (\d+) bytes of", daemon.log()[before:]))))
 
     trainctl("history", job_id)
     trainctl("export", job_id, "-o", "weights.safetensors")

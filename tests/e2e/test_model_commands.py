@@ -4,7 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load
 
 from harness import Daemon, Trainctl, endless_job, state_of, tiny_job
 from sample_data import COLOURS, write_image_folder
@@ -83,7 +85,7 @@ def test_a_job_starts_from_another_and_errands_run_beside_it(tmp_path):
         assert "starts from" in ctl.refusal("delete", source)
         ctl("cancel", blocker)
         ctl("wait", copy, longer)
-        assert ctl.weights(copy) == ctl.weights(source)
+        np.testing.assert_equal(load(ctl.weights(copy)), load(ctl.weights(source)))
         assert [step for step, _ in ctl.losses(longer)] == [3, 4, 5, 6]
         ctl("delete", source)
         assert ctl.json("evaluate", longer, "photos")["samples"] == 9

@@ -113,7 +113,7 @@ def test_training_gives_the_same_bits_in_any_mix_of_orientations(ctl, tmp_path):
     alike = ctl.train(job_for(write_set(tmp_path / "alike", ["SLA"] * 4), spacing=spacing))
     mixed = write_set(tmp_path / "mixed", ["RAS", "SLA", "LPI", "SLA"], ["LPS", "SLA", "RAS", "ARI"])
     job = ctl.train(job_for(mixed, spacing=spacing))
-    assert (job["spec"]["data"]["orientation"], job["warnings"]) == ("SLA", [])
+    assert (job["spec"]["data"]["orientation"], job["warnings"]) == ("SLA", alike["warnings"])
     assert ctl.losses(job["id"]) == ctl.losses(alike["id"])
     tuned = job_for(write_set(tmp_path / "other"))
     tuned["model"]["weights"] = f"job://{job['id']}"

@@ -146,7 +146,7 @@ def test_segments_the_hippocampus(alone, tmp_path):
         }
     )
     assert (state_of(job), job["validation"]["samples"]) == ("SUCCEEDED", 12)
-    assert job["validation"]["dice"] >= 0.82
+    assert job["validation"]["dice"] >= 0.86
 
     source = volumes / "imagesTr/hippocampus_006.nii.gz"
     alone("predict", job["id"], source, "-o", tmp_path / "masks")

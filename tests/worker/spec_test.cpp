@@ -205,7 +205,7 @@ TEST_F(Spec, EmptyPhotosAreAWarningUpToOnePercent) {
   write_photos(root / "photos/cat", 80);
   write_file(root / "photos/dog/a\xff.jpg", "");
   EXPECT_THAT(plan(job("", photos)).warnings(),
-              ElementsAre(AllOf(HasSubstr("1 of 101 files"), HasSubstr("dog/a.jpg"))));
+              ElementsAre(AllOf(HasSubstr("1 of 101 files"), HasSubstr(R"(dog/a\xff.jpg)"))));
   write_file(root / "photos/dog/b.jpg", "");
   EXPECT_THAT(refusal(job("", photos)), HasSubstr("over 1%"));
 }

@@ -114,11 +114,11 @@ TEST_F(Training, ResumingGivesTheSameBitsInAnEpochAndAtAPhaseEdge) {
   const Attempt after_the_end = train(planned, 1000, third.latest());
   EXPECT_TRUE(after_the_end.losses.empty() && after_the_end.checkpoints.empty() && !after_the_end.finished.suspended());
   fs::rename(root / "photos/dog/000.png", root / "photos/dog/100.png");
-  EXPECT_THAT(train(planned, 1000, first.latest()).error, HasSubstr("not of the same names"));
+  EXPECT_THAT(train(planned, 1000, first.latest()).error, HasSubstr(R"("dog/100.png" is new)"));
   write_photos(root / "photos/dog", 1);
   EXPECT_THAT(train(planned, 1000, first.latest()).error, HasSubstr("data.train had 14 samples, and now has 15"));
   fs::rename(root / "photos/dog", root / "photos/fox");
-  EXPECT_THAT(train(planned, 1000, first.latest()).error, HasSubstr("\"dog\" is now \"fox\""));
+  EXPECT_THAT(train(planned, 1000, first.latest()).error, HasSubstr(R"(has the new class "fox")"));
 }
 
 TEST_F(Training, ValidatesAndSavesWhenAsked) {
@@ -222,8 +222,9 @@ TEST_F(Training, CountsADamagedPhotoOnceAndFailsOverOnePercent) {
       plan(job(plain_sgd + R"(, "size": 8, "batch": 100, "epochs": 3)", photos + R"(, "validation_fraction": 0)"));
   const Attempt first = train(planned, 2);
   EXPECT_EQ(first.last.skipped_samples(), 1);
+  EXPECT_EQ(train(planned, 1000, first.latest()).last.skipped_samples(), 1);
   truncate_photo(root / "photos/cat/001.png");
-  EXPECT_THAT(train(planned, 1000, first.latest()).error, AllOf(HasSubstr("2 of 100 files"), HasSubstr("cat/001.png")));
+  EXPECT_THAT(train(planned).error, AllOf(HasSubstr("2 of 100 files"), HasSubstr("cat/001.png")));
 }
 
 TEST_F(Training, StartsFromWeightsAndReplacesAHeadForOtherClasses) {
@@ -256,7 +257,7 @@ TEST_F(Training, StartsFromWeightsAndReplacesAHeadForOtherClasses) {
   EXPECT_THAT(error_of([&] { plan(job(one_step, npy, weights)); }), HasSubstr("conv1.weight has the shape [64,3,7,7]"));
   v1::JobSpec deeper = job(one_step, photos, weights);
   deeper.mutable_model()->set_name("resnet34");
-  EXPECT_THAT(error_of([&] { plan(deeper); }), HasSubstr("lacks layer1.2.conv1.weight"));
+  EXPECT_THAT(error_of([&] { plan(deeper); }), HasSubstr("is for the architecture resnet18"));
 }
 
 }  // namespace

@@ -442,12 +442,13 @@ TEST_F(Volumes, AnEditThatKeepsSizeAndTimeIsNoticed) {
 }
 
 TEST_F(Volumes, ACaseThatVanishesIsSkipped) {
-  add_case("a", kSmall, ramp, stripes);
+  for (const char* name : {"a", "b"}) add_case(name, kSmall, ramp, stripes);
   const auto set = prepared();
   fs::remove(data / "labelsTr/a.nii.gz");
   const std::optional<SkippedFile> damage = sample_of(*set, cut(kSmall)).damage;
   ASSERT_TRUE(damage);
-  EXPECT_EQ(damage->path, data / "labelsTr/a.nii.gz");
+  EXPECT_EQ(damage->path, data / "a");
+  EXPECT_FALSE(sample_of(*set, cut(kSmall), 0, 1).damage);
 }
 
 TEST_F(Volumes, ACacheEntryIsWrittenOnceAndWhole) {
