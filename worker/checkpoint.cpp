@@ -27,7 +27,7 @@ std::string raw_name(const std::string& name) { return name + ".raw"; }
 // The tensors of one file: the state's name for each name there.
 using Contents = std::map<std::string, std::string>;
 
-std::pair<Contents, Contents> model_and_optimizer(const StateTable& table) {
+std::pair<Contents, Contents> model_and_optimizer(const StateTable& table, const ImportedTraits& imported) {
   Contents model;
   Contents optimizer;
   for (const StateSpec& spec : table.specs()) {
@@ -37,7 +37,19 @@ std::pair<Contents, Contents> model_and_optimizer(const StateTable& table) {
     model[spec.name] = averaged ? average_name(spec.name) : spec.name;
     if (averaged) optimizer[raw_name(spec.name)] = spec.name;
   }
+  for (const auto& [alias, name] : imported.tied) model[alias] = model.at(name);
   return {model, optimizer};
+}
+
+// By name.
+using Carried = std::map<std::string, CarriedTensor>;
+
+Carried carried_by(const Recipe& recipe) {
+  Carried carried;
+  for (const CarriedTensor& tensor : recipe.model().imported.carried) {
+    carried.emplace(tensor.name, current_version(tensor, recipe));
+  }
+  return carried;
 }
 
 // Calls visit(spec, file, name) with the place in the checkpoint of each tensor that is to be read from it. The table
@@ -59,16 +71,24 @@ void for_each_stored(const fs::path& folder, const StateTable& table, Visit visi
 }
 
 // Leaves the file to be finished.
-SafetensorsWriter write_tensors(const fs::path& path, const Contents& contents, const Metadata& metadata,
-                                const State& state, int32_t step) {
+SafetensorsWriter write_tensors(const fs::path& path, const Contents& contents, const Carried& carried,
+                                const Metadata& metadata, const State& state, int32_t step) {
   std::vector<SafetensorsWriter::Tensor> tensors;
   for (const auto& [name, source] : contents) {
     const StateSpec& spec = *state.table().find(source);
     tensors.push_back({name, spec.role == StateRole::kCounter ? Type::kI64 : Type::kF32, spec.stored_shape()});
   }
-  std::ranges::sort(tensors, {}, [](const auto& tensor) { return std::pair(tensor.type != Type::kI64, tensor.name); });
+  for (const auto& [name, tensor] : carried) {
+    tensors.push_back({name, SafetensorsWriter::type_named(tensor.dtype), tensor.shape});
+  }
+  std::ranges::sort(tensors, {}, [](const auto& tensor) { return std::tie(tensor.type, tensor.name); });
   SafetensorsWriter writer(path, tensors, metadata);
   for (const SafetensorsWriter::Tensor& tensor : tensors) {
+    if (const auto found = carried.find(tensor.name); found != carried.end()) {
+      const std::string bytes = found->second.bytes();
+      writer.write(tensor.type, std::as_bytes(std::span(bytes)));
+      continue;
+    }
     const std::vector<float> values = state.read(contents.at(tensor.name));
     if (!all_finite(values)) {
       fail(ErrorCode::kFailedPrecondition, "training diverged: {} is not finite after step {}; lower optimizer.lr",
@@ -109,16 +129,17 @@ CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest mani
   manifest_.mutable_cursor()->set_epochs(recipe.epochs_in(step()));
   *manifest_.mutable_create_time() = timestamp_now();
 
-  const auto [model, optimizer] = model_and_optimizer(state.table());
+  const auto [model, optimizer] = model_and_optimizer(state.table(), recipe.model().imported);
   Metadata about_model = model_metadata(recipe.spec.model(), recipe.output_names, phase.preprocessing);
   about_model["step"] = std::to_string(step());
   if (manifest_.has_validation()) {
     about_model["metric"] = recipe.spec.validation().metric();
     about_model["validation"] = to_json(manifest_.validation());
   }
-  unfinished_.emplace(kModelFile, write_tensors(folder / kModelFile, model, about_model, state, step()));
+  unfinished_.emplace(kModelFile,
+                      write_tensors(folder / kModelFile, model, carried_by(recipe), about_model, state, step()));
   unfinished_.emplace(kOptimizerFile,
-                      write_tensors(folder / kOptimizerFile, optimizer, {{"format", "pt"}}, state, step()));
+                      write_tensors(folder / kOptimizerFile, optimizer, {}, {{"format", "pt"}}, state, step()));
   if (recipe.sets.empty()) return;
   std::vector<Subset> trained;
   for (const Phase& each : recipe.phases) trained.push_back(each.train.samples);

@@ -58,8 +58,8 @@ struct ImportedTraits {
   std::vector<CarriedTensor> carried;
   std::map<std::string, std::string> tied;  // The state that each further name of the state_dict stands for.
   std::vector<WeightSummary> weights;       // Known only at submit.
-  std::string final_sigmoid;        // Names the node, if there is one over several outputs. Known only at submit.
-  bool is_scale_invariant = false;  // Its norms are batch norms, which undo the scale of the weights.
+  std::string final_sigmoid;                // Names the node, if there is one over several outputs.
+  bool is_scale_invariant = false;          // Its norms are batch norms, which undo the scale of the weights.
 };
 
 // An architecture. The built-in ones have timm's names, parameter names and initialisation.

@@ -24,9 +24,10 @@ Value of_layer(Value by_layer, const Parameter& parameter) {
 
 // The decay rises from a half as (9 + step) / (18 + step), so that an average spans about the last tenth of the steps
 // until it reaches `decay`. At a constant decay, a short job's average would still be its initial weights.
-Value average_gain(Value step, double decay) {
+Value average_gain(Value step, double decay, bool warms_up) {
+  const Value settled = constant(step.graph(), 1 - decay);
+  if (!warms_up) return settled;
   const Value warming = 9.0 / (cast(step, DType::kF32) + 18);
-  const Value settled = constant_like(warming, 1 - decay);
   return select(greater(warming, settled), warming, settled);
 }
 
@@ -112,7 +113,7 @@ Optimizer::Optimizer(const OptimizerOptions& options, Value step, Value lr, int 
                      Value loss_scale)
     : options_(options),
       rates_(rates_by_layer(lr, layers, options.layer_decay)),
-      average_gain_(options.ema > 0 ? average_gain(step, options.ema) : Value()),
+      average_gain_(options.ema > 0 ? average_gain(step, options.ema, options.ema_warmup) : Value()),
       state_(state),
       loss_scale_(loss_scale) {
   if (!loss_scale && options.clip_norm == 0) begin_updates({});

@@ -33,6 +33,7 @@ struct OptimizerOptions {
   double layer_decay = 1;            // Each layer's rate over that of the next. Above 0.
   double clip_norm = 0;              // The longest that all gradients together may be. 0 is no limit.
   double ema = 0;                    // The most of a moving average that a step keeps. 0 keeps no averages.
+  bool ema_warmup = true;            // Early steps keep less.
 };
 
 // Appends one step of an optimiser to a graph.

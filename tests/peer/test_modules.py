@@ -241,6 +241,10 @@ def test_what_no_export_keeps_is_refused(ctl):
     path = ctl.folder / "refused.onnx"
     with pytest.raises(ValueError, match="Reversal has a backward pass of its own"):
         by_client(Adversarial(), path)
+    masked = Net()
+    masked.mix.weight.register_hook(torch.triu)
+    with pytest.raises(ValueError, match=r"mix\.weight has a backward hook"):
+        by_client(masked, path)
     tracked = nn.Sequential(nn.InstanceNorm2d(2, track_running_stats=True), Net())
     for module, buffer, cause in ((SpectrallyNormed(), "_u", "changes its buffer"), (tracked, "running_mean", "norm")):
         with pytest.raises(ValueError, match=f"changes its buffer .*{buffer}"):

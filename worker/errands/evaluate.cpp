@@ -25,6 +25,15 @@ Subset samples_to_score(Catalog& catalog, const v1::DataSpec& data, const std::s
   refuse("the job has no validation set; name the data to score it on");
 }
 
+// The data's, unless the job kept a pretrained head that is for others.
+std::vector<std::string> classes_to_score(const SavedModel& model) {
+  const auto& trained = model.manifest().classes();
+  const std::vector<std::string>& outputs = model.output_names();
+  const bool are_first = std::ranges::mismatch(trained, outputs).in1 == trained.end();
+  if (!are_first && model.phase().data.format() == "image_folder") return outputs;
+  return {trained.begin(), trained.end()};
+}
+
 }  // namespace
 
 v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter& reporter) {
@@ -33,8 +42,7 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
   Sources sources = sources_of(task.errand());
   // Only the checkpoint knows what was held out, whatever samples have come or gone since.
   if (task.path().empty() && !phase.data.has_validation()) sources.own_checkpoint = task.errand().checkpoint_folder();
-  Catalog catalog(phase.job, phase.model, sources, cores,
-                  {model.manifest().classes().begin(), model.manifest().classes().end()});
+  Catalog catalog(phase.job, phase.model, sources, cores, classes_to_score(model));
   const Subset samples = samples_to_score(catalog, phase.data, task.path());
   if (!task.path().empty() && !catalog.volumes().empty()) {
     about(task.path(), [&] { check_same_kind(*catalog.volumes().front(), model.knows_preprocessing()); });

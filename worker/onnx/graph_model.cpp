@@ -160,7 +160,7 @@ bool is_scale_invariant(const Module& module) {
 Model model_of(const UserGraph& graph, const std::string& name, const std::vector<int64_t>& extents) {
   const Module& module = graph.module();
   const Shape& input = only_input(module).shape;
-  Ending ending = find_ending(module);
+  Ending ending = module.has_notes ? find_ending(module) : Ending{};
   Model model{
       .name = name,
       .default_size = input.rank() == 2 ? 1 : (input.rank() == 5 ? 64 : 224),

@@ -79,8 +79,7 @@ Notes from_signature(const pb::GraphProto& graph, const Signature& signature) {
       if (!signature.mutated.contains(input) || is_batch_norm(node)) continue;
       refuse(
           "the model's forward pass changes its buffer {:?}, and only the running statistics of a batch norm can "
-          "change "
-          "like that; put its module in eval mode, or remove it",
+          "change like that; put its module in eval mode, or remove it",
           input);
     }
   }

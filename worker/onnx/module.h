@@ -45,6 +45,8 @@ struct Module {
   // The values that decide sizes or settings, and so must be constant.
   std::set<std::string> settings;
 
+  // False for the graph of a job that was submitted before graphs had notes. It trains on as it began.
+  bool has_notes = false;
   // The weights that training leaves as they are, and the values through which no gradient passes.
   std::set<std::string> frozen;
   std::set<std::string> detached;

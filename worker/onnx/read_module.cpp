@@ -239,8 +239,9 @@ std::string find_head(const Module& module) {
 Module read_module(const std::shared_ptr<const ModelFile>& file) {
   const pb::GraphProto& graph = file->proto().graph();
   check_operators(graph);
-  const Notes notes = read_notes(file->proto()).value_or(Notes());
-  Module module{.frozen = notes.frozen, .detached = notes.detached};
+  const std::optional<Notes> given = read_notes(file->proto());
+  const Notes notes = given.value_or(Notes());
+  Module module{.has_notes = given.has_value(), .frozen = notes.frozen, .detached = notes.detached};
   module.operations.reserve(graph.node_size());
   for (const pb::NodeProto& node : graph.node()) module.operations.push_back(operation_of(*file, node));
   module.settings = find_settings(module.operations);

@@ -8,9 +8,11 @@ namespace {
 
 constexpr int64_t kFewestElements = 256;
 
+}  // namespace
+
 // Initialisers draw from a uniform or a normal distribution, whose kurtosis is at most 3. Long training leaves heavier
 // tails. The margin is four standard errors of a normal sample's kurtosis.
-WeightSummary summary_of(const std::vector<float>& values) {
+void measure(std::span<const float> values, WeightSummary& summary) {
   const auto count = static_cast<double>(values.size());
   const double mean = std::reduce(values.begin(), values.end(), 0.0) / count;
   double second = 0;
@@ -20,11 +22,9 @@ WeightSummary summary_of(const std::vector<float>& values) {
     second += square / count;
     fourth += square * square / count;
   }
-  return {.rms = std::sqrt(second + mean * mean),
-          .looks_trained = fourth > (3 + 4 * std::sqrt(24 / count)) * second * second};
+  summary.rms = std::sqrt(second + mean * mean);
+  summary.looks_trained = fourth > (3 + 4 * std::sqrt(24 / count)) * second * second;
 }
-
-}  // namespace
 
 std::vector<WeightSummary> summarise_weights(const Module& module) {
   std::vector<WeightSummary> summaries;
@@ -33,9 +33,8 @@ std::vector<WeightSummary> summarise_weights(const Module& module) {
         weight.shape.count() < kFewestElements) {
       continue;
     }
-    WeightSummary& summary = summaries.emplace_back(summary_of(weight.contents()));
-    summary.name = name;
-    summary.is_frozen = module.frozen.contains(name);
+    summaries.push_back({.name = name, .is_frozen = module.frozen.contains(name)});
+    measure(weight.contents(), summaries.back());
   }
   return summaries;
 }

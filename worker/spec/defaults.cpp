@@ -200,7 +200,7 @@ void resolve_precision(v1::JobSpec& spec, const std::optional<gpu::DeviceInfo>& 
   }
 }
 
-void resolve_optimizer(v1::JobSpec& spec, const Model& model, Warnings& warnings) {
+void resolve_optimizer(v1::JobSpec& spec, const Model& model, const WeightsFile* weights, Warnings& warnings) {
   v1::OptimizerSpec& optimizer = *spec.mutable_optimizer();
   if (!optimizer.has_name()) optimizer.set_name("adamw");
   const bool adamw = optimizer.name() == "adamw";
@@ -234,7 +234,7 @@ void resolve_optimizer(v1::JobSpec& spec, const Model& model, Warnings& warnings
     drop_field(spec, "", "schedule", spec.schedule().ByteSizeLong() == 0, kWhy, warnings);
     return;
   }
-  if (!optimizer.has_lr()) optimizer.set_lr(fine_tuning_lr(spec, model, default_lr(spec, model)));
+  if (!optimizer.has_lr()) optimizer.set_lr(fine_tuning_lr(spec, model, weights, default_lr(spec, model)));
   resolve_schedule(spec, warnings);
 }
 

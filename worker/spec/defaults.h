@@ -22,7 +22,7 @@ void resolve_run(v1::JobSpec& spec, const Model& model);
 void resolve_precision(v1::JobSpec& spec, const std::optional<gpu::DeviceInfo>& gpu, Warnings& warnings);
 
 // `optimizer` and `schedule`, after resolve_run.
-void resolve_optimizer(v1::JobSpec& spec, const Model& model, Warnings& warnings);
+void resolve_optimizer(v1::JobSpec& spec, const Model& model, const WeightsFile* weights, Warnings& warnings);
 
 // The parts of `model` that follow from its weights alone.
 void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& weights);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "worker/onnx/weight_summary.h"
 #include "worker/spec/task.h"
 
 namespace traind {
@@ -29,19 +30,28 @@ std::vector<double> for_channels(const std::vector<double>& values, int64_t chan
   return {std::round(mean * 1000) / 1000};
 }
 
+std::vector<WeightSummary> starting_weights(const Model& model, const WeightsFile* file) {
+  std::vector<WeightSummary> weights = model.imported.weights;
+  for (WeightSummary& weight : weights) {
+    if (file == nullptr || !file->has(weight.name)) continue;
+    onnx::measure(file->reader.read(weight.name, file->reader.tensors().at(weight.name).shape), weight);
+  }
+  return weights;
+}
+
 }  // namespace
 
-bool looks_pretrained(const Model& model) {
-  const std::vector<WeightSummary>& weights = model.imported.weights;
+bool looks_pretrained(const std::vector<WeightSummary>& weights) {
   return 3 * std::ranges::count(weights, true, &WeightSummary::looks_trained) > std::ssize(weights);
 }
 
-double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, double usual) {
-  if (!spec.model().pretrained()) return usual;
+double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, const WeightsFile* file, double usual) {
+  const std::vector<WeightSummary> weights = starting_weights(model, file);
+  const bool can_tell = looks_pretrained(weights);
+  if (!(spec.model().has_pretrained() ? spec.model().pretrained() : can_tell)) return usual;
   const Freezing freezing = freezing_of(spec.model());
-  const bool can_tell = looks_pretrained(model);
   std::vector<double> sizes;
-  for (const WeightSummary& weight : model.imported.weights) {
+  for (const WeightSummary& weight : weights) {
     const bool is_trained = !weight.is_frozen && !freezing.covers(weight.name) && weight.name != model.head + ".weight";
     if (is_trained && weight.rms > 0 && (weight.looks_trained || !can_tell)) sizes.push_back(weight.rms);
   }

@@ -81,13 +81,12 @@ std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Sources& source
     const onnx::UserGraph graph = open_graph(model, sources, warnings);
     const std::string name = is_upload ? "the uploaded model" : fs::path(model.onnx()).filename().string();
     const auto result = std::make_shared<Model>(onnx::model_of(graph, name, extents));
-    if (!sources.is_submission) {
-      result->imported.final_sigmoid.clear();  // A job that was accepted is not refused later.
-      return result;
-    }
+    if (!sources.is_submission) return result;
     take_normalisation(graph, *result);
     result->imported.weights = onnx::summarise_weights(graph.module());
-    if (!model.has_pretrained()) model.set_pretrained(looks_pretrained(*result));
+    if (!model.has_pretrained() && !model.has_weights()) {
+      model.set_pretrained(looks_pretrained(result->imported.weights));
+    }
     return result;
   });
 }

@@ -94,18 +94,21 @@ void name_classes(Recipe& recipe, const std::vector<std::string>& found) {
   recipe.output_names = recipe.classes;
   // A pretrained head that stays as it is still means its own classes, whatever few the data has.
   const WeightsFile* weights = recipe.weights.get();
-  if (weights && weights->outputs(recipe.model().head) == outputs && std::ssize(found) < outputs &&
-      !trains_head(recipe)) {
+  const bool keeps_head = weights != nullptr && weights->outputs(recipe.model().head) == outputs &&
+                          std::ssize(found) < outputs && !trains_head(recipe);
+  if (keeps_head) {
     recipe.output_names = std::ssize(weights->classes) == outputs ? weights->classes : std::vector<std::string>();
-    if (!found.empty() && !std::equal(recipe.classes.begin(), recipe.classes.end(), weights->classes.begin(),
-                                      weights->classes.begin() + std::min(found.size(), weights->classes.size()))) {
-      recipe.warnings.push_back(fmt::format(
-          "the head of {} is not trained, so it keeps its {} classes, and scores on the data's {} mean nothing",
-          weights->name, outputs, found.size()));
-    }
   }
   fill_with_numerals(recipe.output_names, outputs);
-  if (found.empty()) fill_with_numerals(recipe.classes, outputs);
+  if (found.empty()) {
+    fill_with_numerals(recipe.classes, outputs);
+    return;
+  }
+  if (!keeps_head || std::ranges::equal(recipe.classes, std::span(recipe.output_names).first(found.size()))) return;
+  for (Phase& phase : recipe.phases) phase.validation.reset();
+  recipe.warnings.push_back(fmt::format(
+      "the head of {} is not trained, so it keeps its {} classes; the data's {} are others, so nothing is validated",
+      weights->name, outputs, found.size()));
 }
 
 void add_findings(Recipe& recipe, const Catalog& catalog) {
@@ -152,9 +155,9 @@ Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores, const std::o
   resolve_sources(job, model, sources, recipe.warnings);
   resolve_run(job, model);
   resolve_precision(job, gpu, recipe.warnings);
-  resolve_optimizer(job, model, recipe.warnings);
-
   recipe.weights = starting_weights(job, sources);
+  resolve_optimizer(job, model, job.has_resume_from() ? nullptr : recipe.weights.get(), recipe.warnings);
+
   // What a job's spec leaves open once it has a checkpoint is meant to be so.
   const WeightsFile* inherited = sources.own_checkpoint.empty() ? recipe.weights.get() : nullptr;
   if (inherited) inherit_model(job, model, *inherited);
@@ -164,11 +167,11 @@ Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores, const std::o
   if (inherited && inherited->warning && job.data().has_interpolation()) recipe.warnings.push_back(*inherited->warning);
 
   add_phases(recipe, catalog, cores);
+  name_classes(recipe, catalog.classes());
   const auto validates = [](const Phase& phase) { return phase.validation.has_value(); };
   resolve_validation(job, model, std::ranges::any_of(recipe.phases, validates), recipe.warnings);
   if (sources.is_submission) check_metric_can_vary(job);
   recipe.optimizer = optimizer_options(job.optimizer());
-  name_classes(recipe, catalog.classes());
   add_findings(recipe, catalog);
   // A job that has a checkpoint is first told how its data differs from that.
   if (sources.own_checkpoint.empty()) recipe.skipped.check_limit(ErrorCode::kInvalidArgument);

@@ -104,8 +104,7 @@ void check_architecture(const WeightsFile& weights, const std::string& name) {
   if (!same.empty() && same != name) {
     refuse(
         "model.weights: {} is for the architecture {}, and model.name is {}; name that model if it is built in, or "
-        "else "
-        "export it to ONNX",
+        "else export it to ONNX",
         weights.name, weights.architecture, name);
   }
   if (!weights.changed_arguments.empty()) {

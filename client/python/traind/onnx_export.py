@@ -30,6 +30,7 @@ def export_module(module: Any, example: Any, path: Path, *, any_size: bool = Fal
         if not isinstance(tensor, torch.Tensor) or tensor.dtype not in DTYPES or tensor.layout != torch.strided:
             raise ValueError(f"{key} in the module's state_dict is no plain tensor, so its export could not have it")
 
+    tracing.check_hooks(module)
     samples = example.detach()[:1].cpu().float().repeat_interleave(2, dim=0)  # An extent of 1 would become fixed.
     trainee = tracing.training_copy(module)
     state = trainee.state_dict(keep_vars=True)

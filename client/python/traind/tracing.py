@@ -13,6 +13,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 PLAIN_FUNCTIONS = ("timm.", "torch.nn.")
 
 
+def check_hooks(module: Any) -> None:
+    """Raises ValueError if a hook could change a gradient. No copy or export keeps one."""
+    hooked = [name for name, weight in module.named_parameters() if weight.requires_grad and weight._backward_hooks]
+    hooked += [name for name, part in module.named_modules() if part._backward_hooks or part._backward_pre_hooks]
+    if hooked:
+        raise ValueError(f"{hooked[0] or 'the module'} has a backward hook, which an export loses; remove it")
+
+
 def training_copy(module: Any) -> Any:
     """In float32 on the CPU, and in training mode. If the module is in that already, its parts in eval mode stay so."""
     # deepcopy refuses a tensor that is computed from parameters, such as weight_norm's.
