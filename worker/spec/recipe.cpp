@@ -63,6 +63,7 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   if (const auto* photos = dynamic_cast<const ImageFolder*>(set.get())) {
     fit_to_photos(recipe, given, *photos, sources.is_submission);
   }
+  if (data.format() == "idx" && sources.is_submission) fit_to_idx(recipe, train);
   data = merged_data(usual_data(job, recipe.model(), train), data);
   if (!catalog.volumes().empty()) data.set_orientation(catalog.volumes().front()->orientation());
   record_label_values(job, train);
