@@ -79,5 +79,6 @@ def test_every_query_has_data_from_a_real_job(daemon, query):
         assert all(map(math.isfinite, result)), expression
 
     served = set(re.findall(r"^# TYPE (\w+)", daemon.get("/metrics"), re.M))
+    served.add("traind_device_library_up")  # Only a GPU has it; tests/server/gpu_faults_test.cpp checks it.
     assert set(re.findall(r"traind_\w+", (DASHBOARDS / "prometheus/alerts.yml").read_text())) <= served
     assert served <= set(re.findall(r"traind_\w+", (ROOT / "docs/metrics.md").read_text()))

@@ -32,8 +32,10 @@ def pages_with(fence):
     return [pytest.param("".join(found), id=page) for page, found in blocks.items() if found]
 
 
-def furnish(folder):
-    """Makes it a user's home and working folder."""
+@pytest.fixture
+def folder(tmp_path):
+    """A user's working folder, in their home."""
+    folder = tmp_path / "project"
     for name in ("photos", "train", "val"):
         write_image_folder(folder / name, 12)
     for name in ("photo.jpg", "new-photo.jpg"):
@@ -43,40 +45,39 @@ def furnish(folder):
     for path in [folder / "job.json", *folder.glob("examples/*.json")]:
         path.write_text(json.dumps(job))
     (folder / "state").mkdir()
-    for link, target in {"build/bin": BIN, ".local/state/traind": folder / "state"}.items():
-        (folder / link).parent.mkdir(parents=True)
-        (folder / link).symlink_to(target)
+    for link, target in {folder / "build/bin": BIN, tmp_path / ".local/state/traind": folder / "state"}.items():
+        link.parent.mkdir(parents=True)
+        link.symlink_to(target)
+    return folder
 
 
 @pytest.mark.parametrize("script", pages_with("sh"))
-def test_a_pages_commands_run(script, tmp_path):
-    furnish(tmp_path)
+def test_a_pages_commands_run(script, folder):
     variables = environment(
-        HOME=str(tmp_path),
-        XDG_STATE_HOME=str(tmp_path / ".local/state"),
+        HOME=str(folder.parent),
+        XDG_STATE_HOME=str(folder.parent / ".local/state"),
         PATH=f"{BIN}:{ROOT / 'build/venv/bin'}:{ROOT / 'build/tools'}:{os.environ['PATH']}",
         no_proxy="*",
     )
-    script = re.sub(r"(?<=[ =])(/data|/usr/share/datasets)\b", str(tmp_path), script)
+    script = re.sub(r"(?<=[ =])(/data|/usr/share/datasets)\b", str(folder), script)
     script, starts = STARTS_DAEMON.subn(START_AND_WAIT, script)
     with ExitStack() as stack:
         if not starts:
-            daemon = stack.enter_context(Daemon(tmp_path))
+            daemon = stack.enter_context(Daemon(folder))
             script = re.sub(r"(127\.0\.0\.1|localhost):7070", daemon.grpc, script)
             script = re.sub(r"(127\.0\.0\.1|localhost):7071", daemon.http, script)
             variables["TRAIND_TOKEN"] = (daemon.ctl.state / "token").read_text().strip()
         if re.search(r"\bID\b", script):
-            script = re.sub(r"\bID\b", Trainctl(tmp_path).train("job.json")["id"], script)
+            script = re.sub(r"\bID\b", Trainctl(folder).train("job.json")["id"], script)
         command = ["bash", "-euxo", "pipefail", "-c", script]
-        subprocess.run(command, cwd=tmp_path, env=variables, stdin=subprocess.DEVNULL, check=True, timeout=TIMEOUT)
+        subprocess.run(command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, check=True, timeout=TIMEOUT)
 
 
 @pytest.mark.parametrize("script", pages_with("python"))
-def test_a_pages_python_runs(script, tmp_path):
-    furnish(tmp_path)
-    variables = environment(XDG_STATE_HOME=str(tmp_path / ".local/state"), PYTHONPATH=str(ROOT / "client/python"))
-    with Daemon(tmp_path):
-        subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=variables, check=True, timeout=TIMEOUT)
+def test_a_pages_python_runs(script, folder):
+    variables = environment(XDG_STATE_HOME=str(folder.parent / ".local/state"), PYTHONPATH=str(ROOT / "client/python"))
+    with Daemon(folder):
+        subprocess.run([sys.executable, "-c", script], cwd=folder, env=variables, check=True, timeout=TIMEOUT)
 
 
 @cache
