@@ -51,7 +51,7 @@ LoaderOptions options_of(const std::string& recipe, int threads, int64_t classes
 void measure(const std::filesystem::path& folder, const std::string& recipe, int threads, int batches) {
   const int64_t at_start = peak_resident_bytes();
   const Clock::time_point scan = Clock::now();
-  const auto set = open_image_folder(DataRoots({folder}), folder);
+  const auto set = open_image_folder(DataRoots({folder}), folder, {}, {.threads = threads});
   const double scan_seconds = seconds_since(scan);
 
   const LoaderOptions options = options_of(recipe, threads, set->info().outputs);

@@ -3,6 +3,7 @@
 #include <nifti2_io.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <map>
 #include <memory>
@@ -110,9 +111,32 @@ Stems stems_in(const fs::path& folder) {
 
 [[noreturn]] void refuse_pairs(const fs::path& one, const fs::path& other) {
   refuse(
-      "{} and {} look like photos and their masks, and init knows only a folder of photos for each class; if that is "
-      "what they are, write the job file by hand",
+      "{} and {} look like photos and their masks, and init knows only a folder of photos for each class; if they are "
+      "classes, write the job file by hand",
       one.string(), other.string());
+}
+
+bool is_named_for_masks(const fs::path& folder) {
+  const std::string name = lower_name(folder);
+  const auto holds = [&](const char* word) { return name.find(word) != std::string::npos; };
+  return std::ranges::any_of(std::array{"mask", "label", "annot", "truth", "segm", "_gt"}, holds) || name == "gt" ||
+         name == "seg";
+}
+
+// A folder such as "train_masks", whose files are named after those of a folder beside it.
+void refuse_named_masks(const std::vector<fs::path>& folders) {
+  const auto masks = std::ranges::find_if(folders, is_named_for_masks);
+  if (masks == folders.end()) return;
+  const Stems mask_stems = stems_in(*masks);
+  for (const fs::path& folder : folders) {
+    if (mask_stems.empty() || is_named_for_masks(folder)) continue;
+    const Stems stems = stems_in(folder);
+    const auto has_mask = [&](const auto& photo) {
+      const auto mask = mask_stems.lower_bound(photo.first);
+      return mask != mask_stems.end() && mask->first.starts_with(photo.first);
+    };
+    if (stems.size() == mask_stems.size() && std::ranges::all_of(stems, has_mask)) refuse_pairs(folder, *masks);
+  }
 }
 
 // The scan knows folders of masks by their names. These are the pairs that only their files' names give away, which is
@@ -131,8 +155,9 @@ DataSurvey understood(DataSurvey set) {
       }
     }
   }
-  if (folders.size() != 2) return set;
   std::ranges::sort(folders);
+  refuse_named_masks(folders);
+  if (folders.size() != 2) return set;
   const auto are_pair = [](const auto& one, const auto& other) {
     return one.first == other.first && one.second != other.second;
   };

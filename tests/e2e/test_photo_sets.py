@@ -196,8 +196,11 @@ def test_init_refuses_photos_beside_their_masks(ctl):
     write_set(ctl.folder / "paired", plain, "png", ["outlines"])
     write_set(ctl.folder / "mixed", plain)
     shutil.copy(ctl.folder / "mixed/a/0.png", ctl.folder / "mixed/a/0_mask.png")
-    for folder in ("named", "nested", "paired", "mixed"):
+    write_set(ctl.folder / "half named", plain, classes=("slices", "lung_masks"))
+    for folder in ("named", "nested", "paired", "mixed", "half named"):
         assert "look like photos and their" in ctl.refusal("init", folder, "-o", "-", "--set", "model.weights=null")
+    write_set(ctl.folder / "faces", plain, classes=("mask", "no_mask"))
+    assert initial_data(ctl, "faces")["train"] == str(ctl.folder / "faces")
 
 
 def test_init_does_not_guess_whether_train_is_a_class(ctl):
