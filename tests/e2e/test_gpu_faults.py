@@ -2,11 +2,12 @@
 
 import re
 import shutil
-import subprocess
+import signal
+from contextlib import suppress
 
 import pytest
 
-from harness import BIN, TIMEOUT, environment, state_of, until
+from harness import state_of, until
 from stand_ins import MIB, REFUSAL, StandIns, assert_tracks, fashion_job, forget
 
 REMEDY = "; (check|install|update|see|raise|with NCCL_DEBUG|it needs)"
@@ -76,17 +77,18 @@ def test_each_call_that_fails_leads_to_a_warning_or_a_remedy(gpus, spec, devices
 @pytest.mark.parametrize("device", ["cuda:0", "hip:0"])
 def test_each_call_that_fails_as_the_daemon_starts_is_named(gpus, device):
     gpus.take_calls()
-    with gpus.daemon(device):
+    with gpus.daemon(device) as daemon:
         names = [name for name in gpus.take_calls() if not re.search("Destroy|Free", name)]
+    earlier = daemon.log()
     assert len(names) >= 7
     for name in names:
         gpus.fail(f"{name} error")
-        # With this flag it stays for as long as its input, which is empty.
-        command = [BIN / "traind", "--state-dir", gpus.folder / "state", "--private", "idle", "--devices", device]
-        variables = environment(**gpus.variables)
-        result = subprocess.run(command, env=variables, input="", capture_output=True, text=True, timeout=TIMEOUT)
-        assert result.returncode in (0, 2)
-        assert re.search(f"{name}.*{REMEDY}", result.stderr), name
+        daemon = gpus.daemon(device)
+        with suppress(AssertionError), daemon:  # It may refuse to start.
+            pass
+        assert daemon.process.returncode in (2, -signal.SIGKILL)
+        assert re.search(f"{name}.*{REMEDY}", daemon.log().removeprefix(earlier)), name
+        earlier = daemon.log()
 
 
 @pytest.mark.parametrize(("file", "library"), [("libcudnn.so.9", "cuDNN"), ("libcublasLt.so.13", "cuBLASLt")])
@@ -119,9 +121,9 @@ def test_without_nccl_the_ranks_exchange_through_the_host(gpus, spec):
         ("cudnn:3 large", 1, "cudnn:3:tc is excluded: it disagrees with traind's kernel: on large inputs, .* has nan"),
         ("cublasLt:1 poison", 2, "cublasLt:1[:0]* is excluded from matmul: it spoilt the context"),
         ("cublasLt:1 hang", 2, "cublasLt:1[:0]* is excluded from matmul: it hung for 5 s"),
-        ("cublasLt:1 crash", 2, "cublasLt:1[:0]* is excluded: it crashed the worker"),
-        ("cudnn:3 crash", 4, "cudnn:3:tc is excluded: it crashed the worker"),
-        ("cudnn:compile crash", 4, "cuDNN is excluded: it crashed the worker"),
+        ("cublasLt:1 crash", 2, "cublasLt:1[:0]* is excluded from matmul: it crashed the worker"),
+        ("cudnn:3 crash", 4, "cudnn:3:tc is excluded from conv: it crashed the worker"),
+        ("cudnn:compile crash", 4, "cuDNN is excluded from conv: it crashed the worker"),
     ],
 )
 def test_a_faulty_candidate_is_excluded_and_remembered(gpus, spec, fault, attempts, words):

@@ -22,7 +22,7 @@ struct BackendOptions {
   Report log = [](const std::string&) {};
   // Told whatever makes the device slower than it should be.
   Report warn = [](const std::string&) {};
-  // Called from another thread when a library's kernel hangs, with what RestartNeeded would say. It ends the process.
+  // Called from another thread when a library hangs or crashes, with RestartNeeded's words. It ends the process.
   Report abandon = [](const std::string&) { std::abort(); };
 
   GpuFeatures disabled;

@@ -11,24 +11,32 @@ namespace {
 
 constexpr std::array kCrashSignals{SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE};
 
+constexpr std::string_view kCrashed = "it crashed the worker";
+
 std::atomic<const DiskCache::Draft*> blamed = nullptr;
+std::atomic<bool> has_crashed = false;
 std::array<struct sigaction, kCrashSignals.size()> usual_actions;
 
+// The watching thread gets a moment to say what happened. It may not manage, as this one may hold the heap's lock.
 void blame_and_crash(int signal) {
   if (const DiskCache::Draft* entry = blamed) ::rename(entry->from.c_str(), entry->to.c_str());
+  has_crashed = true;
+  ::sleep(5);
   ::raise(signal);
 }
 
 // Counts short waits, so that the time for which the process was stopped is nobody's fault.
-bool times_out(const std::stop_token& stop) {
+std::optional<std::string> await_fault(const std::stop_token& stop) {
   constexpr std::chrono::milliseconds kTick{100};
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any never;
-  for (int64_t ticks = library_timeout() / kTick; ticks > 0 && !stop.stop_requested(); --ticks) {
+  for (int64_t ticks = library_timeout() / kTick; ticks > 0; --ticks) {
     never.wait_for(lock, stop, kTick, [] { return false; });
+    if (has_crashed) return std::string(kCrashed);
+    if (stop.stop_requested()) return std::nullopt;
   }
-  return !stop.stop_requested();
+  return fmt::format("it hung for {} s", library_timeout().count());
 }
 
 }  // namespace
@@ -45,11 +53,10 @@ std::string Exclusions::key(std::string_view scope, std::string_view kernel) con
   return fmt::format("{}\n{}\n{}", identity_, scope, kernel);
 }
 
-Exclusions::Watch::Watch(const Exclusions& exclusions, std::string_view scope, std::string_view kernel,
-                         std::function<void()> on_hang)
-    : if_it_crashes_(exclusions.cache_.draft(exclusions.key(scope, kernel), "it crashed the worker")),
-      timer_([on_hang = std::move(on_hang)](const std::stop_token& stop) {
-        if (times_out(stop)) on_hang();
+Exclusions::Watch::Watch(const Exclusions& exclusions, std::string_view scope, std::string_view kernel, Report on_fault)
+    : if_it_crashes_(exclusions.cache_.draft(exclusions.key(scope, kernel), kCrashed)),
+      watcher_([on_fault = std::move(on_fault)](const std::stop_token& stop) {
+        if (const std::optional<std::string> fault = await_fault(stop)) on_fault(*fault);
       }) {
   blamed = if_it_crashes_ ? &*if_it_crashes_ : nullptr;
   struct sigaction action{};

@@ -18,16 +18,16 @@ class Exclusions {
   // Whether later processes will find it.
   bool add(std::string_view scope, std::string_view kernel, std::string_view reason) const;
 
-  // While it lives, a crash of the process excludes the kernel. So does living for longer than library_timeout(), after
-  // which `on_hang` is called on another thread. One at a time in a process.
+  // While it lives, a crash of the process excludes the kernel. After a crash, or once it has lived for longer than
+  // library_timeout(), another thread calls `on_fault`, which must end the process. One at a time in a process.
   class Watch {
    public:
-    Watch(const Exclusions& exclusions, std::string_view scope, std::string_view kernel, std::function<void()> on_hang);
+    Watch(const Exclusions& exclusions, std::string_view scope, std::string_view kernel, Report on_fault);
     ~Watch();
 
    private:
     std::optional<DiskCache::Draft> if_it_crashes_;
-    std::jthread timer_;
+    std::jthread watcher_;
   };
 
  private:

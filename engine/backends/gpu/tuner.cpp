@@ -197,8 +197,8 @@ std::unique_ptr<Kernel> Tuner::start(const Contest& contest, const Candidate& ca
 // Runs `work`, which uses the suspect, on an idle device. Returns its error, if the context has survived that.
 std::optional<Error> Tuner::attempt(const Contest& contest, const std::string& suspect,
                                     const std::function<void()>& work) {
-  const Exclusions::Watch watch(exclusions_, contest.launch.op->name, suspect, [&] {
-    options_.abandon(exclude_from_op(contest, suspect, fmt::format("it hung for {} s", library_timeout().count())));
+  const Exclusions::Watch watch(exclusions_, contest.launch.op->name, suspect, [&](const std::string& fault) {
+    options_.abandon(exclude_from_op(contest, suspect, fault));
   });
   try {
     work();
