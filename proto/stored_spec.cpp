@@ -5,6 +5,7 @@
 namespace traind {
 
 void upgrade_stored_spec(v1::JobSpec& spec) {
+  if (spec.optimizer().ema() > 0 && !spec.optimizer().has_ema_warmup()) spec.mutable_optimizer()->set_ema_warmup(false);
   if (!spec.has_data()) return;
   v1::DataSpec& data = *spec.mutable_data();
   // Only a job that splits by a fraction, in any phase, has a seed for it.

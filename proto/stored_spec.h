@@ -4,8 +4,8 @@
 
 namespace traind {
 
-// Writes down the split and the preprocessing that a resolved spec implied before it had fields for them, so that its
-// job goes on as it began. Changes nothing in a spec that has them.
+// Writes down the split, the preprocessing and the moving average that a resolved spec implied before it had fields for
+// them, so that its job goes on as it began. Changes nothing in a spec that has them.
 void upgrade_stored_spec(v1::JobSpec& spec);
 
 }  // namespace traind

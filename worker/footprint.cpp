@@ -11,7 +11,8 @@ namespace {
 
 // What grows with a job, beside its tensors and data. docs/memory.md says how these were measured.
 constexpr int64_t kBytesPerCore = 512 << 10;
-constexpr int64_t kBytesPerKernel = 12 << 10;  // Planning a later phase takes this much, too.
+constexpr int64_t kBytesPerKernel = 12 << 10;
+constexpr int64_t kBytesPerNode = 1280;  // While a graph is planned. No kernels are loaded then.
 constexpr int64_t kBytesPerClass = 512;
 
 // What a GPU's runtime, compiler and libraries add on the host.
@@ -24,8 +25,9 @@ int64_t host_reserve_bytes(const Demand& demand, const StateTable& table, int co
     if (spec.role == StateRole::kConstant) constants += 4 * spec.shape.count() * size_of(DType::kF32);
     largest_tensor = std::max(largest_tensor, spec.shape.count() * size_of(DType::kF32));
   }
-  return kProcessBytes + cores * kBytesPerCore + demand.kernels * kBytesPerKernel + demand.classes * kBytesPerClass +
-         largest_tensor + constants + (demand.ranks > 1 ? gloo_bytes(demand.ranks) : 0);
+  const int64_t programs = std::max(demand.kernels * kBytesPerKernel, demand.graph_nodes * kBytesPerNode);
+  return kProcessBytes + cores * kBytesPerCore + programs + demand.classes * kBytesPerClass + largest_tensor +
+         constants + (demand.ranks > 1 ? gloo_bytes(demand.ranks) : 0);
 }
 
 }  // namespace

@@ -52,11 +52,20 @@ std::vector<Request> arena_requests(const Program& program, const PlanOptions& o
   return requests;
 }
 
-Program compile(const Graph& graph, const Target& target, const PlanOptions& options) {
-  Graph simple = merge_duplicates(prune(expand_composites(graph)));
-  if (options.fuse) simple = prune(rederive(simple));
-  Program program =
-      lower(simple, fuse(simple, options.fuse ? kMaxFusedNodes : 1), choose_storage(simple, options.precision));
+// A pass at a time, so that no more than two graphs are ever held.
+Program lower_all(Graph graph, const PlanOptions& options) {
+  graph = expand_composites(graph);
+  graph = prune(graph);
+  graph = merge_duplicates(graph);
+  if (options.fuse) {
+    graph = rederive(graph);
+    graph = prune(graph);
+  }
+  return lower(graph, fuse(graph, options.fuse ? kMaxFusedNodes : 1), choose_storage(graph, options.precision));
+}
+
+Program compile(Graph graph, const Target& target, const PlanOptions& options) {
+  Program program = lower_all(std::move(graph), options);
   for (Launch& launch : program.launches) grant_workspace(program, launch, target);
   if (target.stages_inputs()) add_slots(program);
   order_for_low_peak(program);
@@ -65,8 +74,11 @@ Program compile(const Graph& graph, const Target& target, const PlanOptions& opt
 
 }  // namespace
 
-ProgramPlanner::ProgramPlanner(const Graph& graph, const Target& target, const PlanOptions& options)
-    : target_(target), options_(options), program_(compile(graph, target, options)), timeline_(program_, target) {}
+ProgramPlanner::ProgramPlanner(Graph graph, const Target& target, const PlanOptions& options)
+    : target_(target),
+      options_(options),
+      program_(compile(std::move(graph), target, options)),
+      timeline_(program_, target) {}
 
 const ProgramPlan& ProgramPlanner::fastest() {
   if (!fastest_) fastest_ = finish(keep_everything(timeline_));

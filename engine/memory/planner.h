@@ -9,7 +9,7 @@ namespace traind {
 class ProgramPlanner {
  public:
   // `target` must outlive this. Reads no budget from `options`.
-  ProgramPlanner(const Graph& graph, const Target& target, const PlanOptions& options = {});
+  ProgramPlanner(Graph graph, const Target& target, const PlanOptions& options = {});
   ProgramPlanner(const ProgramPlanner&) = delete;
 
   // Repeats nothing.

@@ -10,6 +10,8 @@ struct Freezing {
   // Shell patterns over the names of modules and tensors, in which * matches dots too. Children go with their module.
   std::vector<std::string> globs;
   bool batch_norms = false;
+  // No running statistic changes, though norms that are not frozen still go by their batch.
+  bool statistics = false;
 
   // Whether a glob matches the tensor or a module above it.
   bool covers(const std::string& tensor) const;

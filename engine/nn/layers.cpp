@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "engine/graph/boundary.h"
 #include "engine/ops/convolution.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/matmul.h"
@@ -84,7 +83,7 @@ Value any_batch_norm(const Scope& scope, Value x, double initial_scale, const st
   };
   track("running_mean", running.mean, batch.mean, kMomentum);
   track("running_var", running.variance, batch.variance, kMomentum * count / (count - 1));  // Unbiased.
-  assign(batches, batches + 1);
+  norm.count_batches(batches, 1);
   return (shared ? normalize_by_shared : normalize)(x, batch, scale, shift, kNormEpsilon);
 }
 

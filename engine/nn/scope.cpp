@@ -1,6 +1,7 @@
 #include "engine/nn/scope.h"
 
 #include "engine/graph/boundary.h"
+#include "engine/ops/elementwise.h"
 
 namespace traind {
 
@@ -23,12 +24,18 @@ Scope Scope::as_next_layer() const {
 }
 
 void Scope::update_statistic(std::string_view name, Value statistic, Value value) const {
-  if (network_->unwritten_statistics) {
+  if (network_->freezing.statistics) {
+    value = statistic;  // Its moving average still follows it.
+  } else if (network_->unwritten_statistics) {
     network_->unwritten_statistics->push_back(statistic);
   } else {
     assign(statistic, value);
   }
   network_->statistics.push_back({*network_->state.find((*this / name).path_), value});
+}
+
+void Scope::count_batches(Value counter, int batches) const {
+  if (!network_->freezing.statistics) assign(counter, counter + batches);
 }
 
 Value Scope::add(StateSpec spec, bool is_embedding) const {

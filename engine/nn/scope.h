@@ -57,6 +57,8 @@ class Scope {
 
   // Overwrites one of this module's running statistics.
   void update_statistic(std::string_view name, Value statistic, Value value) const;
+  // Adds to the count of the batches that a norm has tracked.
+  void count_batches(Value counter, int batches) const;
 
  private:
   Value add(StateSpec spec, bool is_embedding) const;

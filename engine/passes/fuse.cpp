@@ -11,6 +11,8 @@ namespace {
 
 // Below this many positions a kernel costs its launch, not its traffic.
 constexpr int64_t kSmallDomain = 4096;
+// The open groups that a small one tries to take along. Trying all would take a long graph quadratic time.
+constexpr int kMostTried = 512;
 
 Shape without_leading_ones(const Shape& shape) {
   return Shape(std::span(std::ranges::find_if(shape, [](int64_t extent) { return extent != 1; }), shape.end()));
@@ -138,7 +140,8 @@ class Fuser {
     if (!entry) return;
     OpenGroup& group = entry.mapped();
     if (group.domain.count() <= kSmallDomain) {
-      for (auto other = open_.begin(); other != open_.end();) absorb(group, (other++)->first);
+      auto other = open_.begin();
+      for (int tried = 0; tried < kMostTried && other != open_.end(); ++tried) absorb(group, (other++)->first);
     }
     std::ranges::sort(group.nodes);
     close(std::move(group.nodes));

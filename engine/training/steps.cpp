@@ -159,7 +159,11 @@ Graph training_graph(const Task& task, const OptimizerOptions& options, const Sc
   Optimizer optimizer(options, pass.step, reported_rate(schedule, pass.step), pass.network.layers, state, loss_scale);
   const std::optional<Values>& unwritten = pass.network.unwritten_statistics;
   for (size_t index = 0; const Parameter& statistic : pass.network.statistics) {
-    track_statistic(buckets, optimizer, statistic, unwritten ? (*unwritten)[index++] : Value());
+    if (task.freezing.statistics) {
+      optimizer.add_statistic(statistic);
+    } else {
+      track_statistic(buckets, optimizer, statistic, unwritten ? (*unwritten)[index++] : Value());
+    }
   }
   pass.backward(pass.loss, loss_scale, std::bind_front(update_parameter, std::ref(buckets), std::ref(optimizer)));
   buckets.finish();
@@ -198,7 +202,11 @@ Graph update_graph(const Task& task, const OptimizerOptions& options, const Sche
   Optimizer optimizer(options, step, lr, pass.network.layers, state, loss_scale_for(task, graph, state));
   for (const Parameter& statistic : pass.network.statistics) {
     const Parameter here = in_this_graph(statistic);
-    track_statistic(buckets, optimizer, here, task.ranks > 1 ? here.value : Value());
+    if (task.freezing.statistics) {
+      optimizer.add_statistic(here);
+    } else {
+      track_statistic(buckets, optimizer, here, task.ranks > 1 ? here.value : Value());
+    }
   }
   for (const Parameter& parameter : pass.network.parameters) {
     const Parameter here = in_this_graph(parameter);

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper
-from safetensors.numpy import load
+from safetensors.numpy import load, save_file
 
 from graphs import classifier, model_of, node, save, weights_in
 from harness import Daemon, state_of
@@ -204,6 +204,12 @@ def test_newer_opsets_are_read_and_their_new_operators_refused_by_name(ctl):
     assert 'Swish (node "p")' in ctl.refusal("submit", job_of(ctl, linear(start=[node("Swish", "x", "p")], opset=24)))
 
 
+def test_a_rate_of_zero_changes_nothing(ctl):
+    for fields in ({}, {"micro_batch": 2}):
+        changed, after = changed_by(ctl, job_of(ctl, classifier(), optimizer={"lr": 0, "ema": 0.9}, **fields))
+        assert (changed, after["bn.num_batches_tracked"]) == (set(), 0)
+
+
 def test_a_slow_average_scores_as_the_weights_do(ctl):
     plain, averaged = (
         ctl.train(job_of(ctl, classifier(), epochs=16, optimizer={"lr": 0.03, "ema": ema})) for ema in (0, 0.9999)
@@ -223,7 +229,7 @@ def test_trained_weights_get_a_rate_that_suits_their_size(ctl):
         )
         helper.set_model_props(graph, {"preprocessing": json.dumps({"mean": [0.5] * 3, "std": [0.25] * 3})})
         spec = ctl.json("plan", job_of(ctl, graph, model=model) | {"data": {"train": photos}})["spec"]
-        return spec["model"]["pretrained"], spec["optimizer"]["lr"], spec["data"]["mean"][0]
+        return spec["model"].get("pretrained"), spec["optimizer"]["lr"], spec["data"]["mean"][0]
 
     def heavy_tailed(shape):
         return random.laplace(size=shape)
@@ -233,6 +239,8 @@ def test_trained_weights_get_a_rate_that_suits_their_size(ctl):
     assert spec_for(heavy_tailed) == (True, 2e-5, 0.5)
     assert spec_for(heavy_tailed, pretrained=False) == (False, 1e-3, 0.485)
     assert spec_for(heavy_tailed, freeze=["a", "b"]) == (True, 1e-3, 0.5)
+    save_file(weights_in(ctl.folder / "net.onnx"), ctl.folder / "trained.safetensors")
+    assert spec_for(random.standard_normal, weights="trained.safetensors")[1:] == (2e-5, 0.5)
 
 
 @pytest.mark.parametrize("name", ["graph.onnx", "graph.data"])

@@ -27,7 +27,7 @@ def test_a_dict_becomes_a_model_that_predicts(client, ctl, tmp_path, capsys):
     spec = tiny_job(data={"train": photos}, batch=np.int64(4), labels={"team": "a&b"})
     job = client.run(spec)
     assert "2/2" in capsys.readouterr().err
-    assert (job.state, job.validation.samples) == ("succeeded", 1)
+    assert (job.state, job.validation.samples) == ("succeeded", 3)  # One of each class.
     assert job.planned_bytes == client.plan(spec).peak_bytes
     assert client.jobs(labels={"team": "a&b"}, state="succeeded") == [job]
     assert [(step.step, step.loss) for step in client.history(job).steps] == ctl.losses(job.id)

@@ -53,6 +53,9 @@ def test_the_moving_average_is_what_is_validated_exported_and_evaluated(ctl):
     for name in before:
         np.testing.assert_allclose(average[name], (before[name] + after[name]) / 2, atol=1e-6)
         np.testing.assert_allclose(raw[f"{name}.raw"], after[name], atol=1e-6)
+    constant = ctl.train(unet_job(max_steps=1, optimizer={"lr": 0.05, "ema": 0.75, "ema_warmup": False}))
+    for name, tensor in load(ctl.weights(constant["id"])).items():
+        np.testing.assert_allclose(tensor, 0.75 * before[name] + 0.25 * after[name], atol=1e-6)
     assert averaged["validation"]["loss"] != pytest.approx(plain["validation"]["loss"], rel=1e-3)
     assert ctl.json("evaluate", averaged["id"]) == pytest.approx(averaged["validation"])
 

@@ -38,6 +38,7 @@ def assert_opens_and_resumes(folder):
         jobs = {job["spec"]["name"]: job for job in ctl.json("list", "--label", "stored=yes")["jobs"]}
         finished, paused = jobs["finished"]["id"], jobs["paused"]["id"]
         assert [state_of(jobs[name]) for name in ("finished", "paused")] == ["SUCCEEDED", "PAUSED"]
+        assert {job["spec"]["optimizer"]["ema_warmup"] for job in jobs.values()} == {False}
         assert ctl.weights(finished) == stored_weights
         assert ctl.losses(paused) == ctl.losses(finished)[:1]
 

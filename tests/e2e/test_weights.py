@@ -233,6 +233,18 @@ def test_a_class_that_keeps_its_name_keeps_its_row_of_the_head(ctl, tmp_path):
     assert np.array_equal(load(ctl.weights(fewer["id"]))["head.weight"], before["head.weight"][1:])
 
 
+def test_a_head_that_is_kept_is_scored_only_on_its_own_classes(ctl, tmp_path):
+    write_image_folder(tmp_path / "photos", 12)
+    first = ctl.train({"model": {"name": VIT}, "data": {"train": "photos"}, "size": 16, "batch": 4, "epochs": 2})
+    shutil.rmtree(tmp_path / "photos/blue")
+    kept = ctl.train(vit_job(f"job://{first['id']}", data={"train": "photos", "validation": "photos"}, max_steps=0))
+    assert "validation" not in kept
+    assert any("keeps its 3 classes" in warning for warning in kept["warnings"])
+    assert ctl.json("evaluate", kept["id"], "photos")["loss"] == ctl.json("evaluate", first["id"], "photos")["loss"]
+    (tmp_path / "photos/red").rename(tmp_path / "photos/rust")
+    assert '"rust"' in ctl.refusal("evaluate", kept["id"], "photos")
+
+
 def test_local_weights_get_their_architectures_normalisation(alone, vit, tmp_path):
     write_image_folder(tmp_path / "photos", 9)
     (tmp_path / "vit.safetensors").write_bytes(save(vit))

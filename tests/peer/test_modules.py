@@ -97,11 +97,62 @@ class Cluttered(Net):
         return self.out(self.again(self.mix(y).tanh())), self.side(y)
 
 
+class Siamese(Net):
+    def pooled(self, x):
+        return super().pooled(x) * super().pooled(x.flip(1) * 2)
+
+
+class OddlyNormed(Net):
+    def __init__(self):
+        super().__init__()
+        self.bn = nn.BatchNorm2d(4, eps=0.1, momentum=0.4, affine=False)
+        self.untracked, self.fixed_scale = nn.BatchNorm1d(4, track_running_stats=False), nn.BatchNorm1d(4)
+        self.fixed_scale.requires_grad_(False)
+
+    def pooled(self, x):
+        y = super().pooled(x)
+        return self.untracked(y) + self.fixed_scale(y * y)
+
+
+class Reparametrised(Net):
+    """Its weight is normalised, its pooling has a learnt power, and its sign has a straight-through gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.utils.parametrizations.weight_norm(self.mix)
+        self.power = nn.Parameter(torch.tensor([3.0]))
+
+    def pooled(self, x):
+        y = self.stem(x).sigmoid().pow(self.power).mean((2, 3)).pow(1 / self.power)
+        return y + (y.sign() - y).data * 0.5
+
+
+class Encoding(Net):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, activation="gelu", batch_first=True)
+
+    def pooled(self, x):
+        return self.encoder(self.stem(x).flatten(2).transpose(1, 2))[:, 0]
+
+
 class SpectrallyNormed(Net):
     def __init__(self):
         super().__init__()
         self.mix = nn.utils.parametrizations.spectral_norm(self.mix)
         self.mix.parametrizations.weight[0]._u.normal_()
+
+
+class Clamping(Net):
+    def forward(self, x):
+        self.mix.weight.data.clamp_(-1, 1)
+        return super().forward(x)
+
+
+class Renorming(Net):
+    def forward(self, x):
+        self.mix.weight.data = self.mix.weight.data.renorm(2, 0, 10)
+        return super().forward(x)
 
 
 class Reversal(torch.autograd.Function):
@@ -121,7 +172,7 @@ class Adversarial(Net):
 
 class Attending(Net):
     def pooled(self, x):
-        tokens = self.stem(x).flatten(2).mT.unsqueeze(1)
+        tokens = self.stem(x).flatten(2).transpose(1, 2).unsqueeze(1)
         return functional.scaled_dot_product_attention(tokens, tokens, tokens, dropout_p=0.3).mean((1, 2))
 
 
@@ -167,7 +218,9 @@ def trained_by_pytorch(ctl, module):
     return module.state_dict()
 
 
-@pytest.mark.parametrize("make", [PartlyFrozen, Gated, Taught, Buffered, Cluttered])
+@pytest.mark.parametrize(
+    "make", [PartlyFrozen, Gated, Taught, Buffered, Cluttered, OddlyNormed, Reparametrised, Encoding]
+)
 def test_the_clients_export_gives_pytorchs_whole_state_dict(ctl, make):
     torch.manual_seed(0)
     module, path = make(), ctl.folder / f"{make.__name__}.onnx"
@@ -190,6 +243,17 @@ def test_the_dynamo_exporters_own_file_tells_buffers_and_detach(ctl, make):
     by_dynamo(module, path)
     found, expected = load(ctl.weights(ctl.train(job_for(ctl, path))["id"])), trained_by_pytorch(ctl, module)
     expected["bn.num_batches_tracked"] = torch.tensor(STEPS)  # The file lacks the count.
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("export", [by_client, by_dynamo, by_tracing])
+def test_a_norm_that_is_called_twice_trains_both_times(ctl, export):
+    torch.manual_seed(0)
+    module, path = Siamese(), ctl.folder / f"siamese {export.__name__}.onnx"
+    module.bn.num_batches_tracked.zero_()
+    export(module, path)
+    module.bn.num_batches_tracked.zero_()  # Tracing counts a batch.
+    found, expected = load(ctl.weights(ctl.train(job_for(ctl, path))["id"])), trained_by_pytorch(ctl, module)
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
 
 
@@ -241,6 +305,9 @@ def test_what_no_export_keeps_is_refused(ctl):
     path = ctl.folder / "refused.onnx"
     with pytest.raises(ValueError, match="Reversal has a backward pass of its own"):
         by_client(Adversarial(), path)
+    for module in (Clamping(), Renorming()):
+        with pytest.raises(ValueError, match=r"changes its parameter mix\.weight"):
+            by_client(module, path)
     masked = Net()
     masked.mix.weight.register_hook(torch.triu)
     with pytest.raises(ValueError, match=r"mix\.weight has a backward hook"):

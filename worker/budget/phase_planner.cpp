@@ -19,15 +19,17 @@ int64_t data_bytes(const Recipe& recipe, const Phase& phase) {
 PhasePlanner::PhasePlanner(const Recipe& recipe, const Phase& phase, const Target& target, StateTable& table)
     : data_bytes_(data_bytes(recipe, phase)), classes_(std::ssize(recipe.output_names)), ranks_(phase.task.ranks) {
   const PlanOptions options{.precision = phase.task.precision};
+  const auto add = [&](Graph graph) {
+    graph_nodes_ += graph.node_count();
+    programs_.emplace_back(std::move(graph), target, options);
+  };
   if (recipe.total_steps > 0) {
-    for (const Graph& graph : step_graphs(recipe, phase, table)) programs_.emplace_back(graph, target, options);
+    for (Graph& graph : step_graphs(recipe, phase, table)) add(std::move(graph));
   } else {
-    prediction_graph(phase.task, table);  // It names the state that the job saves.
+    graph_nodes_ = prediction_graph(phase.task, table).node_count();  // It names the state that the job saves.
   }
   training_count_ = programs_.size();
-  if (phase.validation) {
-    programs_.emplace_back(validation_graph(*phase.validation, phase.validation_task, table), target, options);
-  }
+  if (phase.validation) add(validation_graph(*phase.validation, phase.validation_task, table));
 }
 
 Demand PhasePlanner::demand(const Demand& before) {
@@ -35,6 +37,7 @@ Demand PhasePlanner::demand(const Demand& before) {
   for (ProgramPlanner& program : programs_) result.add(program.fastest());
   // Libraries and the heap may keep some of what an earlier phase's kernels took.
   result.kernels = std::max(result.kernels, before.kernels);
+  result.graph_nodes = std::max(graph_nodes_, before.graph_nodes);
   return result;
 }
 

@@ -29,6 +29,7 @@ class PhasePlanner {
  private:
   std::deque<ProgramPlanner> programs_;  // Those that train, then the one that validates.
   size_t training_count_ = 0;
+  int64_t graph_nodes_ = 0;
   int64_t data_bytes_;
   int64_t classes_;
   int ranks_;

@@ -55,6 +55,7 @@ void SavedModel::load(int64_t most_samples, const Describe& describe, const Bind
     const Work work = describe(table);
     program = make_plan(work.graph, *machine_.target, {.precision = task_of(phase_).precision});
     Demand demand{.data_bytes = work.data_bytes + model_->host_bytes, .classes = std::ssize(output_names())};
+    demand.graph_nodes = 2 * int64_t{work.graph.node_count()};  // It is kept while a copy is planned.
     demand.add(program);
     plan = footprint(demand, table, machine_);
     if (plan.peak_bytes() <= room_ || phase_.micro_batch == least) break;

@@ -4,8 +4,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/graph/boundary.h"
-#include "engine/ops/elementwise.h"
 #include "engine/ops/stop_gradient.h"
 #include "worker/onnx/operators/operators.h"
 
@@ -122,7 +120,7 @@ Tensor Importer::declare(const StateSpec& spec) {
   const Value data = is_embedding(spec.name) ? scope.declare_embedding(spec) : scope.declare(spec);
   if (const auto counter = module_.counters.find(spec.name); counter != module_.counters.end()) {
     const Value batches = scope.declare(counter->second);
-    if (statistics_.contains(spec.name)) assign(batches, batches + statistics_[spec.name].norms);
+    if (statistics_.contains(spec.name)) scope.count_batches(batches, statistics_[spec.name].norms);
   }
   root_.network().graph.set_label(module_of(spec.name));
   const int rank = spec.shape.rank();

@@ -100,6 +100,7 @@ class Restorer {
       if (node.op_type() == "Add") name_linear_weight(node);
       if (node.op_type().starts_with("Cast")) join_bernoulli(node);
       if (node.op_type() == "Dropout") switch_on(node);
+      if (node.op_type() == "BatchNormalization" && node.input_size() == 5) share_statistics(node);
       if (!signature_.targets.empty()) follow_notes(node, call);
       node.mutable_unknown_fields()->DeleteByNumber(kNodeNotes);
     }
@@ -170,6 +171,23 @@ class Restorer {
   void switch_on(pb::NodeProto& dropout) {
     if (dropout.input_size() != 2 || dropout.input(1).empty()) return;
     dropout.add_input(add_node("Equal", {dropout.input(1), dropout.input(1)}));
+  }
+
+  // A norm that is called twice reads its statistics the second time as the first call has left them.
+  void share_statistics(pb::NodeProto& norm) {
+    for (const int input : {3, 4}) {
+      while (tensor_of(norm, input) == nullptr) {
+        const pb::NodeProto* copy = maker_of(norm, input, "Identity");
+        const pb::NodeProto* first = maker_of(norm, input, "BatchNormalization");
+        if (copy != nullptr && copy->input_size() == 1) {
+          norm.set_input(input, copy->input(0));
+        } else if (first != nullptr && first->input_size() == 5 && first->output(0) != norm.input(input)) {
+          norm.set_input(input, first->input(input));
+        } else {
+          break;
+        }
+      }
+    }
   }
 
   void follow_notes(pb::NodeProto& node, const std::string& call) {

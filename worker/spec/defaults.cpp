@@ -223,6 +223,11 @@ void resolve_optimizer(v1::JobSpec& spec, const Model& model, const WeightsFile*
   if (!optimizer.has_layer_decay()) optimizer.set_layer_decay(1);
   optimizer.set_clip_norm(optimizer.clip_norm());
   optimizer.set_ema(optimizer.ema());
+  if (optimizer.ema() == 0) {
+    drop("ema_warmup", true, "there is no moving average");
+  } else if (!optimizer.has_ema_warmup()) {
+    optimizer.set_ema_warmup(true);
+  }
   if (optimizer.name() == "lars" && optimizer.weight_decay() == 0) {
     warnings.emplace_back(
         "optimizer.weight_decay is 0, and lars adapts only the rates of weights that decay, as in timm");

@@ -143,6 +143,8 @@ void add_schedules(Recipe& recipe) {
                                                       .final_lr = job.phases(index).lr_end(),
                                                       .first_step = phase.first_step,
                                                       .steps = phase.steps()};
+    const Schedule& rates = phase.schedule;
+    phase.task.freezing.statistics = rates.lr == 0 && rates.final_lr == 0 && rates.warmup_lr == 0;
   }
 }
 

@@ -36,7 +36,8 @@ OptimizerOptions optimizer_options(const v1::OptimizerSpec& optimizer) {
                            .decay_norm_and_bias = optimizer.decay_norm_and_bias(),
                            .layer_decay = optimizer.layer_decay(),
                            .clip_norm = optimizer.clip_norm(),
-                           .ema = optimizer.ema()};
+                           .ema = optimizer.ema(),
+                           .ema_warmup = optimizer.ema_warmup()};
   if (optimizer.name() == "adamw") options.rule = AdamW{optimizer.betas(0), optimizer.betas(1)};
   if (optimizer.name() == "lars") options.rule = Lars{optimizer.momentum(), optimizer.nesterov()};
   return options;

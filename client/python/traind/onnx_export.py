@@ -25,12 +25,16 @@ def export_module(module: Any, example: Any, path: Path, *, any_size: bool = Fal
     """
     if not isinstance(module, torch.nn.Module) or not isinstance(example, torch.Tensor) or example.ndim < 2:
         raise TypeError("`model` must be a torch.nn.Module, and `example` a tensor with a batch of its input")
-    given = module.state_dict()
-    for key, tensor in given.items():
+    for key, tensor in module.state_dict().items():
         if not isinstance(tensor, torch.Tensor) or tensor.dtype not in DTYPES or tensor.layout != torch.strided:
             raise ValueError(f"{key} in the module's state_dict is no plain tensor, so its export could not have it")
-
     tracing.check_hooks(module)
+    with torch.inference_mode(False), torch.enable_grad():
+        _export(module, example, path, any_size)
+
+
+def _export(module: Any, example: Any, path: Path, any_size: bool) -> None:
+    given = module.state_dict()
     samples = example.detach()[:1].cpu().float().repeat_interleave(2, dim=0)  # An extent of 1 would become fixed.
     trainee = tracing.training_copy(module)
     state = trainee.state_dict(keep_vars=True)

@@ -36,11 +36,15 @@ def training_copy(module: Any) -> Any:
 def rehearse(module: Any, samples: Any) -> set[int]:
     """Runs the module once, and returns the ids of the buffers that this changes. They get their values back.
 
-    Raises ValueError if it has a backward pass of its own, which no export keeps.
+    Raises ValueError if it writes to a parameter or has a backward pass of its own, which no export keeps.
     """
     before = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    versions = {name: (weight.data_ptr(), weight._version) for name, weight in module.named_parameters()}
+    with torch.random.fork_rng(devices=[]), _DataAsDetach():
         outputs = module(samples + torch.rand_like(samples))  # Noise moves even the statistics that zeros would not.
+    for name, weight in module.named_parameters():
+        if versions.get(name) != (weight.data_ptr(), weight._version):
+            raise ValueError(f"the module's forward pass changes its parameter {name}, which only the optimiser can")
     _check_backward([output.grad_fn for output in tree_leaves(outputs) if torch.is_tensor(output)][:1])
     changed = set()
     for name, buffer in module.named_buffers():
@@ -94,7 +98,16 @@ def name_parts_once(module: Any, changed: set[int]) -> None:
                 seen.add(part)
 
 
-class _DetachWithoutGrad(TorchFunctionMode):
+class _DataAsDetach(TorchFunctionMode):
+    """`x.data` is `x.detach()` unseen: no export follows it, and a write through it leaves no trace."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        return args[0].detach() if func == vars(torch._C.TensorBase)["data"].__get__ else func(*args, **kwargs or {})
+
+
+class _DetachWithoutGrad(_DataAsDetach):
     def __init__(self) -> None:
         super().__init__()
         self._has_grad = True
@@ -104,7 +117,7 @@ class _DetachWithoutGrad(TorchFunctionMode):
     ) -> Any:
         if func is torch._C._set_grad_enabled:
             self._has_grad = args[0]
-        result = func(*args, **kwargs or {})
+        result = super().__torch_function__(func, types, args, kwargs)
         if self._has_grad:
             return result
         return tree_map_only(torch.Tensor, lambda tensor: tensor.detach(), result)
@@ -116,7 +129,7 @@ def detach_without_grad(module: Any) -> None:
 
     @functools.wraps(forward)
     def detaching(*args: Any, **kwargs: Any) -> Any:
-        with torch.enable_grad(), _DetachWithoutGrad():
+        with _DetachWithoutGrad():
             return forward(*args, **kwargs)
 
     module.forward = detaching

@@ -7,6 +7,9 @@ namespace traind::recompute {
 namespace {
 
 constexpr double kLeastCost = 1e-6;
+// A search settles for what it has once it has played this many tasks. Its work grows with the square of a program's
+// length, and the built-in models stay far below this.
+constexpr int64_t kMostTasksPlayed = 50'000'000;
 
 // A greedy search for the drop that removes the most excess over the cap for its cost. A drop's worth seldom rises as
 // others are made, so only the best-ranked one is played again before it is taken.
@@ -17,7 +20,7 @@ class Search {
   }
 
   Choice run() && {
-    for (double before = 2 * excess_; excess_ > 0 && excess_ < 0.8 * before;) {
+    for (double before = 2 * excess_; excess_ > 0 && excess_ < 0.8 * before && !is_spent();) {
       before = excess_;
       drop_round();
     }
@@ -34,7 +37,12 @@ class Search {
     bool operator<(const Move& other) const { return std::tie(worth, other.pause) < std::tie(other.worth, pause); }
   };
 
-  const Outcome& play() { return timeline_.play(fates_, kMostExtraCost); }
+  bool is_spent() const { return tasks_played_ > kMostTasksPlayed; }
+
+  const Outcome& play() {
+    tasks_played_ += std::ssize(current_.live_bytes);
+    return timeline_.play(fates_, kMostExtraCost);
+  }
 
   const Outcome& play_with(int pause, Fate fate) {
     std::swap(fates_[pause], fate);
@@ -90,7 +98,7 @@ class Search {
     // All worths fall as the excess does, so a move that is nearly as good as the next one's stale worth will do.
     constexpr double kNearly = 0.7;
     const auto must_wait = [&](const Move& move) { return !moves.empty() && move.worth < moves.top().worth * kNearly; };
-    while (!moves.empty() && excess_ > 0) {
+    while (!moves.empty() && excess_ > 0 && !is_spent()) {
       Move move = moves.top();
       moves.pop();
       move.worth = std::min(move.worth, promise_of(move.pause));
@@ -118,7 +126,7 @@ class Search {
       moves.push({timeline_.pauses()[pause].least_cost, pause,
                   fates_[pause] == Fate::kShunned ? Fate::kDropped : Fate::kKept});
     }
-    for (; !moves.empty(); moves.pop()) {
+    for (; !moves.empty() && !is_spent(); moves.pop()) {
       const Outcome& outcome = play_with(moves.top().pause, moves.top().fate);
       if (outcome.extra_cost >= current_.extra_cost || outcome.peak_bytes > allowed) continue;
       fates_[moves.top().pause] = moves.top().fate;
@@ -131,6 +139,7 @@ class Search {
   int64_t cap_;
   Outcome current_;
   double excess_ = 0;
+  int64_t tasks_played_ = 0;
 };
 
 }  // namespace
