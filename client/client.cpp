@@ -9,6 +9,7 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "proto/flow_control.h"
 #include "proto/job_state.h"
 #include "proto/status.h"
 #include "traind/v1/job_service.grpc.pb.h"
@@ -38,6 +39,7 @@ std::shared_ptr<grpc::Channel> open_channel(const Endpoint& endpoint) {
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new client does not inherit an old one's back-off.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeout.count());  // gRPC's name for that timeout.
+  for (const auto& [name, value] : kFixedWindow) arguments.SetInt(name, value);
   arguments.SetMaxReceiveMessageSize(-1);
   return grpc::CreateCustomChannel("dns:///" + endpoint.address, credentials_for(endpoint.trust), arguments);
 }

@@ -1,14 +1,85 @@
 #include "proto/json.h"
 
+#include <google/protobuf/struct.pb.h>
+#include <google/protobuf/util/field_mask_util.h>
 #include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <vector>
 
 #include "base/error.h"
 
 namespace traind {
+namespace {
 
 namespace util = google::protobuf::util;
+using google::protobuf::Message;
+using Field = google::protobuf::FieldDescriptor;
 
-std::string to_json(const google::protobuf::Message& message, JsonLayout layout) {
+// Protobuf's printer takes about 300 bytes for each value, so these lists are printed an element at a time. None if
+// they are short, or if the message has an object beside them, in which JsonStream could find a list of the same name.
+std::vector<const Field*> long_lists(const Message& message) {
+  constexpr int kMostElements = 256;
+  constexpr size_t kMostBytes = 128 << 10;
+  std::vector<const Field*> lists;
+  int64_t elements = 0;
+  for (int index = 0; index < message.GetDescriptor()->field_count(); ++index) {
+    const Field* field = message.GetDescriptor()->field(index);
+    const Field::Type type = field->type();
+    if (field->is_map() || (type == Field::TYPE_MESSAGE && !field->is_repeated())) return {};
+    if (field->is_repeated() &&
+        (type == Field::TYPE_MESSAGE || type == Field::TYPE_FLOAT || type == Field::TYPE_STRING)) {
+      lists.push_back(field);
+      elements += message.GetReflection()->FieldSize(message, field);
+    }
+  }
+  if (elements == 0 || (elements <= kMostElements && message.ByteSizeLong() <= kMostBytes)) return {};
+  return lists;
+}
+
+std::string element_json(const Message& message, const Field* list, int index) {
+  const google::protobuf::Reflection& fields = *message.GetReflection();
+  if (list->type() == Field::TYPE_MESSAGE) return to_json(fields.GetRepeatedMessage(message, list, index));
+  if (list->type() == Field::TYPE_STRING) {
+    google::protobuf::Value text;
+    text.set_string_value(fields.GetRepeatedString(message, list, index));
+    return to_json(text);
+  }
+  const float number = fields.GetRepeatedFloat(message, list, index);
+  if (std::isnan(number)) return R"("NaN")";
+  if (std::isinf(number)) return number > 0 ? R"("Infinity")" : R"("-Infinity")";
+  return fmt::format("{}", number);
+}
+
+std::string json_by_elements(const Message& message, const std::vector<const Field*>& lists) {
+  google::protobuf::FieldMask others;
+  for (int index = 0; index < message.GetDescriptor()->field_count(); ++index) {
+    const Field* field = message.GetDescriptor()->field(index);
+    if (std::ranges::find(lists, field) == lists.end()) others.add_paths(field->name());
+  }
+  const std::unique_ptr<Message> frame(message.New());
+  if (!others.paths().empty()) util::FieldMaskUtil::MergeMessageTo(message, others, {}, frame.get());
+  std::string text;
+  JsonStream stream(*frame, [&](std::string_view piece) { text += piece; });
+  for (const Field* list : lists) {
+    for (int index = 0, size = message.GetReflection()->FieldSize(message, list); index < size; ++index) {
+      stream.add_text(list->name(), element_json(message, list, index));
+    }
+  }
+  stream.finish();
+  text.pop_back();
+  return text;
+}
+
+}  // namespace
+
+std::string to_json(const Message& message, JsonLayout layout) {
+  if (layout == JsonLayout::kOneLine) {
+    if (const std::vector<const Field*> lists = long_lists(message); !lists.empty())
+      return json_by_elements(message, lists);
+  }
   util::JsonPrintOptions options;
   options.add_whitespace = layout == JsonLayout::kIndented;
   options.always_print_primitive_fields = true;
@@ -21,8 +92,7 @@ std::string to_json(const google::protobuf::Message& message, JsonLayout layout)
   return text;
 }
 
-JsonStream::JsonStream(const google::protobuf::Message& frame, Write write)
-    : write_(std::move(write)), rest_of_frame_(to_json(frame)) {}
+JsonStream::JsonStream(const Message& frame, Write write) : write_(std::move(write)), rest_of_frame_(to_json(frame)) {}
 
 void JsonStream::add_text(std::string_view list, std::string_view text) {
   if (list == list_) {
@@ -49,7 +119,7 @@ void JsonStream::append(std::string_view text) {
 
 void JsonStream::finish() { write_(pending_ + rest_of_frame_ + '\n'); }
 
-void from_json(std::string_view text, google::protobuf::Message& message) {
+void from_json(std::string_view text, Message& message) {
   util::JsonParseOptions options;
   options.ignore_unknown_fields = true;
   if (const auto status = util::JsonStringToMessage({text.data(), text.size()}, &message, options); !status.ok()) {

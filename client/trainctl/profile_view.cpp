@@ -73,11 +73,14 @@ std::string describe(const v1::Profile& profile) {
 }
 
 std::string chrome_trace(const v1::Profile& profile) {
-  google::protobuf::Struct trace;
-  google::protobuf::ListValue& events = *(*trace.mutable_fields())["traceEvents"].mutable_list_value();
+  google::protobuf::Struct frame;
+  (*frame.mutable_fields())["traceEvents"].mutable_list_value();
+  std::string text;
+  JsonStream trace(frame, [&](std::string_view piece) { text += piece; });
   double microseconds = 0;
   for (const v1::KernelProfile& kernel : profile.kernels()) {
-    auto& event = *events.add_values()->mutable_struct_value()->mutable_fields();
+    google::protobuf::Struct object;
+    auto& event = *object.mutable_fields();
     event["name"].set_string_value(kernel.layer().empty() ? kernel.op() : kernel.layer() + " " + kernel.op());
     event["cat"].set_string_value(kernel.op());
     event["ph"].set_string_value("X");
@@ -88,9 +91,11 @@ std::string chrome_trace(const v1::Profile& profile) {
     auto& details = *event["args"].mutable_struct_value()->mutable_fields();
     details["flops"].set_number_value(kernel.flops());
     details["bytes"].set_number_value(static_cast<double>(kernel.bytes()));
+    trace.add("traceEvents", object);
     microseconds += kernel.seconds() * 1e6;
   }
-  return to_json(trace) + '\n';
+  trace.finish();
+  return text;
 }
 
 }  // namespace traind::trainctl

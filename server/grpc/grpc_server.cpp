@@ -16,6 +16,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "proto/flow_control.h"
 #include "server/listener.h"
 #include "server/log.h"
 #include "traind/v1/job_service.grpc.pb.h"
@@ -133,6 +134,7 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
     builder.experimental().SetInterceptorCreators(std::move(guards));
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds);
+    for (const auto& [name, value] : kFixedWindow) builder.AddChannelArgument(name, value);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
     // For streams, for calls that wait for a worker, and as many again for the short ones.
     builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(3 * JobService::kMaxLongCalls));

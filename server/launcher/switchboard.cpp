@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "proto/flow_control.h"
 #include "server/strings.h"
 #include "traind/internal/worker.grpc.pb.h"
 
@@ -165,9 +166,12 @@ class Reception::Service final : public internal::Supervisor::Service {
 Reception::Reception(const std::optional<Address>& address) : service_(std::make_unique<Service>()) {
   grpc::ServerBuilder builder;
   builder.RegisterService(service_.get());
+  for (const auto& [name, value] : kFixedWindow) builder.AddChannelArgument(name, value);
   if (address) {
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddListeningPort(address->text(), grpc::InsecureServerCredentials(), &port_);
+  } else {
+    builder.SetMaxReceiveMessageSize(-1);  // Only a child calls. One sample's outputs, or a profile, is one message.
   }
   server_ = builder.BuildAndStart();
   if (!server_) fail(ErrorCode::kUnavailable, "cannot listen for ranks on {}", address.value_or(Address()).text());

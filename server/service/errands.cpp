@@ -147,7 +147,7 @@ internal::WorkerMessage Errands::run_once(const v1::Job& job, const internal::Da
     }
     log_info("job {}: the worker that {} has {} bytes of {} reserved", job.id(), purpose, need.bytes(), device.name());
   };
-  const auto collect = [spool](const internal::Predictions& some) { spool->add(some); };
+  const auto collect = [spool](internal::Predictions some) { spool->add(std::move(some)); };
   return run_errand(facilities_.launcher, task, device, purpose,
                     {check_wanted, std::bind_front(&MeteredLoan::cover, &planning), admit, collect});
 }

@@ -55,8 +55,8 @@ class Answer {
 PredictionSpool::PredictionSpool(const std::filesystem::path& path)
     : file_(File::open(path, O_RDWR | O_CREAT | O_EXCL, 0600)) {}
 
-void PredictionSpool::add(const internal::Predictions& some) {
-  classes_.mutable_classes()->MergeFrom(some.classes());
+void PredictionSpool::add(internal::Predictions some) {
+  if (!some.classes().empty()) classes_.mutable_classes()->Swap(some.mutable_classes());
   const std::string encoded = some.SerializeAsString();
   const size_t size = encoded.size();
   file_.write(std::as_bytes(std::span(&size, 1)));
@@ -80,10 +80,9 @@ internal::Predictions PredictionSpool::read(int64_t& offset) const {
   return some;
 }
 
-void PredictionSpool::send_all(int32_t step, const Sink<v1::PredictResponse>& send) const {
-  v1::PredictResponse first = classes_;
-  first.set_step(step);
-  Answer answer(std::move(first), send);
+void PredictionSpool::send_all(int32_t step, const Sink<v1::PredictResponse>& send) {
+  classes_.set_step(step);
+  Answer answer(std::exchange(classes_, {}), send);
   struct Mask {
     std::string file;
     std::string input;

@@ -16,10 +16,11 @@ class PredictionSpool {
   // Creates the file.
   explicit PredictionSpool(const std::filesystem::path& path);
 
-  void add(const internal::Predictions& some);
+  // Only one message may have classes.
+  void add(internal::Predictions some);
   void clear();
-  // Sends the classes and `step`, then the predictions, then their masks, in messages of about 1 MiB.
-  void send_all(int32_t step, const Sink<v1::PredictResponse>& send) const;
+  // Sends the classes and `step`, then the predictions, then their masks, in messages of about 1 MiB. Call it once.
+  void send_all(int32_t step, const Sink<v1::PredictResponse>& send);
 
  private:
   // The message at `offset`, which is moved past it.

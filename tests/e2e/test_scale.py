@@ -9,6 +9,8 @@ from contextlib import closing, contextmanager
 import numpy as np
 import pytest
 
+import graphs
+import traind
 from harness import BIN, light_job
 from test_memory_bounds import (
     DAEMON_BYTES,
@@ -94,4 +96,17 @@ def test_five_million_probabilities_stream_through_rest(daemon, tmp_path):
     predictions = json.loads(run(daemon, "curl", "-sSH", header, "-F", "file=@set/x.npy", url))["predictions"]
     assert [one["index"] for one in predictions] == list(range(5000))
     np.testing.assert_allclose([sum(one["probabilities"]) for one in predictions], 1, rtol=1e-4)
+    assert peak_of(daemon.process.pid) <= DAEMON_BYTES
+
+
+def test_the_most_outputs_that_a_sample_may_have_are_predicted(daemon, tmp_path):
+    outputs = 1_000_000
+    row = np.random.default_rng(0).normal(size=(1, outputs)).astype(np.float32)
+    model = graphs.model_of([graphs.node("MatMul", "x row", "y")], {"row": row}, ("batch", 1), ("batch", outputs))
+    data = write_arrays(tmp_path, np.full((4, 1), 2), np.tile(row, (4, 1)))
+    job = daemon.ctl.train(
+        {"model": graphs.save(model, tmp_path / "model.onnx"), "data": data, "batch": 1, "max_steps": 0}
+    )
+    predictions = traind.Client(state_dir=daemon.ctl.state).predict(job["id"], tmp_path / "set/x.npy").predictions
+    np.testing.assert_array_equal(np.float32([one.values for one in predictions]), np.tile(2 * row, (4, 1)))
     assert peak_of(daemon.process.pid) <= DAEMON_BYTES
