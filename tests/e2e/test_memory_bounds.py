@@ -169,6 +169,32 @@ def long_graph(folder, random, scale):
     return perceptron_case(folder, random, [4] * about(random, 250 * scale))
 
 
+def chain_case(folder, random, kinds):
+    """Each node reads the one before it, and a binary one also one of the ten before that."""
+    nodes = [node("Gemm", "x fc.weight", "0", transB=1)]
+    for index, kind in enumerate(kinds):
+        other = f" {max(index - about(random, 10), 0)}" if kind in ("Add", "Mul") else ""
+        nodes.append(node(kind, f"{index}{other}", f"{index + 1}"))
+    nodes.append(node("Tanh", f"{len(kinds)}", "y"))
+    model = graphs.model_of(nodes, {"fc.weight": (64, 4)}, ("batch", 4), ("batch", 64))
+    data = write_arrays(folder, random.normal(size=(16, 4)), random.normal(size=(16, 64)))
+    job = {"model": graphs.save(model, folder / "model.onnx"), "data": data, "batch": 4, "optimizer": {"lr": 0}}
+    return Case(job, folder / "set/x.npy")
+
+
+def fused_graph(folder, random, scale):
+    """Many nodes that make few kernels."""
+    return chain_case(folder, random, random.choice(["Relu", "Tanh", "Sigmoid", "Identity"], about(random, 500 * scale)))
+
+
+def tangled_graph(folder, random, scale):
+    """The worker searches for its smallest plan."""
+    kinds = [kind for _ in range(about(random, 100 * scale)) for kind in (random.choice(["Add", "Mul"]), "Softmax")]
+    case = chain_case(folder, random, kinds)
+    case.job["memory"] = {"budget": "min"}
+    return case
+
+
 def large_weights(folder, random, scale):
     """Most of the model is one tensor, which no process has room to hold twice."""
     return perceptron_case(folder, random, [8, about(random, 2048), about(random, 4096 * scale), 3])
@@ -231,6 +257,8 @@ CASES = [
     turned_volumes,
     many_volumes,
     long_graph,
+    fused_graph,
+    tangled_graph,
     large_weights,
     built_in_model,
 ]
