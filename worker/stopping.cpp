@@ -27,6 +27,11 @@ bool track_best(const v1::ValidationSpec& spec, const v1::Validation& result, in
   return best;
 }
 
+void forget_inflated_best(const v1::ValidationSpec& spec, internal::Cursor& cursor) {
+  // Such a checkpoint has every score, whether it applies or not.
+  if (spec.metric() == "dice" && cursor.best().has_top1()) cursor.clear_best();
+}
+
 std::optional<std::string> reason_to_stop(const v1::ValidationSpec& spec, const internal::Cursor& cursor) {
   if (!cursor.has_best()) return std::nullopt;
   const double best = metric_of(cursor.best(), spec.metric()).value();

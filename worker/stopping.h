@@ -16,6 +16,10 @@ bool validates_after(const v1::ValidationSpec& spec, int64_t epoch);
 // wins a tie.
 bool track_best(const v1::ValidationSpec& spec, const v1::Validation& result, internal::Cursor& cursor);
 
+// For a validation set with absent classes: forgets a best Dice from a checkpoint of the time when those scored 1, as
+// no true score might ever beat it.
+void forget_inflated_best(const v1::ValidationSpec& spec, internal::Cursor& cursor);
+
 // Why training ends here, if the target is reached or the patience is spent.
 std::optional<std::string> reason_to_stop(const v1::ValidationSpec& spec, const internal::Cursor& cursor);
 

@@ -64,6 +64,7 @@ v1::Validation Validator::run(const Progress& progress) {
   if (!ranks_.empty()) result.set_top1(top1 / samples);
   if (!ranks_.empty() && outputs_ > kTop5Classes) result.set_top5(top5 / samples);
   if (const std::optional<double> dice = own.dice.mean()) result.set_dice(*dice);
+  met_absent_classes_ = own.dice.has_absent_classes(samples);
   result.set_samples(static_cast<int32_t>(samples));
   return result;
 }

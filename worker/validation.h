@@ -29,6 +29,8 @@ class Validator {
   // One pass, shared by the team. Gives the loss, the scores that apply and the count of the whole set. Throws if no
   // sample can be read.
   v1::Validation run(const Progress& progress);
+  // Whether a sample of the last pass had a mask that lacks a class.
+  bool met_absent_classes() const { return met_absent_classes_; }
   double wait_seconds() const { return loader_ ? loader_->wait_seconds() : 0; }
 
  private:
@@ -48,6 +50,7 @@ class Validator {
   Loss loss_;
   int64_t outputs_;
   Team team_;
+  bool met_absent_classes_ = false;
   std::optional<Loader> loader_;
   Executor executor_;
   // A batch's outputs. Those that the task lacks are empty.

@@ -25,6 +25,14 @@ class MeanDice {
   // Adding these up over parts of a set gives the whole set's.
   std::span<double> sums() { return sums_; }
 
+  // Whether the labels of any of the set's samples, which are this many, lack a foreground class.
+  bool has_absent_classes(double samples) const {
+    for (size_t first = kSums; first < sums_.size(); first += kSums) {
+      if (sums_[first + kLabelled] < samples) return true;
+    }
+    return false;
+  }
+
   // Unset if no label is foreground.
   std::optional<double> mean() const {
     double total = 0;

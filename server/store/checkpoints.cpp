@@ -93,7 +93,9 @@ void Checkpoints::publish(const std::string& id, const internal::StagedCheckpoin
   if (staged.has_validation()) *row.mutable_validation() = staged.validation();
   const auto written = std::chrono::file_clock::to_sys(fs::last_write_time(target / kManifestFile));
   *row.mutable_create_time() = to_timestamp(written);
-  store_.add_checkpoint(id, row, xxh3_of(target / kManifestFile));
+  // Only the worker can tell whether a stored job's earlier Dice scores counted absent classes.
+  const bool is_best = row.validation().has_dice() && read_manifest(target).cursor().best().step() == row.step();
+  store_.add_checkpoint(id, row, xxh3_of(target / kManifestFile), is_best);
 }
 
 void Checkpoints::adopt(const v1::Job& job) {

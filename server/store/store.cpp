@@ -313,7 +313,8 @@ std::vector<std::string> Store::endings_since_checkpoint(const std::string& id, 
                      id, kOutcomeNames.at(outcome), latest_checkpoint_step(*reader_, id)));
 }
 
-void Store::add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3) {
+void Store::add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3,
+                           bool is_best) {
   write(Urgency::kUrgent, [&](SQLite::Database& database) {
     Query(database, "INSERT INTO checkpoints VALUES (?, ?, ?, ?, NULL)")
         .run(id, checkpoint.step(), checkpoint, manifest_xxh3);
@@ -323,6 +324,11 @@ void Store::add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoi
     Query job(database, "SELECT job FROM jobs WHERE id = ?", id);
     job.next();
     record_merit(database, job.message<v1::Job>(0), checkpoint);
+    if (!is_best) return;
+    Query(database,
+          "UPDATE checkpoints SET merit = NULL WHERE job_id = ?1 AND step < ?2 AND merit > "
+          "(SELECT merit FROM checkpoints WHERE job_id = ?1 AND step = ?2)")
+        .run(id, checkpoint.step());
   });
 }
 

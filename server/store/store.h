@@ -103,7 +103,9 @@ class Store {
   // Removes a marked job's rows, in several short transactions.
   void purge(const std::string& id);
 
-  void add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3);
+  // With `is_best`, earlier checkpoints with a higher score leave the ranking: they were scored by another rule.
+  void add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3,
+                      bool is_best = false);
   // Those of the validated checkpoints, best first by validation.metric. The first is the job's best_validation.
   std::vector<int32_t> ranked_steps(const std::string& id) const;
   // Empty if none was recorded.

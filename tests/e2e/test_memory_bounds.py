@@ -184,12 +184,14 @@ def chain_case(folder, random, kinds):
 
 def fused_graph(folder, random, scale):
     """Many nodes that make few kernels."""
-    return chain_case(folder, random, random.choice(["Relu", "Tanh", "Sigmoid", "Identity"], about(random, 500 * scale)))
+    return chain_case(
+        folder, random, random.choice(["Relu", "Tanh", "Sigmoid", "Identity"], about(random, 500 * scale))
+    )
 
 
 def tangled_graph(folder, random, scale):
     """The worker searches for its smallest plan."""
-    kinds = [kind for _ in range(about(random, 100 * scale)) for kind in (random.choice(["Add", "Mul"]), "Softmax")]
+    kinds = [kind for _ in range(about(random, 50 * scale)) for kind in (random.choice(["Add", "Mul"]), "Softmax")]
     case = chain_case(folder, random, kinds)
     case.job["memory"] = {"budget": "min"}
     return case

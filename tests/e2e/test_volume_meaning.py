@@ -2,6 +2,8 @@
 
 import json
 import os
+import sqlite3
+from contextlib import closing
 
 import nibabel
 import numpy as np
@@ -191,6 +193,28 @@ def test_a_paused_job_goes_on_only_with_the_labels_that_it_had(ctl, tmp_path):
     ctl("resume", job_id)
     job = paused_after(ctl, job_id, 1)
     assert (job["step"] > step, job["skipped_samples"]) == (True, 0)
+
+
+@pytest.mark.parametrize(("classes", "stays_best"), [(3, True), (6, False)])
+def test_a_stored_dice_stays_the_best_unless_it_counted_absent_classes(daemon, tmp_path, classes, stays_best):
+    ctl = daemon.ctl
+    spec = endless(write_set(tmp_path / "set", contrast=0)) | {"validation": {"every_epochs": 1}}
+    spec["model"]["num_classes"] = classes
+    job_id = ctl.submit(spec)
+    before = paused_after(ctl, job_id, 3)
+    daemon.stop()
+    # As a job was stored while every score was written, and absent classes scored 1.
+    for path in ctl.state.glob("jobs/*/checkpoints/*/manifest.json"):
+        manifest = json.loads(path.read_text())
+        manifest["cursor"]["best"] |= {"top1": 0, "top5": 0, "dice": 0.997}
+        path.write_text(json.dumps(manifest))
+    with closing(sqlite3.connect(ctl.state / "traind.db")) as database, database:
+        database.execute("UPDATE checkpoints SET manifest_xxh3 = NULL")
+        database.execute("UPDATE checkpoints SET merit = 0.997 WHERE step = ?", [before["best_validation"]["step"]])
+    daemon.start()
+    ctl("resume", job_id)
+    best = paused_after(ctl, job_id, 3)["best_validation"]
+    assert best == before["best_validation"] if stays_best else best["step"] > before["step"]
 
 
 def test_labels_that_are_replaced_with_their_time_are_read_anew(ctl, tmp_path):
