@@ -103,6 +103,13 @@ SafetensorsWriter write_tensors(const fs::path& path, const Contents& contents, 
   return writer;
 }
 
+// Noise, or a job of no steps, leaves that as its weights have it.
+bool is_trained_on_arrays(const Recipe& recipe, const Phase& phase) {
+  if (!phase.preprocessing.interpolation().empty()) return false;
+  if (recipe.spec.data().format() != "synthetic" && recipe.total_steps > 0) return true;
+  return recipe.weights && recipe.weights->trained_on_arrays;
+}
+
 }  // namespace
 
 CheckpointDraft::NewFolder::NewFolder(fs::path folder) : path(std::move(folder)) {
@@ -132,6 +139,7 @@ CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest mani
   const auto [model, optimizer] = model_and_optimizer(state.table(), recipe.model().imported);
   Metadata about_model = model_metadata(recipe.spec.model(), recipe.output_names, phase.preprocessing);
   about_model["step"] = std::to_string(step());
+  if (is_trained_on_arrays(recipe, phase)) about_model["trained_on"] = "arrays";
   if (manifest_.has_validation()) {
     about_model["metric"] = recipe.spec.validation().metric();
     about_model["validation"] = to_json(manifest_.validation());

@@ -112,7 +112,12 @@ def test_a_job_takes_only_inputs_that_it_can_prepare_as_in_training(ctl, tmp_pat
 
     tuned = job_for(tmp_path / "set", CLASSES, model=model | {"weights": f"job://{photos['id']}"})
     Image.new("RGB", (8, 8)).save(tmp_path / "photo.jpg")
-    assert "trained on arrays" in ctl("predict", ctl.train(tuned)["id"], "photo.jpg", status=2).stderr
+    job_id = ctl.train(tuned)["id"]
+    ctl("export", job_id, "-o", "tuned.safetensors")
+    served = {"model": model | {"weights": "tuned.safetensors"}, "data": {"format": "synthetic"}, "max_steps": 0}
+    for each in (job_id, ctl.train(served)["id"]):
+        assert "trained on arrays" in ctl("predict", each, "photo.jpg", status=2).stderr
+        assert len(ctl.json("predict", each, "set/x.npy")["predictions"]) == 24
     untouched = ctl.train(tuned | {"max_steps": 0})
     answers = [ctl.json("predict", job["id"], "photo.jpg")["predictions"][0] for job in (photos, untouched)]
     assert answers[0]["probabilities"] == answers[1]["probabilities"]

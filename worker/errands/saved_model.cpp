@@ -41,7 +41,7 @@ SavedModel::SavedModel(const internal::Errand& errand, int cores, Reporter& repo
 
 bool SavedModel::knows_preprocessing() const {
   const std::string& format = spec_.data().format();
-  if (format == "npy" && manifest_.cursor().step() > 0) return false;
+  if (weights_->trained_on_arrays || (format == "npy" && manifest_.cursor().step() > 0)) return false;
   const internal::Preprocessing& recorded = manifest_.preprocessing();
   return format == "synthetic" || !recorded.interpolation().empty() || !recorded.mean().empty();
 }

@@ -24,6 +24,11 @@ std::shared_ptr<WeightsFile> read_header(const std::string& name, File file) {
   if (!weights->written_by_traind) return weights;
   if (metadata["architecture"] != "onnx") weights->architecture = metadata["architecture"];
   weights->global_pool = metadata["global_pool"];
+  weights->trained_on_arrays = metadata["trained_on"] == "arrays";
+  if (weights->trained_on_arrays) {
+    weights->warning = fmt::format(
+        "the preprocessing of {} is not known, as it was trained on arrays; check data.mean and data.std", name);
+  }
   try {
     if (metadata.contains("classes")) Json::parse(metadata["classes"]).get_to(weights->classes);
     if (metadata.contains("preprocessing")) from_json(metadata["preprocessing"], weights->preprocessing);

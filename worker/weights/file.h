@@ -26,6 +26,8 @@ struct WeightsFile {
   std::vector<std::string> classes;
   // Empty as far as it is not known.
   internal::Preprocessing preprocessing;
+  // Then nothing can say how a photo or a scan becomes its input.
+  bool trained_on_arrays = false;
   // timm's names for the network and its pooling. Empty if they are not known.
   std::string architecture;
   std::string global_pool;
