@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "engine/data/photo_set.h"
 #include "proto/scores.h"
 #include "worker/job_device.h"
 #include "worker/log.h"
@@ -49,6 +50,7 @@ class Trainer {
 
   internal::Finished run() {
     if (!is_done() || is_unsaved()) prepare_volumes();
+    if (!is_done() && recipe_.volumes.empty()) hash_ahead();
     if (is_unsaved() && !suspended_) save_untrained();
     for (size_t index = 0; index < recipe_.phases.size() && !is_over(); ++index) {
       if (cursor_.step() < recipe_.phases[index].end_step()) run_phase(index);
@@ -75,6 +77,24 @@ class Trainer {
       throw PlanChanged(plan_recipe(recipe_, machine_, table_, PlanDepth::kMinimum));
     }
     return plan;
+  }
+
+  // A sample is hashed when it is first read. Hashing a bounded amount before that makes an edit to any sample of a
+  // small set show, however early the job is paused.
+  void hash_ahead() {
+    constexpr int64_t kLeastBytesPerFile = 16 << 10;
+    int64_t bytes_left = 256 << 20;
+    for (const UsedSet& set : recipe_.sets) {
+      const Fingerprints& fingerprints = set.dataset->fingerprints();
+      for (int64_t chunk = 0; chunk < fingerprints.size() && !reporter_.suspend_requested(); ++chunk) {
+        const Fingerprint known = fingerprints.get(chunk);
+        if (known.hash != 0 || known.stamp == Stamp()) continue;
+        bytes_left -= std::max(known.stamp.bytes, kLeastBytesPerFile);
+        if (bytes_left < 0) return;
+        damage_in({}, [&] { set.dataset->check_unchanged(chunk, known.stamp); });  // Reading it will report that.
+        reporter_.count_batch();
+      }
+    }
   }
 
   void prepare_volumes() {

@@ -40,9 +40,10 @@ class PhotoSet::Reader final : public SampleReader {
   std::optional<SkippedFile> read(int64_t index, Random& random, std::span<std::byte> input,
                                   std::span<std::byte> target) override {
     store_label(set_.class_of(index), target);
-    return damage_in(set_.path_of(index), [&] {
+    Stamp stamp;
+    std::optional<SkippedFile> skipped = damage_in(set_.path_of(index), [&] {
       File file = set_.open(index);
-      const Stamp stamp = stamp_of(file);
+      stamp = stamp_of(file);
       std::optional<Lease> lease;  // Outlives the picture and its buffers.
       const std::unique_ptr<Picture> picture = open_picture(std::move(file));
       const int64_t needed = Renderer::bytes(picture->header());
@@ -56,6 +57,10 @@ class PhotoSet::Reader final : public SampleReader {
       // This comes last, as a file that was damaged meanwhile is only skipped.
       if (set_.fingerprints().size() > 0) set_.check_unchanged(index, stamp);
     });
+    // If what was hashed is itself damaged, repairing it is no edit.
+    Fingerprints& fingerprints = set_.fingerprints();
+    if (skipped && fingerprints.size() > 0 && fingerprints.get(index).stamp == stamp) fingerprints.set(index, {stamp});
+    return skipped;
   }
 
  private:

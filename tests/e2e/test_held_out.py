@@ -139,12 +139,35 @@ def test_an_edited_photo_is_noticed_and_a_touched_one_is_not(ctl, photos):
     assert '"red/0.bmp" was edited' in ctl.await_state(job_id, "FAILED")["reason"]
 
 
+def test_an_edit_to_a_photo_that_was_not_read_yet_is_noticed(ctl, photos):
+    held_out = Path(write_image_folder(ctl.folder / "unread", 30))
+    Image.new("RGB", (8, 8), "red").save(edited := held_out / "red/z.bmp")
+    job = job_on(photos, {"validation": str(held_out)}, epochs=10**6, validation={"skip_until_epoch": 10**5})
+    paused_after(ctl, job_id := ctl.submit(job), 1)
+    edit_in_place(edited)
+    ctl("resume", job_id)
+    assert 'data.validation has another "red/z.bmp"' in ctl.await_state(job_id, "FAILED")["reason"]
+
+
+def test_a_damaged_photo_may_be_repaired_under_its_job(ctl):
+    photos = Path(write_image_folder(ctl.folder / "repaired", 200))
+    whole = (damaged := photos / "red/5.png").read_bytes()
+    damaged.write_bytes(whole[:200])
+    job_id = ctl.submit(job_on(photos, batch=20, epochs=10**6))
+    until(lambda: ctl.await_step(job_id)["skipped_samples"] == 1)
+    ctl("pause", job_id)
+    damaged.write_bytes(whole)
+    ctl("resume", job_id)
+    assert state_of(paused_after(ctl, job_id, 20)) == "PAUSED"
+
+
 def test_an_edit_to_what_another_rank_has_read_is_noticed(tmp_path):
     save(classifier(), tmp_path / "net.onnx")
     photos = Path(write_image_folder(tmp_path / "photos", 6))
     last = photos / "red/9.bmp"
     for path in (photos / "red/8.bmp", last):
         Image.new("RGB", (8, 8), "red").save(path)
+    os.truncate(photos / "red/8.bmp", 256 * 2**20)  # Nothing after so large a file is hashed ahead.
     job = job_on(photos, {"validation_fraction": 0, "shuffle": False}, batch=8, epochs=10**6, devices=2)
     with Daemon(tmp_path, "--devices", "cpu:0,cpu:1") as daemon:
         job_id = daemon.ctl.submit(job)
