@@ -349,6 +349,7 @@ class Trainer {
     std::optional<v1::Validation> validation;
     if (validates) {
       validation = validate(stage);
+      if (stage.validator->met_absent_classes()) forget_inflated_best(recipe_.spec.validation(), cursor_);
       const bool new_best = track_best(recipe_.spec.validation(), *validation, cursor_);
       stop_reason_ = reason_to_stop(recipe_.spec.validation(), cursor_);
       saves = saves || suspended_ || stop_reason_ || (new_best && recipe_.spec.checkpoint().keep_best() > 0);
