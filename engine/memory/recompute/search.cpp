@@ -8,8 +8,8 @@ namespace {
 
 constexpr double kLeastCost = 1e-6;
 // A search settles for what it has once it has played this many tasks. Its work grows with the square of a program's
-// length, and the built-in models stay far below this.
-constexpr int64_t kMostTasksPlayed = 50'000'000;
+// length, and the largest built-in models take an eighth of this.
+constexpr int64_t kMostTasksPlayed = 10'000'000;
 
 // A greedy search for the drop that removes the most excess over the cap for its cost. A drop's worth seldom rises as
 // others are made, so only the best-ranked one is played again before it is taken.
