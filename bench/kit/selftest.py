@@ -39,9 +39,9 @@ def run_selftests(scale: Scale, context: Context) -> None:
         context.report.add("sanitizer", "skipped", "there is no compute-sanitizer for this device")
 
     filters = {
-        Scale.FULL: {"fp32": ["fp32"], "bf16": ["bf16"], "fp16": ["fp16"]},
+        Scale.FULL: {"fp32": ["fp32"], "bf16": ["bf16", "all-reduce"], "fp16": ["fp16"]},
         Scale.SMALL: {"fp32": ["fp32"]},
-        Scale.TINY: {"bf16": ["bf16 op matmul", "bf16 op conv, norm"]},
+        Scale.TINY: {"bf16": ["bf16 op matmul", "bf16 op conv, norm", "all-reduce"]},
     }[scale]
     runs = {f"{tool}, {name}": (tools[tool], checks) for tool in tools for name, checks in filters.items()}
     if context.failed_before and (first := context.failed_before[0]).name in runs:

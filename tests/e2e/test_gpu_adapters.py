@@ -21,7 +21,7 @@ def gpus(tmp_path):
 
 @pytest.mark.parametrize("device", ["cuda:0", "hip:0"])
 def test_the_shipped_modules_pass(gpus, device):
-    output = gpus.selftest(device, "--filter", "libraries", CONV, MATMUL, SUM, ATTENTION)
+    output = gpus.selftest(device, "--filter", CONV, MATMUL, SUM, ATTENTION)
     assert "5 passed, 0 failed" in output
     assert REFUSAL not in output
 
@@ -79,7 +79,7 @@ MISTAKES = {
         f"{CUDA}/cudnn.cpp",
         "handle_.get(), stream);",
         "handle_.get(), nullptr);",
-        CONV,
+        "libraries",
         "stream",
     ),
     "workspace over the row sums": (

@@ -40,7 +40,8 @@ def test_the_cpu_passes_and_leaves_no_files(tmp_path):
 @pytest.mark.parametrize("options", [[], ["--small", "--no-fork"]])
 def test_a_gpu_is_checked_in_every_precision(options):
     output = selftest("emulated:0", "--filter", "matmul, one row", *options, **EMULATOR).stdout
-    assert rows(output) == {f"{precision} op matmul, one row": ("ok", "") for precision in ("fp32", "bf16", "fp16")}
+    names = ["libraries", *(f"{precision} op matmul, one row" for precision in ("fp32", "bf16", "fp16"))]
+    assert rows(output) == dict.fromkeys(names, ("ok", ""))
 
 
 @pytest.mark.slow
@@ -48,7 +49,7 @@ def test_training_on_a_gpu_replays_exactly_and_tracks_the_cpu():
     output = selftest(
         "emulated:0", "--filter", "bf16 replay", "bf16 exchange", "bf16 train resnet18", **EMULATOR
     ).stdout
-    assert "3 passed, 0 failed" in output
+    assert "4 passed, 0 failed" in output
 
 
 @pytest.mark.parametrize(

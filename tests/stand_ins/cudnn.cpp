@@ -91,7 +91,7 @@ std::any meaning_of(Descriptor& descriptor) {
     }
     case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: {
       take_handle(descriptor, CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
-      const Plan plan{descriptor.take_child<Configuration>(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)};
+      Plan plan{descriptor.take_child<Configuration>(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)};
       check_plan(plan);
       if (plan.engine == kCompiled) suffer(next_fault("cudnn:compile"));
       return plan;

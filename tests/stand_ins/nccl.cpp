@@ -38,8 +38,8 @@ class Communicator {
       if (!fs::exists(sign_of(rank))) return ncclInProgress;
     }
     is_connected_ = true;
-    if (polls_left_ == 0 || --polls_left_ == 0) return ncclSuccess;
-    return ncclInProgress;
+    if (polls_left_ > 0) --polls_left_;
+    return polls_left_ == 0 ? ncclSuccess : ncclInProgress;
   }
 
   void start_call() {

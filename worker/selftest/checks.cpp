@@ -126,7 +126,7 @@ Check Suite::in_precision(DType precision, std::string_view name, std::function<
               return {Verdict::kSkipped, "the device has no bf16"};
             }
             warnings_.clear();
-            const Outcome outcome = body();
+            Outcome outcome = body();
             if (warnings_.empty() || outcome.verdict == Verdict::kFailed) return outcome;
             return {Verdict::kFailed, fmt::format("{}", fmt::join(warnings_, "\n"))};
           }};

@@ -39,7 +39,8 @@ void declare_flags(CLI::App& app, Flags& flags) {
       ->type_name("WHAT,...")
       ->delimiter(',')
       ->check(CLI::IsMember(kGpuFeatures));
-  app.add_option("--filter", flags.filters, "Run only the checks whose names contain one of these");
+  app.add_option("--filter", flags.filters,
+                 "Run only the checks whose names contain one of these, and a GPU's libraries");
   app.add_flag("--small", flags.suite.small, "For a memory checker: one model, and one allocation for each tensor");
   CLI::Option* no_fork =
       app.add_flag("--no-fork", flags.no_fork, "For a debugger or a memory checker: a crash then ends the run");
@@ -66,8 +67,10 @@ std::vector<Check> filtered(std::vector<Check> checks, const std::vector<std::st
              checks.back().name);
     }
   }
+  // Without its library, a layer's check would pass on our own kernel alone.
   std::erase_if(checks, [&](const Check& check) {
-    return !filters.empty() && std::ranges::none_of(filters, std::bind_front(matches, check));
+    return !filters.empty() && check.name != "libraries" &&
+           std::ranges::none_of(filters, std::bind_front(matches, check));
   });
   return checks;
 }

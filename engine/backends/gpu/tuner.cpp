@@ -63,22 +63,26 @@ std::vector<std::shared_ptr<Kernel>> Tuner::choose(const Program& program, const
   tools_.transfers.finish();  // No library is to be blamed for earlier work.
   std::map<std::string, Contest> contests;
   std::vector<const Contest*> contest_of(program.launches.size());
+  std::vector<const Launch*> fused;
   std::vector<const Launch*> need_our_kernel;
   for (size_t index = 0; index < program.launches.size(); ++index) {
     const Launch& launch = program.launches[index];
     if (launch.op->kind == OpKind::kCollective) continue;
-    if (launch.op != &kFused) {
-      const std::string signature = signature_of(launch);
-      const int64_t workspace = launch.workspace ? program.buffers[*launch.workspace].bytes : 0;
-      const auto [entry, is_new] =
-          contests.try_emplace(signature, Contest{launch, addresses[index], signature, workspace});
-      if (is_new) entry->second.is_decided = recall(entry->second);
-      contest_of[index] = &entry->second;
-      if (entry->second.library_kernel) continue;
+    if (launch.op == &kFused) {
+      fused.push_back(&launch);
+      continue;
     }
-    need_our_kernel.push_back(&launch);
+    const std::string signature = signature_of(launch);
+    const int64_t workspace = launch.workspace ? program.buffers[*launch.workspace].bytes : 0;
+    const auto [entry, is_new] =
+        contests.try_emplace(signature, Contest{launch, addresses[index], signature, workspace});
+    if (is_new) entry->second.is_decided = recall(entry->second);
+    contest_of[index] = &entry->second;
+    if (!entry->second.library_kernel) need_our_kernel.push_back(&launch);
   }
 
+  // Kernels are cached in batches. Those of the fused ones must not change once the libraries have won some layers.
+  tools_.own_kernels.prepare(fused);
   tools_.own_kernels.prepare(need_our_kernel);
   for (auto& [signature, contest] : contests) {
     if (!contest.is_decided) race(contest, program);
