@@ -16,7 +16,7 @@ struct Demand {
   // The most that have been loaded at a time, and all that ever were, as a GPU never unloads one.
   int64_t kernels = 0;
   int64_t all_kernels = 0;
-  int64_t graph_nodes = 0;  // Of the programs' graphs, before any pass.
+  int64_t graph_nodes = 0;  // The most that are held at a time, before any pass.
   int64_t classes = 0;
   int ranks = 1;
 

@@ -19,17 +19,19 @@ int64_t data_bytes(const Recipe& recipe, const Phase& phase) {
 PhasePlanner::PhasePlanner(const Recipe& recipe, const Phase& phase, const Target& target, StateTable& table)
     : data_bytes_(data_bytes(recipe, phase)), classes_(std::ssize(recipe.output_names)), ranks_(phase.task.ranks) {
   const PlanOptions options{.precision = phase.task.precision};
-  const auto add = [&](Graph graph) {
-    graph_nodes_ += graph.node_count();
-    programs_.emplace_back(std::move(graph), target, options);
-  };
   if (recipe.total_steps > 0) {
-    for (Graph& graph : step_graphs(recipe, phase, table)) add(std::move(graph));
+    for (Graph& graph : step_graphs(recipe, phase, table)) {
+      graph_nodes_ += graph.node_count();
+      programs_.emplace_back(std::move(graph), target, options);
+    }
   } else {
     graph_nodes_ = prediction_graph(phase.task, table).node_count();  // It names the state that the job saves.
   }
   training_count_ = programs_.size();
-  if (phase.validation) add(validation_graph(*phase.validation, phase.validation_task, table));
+  if (!phase.validation) return;
+  Graph graph = validation_graph(*phase.validation, phase.validation_task, table);
+  graph_nodes_ = std::max<int64_t>(graph_nodes_, graph.node_count());
+  programs_.emplace_back(std::move(graph), target, options);
 }
 
 Demand PhasePlanner::demand(const Demand& before) {

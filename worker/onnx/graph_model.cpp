@@ -15,7 +15,8 @@
 namespace traind::onnx {
 namespace {
 
-constexpr int64_t kBytesPerOperation = 4 << 10;
+constexpr int64_t kBytesPerOperation = 2 << 10;
+constexpr int64_t kBytesPerAttribute = 1 << 10;
 constexpr int64_t kTrialBatch = 2;
 
 const Input& only_input(const Module& module) {
@@ -140,12 +141,14 @@ FixedSizes fixed_by(const Shape& input) {
 int64_t host_bytes(const Module& module) {
   int64_t numbers = 0;
   for (const auto& [name, constant] : module.constants) numbers += constant.shape().count();
+  int64_t nodes = 0;
   for (const Operation& operation : module.operations) {
+    nodes += kBytesPerOperation + (std::ssize(operation.numbers) + std::ssize(operation.texts)) * kBytesPerAttribute;
     for (const auto& [name, attribute] : operation.numbers) numbers += attribute.shape().count();
   }
   int64_t largest_carried = 0;  // It passes through memory at a checkpoint.
   for (const CarriedTensor& tensor : module.carried) largest_carried = std::max(largest_carried, tensor.shape.count());
-  return std::ssize(module.operations) * kBytesPerOperation + (numbers * 2 + largest_carried) * int64_t{sizeof(double)};
+  return nodes + (numbers * 2 + largest_carried) * int64_t{sizeof(double)};
 }
 
 bool is_scale_invariant(const Module& module) {
