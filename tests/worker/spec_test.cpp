@@ -89,7 +89,7 @@ TEST_F(Spec, PhasesInheritWhatTheyLeaveOut) {
   const Recipe recipe = resolved(job(R"("size": 16, "batch": 4, "schedule": {"warmup_epochs": 2.5}, "phases": [
       {"epochs": 2, "data": {"augment": {"crop_scale": [0.5, 0.6]}}},
       {"epochs": 1, "size": 8, "batch": 10, "data": {"validation_fraction": 0, "augment": {"enabled": false}}}])",
-                                     photos));
+                                     photos + R"(, "augment": {"flip": 0.5})"));
   const Transform& first = recipe.phases[0].train.options.transform;
   const Transform& second = recipe.phases[1].train.options.transform;
   EXPECT_THAT(*first.crop_scale, ElementsAre(0.5, 0.6));

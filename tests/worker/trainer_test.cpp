@@ -46,7 +46,7 @@ struct Attempt {
 struct Recorder : Reporter {
   void send(const internal::WorkerMessage& message) override { attempt.note(message); }
   void reserve(const internal::Need& /*need*/) override {}
-  // Each step and each validation batch counts as one.
+  // Each chunk of the data, each step and each validation batch counts as one.
   bool suspend_requested() override { return --steps_allowed <= 0; }
 
   int steps_allowed = 0;
@@ -58,6 +58,13 @@ std::vector<int> at_steps(const std::vector<Message>& messages) {
   std::vector<int> steps(messages.size());
   std::ranges::transform(messages, steps.begin(), &Message::step);
   return steps;
+}
+
+// They are hashed before the first step. These tests' arrays are one chunk.
+int chunks_of(const v1::Plan& plan) {
+  const std::string& format = plan.spec().data().format();
+  if (format != "image_folder") return format == "npy" ? 1 : 0;
+  return static_cast<int>(plan.phases(0).train_samples() + plan.phases(0).validation_samples());
 }
 
 std::string contents(const fs::path& path) { return File::open(path, O_RDONLY).read_all(); }
@@ -76,7 +83,7 @@ class Training : public JobTest {
     fs::create_directory(task.staging_folder());
     Recorder recorder;
     Attempt& attempt = recorder.attempt;
-    recorder.steps_allowed = steps_allowed;
+    recorder.steps_allowed = steps_allowed + chunks_of(plan);
     attempt.error = error_of([&] { attempt.finished = train_job(task, 2, recorder); });
     EXPECT_EQ(std::distance(fs::directory_iterator(task.staging_folder()), {}), attempt.checkpoints.size());
     return attempt;
@@ -99,6 +106,7 @@ TEST_F(Training, ResumingGivesTheSameBitsInAnEpochAndAtAPhaseEdge) {
   const Attempt first = train(planned, 2);
   const Attempt second = train(planned, 1, first.latest());
   const Attempt third = train(planned, 1000, second.latest());
+  EXPECT_EQ(std::pair(first.losses.size(), second.losses.size()), std::pair(size_t{2}, size_t{1}));
   EXPECT_TRUE(first.finished.suspended() && second.finished.suspended() && !third.finished.suspended());
 
   std::vector<double> losses;
