@@ -94,8 +94,12 @@ class Listing {
     if (std::ssize(photos) > found) std::ranges::sort(photos, std::bind_front(&Listing::precedes, this));
   }
 
+  const char* name_of(const Photo& photo) const { return &names_[photo.name]; }
   // Within the top folder.
-  std::string path_of(const Photo& photo) const { return fs::path(folders[photo.folder]) / &names_[photo.name]; }
+  std::string path_of(const Photo& photo) const {
+    const std::string& folder = folders[photo.folder];
+    return folder + (folder.empty() ? "" : "/") + name_of(photo);
+  }
 
   // As they grew, the old copies were held too.
   int64_t bytes() const {
@@ -205,23 +209,33 @@ class ScannedFolder final : public ImageFolder {
 
   // Any photo may be the costliest to decode, whatever the size of its file, and the plan must have room for it.
   Damage read_headers(const FolderOptions& options) {
+    constexpr int64_t kPhotosPerTask = 64;
+    const int64_t count = std::ssize(listing_.photos);
     Damage damage;
     std::mutex mutex;
-    fingerprints().reset(std::ssize(listing_.photos));
-    for_each_index(std::ssize(listing_.photos), options.threads, [&](int64_t index) {
-      std::optional<SkippedFile> skipped = damage_in(path_of(index), [&] {
-        File file = open(index);
-        fingerprints().set(index, {stamp_of(file)});
-        const Picture::Header header = open_picture(std::move(file))->header();
-        RowConverter::check(header, options.decoding);
-        plan_for(header);
-        listing_.photos[index].traits = traits_of(header);
-      });
-      if (!skipped) return;
-      const std::scoped_lock lock(mutex);
-      damage.emplace(index, std::move(*skipped));
+    fingerprints().reset(count);
+    for_each_index((count + kPhotosPerTask - 1) / kPhotosPerTask, options.threads, [&](int64_t task) {
+      std::optional<DataRoots::Folder> folder;
+      for (int64_t index = task * kPhotosPerTask; index < std::min(count, (task + 1) * kPhotosPerTask); ++index) {
+        const uint32_t own = listing_.photos[index].folder;
+        if (!folder || own != listing_.photos[index - 1].folder) folder.emplace(roots_, top_ / listing_.folders[own]);
+        std::optional<SkippedFile> skipped = damage_in({}, [&] { read_header(index, *folder, options.decoding); });
+        if (!skipped) continue;
+        const std::scoped_lock lock(mutex);
+        damage.emplace(index, SkippedFile{path_of(index), std::move(skipped->reason)});
+      }
     });
     return damage;
+  }
+
+  void read_header(int64_t index, const DataRoots::Folder& folder, const Decoding& decoding) {
+    std::optional<File> file = folder.open(listing_.name_of(listing_.photos[index]));
+    if (!file) file = open(index);
+    fingerprints().set(index, {stamp_of(*file)});
+    const Picture::Header header = open_picture(std::move(*file))->header();
+    RowConverter::check(header, decoding);
+    plan_for(header);
+    listing_.photos[index].traits = traits_of(header);
   }
 
   // Where a checkpoint does not list its samples, its scan read the headers of the first and the large photos only.

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <memory>
 #include <system_error>
 
@@ -83,6 +84,24 @@ File DataRoots::open(const fs::path& path) const {
   const int descriptor = ::open(link_to(place).c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail_to_read(path);
   return {descriptor, path};
+}
+
+DataRoots::Folder::Folder(const DataRoots& roots, const fs::path& path) {
+  try {
+    place_ = roots.locate(path);
+  } catch (const Error&) {
+    place_ = File();  // No file opens in it.
+  }
+}
+
+std::optional<File> DataRoots::Folder::open(const char* name) const {
+  if (std::strchr(name, '/') != nullptr) return std::nullopt;
+  // A FIFO that was swapped in since the listing must not make this wait.
+  const int descriptor = ::openat(place_.descriptor(), name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+  if (descriptor < 0) return std::nullopt;
+  File file(descriptor, place_.path() / name);
+  if (!S_ISREG(status_of(file).st_mode)) return std::nullopt;
+  return file;
 }
 
 std::vector<DataRoots::Entry> DataRoots::list(const fs::path& folder) const {

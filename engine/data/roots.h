@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,18 @@ class DataRoots {
     std::string name;
     Kind kind;
     int64_t bytes;
+  };
+
+  // Opens many files of one folder quickly, as only the folder's place is checked.
+  class Folder {
+   public:
+    Folder(const DataRoots& roots, const std::filesystem::path& path);
+    // For a name that `visit` has given. Empty for a link, for what is no regular file, and on any failure;
+    // DataRoots::open then gives the file or the reason.
+    std::optional<File> open(const char* name) const;
+
+   private:
+    File place_;
   };
 
   explicit DataRoots(const std::vector<std::filesystem::path>& roots);

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include "tests/engine/data/fixture.h"
 
@@ -65,6 +66,18 @@ TEST_F(Folders, AClassInAFormatThatIsNotReadIsRefused) {
   write_file(root / "b/series/000.DCM", "DICM");
   EXPECT_THAT(error_of([&] { open_image_folder(roots, root); }),
               HasSubstr("b has only images that cannot be read, such as 000.DCM"));
+}
+
+TEST_F(Folders, AFolderOpensOnlyItsOwnRegularFilesDirectly) {
+  write_file(root / "a/plain", "abc");
+  write_file(scratch.path / "outside/secret", "abc");
+  fs::create_symlink(scratch.path / "outside/secret", root / "a/link");
+  fs::create_directory_symlink(scratch.path / "outside", root / "away");
+  ASSERT_EQ(::mkfifo((root / "a/fifo").c_str(), 0600), 0);
+  const DataRoots::Folder folder(roots, root / "a");
+  EXPECT_EQ(folder.open("plain").value_or(File()).read_all(), "abc");
+  for (const char* name : {"link", "fifo", "absent", "..", "../away/secret"}) EXPECT_FALSE(folder.open(name)) << name;
+  EXPECT_FALSE(DataRoots::Folder(roots, root / "away").open("secret"));
 }
 
 TEST_F(Folders, PhotosThatAreGoneKeepTheirPlaces) {
