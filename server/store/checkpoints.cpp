@@ -81,21 +81,28 @@ void Checkpoints::publish(const std::string& id, const internal::StagedCheckpoin
   if (!is_in_place && is_indexed(id, staged.step())) return discard_folder(staged.folder());
   const PinnedFolder parent(folder_.checkpoints(id));
   const fs::path target = parent.path() / path(id, staged.step()).filename();
-  if (!is_in_place) {
-    fs::remove_all(target);  // A failure between the rename and the commit leaves one.
-    fs::rename(staged.folder(), target);
+  if (is_in_place) return index(id, staged, target);
+  fs::remove_all(target);  // A kill between the rename and the commit leaves one.
+  fs::rename(staged.folder(), target);
+  try {
+    index(id, staged, target);
+  } catch (const std::exception&) {
+    discard_folder(target);  // The job's history now goes back, and adopt() would skip those steps for good.
+    throw;
   }
-  sync_folder(parent.path());
+}
 
+void Checkpoints::index(const std::string& id, const internal::StagedCheckpoint& staged, const fs::path& place) {
+  sync_folder(place.parent_path());
   v1::Checkpoint row;  // Without its path, so that a state directory can be moved.
   row.set_step(staged.step());
   row.set_bytes(staged.bytes());
   if (staged.has_validation()) *row.mutable_validation() = staged.validation();
-  const auto written = std::chrono::file_clock::to_sys(fs::last_write_time(target / kManifestFile));
+  const auto written = std::chrono::file_clock::to_sys(fs::last_write_time(place / kManifestFile));
   *row.mutable_create_time() = to_timestamp(written);
   // Only the worker can tell whether a stored job's earlier Dice scores counted absent classes.
-  const bool is_best = row.validation().has_dice() && read_manifest(target).cursor().best().step() == row.step();
-  store_.add_checkpoint(id, row, xxh3_of(target / kManifestFile), is_best);
+  const bool is_best = row.validation().has_dice() && read_manifest(place).cursor().best().step() == row.step();
+  store_.add_checkpoint(id, row, xxh3_of(place / kManifestFile), is_best);
 }
 
 void Checkpoints::adopt(const v1::Job& job) {

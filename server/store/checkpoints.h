@@ -61,6 +61,8 @@ class Checkpoints {
   using Take = std::function<void(const std::filesystem::path&)>;
 
   std::filesystem::path path(const std::string& id, int32_t step) const;
+  // Syncs the folder that holds `place`, and commits the checkpoint's row.
+  void index(const std::string& id, const internal::StagedCheckpoint& staged, const std::filesystem::path& place);
   bool is_indexed(const std::string& id, int32_t step) const;
   // Calls `take` on the folder while nothing can remove it. False if it has just left the index.
   bool use(const std::string& id, int32_t step, CheckpointPart part, const Take& take);
