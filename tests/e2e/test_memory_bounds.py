@@ -21,7 +21,7 @@ from PIL import Image
 
 import graphs
 from graphs import node
-from harness import BIN, ROOT, TIMEOUT, environment, process_status
+from harness import BIN, ROOT, TIMEOUT, environment, process_status, until
 
 MIB = 2**20
 DAEMON_BYTES = 96 * MIB
@@ -223,8 +223,8 @@ def watching_workers(daemon):
         while not done.wait(0.005):
             for pid in daemon.worker_pids():
                 # Until it has started the worker's program, it shows the daemon's memory.
-                if process_status(pid).get("Name") == "traind-worker":
-                    peaks[pid] = max(peaks.get(pid, 0), peak_of(pid))
+                if process_status(pid).get("Name") == "traind-worker" and (peak := peak_of(pid)):
+                    peaks[pid] = peak
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -278,35 +278,42 @@ def test_every_process_keeps_to_its_bound(daemon, tmp_path, make_case, scale):
         peak = peak_of_command(tmp_path, BIN / "trainctl", "--state-dir", ctl.state, command, *arguments, "--json")
         measured.append((f"trainctl {command}", peak, TRAINCTL_BYTES))
 
-    def note_workers(name, peaks, bound):
-        measured.append((name, max(peaks.values(), default=0), int(bound)))
+    def workers_peak(action, *arguments):
+        """A worker may come and go between two looks at it. The action is then repeated."""
 
-    with watching_workers(daemon) as peaks:
-        planned = ctl.json("plan", case.job)["peak_bytes"]
-    note_workers("planning", peaks, 2 * int(planned))  # It compares a job's programs with others.
+        def look():
+            with watching_workers(daemon) as peaks:
+                action(*arguments)
+            return max(peaks.values(), default=0)
+
+        return until(look)
+
+    planned = int(ctl.json("plan", case.job)["peak_bytes"])
+    measured.append(("planning", workers_peak(ctl, "plan", case.job), 2 * planned))
 
     job_id = ctl.submit(case.job | {"max_steps": 2})
     with watching_workers(daemon) as peaks:
         trainctl("wait", job_id)
-    note_workers("training", peaks, ctl.json("status", job_id)["planned_bytes"])
+    if peaks:  # A job too brief to be seen is measured as it goes on, below.
+        measured.append(("training", max(peaks.values()), int(ctl.json("status", job_id)["planned_bytes"])))
 
-    longer = ctl.submit(case.job | {"resume_from": f"job://{job_id}", "epochs": 10_000})
-    with watching_workers(daemon) as peaks:
+    def pause_and_resume(longer):
         ctl.await_step(longer, 3)
         step = ctl.json("pause", longer)["step"]
         ctl("resume", longer)
         ctl.await_step(longer, step + 1)
-        ctl("cancel", longer)
-    note_workers("resuming", peaks, ctl.json("status", longer)["planned_bytes"])
+
+    longer = ctl.submit(case.job | {"resume_from": f"job://{job_id}", "epochs": 10_000})
+    measured.append(
+        ("resuming", workers_peak(pause_and_resume, longer), int(ctl.json("cancel", longer)["planned_bytes"]))
+    )
 
     commands = [["evaluate"], ["predict", case.inputs, "-o", "answers"], ["profile"]]
     if "onnx" in case.job["model"]:
         commands.append(["export", "-o", "trained.onnx"])
     for command, *arguments in commands:
-        before = len(daemon.log())
-        with watching_workers(daemon) as peaks:
-            trainctl(command, job_id, *arguments)
-        note_workers(command, peaks, max(map(int, re.findall(r"has (\d+) bytes of", daemon.log()[before:]))))
+        peak = workers_peak(trainctl, command, job_id, *arguments)
+        measured.append((command, peak, int(re.findall(r"has (\d+) bytes of \S+ reserved", daemon.log())[-1])))
 
     trainctl("history", job_id)
     trainctl("export", job_id, "-o", "weights.safetensors")
