@@ -110,3 +110,9 @@ def test_the_most_outputs_that_a_sample_may_have_are_predicted(daemon, tmp_path)
     predictions = traind.Client(state_dir=daemon.ctl.state).predict(job["id"], tmp_path / "set/x.npy").predictions
     np.testing.assert_array_equal(np.float32([one.values for one in predictions]), np.tile(2 * row, (4, 1)))
     assert peak_of(daemon.process.pid) <= DAEMON_BYTES
+
+
+def test_the_names_of_the_classes_may_exceed_grpcs_usual_limit_of_4_mib(ctl, tmp_path):
+    data = write_arrays(tmp_path, np.zeros((4, 1, 2, 2)), np.arange(4) % 2)
+    job = ctl.train({"model": pooling_classifier(tmp_path, 1, 600_000), "data": data, "batch": 1, "max_steps": 1})
+    assert ctl.json("predict", job["id"], "set/x.npy")["classes"] == [str(index) for index in range(600_000)]
