@@ -91,12 +91,16 @@ def test_what_is_disabled_is_not_used(gpus, features, unused):
     assert not unused & calls
 
 
-def test_a_second_job_compiles_and_tunes_nothing(gpus):
+def test_later_jobs_tune_nothing_and_compile_less(gpus):
+    """The second one compiles only those of our layers that it still needs, as a batch of their own."""
     spec = fashion_job(gpus.folder, 32)
-    slow = {"nvrtcCompileProgram", "cudnn:compile", "cudaEventElapsedTime"}
+    slow = ("cudaEventElapsedTime", "cudnn:compile", "nvrtcCompileProgram")
+    counts = []
     with gpus.daemon("cuda:0") as daemon:
-        gpus.take_calls()
-        daemon.ctl.train(spec)
-        assert slow <= set(gpus.take_calls())
-        daemon.ctl.train(spec)
-        assert not slow & set(gpus.take_calls())
+        for _ in range(3):
+            gpus.take_calls()
+            daemon.ctl.train(spec)
+            calls = gpus.take_calls()
+            counts.append([calls.get(name, 0) for name in slow])
+    assert min(counts[0]) > 1
+    assert counts[1:] == [[0, 0, 1], [0, 0, 0]]

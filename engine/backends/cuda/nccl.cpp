@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "engine/backends/cuda/imports.h"
+#include "engine/backends/gpu/library_timeout.h"
 #include "engine/collectives/ranks.h"
 
 namespace traind::gpu::cuda {
@@ -83,9 +84,7 @@ class Nccl final : public Communicator {
   }
 
   // Unlike destroying the communicator, this waits for no peer.
-  void abort() {
-    if (communicator_ != nullptr) IMPORTED(ncclCommAbort)(std::exchange(communicator_, nullptr));
-  }
+  void abort() { const OWNED_IMPORTED(ncclComm_t, ncclCommAbort) doomed(std::exchange(communicator_, nullptr)); }
 
   void watch(const std::stop_token& stop) {
     std::condition_variable_any never;

@@ -3,7 +3,6 @@
 // All that the GPU back end needs from a vendor. CUDA, HIP and the tests' emulator implement it.
 // Failures throw a DeviceError, or kResourceExhausted for a lack of memory. Both name the call and the vendor's reason.
 
-#include <chrono>
 #include <map>
 
 #include "base/error.h"
@@ -17,9 +16,6 @@ namespace traind::gpu {
 struct DeviceError : Error {
   explicit DeviceError(const std::string& message) : Error(ErrorCode::kUnavailable, message) {}
 };
-
-// How long a vendor's library may take over a request before it counts as hung: $TRAIND_GPU_TIMEOUT, else two minutes.
-std::chrono::seconds library_timeout();
 
 // Source to binary. Needs no device, and is thread-safe.
 class Compiler {

@@ -6,6 +6,8 @@
 #include <condition_variable>
 #include <csignal>
 
+#include "engine/backends/gpu/library_timeout.h"
+
 namespace traind::gpu {
 namespace {
 

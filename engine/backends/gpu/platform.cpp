@@ -4,7 +4,6 @@
 
 #include "base/environment.h"
 #include "base/error.h"
-#include "base/text.h"
 
 namespace traind::gpu {
 namespace {
@@ -18,10 +17,6 @@ fs::path module_folder() {
 }
 
 }  // namespace
-
-std::chrono::seconds library_timeout() {
-  return std::chrono::seconds(parse_count(environment_variable("TRAIND_GPU_TIMEOUT")).value_or(120));
-}
 
 Platform& load_platform(std::string_view name) {
   const fs::path path = module_folder() / fmt::format("libtraind-{}.so", name);

@@ -28,6 +28,21 @@ Layout in_four_axes(const Layout& layout) {
   return padded;
 }
 
+double root_mean_square(const std::vector<float>& values) {
+  double total = 0;
+  for (const double value : values) total += value * value;
+  return std::sqrt(total / static_cast<double>(values.size()));
+}
+
+// As a share of a value plus the typical value. For 16 bits, a few units in the last place. For fp32, room for the
+// order of millions of additions.
+double tolerance(DType precision) {
+  if (precision == DType::kBF16) return 0x1p-5;
+  return precision == DType::kF16 ? 0x1p-7 : 0x1p-11;
+}
+
+}  // namespace
+
 Recipe seed_recipe(const View& view, int input, double low, double high, const DeviceInfo& device) {
   constexpr uint32_t kThreads = 256;
   const Layout layout = in_four_axes(view.layout);
@@ -47,21 +62,6 @@ Recipe seed_recipe(const View& view, int input, double low, double high, const D
             {{Argument::kInput, input}},
             sizes.words()}}};
 }
-
-double root_mean_square(const std::vector<float>& values) {
-  double total = 0;
-  for (const double value : values) total += value * value;
-  return std::sqrt(total / static_cast<double>(values.size()));
-}
-
-// As a share of a value plus the typical value. For 16 bits, a few units in the last place. For fp32, room for the
-// order of millions of additions.
-double tolerance(DType precision) {
-  if (precision == DType::kBF16) return 0x1p-5;
-  return precision == DType::kF16 ? 0x1p-7 : 0x1p-11;
-}
-
-}  // namespace
 
 void TestBench::seed(Scale scale) {
   const bool is_fp16 = launch_.outputs[0].dtype == DType::kF16;

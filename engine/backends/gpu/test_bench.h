@@ -5,6 +5,9 @@
 
 namespace traind::gpu {
 
+// Fills a launch's input, which `view` describes, with seeded values between `low` and `high`.
+Recipe seed_recipe(const View& view, int input, double low, double high, const DeviceInfo& device);
+
 // The parts of a back end that it takes to try a kernel.
 struct BenchTools {
   Driver& driver;

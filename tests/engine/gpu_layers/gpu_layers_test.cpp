@@ -57,7 +57,9 @@ std::string tile_of(const Launch& launch, const DeviceInfo& device) {
 class WidePlatform final : public Platform, private Compiler {
  public:
   std::vector<DeviceInfo> devices() override { return emulator_->devices(); }
-  std::unique_ptr<Driver> open(int index) override { return emulator_->open(index); }
+  std::unique_ptr<Driver> open(int index, const GpuFeatures& disabled) override {
+    return emulator_->open(index, disabled);
+  }
   const Compiler& compiler() override { return *this; }
   int64_t library_workspace_bytes(const Launch& /*launch*/, const DeviceInfo& /*device*/) const override { return 0; }
 
