@@ -15,8 +15,6 @@
 namespace traind::onnx {
 namespace {
 
-constexpr int64_t kBytesPerOperation = 2 << 10;
-constexpr int64_t kBytesPerAttribute = 1 << 10;
 constexpr int64_t kTrialBatch = 2;
 
 const Input& only_input(const Module& module) {
@@ -137,20 +135,6 @@ FixedSizes fixed_by(const Shape& input) {
   return fixed;
 }
 
-// The file's messages hold a constant once, and the module as doubles.
-int64_t host_bytes(const Module& module) {
-  int64_t numbers = 0;
-  for (const auto& [name, constant] : module.constants) numbers += constant.shape().count();
-  int64_t nodes = 0;
-  for (const Operation& operation : module.operations) {
-    nodes += kBytesPerOperation + (std::ssize(operation.numbers) + std::ssize(operation.texts)) * kBytesPerAttribute;
-    for (const auto& [name, attribute] : operation.numbers) numbers += attribute.shape().count();
-  }
-  int64_t largest_carried = 0;  // It passes through memory at a checkpoint.
-  for (const CarriedTensor& tensor : module.carried) largest_carried = std::max(largest_carried, tensor.shape.count());
-  return nodes + (numbers * 2 + largest_carried) * int64_t{sizeof(double)};
-}
-
 bool is_scale_invariant(const Module& module) {
   const auto has = [&](std::string_view type) {
     return std::ranges::count(module.operations, type, &Operation::type) > 0;
@@ -172,7 +156,7 @@ Model model_of(const UserGraph& graph, const std::string& name, const std::vecto
       .takes_rows = input.rank() < 4,
       .is_transformer = module.weights.contains("pos_embed") || module.weights.contains("cls_token"),
       .fixed = fixed_by(input),
-      .host_bytes = host_bytes(module),
+      .host_bytes = graph.host_bytes(),
       .imported = {.carried = module.carried, .tied = module.tied, .is_scale_invariant = is_scale_invariant(module)}};
 
   const Shape& declared = module.output_shape;

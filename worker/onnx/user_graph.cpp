@@ -14,6 +14,8 @@ namespace {
 
 constexpr int64_t kOldestOpset = 13;
 constexpr int64_t kNewestOpset = 29;  // A later one could change what an operator means.
+constexpr int64_t kBytesPerOperation = 2 << 10;
+constexpr int64_t kBytesPerAttribute = 1 << 10;
 constexpr const char* kGraphFile = "graph.onnx";
 constexpr const char* kDataFile = "graph.data";
 
@@ -154,6 +156,21 @@ std::string UserGraph::metadata(std::string_view key) const {
   return value != nullptr ? *value : "";
 }
 
+// The file's messages hold a constant once, and the module as doubles.
+int64_t UserGraph::host_bytes() const {
+  int64_t nodes = 0;
+  int64_t numbers = 0;
+  for (const auto& [name, constant] : module_->constants) numbers += constant.shape().count();
+  for (const Operation& operation : module_->operations) {
+    nodes += kBytesPerOperation + (std::ssize(operation.numbers) + std::ssize(operation.texts)) * kBytesPerAttribute;
+    for (const auto& [name, attribute] : operation.numbers) numbers += attribute.shape().count();
+  }
+  int64_t largest_carried = 0;  // It passes through memory at a checkpoint.
+  for (const CarriedTensor& tensor : module_->carried)
+    largest_carried = std::max(largest_carried, tensor.shape.count());
+  return nodes + (numbers * 2 + largest_carried) * int64_t{sizeof(double)};
+}
+
 void UserGraph::keep(const std::filesystem::path& folder) && {
   std::filesystem::create_directories(folder);
   File data = File::open(folder / kDataFile, O_WRONLY | O_CREAT | O_EXCL);
@@ -205,7 +222,7 @@ int64_t UserGraph::export_bytes() const {
   for (const pb::TensorProto& tensor : file_->proto().graph().initializer()) {
     bytes += shape_of(tensor).count() * (tensor.data_type() == pb::TensorProto::DOUBLE ? 8 : 4);
   }
-  return 3 * bytes;
+  return host_bytes() + 3 * bytes;
 }
 
 }  // namespace traind::onnx

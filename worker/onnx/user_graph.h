@@ -26,6 +26,9 @@ class UserGraph {
   // Empty if the file has none under that key.
   std::string metadata(std::string_view key) const;
 
+  // What it holds beside its weights, and takes to import.
+  int64_t host_bytes() const;
+
   // Writes a copy into a new folder, durably. It needs no other file. This uses the graph up, so that its weights are
   // never held twice: open_kept() gives it back.
   void keep(const std::filesystem::path& folder) &&;
