@@ -308,6 +308,8 @@ def test_what_no_export_keeps_is_refused(ctl):
     for module in (Clamping(), Renorming()):
         with pytest.raises(ValueError, match=r"changes its parameter mix\.weight"):
             by_client(module, path)
+    with pytest.raises(ValueError, match="0 has momentum=None"):
+        by_client(nn.Sequential(nn.BatchNorm2d(2, momentum=None), Net()), path)
     masked = Net()
     masked.mix.weight.register_hook(torch.triu)
     with pytest.raises(ValueError, match=r"mix\.weight has a backward hook"):

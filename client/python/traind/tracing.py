@@ -30,6 +30,9 @@ def training_copy(module: Any) -> Any:
     trainee.cpu().float().train()
     for part in in_eval_mode:
         part.training = False
+    for name, part in trainee.named_modules():
+        if part.training and getattr(part, "track_running_stats", False) and getattr(part, "momentum", 0) is None:
+            raise ValueError(f"{name} has momentum=None, which PyTorch cannot export; give it one, such as 0.1")
     return trainee
 
 
@@ -75,7 +78,7 @@ class _Alias(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, target: Any) -> None:
         super().__init__()
-        vars(self)["_target"] = target
+        self.__dict__["_target"] = target
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["_target"], name)
@@ -98,7 +101,7 @@ def name_parts_once(module: Any, changed: set[int]) -> None:
                 seen.add(part)
 
 
-class _DataAsDetach(TorchFunctionMode):
+class _DataAsDetach(TorchFunctionMode):  # type: ignore[misc]
     """`x.data` is `x.detach()` unseen: no export follows it, and a write through it leaves no trace."""
 
     def __torch_function__(
