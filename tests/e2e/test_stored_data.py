@@ -87,6 +87,17 @@ def test_a_finished_job_predicts_as_it_did(stored):
         np.testing.assert_allclose([each["probabilities"][0] for each in predictions], as_released, atol=1e-5)
 
 
+def test_a_finished_segmenter_takes_voxels_in_their_stored_order(stored):
+    flipped = np.diag([-1.0, 1, -1, 1])
+    for name, affine in (("plain", np.eye(4)), ("flipped", flipped)):
+        nibabel.save(nibabel.Nifti1Image(pattern(0, 8, 9, 10), affine), stored / f"{name}.nii")
+    with Daemon(stored) as daemon:
+        daemon.ctl("predict", ids_of(daemon.ctl)["finished volumes"], "plain.nii", "flipped.nii", "-o", "masks")
+    plain, other = (np.asarray(nibabel.load(f"masks/{name}.nii").dataobj) for name in ("plain", "flipped"))
+    assert np.array_equal(plain, other)
+    assert not np.array_equal(plain, plain[::-1, :, ::-1])
+
+
 def test_a_new_job_from_stored_weights_holds_out_nothing_that_they_saw(stored):
     with Daemon(stored) as daemon:
         ctl, job_id = daemon.ctl, ids_of(daemon.ctl)["finished volumes"]
