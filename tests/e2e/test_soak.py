@@ -24,7 +24,8 @@ JOB = {
     "optimizer": {"name": "sgd", "lr": 0.001, "clip_norm": 1, "ema": 0.9},
     "checkpoint": {"every_steps": 4},  # Of 18: inside epochs, and at the edge of the phases.
 }
-CHECKPOINT_FILES = ["manifest.json", "model.safetensors", "optimizer.safetensors"]
+TENSOR_FILES = ["model.safetensors", "optimizer.safetensors"]
+CHECKPOINT_FILES = ["inventory.pb", "manifest.json", *TENSOR_FILES]
 
 
 def end_of(ctl, job_id):
@@ -35,7 +36,7 @@ def end_of(ctl, job_id):
         "steps": [(step["step"], step["loss"], step["lr"]) for step in history["steps"]],
         "validations": history["validations"],
         "checkpoints": ctl.checkpoint_steps(job_id),
-        "tensors": [hash((latest / name).read_bytes()) for name in CHECKPOINT_FILES[1:]],
+        "tensors": [hash((latest / name).read_bytes()) for name in TENSOR_FILES],
     }
 
 
