@@ -185,15 +185,8 @@ void wait_for_stop(const File& signals, bool until_end_of_input) {
   } while (watched[1].revents != 0 && watched[0].revents == 0 && ::read(STDIN_FILENO, input.data(), input.size()) > 0);
 }
 
-// Each call has a thread. By default glibc would give most threads a heap, and each heap would keep the most that it
-// had.
-void limit_kept_memory() {
-  ::mallopt(M_ARENA_MAX, 2);
-  ::mallopt(M_MMAP_THRESHOLD, 256 << 10);
-}
-
 void serve(const Flags& flags) {
-  limit_kept_memory();
+  ::mallopt(M_MMAP_THRESHOLD, 256 << 10);  // Or each thread's heap would keep the largest buffers that it has had.
   const File signals = catch_stop_signals();
   DeviceRequest request = device_request_from(flags);
   Daemon::Options options = options_from(flags);

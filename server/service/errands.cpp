@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <algorithm>
 
@@ -64,6 +65,7 @@ void Errands::predict(const Source<v1::PredictRequest>& receive, const Check& ch
   PredictionSpool spool(workspace.path() / "predictions");
   run(job, message, *task.mutable_errand(), "made the predictions", check_wanted, &spool);
   spool.send_all(step, send);
+  ::malloc_trim(0);  // Or each thread's heap would keep the room that the classes' names took.
 }
 
 v1::Profile Errands::profile(const v1::ProfileJobRequest& request, const Check& check_wanted) {
