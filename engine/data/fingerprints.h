@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 // Telling whether stored data is still what it was, without reading it more than once.
 
 #include <cstdint>
@@ -8,8 +10,6 @@
 #include <vector>
 
 #include "base/file.h"
-
-struct stat;
 
 namespace traind {
 

@@ -57,7 +57,7 @@ class Tally {
 
 // Gives `visit` the values in runs, each with its position, for as long as it returns true.
 template <typename Visit>
-bool NpyTargets::all_runs(int64_t first, int64_t count, Visit visit) const {
+bool NpyTargets::all_runs(int64_t first, int64_t count, const Visit& visit) const {
   std::array<float, 4096> values;
   for (const int64_t end = first + count; first < end; first += std::ssize(values)) {
     const std::span run = std::span(values).first(std::min(std::ssize(values), end - first));

@@ -34,7 +34,7 @@ class NpyTargets {
   void count_classes();
   int32_t checked_class(float label, int64_t index) const;
   template <typename Visit>
-  bool all_runs(int64_t first, int64_t count, Visit visit) const;
+  bool all_runs(int64_t first, int64_t count, const Visit& visit) const;
 
   NpyArray array_;
   int64_t per_sample_ = 0;

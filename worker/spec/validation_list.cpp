@@ -46,7 +46,7 @@ class ListFile {
   ListFile(const ListFile&) = delete;
 
   // With what was held as they were read.
-  int64_t bytes() const { return 3 * text_.size() + 2 * names.size() * sizeof(names[0]); }
+  int64_t bytes() const { return 3 * text_.size() + 2 * names.size() * sizeof(decltype(names)::value_type); }
 
   std::vector<std::string_view> names;
 

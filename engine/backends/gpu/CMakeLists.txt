@@ -3,7 +3,7 @@ traind_library(gpu
     backend.cpp disk_cache.cpp exclusions.cpp fused.cpp fused_mapping.cpp own_kernels.cpp queued_program.cpp
     recorder.cpp stream_exchange.cpp target.cpp test_bench.cpp transfers.cpp tuner.cpp unit.cpp
   PUBLIC traind_runtime
-  PRIVATE traind_gpu_platform PkgConfig::XXHASH Threads::Threads)
+  PRIVATE PkgConfig::XXHASH Threads::Threads)
 traind_embed(traind_gpu kernels/fused.cuh kernels/prelude.cuh kernels/radix.cuh kernels/seed.cuh)
 
 add_subdirectory(layers)

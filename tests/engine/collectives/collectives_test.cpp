@@ -1,5 +1,6 @@
 #include <condition_variable>
 #include <future>
+#include <latch>
 #include <map>
 
 #include "engine/backends/cpu/backend.h"
@@ -75,7 +76,9 @@ TEST(Gloo, SumsAndGathers) {
 }
 
 TEST(Gloo, ARankThatLeavesIsReportedAsLost) {
-  on_ranks(2, [](auto& ranks) {
+  std::latch connected(2);
+  on_ranks(2, [&](auto& ranks) {
+    connected.arrive_and_wait();
     std::vector<float> values(4);
     if (ranks->rank() == 1) {
       ranks.reset();
