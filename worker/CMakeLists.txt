@@ -1,8 +1,9 @@
 find_package(CURL REQUIRED)
 
 traind_library(worker
-  SOURCES checkpoint.cpp device.cpp footprint.cpp inventory.cpp job_device.cpp machine.cpp planner.cpp saver.cpp
-          skipped_files.cpp start.cpp stepper.cpp stopping.cpp team.cpp telemetry.cpp trainer.cpp validation.cpp
+  SOURCES checkpoint.cpp device.cpp footprint.cpp inventory.cpp job_device.cpp lost_samples.cpp machine.cpp planner.cpp
+          saver.cpp skipped_files.cpp start.cpp stepper.cpp stopping.cpp team.cpp telemetry.cpp trainer.cpp
+          validation.cpp
           errands/answers.cpp errands/errand_device.cpp errands/evaluate.cpp errands/export_graph.cpp
           errands/input_array.cpp errands/masks.cpp errands/predict.cpp errands/profile.cpp errands/saved_model.cpp
           spec/array_defaults.cpp spec/catalog.cpp spec/data_defaults.cpp spec/defaults.cpp spec/feeds.cpp

@@ -10,6 +10,7 @@
 #include "proto/json.h"
 #include "proto/stored_spec.h"
 #include "proto/timestamp.h"
+#include "worker/lost_samples.h"
 #include "worker/spec/photo_defaults.h"
 #include "worker/weights/initial.h"
 
@@ -208,7 +209,7 @@ void check_samples(const fs::path& folder, const Recipe& recipe) {
   const internal::Cursor cursor = read_manifest(folder).cursor();
   const std::set<std::string> skipped(cursor.skipped_files().begin(), cursor.skipped_files().end());
   for (const UsedSet& set : recipe.sets) inventory ? inventory->restore(set, skipped) : check_same_names(folder, set);
-  recipe.skipped.check_limit(ErrorCode::kFailedPrecondition);
+  check_lost_samples(recipe, ErrorCode::kFailedPrecondition);
 }
 
 internal::Cursor resume_from_cursor(const fs::path& folder, const Recipe& recipe, const StateTable& table,

@@ -223,7 +223,7 @@ void Inventory::restore(const UsedSet& set, const std::set<std::string>& skipped
     difference = fmt::format("{:?} is new", chunk_name(dataset, added - is_listed.begin()));
   }
   const int64_t unreadable = count_unreadable(dataset);
-  if (difference.empty() && unreadable * 100 > samples && !dataset.info().skipped.empty()) {
+  if (difference.empty() && unreadable > std::max<int64_t>(samples / 100, 1) && !dataset.info().skipped.empty()) {
     const SkippedFile& first = dataset.info().skipped.front();
     difference = fmt::format("over 1% cannot be read, such as {} ({})", first.path, first.reason);
   }

@@ -58,7 +58,7 @@ class Inventory {
   std::optional<std::vector<bool>> held_out(const UsedSet& set, uint64_t key) const;
 
   // Gives the set the fingerprints that it had. Throws kFailedPrecondition if it has gained or lost a sample, or if one
-  // was edited that is not among the paths in `skipped`. Up to 1% of a folder's photos may be gone.
+  // was edited that is not among the paths in `skipped`. One sample, or up to 1%, may be gone.
   void restore(const UsedSet& set, const std::set<std::string>& skipped) const;
 
  private:

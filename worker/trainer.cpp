@@ -11,6 +11,7 @@
 #include "proto/scores.h"
 #include "worker/job_device.h"
 #include "worker/log.h"
+#include "worker/lost_samples.h"
 #include "worker/saver.h"
 #include "worker/stage.h"
 #include "worker/start.h"
@@ -417,7 +418,7 @@ class Trainer {
     }
     status_.skipped_samples = recipe_.skipped.count();
     telemetry_.report(status_);
-    recipe_.skipped.check_limit(ErrorCode::kDataLoss);
+    check_lost_samples(recipe_, ErrorCode::kDataLoss);
   }
 
   void log_skipped(const SkippedFile& file) const { say("skipped {:?}: {}", file.path, file.reason); }

@@ -97,6 +97,31 @@ def test_a_photo_that_is_deleted_is_skipped_after_a_resume_too(ctl):
     assert 'red/5.png": it is gone' in ctl("logs", job_id).stdout
 
 
+@pytest.mark.parametrize(("count", "empty"), [(12, 0), (120, 1)])
+def test_a_small_set_may_lose_one_photo_but_not_two(ctl, count, empty):
+    photos = Path(write_image_folder(ctl.folder / f"small {count}", count))
+    if empty:
+        (photos / "red/empty.png").touch()
+    job_id = ctl.submit(job_on(photos, {"validation_fraction": 0}, epochs=10**6))
+    ctl.await_step(job_id)
+    (photos / "red/2.jpg").unlink()
+    until(lambda: ctl.await_step(job_id)["skipped_samples"] == empty + 1)
+    ctl("pause", job_id)
+    ctl("resume", job_id)
+    assert paused_after(ctl, job_id, 5)["skipped_samples"] == empty + 1
+
+    second = (photos / "red/5.png").rename(ctl.folder / "second.png")
+    ctl("resume", job_id)
+    assert "over 1%" in ctl.await_state(job_id, "FAILED")["reason"]
+    second.rename(photos / "red/5.png")
+    ctl("resume", job_id)
+    assert paused_after(ctl, job_id, 5)["skipped_samples"] == empty + 1
+    ctl("resume", job_id)
+    ctl.await_step(job_id, ctl.json("status", job_id)["step"] + 2)
+    (photos / "red/5.png").unlink()
+    assert f"{empty + 2} of {count + empty} files" in ctl.await_state(job_id, "FAILED")["reason"]
+
+
 def test_a_set_that_is_out_of_reach_for_a_while_loses_no_photo_and_no_step(ctl, photos):
     job_id = ctl.submit(job_on(photos, {"validation_fraction": 0}, epochs=10**6))
     ctl.await_step(job_id)

@@ -89,9 +89,11 @@ def test_a_job_whose_data_changed_fails_and_can_be_resumed_once_it_is_back(ctl, 
     assert "rose" in ctl.await_state(job_id, "FAILED")["reason"]
     (photos / "rose").rename(photos / "red")
     (photos / "red/2.jpg").rename(tmp_path / "2.jpg")
+    (photos / "red/5.png").rename(tmp_path / "5.png")
     ctl("resume", job_id)
-    assert "data.train had 9 samples, and now has 8" in ctl.await_state(job_id, "FAILED")["reason"]
+    assert "data.train had 9 samples, and now has 7" in ctl.await_state(job_id, "FAILED")["reason"]
     (tmp_path / "2.jpg").rename(photos / "red/2.jpg")
+    (tmp_path / "5.png").rename(photos / "red/5.png")
     ctl("resume", job_id)
     ctl.await_step(job_id, step + 1)
 

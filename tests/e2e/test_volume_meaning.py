@@ -178,6 +178,22 @@ def test_a_case_that_is_deleted_is_skipped_after_a_resume_too(ctl, tmp_path):
     assert ctl.json("evaluate", job_id)["samples"] == after["validation"]["samples"]
 
 
+def test_a_small_set_may_lose_one_case_but_not_two(ctl, tmp_path):
+    folder = write_set(tmp_path / "set", ["RAS"] * 4)
+    job = endless(folder)
+    job["data"]["validation_fraction"] = 0
+    job_id = ctl.submit(job)
+    ctl.await_step(job_id)
+    (folder / "labelsTr/case1.nii").unlink()
+    until(lambda: ctl.await_step(job_id)["skipped_samples"] == 1)
+    ctl("pause", job_id)
+    ctl("resume", job_id)
+    assert paused_after(ctl, job_id, 5)["skipped_samples"] == 1
+    (folder / "imagesTr/case2.nii").unlink()
+    ctl("resume", job_id)
+    assert "had 4 samples, and now has 2" in ctl.await_state(job_id, "FAILED")["reason"]
+
+
 def test_a_paused_job_goes_on_only_with_the_labels_that_it_had(ctl, tmp_path):
     job_id = ctl.submit(endless(write_set(tmp_path / "set")))
     step = paused_after(ctl, job_id, 1)["step"]
@@ -186,9 +202,6 @@ def test_a_paused_job_goes_on_only_with_the_labels_that_it_had(ctl, tmp_path):
     overwrite(labels, save(twins(0, 2, 1)[1], tmp_path / "new.nii").read_bytes())
     ctl("resume", job_id)
     assert 'another "case1"' in ctl.await_state(job_id, "FAILED")["reason"]
-    labels.unlink()
-    ctl("resume", job_id)
-    assert "case1" in ctl.await_state(job_id, "FAILED")["reason"]
     labels.write_bytes(original)
     ctl("resume", job_id)
     job = paused_after(ctl, job_id, 1)

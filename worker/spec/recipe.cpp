@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/utf8.h"
+#include "worker/lost_samples.h"
 #include "worker/spec/array_defaults.h"
 #include "worker/spec/catalog.h"
 #include "worker/spec/data_defaults.h"
@@ -174,8 +175,9 @@ Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores, const std::o
   if (sources.is_submission) check_metric_can_vary(job);
   recipe.optimizer = optimizer_options(job.optimizer());
   add_findings(recipe, catalog);
+  if (sources.is_submission) recipe.skipped.check_limit(ErrorCode::kInvalidArgument);
   // A job that has a checkpoint is first told how its data differs from that.
-  if (sources.own_checkpoint.empty()) recipe.skipped.check_limit(ErrorCode::kInvalidArgument);
+  if (sources.own_checkpoint.empty()) check_lost_samples(recipe, ErrorCode::kInvalidArgument);
   return recipe;
 }
 
