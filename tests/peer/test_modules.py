@@ -65,6 +65,21 @@ class Taught(Net):
         return self.out(self.mix(y) * scale)
 
 
+class Inferring(Net):
+    def forward(self, x):
+        with torch.inference_mode():
+            y = self.stem(x).tanh()
+        return self.out(self.mix(self.bn(y.clone()).mean((2, 3))))
+
+
+class Hooking(Net):
+    def pooled(self, x):
+        y = super().pooled(x)
+        if y.requires_grad:
+            y.register_hook(torch.neg)
+        return y
+
+
 class Buffered(Net):
     def __init__(self):
         super().__init__()
@@ -219,7 +234,7 @@ def trained_by_pytorch(ctl, module):
 
 
 @pytest.mark.parametrize(
-    "make", [PartlyFrozen, Gated, Taught, Buffered, Cluttered, OddlyNormed, Reparametrised, Encoding]
+    "make", [PartlyFrozen, Gated, Taught, Inferring, Buffered, Cluttered, OddlyNormed, Reparametrised, Encoding]
 )
 def test_the_clients_export_gives_pytorchs_whole_state_dict(ctl, make):
     torch.manual_seed(0)
@@ -314,6 +329,8 @@ def test_what_no_export_keeps_is_refused(ctl):
     masked.mix.weight.register_hook(torch.triu)
     with pytest.raises(ValueError, match=r"mix\.weight has a backward hook"):
         by_client(masked, path)
+    with pytest.raises(ValueError, match="puts a backward hook on a tensor"):
+        by_client(Hooking(), path)
     tracked = nn.Sequential(nn.InstanceNorm2d(2, track_running_stats=True), Net())
     for module, buffer, cause in ((SpectrallyNormed(), "_u", "changes its buffer"), (tracked, "running_mean", "norm")):
         with pytest.raises(ValueError, match=f"changes its buffer .*{buffer}"):

@@ -107,6 +107,10 @@ class _DataAsDetach(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
+        if func is torch.Tensor.register_hook:
+            raise ValueError(
+                "the module's forward pass puts a backward hook on a tensor, which an export loses; remove it"
+            )
         return args[0].detach() if func == vars(torch._C.TensorBase)["data"].__get__ else func(*args, **kwargs or {})
 
 
@@ -121,13 +125,13 @@ class _DetachWithoutGrad(_DataAsDetach):
         if func is torch._C._set_grad_enabled:
             self._has_grad = args[0]
         result = super().__torch_function__(func, types, args, kwargs)
-        if self._has_grad:
+        if self._has_grad and not torch.is_inference_mode_enabled():
             return result
         return tree_map_only(torch.Tensor, lambda tensor: tensor.detach(), result)
 
 
 def detach_without_grad(module: Any) -> None:
-    """Makes the module detach what it computes under `torch.no_grad()`. An export keeps the one, and not the other."""
+    """Makes the module detach what it computes under `torch.no_grad()` or `inference_mode()`, which an export loses."""
     forward = module.forward
 
     @functools.wraps(forward)
