@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <map>
+#include <set>
 #include <string_view>
 
 #include "base/error.h"
@@ -105,7 +106,10 @@ class Listing {
   int64_t bytes() const {
     constexpr int64_t kPerFolder = 512;  // With its tree, its class's name and the heap's overhead.
     int64_t total = 2 * (names_.size() + photos.size() * sizeof(Photo));
-    for (const std::string& folder : folders) total += kPerFolder + folder.size();
+    // A deleted photo's folder comes twice, and that must not make its job outgrow its plan.
+    for (const std::string_view folder : std::set<std::string_view>(folders.begin(), folders.end())) {
+      total += kPerFolder + folder.size();
+    }
     return total;
   }
 

@@ -122,6 +122,16 @@ def test_a_small_set_may_lose_one_photo_but_not_two(ctl, count, empty):
     assert f"{empty + 2} of {count + empty} files" in ctl.await_state(job_id, "FAILED")["reason"]
 
 
+def test_a_deleted_photo_does_not_take_a_job_over_its_budget(ctl, photos):
+    job = job_on(photos, epochs=10**6)
+    job_id = ctl.submit(job | {"memory": {"budget": str(ctl.json("plan", job)["peak_bytes"])}})
+    paused_after(ctl, job_id, 1)
+    min((photos / "blue").iterdir()).unlink()
+    ctl("resume", job_id)
+    after = paused_after(ctl, job_id, 5)
+    assert (after["skipped_samples"], after["warnings"]) == (1, [])
+
+
 def test_a_set_that_is_out_of_reach_for_a_while_loses_no_photo_and_no_step(ctl, photos):
     job_id = ctl.submit(job_on(photos, {"validation_fraction": 0}, epochs=10**6))
     ctl.await_step(job_id)
