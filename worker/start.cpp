@@ -42,7 +42,7 @@ Start::Start(const Recipe& recipe, const Sources& sources, const StateTable& tab
     cursor_ = resume_from_cursor(other_checkpoint_, recipe, table, warnings_);
     const internal::Manifest manifest = read_manifest(other_checkpoint_);
     kernel_choices_.insert(manifest.kernel_choices().begin(), manifest.kernel_choices().end());
-  } else if (recipe.weights) {
+  } else if (recipe.spec.model().has_weights()) {
     warnings_ = weights_.emplace(recipe, table).warnings();
   }
 }

@@ -262,3 +262,49 @@ def test_a_stored_graph_that_was_edited_is_noticed(ctl, name):
     ctl("resume", job_id)
     assert state_of(ctl.await_step(job_id, failed["step"] + 1)) == "RUNNING"
     ctl("cancel", job_id)
+
+
+def test_features_that_come_before_the_logits_are_not_trained_as_classes(ctl):
+    graph = linear(
+        [node("Relu", "z", "y"), node("Gemm", "y last.weight", "logits", transB=1)], 8, weights={"last.weight": (3, 8)}
+    )
+    graph.graph.output.append(helper.make_tensor_value_info("logits", TensorProto.FLOAT, ("batch", 3)))
+    assert 'so has the output "logits"' in ctl.refusal("plan", job_of(ctl, graph))
+    graph.graph.output.reverse()
+    assert ctl.json("plan", job_of(ctl, graph))["spec"]["model"]["num_classes"] == 3
+
+
+def serving(ctl, job, name):
+    """A job of no steps on the export of this one."""
+    ctl("export", job["id"], "-o", name)
+    model = {"onnx": name} if name.endswith(".onnx") else {"onnx": "net.onnx", "weights": name}
+    return ctl.train({"model": model, "data": {"format": "synthetic"}, "max_steps": 0})
+
+
+def test_an_exported_graph_is_served_with_its_classes_and_its_preprocessing(ctl):
+    photos = write_image_folder(ctl.folder / "served", 12)
+    data = {"train": photos, "mean": [0.1], "std": [0.9], "crop_pct": 0.6}
+    job = ctl.train(job_of(ctl, classifier(), size=12) | {"data": data})
+    own, served = (ctl.json("predict", each["id"], photos) for each in (job, serving(ctl, job, "photos.onnx")))
+    assert served["classes"] == ["blue", "green", "red"]
+    np.testing.assert_allclose(
+        *([one["probabilities"] for one in each["predictions"]] for each in (own, served)), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", ["values.onnx", "values.safetensors"])
+def test_an_export_that_gives_values_is_served_as_it_is(ctl, name):
+    data = ctl.folder / f"for {name}"
+    data.mkdir()
+    np.save(data / "x.npy", x := np.load(ctl.folder / "three/x.npy"))
+    np.save(data / "y.npy", x[:, :2, 0, 0])
+    job = ctl.train(job_of(ctl, linear(outputs=2), str(data)))
+    served = serving(ctl, job, name)
+    own, found = (
+        [one["values"] for one in ctl.json("predict", each["id"], data / "x.npy")["predictions"]]
+        for each in (job, served)
+    )
+    assert np.shape(found) == (12, 2)
+    np.testing.assert_allclose(found, own, atol=1e-6)
+    photos = write_image_folder(data / "photos", 3)
+    assert "trained on arrays" in ctl("predict", served["id"], photos, status=2).stderr

@@ -122,10 +122,14 @@ UserGraph UserGraph::open(const DataRoots& roots, const std::filesystem::path& p
   sort_nodes(graph);
   const std::optional<Notes> given = read_notes(file->proto());
   const Restored restored = restore_module(*file, given.has_value());
+  UserGraph result;
+  for (int index = 1; index < outputs; ++index) {
+    const auto& shape = graph.output(index).type().tensor_type().shape();
+    if (shape.dim_size() > 1) result.other_outputs_.emplace(shape.dim(1).dim_value(), graph.output(index).name());
+  }
   graph.mutable_output()->DeleteSubrange(1, outputs - 1);
   sort_nodes(graph);
 
-  UserGraph result;
   Notes notes = given ? *given : infer_notes(*file, result.warnings_);
   notes.detached.insert(restored.detached.begin(), restored.detached.end());
   write_notes(notes, file->proto());
@@ -209,7 +213,7 @@ void UserGraph::export_to(const std::filesystem::path& path, const SafetensorsRe
   for (pb::TensorProto& tensor : *graph.mutable_initializer()) {
     if (module_->weights.contains(tensor.name())) set_floats(tensor, trained.read(tensor.name(), shape_of(tensor)));
   }
-  for (const char* key : {"classes", "preprocessing", "step", "metric", "validation"}) {
+  for (const char* key : {"classes", "preprocessing", "step", "metric", "validation", "trained_on"}) {
     remove_from(*model.mutable_metadata_props(), [&](const auto& entry) { return entry.key() == key; });
     if (trained.metadata().contains(key)) set_metadata(model, key, trained.metadata().at(key));
   }

@@ -23,6 +23,8 @@ class UserGraph {
   const std::vector<std::string>& warnings() const { return warnings_; }
   // What the exporter has folded away, and how to export the model whole. Empty if nothing was.
   const std::string& folding() const { return folding_; }
+  // The names of the outputs that open() left out, by the extent that each declares for its second axis.
+  const std::map<int64_t, std::string>& other_outputs() const { return other_outputs_; }
   // Empty if the file has none under that key.
   std::string metadata(std::string_view key) const;
 
@@ -42,6 +44,7 @@ class UserGraph {
   std::shared_ptr<const Module> module_;
   std::vector<std::string> warnings_;
   std::string folding_;
+  std::map<int64_t, std::string> other_outputs_;
 };
 
 }  // namespace traind::onnx

@@ -23,6 +23,13 @@ constexpr int64_t kSyntheticVoxelClasses = 3;
 std::shared_ptr<const Dataset> synthetic_set(const v1::JobSpec& job, const Model& model, int64_t samples) {
   int64_t classes = model.fixed.classes > 0 ? model.fixed.classes : job.model().num_classes();
   if (classes == 0) classes = model.segments ? kSyntheticVoxelClasses : kSyntheticClasses;
+  if (job.loss().name() == "mse" && !model.segments && job.has_max_steps() && job.max_steps() == 0) {
+    v1::JobSpec sized = job;
+    sized.set_batch(samples);
+    sized.mutable_model()->set_num_classes(classes);
+    if (!job.model().has_in_channels()) sized.mutable_model()->set_in_channels(3);
+    return make_stand_in(sized, model);
+  }
   return make_synthetic(samples, classes, job.seed(), model.spatial_axes, model.segments);
 }
 

@@ -254,6 +254,11 @@ void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& wei
       kept && !given.has_num_classes() && spec.data().format() == "synthetic") {
     given.set_num_classes(*kept);
   }
+  // Weights without classes give values, and a job that only serves them must not put a classifier in their place.
+  const bool serves = spec.data().format() == "synthetic" && spec.has_max_steps() && spec.max_steps() == 0;
+  if (serves && weights.written_by_traind && weights.classes.empty() && !spec.loss().has_name()) {
+    spec.mutable_loss()->set_name("mse");
+  }
 }
 
 void resolve_model(v1::JobSpec& spec, const Model& model, const DatasetInfo& train, const WeightsFile* weights,

@@ -1,6 +1,9 @@
 #include "worker/spec/job_model.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "proto/json.h"
 #include "worker/onnx/graph_model.h"
@@ -25,7 +28,7 @@ onnx::UserGraph open_upload(const std::string& address, const Sources& sources) 
   return onnx::UserGraph::open(DataRoots({shelf}), shelf / (name + ".onnx"));
 }
 
-onnx::UserGraph open_graph(const v1::ModelSpec& model, const Sources& sources, Warnings& warnings) {
+onnx::UserGraph open_graph(const v1::ModelSpec& model, const Sources& sources, Warnings& warnings, GraphFacts* facts) {
   const std::string& name = model.onnx();
   const fs::path copy = sources.folders.model();
   if (!sources.is_submission) return onnx::UserGraph::open_kept(copy);
@@ -35,6 +38,7 @@ onnx::UserGraph open_graph(const v1::ModelSpec& model, const Sources& sources, W
     refuse("{}. To train the folded graph as it stands, set model.allow_folded", graph.folding());
   }
   warnings.insert(warnings.end(), graph.warnings().begin(), graph.warnings().end());
+  if (facts != nullptr) facts->other_outputs = graph.other_outputs();
   if (copy.empty() || fs::exists(copy)) return graph;
   onnx::UserGraph(std::move(graph)).keep(copy);
   return onnx::UserGraph::open_kept(copy);
@@ -53,6 +57,26 @@ void take_normalisation(const onnx::UserGraph& graph, Model& model) {
   model.std.assign(trained.std().begin(), trained.std().end());
 }
 
+SafetensorsReader reader_of_nothing() {
+  File file(::memfd_create("no tensors", MFD_CLOEXEC), "no tensors");
+  file.write(std::as_bytes(std::span(std::string_view("\2\0\0\0\0\0\0\0{}", 10))));
+  return SafetensorsReader(std::move(file));
+}
+
+std::shared_ptr<const WeightsFile> exported_facts(const onnx::UserGraph& graph, const std::string& name) {
+  if (graph.metadata("classes").empty()) return nullptr;
+  const auto facts = std::make_shared<WeightsFile>(WeightsFile{name, reader_of_nothing()});
+  try {
+    nlohmann::json::parse(graph.metadata("classes")).get_to(facts->classes);
+    from_json(graph.metadata("preprocessing"), facts->preprocessing);
+  } catch (const std::exception&) {
+    return nullptr;  // Other programs may use the keys for other things.
+  }
+  facts->written_by_traind = true;
+  facts->trained_on_arrays = graph.metadata("trained_on") == "arrays";
+  return facts;
+}
+
 // For a JobSpec or a PhaseSpec.
 template <typename Spec>
 std::vector<int64_t> given_extents(const Spec& spec) {
@@ -62,7 +86,8 @@ std::vector<int64_t> given_extents(const Spec& spec) {
 
 }  // namespace
 
-std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Sources& sources, Warnings& warnings) {
+std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Sources& sources, Warnings& warnings,
+                                        GraphFacts* facts) {
   v1::ModelSpec& model = *spec.mutable_model();
   if (model.has_name() && model.has_onnx()) refuse("model.name and model.onnx are two models; give only one");
   if (model.has_name()) {
@@ -78,9 +103,10 @@ std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Sources& source
   std::vector<int64_t> extents = spec.phases().empty() ? std::vector<int64_t>() : given_extents(spec.phases(0));
   if (extents.empty()) extents = given_extents(spec);
   return about(fmt::format("model.onnx: {}", model.onnx()), [&] {
-    const onnx::UserGraph graph = open_graph(model, sources, warnings);
+    const onnx::UserGraph graph = open_graph(model, sources, warnings, facts);
     const std::string name = is_upload ? "the uploaded model" : fs::path(model.onnx()).filename().string();
     const auto result = std::make_shared<Model>(onnx::model_of(graph, name, extents));
+    if (facts != nullptr) facts->exported = exported_facts(graph, name);
     if (!sources.is_submission) return result;
     take_normalisation(graph, *result);
     result->imported.weights = onnx::summarise_weights(graph.module());

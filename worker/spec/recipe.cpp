@@ -39,8 +39,19 @@ void check_several_classes(const v1::JobSpec& job, const Model& model, const Dat
          train.classes.empty() ? "" : fmt::format(", {:?}", train.classes.front()));
 }
 
+// A module that returns its features before its logits would have the features trained as classes.
+void check_first_output(const Model& model, const DatasetInfo& train, const GraphFacts& graph) {
+  const auto fitting = graph.other_outputs.find(train.outputs);
+  if (model.fixed.classes <= train.outputs || fitting == graph.other_outputs.end()) return;
+  refuse(
+      "data.train has {} classes or targets, and so has the output {:?} of {}, but its first output, which is the one "
+      "that is trained, has {}; export a model that gives only the output to train",
+      train.outputs, fitting->second, model.name, model.fixed.classes);
+}
+
 // Scans the job's training set, and fills in the parts of `model`, `loss` and `data` that follow from it.
-void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited, const Sources& sources) {
+void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited, const Sources& sources,
+                  const GraphFacts& graph) {
   v1::JobSpec& job = recipe.spec;
   if (inherited) inherit_label_values(job, recipe.model(), *inherited);
   if (inherited) keep_photo_keys(job, sources);
@@ -55,6 +66,7 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   const auto set = about("data.train", [&] { return catalog.open(data, data.train()); });
   const DatasetInfo& train = set->info();
   if (sources.is_submission) check_several_classes(job, recipe.model(), train);
+  check_first_output(recipe.model(), train, graph);
   resolve_model(job, recipe.model(), train, inherited, recipe.warnings);
   if (catalog.volumes().empty()) {
     inherit();
@@ -96,7 +108,9 @@ void name_classes(Recipe& recipe, const std::vector<std::string>& found) {
   recipe.output_names = recipe.classes;
   // A pretrained head that stays as it is still means its own classes, whatever few the data has.
   const WeightsFile* weights = recipe.weights.get();
-  const bool keeps_head = weights != nullptr && weights->outputs(recipe.model().head) == outputs &&
+  const bool keeps_head = weights != nullptr &&
+                          (weights->reader.tensors().empty() ? std::ssize(weights->classes)
+                                                             : weights->outputs(recipe.model().head)) == outputs &&
                           std::ssize(found) < outputs && !trains_head(recipe);
   if (keeps_head) {
     recipe.output_names = std::ssize(weights->classes) == outputs ? weights->classes : std::vector<std::string>();
@@ -152,19 +166,21 @@ Recipe resolve(v1::JobSpec spec, const Sources& sources, int cores, const std::o
   Recipe recipe{.spec = std::move(spec)};
   v1::JobSpec& job = recipe.spec;
   check_fields(job);
-  recipe.architecture = open_model(job, sources, recipe.warnings);
+  GraphFacts graph;
+  recipe.architecture = open_model(job, sources, recipe.warnings, &graph);
   const Model& model = recipe.model();
   resolve_sources(job, model, sources, recipe.warnings);
   resolve_run(job, model);
   resolve_precision(job, gpu, recipe.warnings);
   recipe.weights = starting_weights(job, sources);
   resolve_optimizer(job, model, job.has_resume_from() ? nullptr : recipe.weights.get(), recipe.warnings);
+  if (!recipe.weights && job.has_max_steps() && job.max_steps() == 0) recipe.weights = graph.exported;
 
   // What a job's spec leaves open once it has a checkpoint is meant to be so.
   const WeightsFile* inherited = sources.own_checkpoint.empty() ? recipe.weights.get() : nullptr;
   if (inherited) inherit_model(job, model, *inherited);
   Catalog catalog(job, model, sources, cores);
-  resolve_data(recipe, catalog, inherited, sources);
+  resolve_data(recipe, catalog, inherited, sources, graph);
   check_fields(job);  // Some defaults came from the user's files.
   if (inherited && inherited->warning && job.data().has_interpolation()) recipe.warnings.push_back(*inherited->warning);
 
