@@ -72,6 +72,16 @@ class Inferring(Net):
         return self.out(self.mix(self.bn(y.clone()).mean((2, 3))))
 
 
+class Padded(Net):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(3, 4, padding_idx=1)
+        self.register_buffer("rows", torch.tensor([0, 1, 1, 2]))
+
+    def pooled(self, x):
+        return super().pooled(x) + self.table(self.rows).sum(0)
+
+
 class Hooking(Net):
     def pooled(self, x):
         y = super().pooled(x)
@@ -234,7 +244,7 @@ def trained_by_pytorch(ctl, module):
 
 
 @pytest.mark.parametrize(
-    "make", [PartlyFrozen, Gated, Taught, Inferring, Buffered, Cluttered, OddlyNormed, Reparametrised, Encoding]
+    "make", [PartlyFrozen, Gated, Taught, Inferring, Padded, Buffered, Cluttered, OddlyNormed, Reparametrised, Encoding]
 )
 def test_the_clients_export_gives_pytorchs_whole_state_dict(ctl, make):
     torch.manual_seed(0)

@@ -125,6 +125,9 @@ class _DetachWithoutGrad(_DataAsDetach):
         if func is torch._C._set_grad_enabled:
             self._has_grad = args[0]
         result = super().__torch_function__(func, types, args, kwargs)
+        if func is torch.nn.functional.embedding and kwargs and kwargs.get("padding_idx") is not None:
+            is_padding = args[0] == kwargs["padding_idx"] % args[1].shape[0]  # That row gets no gradient.
+            result = torch.where(is_padding.unsqueeze(-1), result.detach(), result)
         if self._has_grad and not torch.is_inference_mode_enabled():
             return result
         return tree_map_only(torch.Tensor, lambda tensor: tensor.detach(), result)
