@@ -84,7 +84,7 @@ void JobDevice::join(Ranks& ranks) {
   exchange_bytes_ = std::min(taken, reserved);  // The rest may be another job's.
   options_.log(fmt::format("{}: connecting to the other ranks took {} of the {} reserved for that", device_.name(),
                            format_bytes(taken), format_bytes(reserved)));
-  if (ranks.rank() == 0 && kept_.note_excess(&GpuReserve::exchange_bytes, taken - reserved)) {
+  if (ranks.rank() == 0 && kept_.note_excess(&GpuReserve::exchange_bytes, "connecting", taken - reserved)) {
     options_.warn(
         fmt::format("connecting the ranks takes {} of each GPU, and the job's plan allows {}; later plans will "
                     "allow for that",
@@ -128,7 +128,10 @@ void JobDevice::check_reserve(const v1::PhasePlan& phase) const {
   const GpuReserve& reserve = kept_.reserve();
   const int64_t allowed = phase.reserve_bytes() - (ranks_ > 1 && !reserve.fixed_bytes ? reserve.exchange_bytes : 0);
   const int64_t excess = overhead_bytes_ - allowed;
-  const bool is_confirmed = !reserve.fixed_bytes && kept_.note_excess(&GpuReserve::library_bytes, excess);
+  // Tuning loads the losers' kernels too, so it is like other tuning. Any other load is like that of the same phase.
+  const bool has_tuned = opened_.gpu->stats().tuned_launches > 0;
+  const std::string occasion = has_tuned ? "tuning" : fmt::format("{} {}", phase.state_bytes(), phase.arena_bytes());
+  const bool is_confirmed = !reserve.fixed_bytes && kept_.note_excess(&GpuReserve::library_bytes, occasion, excess);
   if (excess <= 0) {
     return options_.log(fmt::format("{}: the context, libraries and kernels take {} of the {} reserved for them",
                                     device_.name(), format_bytes(overhead_bytes_), format_bytes(allowed)));
@@ -137,8 +140,9 @@ void JobDevice::check_reserve(const v1::PhasePlan& phase) const {
                                        device_.name(), format_bytes(overhead_bytes_), format_bytes(allowed));
   if (reserve.fixed_bytes) return options_.warn(what + "; raise --gpu-reserve, or leave it out");
   if (ranks_ == 0) return options_.warn(what);  // An errand is over before a new one could start.
-  throw gpu::RestartNeeded(what + (is_confirmed ? "; plans will allow for that from now on"
-                                                : "; another program may have taken it, so the job starts again"));
+  if (is_confirmed) throw gpu::RestartNeeded(what + "; plans will allow for that from now on");
+  throw gpu::RestartNeeded(fmt::format("{}; {} may have taken it, so the job starts again", what,
+                                       has_tuned ? "tuning or another program" : "another program"));
 }
 
 std::optional<std::string> JobDevice::shortage(const v1::PhasePlan& phase) const {

@@ -34,10 +34,13 @@ class NotRunError(Exception):
 
 
 def traind_environment() -> Environment:
-    """The kit's libraries come first, then those on LD_LIBRARY_PATH, in PyTorch's wheels and in a CUDA toolkit."""
+    """The kit's libraries come first, then those on LD_LIBRARY_PATH, in PyTorch's wheels and in the vendors' SDKs."""
     nvidia = importlib.util.find_spec("nvidia")
     wheels = [lib for root in (nvidia and nvidia.submodule_search_locations) or [] for lib in Path(root).glob("*/lib")]
-    folders = [KIT / "lib", os.environ.get("LD_LIBRARY_PATH"), *sorted(wheels), CUDA_HOME / "lib64"]
+    if not any((lib / "libcudart.so.13").exists() for lib in wheels):
+        wheels = []  # CUDA 12's cuDNN and NCCL have the names of the right ones.
+    rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
+    folders = [KIT / "lib", os.environ.get("LD_LIBRARY_PATH"), *sorted(wheels), CUDA_HOME / "lib64", rocm / "lib"]
     kept = {name: value for name, value in os.environ.items() if not name.startswith("TRAIND_")}
     return kept | {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
 

@@ -107,6 +107,23 @@ def test_a_library_that_does_not_load_is_no_secret(gpus, spec, file, library):
     assert warning in gpus.selftest("cuda:0", "--filter", "libraries", status=1)
 
 
+def test_a_cudnn_that_is_too_old_for_attention_fails_the_self_test(gpus):
+    gpus.set(cudnn=91300)
+    check = ("--filter", "bf16 op attention, packed")
+    assert "its attention needs release 9.15.1" in gpus.selftest("cuda:0", *check, status=1)
+    assert "0 failed" in gpus.selftest("cuda:0", *check, "--gpu-disable", "cudnn-attention")
+
+
+def test_a_library_that_fails_on_a_full_gpu_gets_another_chance(gpus, spec):
+    with gpus.daemon("cuda:0", "--gpu-reserve", "200MiB") as daemon:
+        gpus.set(foreign=(8192 - 400) * MIB)
+        gpus.fail("cudnn:3 error")
+        assert "cudnn:3:tc is excluded" in words_of(daemon.ctl.train(spec))
+        gpus.set(foreign=0)
+        gpus.fail()
+        assert daemon.ctl.train(spec)["warnings"] == []
+
+
 def test_without_nccl_the_ranks_exchange_through_the_host(gpus, spec):
     gpus.break_library("libnccl.so.2")
     with gpus.daemon("cuda:0,cuda:1") as daemon:
@@ -166,8 +183,9 @@ def test_a_context_of_three_times_the_usual_size_is_in_the_plan(gpus, spec, devi
     assert (job["attempt"], job["warnings"]) == (1, [])
 
 
-def test_another_programs_memory_is_not_taken_for_the_context(gpus):
-    gpus.set(context=900 * MIB, foreign=3000 * MIB)
+@pytest.mark.parametrize("settings", [{"foreign": 3000 * MIB}, {"exclusive": 1}], ids=str)
+def test_the_context_is_measured_beside_other_programs_and_in_exclusive_mode(gpus, settings):
+    gpus.set(context=900 * MIB, **settings)
     with gpus.daemon("cuda:0") as daemon:
         assert int(daemon.ctl.json("devices")["devices"][0]["gpu"]["context_bytes"]) == 900 * MIB
 

@@ -38,6 +38,9 @@ Context::Context(Vendor vendor, int bus)
     : vendor_(vendor),
       ledger_(fmt::format("{}-{}", architecture_of(vendor), bus)),
       multiprocessor_(emulator::make_multiprocessor(lanes_of(vendor), /*reversed=*/false)) {
+  if (setting("exclusive", 0) != 0 && ledger_.free_bytes() < kDeviceBytes) {
+    throw Failure(Cause::kNoDevice, "another process has the GPU");
+  }
   ledger_.take(setting("context", 128 << 20));
 }
 

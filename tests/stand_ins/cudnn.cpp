@@ -175,7 +175,7 @@ Handles<Descriptor>& descriptors() {
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
-size_t cudnnGetVersion() { return CUDNN_VERSION; }
+size_t cudnnGetVersion() { return setting("cudnn", CUDNN_VERSION); }
 
 const char* cudnnGetErrorString(cudnnStatus_t status) {
   switch (status) {

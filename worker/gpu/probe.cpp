@@ -46,12 +46,14 @@ std::optional<int64_t> cost_of_another_context(gpu::Driver& driver, const std::s
 }
 
 // A driver tells only the sum of this context and all other programs. Where that is small, it will do.
-std::optional<int64_t> measure_context(gpu::Driver& driver, const std::string& device, const GpuFeatures& disabled) {
+int64_t measure_context(gpu::Driver& driver, const std::string& device, const GpuFeatures& disabled) {
   const int64_t used = driver.info().memory_bytes - driver.free_bytes();
   if (used <= GpuReserve().context_bytes) return used;
-  // No second process fits on a GPU that is nearly full, or on one in exclusive mode, which no other program is using.
-  const std::optional<int64_t> cost = cost_of_another_context(driver, device, disabled);
-  return cost ? std::optional(std::min(*cost, used)) : std::nullopt;
+  if (const std::optional<int64_t> cost = cost_of_another_context(driver, device, disabled))
+    return std::min(*cost, used);
+  // A GPU that has room for a second process and takes none is in exclusive mode, so no other program is using it.
+  if (used < driver.free_bytes()) return used;
+  fail(ErrorCode::kResourceExhausted, "other programs leave no room for a second context");
 }
 
 void examine(gpu::Platform& platform, int index, const internal::ProbeTask& task, v1::Device& device) {
@@ -66,10 +68,8 @@ void examine(gpu::Platform& platform, int index, const internal::ProbeTask& task
         if (listed.name() == library.name) listed.set_problem(valid_utf8(library.problem));
       }
     }
-    if (const std::optional<int64_t> bytes = measure_context(*driver, device.name(), disabled)) {
-      gpu.set_context_bytes(*bytes);
-      KeptReserve(gpu, task.cache()).keep_context(*bytes);
-    }
+    gpu.set_context_bytes(measure_context(*driver, device.name(), disabled));
+    KeptReserve(gpu, task.cache()).keep_context(gpu.context_bytes());
   } catch (const Error& error) {
     device.add_warnings(valid_utf8(fmt::format(
         "{} could not be measured when the daemon started, so its reserve may be off: {}", gpu.model(), error.what())));

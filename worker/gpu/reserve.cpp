@@ -38,8 +38,8 @@ KeptReserve::KeptReserve(const v1::Gpu& gpu, const std::filesystem::path& cache)
 
 void KeptReserve::keep_context(int64_t bytes) const { store("context", bytes); }
 
-bool KeptReserve::note_excess(Part part, int64_t excess) const {
-  const std::string unconfirmed = "unconfirmed " + name_of(part);
+bool KeptReserve::note_excess(Part part, std::string_view occasion, int64_t excess) const {
+  const std::string unconfirmed = fmt::format("unconfirmed {} {}", name_of(part), occasion);
   const int64_t last = find(unconfirmed);
   const int64_t now = excess > 0 ? reserve_.*part + excess : 0;
   const int64_t agreed = std::min(last, now);

@@ -32,8 +32,9 @@ class KeptReserve {
   void keep_context(int64_t bytes) const;
 
   // Records that a part took `excess` bytes more than reserve() gave it. Another program that takes memory at the same
-  // moment looks the same, so later plans grow only if two measurements in a row agree. Returns whether they do now.
-  bool note_excess(Part part, int64_t excess) const;
+  // moment looks the same, so later plans grow only if two measurements in a row on one kind of occasion agree. Returns
+  // whether they do now.
+  bool note_excess(Part part, std::string_view occasion, int64_t excess) const;
 
  private:
   int64_t find(std::string_view name) const;

@@ -1,6 +1,7 @@
 #include "engine/backends/cuda/cudnn.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "engine/ops/convolution.h"
 
 namespace traind::gpu::cuda {
@@ -10,6 +11,9 @@ constexpr int64_t kMaxSuggestions = 128;
 
 // Earlier releases need a padding mask in attention's gradient unless the keys fill whole tiles.
 constexpr size_t kOldestForAttention = 91501;
+
+// Below this, a layer on our own kernel costs a step too little to warn of.
+constexpr double kCostlyFlops = 1e9;
 
 bool is_convolution(const Launch& launch) { return launch.attributes.type() == typeid(Convolution); }
 
@@ -93,6 +97,8 @@ void if_supported(const auto& attempt) {
 
 std::string Cudnn::load() {
   open_library("libcudnn.so.9");
+  // That is only a loader, which aborts the process at the first call if this is missing.
+  open_part(find_function("cudnnGetVersion"), "libcudnn_graph.so.9");
   const size_t version = IMPORTED(cudnnGetVersion)();
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
@@ -114,11 +120,31 @@ int64_t Cudnn::workspace_bytes(const Launch& launch) {
   return attention_is_supported(launch) ? attention_workspace_bytes(launch) : 0;
 }
 
+bool Cudnn::takes(const Launch& launch) const {
+  return is_convolution(launch) || (attention_is_supported(launch) && !disabled_.contains("cudnn-attention"));
+}
+
+std::vector<Candidate> Cudnn::offer(const Launch& launch, int64_t workspace_bytes, const Wanted& wanted) const {
+  if (!takes(launch)) return {};
+  if (!is_convolution(launch) && IMPORTED(cudnnGetVersion)() < kOldestForAttention) {
+    throw DeviceError(
+        "its attention needs release 9.15.1; update it, or do without with --gpu-disable cudnn-attention");
+  }
+  bool may_be_empty = disabled_.contains("matrix") || launch.flops() < kCostlyFlops;
+  std::vector<Candidate> offered =
+      candidates(launch, workspace_bytes, kUsualCount, /*may_compile=*/true, [&](const std::string& name) {
+        const bool is_wanted = wanted(name);
+        may_be_empty |= !is_wanted;
+        return is_wanted;
+      });
+  if (may_be_empty || !offered.empty()) return offered;
+  throw DeviceError(fmt::format("no exact and deterministic engine takes it in {} of workspace; update cuDNN",
+                                format_bytes(workspace_bytes)));
+}
+
 std::vector<Candidate> Cudnn::candidates(const Launch& launch, int64_t workspace_bytes, size_t count, bool may_compile,
                                          const Wanted& wanted) const {
-  const bool attends = attention_is_supported(launch) && !disabled_.contains("cudnn-attention") &&
-                       IMPORTED(cudnnGetVersion)() >= kOldestForAttention;
-  if (!is_convolution(launch) && !attends) return {};
+  if (!takes(launch)) return {};
   size_t planned = 0;
   std::vector<Candidate> result;
   if_supported([&] {

@@ -28,6 +28,9 @@ class Cudnn {
   std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes, size_t count = kUsualCount,
                                     bool may_compile = true, const Wanted& wanted = nullptr) const;
 
+  // The usual candidates. Throws, saying why, if there are none for a costly layer that should have some.
+  std::vector<Candidate> offer(const Launch& launch, int64_t workspace_bytes, const Wanted& wanted) const;
+
   // cuDNN loads its engines only when it is asked for one. This throws unless it has any for an ordinary convolution.
   void expect_engines() const;
 
@@ -35,6 +38,7 @@ class Cudnn {
   std::string device_properties() const;
 
  private:
+  bool takes(const Launch& launch) const;
   std::vector<Descriptor> suggest(const Descriptor& operations, cudnnBackendHeurMode_t mode) const;
   Descriptor plan(const Descriptor& configuration) const;
 

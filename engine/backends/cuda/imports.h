@@ -18,6 +18,9 @@ namespace traind::gpu::cuda {
 // remedy, if it cannot be loaded.
 void open_library(const std::string& file);
 
+// The same for a file that the library which holds `function` will open by name. Looks beside that library first.
+void open_part(void* function, const std::string& file);
+
 // Throws kFailedPrecondition if no open library has it.
 void* find_function(const char* name);
 

@@ -1,11 +1,9 @@
 // NVIDIA's GPUs. The runtime finds the driver by itself, so this loads, plans and compiles where there is none.
 
 #include <cuda_runtime_api.h>
-#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include <cstdlib>
-#include <filesystem>
 
 #include "engine/backends/cuda/cublas.h"
 #include "engine/backends/cuda/cudnn.h"
@@ -27,11 +25,7 @@ std::string nvrtc_version() {
 
 // NVRTC opens its builtins by name, and that search ignores this module's RUNPATH. It does find what is loaded already.
 void open_nvrtc_builtins() {
-  const std::string name = "libnvrtc-builtins.so." + nvrtc_version();
-  Dl_info nvrtc{};
-  ::dladdr(reinterpret_cast<void*>(&nvrtcVersion), &nvrtc);
-  const std::filesystem::path beside = std::filesystem::path(nvrtc.dli_fname).replace_filename(name);
-  open_library(std::filesystem::exists(beside) ? beside.string() : name);
+  open_part(reinterpret_cast<void*>(&nvrtcVersion), "libnvrtc-builtins.so." + nvrtc_version());
 }
 
 // Runs `step` unless the library has failed an earlier one. A lack of memory is no fault of the library.
@@ -112,6 +106,7 @@ class CudaGraph final : public CapturedGraph {
 class CudaDriver final : public RuntimeDriver {
  public:
   CudaDriver(int index, DeviceInfo info, const GpuFeatures& disabled) : RuntimeDriver(index, std::move(info)) {
+    if (is_nearly_full()) fail(ErrorCode::kResourceExhausted, "too little is free to start its libraries");
     // cuDNN opens cuBLASLt and NVRTC's builtins by name too.
     open_nvrtc_builtins();
     Library cublas = load_library("cuBLASLt", Cublas::load);
@@ -125,9 +120,7 @@ class CudaDriver final : public RuntimeDriver {
       Library& cudnn = libraries_.emplace_back(load_library("cuDNN", Cudnn::load));
       try_library(cudnn, [&] {
         cudnn_.emplace(compute_stream(), disabled).expect_engines();
-        cudnn.candidates = [this](const Launch& launch, int64_t workspace_bytes, const Wanted& wanted) {
-          return cudnn_->candidates(launch, workspace_bytes, Cudnn::kUsualCount, /*may_compile=*/true, wanted);
-        };
+        cudnn.candidates = std::bind_front(&Cudnn::offer, &*cudnn_);
       });
     }
   }

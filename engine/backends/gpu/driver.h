@@ -101,6 +101,9 @@ class Driver {
   virtual const DeviceInfo& info() const = 0;
   virtual int64_t free_bytes() = 0;
 
+  // A library that fails then may only lack memory, though it reports an internal error.
+  bool is_nearly_full() { return free_bytes() < 256 << 20; }
+
   // Neither is zeroed. Freeing either waits for all queued work.
   virtual DeviceMemory allocate(int64_t bytes) = 0;
   virtual DeviceMemory allocate_pinned(int64_t bytes) = 0;

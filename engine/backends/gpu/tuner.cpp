@@ -48,7 +48,7 @@ struct Tuner::Contest {
   bool is_decided = false;
   std::shared_ptr<Kernel> library_kernel;  // Null while ours is the best.
   std::string dropout;                     // The last library or kernel that dropped out, and why.
-  bool all_answered = true;                // A winner is stored only if every library that works could be asked.
+  bool is_fair = true;  // Every library that works was asked, and had room. Else no winner is stored.
 };
 
 Tuner::Tuner(BenchTools tools, const BackendOptions& options)
@@ -130,7 +130,10 @@ bool Tuner::adopt(Contest& contest, const std::string& name) {
 void Tuner::race(Contest& contest, const Program& program) {
   const std::vector<Candidate> candidates = ask_libraries(contest, [](const std::string&) { return true; });
   choices_[contest.signature] = kOwn;
-  if (candidates.empty()) return;
+  if (candidates.empty()) {
+    if (!tools_.driver.libraries().empty()) options_.log(contest.signature + ": no library has a kernel for it");
+    return;
+  }
 
   TestBench bench(tools_, program, contest.launch, contest.addresses);
   Entrant ours{std::string(kOwn), tools_.own_kernels.make(contest.launch)};
@@ -170,7 +173,7 @@ void Tuner::race(Contest& contest, const Program& program) {
   Entrant& winner = entrants.front();
   choices_[contest.signature] = winner.name;
   if (winner.name != kOwn) contest.library_kernel = std::move(winner.kernel);
-  if (contest.all_answered) cache_.store(contest.cache_key, winner.name + "\n" + contest.dropout);
+  if (contest.is_fair) cache_.store(contest.cache_key, winner.name + "\n" + contest.dropout);
 }
 
 std::vector<Candidate> Tuner::ask_libraries(Contest& contest, const Wanted& wanted) {
@@ -183,7 +186,7 @@ std::vector<Candidate> Tuner::ask_libraries(Contest& contest, const Wanted& want
                         std::back_inserter(result));
     });
     if (!error) continue;
-    contest.all_answered = false;
+    contest.is_fair = false;
     report(contest, fmt::format("{} offers no kernel: {}", library.name, error->what()));
   }
   return result;
@@ -229,7 +232,11 @@ void Tuner::exclude(Contest& contest, const std::string& name, const Error& erro
     return;
   }
   ++wrong_count_;
-  exclusions_.add(contest.signature, name, error.what());
+  if (error.code() != ErrorCode::kDataLoss && tools_.driver.is_nearly_full()) {
+    contest.is_fair = false;
+  } else {
+    exclusions_.add(contest.signature, name, error.what());
+  }
   report(contest, fmt::format("{} is excluded: {}", name, error.what()));
 }
 
