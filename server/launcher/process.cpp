@@ -66,9 +66,9 @@ void become(const Spawn& spawn) {
 // posix_spawn cannot tie a child's life to its parent's, and fork would copy the daemon's mappings.
 pid_t start(const Spawn& spawn) {
   volatile int error = 0;
-  const pid_t pid = ::vfork();  // NOLINT(*-vfork)
+  const pid_t pid = ::vfork();  // NOLINT(bugprone-unsafe-functions)
   if (pid == 0) {
-    become(spawn);  // NOLINT(clang-analyzer-unix.Vfork)
+    become(spawn);
     error = errno;
     ::_exit(EXIT_FAILURE);
   }

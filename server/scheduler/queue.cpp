@@ -198,7 +198,7 @@ int64_t Queue::spare_host_bytes() const {
 std::optional<Queue::Loan> Queue::lend_for_planning(const std::string& device, int64_t bytes) {
   const v1::Device& lender = *std::ranges::find(devices_, device, &v1::Device::name);
   const int64_t from_device = lender.has_gpu() ? 0 : std::clamp<int64_t>(free_bytes(lender), 0, bytes);
-  const Loan loan{device, from_device, bytes - from_device};
+  Loan loan{device, from_device, bytes - from_device};
   const int64_t held_host_bytes = host_bytes_ - free_host_bytes();
   if (loan.host_bytes > 0 && loan.host_bytes > spare_host_bytes() - held_host_bytes) return std::nullopt;
   record(loan);
