@@ -40,7 +40,7 @@ TEST(Json, LongListsArePrintedAsProtobufPrintsThem) {
 }
 
 TEST(Json, FloatsOfALongListComeBackToTheBit) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   std::uniform_real_distribution<float> exponent(-140, 120);
   v1::Prediction written;
   for (int index = 0; index < 2000; ++index) written.add_probabilities(std::exp2(exponent(random)));

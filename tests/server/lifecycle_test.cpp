@@ -237,6 +237,7 @@ TEST_F(LifecycleTest, PlanningIsInTheLedger) {
                                  [&] { stub->SubmitJob(&context, parse<v1::SubmitJobRequest>(taking(100)), &reply); });
     while (device().reserved_bytes() < 100 << 20) continue;
     context.TryCancel();
+    call.wait();
   }
   while (device().reserved_bytes() > 0) continue;
   EXPECT_THAT(error_of([&] { submit_request(taking(420)); }),

@@ -223,7 +223,10 @@ TEST_F(Volumes, AFileForEachChannel) {
   const auto set = prepared();
   EXPECT_EQ(set->info().samples, 2);
   EXPECT_EQ(set->find("b_0007_0000.nii"), 1);
-  const Field both = [](auto d, auto h, auto w) { return w % 2 == 0 ? ramp(d, h, w / 2) : stripes(d, h, w / 2); };
+  const Field both = [](auto d, auto h, auto w) {
+    const auto column = w / 2;
+    return w % 2 == 0 ? ramp(d, h, column) : stripes(d, h, column);
+  };
   EXPECT_EQ(sample_of(*set, cut(kSmall, 2)).image, grid_of({4, 5, 12}, both));
   fs::remove(data / "imagesTr/b_0007_0001.nii");
   EXPECT_THAT(refusal(), HasSubstr("b_0007_0000.nii has 1 channels"));
