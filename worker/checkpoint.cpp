@@ -151,6 +151,7 @@ CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest mani
                       write_tensors(folder / kOptimizerFile, optimizer, {}, {{"format", "pt"}}, state, step()));
   if (recipe.sets.empty()) return;
   std::vector<Subset> trained;
+  trained.reserve(recipe.phases.size());
   for (const Phase& each : recipe.phases) trained.push_back(each.train.samples);
   inventory_ = File::open(folder / kInventoryFile, O_WRONLY | O_CREAT | O_EXCL);
   *manifest_.add_files() = write_inventory(*inventory_, recipe.sets, trained);
