@@ -33,6 +33,12 @@ def test_every_layer_passes_on_the_libraries(gpus, precision):
     assert REFUSAL not in gpus.selftest("cuda:0", "--filter", *layers)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_rounding_alone_fails_no_models_check(gpus, precision):
+    assert "6 passed, 0 failed" in gpus.selftest("cuda:0", "--filter", f"{precision} train")
+
+
 def build_module(folder, vendor, path, right, wrong):
     """Builds the vendor's module into `folder` with one edit to one file, from the commands of the real build."""
     text = (ROOT / path).read_text()

@@ -37,6 +37,10 @@ def test_the_cpu_passes_and_leaves_no_files(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_every_models_check_is_steady_enough_for_the_cpu_to_pass():
+    assert "5 passed, 0 failed" in selftest("cpu", "--filter", "train").stdout
+
+
 @pytest.mark.parametrize("options", [[], ["--small", "--no-fork"]])
 def test_a_gpu_is_checked_in_every_precision(options):
     output = selftest("emulated:0", "--filter", "matmul, one row", *options, **EMULATOR).stdout

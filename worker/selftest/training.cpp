@@ -19,16 +19,21 @@ const Shape kImages{8, 32, 32, 3};
 const Shape kVolumes{2, 8, 8, 8, 1};
 constexpr int64_t kClasses = 10;
 constexpr double kLr = 0.001;
+constexpr double kLrForVolumes = 1;  // The gradients of so many voxels nearly cancel, and the loss must fall clearly.
 constexpr float kScaleWithoutOverflow = 128;  // From its usual start, fp16 would skip the first steps.
 constexpr float kInsteadOfZero = 0.1F;        // A norm that starts at zero would hide its branch.
+// With scales of 1 and so few values to a channel, an EfficientNet's norms amplify rounding until no two orders of
+// summation give like losses. Smaller ones keep its activations nearly linear.
+constexpr float kInsteadOfOne = 0.3F;
 
 void initialize(State& state) {
   state.initialize(0);
   for (const StateSpec& spec : state.table().specs()) {
     if (spec.name == kLossScale) state.write(spec.name, std::span(&kScaleWithoutOverflow, 1));
-    if (spec.role == StateRole::kParameter && spec.initializer.scale == 0) {
-      state.write(spec.name, std::vector(spec.shape.count(), kInsteadOfZero));
-    }
+    if (spec.role != StateRole::kParameter) continue;
+    const auto fill = [&](float value) { state.write(spec.name, std::vector(spec.shape.count(), value)); };
+    if (spec.initializer.scale == 0) fill(kInsteadOfZero);
+    if (spec.initializer.scale == 1 && spec.shape.rank() == 1) fill(kInsteadOfOne);
   }
 }
 
@@ -57,7 +62,8 @@ TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOption
                   .precision = options.precision,
                   .ranks = ranks};
   StateTable table;
-  const Graph graph = training_graph(task, {.rule = Sgd{}}, {.lr = kLr, .steps = kSteps}, table);
+  const Graph graph =
+      training_graph(task, {.rule = Sgd{}}, {.lr = volumes ? kLrForVolumes : kLr, .steps = kSteps}, table);
   const ProgramPlan plan = make_plan(graph, backend, options);
 
   Allocator allocator(backend);
