@@ -65,10 +65,13 @@ def test_each_call_that_fails_leads_to_a_warning_or_a_remedy(gpus, spec, devices
 
         for name, count in uses.items():
             forget(ctl.state, "choices", "exclusions", *(["kernels"] if "rtc" in name else []))
-            gpus.fail(f"{name} error {0 if share is None else max(1, round(share * count))}")
+            use = 0 if share is None else max(1, round(share * count))
+            gpus.fail(f"{name} error {use}")
             job = outcome_of(ctl, spec)
             words = job["reason"] if state_of(job) == "FAILED" else "\n".join(job["warnings"])
-            assert re.search(f"{name}.*{REMEDY}", words), (name, job)
+            # Polls vary in number, and hipRTC's cache does without the runtime's version.
+            is_due = gpus.take_calls()[name] >= use and not (name == "hipRuntimeGetVersion" and use > 1)
+            assert re.search(f"{name}.*{REMEDY}", words) or not is_due, (name, job)
             if state_of(job) != "FAILED":
                 assert_tracks(ctl.losses(job["id"]), expected)
             shutil.copytree(compiled, kernels, dirs_exist_ok=True)
@@ -162,6 +165,17 @@ def test_a_faulty_candidate_is_excluded_and_remembered(gpus, spec, fault, attemp
     assert later["attempt"] == 1
     assert "is excluded" in words_of(later)
     assert fault.split()[0] not in gpus.take_calls()
+
+
+def test_a_step_that_fails_halfway_is_not_run_on_top_of_itself(gpus, spec):
+    with gpus.daemon("hip:0") as daemon:
+        ctl = daemon.ctl
+        gpus.take_calls()
+        whole = ctl.train(spec)
+        gpus.fail(f"hipModuleLaunchKernel error {gpus.take_calls()['hipModuleLaunchKernel'] // 2}")
+        broken = ctl.train(spec)
+        assert broken["attempt"] > 1
+        assert ctl.weights(broken["id"]) == ctl.weights(whole["id"])
 
 
 def test_plain_launches_after_a_failed_capture_give_the_same_bits(gpus, spec):

@@ -59,6 +59,8 @@ class Module {
 class CapturedGraph {
  public:
   virtual ~CapturedGraph() = default;
+
+  // If it throws, it has queued none of the work.
   virtual void replay() = 0;
 };
 
@@ -119,7 +121,7 @@ class Driver {
   virtual std::unique_ptr<Module> load(const std::string& binary) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
 
-  // Records what `queue_work` puts on the compute stream, without running it.
+  // Records what `queue_work` puts on the compute stream, without running it. Null if the vendor cannot.
   virtual std::unique_ptr<CapturedGraph> capture(const std::function<void()>& queue_work) = 0;
 
   // The libraries of kernels that have not been turned off, whether or not they work.

@@ -14,6 +14,7 @@ Work Recorder::record(Work work) {
 Work Recorder::record_or_throw(Work work) {
   if (!captures_) return work;
   const std::shared_ptr<CapturedGraph> graph = driver_.capture(work);
+  if (!graph) return work;
   return [this, work = std::move(work), graph] {
     try {
       if (captures_) return graph->replay();

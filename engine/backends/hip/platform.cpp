@@ -57,15 +57,6 @@ class HipModule final : public Module {
   OWNED(hipModule_t, hipModuleUnload) module_;
 };
 
-// HIP 5.2 runs a module's kernels at once even while their stream is being captured, so the host records the calls.
-struct Recording final : CapturedGraph {
-  void replay() override {
-    for (const auto& call : calls) call();
-  }
-
-  std::vector<std::function<void()>> calls;
-};
-
 class HipDriver final : public RuntimeDriver {
  public:
   using RuntimeDriver::RuntimeDriver;
@@ -76,37 +67,16 @@ class HipDriver final : public RuntimeDriver {
     return {static_cast<std::byte*>(memory), RELEASE(hipHostFree)()};
   }
 
-  void copy(Stream stream, const std::byte* from, std::byte* to, int64_t bytes) override {
-    const auto call = [=, this] { RuntimeDriver::copy(stream, from, to, bytes); };
-    if (stream == Stream::kCopy) return call();
-    run_or_record(call);
-  }
-
-  void fill(std::byte* to, uint8_t value, int64_t bytes) override {
-    run_or_record([=, this] { RuntimeDriver::fill(to, value, bytes); });
-  }
-
   void launch(Module::Function function, const Grid& grid, std::span<std::byte* const> pointers,
               std::span<const uint64_t> sizes) override {
-    run_or_record([=, this, addresses = std::vector(pointers.begin(), pointers.end()),
-                   words = std::vector(sizes.begin(), sizes.end())] {
-      CALL(hipModuleLaunchKernel, static_cast<hipFunction_t>(function), grid.blocks[0], grid.blocks[1], grid.blocks[2],
-           grid.threads, 1, 1, 0, compute_stream(), parameters(addresses, words).data(), nullptr);
-    });
+    CALL(hipModuleLaunchKernel, static_cast<hipFunction_t>(function), grid.blocks[0], grid.blocks[1], grid.blocks[2],
+         grid.threads, 1, 1, 0, compute_stream(), parameters(pointers, sizes).data(), nullptr);
   }
 
   std::unique_ptr<Module> load(const std::string& binary) override { return std::make_unique<HipModule>(binary); }
 
-  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& queue_work) override {
-    recording_ = std::make_unique<Recording>();
-    try {
-      queue_work();
-    } catch (...) {
-      recording_.reset();
-      throw;
-    }
-    return std::move(recording_);
-  }
+  // HIP 5.2 runs a module's kernels at once even while their stream is being captured.
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& /*queue_work*/) override { return nullptr; }
 
   std::unique_ptr<Communicator> connect(Ranks& /*ranks*/) override {
     fail(ErrorCode::kUnimplemented, "traind does not use RCCL");
@@ -119,14 +89,6 @@ class HipDriver final : public RuntimeDriver {
     properties["gcnArchName"] = fmt::format("{:?}", std::string_view(device.gcnArchName));
     return properties;
   }
-
- private:
-  void run_or_record(const auto& call) {
-    if (!recording_) return call();
-    recording_->calls.emplace_back(call);
-  }
-
-  std::unique_ptr<Recording> recording_;  // Set during a capture.
 };
 
 DeviceInfo describe(int index) {
