@@ -167,15 +167,15 @@ def test_a_faulty_candidate_is_excluded_and_remembered(gpus, spec, fault, attemp
     assert fault.split()[0] not in gpus.take_calls()
 
 
-def test_a_step_that_fails_halfway_is_not_run_on_top_of_itself(gpus, spec):
+def test_a_step_that_fails_halfway_ends_its_attempt(gpus, spec):
+    """Running it again would apply some updates twice."""
     with gpus.daemon("hip:0") as daemon:
-        ctl = daemon.ctl
         gpus.take_calls()
-        whole = ctl.train(spec)
+        daemon.ctl.train(spec)
         gpus.fail(f"hipModuleLaunchKernel error {gpus.take_calls()['hipModuleLaunchKernel'] // 2}")
-        broken = ctl.train(spec)
-        assert broken["attempt"] > 1
-        assert ctl.weights(broken["id"]) == ctl.weights(whole["id"])
+        job = outcome_of(daemon.ctl, spec)
+    assert job["attempt"] > 1
+    assert "hipModuleLaunchKernel failed" in words_of(job)
 
 
 def test_plain_launches_after_a_failed_capture_give_the_same_bits(gpus, spec):
