@@ -222,7 +222,7 @@ def test_a_stored_dice_stays_the_best_unless_it_counted_absent_classes(daemon, t
         manifest["cursor"]["best"] |= {"top1": 0, "top5": 0, "dice": 0.997}
         path.write_text(json.dumps(manifest))
     with closing(sqlite3.connect(ctl.state / "traind.db")) as database, database:
-        database.execute("UPDATE checkpoints SET manifest_xxh3 = NULL")
+        database.execute("UPDATE checkpoints SET manifest_xxh3 = NULL, merit = 0.9 + merit / 100")
         database.execute("UPDATE checkpoints SET merit = 0.997 WHERE step = ?", [before["best_validation"]["step"]])
     daemon.start()
     ctl("resume", job_id)
