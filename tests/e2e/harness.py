@@ -123,6 +123,11 @@ class Trainctl:
 
         return until(reached)
 
+    def pause_after(self, job_id, steps):
+        """Lets it take at least so many more steps."""
+        self.await_step(job_id, self.json("status", job_id)["step"] + steps)
+        return self.json("pause", job_id)
+
     def await_state(self, job_id, state):
         def reached():
             job = self.json("status", job_id)

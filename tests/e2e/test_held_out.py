@@ -78,11 +78,6 @@ def test_a_job_says_how_many_of_its_own_validation_set_it_trains_on(ctl, photos)
     assert any("2 of the 8 validation samples are in the training set too" in warning for warning in warnings)
 
 
-def paused_after(ctl, job_id, steps):
-    ctl.await_step(job_id, ctl.json("status", job_id)["step"] + steps)
-    return ctl.json("pause", job_id)
-
-
 def test_a_photo_that_is_deleted_is_skipped_after_a_resume_too(ctl):
     photos = Path(write_image_folder(ctl.folder / "200", 200))
     job_id = ctl.submit(job_on(photos, batch=20, epochs=10**6))
@@ -92,7 +87,7 @@ def test_a_photo_that_is_deleted_is_skipped_after_a_resume_too(ctl):
     before = ctl.json("pause", job_id)
     (photos / "red/5.png").unlink()
     ctl("resume", job_id)
-    after = paused_after(ctl, job_id, 20)
+    after = ctl.pause_after(job_id, 20)
     assert (after["total_steps"], after["skipped_samples"]) == (before["total_steps"], 2)
     assert 'red/5.png": it is gone' in ctl("logs", job_id).stdout
 
@@ -108,14 +103,14 @@ def test_a_small_set_may_lose_one_photo_but_not_two(ctl, count, empty):
     until(lambda: ctl.await_step(job_id)["skipped_samples"] == empty + 1)
     ctl("pause", job_id)
     ctl("resume", job_id)
-    assert paused_after(ctl, job_id, 5)["skipped_samples"] == empty + 1
+    assert ctl.pause_after(job_id, 5)["skipped_samples"] == empty + 1
 
     second = (photos / "red/5.png").rename(ctl.folder / "second.png")
     ctl("resume", job_id)
     assert "over 1%" in ctl.await_state(job_id, "FAILED")["reason"]
     second.rename(photos / "red/5.png")
     ctl("resume", job_id)
-    assert paused_after(ctl, job_id, 5)["skipped_samples"] == empty + 1
+    assert ctl.pause_after(job_id, 5)["skipped_samples"] == empty + 1
     ctl("resume", job_id)
     ctl.await_step(job_id, ctl.json("status", job_id)["step"] + 2)
     (photos / "red/5.png").unlink()
@@ -125,10 +120,10 @@ def test_a_small_set_may_lose_one_photo_but_not_two(ctl, count, empty):
 def test_a_deleted_photo_does_not_take_a_job_over_its_budget(ctl, photos):
     job = job_on(photos, epochs=10**6)
     job_id = ctl.submit(job | {"memory": {"budget": str(ctl.json("plan", job)["peak_bytes"])}})
-    paused_after(ctl, job_id, 1)
+    ctl.pause_after(job_id, 1)
     min((photos / "blue").iterdir()).unlink()
     ctl("resume", job_id)
-    after = paused_after(ctl, job_id, 5)
+    after = ctl.pause_after(job_id, 5)
     assert (after["skipped_samples"], after["warnings"]) == (1, [])
 
 
@@ -141,7 +136,7 @@ def test_a_set_that_is_out_of_reach_for_a_while_loses_no_photo_and_no_step(ctl, 
     assert ctl.checkpoint_steps(job_id) == [failed["step"]]
     away.rename(photos)
     ctl("resume", job_id)
-    assert paused_after(ctl, job_id, 20)["skipped_samples"] == 0
+    assert ctl.pause_after(job_id, 20)["skipped_samples"] == 0
 
 
 def edit_in_place(path):
@@ -158,7 +153,7 @@ def test_an_edited_photo_is_noticed_and_a_touched_one_is_not(ctl, photos):
     edited = photos / "red/0.bmp"
     Image.new("RGB", (8, 8), "red").save(edited)
     job_id = ctl.submit(job_on(photos, {"validation_fraction": 0}, batch=61, epochs=10**6))
-    paused_after(ctl, job_id, 1)
+    ctl.pause_after(job_id, 1)
     original = edit_in_place(edited)
     ctl("resume", job_id)
     assert (
@@ -178,7 +173,7 @@ def test_an_edit_to_a_photo_that_was_not_read_yet_is_noticed(ctl, photos):
     held_out = Path(write_image_folder(ctl.folder / "unread", 30))
     Image.new("RGB", (8, 8), "red").save(edited := held_out / "red/z.bmp")
     job = job_on(photos, {"validation": str(held_out)}, epochs=10**6, validation={"skip_until_epoch": 10**5})
-    paused_after(ctl, job_id := ctl.submit(job), 1)
+    ctl.pause_after(job_id := ctl.submit(job), 1)
     edit_in_place(edited)
     ctl("resume", job_id)
     assert 'data.validation has another "red/z.bmp"' in ctl.await_state(job_id, "FAILED")["reason"]
@@ -193,7 +188,7 @@ def test_a_damaged_photo_may_be_repaired_under_its_job(ctl):
     ctl("pause", job_id)
     damaged.write_bytes(whole)
     ctl("resume", job_id)
-    assert state_of(paused_after(ctl, job_id, 20)) == "PAUSED"
+    assert state_of(ctl.pause_after(job_id, 20)) == "PAUSED"
 
 
 def test_an_edit_to_what_another_rank_has_read_is_noticed(tmp_path):
@@ -206,7 +201,7 @@ def test_an_edit_to_what_another_rank_has_read_is_noticed(tmp_path):
     job = job_on(photos, {"validation_fraction": 0, "shuffle": False}, batch=8, epochs=10**6, devices=2)
     with Daemon(tmp_path, "--devices", "cpu:0,cpu:1") as daemon:
         job_id = daemon.ctl.submit(job)
-        paused_after(daemon.ctl, job_id, 1)
+        daemon.ctl.pause_after(job_id, 1)
         edit_in_place(last)
         daemon.ctl("resume", job_id)
         assert 'has another "red/9.bmp"' in daemon.ctl.await_state(job_id, "FAILED")["reason"]
@@ -215,7 +210,7 @@ def test_an_edit_to_what_another_rank_has_read_is_noticed(tmp_path):
 def test_an_edited_idx_file_is_noticed(ctl):
     images = write_idx(ctl.folder / "idx", 12)
     job_id = ctl.submit(job_on(images, {"format": "idx"}, epochs=10**6))
-    paused_after(ctl, job_id, 1)
+    ctl.pause_after(job_id, 1)
     shutil.copy(write_idx(ctl.folder / "other idx", 12, seed=1), images)
     ctl("resume", job_id)
     assert "data.train was edited" in ctl.await_state(job_id, "FAILED")["reason"]

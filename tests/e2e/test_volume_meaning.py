@@ -159,11 +159,6 @@ def endless(folder):
     return job
 
 
-def paused_after(ctl, job_id, steps):
-    ctl.await_step(job_id, ctl.json("status", job_id)["step"] + steps)
-    return ctl.json("pause", job_id)
-
-
 def test_a_case_that_is_deleted_is_skipped_after_a_resume_too(ctl, tmp_path):
     folder = write_set(tmp_path / "set", ["RAS"] * 200)
     job_id = ctl.submit(endless(folder) | {"batch": 20, "validation": {"every_epochs": 1}})
@@ -173,7 +168,7 @@ def test_a_case_that_is_deleted_is_skipped_after_a_resume_too(ctl, tmp_path):
     before = ctl.json("pause", job_id)
     (folder / "labelsTr/case8.nii").unlink()
     ctl("resume", job_id)
-    after = paused_after(ctl, job_id, 20)
+    after = ctl.pause_after(job_id, 20)
     assert (after["total_steps"], after["skipped_samples"]) == (before["total_steps"], 2)
     assert ctl.json("evaluate", job_id)["samples"] == after["validation"]["samples"]
 
@@ -188,7 +183,7 @@ def test_a_small_set_may_lose_one_case_but_not_two(ctl, tmp_path):
     until(lambda: ctl.await_step(job_id)["skipped_samples"] == 1)
     ctl("pause", job_id)
     ctl("resume", job_id)
-    assert paused_after(ctl, job_id, 5)["skipped_samples"] == 1
+    assert ctl.pause_after(job_id, 5)["skipped_samples"] == 1
     (folder / "imagesTr/case2.nii").unlink()
     ctl("resume", job_id)
     assert "had 4 samples, and now has 2" in ctl.await_state(job_id, "FAILED")["reason"]
@@ -196,7 +191,7 @@ def test_a_small_set_may_lose_one_case_but_not_two(ctl, tmp_path):
 
 def test_a_paused_job_goes_on_only_with_the_labels_that_it_had(ctl, tmp_path):
     job_id = ctl.submit(endless(write_set(tmp_path / "set")))
-    step = paused_after(ctl, job_id, 1)["step"]
+    step = ctl.pause_after(job_id, 1)["step"]
     labels = tmp_path / "set/labelsTr/case1.nii"
     original = labels.read_bytes()
     overwrite(labels, save(twins(0, 2, 1)[1], tmp_path / "new.nii").read_bytes())
@@ -204,7 +199,7 @@ def test_a_paused_job_goes_on_only_with_the_labels_that_it_had(ctl, tmp_path):
     assert 'another "case1"' in ctl.await_state(job_id, "FAILED")["reason"]
     labels.write_bytes(original)
     ctl("resume", job_id)
-    job = paused_after(ctl, job_id, 1)
+    job = ctl.pause_after(job_id, 1)
     assert (job["step"] > step, job["skipped_samples"]) == (True, 0)
 
 
@@ -214,7 +209,7 @@ def test_a_stored_dice_stays_the_best_unless_it_counted_absent_classes(daemon, t
     spec = endless(write_set(tmp_path / "set", contrast=0)) | {"validation": {"every_epochs": 1}}
     spec["model"]["num_classes"] = classes
     job_id = ctl.submit(spec)
-    before = paused_after(ctl, job_id, 3)
+    before = ctl.pause_after(job_id, 3)
     daemon.stop()
     # As a job was stored while every score was written, and absent classes scored 1.
     for path in ctl.state.glob("jobs/*/checkpoints/*/manifest.json"):
@@ -226,7 +221,7 @@ def test_a_stored_dice_stays_the_best_unless_it_counted_absent_classes(daemon, t
         database.execute("UPDATE checkpoints SET merit = 0.997 WHERE step = ?", [before["best_validation"]["step"]])
     daemon.start()
     ctl("resume", job_id)
-    best = paused_after(ctl, job_id, 3)["best_validation"]
+    best = ctl.pause_after(job_id, 3)["best_validation"]
     assert best == before["best_validation"] if stays_best else best["step"] > before["step"]
 
 
