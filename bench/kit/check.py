@@ -124,8 +124,9 @@ def check_ranks(work: Workload, context: Context) -> None:
     spec = fitting_job(replace(work, batch=2 * work.batch)) | {"micro_batch": work.batch}
     with start_daemon(context, devices) as daemon:
         alone, together = daemon.train(spec), daemon.train(spec | {"devices": 2})
-    if not context.device.startswith("hip"):  # There they always warn that they sum through the host.
-        add_warnings(context, "ranks", together)
+    # Ranks on HIP always sum through the host, and say so.
+    unusual = [warning for warning in together.new_warnings if "traind does not use RCCL" not in warning]
+    add_warnings(context, "ranks", replace(together, new_warnings=unusual))
     close = tracks(together.losses, alone.losses)
     detail = f"the losses of {work.model} on two devices {'track' if close else 'leave'} those on one"
     context.report.add("ranks", close, detail, {"losses": together.losses, "losses_alone": alone.losses})
