@@ -1,8 +1,8 @@
 #pragma once
 
-#include <sys/stat.h>
-
 // Telling whether stored data is still what it was, without reading it more than once.
+
+#include <sys/stat.h>
 
 #include <cstdint>
 #include <mutex>
