@@ -7,6 +7,7 @@ option(TRAIND_STAND_INS "Without the tests, still build their stand-ins for the 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
+include(cmake/records.cmake)
 
 add_subdirectory(base)
 add_subdirectory(proto)

@@ -9,7 +9,7 @@ namespace traind {
 struct Address {
   // A name, an IPv4 address, or an IPv6 address in brackets.
   std::string host;
-  // 0 leaves it to the system.
+  // 0 lets the system choose a free port.
   int port = 0;
 
   // Reads HOST:PORT, and refuses anything else.

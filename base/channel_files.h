@@ -14,7 +14,7 @@ struct ChannelFile {
   int64_t channel = 0;
 };
 
-// Unset for a path of another form.
+// Returns nothing if `path` does not name such a channel file.
 std::optional<ChannelFile> as_channel_file(std::string_view path);
 
 }  // namespace traind

@@ -10,7 +10,7 @@ struct DeviceName {
   std::string platform;  // "cpu", or the name of a GPU vendor's module.
   int index = 0;
 
-  // Refuses anything else.
+  // Throws if `text` is not a device's name.
   static DeviceName parse(std::string_view text);
 
   bool is_cpu() const { return platform == "cpu"; }

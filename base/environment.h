@@ -5,7 +5,7 @@
 
 namespace traind {
 
-// Empty if it is not set.
+// Returns the variable's value, or an empty string if it is not set.
 std::string environment_variable(const char* name);
 
 // $XDG_STATE_HOME/traind, else ~/.local/state/traind.

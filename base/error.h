@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace traind {
@@ -41,6 +42,17 @@ template <typename... Args>
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
   fail(ErrorCode::kInvalidArgument, format, std::forward<Args>(args)...);
+}
+
+// Runs `action`, and puts `subject` before the message of any Error. What is missing there is the job file's fault.
+template <typename Action>
+auto about(std::string_view subject, Action action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    const ErrorCode code = error.code() == ErrorCode::kNotFound ? ErrorCode::kInvalidArgument : error.code();
+    fail(code, "{}: {}", subject, error.what());
+  }
 }
 
 }  // namespace traind

@@ -8,7 +8,7 @@
 
 namespace traind {
 
-// "512 B", "1.5 GiB".
+// Formats a size for people: "512 B", "1.5 GiB".
 std::string format_bytes(int64_t bytes);
 
 // Reads "8GiB", "1.5 GB" or "4096". Refuses anything else.
@@ -17,7 +17,7 @@ int64_t parse_bytes(std::string_view text);
 // The candidate that takes the fewest edits to reach from `word`; empty if there are no candidates.
 std::string nearest(std::string_view word, std::span<const std::string> candidates);
 
-// Without white space at its end.
+// Removes trailing white space.
 std::string trimmed(std::string text);
 
 // Reads decimal digits and nothing else.

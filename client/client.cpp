@@ -51,7 +51,7 @@ Request about(const std::string& id) {
   return request;
 }
 
-// False if the call has ended.
+// Returns false if the call ended before the whole file was sent.
 bool send_file(grpc::ClientReaderWriter<v1::PredictRequest, v1::PredictResponse>& stream, const Upload& upload) {
   const File file = File::open(upload.file, O_RDONLY);
   const int64_t end = file.size();

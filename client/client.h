@@ -54,7 +54,7 @@ class Client {
   v1::ListCheckpointsResponse checkpoints(const std::string& id) const;
   v1::ListDevicesResponse devices() const;
 
-  // The one that the request's page_token names.
+  // Each returns the page that the request's page_token names.
   v1::ListJobsResponse page(const v1::ListJobsRequest& request) const;
   v1::History page(const v1::GetHistoryRequest& request) const;
 
@@ -63,7 +63,7 @@ class Client {
   void logs(const v1::StreamLogsRequest& request, const std::function<void(const v1::Chunk&)>& on_chunk) const;
   void export_weights(const v1::ExportWeightsRequest& request, const ByteSink& on_bytes,
                       const std::stop_token& stop = {}) const;
-  // One call, within the limits of proto/uploads.h.
+  // Uploads the files in one call, so they must be within the limits of proto/uploads.h.
   void predict(const std::string& id, const std::string& checkpoint, std::span<const Upload> uploads,
                const std::function<void(const v1::PredictResponse&)>& on_answer,
                const std::stop_token& stop = {}) const;

@@ -54,7 +54,7 @@ pid_t spawn(std::vector<std::string> arguments, const File& input, const File& o
   return pid;
 }
 
-// Appends what comes next. False at the end.
+// Appends the pipe's next bytes to `text`. Returns false at the end of the stream.
 bool read_more(const File& pipe, std::string& text) {
   std::array<char, 4096> buffer{};
   const ssize_t count = TEMP_FAILURE_RETRY(::read(pipe.descriptor(), buffer.data(), buffer.size()));

@@ -19,12 +19,12 @@ class PrivateDaemon {
     kRunsQueue,
   };
 
-  // Returns once the daemon listens. Throws kUnavailable, with the daemon's own words, if it does not start.
+  // Returns once the daemon listens. Throws kUnavailable, with the daemon's output, if it does not start.
   PrivateDaemon(const std::filesystem::path& state_directory, Mode mode,
                 std::span<const std::filesystem::path> data_roots);
   PrivateDaemon(const PrivateDaemon&) = delete;
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
-  // Waits while running jobs checkpoint.
+  // Stops the daemon, and waits while its running jobs checkpoint.
   ~PrivateDaemon();
 
  private:

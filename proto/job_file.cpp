@@ -121,6 +121,9 @@ Json parse_strictly(std::string_view text) {
   return Json::parse(text);
 }
 
+// Whether the field takes any JSON, which the worker checks.
+bool is_free_form(const Field& field) { return field.message_type() == google::protobuf::Value::descriptor(); }
+
 // The shallowest path in a job file that ends in `name`.
 std::optional<std::string> find_anywhere(const std::string& name) {
   std::deque<std::pair<std::string, const Descriptor*>> pending{{"", v1::JobSpec::descriptor()}};
@@ -130,7 +133,7 @@ std::optional<std::string> find_anywhere(const std::string& name) {
     if (message->FindFieldByName(name)) return child_path(path, name);
     for (int i = 0; i < message->field_count(); ++i) {
       const Field& field = *message->field(i);
-      if (!field.message_type() || field.is_map()) continue;
+      if (!field.message_type() || field.is_map() || is_free_form(field)) continue;
       if (!field.is_repeated()) {
         pending.emplace_back(child_path(path, field.name()), field.message_type());
       } else if (field.message_type()->FindFieldByName(name)) {
@@ -185,7 +188,8 @@ Json checked_message(const Json& value, const Descriptor& message, const std::st
 
 Json checked_element(const Json& value, const Field& field, const std::string& path) {
   switch (field.cpp_type()) {
-    case Field::CPPTYPE_MESSAGE: return checked_message(value, *field.message_type(), path);
+    case Field::CPPTYPE_MESSAGE:
+      return is_free_form(field) ? value : checked_message(value, *field.message_type(), path);
     case Field::CPPTYPE_INT32: return whole_number<int32_t>(value, path);
     case Field::CPPTYPE_UINT32: return whole_number<uint32_t>(value, path);
     case Field::CPPTYPE_DOUBLE: return finite_number(value, path);

@@ -1,8 +1,10 @@
 #include "proto/json.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/struct.pb.h>
 #include <google/protobuf/util/field_mask_util.h>
 #include <google/protobuf/util/json_util.h>
+#include <google/protobuf/util/type_resolver_util.h>
 
 #include <algorithm>
 #include <cmath>
@@ -17,6 +19,19 @@ namespace {
 namespace util = google::protobuf::util;
 using google::protobuf::Message;
 using Field = google::protobuf::FieldDescriptor;
+
+constexpr const char* kTypePrefix = "type.googleapis.com";
+
+// A map's own order differs from process to process, and checkpoints must not.
+std::string with_sorted_maps(const Message& message) {
+  std::string bytes;
+  google::protobuf::io::StringOutputStream stream(&bytes);
+  google::protobuf::io::CodedOutputStream coded(&stream);
+  coded.SetSerializationDeterministic(true);
+  message.SerializeToCodedStream(&coded);
+  coded.Trim();
+  return bytes;
+}
 
 // Protobuf's printer takes about 300 bytes for each value, so these lists are printed an element at a time. None if
 // they are short, or if the message has an object beside them, in which JsonStream could find a list of the same name.
@@ -85,7 +100,11 @@ std::string to_json(const Message& message, JsonLayout layout) {
   options.always_print_primitive_fields = true;
   options.preserve_proto_field_names = true;
   std::string text;
-  if (const auto status = util::MessageToJsonString(message, &text, options); !status.ok()) {
+  static const std::unique_ptr<util::TypeResolver> kTypes(
+      util::NewTypeResolverForDescriptorPool(kTypePrefix, google::protobuf::DescriptorPool::generated_pool()));
+  const std::string type = fmt::format("{}/{}", kTypePrefix, message.GetTypeName());
+  if (const auto status = util::BinaryToJsonString(kTypes.get(), type, with_sorted_maps(message), &text, options);
+      !status.ok()) {
     fail(ErrorCode::kInternal, "cannot write a {} as JSON: {}", message.GetTypeName(), status.message().ToString());
   }
   if (text.ends_with('\n')) text.pop_back();

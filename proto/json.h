@@ -24,7 +24,7 @@ class JsonStream {
 
   // Adds an element to the field `list`. Lists are filled in the order of their fields.
   void add(std::string_view list, const google::protobuf::Message& element) { add_text(list, to_json(element)); }
-  // The same for an element's JSON, or for the start of it. append() then adds the rest.
+  // Like add(), but takes the element's JSON text, or only its start. append() then adds the rest.
   void add_text(std::string_view list, std::string_view text);
   void append(std::string_view text);
   void finish();

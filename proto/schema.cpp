@@ -3,12 +3,11 @@
 #include <google/protobuf/descriptor.pb.h>
 #include <google/protobuf/stubs/strutil.h>
 
-#include <iomanip>
 #include <limits>
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "embedded/api_descriptors.h"
+#include "proto/field_rules.h"
 
 namespace traind {
 namespace {
@@ -18,19 +17,6 @@ using Field = pb::FieldDescriptor;
 using Json = nlohmann::ordered_json;
 
 constexpr const char* kSpecFile = "traind/v1/job_spec.proto";
-
-// The quoted words of a first sentence that starts with "One of".
-Json choices_in(const std::string& comment) {
-  Json choices = Json::array();
-  if (!comment.starts_with("One of \"")) return choices;
-  std::istringstream sentence(comment.substr(0, comment.find('.')));
-  for (std::string word; sentence >> std::ws && sentence.peek() != EOF;) {
-    const bool is_quoted = sentence.peek() == '"';
-    sentence >> std::quoted(word);
-    if (is_quoted) choices.push_back(word);
-  }
-  return choices;
-}
 
 }  // namespace
 
@@ -51,6 +37,9 @@ Json SchemaMaker::of(const pb::Descriptor& message) {
   if (message.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_TIMESTAMP) {
     return {{"type", "string"}, {"format", "date-time"}};
   }
+  // Only loss.class_weights is one.
+  if (message.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_VALUE)
+    return {{"type", {"array", "object", "string"}}};
   if (!definitions_.contains(message.name())) {
     definitions_[message.name()] = nullptr;  // So that it comes before its parts.
     Json schema{{"type", "object"}, {"description", comment_on(message)}, {"properties", Json::object()}};
@@ -62,7 +51,7 @@ Json SchemaMaker::of(const pb::Descriptor& message) {
       Json property = of(field);
       property["description"] = comment_on(field);
       schema["properties"][field.name()] = std::move(property);
-      if (comment_on(field).ends_with("Required.")) schema["required"].push_back(field.name());
+      if (is_required(field)) schema["required"].push_back(field.name());
     }
     // Replies stay open, as later versions add to them.
     if (message.file()->name() == kSpecFile) schema["additionalProperties"] = false;
@@ -102,7 +91,7 @@ Json SchemaMaker::of_element(const Field& field) {
   }
   Json text{{"type", "string"}};
   if (field.type() == Field::TYPE_BYTES) text["format"] = "byte";
-  if (const Json choices = choices_in(comment_on(field)); !choices.empty()) text["enum"] = choices;
+  if (const Json choices = choices_of(field); !choices.empty()) text["enum"] = choices;
   return text;
 }
 

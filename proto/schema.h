@@ -5,14 +5,13 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
-// JSON Schemas of the API's messages, made from the .proto files. Two phrases in a field's comment count: a first
-// sentence such as `One of "a", "b" or "c".`, and a last one that is `Required.`
+// JSON Schemas of the API's messages, made from the .proto files and the rules in field_rules.h.
 namespace traind {
 
-// JobService as the .proto files have it. Unlike those of the generated code, its descriptors have their comments.
+// JobService's descriptor. Unlike the generated code's descriptors, it keeps the comments of the .proto files.
 const google::protobuf::ServiceDescriptor& documented_service();
 
-// The comment above one of those, as one line.
+// The comment above a descriptor that was reached from documented_service(), as one line.
 template <typename Descriptor>
 std::string comment_on(const Descriptor& descriptor) {
   google::protobuf::SourceLocation location;
@@ -24,7 +23,7 @@ std::string comment_on(const Descriptor& descriptor) {
 // Makes schemas that refer to messages by name, and gathers those messages' own schemas.
 class SchemaMaker {
  public:
-  // Each message's schema goes into `definitions`, whose members `prefix` followed by a name refers to.
+  // Each message's schema is added to `definitions`, and is referred to as `prefix` followed by the message's name.
   SchemaMaker(nlohmann::ordered_json& definitions, std::string prefix)
       : definitions_(definitions), prefix_(std::move(prefix)) {}
 

@@ -1,29 +1,31 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "traind/v1/job.pb.h"
 
-// What the worker, the daemon and the clients make of a validation's scores.
+// A validation's scores, for the worker, the daemon and the clients. Nothing here knows a task.
 namespace traind {
 
 struct Score {
-  std::string_view name;  // As in validation.metric.
+  std::string_view name;  // Points into the validation.
   double value;
 };
 
-// With no more classes than this, top5 is always 1, and so does not apply.
-inline constexpr int kTop5Classes = 5;
+// Fills `scores`, and the fields that repeat some of them.
+void set_scores(v1::Validation& validation, const std::map<std::string, double>& scores);
 
-// Those that apply, the usual metric first. The loss is not among them.
-std::vector<Score> scores_of(const v1::Validation& validation);
+// The score called `first`, if there is one, and then the others by name. The loss is not among them.
+std::vector<Score> scores_of(const v1::Validation& validation, std::string_view first = {});
 
 // The value of `metric`, which is a score's name or "loss". There is none if it is absent or not a number.
 std::optional<double> metric_of(const v1::Validation& validation, std::string_view metric);
 
-// A metric's value, turned so that higher is better.
-inline double merit_of(double value, std::string_view metric) { return metric == "loss" ? -value : value; }
+// A value of the job's metric, turned so that higher is better.
+inline double merit_of(double value, const v1::ValidationSpec& spec) { return spec.mode() == "min" ? -value : value; }
 
 }  // namespace traind

@@ -6,6 +6,9 @@ namespace traind {
 
 void upgrade_stored_spec(v1::JobSpec& spec) {
   if (spec.optimizer().ema() > 0 && !spec.optimizer().has_ema_warmup()) spec.mutable_optimizer()->set_ema_warmup(false);
+  if (spec.validation().has_metric() && !spec.validation().has_mode()) {
+    spec.mutable_validation()->set_mode(spec.validation().metric() == "loss" ? "min" : "max");
+  }
   if (!spec.has_data()) return;
   v1::DataSpec& data = *spec.mutable_data();
   // Only a job that splits by a fraction, in any phase, has a seed for it.
@@ -22,6 +25,13 @@ void upgrade_stored_spec(v1::JobSpec& spec) {
   if (has_masks && data.label_values().empty()) {
     for (int32_t value = 0; value < spec.model().num_classes(); ++value) data.add_label_values(value);
   }
+}
+
+void upgrade_stored_validation(v1::Validation& validation) {
+  if (!validation.scores().empty()) return;
+  if (validation.has_top1()) (*validation.mutable_scores())["top1"] = validation.top1();
+  if (validation.has_top5()) (*validation.mutable_scores())["top5"] = validation.top5();
+  if (validation.has_dice()) (*validation.mutable_scores())["dice"] = validation.dice();
 }
 
 }  // namespace traind

@@ -17,7 +17,7 @@ class EventFile {
   const std::filesystem::path& path() const { return file_.path(); }
 
   void add(const v1::StepRecord& step);
-  // It follows its step.
+  // Call this after adding the step that was validated.
   void add(const v1::Validation& validation);
 
  private:

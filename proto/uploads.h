@@ -7,10 +7,10 @@
 // A call that uploads files: its limits, and its answer.
 namespace traind {
 
-inline constexpr int64_t kMaxUploadBytes = int64_t{1} << 30;  // Of each file.
+inline constexpr int64_t kMaxUploadBytes = int64_t{1} << 30;  // For each file.
 inline constexpr int kMaxUploads = 1000;
 
-// What the first message says of the whole answer.
+// Strips a Predict call's first reply down to the fields that describe the whole answer.
 inline v1::PredictResponse without_lists(v1::PredictResponse first) {
   first.clear_predictions();
   first.clear_masks();

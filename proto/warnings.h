@@ -2,12 +2,12 @@
 
 #include <string_view>
 
-// How the warnings start that a program has to tell from the others.
+// The prefixes of the warnings that programs must recognise.
 namespace traind {
 
-// Of a job.
+// Among a job's warnings: a checkpoint was found damaged.
 inline constexpr std::string_view kDamageWarning = "the damaged checkpoint of step";
-// Of a plan.
+// Among a plan's warnings: submitting the job would fail.
 inline constexpr std::string_view kRefusalWarning = "this job would be refused: ";
 
 }  // namespace traind

@@ -12,7 +12,7 @@
 
 namespace traind {
 
-// All the parts of traind, put together. It serves from its construction on. Its destruction is the staged shutdown.
+// Owns and connects all parts of the daemon. It serves once constructed, and its destructor shuts down in stages.
 class Daemon {
  public:
   struct Options {
@@ -21,19 +21,19 @@ class Daemon {
     std::string token;
     std::filesystem::path worker_program;
     Scheduler::Options scheduler;
-    // As in Planner::Options.
+    // Where a job's relative paths start if the job file is not under a data root.
     std::filesystem::path base_folder;
-    std::chrono::milliseconds plan_timeout = std::chrono::minutes(30);  // It may download weights.
+    std::chrono::milliseconds plan_timeout = std::chrono::minutes(30);  // Planning may download weights.
     std::chrono::milliseconds hang_timeout = kUsualHangTimeout;
     // Set along with scheduler.uses_cluster.
     std::optional<SlurmOptions> slurm;
     std::optional<TlsIdentity> tls;
-    // Whether trainctl started it for its own use.
+    // Whether trainctl started this daemon for its own use.
     bool is_private = false;
     bool trains = true;
   };
 
-  // `folder` must outlive it. If this throws, no job has been started.
+  // `folder` must outlive the daemon. If this throws, no job has been started.
   Daemon(StateFolder& folder, const Options& options);
   ~Daemon();
 
@@ -45,7 +45,7 @@ class Daemon {
   Checkpoints checkpoints_;
   Metrics metrics_;
   std::unique_ptr<Launcher> launcher_;
-  Facilities facilities_;
+  Components components_;
   Scheduler scheduler_;
   Planner planner_;
   JobService service_;

@@ -20,8 +20,8 @@ inline void set_planned_amounts(v1::Job& job, const v1::Plan& plan) {
   job.set_validation_samples(plan.phases(0).validation_samples());
 }
 
-// False if the job has that warning already. Past the limit, the oldest of the later half gives way: the first ones are
-// about the job's spec and data, and the log has them all.
+// Returns false if the job has that warning already. At the limit, the oldest warning of the later half is dropped: the
+// first ones are about the job's spec and data, and the log has them all.
 inline bool add_warning(v1::Job& job, std::string_view text) {
   constexpr int kMostWarnings = 64;
   const std::string warning = as_message(text);
@@ -31,7 +31,7 @@ inline bool add_warning(v1::Job& job, std::string_view text) {
   return true;
 }
 
-// It has ended, and cannot be resumed.
+// Whether the job has ended and cannot be resumed.
 inline bool is_final(const v1::Job& job) { return has_ended(job) && job.state() != v1::JOB_STATE_FAILED; }
 
 // Moves a job to a state in which it has no worker, and clears what only holds while it has one.

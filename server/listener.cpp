@@ -23,7 +23,7 @@ void enable(int socket, int level, int option) {
   ::setsockopt(socket, level, option, &on, sizeof on);
 }
 
-// It lies at the same place in both families' addresses.
+// The port has the same offset in IPv4 and IPv6 addresses.
 in_port_t& port_in(sockaddr& address) { return reinterpret_cast<sockaddr_in&>(address).sin_port; }
 
 }  // namespace

@@ -11,20 +11,20 @@
 
 namespace traind {
 
-// On each of the daemon's ports.
+// The limit on open connections, for each of the daemon's ports.
 inline constexpr size_t kMaxConnections = 256;
 
 // Accepts TCP connections on a thread of its own, until it is destroyed.
 class Listener {
  public:
-  // Takes over the descriptor, which does not block.
+  // The callback owns the descriptor, which is non-blocking.
   using OnConnection = std::function<void(int descriptor)>;
 
-  // Listens on every address that the host has here, or throws. `flag` is how the user would name another.
+  // Listens on every local address that the host resolves to, or throws. The error names `flag` as the remedy.
   Listener(Address address, std::string_view protocol, std::string_view flag);
   Listener(const Listener&) = delete;
 
-  // With the port that was really bound.
+  // The listening address, with the port that was really bound.
   const Address& address() const { return address_; }
 
   // Until this is called, clients wait.

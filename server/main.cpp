@@ -112,7 +112,7 @@ void declare_flags(CLI::App& app, Flags& flags) {
 
 fs::path worker_program() { return fs::read_symlink("/proc/self/exe").replace_filename("traind-worker"); }
 
-// All but the cache, which is in the state directory.
+// Fills in everything but the cache folder, which needs the state directory.
 DeviceRequest device_request_from(const Flags& flags) {
   DeviceRequest request{.names = flags.devices, .disabled = flags.gpu_disable};
   if (flags.device_memory) request.memory_cap = parse_bytes(*flags.device_memory);
@@ -121,7 +121,7 @@ DeviceRequest device_request_from(const Flags& flags) {
   return request;
 }
 
-// A private daemon's may be single files, or be absent: see data_roots_for() in trainctl.
+// A private daemon's data roots may be single files, or be missing: see data_roots_for() in trainctl.
 std::vector<std::string> data_roots_from(const Flags& flags) {
   std::vector<std::string> roots;
   for (const std::string& root : flags.data_roots) {
@@ -132,7 +132,7 @@ std::vector<std::string> data_roots_from(const Flags& flags) {
   return roots;
 }
 
-// All but the token and the devices, which need the state directory.
+// Fills in everything but the token and the devices, which need the state directory.
 Daemon::Options options_from(const Flags& flags) {
   const bool is_private = !flags.private_mode.empty();
   Daemon::Options options{

@@ -5,9 +5,9 @@
 
 namespace traind {
 
-// What both ports prove themselves with, in PEM.
+// The certificate and private key of the gRPC and HTTP ports, in PEM.
 struct TlsIdentity {
-  // The daemon's own certificate, and that followed by those of its issuers.
+  // `certificate` is the daemon's own. `chain` is that certificate followed by its issuers' certificates.
   std::string certificate;
   std::string chain;
   std::string key;

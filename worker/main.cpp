@@ -24,11 +24,12 @@
 #include "engine/collectives/gloo.h"
 #include "proto/status.h"
 #include "traind/internal/worker.grpc.pb.h"
-#include "worker/errands/errands.h"
-#include "worker/gpu/probe.h"
-#include "worker/log.h"
+#include "worker/device/probe.h"
+#include "worker/inference/queries.h"
+#include "worker/link/log.h"
 #include "worker/selftest/command.h"
-#include "worker/trainer.h"
+#include "worker/train/profile.h"
+#include "worker/train/trainer.h"
 
 namespace traind {
 namespace {
@@ -76,12 +77,12 @@ class Link final : public Reporter {
 
   // Waits for the task's other ranks, if it has any. The connections stay open until the process ends, so that no rank
   // takes another's leaving for its loss.
-  Team meet() {
+  ProcessGroup meet() {
     if (!task_.train().has_membership()) return {};
     const internal::Membership& own = task_.train().membership();
     ranks_ = connect_over_gloo({own.rank(), own.ranks(), own.address(), std::bind_front(&Link::post, this),
                                 std::bind_front(&Link::await, this)});
-    return Team(*ranks_);
+    return ProcessGroup(*ranks_);
   }
 
   // Waits for the daemon to end the stream, as closing the socket could lose what it has not read.

@@ -35,13 +35,12 @@ Graph step_of(const Model& model, StateTable& table) {
   const int64_t size = model.default_size;
   const bool is_vit = model.name.starts_with("vit");
   const int64_t batch = is_vit || model.name.starts_with("densenet") ? 128 : 256;
-  Task task{&model, {.num_classes = 1000}, {DType::kU8, {batch, size, size, 3}}, model.mean, model.std};
+  StepConfig config = default_step(model, {.num_classes = 1000}, {DType::kU8, {batch, size, size, 3}});
   if (model.segments) {
-    task = {&model, {.num_classes = 3}, {DType::kF32, {2, size, size, size, 1}}, {}, {}, Loss::kDiceAndCrossEntropy};
-    task.targets = DType::kU8;
+    config = default_step(model, {.num_classes = 3}, {DType::kF32, {2, size, size, size, 1}});
   }
-  task.precision = DType::kBF16;
-  return training_graph(task, is_vit ? OptimizerOptions{AdamW{}} : OptimizerOptions{}, {.lr = 0.1}, table);
+  config.precision = DType::kBF16;
+  return training_graph(config, is_vit ? OptimizerOptions{AdamW{}} : OptimizerOptions{}, {.lr = 0.1}, table);
 }
 
 void print_fused(const std::map<std::string, Tally>& by_source) {

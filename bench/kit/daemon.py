@@ -20,7 +20,7 @@ class Trained:
     job: Json
     steps: list[Json]
     log: str
-    new_warnings: list[str]  # Those that it got while it ran.
+    new_warnings: list[str]  # The warnings that the job got while it ran.
 
     @property
     def losses(self) -> list[float]:
@@ -37,7 +37,7 @@ class Daemon:
         with self.runner.start(command, traind_environment(), quiet=True) as program:
             # A job that has failed is a result, which says why.
             if (status := self.runner.wait(program)) != 0 and not program.output:
-                raise KitError(f"trainctl {arguments[0]} ended with status {status}: {program.last_words()}")
+                raise KitError(f"trainctl {arguments[0]} ended with status {status}: {program.output_tail()}")
             result: Json = json.loads(program.output)
             return result
 
@@ -64,7 +64,7 @@ class Daemon:
 
 @contextmanager
 def start_daemon(context: Context, devices: str | None = None, in_background: bool = False) -> Iterator[Daemon]:
-    """One that is `in_background` takes only the CPU time that the others leave."""
+    """A daemon that is `in_background` takes only the CPU time that the others leave."""
     runner, env = context.runner, traind_environment()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         state = Path(name, "state")
@@ -76,7 +76,7 @@ def start_daemon(context: Context, devices: str | None = None, in_background: bo
         with runner.start(command, env) as program:
             while not (state / "daemon.json").exists():
                 if program.process.poll() is not None or not runner.seconds_left():
-                    raise KitError(f"the daemon did not start: {program.last_words() or 'out of time'}")
+                    raise KitError(f"the daemon did not start: {program.output_tail() or 'out of time'}")
                 time.sleep(POLL_SECONDS)
             yield Daemon(runner, Path(name))
 

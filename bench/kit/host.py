@@ -82,7 +82,7 @@ class Program:
     def errors(self) -> str:
         return (self.folder / "errors").read_text(errors="replace")
 
-    def last_words(self) -> str:
+    def output_tail(self) -> str:
         return last_line(self.errors or self.output)
 
 
@@ -125,7 +125,7 @@ class Runner:
     def wait(self, program: Program) -> int:
         while (status := program.process.poll()) is None:
             if not self.seconds_left():
-                raise KitError(f"out of time after: {program.last_words()}")
+                raise KitError(f"out of time after: {program.output_tail()}")
             time.sleep(POLL_SECONDS)
         return status
 
@@ -133,5 +133,5 @@ class Runner:
         """Returns its standard output. Raises unless it succeeds."""
         with self.start(command, env, quiet) as program:
             if (status := self.wait(program)) != 0:
-                raise KitError(f"exit status {status}: {program.last_words()}")
+                raise KitError(f"exit status {status}: {program.output_tail()}")
             return program.output

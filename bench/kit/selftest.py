@@ -11,13 +11,13 @@ from workloads import Scale
 # Without the second, every engine that cuDNN tries and turns down would count as an error.
 SANITIZER_OPTIONS = ["--error-exitcode=1", "--report-api-errors=no", "--destroy-on-device-error=kernel"]
 FAILED_CHECK = re.compile(r"^FAILED +(.+?) +[\d.]+ s", re.M)
-CHECKS_NAMED = 3  # Of those that fail. A second try runs only these.
+CHECKS_NAMED = 3  # The most failed checks to name. A second try runs only these.
 
 
 def run_checks(context: Context, name: str, command: Command) -> Row:
     with context.runner.start(command, traind_environment() | {"OMP_WAIT_POLICY": "passive"}) as program:
         try:
-            passed, detail = context.runner.wait(program) == 0, last_line(program.output) or program.last_words()
+            passed, detail = context.runner.wait(program) == 0, last_line(program.output) or program.output_tail()
         except KitError as error:
             passed, detail = False, str(error)
         output = program.output

@@ -22,7 +22,7 @@ class Workload:
     classes: int = 1000
     optimizer: str = "sgd"
     warmup: int = 5
-    steps: int = 30  # Those that are timed.
+    steps: int = 30  # The steps that are timed.
     start_seconds: int = 20  # What compiling and tuning may take on a GPU.
 
     def at(self, scale: Scale) -> "Workload":

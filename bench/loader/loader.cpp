@@ -9,7 +9,8 @@
 #include <string>
 
 #include "base/error.h"
-#include "engine/data/formats.h"
+#include "engine/data/format.h"
+#include "engine/data/roots.h"
 
 namespace traind {
 namespace {
@@ -51,7 +52,7 @@ LoaderOptions options_of(const std::string& recipe, int threads, int64_t classes
 void measure(const std::filesystem::path& folder, const std::string& recipe, int threads, int batches) {
   const int64_t at_start = peak_resident_bytes();
   const Clock::time_point scan = Clock::now();
-  const auto set = open_image_folder(DataRoots({folder}), folder, {}, {.threads = threads});
+  const auto set = find_format("image_folder").scan({DataRoots({folder}), folder, threads});
   const double scan_seconds = seconds_since(scan);
 
   const LoaderOptions options = options_of(recipe, threads, set->info().outputs);

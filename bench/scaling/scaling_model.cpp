@@ -57,23 +57,21 @@ double step_seconds(const Program& program, const Cluster& cluster) {
   return gpu;
 }
 
-Program program_of(Task task, int ranks) {
-  task.ranks = ranks;
-  task.precision = DType::kBF16;
+Program program_of(StepConfig config, int ranks) {
+  config.ranks = ranks;
+  config.precision = DType::kBF16;
   StateTable table;
   const auto target = gpu::make_target(gpu::find_known_device("h100").info, nullptr);
-  return make_plan(training_graph(task, {Sgd{}}, {.lr = 0.1}, table), *target, {task.precision}).program;
+  return make_plan(training_graph(config, {Sgd{}}, {.lr = 0.1}, table), *target, {config.precision}).program;
 }
 
 void report(const std::string& name, int64_t share, int64_t size) {
   const Model& model = find_model(name);
-  Task task{&model, {.num_classes = 1000}, {DType::kF32, {share, size, size, 3}}};
-  if (model.segments) {
-    task = {&model, {.num_classes = 3},        {DType::kF32, {share, size, size, size, 1}}, {},
-            {},     Loss::kDiceAndCrossEntropy};
-  }
-  const double alone = step_seconds(program_of(task, 1), {});
-  const Program program = program_of(task, 2);  // It differs by one constant for any other number.
+  const StepConfig config = model.segments
+                                ? default_step(model, {.num_classes = 3}, {DType::kF32, {share, size, size, size, 1}})
+                                : default_step(model, {.num_classes = 1000}, {DType::kF32, {share, size, size, 3}});
+  const double alone = step_seconds(program_of(config, 1), {});
+  const Program program = program_of(config, 2);  // It differs by one constant for any other number.
   double bytes = 0;
   for (const Launch& launch : program.launches) bytes += launch.op == &kBeginSum ? bucket_bytes(launch) : 0;
   fmt::print("| {}, {} | {:.0f} ms | {:.0f} MiB in {} |", name, share, alone * 1e3, bytes / (1 << 20),

@@ -16,21 +16,11 @@
 namespace traind::bench {
 namespace {
 
-Task make_task(const StepOptions& options) {
+StepConfig make_config(const StepOptions& options) {
   const Model& model = find_model(options.model);
   const auto [batch, size] = std::pair(options.batch, options.size);
-  if (model.segments) {
-    return {.model = &model,
-            .model_options = {.num_classes = 3},
-            .samples = {DType::kF32, {batch, size, size, size, 1}},
-            .loss = Loss::kDiceAndCrossEntropy,
-            .targets = DType::kU8};
-  }
-  return {.model = &model,
-          .model_options = {.num_classes = 1000},
-          .samples = {DType::kU8, {batch, size, size, 3}},
-          .mean = model.mean,
-          .std = model.std};
+  if (model.segments) return default_step(model, {.num_classes = 3}, {DType::kF32, {batch, size, size, size, 1}});
+  return default_step(model, {.num_classes = 1000}, {DType::kU8, {batch, size, size, 3}});
 }
 
 std::string kind_of(const Launch& launch) {
@@ -87,7 +77,7 @@ void write_inputs(Executor& executor, const Program& program, DType sample_type)
     if (buffer.kind != BufferKind::kInput) continue;
     std::vector<std::byte> bytes(buffer.bytes);
     Random random{1};
-    for (int64_t at = 0; buffer.name == ports::kSamples && at < buffer.bytes; at += size_of(sample_type)) {
+    for (int64_t at = 0; buffer.name == fields::kImage && at < buffer.bytes; at += size_of(sample_type)) {
       store_element(sample_type, static_cast<double>(random.below(256)), &bytes[at]);
     }
     executor.write(buffer.name, bytes);
@@ -96,10 +86,10 @@ void write_inputs(Executor& executor, const Program& program, DType sample_type)
 
 void run(const StepOptions& options) {
   const auto backend = make_cpu_backend();
-  const Task task = make_task(options);
+  const StepConfig config = make_config(options);
   StateTable table;
   const auto start = std::chrono::steady_clock::now();
-  ProgramPlan plan = make_plan(training_graph(task, {AdamW{}, 0.01}, {.lr = 1e-3}, table), *backend);
+  ProgramPlan plan = make_plan(training_graph(config, {AdamW{}, 0.01}, {.lr = 1e-3}, table), *backend);
   const std::chrono::duration<double> planning = std::chrono::steady_clock::now() - start;
   std::erase_if(plan.program.launches,
                 [&](const Launch& launch) { return kind_of(launch).find(options.only) == std::string::npos; });
@@ -113,7 +103,7 @@ void run(const StepOptions& options) {
   std::vector<double> best(plan.program.launches.size(), std::numeric_limits<double>::infinity());
   double best_step = std::numeric_limits<double>::infinity();
   for (int step = 0; step < options.steps; ++step) {
-    write_inputs(executor, plan.program, task.samples.dtype);
+    write_inputs(executor, plan.program, config.batch.image().dtype);
     const std::vector<double> seconds = executor.run_timed();
     best_step = std::min(best_step, std::accumulate(seconds.begin(), seconds.end(), 0.0));
     std::ranges::transform(best, seconds, best.begin(), std::ranges::min);

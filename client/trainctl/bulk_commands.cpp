@@ -34,7 +34,7 @@ v1::ListJobsRequest filter_of(const Arguments& arguments) {
 }
 
 struct Action {
-  // Which of the jobs that a filter finds it is for.
+  // Whether the action applies to a job that the filter found.
   std::function<bool(const v1::Job&)> applies;
   std::function<void(const Client&, const std::string& id)> act;
   Purpose purpose = Purpose::kQuery;

@@ -34,7 +34,7 @@ struct Arguments {
   bool csv = false;
 };
 
-// Each throws an Error, or Stopped after Ctrl-C, if it cannot go on.
+// The commands. Each throws an Error if it cannot go on, or Stopped after Ctrl-C.
 ExitStatus submit(const Arguments& arguments);
 ExitStatus run(const Arguments& arguments);
 ExitStatus plan(const Arguments& arguments);
@@ -45,21 +45,21 @@ ExitStatus history(const Arguments& arguments);
 ExitStatus checkpoints(const Arguments& arguments);
 ExitStatus devices(const Arguments& arguments);
 ExitStatus schema(const Arguments& arguments);
-// Refuses the job, if its plan warns that the daemon would.
+// Throws if the plan warns that the daemon would refuse the job.
 void check_accepted(const v1::Plan& plan);
 
-// Each in a file of its name.
+// The commands in init.cpp and completion.cpp.
 ExitStatus init(const Arguments& arguments);
 ExitStatus completion(const Arguments& arguments);
 
-// In bulk_commands.cpp: those that choose jobs by their labels.
+// The commands in bulk_commands.cpp, which can choose jobs by their labels.
 ExitStatus list(const Arguments& arguments);
 ExitStatus pause(const Arguments& arguments);
 ExitStatus resume(const Arguments& arguments);
 ExitStatus cancel(const Arguments& arguments);
 ExitStatus delete_jobs(const Arguments& arguments);
 
-// In model_commands.cpp: those that use a job's model.
+// The commands in model_commands.cpp, which use a job's model.
 ExitStatus export_weights(const Arguments& arguments);
 ExitStatus evaluate(const Arguments& arguments);
 ExitStatus predict(const Arguments& arguments);

@@ -52,7 +52,7 @@ Words job_ids(const Location& location) {
   return ids;
 }
 
-// Those of the message that `typed` has reached, as in "optimizer.lr=" and "data.augment.".
+// The fields of the message that `typed` has reached, such as "optimizer.lr=" and "data.augment.".
 Words job_fields(const std::string& typed) {
   const std::string parents = typed.substr(0, typed.rfind('.') + 1);
   const google::protobuf::Descriptor* message = v1::JobSpec::descriptor();

@@ -5,19 +5,20 @@
 #include <string>
 #include <vector>
 
-// Completion in shells. Their scripts only hand the words to `trainctl __complete`, and offer files if it prints none.
+// Shell completion. The shells' scripts only pass the words to `trainctl __complete`, and offer files if it prints
+// nothing.
 namespace traind::trainctl {
 
 // What may follow a command.
 struct Syntax {
-  // By name, such as "-o": what its value is called, or nothing for a flag. "a|b|N" offers a and b.
+  // Maps an option, such as "-o", to the name of its value, which is empty for a flag. "a|b|N" offers a and b.
   std::map<std::string, std::string> options;
-  // What its arguments are called, and whether the last may be repeated.
+  // The names of the positional arguments, and whether the last may be repeated.
   std::vector<std::string> arguments;
   bool repeats = false;
 };
 
-// By the command's name. That of trainctl itself is empty.
+// Each command's syntax, by the command's name. The empty name stands for trainctl itself.
 using Grammar = std::map<std::string, Syntax>;
 
 // Prints what the last of the words may become, one choice a line.

@@ -96,7 +96,7 @@ bool Connection::connect_to_default_port() {
   return true;
 }
 
-// False if another trainctl's private daemon is in the way.
+// Returns false if another trainctl's private daemon holds the state directory and cannot be shared.
 bool Connection::connect_or_start() {
   const bool may_start = purpose_ != Purpose::kSubmit && purpose_ != Purpose::kResume;
   const File turn = may_start ? take_turn(state_directory_) : File();

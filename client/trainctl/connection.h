@@ -16,7 +16,7 @@
 
 namespace traind::trainctl {
 
-// As on the command line: empty where not given.
+// The command-line options that say where the daemon is. Each is empty if it was not given.
 struct Location {
   std::string address;
   std::filesystem::path state_directory;
@@ -24,18 +24,18 @@ struct Location {
   std::string issuers_file;
 };
 
-// Decides what happens where no lasting daemon runs.
+// What a command needs a daemon for. This decides what happens when no long-running daemon is found.
 enum class Purpose {
   kQuery,    // Shares another trainctl's private daemon, or starts one that trains nothing.
-  kCompute,  // The same, but that one looks for GPUs.
-  kWait,     // Shares one, or starts one that runs the queue.
+  kCompute,  // Like kQuery, but a daemon that it starts also looks for GPUs.
+  kWait,     // Shares another trainctl's private daemon, or starts one that runs the queue.
   kPlan,     // Needs its own data roots: beside another trainctl's daemon, uses a scratch state directory.
   kRun,      // Needs its own data roots and the real state directory: waits its turn.
   kSubmit,   // Fails, as nothing would be left to run the job.
-  kResume,   // Shares another trainctl's private daemon, which may be waiting for the job, or fails likewise.
+  kResume,   // Shares another trainctl's private daemon, which may be waiting for the job. Fails without one.
 };
 
-// One command's way to a daemon. Owns the private daemon, if it had to start one.
+// One command's connection to a daemon. Owns the private daemon, if it had to start one.
 class Connection {
  public:
   Connection(const Location& location, Purpose purpose, std::vector<std::filesystem::path> data_roots = {});
@@ -43,7 +43,7 @@ class Connection {
   const Client& client() const { return *client_; }
   bool owns_daemon() const { return own_daemon_.has_value(); }
 
-  // Runs `use(client)`, and again if another trainctl took its private daemon away.
+  // Runs `use(client)`. Reconnects and runs it again if another trainctl's private daemon ended meanwhile.
   template <typename Use>
   auto call(const Use& use) {
     return retry(use, Patience::kNone, {});
@@ -59,7 +59,7 @@ class Connection {
     } while (!request.page_token().empty());
   }
 
-  // Like call(), and also rides out a daemon's restart.
+  // Like call(), but also retries across a daemon's restart.
   template <typename Use>
   auto follow(const Use& use, const std::stop_token& stop = {}) {
     return retry(use, Patience::kForRestart, stop);

@@ -7,12 +7,12 @@
 
 namespace traind::trainctl {
 
-// What a glance at a folder tells. The planner's scan has the last word.
+// A quick guess at a data folder's format and layout. The planner's full scan overrides it.
 struct DataSurvey {
   std::string format;
   std::filesystem::path train;
   std::filesystem::path validation;  // Empty if there is no second set.
-  // Of the first sample, if the samples are volumes. Otherwise empty.
+  // The first sample's extents, if the samples are volumes. Otherwise empty.
   std::vector<int64_t> extents;
 };
 

@@ -86,7 +86,7 @@ void print_document(Connection& connection, v1::GetHistoryRequest request) {
   json.finish();
 }
 
-// Into the folder `arguments.path`.
+// Writes the history as TensorBoard events into the folder `arguments.path`.
 void write_events(Connection& connection, const v1::GetHistoryRequest& request, const Arguments& arguments) {
   const v1::Job job = connection.call([&](const Client& client) { return client.job(arguments.id); });
   std::optional<EventFile> file;

@@ -17,9 +17,9 @@ struct Input {
   std::filesystem::path mask_name;
 };
 
-// The path's last part, in lower case, as the next two take it.
+// The path's file name in lower case, which is the form that is_passed_over() and is_input_for() take.
 std::string lower_name(const std::filesystem::path& path);
-// Whether it is hidden, or holds a data set's labels.
+// Whether a search of folders skips this entry, because it is hidden or holds a data set's labels.
 bool is_passed_over(const std::string& name);
 // Whether a file of this name holds samples of `format`, as in data.format.
 bool is_input_for(const std::string& format, const std::string& name);

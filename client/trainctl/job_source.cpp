@@ -53,7 +53,8 @@ void add_root(const fs::path& root, std::vector<fs::path>& roots) {
   if (std::ranges::find(roots, root) == roots.end()) roots.push_back(root);
 }
 
-// Those whose names start with the same word, as an idx file's labels and an ONNX graph's external data do.
+// Adds the file, and the files beside it whose names start with the same word, as an idx file's labels and an ONNX
+// graph's external data do.
 void add_file_and_companions(const fs::path& file, std::vector<fs::path>& roots) {
   const auto first_word = [](const std::string& name) { return name.substr(0, name.find_first_of("-._", 1)); };
   add_root(file, roots);

@@ -21,7 +21,7 @@ void apply_assignments(v1::JobSpec& spec, std::span<const std::string> assignmen
 // What a private daemon must be able to read for this job: the working directory, the job file's folder and
 // the folders of the paths that it names. Of a wide folder (base/wide_folders.h), only what the job names.
 std::vector<std::filesystem::path> data_roots_for(const JobSource& job);
-// The same for data at one path.
+// What a private daemon must be able to read for the data at one path.
 std::vector<std::filesystem::path> data_roots_for(const std::filesystem::path& data);
 
 }  // namespace traind::trainctl

@@ -79,14 +79,14 @@ std::span<const Input> next_call(std::span<const Input> inputs, int64_t channels
 // Uploads the inputs in as many calls as they take, and passes the answers on as they come.
 class Predictor {
  public:
-  // `json_file` is as in PredictionOutput.
+  // `json_file` gets the predictions as JSON, unless it is empty or the predictions are masks.
   Predictor(Connection& connection, const Arguments& arguments, fs::path json_file)
       : connection_(connection),
         arguments_(arguments),
         json_file_(std::move(json_file)),
         checkpoint_(arguments.checkpoint) {}
 
-  // False if some input could not be read.
+  // Returns false if some input could not be read.
   bool run(std::span<const Input> inputs, int64_t channels) {
     const Interrupt interrupt;
     for (size_t done = 0; done < inputs.size();) {
@@ -148,7 +148,7 @@ class Predictor {
   const fs::path json_file_;
   std::string checkpoint_;
   std::optional<PredictionOutput> output_;
-  // Of the present call's predictions. A call that is made again gives these again.
+  // How many of the current call's predictions have been passed on. A retried call sends these again.
   int64_t passed_on_ = 0;
 };
 

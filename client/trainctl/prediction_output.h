@@ -17,14 +17,15 @@ class PredictionOutput {
   PredictionOutput(const v1::PredictResponse& frame, bool prints_json, const std::filesystem::path& file);
   PredictionOutput(const PredictionOutput&) = delete;
 
-  // One with an error is also named on standard error.
+  // A prediction that has an error is also reported on standard error.
   void add(const v1::Prediction& prediction);
   void finish();
   bool has_errors() const { return has_errors_; }
 
  private:
   void write_json(std::string_view text);
-  // Adds the held row to the table. A sample is numbered if its file has several, which only the next one tells.
+  // Adds the held prediction to the table. A sample is numbered if its file has several, which is known only once the
+  // next prediction has come.
   void release_row(bool has_successor);
 
   const bool prints_json_;

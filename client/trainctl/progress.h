@@ -8,7 +8,7 @@
 
 namespace traind::trainctl {
 
-// The job's progress as one printable line of at most `columns`. On a narrow one the bar goes first, then the details.
+// The job's progress as one printable line of at most `columns`. To fit, it drops the bar first and then details.
 std::string progress_bar(const v1::Job& job, size_t columns);
 
 // Shows one job's changes on standard error: a bar on a terminal, else a line now and then. Each warning and validation

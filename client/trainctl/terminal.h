@@ -9,10 +9,9 @@
 
 namespace traind::trainctl {
 
-// Valid UTF-8 that a terminal shows and does not obey: control codes, overrides of the text's direction and invalid
-// bytes become \xNN.
+// Escapes text for a terminal: control codes, overrides of the text's direction and invalid UTF-8 become \xNN.
 std::string printable(std::string_view text);
-// The same, keeping line breaks and tabs.
+// Like printable(), but keeps line breaks and tabs.
 std::string printable_lines(std::string_view text);
 
 // How many columns printable text takes.
@@ -29,7 +28,7 @@ class Table {
   void add(std::vector<std::string> cells);
   // A label and a value that may have several lines. Adds nothing if the value is empty.
   void add_field(std::string label, std::string_view value);
-  // Gives the rows since the last call. So a long table is printed in parts, and its columns can only widen.
+  // Returns the rows added since the last call, so that a long table can be printed in parts. Columns only widen.
   std::string to_string();
 
  private:

@@ -23,7 +23,7 @@ class SafetensorsReader {
   struct Tensor {
     std::string dtype;
     Shape shape;
-    // From the start of the file.
+    // Where the data starts, in bytes from the start of the file.
     int64_t offset = 0;
   };
 
@@ -36,7 +36,7 @@ class SafetensorsReader {
 
   // Converts to float. Refuses a name that the file lacks, or has with another shape.
   std::vector<float> read(const std::string& name, const Shape& shape) const;
-  // As the file has them. The name must be among tensors().
+  // Returns the tensor's bytes unconverted. The name must be among tensors().
   std::string read_bytes(const std::string& name) const;
 
  private:
@@ -63,13 +63,13 @@ class SafetensorsWriter {
     uint64_t xxh3 = 0;
   };
 
-  // `tensors` lists what will be written, in order. In the order of their types, every tensor is aligned.
+  // `tensors` lists what will be written, in order. If it is sorted by Type, every tensor is aligned in the file.
   SafetensorsWriter(const std::filesystem::path& path, std::vector<Tensor> tensors, const Metadata& metadata);
 
   // Refuses a dtype that SafetensorsReader does not take.
   static Type type_named(std::string_view dtype);
 
-  // The whole of the next tensor.
+  // Writes the whole of the next tensor in the list.
   void write(Type type, std::span<const std::byte> bytes);
   void write(std::span<const float> values) { write(Type::kF32, std::as_bytes(values)); }
   void write(std::span<const int64_t> values) { write(Type::kI64, std::as_bytes(values)); }

@@ -20,7 +20,7 @@ class Builder {
   Builder(Graph& graph, DType dtype) : graph_(graph), dtype_(dtype) {}
 
   Graph& graph() const { return graph_; }
-  DType dtype() const { return dtype_; }  // Of the floating-point inputs.
+  DType dtype() const { return dtype_; }  // The type of the floating-point inputs.
   const std::vector<Input>& inputs() const { return inputs_; }
 
   // Uniform in [least, most).

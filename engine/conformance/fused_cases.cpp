@@ -17,7 +17,7 @@ Case binary(std::string name, const Shape& left, const Shape& right, Op op) {
           }};
 }
 
-// Mostly positive, since a sum that cancels has no digits to compare.
+// The input is mostly positive, since a sum that cancels has no digits to compare.
 Case reduction(std::string name, Value (*reduce)(Value, const Shape&), const Shape& from, const Shape& to) {
   return {std::move(name), [=](Builder& b) { return reduce(b.input(from, -0.5, 1), to); }};
 }
@@ -113,6 +113,7 @@ std::vector<Case> fused_cases() {
       classification("dice", {2, 5, 6, 7, 3}, [](Value x, Value y) { return dice_and_cross_entropy(x, y); }),
       classification("dice, smoothed", {3, 40, 5}, [](Value x, Value y) { return dice_and_cross_entropy(x, y, 0.1); }),
       classification("dice scores", {2, 9, 4}, dice_scores),
+      classification("label counts", {2, 9, 4}, label_counts),
       classification("label rank", {9, 10}, label_rank),
       binary("mean squared error", {6, 3}, {6, 3}, mean_squared_error),
 

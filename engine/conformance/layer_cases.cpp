@@ -37,7 +37,7 @@ Case cross_attention(std::string name, const Shape& queries, const Shape& keys) 
           }};
 }
 
-// As in a ViT: all three are slices of one projection.
+// Queries, keys and values are slices of one projection, as in a ViT.
 Value packed_attention(Builder& b) {
   const Values qkv = split(b.input({2, 17, 9, 16}, -2, 2), 2, 3);
   return attention(qkv[0], qkv[1], qkv[2]);

@@ -28,7 +28,7 @@ class Generator {
  private:
   Shape cube() const { return {side_, side_, side_}; }
 
-  // Mostly a recent one, which makes chains.
+  // Picks a value from the pool, usually a recent one, so that chains form.
   Value pick() {
     const int64_t reach = random_.below(3) == 0 ? std::ssize(pool_) : std::min<int64_t>(std::ssize(pool_), 2);
     return pool_[pool_.size() - 1 - random_.below(reach)];

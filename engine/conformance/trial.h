@@ -16,7 +16,7 @@ class Trial {
 
   const Graph& graph() const { return graph_; }
 
-  // What run() feeds. The weights are last.
+  // The inputs that run() feeds. The last one holds the seeded weights of the sum.
   std::vector<Builder::Input>& inputs() { return inputs_; }
 
   // The arena starts as NaNs, so reading what was not written shows. With guard bytes and no reuse of buffers, a write

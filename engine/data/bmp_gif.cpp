@@ -5,15 +5,15 @@
 #include <vector>
 
 #include "base/error.h"
-#include "engine/data/whole_picture.h"
+#include "engine/data/whole_image.h"
 
 namespace traind {
 namespace {
 
 // Feeds stb_image, which would read zeros past the end of a file and cannot be unwound by an exception.
-class Source {
+class ByteStream {
  public:
-  explicit Source(File file) : file_(std::move(file)), size_(file_.size()) {}
+  explicit ByteStream(File file) : file_(std::move(file)), size_(file_.size()) {}
 
   uint8_t byte_at(int64_t offset) const {
     if (offset >= size_) fail_truncated();
@@ -29,9 +29,9 @@ class Source {
   template <typename Function, typename... Args>
   auto run(Function function, Args... args) {
     static constexpr stbi_io_callbacks kCallbacks{
-        .read = [](void* self, char* into, int count) { return static_cast<Source*>(self)->read(into, count); },
-        .skip = [](void* self, int count) { static_cast<Source*>(self)->offset_ += count; },
-        .eof = [](void* self) -> int { return static_cast<Source*>(self)->left() <= 0; }};
+        .read = [](void* self, char* into, int count) { return static_cast<ByteStream*>(self)->read(into, count); },
+        .skip = [](void* self, int count) { static_cast<ByteStream*>(self)->offset_ += count; },
+        .eof = [](void* self) -> int { return static_cast<ByteStream*>(self)->left() <= 0; }};
     offset_ = 0;
     error_ = nullptr;
     return function(&kCallbacks, this, args...);
@@ -75,7 +75,7 @@ class Source {
 };
 
 // stb_image leaves a transparent pixel black, unless it does not see that there are any.
-void hide_transparency(Source& gif) {
+void hide_transparency(ByteStream& gif) {
   constexpr uint8_t kExtension = 0x21;
   constexpr uint8_t kGraphicControl = 0xf9;
   const uint8_t flags = gif.byte_at(10);
@@ -87,11 +87,11 @@ void hide_transparency(Source& gif) {
   }
 }
 
-class StbPicture final : public WholePicture {
+class StbImage final : public WholeImage {
  public:
   enum class Format { kBmp, kGif };
 
-  StbPicture(Source source, Format format) : source_(std::move(source)), format_(format) {
+  StbImage(ByteStream source, Format format) : source_(std::move(source)), format_(format) {
     constexpr int kGifBytesPerPixel = 9;
     int width = 0;
     int height = 0;
@@ -123,24 +123,24 @@ class StbPicture final : public WholePicture {
     return pixels_.get();
   }
 
-  Source source_;
+  ByteStream source_;
   Format format_;
   std::unique_ptr<uint8_t, void (*)(void*)> pixels_{nullptr, stbi_image_free};
 };
 
 }  // namespace
 
-std::unique_ptr<Picture> open_bmp(File file) {
-  Source source(std::move(file));
+std::unique_ptr<Image> open_bmp(File file) {
+  ByteStream source(std::move(file));
   const bool names_compression = source.byte_at(14) > 12;
   if (names_compression && (source.byte_at(30) == 1 || source.byte_at(30) == 2)) {
     fail(ErrorCode::kDataLoss, "run-length coded BMP images are not supported; convert it to PNG");
   }
-  return std::make_unique<StbPicture>(std::move(source), StbPicture::Format::kBmp);
+  return std::make_unique<StbImage>(std::move(source), StbImage::Format::kBmp);
 }
 
-std::unique_ptr<Picture> open_gif(File file) {
-  return std::make_unique<StbPicture>(Source(std::move(file)), StbPicture::Format::kGif);
+std::unique_ptr<Image> open_gif(File file) {
+  return std::make_unique<StbImage>(ByteStream(std::move(file)), StbImage::Format::kGif);
 }
 
 }  // namespace traind

@@ -23,6 +23,4 @@ void Dataset::check_unchanged(int64_t chunk, Stamp now) const {
 Subset::Subset(std::shared_ptr<const Dataset> dataset, std::vector<int32_t> indices)
     : dataset_(std::move(dataset)), indices_(std::make_shared<const std::vector<int32_t>>(std::move(indices))) {}
 
-void store_label(int32_t label, std::span<std::byte> target) { view_as<int32_t>(target).front() = label; }
-
 }  // namespace traind

@@ -8,13 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "base/limits.h"
 #include "engine/data/fingerprints.h"
+#include "engine/data/schema.h"
 #include "engine/data/transform.h"
-#include "engine/tensor/type.h"
 
 namespace traind {
 
-inline constexpr int64_t kMaxClasses = 1'000'000;
 inline constexpr int64_t kMaxVoxelClasses = 256;
 
 struct SkippedFile {
@@ -25,38 +25,32 @@ struct SkippedFile {
 // What opening a data set found.
 struct DatasetInfo {
   int64_t samples = 0;
-  // One sample, [D,]H,W,C. An extent is 0 where samples come in any size.
-  TensorType input;
-  // One sample's: i32[] for a label, f32[K] for float targets, or u8[] for a label at each voxel.
-  TensorType target{DType::kI32, {}};
-  // One more than the largest label, or K.
+  // One sample, as it is stored.
+  Schema schema;
+  // The outputs that a model needs for it: one more than the largest label, or the number of tags or values.
   int64_t outputs = 0;
-  // Empty where labels are only numbers.
+  // The names of the classes, tags or values. Empty where they only have numbers.
   std::vector<std::string> classes;
-  // For a label at each voxel: the value that each class has in masks. Empty if the set has no files.
+  // The value that each class has in masks. Empty if the set has no masks, or no files.
   std::vector<int32_t> label_values;
-  // Of all pixels, where white is 1, for a format that is cheap to measure.
+  // The statistics of all pixels, where white is 1. Only a format that is cheap to measure sets them.
   double mean = 0;
   double deviation = 0;
-  // Left out of `samples`.
+  // Damaged files, which `samples` does not count.
   std::vector<SkippedFile> skipped;
   std::vector<std::string> warnings;
   // A chunk is the run of samples that has one fingerprint. The last may be shorter.
   int64_t samples_per_chunk = 1;
-
-  // If so, a reader's target is u8 in the transform's extents.
-  bool labels_each_voxel() const { return target.dtype == DType::kU8; }
 };
 
 // Holds one thread's buffers. Must not outlive its data set.
 class SampleReader {
  public:
   virtual ~SampleReader() = default;
-  // Applies the transform up to its noise, and leaves the rest to the loader. The result depends on `index` and
-  // `random` alone. If the sample's file is damaged, returns it and leaves the buffers in any state. Other failures
-  // throw.
-  virtual std::optional<SkippedFile> read(int64_t index, Random& random, std::span<std::byte> input,
-                                          std::span<std::byte> target) = 0;
+  // Fills every field of the schema, with images and masks in the transform's extents. Applies the transform up to its
+  // noise, and leaves the rest to the loader. The result depends on `index` and `random` alone. If the sample's file is
+  // damaged, returns that file and leaves the tensors in any state. Other failures throw.
+  virtual std::optional<SkippedFile> read(int64_t index, Random& random, const Sample& sample) = 0;
 };
 
 // Numbered samples. Thread-safe.
@@ -67,6 +61,8 @@ class Dataset {
   const DatasetInfo& info() const { return info_; }
   // What users call the sample: a photo's path within the set, a case's name, or else its number.
   virtual std::string name(int64_t index) const { return std::to_string(index); }
+  // The sample's name for another way in which users write it, such as without its extension. Empty if there is none.
+  virtual std::optional<std::string> resolve_name(std::string_view /*written*/) const { return std::nullopt; }
   virtual std::unique_ptr<SampleReader> reader(const Transform& transform) const = 0;
 
   // The sample's class, below `outputs`. 0 where a sample does not have one class.
@@ -110,12 +106,6 @@ class Subset {
   std::shared_ptr<const std::vector<int32_t>> indices_;
 };
 
-void store_label(int32_t label, std::span<std::byte> target);
-
-// The buffers that a loader hands to readers are aligned for any element type.
-template <typename T>
-std::span<T> view_as(std::span<std::byte> bytes) {
-  return {reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
-}
+inline void store_label(int32_t label, const Sample& sample) { sample.view<int32_t>(fields::kLabel).front() = label; }
 
 }  // namespace traind

@@ -26,7 +26,7 @@ constexpr auto kOtherSplits = std::to_array<std::string_view>(
      "testset", "pred", "predict", "prediction", "unlabeled", "unlabelled"});
 constexpr auto kParts = std::to_array<std::string_view>({"fold", "split", "part", "batch", "shard", "set", "subset"});
 constexpr auto kInputs = std::to_array<std::string_view>({"image", "images", "img", "imgs", "jpegimages", "photos",
-                                                          "pictures", "frames", "scans", "rgb", "input", "inputs",
+                                                          "images", "frames", "scans", "rgb", "input", "inputs",
                                                           "imagestr", "leftimg", "original", "originals"});
 constexpr auto kTargets = std::to_array<std::string_view>(
     {"mask", "masks", "label", "labels", "labelstr", "annotation", "annotations", "ann", "gt", "gtfine", "groundtruth",

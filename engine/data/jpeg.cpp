@@ -7,7 +7,7 @@
 #include <jpeglib.h>  // Needs <cstdio> before it.
 
 #include "base/error.h"
-#include "engine/data/picture.h"
+#include "engine/data/image.h"
 
 namespace traind {
 namespace {
@@ -15,15 +15,15 @@ namespace {
 constexpr int kExifMarker = JPEG_APP0 + 1;
 
 // Feeds libjpeg through a buffer of fixed size. Unlike libjpeg's own source, it does not pad a truncated file.
-class Source : public jpeg_source_mgr {
+class FileSource : public jpeg_source_mgr {
  public:
-  explicit Source(File file) : jpeg_source_mgr{}, file_(std::move(file)), size_(file_.size()) {
+  explicit FileSource(File file) : jpeg_source_mgr{}, file_(std::move(file)), size_(file_.size()) {
     init_source = term_source = [](j_decompress_ptr) {};
     fill_input_buffer = [](j_decompress_ptr jpeg) -> boolean {
-      static_cast<Source*>(jpeg->src)->fill();
+      static_cast<FileSource*>(jpeg->src)->fill();
       return TRUE;
     };
-    skip_input_data = [](j_decompress_ptr jpeg, long count) { static_cast<Source*>(jpeg->src)->skip(count); };
+    skip_input_data = [](j_decompress_ptr jpeg, long count) { static_cast<FileSource*>(jpeg->src)->skip(count); };
     resync_to_restart = jpeg_resync_to_restart;
   }
 
@@ -58,7 +58,7 @@ class Source : public jpeg_source_mgr {
   std::array<JOCTET, 1 << 16> buffer_;
 };
 
-class Jpeg final : public Picture {
+class Jpeg final : public Image {
  public:
   explicit Jpeg(File file) : source_(std::move(file)) {
     jpeg_.err = jpeg_std_error(&errors_);
@@ -142,7 +142,7 @@ class Jpeg final : public Picture {
     }
   }
 
-  Source source_;
+  FileSource source_;
   jpeg_error_mgr errors_{};
   jpeg_decompress_struct jpeg_{};
   std::vector<uint8_t> row_;
@@ -151,10 +151,10 @@ class Jpeg final : public Picture {
 
 }  // namespace
 
-std::unique_ptr<Picture> open_jpeg(File file) {
-  auto picture = std::make_unique<Jpeg>(std::move(file));
-  picture->read_header();
-  return picture;
+std::unique_ptr<Image> open_jpeg(File file) {
+  auto image = std::make_unique<Jpeg>(std::move(file));
+  image->read_header();
+  return image;
 }
 
 }  // namespace traind

@@ -97,7 +97,7 @@ void require_known(const LabelValues& found, const LabelValues& values, const st
 void encode_labels(std::span<const float> classes, const LabelValues& values, std::vector<std::byte>& to) {
   const auto encode = [&]<typename Stored>(Stored /*type*/) {
     to.resize(classes.size() * sizeof(Stored));
-    std::ranges::transform(classes, view_as<Stored>(to).begin(), [&](float value) {
+    std::ranges::transform(classes, reinterpret_cast<Stored*>(to.data()), [&](float value) {
       const auto index = static_cast<int32_t>(value);
       return static_cast<Stored>(values.empty() ? index : values[index]);
     });

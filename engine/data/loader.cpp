@@ -15,6 +15,8 @@ constexpr int kMaxReplacements = 100;
 // Photos differ in cost, so the threads take a batch in small parts.
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kStackBytes = 192 << 10;
+// In Batch::indices, a place that got no sample.
+constexpr int64_t kEmpty = -1;
 
 // Keeps the random streams of one seed and epoch apart.
 enum Stream : uint64_t { kOrder = 1, kAugmentation, kMixing };
@@ -41,7 +43,8 @@ int64_t slot_count(const LoaderOptions& options) { return group_size(options) > 
 
 // What a thread needs for a photo that is delivered as floats.
 int64_t pixel_bytes(const Subset& samples, const LoaderOptions& options) {
-  const bool converted = Loader::input_type(samples, options).dtype != samples.dataset().info().input.dtype;
+  const bool converted =
+      Loader::batch_schema(samples, options).image().dtype != samples.dataset().info().schema.image().dtype;
   return converted ? options.transform.elements() : 0;
 }
 
@@ -71,12 +74,27 @@ Origin origin_of(int64_t number, const Subset& samples, const LoaderOptions& opt
   return {number, Loader::batches_per_epoch(samples, options), group_size(options)};
 }
 
+Batch allocate(const Schema& schema) {
+  Batch batch{.indices = std::vector<int64_t>(schema.batch_size())};
+  for (const Field& field : schema.fields) batch.tensors[field.name].resize(field.type.bytes());
+  return batch;
+}
+
+std::span<std::byte> part_at(std::vector<std::byte>& tensor, const Batch& batch, int64_t place) {
+  const size_t bytes = tensor.size() / batch.indices.size();
+  return std::span(tensor).subspan(place * bytes, bytes);
+}
+
+Sample sample_at(Batch& batch, int64_t place) {
+  Sample sample;
+  for (auto& [name, tensor] : batch.tensors) sample.add(name, part_at(tensor, batch, place));
+  return sample;
+}
+
 }  // namespace
 
 struct Loader::Slot {
   Batch batch;
-  // For each place, whether it got a sample.
-  std::vector<uint8_t> filled;
   bool ready = false;
   // Guarded by the lock, as are `ready` and the batch's `skipped`.
   int64_t places_done = 0;
@@ -102,8 +120,7 @@ class Loader::Filler {
         options_(loader.options_),
         reader_(samples_.dataset().reader(options_.transform)),
         pixels_(pixel_bytes(samples_, options_)),
-        borrowed_input_(borrows_partners(options_) ? loader.input_bytes_ : 0),
-        borrowed_target_(borrows_partners(options_) ? loader.target_bytes_ : 0) {}
+        borrowed_(borrows_partners(options_) ? allocate(loader.schema_.with_batch_size(1)) : Batch()) {}
 
   void run(const Task& task) {
     const Origin& origin = task.origin;
@@ -122,11 +139,6 @@ class Loader::Filler {
   }
 
  private:
-  struct Sample {
-    std::span<std::byte> input;
-    std::span<std::byte> target;
-  };
-
   // A rank's places are counted from the start of its part.
   int64_t in_whole_batch(int64_t place) const { return options_.rank * options_.batch + place; }
 
@@ -136,35 +148,48 @@ class Loader::Filler {
     const Sample one = fill(number, place);
     if (partner == number && opposite == in_whole_batch(place)) return;
     const Sample other = borrows_partners(options_) ? borrow(partner, opposite) : fill(partner, opposite);
-    mix.inputs(view_as<float>(one.input), view_as<float>(other.input));
-    mix.targets(view_as<float>(one.target), view_as<float>(other.target));
+    for (const Field& field : loader_.schema_.fields) {
+      const std::span own = one.view<float>(field.name);
+      const std::span partners = other.view<float>(field.name);
+      field.role == Role::kImage ? mix.inputs(own, partners) : mix.targets(own, partners);
+    }
   }
 
   Sample borrow(int64_t number, int64_t place_in_whole) {
-    const Sample sample{borrowed_input_, borrowed_target_};
+    Sample sample = sample_at(borrowed_, 0);
     read(number, place_in_whole, sample);
     return sample;
   }
 
   Sample fill(int64_t number, int64_t place) {
     Slot& slot = loader_.slot_of(number);
-    const Sample sample{std::span(slot.batch.inputs).subspan(place * loader_.input_bytes_, loader_.input_bytes_),
-                        std::span(slot.batch.targets).subspan(place * loader_.target_bytes_, loader_.target_bytes_)};
-    slot.filled[place] = read(number, in_whole_batch(place), sample);
+    Sample sample = sample_at(slot.batch, place);
+    slot.batch.indices[place] = read(number, in_whole_batch(place), sample).value_or(kEmpty);
     return sample;
   }
 
-  bool read(int64_t number, int64_t place_in_whole, const Sample& sample) {
+  // What the reader fills: the same tensors, but with the image in pixels_ if it is converted afterwards.
+  Sample as_stored(const Sample& sample) {
+    Sample stored;
+    for (const Field& field : loader_.schema_.fields) {
+      const bool is_converted = field.role == Role::kImage && !pixels_.empty();
+      stored.add(field.name,
+                 is_converted ? std::as_writable_bytes(std::span(pixels_)) : sample.view<std::byte>(field.name));
+    }
+    return stored;
+  }
+
+  // Gives the index of the sample that was read, if any was.
+  std::optional<int64_t> read(int64_t number, int64_t place_in_whole, const Sample& sample) {
     const Origin origin = origin_of(number, samples_, options_);
     const uint64_t epoch = origin.epoch;
     int64_t position = origin.batch * options_.whole_batch() + place_in_whole;
-    if (position >= samples_.size()) return false;
+    if (position >= samples_.size()) return std::nullopt;
     if (options_.shuffle) position = shuffled(position, samples_.size(), Random({options_.seed, kOrder, epoch}).next());
     int64_t index = samples_[position];
     Random random({options_.seed, kAugmentation, epoch, static_cast<uint64_t>(index)});
     for (int attempt = 1;; ++attempt) {
-      std::optional<SkippedFile> damaged =
-          reader_->read(index, random, pixels_.empty() ? sample.input : pixels_, sample.target);
+      std::optional<SkippedFile> damaged = reader_->read(index, random, as_stored(sample));
       if (!damaged) break;
       if (attempt == kMaxReplacements) {
         fail(ErrorCode::kDataLoss, "{} files in a row could not be read; for {}, {}", attempt, damaged->path,
@@ -172,22 +197,22 @@ class Loader::Filler {
       }
       const std::scoped_lock lock(loader_.mutex_);
       loader_.slot_of(number).batch.skipped.push_back(std::move(*damaged));
-      if (!options_.training) return false;
+      if (!options_.training) return std::nullopt;
       index = samples_[random.below(samples_.size())];
     }
     finish(sample, random);
-    return true;
+    return index;
   }
 
   void finish(const Sample& sample, Random& random) {
     const Transform& transform = options_.transform;
-    if (!pixels_.empty()) normalise(transform, view_as<uint8_t>(pixels_), view_as<float>(sample.input));
-    if (transform.erase > 0) erase(transform, random, view_as<float>(sample.input));
-    if (options_.mixing.enabled() && samples_.dataset().info().target.dtype == DType::kI32) {
+    if (!pixels_.empty()) normalise(transform, pixels_, sample.view<float>(fields::kImage));
+    if (transform.erase > 0) erase(transform, random, sample.view<float>(fields::kImage));
+    if (const std::span one_hot = sample.view<float>(fields::kLabel); options_.mixing.enabled() && !one_hot.empty()) {
       int32_t label = 0;
-      std::memcpy(&label, sample.target.data(), sizeof label);
-      std::ranges::fill(sample.target, std::byte{});
-      view_as<float>(sample.target)[label] = 1;
+      std::memcpy(&label, one_hot.data(), sizeof label);
+      std::ranges::fill(one_hot, 0);
+      one_hot[label] = 1;
     }
   }
 
@@ -195,27 +220,22 @@ class Loader::Filler {
   const Subset& samples_;
   const LoaderOptions& options_;
   std::unique_ptr<SampleReader> reader_;
-  std::vector<std::byte> pixels_;
-  std::vector<std::byte> borrowed_input_;
-  std::vector<std::byte> borrowed_target_;
+  std::vector<uint8_t> pixels_;
+  // Room for one sample of another rank, to mix with.
+  Batch borrowed_;
 };
 
 Loader::Loader(Subset samples, const LoaderOptions& options)
     : samples_(std::move(samples)),
       options_(options),
-      input_bytes_(input_type(samples_, options).bytes() / options.batch),
-      target_bytes_(target_type(samples_, options).bytes() / options.batch),
+      schema_(batch_schema(samples_, options)),
       slots_(slot_count(options)),
       next_out_(options.first_epoch * batches_per_epoch(samples_, options) + options.first_batch),
       // Starting between two partners takes both.
       released_(std::min(next_out_, origin_of(next_out_, samples_, options).partner)),
       unclaimed_batch_(released_) {
   check(samples_, options);
-  for (Slot& slot : slots_) {
-    slot.batch.inputs.resize(options.batch * input_bytes_);
-    slot.batch.targets.resize(options.batch * target_bytes_);
-    slot.filled.resize(options.batch);
-  }
+  for (Slot& slot : slots_) slot.batch = allocate(schema_);
   try {
     for (int thread = 0; thread < options.threads; ++thread) {
       fillers_.push_back(std::make_unique<Filler>(*this));
@@ -245,12 +265,12 @@ void Loader::check(const Subset& samples, const LoaderOptions& options) {
   const auto forbid = [](const char* key, bool set, const char* why) {
     if (set) refuse("augment.{} does not apply: {}", key, why);
   };
-  if (data.input.dtype != DType::kU8) {
+  if (data.schema.image().dtype != DType::kU8) {
     constexpr const char* kWhy = "it is for photos and idx images";
     forbid("crop_scale", transform.crop_scale.has_value(), kWhy);
     forbid("rand_augment", transform.rand_augment > 0, kWhy);
   }
-  if (data.labels_each_voxel()) {
+  if (data.schema.has(fields::kMask)) {
     constexpr const char* kWhy = "the samples have a label at each voxel";
     forbid("erase", transform.erase > 0, kWhy);
     forbid("mixup", mixing.mixup > 0, kWhy);
@@ -261,32 +281,28 @@ void Loader::check(const Subset& samples, const LoaderOptions& options) {
     refuse("augment.{} has nothing to mix in a batch of 1; raise batch or augment.mix_batches",
            mixing.mixup > 0 ? "mixup" : "cutmix");
   }
-  if (!options.training || mixing.batches < 1 || (data.target.dtype == DType::kI32 && mixing.classes < data.outputs)) {
+  if (!options.training || mixing.batches < 1 || (data.schema.has(fields::kLabel) && mixing.classes < data.outputs)) {
     fail(ErrorCode::kInternal, "mixing needs training, a group of batches and all {} classes", data.outputs);
   }
 }
 
-TensorType Loader::input_type(const Subset& samples, const LoaderOptions& options) {
-  const bool floats = options.transform.erase > 0 || options.mixing.enabled();
-  TensorType type{floats ? DType::kF32 : samples.dataset().info().input.dtype, {options.batch}};
-  for (const int64_t extent : options.transform.shape()) type.shape.push_back(extent);
-  return type;
-}
-
-TensorType Loader::target_type(const Subset& samples, const LoaderOptions& options) {
-  const DatasetInfo& data = samples.dataset().info();
-  if (options.mixing.enabled() && data.target.dtype == DType::kI32) {
-    return {DType::kF32, {options.batch, options.mixing.classes}};
+Schema Loader::batch_schema(const Subset& samples, const LoaderOptions& options) {
+  Schema schema = samples.dataset().info().schema;
+  for (Field& field : schema.fields) {
+    if (field.role == Role::kImage) {
+      field.type.shape = options.transform.shape();
+      if (options.transform.erase > 0 || options.mixing.enabled()) field.type.dtype = DType::kF32;
+    } else if (field.role == Role::kMask) {
+      field.type.shape = options.transform.extents();
+    } else if (field.name == fields::kLabel && options.mixing.enabled()) {
+      field.type = {DType::kF32, {options.mixing.classes}};
+    }
   }
-  TensorType type{data.target.dtype, {options.batch}};
-  for (const int64_t extent : data.labels_each_voxel() ? options.transform.extents() : data.target.shape) {
-    type.shape.push_back(extent);
-  }
-  return type;
+  return batch_of(std::move(schema), options.batch);
 }
 
 int64_t Loader::bytes(const Subset& samples, const LoaderOptions& options) {
-  const int64_t slot = input_type(samples, options).bytes() + target_type(samples, options).bytes() + options.batch;
+  const int64_t slot = batch_schema(samples, options).bytes() + options.batch * int64_t{sizeof(int64_t)};
   const int64_t borrowed = borrows_partners(options) ? slot / options.batch : 0;
   return slot_count(options) * slot + samples.dataset().reader_bytes(options.transform, options.threads) +
          options.threads * (kStackBytes + pixel_bytes(samples, options) + borrowed);
@@ -318,21 +334,23 @@ const Batch& Loader::next() {
   ++next_out_;
   if (slot.error) std::rethrow_exception(slot.error);
   std::ranges::sort(slot.batch.skipped, {}, &SkippedFile::path);
-  close_gaps(slot);
+  close_gaps(slot.batch);
   return slot.batch;
 }
 
-void Loader::close_gaps(Slot& slot) const {
-  Batch& batch = slot.batch;
-  for (const auto& [bytes, size] :
-       {std::pair(std::span(batch.inputs), input_bytes_), std::pair(std::span(batch.targets), target_bytes_)}) {
-    batch.count = 0;
-    for (int64_t place = 0; place < options_.batch; ++place) {
-      if (slot.filled[place] == 0) continue;
-      if (place > batch.count) std::copy_n(&bytes[place * size], size, &bytes[batch.count * size]);
-      ++batch.count;
+void Loader::close_gaps(Batch& batch) {
+  batch.count = 0;
+  for (int64_t place = 0; place < std::ssize(batch.indices); ++place) {
+    if (batch.indices[place] == kEmpty) continue;
+    if (place > batch.count) {
+      for (auto& [name, tensor] : batch.tensors) {
+        std::ranges::copy(part_at(tensor, batch, place), part_at(tensor, batch, batch.count).begin());
+      }
     }
-    std::ranges::fill(bytes.subspan(batch.count * size), std::byte{});
+    batch.indices[batch.count++] = batch.indices[place];
+  }
+  for (auto& [name, tensor] : batch.tensors) {
+    std::fill(tensor.begin() + batch.count * std::ssize(part_at(tensor, batch, 0)), tensor.end(), std::byte{});
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -35,9 +36,10 @@ struct LoaderOptions {
 };
 
 struct Batch {
-  // Of the loader's input_type and target_type.
-  std::vector<std::byte> inputs;
-  std::vector<std::byte> targets;
+  // By name: the fields of Loader::batch_schema.
+  std::map<std::string, std::vector<std::byte>, std::less<>> tensors;
+  // Each real sample's index in its data set.
+  std::vector<int64_t> indices;
   // The real samples come first, and zeros follow them.
   int64_t count = 0;
   // The damaged files met while filling it, by path.
@@ -57,10 +59,9 @@ class Loader {
   // The most that a loader with these arguments holds, the data set itself aside.
   static int64_t bytes(const Subset& samples, const LoaderOptions& options);
   static int64_t batches_per_epoch(const Subset& samples, const LoaderOptions& options);
-  // N,[D,]H,W,C in the data set's type, except that erasing and mixing give normalised f32.
-  static TensorType input_type(const Subset& samples, const LoaderOptions& options);
-  // i32[N] labels, u8[N,[D,]H,W] labels, or f32[N,K]: float targets, or mixed labels.
-  static TensorType target_type(const Subset& samples, const LoaderOptions& options);
+  // The data set's schema, with a batch axis and the transform's extents. Erasing and mixing make the image normalised
+  // f32, and mixing makes a label f32[classes].
+  static Schema batch_schema(const Subset& samples, const LoaderOptions& options);
 
   // Valid until the next call. Throws what reading this batch threw.
   const Batch& next();
@@ -73,17 +74,17 @@ class Loader {
   struct Task;
 
   Slot& slot_of(int64_t number);
-  // Both need the lock.
+  // claim and complete need the lock.
   Task claim();
   void complete(const Task& task, const std::exception_ptr& error);
   void work(Filler& filler);
-  void close_gaps(Slot& slot) const;
+  // Moves the real samples to the front, and zeros the rest.
+  static void close_gaps(Batch& batch);
   void stop();
 
   const Subset samples_;
   const LoaderOptions options_;
-  const int64_t input_bytes_;
-  const int64_t target_bytes_;
+  const Schema schema_;
   std::vector<Slot> slots_;
   std::vector<std::unique_ptr<Filler>> fillers_;
   // Batches are numbered from the start of epoch 0.

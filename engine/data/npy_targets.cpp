@@ -11,8 +11,6 @@
 namespace traind {
 namespace {
 
-using Meaning = NpyOptions::Meaning;
-
 // Classes that no sample has are an accident up to this many, or up to this share. Class 0 may always be missing.
 constexpr int64_t kFewAbsent = 3;
 constexpr double kSmallShareAbsent = 0.1;
@@ -67,7 +65,7 @@ bool NpyTargets::all_runs(int64_t first, int64_t count, const Visit& visit) cons
   return true;
 }
 
-NpyTargets::NpyTargets(File file, const NpyOptions& options, int64_t samples, const Shape& input)
+NpyTargets::NpyTargets(File file, const ScanRequest& request, int64_t samples, const Shape& input)
     : array_(std::move(file)), per_sample_(array_.shape().count() / array_.shape()[0]) {
   const Shape& shape = array_.shape();
   if (array_.fortran_order()) {
@@ -76,7 +74,7 @@ NpyTargets::NpyTargets(File file, const NpyOptions& options, int64_t samples, co
   if (shape[0] != samples) refuse("x.npy has {} samples, and {} has {}", samples, array_.name(), shape[0]);
   const Shape voxels(std::span(input.begin(), input.end() - 1));
   if (shape.rank() <= 2) {
-    kind_ = per_sample_ == 1 ? kind_of_column(options) : kind_of_rows(options);
+    kind_ = per_sample_ == 1 ? kind_of_column(request) : kind_of_rows(request);
   } else if (per_sample_ == voxels.count() && shape.rank() > voxels.rank() &&
              (std::equal(voxels.begin(), voxels.end(), shape.end() - voxels.rank()) ||
               std::equal(voxels.begin(), voxels.end(), shape.begin() + 1))) {
@@ -85,27 +83,28 @@ NpyTargets::NpyTargets(File file, const NpyOptions& options, int64_t samples, co
     refuse("{} has the shape {}; labels need the shape N, or {} for each sample, and targets N or N,K", array_.name(),
            to_string(shape), to_string(voxels));
   }
-  if (kind_ == Kind::kMask) scan_masks(options);
+  if (kind_ == Kind::kMask) scan_masks(request);
   if (kind_ == Kind::kClass || kind_ == Kind::kOneHot) count_classes();
 }
 
-void NpyTargets::describe(DatasetInfo& info) const {
+void NpyTargets::describe(const TensorType& image, DatasetInfo& info) const {
   if (kind_ == Kind::kValues) {
-    info.target = {DType::kF32, {per_sample_}};
+    info.schema = labelled_image(image, fields::kValues, per_sample_);
     info.outputs = per_sample_;
   } else if (kind_ == Kind::kMask) {
-    info.target = {DType::kU8, {}};
+    info.schema = labelled_image(image, fields::kMask);
     info.outputs = std::ssize(label_values_);
     info.label_values = label_values_;
     for (const int32_t value : label_values_) info.classes.push_back(std::to_string(value));
   } else {
+    info.schema = labelled_image(image);
     info.outputs = classes_;
   }
 }
 
-NpyTargets::Kind NpyTargets::kind_of_column(const NpyOptions& options) const {
-  if (options.meaning == Meaning::kTargets) return Kind::kValues;
-  if (options.meaning == Meaning::kClasses || options.outputs > 1) return Kind::kClass;
+NpyTargets::Kind NpyTargets::kind_of_column(const ScanRequest& request) const {
+  if (request.target == fields::kValues) return Kind::kValues;
+  if (request.target == fields::kLabel || request.outputs > 1) return Kind::kClass;
   const int64_t samples = array_.shape()[0];
   Tally tally;
   const bool are_whole = all_runs(0, samples, [&](std::span<float> run, int64_t /*first*/) {
@@ -113,7 +112,7 @@ NpyTargets::Kind NpyTargets::kind_of_column(const NpyOptions& options) const {
     return std::ranges::all_of(run, [](float value) { return value == std::floor(value); });
   });
   // One output can tell two classes apart, and no more.
-  if (!are_whole || (options.outputs == 1 && (tally.least() < -1 || tally.most() > 1))) return Kind::kValues;
+  if (!are_whole || (request.outputs == 1 && (tally.least() < -1 || tally.most() > 1))) return Kind::kValues;
 
   if (array_.is_float()) {
     const bool repeat = tally.distinct() >= 2 && 2 * tally.distinct() <= samples;
@@ -136,9 +135,9 @@ NpyTargets::Kind NpyTargets::kind_of_column(const NpyOptions& options) const {
   return Kind::kClass;
 }
 
-NpyTargets::Kind NpyTargets::kind_of_rows(const NpyOptions& options) const {
-  if (options.meaning == Meaning::kTargets) return Kind::kValues;
-  if (options.meaning == Meaning::kClasses) return Kind::kOneHot;
+NpyTargets::Kind NpyTargets::kind_of_rows(const ScanRequest& request) const {
+  if (request.target == fields::kValues) return Kind::kValues;
+  if (request.target == fields::kLabel) return Kind::kOneHot;
   const bool are_flags = all_runs(0, array_.shape().count(), [](std::span<float> run, int64_t /*first*/) {
     return std::ranges::all_of(run, [](float value) { return value == 0 || value == 1; });
   });
@@ -149,14 +148,14 @@ NpyTargets::Kind NpyTargets::kind_of_rows(const NpyOptions& options) const {
       array_.name());
 }
 
-void NpyTargets::scan_masks(const NpyOptions& options) {
+void NpyTargets::scan_masks(const ScanRequest& request) {
   FoundLabels found;
   all_runs(0, array_.shape().count(), [&, name = array_.name()](std::span<float> run, int64_t /*first*/) {
     found.add(run, name);
     return true;
   });
-  label_values_ = options.label_values;
-  if (label_values_.empty()) label_values_ = choose_label_values(found.values(), options.outputs, array_.name());
+  label_values_ = request.label_values;
+  if (label_values_.empty()) label_values_ = choose_label_values(found.values(), request.outputs, array_.name());
   require_known(found.values(), label_values_, array_.name());
 }
 
@@ -204,10 +203,11 @@ int32_t NpyTargets::class_of(int64_t index) const {
          index, array_.name());
 }
 
-void NpyTargets::read(int64_t index, std::span<std::byte> target) const {
-  if (kind_ == Kind::kValues) return array_.read(index * per_sample_, per_sample_, view_as<float>(target).data());
-  if (kind_ != Kind::kMask) return store_label(class_of(index), target);
-  uint8_t* next = view_as<uint8_t>(target).data();
+void NpyTargets::read(int64_t index, const Sample& sample) const {
+  if (kind_ == Kind::kValues)
+    return array_.read(index * per_sample_, per_sample_, sample.view<float>(fields::kValues).data());
+  if (kind_ != Kind::kMask) return store_label(class_of(index), sample);
+  uint8_t* next = sample.view<uint8_t>(fields::kMask).data();
   all_runs(index * per_sample_, per_sample_, [&](std::span<float> run, int64_t /*first*/) {
     labels_to_classes(run, label_values_, array_.file().path().native());
     for (const float label : run) *next++ = static_cast<uint8_t>(label);

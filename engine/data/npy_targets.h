@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "engine/data/npy.h"
+#include "engine/data/format.h"
 #include "engine/data/npy_array.h"
 
 namespace traind {
@@ -11,10 +11,10 @@ namespace traind {
 class NpyTargets {
  public:
   // Scans the array, and settles what it means. `input` is one sample of x.npy, [D,]H,W,C.
-  NpyTargets(File file, const NpyOptions& options, int64_t samples, const Shape& input);
+  NpyTargets(File file, const ScanRequest& request, int64_t samples, const Shape& input);
 
-  // Fills in the target, the outputs and the classes.
-  void describe(DatasetInfo& info) const;
+  // Fills in the schema, the outputs and the classes.
+  void describe(const TensorType& image, DatasetInfo& info) const;
 
   const NpyArray& array() const { return array_; }
   // The values that belong to one sample.
@@ -22,15 +22,15 @@ class NpyTargets {
 
   // 0 where a sample does not have one class.
   int32_t class_of(int64_t index) const;
-  // In the type that `describe` gives.
-  void read(int64_t index, std::span<std::byte> target) const;
+  // Fills the target field that `describe` gives.
+  void read(int64_t index, const Sample& sample) const;
 
  private:
   enum class Kind { kClass, kOneHot, kMask, kValues };
 
-  Kind kind_of_column(const NpyOptions& options) const;
-  Kind kind_of_rows(const NpyOptions& options) const;
-  void scan_masks(const NpyOptions& options);
+  Kind kind_of_column(const ScanRequest& request) const;
+  Kind kind_of_rows(const ScanRequest& request) const;
+  void scan_masks(const ScanRequest& request);
   void count_classes();
   int32_t checked_class(float label, int64_t index) const;
   template <typename Visit>

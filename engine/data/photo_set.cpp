@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/data/formats.h"
 #include "engine/data/renderer.h"
 
 namespace traind {
@@ -37,23 +36,22 @@ class PhotoSet::Reader final : public SampleReader {
   Reader(const PhotoSet& set, const Transform& transform)
       : set_(set), share_(set, -set.share_bytes()), renderer_(transform) {}
 
-  std::optional<SkippedFile> read(int64_t index, Random& random, std::span<std::byte> input,
-                                  std::span<std::byte> target) override {
-    store_label(set_.class_of(index), target);
+  std::optional<SkippedFile> read(int64_t index, Random& random, const Sample& sample) override {
+    set_.read_targets(index, sample);
     Stamp stamp;
     std::optional<SkippedFile> skipped = damage_in(set_.path_of(index), [&] {
       File file = set_.open(index);
       stamp = stamp_of(file);
-      std::optional<Lease> lease;  // Outlives the picture and its buffers.
-      const std::unique_ptr<Picture> picture = open_picture(std::move(file));
-      const int64_t needed = Renderer::bytes(picture->header());
+      std::optional<Lease> lease;  // Outlives the image and its buffers.
+      const std::unique_ptr<Image> image = open_image(std::move(file));
+      const int64_t needed = Renderer::bytes(image->header());
       if (needed > set_.most_bytes_) {
         if (set_.fingerprints().size() > 0) set_.check_unchanged(index, stamp);
         fail(ErrorCode::kDataLoss, "it has changed since the scan: it takes {} to decode, and the plan allows {}",
              format_bytes(needed), format_bytes(set_.most_bytes_));
       }
       lease.emplace(set_, needed);
-      renderer_.render(*picture, random, view_as<uint8_t>(input));
+      renderer_.render(*image, random, sample.view<uint8_t>(fields::kImage));
       // This comes last, as a file that was damaged meanwhile is only skipped.
       if (set_.fingerprints().size() > 0) set_.check_unchanged(index, stamp);
     });
@@ -74,12 +72,12 @@ std::unique_ptr<SampleReader> PhotoSet::reader(const Transform& transform) const
 }
 
 int64_t PhotoSet::reader_bytes(const Transform& transform, int readers) const {
-  constexpr int64_t kOpenPictureBytes = 192 << 10;  // While it waits for the pool.
-  return readers * (Renderer::bytes(transform) + Renderer::squashing_bytes(transform, longest_side_) +
-                    kOpenPictureBytes + share_bytes());
+  constexpr int64_t kOpenImageBytes = 192 << 10;  // While it waits for the pool.
+  return readers * (Renderer::bytes(transform) + Renderer::squashing_bytes(transform, longest_side_) + kOpenImageBytes +
+                    share_bytes());
 }
 
-void PhotoSet::plan_for(const Picture::Header& header) {
+void PhotoSet::plan_for(const Image::Header& header) {
   const int64_t bytes = Renderer::bytes(header);
   const std::scoped_lock lock(mutex_);
   most_bytes_ = std::max(most_bytes_, bytes);
@@ -109,11 +107,11 @@ namespace {
 
 class PhotoList final : public PhotoSet {
  public:
-  PhotoList(DataRoots roots, const std::vector<fs::path>& files)
-      : roots_(std::move(roots)), files_(files.begin(), files.end()) {
+  PhotoList(const Source& source, const std::vector<fs::path>& files)
+      : source_(source.share()), files_(files.begin(), files.end()) {
     info_.samples = info_.outputs = std::ssize(files);
     for (int64_t index = 0; index < info_.samples; ++index) {
-      damage_in(files[index], [&] { plan_for(open_picture(open(index))->header()); });  // Reading it will report it.
+      damage_in(files[index], [&] { plan_for(open_image(open(index))->header()); });  // Reading it will report it.
     }
   }
 
@@ -123,7 +121,7 @@ class PhotoList final : public PhotoSet {
   // One missing file does not cost the others their predictions.
   File open(int64_t index) const override {
     try {
-      return roots_.open(files_[index]);
+      return source_->open(files_[index]);
     } catch (const Error& error) {
       throw Error(ErrorCode::kDataLoss, error.what());
     }
@@ -139,14 +137,14 @@ class PhotoList final : public PhotoSet {
     return total;
   }
 
-  DataRoots roots_;
+  std::shared_ptr<const Source> source_;
   std::vector<std::string> files_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Dataset> open_photos(const DataRoots& roots, const std::vector<fs::path>& files) {
-  return std::make_shared<PhotoList>(roots, files);
+std::shared_ptr<const Dataset> open_photos(const Source& source, const std::vector<fs::path>& files) {
+  return std::make_shared<PhotoList>(source, files);
 }
 
 }  // namespace traind

@@ -6,12 +6,22 @@
 #include <mutex>
 
 #include "engine/data/dataset.h"
-#include "engine/data/picture.h"
-#include "engine/data/roots.h"
+#include "engine/data/image.h"
+#include "engine/data/source.h"
 
 namespace traind {
 
-// Samples that are image files. Its readers decode within one pool of memory: each adds a share that suits a typical
+// What a photo's header tells of how it must be read.
+struct PhotoTraits {
+  // The size of the upright photo. Both are 0 if its header cannot be read.
+  uint16_t width = 0;
+  uint16_t height = 0;
+  bool has_alpha = false;
+  bool has_16_bits = false;
+};
+
+// Samples that are image files, which it gives as u8 with 1 or 3 channels.
+// Its readers decode within one pool of memory: each adds a share that suits a typical
 // image, and the set adds what the costliest image needs beyond that. A reader waits while its image does not fit.
 class PhotoSet : public Dataset {
  public:
@@ -21,15 +31,19 @@ class PhotoSet : public Dataset {
 
   // Throws kDataLoss for a file that is to be skipped.
   virtual File open(int64_t index) const = 0;
+  virtual PhotoTraits traits(int64_t /*index*/) const { return {}; }
 
  protected:
-  PhotoSet() { info_.input = {DType::kU8, {0, 0, 3}}; }
+  PhotoSet() { info_.schema = labelled_image({DType::kU8, {0, 0, 3}}); }
+
+  // Fills every field of the sample but its image.
+  virtual void read_targets(int64_t index, const Sample& sample) const { store_label(class_of(index), sample); }
 
   virtual std::filesystem::path path_of(int64_t index) const = 0;
   virtual int64_t listing_bytes() const = 0;
 
   // Makes room to decode such an image. Thread-safe.
-  void plan_for(const Picture::Header& header);
+  void plan_for(const Image::Header& header);
 
  private:
   class Reader;
@@ -47,6 +61,10 @@ class PhotoSet : public Dataset {
   // What is being decoded, less the readers' shares.
   mutable int64_t drawn_bytes_ = 0;
 };
+
+// Photos without labels, for prediction. Every file is a sample, in this order, and its label is its index. One that
+// cannot be read is reported when it is read, so this never refuses.
+std::shared_ptr<const Dataset> open_photos(const Source& source, const std::vector<std::filesystem::path>& files);
 
 // Runs `read`, and gives the reason if the image is at fault.
 std::optional<SkippedFile> damage_in(const std::filesystem::path& path, const std::function<void()>& read);

@@ -18,12 +18,12 @@ constexpr int64_t kLeastPhotos = 8;
 // A value is an outlier if it lies this many times the others' range beyond them.
 constexpr int32_t kMostWidthsAway = 4;
 
-struct Sample {
+struct Selection {
   std::vector<int32_t> indices;
   bool is_whole = true;
 };
 
-Sample sample_of(const ImageFolder& photos, bool PhotoTraits::* trait) {
+Selection sample_of(const PhotoSet& photos, bool PhotoTraits::* trait) {
   struct Pick {
     int32_t turn;
     int32_t index;
@@ -38,7 +38,7 @@ Sample sample_of(const ImageFolder& photos, bool PhotoTraits::* trait) {
   for (Pick& pick : picks) pick.turn = turns[photos.class_of(pick.index)]++;
   std::ranges::sort(picks, {}, [](const Pick& pick) { return std::pair(pick.turn, pick.rank); });
 
-  Sample sample;
+  Selection sample;
   int64_t pixels = 0;
   for (const Pick& pick : picks) {
     const int64_t count = std::ssize(sample.indices);
@@ -50,14 +50,14 @@ Sample sample_of(const ImageFolder& photos, bool PhotoTraits::* trait) {
   return sample;
 }
 
-// Calls read(index, picture) with each picture started. A damaged one is left for training to skip.
+// Calls read(index, image) with each image started. A damaged one is left for training to skip.
 template <typename Read>
-void read_each(const ImageFolder& photos, const Sample& sample, Read read) {
+void read_each(const PhotoSet& photos, const Selection& sample, Read read) {
   for (const int32_t index : sample.indices) {
     damage_in({}, [&] {
-      const std::unique_ptr<Picture> picture = open_picture(photos.open(index));
-      picture->start({.width = picture->header().width});
-      read(index, *picture);
+      const std::unique_ptr<Image> image = open_image(photos.open(index));
+      image->start({.width = image->header().width});
+      read(index, *image);
     });
   }
 }
@@ -65,7 +65,7 @@ void read_each(const ImageFolder& photos, const Sample& sample, Read read) {
 // The least and the most of one photo's values, but for a few hot or dead pixels.
 class Extremes {
  public:
-  explicit Extremes(const Picture::Header& header) {
+  explicit Extremes(const Image::Header& header) {
     const int64_t pixels = header.width * header.height;
     kept_ = 1 + header.channels * std::min(pixels / 100, 2 + pixels / 10'000);
   }
@@ -101,14 +101,14 @@ struct Values {
 };
 
 // Passes over the values that lie outside `bounds`.
-Values read_values(const ImageFolder& photos, const Sample& sample, PixelRange bounds) {
+Values read_values(const PhotoSet& photos, const Selection& sample, PixelRange bounds) {
   std::vector<uint8_t> occurs(UINT16_MAX - INT16_MIN + 1);
   std::map<int32_t, std::vector<PixelRange>> by_class;
-  read_each(photos, sample, [&](int32_t index, Picture& picture) {
-    const Picture::Header& header = picture.header();
+  read_each(photos, sample, [&](int32_t index, Image& image) {
+    const Image::Header& header = image.header();
     Extremes extremes(header);
     for (int64_t y = 0; y < header.height; ++y) {
-      const uint8_t* row = picture.next_row();
+      const uint8_t* row = image.next_row();
       for (int64_t x = 0; x < header.width; ++x) {
         for (int channel = 0; channel < header.channels; ++channel) {
           const int32_t value = sample_at(header, row, x * header.bands() + channel);
@@ -178,8 +178,8 @@ class Contrast {
 
 }  // namespace
 
-std::optional<PixelRange> measure_range(const ImageFolder& photos) {
-  const Sample sample = sample_of(photos, &PhotoTraits::has_16_bits);
+std::optional<PixelRange> measure_range(const PhotoSet& photos) {
+  const Selection sample = sample_of(photos, &PhotoTraits::has_16_bits);
   if (sample.indices.empty()) return std::nullopt;
   Values values = read_values(photos, sample, {INT16_MIN, UINT16_MAX});
   if (values.distinct.empty()) return std::nullopt;
@@ -205,17 +205,17 @@ std::optional<PixelRange> measure_range(const ImageFolder& photos) {
   return black < white ? PixelRange{black, white} : PixelRange{0, 1};
 }
 
-uint8_t choose_background(const ImageFolder& photos, const std::optional<PixelRange>& range,
+uint8_t choose_background(const PhotoSet& photos, const std::optional<PixelRange>& range,
                           std::span<const uint8_t> shades) {
-  const Sample sample = sample_of(photos, &PhotoTraits::has_alpha);
+  const Selection sample = sample_of(photos, &PhotoTraits::has_alpha);
   std::vector<bool> hides(shades.size());
   std::optional<int> most_opaque;
-  read_each(photos, sample, [&](int32_t /*index*/, Picture& picture) {
-    const Picture::Header& header = picture.header();
+  read_each(photos, sample, [&](int32_t /*index*/, Image& image) {
+    const Image::Header& header = image.header();
     RowConverter converter(header, {std::nullopt, range}, header.width);
     Contrast contrast(shades);
     for (int64_t y = 0; y < header.height; ++y) {
-      const uint8_t* row = picture.next_row();
+      const uint8_t* row = image.next_row();
       const std::span<const uint8_t> rgb = converter.to_rgb(row);
       for (int64_t x = 0; x < header.width; ++x) contrast.add(&rgb[3 * x], opacity_at(header, row, x));
     }
@@ -238,7 +238,7 @@ bool is_far_from(int64_t width, int64_t height, double aspect) {
   return width > kFar * height * aspect || height * aspect > kFar * width;
 }
 
-bool is_far_from(const ImageFolder& photos, double aspect) {
+bool is_far_from(const PhotoSet& photos, double aspect) {
   struct Count {
     int32_t all = 0;
     int32_t far = 0;

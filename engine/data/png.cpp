@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "base/error.h"
-#include "engine/data/picture.h"
+#include "engine/data/image.h"
 
 namespace traind {
 namespace {
 
-class Png final : public Picture {
+class Png final : public Image {
  public:
   explicit Png(File file) : file_(std::move(file)), size_(file_.size()) {}
   ~Png() override { png_destroy_read_struct(&png_, &info_, nullptr); }
@@ -102,10 +102,10 @@ class Png final : public Picture {
 
 }  // namespace
 
-std::unique_ptr<Picture> open_png(File file) {
-  auto picture = std::make_unique<Png>(std::move(file));
-  picture->read_header();
-  return picture;
+std::unique_ptr<Image> open_png(File file) {
+  auto image = std::make_unique<Png>(std::move(file));
+  image->read_header();
+  return image;
 }
 
 }  // namespace traind

@@ -86,33 +86,32 @@ struct Filter {
 
 // Calls take(y, row) with each row of the result, in RGB.
 template <typename Take>
-void resample(Picture& picture, const Decoding& decoding, int shrink, const Filter& across, const Filter& down,
-              Take take) {
+void resample(Image& image, const Decoding& decoding, int shrink, const Filter& across, const Filter& down, Take take) {
   const int64_t columns = across.end - across.begin;
   const int64_t pitch = 3 * std::ssize(across.firsts) + kRowSlack;
-  RowConverter converter(picture.header(), decoding, columns);
+  RowConverter converter(image.header(), decoding, columns);
   std::vector<float> scratch(3 * (columns + across.taps) + kRowSlack);
   // The latest rows, already narrowed.
   std::vector<float> ring(down.taps * pitch);
   std::vector<const float*> rows(down.taps);
   std::vector<uint8_t> result(3 * across.firsts.size());
 
-  picture.start({.shrink = shrink,
-                 .left = across.begin,
-                 .width = columns,
-                 .top = down.begin,
-                 .drops_alpha = !decoding.background});
+  image.start({.shrink = shrink,
+               .left = across.begin,
+               .width = columns,
+               .top = down.begin,
+               .drops_alpha = !decoding.background});
   int64_t read = 0;
   for (int64_t y = 0; y < std::ssize(down.firsts); ++y) {
     for (; read < down.firsts[y] + down.counts[y]; ++read) {
-      resample_across(converter.to_rgb(picture.next_row()), across.firsts, across.weights.data(), across.taps,
+      resample_across(converter.to_rgb(image.next_row()), across.firsts, across.weights.data(), across.taps,
                       scratch.data(), &ring[read % down.taps * pitch]);
     }
     for (int32_t tap = 0; tap < down.counts[y]; ++tap) rows[tap] = &ring[(down.firsts[y] + tap) % down.taps * pitch];
     resample_down(std::span(rows).first(down.counts[y]), &down.weights[y * down.taps], result);
     take(y, std::span(result));
   }
-  picture.finish();
+  image.finish();
 }
 
 // Writes a row of RGB as pixels of 1 or 3 channels that start `stride` apart.
@@ -137,7 +136,7 @@ int64_t Renderer::bytes(const Transform& transform) {
   return kPerOutput * std::max(transform.height, transform.width) + RandAugment::bytes(transform);
 }
 
-int64_t Renderer::bytes(const Picture::Header& header) {
+int64_t Renderer::bytes(const Image::Header& header) {
   constexpr int64_t kDecoderTables = 256 << 10;
   // The filters, our rows, and the three rows of blocks that libjpeg may keep.
   constexpr int64_t kPerColumn = 256;
@@ -151,15 +150,15 @@ int64_t Renderer::squashing_bytes(const Transform& transform, int64_t longest_si
   return 4 * longest_side * 3 * int64_t{sizeof(float)} * longer / shorter;
 }
 
-void Renderer::render(Picture& picture, Random& random, std::span<uint8_t> out) {
-  crop_and_flip(picture, random, out);
+void Renderer::render(Image& image, Random& random, std::span<uint8_t> out) {
+  crop_and_flip(image, random, out);
   rand_augment_.apply(random, out);
   jitter_pixels(transform_, random, out);
 }
 
-// Works in the picture's stored orientation, and turns the result as it is stored.
-void Renderer::crop_and_flip(Picture& picture, Random& random, std::span<uint8_t> out) const {
-  const Picture::Header& header = picture.header();
+// Works in the image's stored orientation, and turns the result as it is stored.
+void Renderer::crop_and_flip(Image& image, Random& random, std::span<uint8_t> out) const {
+  const Image::Header& header = image.header();
   Orientation turn = kExifOrientations[header.orientation - 1];
   Crop crop = turn.transposed ? choose_crop(transform_, header.height, header.width, random)
                               : choose_crop(transform_, header.width, header.height, random);
@@ -186,7 +185,7 @@ void Renderer::crop_and_flip(Picture& picture, Random& random, std::span<uint8_t
 
   (turn.transposed ? turn.mirror_y : turn.mirror_x) ^= random.uniform() < transform_.flip;
   if (turn.mirror_x) across.reverse_outputs();
-  resample(picture, transform_.decoding, shrink, across, down, [&](int64_t y, std::span<const uint8_t> row) {
+  resample(image, transform_.decoding, shrink, across, down, [&](int64_t y, std::span<const uint8_t> row) {
     store(row, transform_.channels, x_stride, &out[(turn.mirror_y ? height - 1 - y : y) * y_stride]);
   });
 }

@@ -3,29 +3,29 @@
 #include <cstdint>
 #include <span>
 
-#include "engine/data/picture.h"
+#include "engine/data/image.h"
 #include "engine/data/rand_augment.h"
 #include "engine/data/transform.h"
 
 namespace traind {
 
-// Crops, resizes, turns upright and flips a picture in one pass over its rows, with Pillow's antialiasing filters, and
+// Crops, resizes, turns upright and flips an image in one pass over its rows, with Pillow's antialiasing filters, and
 // then augments it. Each thread needs its own.
 class Renderer {
  public:
   explicit Renderer(const Transform& transform) : transform_(transform), rand_augment_(transform) {}
 
-  // The most memory that rendering takes: the first part for any picture, and the second while this one is rendered.
+  // The most memory that rendering takes: the first part for any image, and the second while this one is rendered.
   static int64_t bytes(const Transform& transform);
-  static int64_t bytes(const Picture::Header& header);
-  // What squashing adds to the first part, for pictures with sides of up to this length.
+  static int64_t bytes(const Image::Header& header);
+  // What squashing adds to the first part, for images with sides of up to this length.
   static int64_t squashing_bytes(const Transform& transform, int64_t longest_side);
 
   // Fills `out`: H,W,C, with 1 or 3 channels.
-  void render(Picture& picture, Random& random, std::span<uint8_t> out);
+  void render(Image& image, Random& random, std::span<uint8_t> out);
 
  private:
-  void crop_and_flip(Picture& picture, Random& random, std::span<uint8_t> out) const;
+  void crop_and_flip(Image& image, Random& random, std::span<uint8_t> out) const;
 
   Transform transform_;
   RandAugment rand_augment_;

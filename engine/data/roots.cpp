@@ -31,15 +31,35 @@ struct stat status_of(const File& file) {
   return status;
 }
 
-DataRoots::Kind kind_of(const struct stat& status, const fs::path& folder, const std::string& name) {
-  if (S_ISREG(status.st_mode)) return DataRoots::Kind::kFile;
-  if (S_ISDIR(status.st_mode)) return DataRoots::Kind::kFolder;
+Source::Kind kind_of(const struct stat& status, const fs::path& folder, const std::string& name) {
+  if (S_ISREG(status.st_mode)) return Source::Kind::kFile;
+  if (S_ISDIR(status.st_mode)) return Source::Kind::kFolder;
   refuse("{} is a FIFO, a socket or a device; only regular files are read", (folder / name).string());
 }
 
-bool is_folder(const File& file) {
-  return kind_of(status_of(file), {}, file.path().string()) == DataRoots::Kind::kFolder;
+bool holds_folder(const File& file) {
+  return kind_of(status_of(file), {}, file.path().string()) == Source::Kind::kFolder;
 }
+
+// Only the folder's place is checked, so its files must be no links.
+class LocalFolder final : public Source::Folder {
+ public:
+  explicit LocalFolder(File place) : place_(std::move(place)) {}
+
+  std::optional<File> open(const char* name) const override {
+    if (std::strchr(name, '/') != nullptr) return std::nullopt;
+    // A FIFO that was swapped in since the listing must not make this wait.
+    const int descriptor =
+        ::openat(place_.descriptor(), name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+    if (descriptor < 0) return std::nullopt;
+    File file(descriptor, place_.path() / name);
+    if (!S_ISREG(status_of(file).st_mode)) return std::nullopt;
+    return file;
+  }
+
+ private:
+  File place_;
+};
 
 }  // namespace
 
@@ -80,40 +100,31 @@ File DataRoots::locate(const fs::path& path) const {
 
 File DataRoots::open(const fs::path& path) const {
   const File place = locate(path);
-  if (is_folder(place)) refuse("{} is a folder, where a file is needed", path.string());
+  if (holds_folder(place)) refuse("{} is a folder, where a file is needed", path.string());
   const int descriptor = ::open(link_to(place).c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail_to_read(path);
   return {descriptor, path};
 }
 
-DataRoots::Folder::Folder(const DataRoots& roots, const fs::path& path) {
+bool DataRoots::is_folder(const fs::path& path) const { return holds_folder(locate(path)); }
+
+std::unique_ptr<Source::Folder> DataRoots::open_folder(const fs::path& path) const {
   try {
-    place_ = roots.locate(path);
+    return std::make_unique<LocalFolder>(locate(path));
   } catch (const Error&) {
-    place_ = File();  // No file opens in it.
+    return std::make_unique<LocalFolder>(File());  // No file opens in it.
   }
 }
 
-std::optional<File> DataRoots::Folder::open(const char* name) const {
-  if (std::strchr(name, '/') != nullptr) return std::nullopt;
-  // A FIFO that was swapped in since the listing must not make this wait.
-  const int descriptor = ::openat(place_.descriptor(), name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
-  if (descriptor < 0) return std::nullopt;
-  File file(descriptor, place_.path() / name);
-  if (!S_ISREG(status_of(file).st_mode)) return std::nullopt;
-  return file;
-}
-
-std::vector<DataRoots::Entry> DataRoots::list(const fs::path& folder) const {
-  std::vector<Entry> entries;
-  visit(folder, [&](Entry entry) { entries.push_back(std::move(entry)); });
-  std::ranges::sort(entries, {}, &Entry::name);
-  return entries;
+Source::Absence DataRoots::why_absent(const fs::path& file, const fs::path& set) const {
+  std::error_code absent;
+  if (fs::is_empty(set, absent) || absent || fs::exists(file, absent)) return Absence::kOutOfReach;
+  return fs::is_symlink(file, absent) ? Absence::kBrokenLink : Absence::kDeleted;
 }
 
 void DataRoots::visit(const fs::path& folder, const std::function<void(Entry)>& take) const {
   const File place = locate(folder);
-  if (!is_folder(place)) refuse("{} is a file, where a folder is needed", folder.string());
+  if (!holds_folder(place)) refuse("{} is a file, where a folder is needed", folder.string());
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(link_to(place).c_str()), ::closedir);
   if (!stream) fail_to_read(folder);
 

@@ -1,49 +1,22 @@
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
-#include <functional>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "base/file.h"
+#include "engine/data/source.h"
 
 namespace traind {
 
-// The folders that a job may read from. Every file that a user names is opened here. What is checked is where the
-// opened descriptor really is, so neither `..` nor a link, even one swapped in meanwhile, leads outside. Thread-safe.
-class DataRoots {
+// The local folders that a job may read from. What is checked is where an opened descriptor really is, so neither `..`
+// nor a link, even one swapped in meanwhile, leads outside. Listing refuses a folder that holds a FIFO, a device or a
+// link that leaves the roots.
+class DataRoots final : public Source {
  public:
-  enum class Kind { kFile, kFolder, kBrokenLink };
-  struct Entry {
-    std::string name;
-    Kind kind;
-    int64_t bytes;
-  };
-
-  // Opens many files of one folder quickly, as only the folder's place is checked.
-  class Folder {
-   public:
-    Folder(const DataRoots& roots, const std::filesystem::path& path);
-    // For a name that `visit` has given. Empty for a link, for what is no regular file, and on any failure;
-    // DataRoots::open then gives the file or the reason.
-    std::optional<File> open(const char* name) const;
-
-   private:
-    File place_;
-  };
-
   explicit DataRoots(const std::vector<std::filesystem::path>& roots);
 
-  // Refuses anything but a regular file.
-  File open(const std::filesystem::path& path) const;
-
-  // Sorted by name, with links followed and without hidden entries. Refuses a folder that holds a FIFO, a device or a
-  // link that leaves the roots.
-  std::vector<Entry> list(const std::filesystem::path& folder) const;
-  // The same entries one by one, in no order, for a folder that may hold millions.
-  void visit(const std::filesystem::path& folder, const std::function<void(Entry)>& take) const;
+  std::shared_ptr<const Source> share() const override { return std::make_shared<DataRoots>(*this); }
+  bool is_folder(const std::filesystem::path& path) const override;
+  File open(const std::filesystem::path& path) const override;
+  std::unique_ptr<Folder> open_folder(const std::filesystem::path& path) const override;
+  void visit(const std::filesystem::path& folder, const std::function<void(Entry)>& take) const override;
+  Absence why_absent(const std::filesystem::path& file, const std::filesystem::path& set) const override;
 
  private:
   File locate(const std::filesystem::path& path) const;

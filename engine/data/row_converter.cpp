@@ -6,7 +6,7 @@
 
 namespace traind {
 
-void RowConverter::check(const Picture::Header& header, const Decoding& decoding) {
+void RowConverter::check(const Image::Header& header, const Decoding& decoding) {
   if (!decoding.background) return;
   if (header.other_bands > 0) {
     fail(ErrorCode::kDataLoss,
@@ -21,7 +21,7 @@ void RowConverter::check(const Picture::Header& header, const Decoding& decoding
   }
 }
 
-RowConverter::RowConverter(const Picture::Header& header, const Decoding& decoding, int64_t columns)
+RowConverter::RowConverter(const Image::Header& header, const Decoding& decoding, int64_t columns)
     : header_(header), background_(decoding.background), bytes_(3 * columns) {
   check(header, decoding);
   if (header.bits > 8 || header.is_signed || header.bands() != 3) rgb_.resize(bytes_);
@@ -44,11 +44,11 @@ std::span<const uint8_t> RowConverter::to_rgb(const uint8_t* row) {
     for (size_t i = 0; i < bytes_; i += 3) std::fill_n(&rgb_[i], 3, *row++);
     return rgb_;
   }
-  const Picture::Header header = header_;  // A copy cannot alias the bytes that are written.
+  const Image::Header header = header_;  // A copy cannot alias the bytes that are written.
   const int step = header.channels / 3;
   for (int64_t x = 0; x < std::ssize(rgb_) / 3; ++x) {
     const int opacity = background_ ? opacity_at(header, row, x) : 255;
-    const int weight = header.alpha == Picture::Alpha::kPremultiplied ? 255 : opacity;
+    const int weight = header.alpha == Image::Alpha::kPremultiplied ? 255 : opacity;
     const int behind = background_.value_or(0) * (255 - opacity) + 127;
     for (int channel = 0; channel < 3; ++channel) {
       const int shade = shade_of(sample_at(header, row, x * header.bands() + channel * step));

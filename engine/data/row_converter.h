@@ -5,13 +5,13 @@
 #include <span>
 #include <vector>
 
-#include "engine/data/picture.h"
+#include "engine/data/image.h"
 #include "engine/data/transform.h"
 
 namespace traind {
 
-// The value of one sample of a picture's row, which are counted over all bands. A byte is taken as unsigned.
-inline int32_t sample_at(const Picture::Header& header, const uint8_t* row, int64_t index) {
+// The value of one sample of an image's row, which are counted over all bands. A byte is taken as unsigned.
+inline int32_t sample_at(const Image::Header& header, const uint8_t* row, int64_t index) {
   if (header.bits == 8) return row[index];
   uint16_t bits = 0;
   std::memcpy(&bits, row + 2 * index, sizeof bits);
@@ -19,18 +19,18 @@ inline int32_t sample_at(const Picture::Header& header, const uint8_t* row, int6
 }
 
 // From 0 for transparent to 255.
-inline int opacity_at(const Picture::Header& header, const uint8_t* row, int64_t x) {
-  if (header.alpha == Picture::Alpha::kNone) return UINT8_MAX;
+inline int opacity_at(const Image::Header& header, const uint8_t* row, int64_t x) {
+  if (header.alpha == Image::Alpha::kNone) return UINT8_MAX;
   return static_cast<uint16_t>(sample_at(header, row, x * header.bands() + header.channels)) >> (header.bits - 8);
 }
 
-// Turns a picture's rows into bytes of RGB.
+// Turns an image's rows into bytes of RGB.
 class RowConverter {
  public:
-  // Throws kDataLoss if `decoding` cannot show all that the picture holds.
-  static void check(const Picture::Header& header, const Decoding& decoding);
+  // Throws kDataLoss if `decoding` cannot show all that the image holds.
+  static void check(const Image::Header& header, const Decoding& decoding);
 
-  RowConverter(const Picture::Header& header, const Decoding& decoding, int64_t columns);
+  RowConverter(const Image::Header& header, const Decoding& decoding, int64_t columns);
 
   // Valid until the next call, and for as long as `row` is.
   std::span<const uint8_t> to_rgb(const uint8_t* row);
@@ -38,7 +38,7 @@ class RowConverter {
  private:
   int shade_of(int32_t sample) const;
 
-  Picture::Header header_;
+  Image::Header header_;
   std::optional<uint8_t> background_;
   int32_t black_ = 0;
   double scale_ = 1;

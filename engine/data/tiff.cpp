@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "engine/data/picture.h"
+#include "engine/data/image.h"
 
 namespace traind {
 namespace {
@@ -97,7 +97,7 @@ class TiffFile {
 };
 
 // The first page, read a row of blocks at a time.
-class Tiff : public Picture {
+class Tiff : public Image {
  public:
   void start(const Window& window) final {
     left_ = window.left;
@@ -235,10 +235,10 @@ class ConvertedTiff final : public Tiff {
   }
 
  private:
-  struct Image : TIFFRGBAImage {
-    Image() : TIFFRGBAImage{} {}
-    Image(const Image&) = delete;
-    ~Image() { TIFFRGBAImageEnd(this); }
+  struct Rgba : TIFFRGBAImage {
+    Rgba() : TIFFRGBAImage{} {}
+    Rgba(const Rgba&) = delete;
+    ~Rgba() { TIFFRGBAImageEnd(this); }
   };
 
   const uint8_t* read_rows(int64_t top, int64_t count) override {
@@ -254,13 +254,13 @@ class ConvertedTiff final : public Tiff {
     return rgb;
   }
 
-  Image image_;
+  Rgba image_;
   std::vector<uint32_t> pixels_;
 };
 
 }  // namespace
 
-std::unique_ptr<Picture> open_tiff(File file) {
+std::unique_ptr<Image> open_tiff(File file) {
   auto opened = std::make_unique<TiffFile>(std::move(file));
   if (PlainTiff::reads(*opened)) return std::make_unique<PlainTiff>(std::move(opened));
   return std::make_unique<ConvertedTiff>(std::move(opened));

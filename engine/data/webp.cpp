@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "engine/data/whole_picture.h"
+#include "engine/data/whole_image.h"
 
 namespace traind {
 namespace {
@@ -20,7 +20,7 @@ constexpr int64_t kHuffmanTableBytes = 2 << 20;
 
 [[noreturn]] void fail_damaged() { fail(ErrorCode::kDataLoss, "it is a damaged WebP image"); }
 
-class Webp final : public WholePicture {
+class Webp final : public WholeImage {
  public:
   explicit Webp(File file) : file_(std::move(file)), size_(file_.size()) {
     if (chunk_at(0).bytes + 8 > size_) fail_truncated();
@@ -98,6 +98,6 @@ class Webp final : public WholePicture {
 
 }  // namespace
 
-std::unique_ptr<Picture> open_webp(File file) { return std::make_unique<Webp>(std::move(file)); }
+std::unique_ptr<Image> open_webp(File file) { return std::make_unique<Webp>(std::move(file)); }
 
 }  // namespace traind

@@ -16,13 +16,13 @@ extern const OpDef kState;   // Attributes: Port.
 extern const OpDef kOutput;  // Attributes: Port. Input: the value.
 extern const OpDef kAssign;  // Inputs: the value, the state.
 
-// Filled by the caller before every run.
+// Declares an input, which the caller fills before every run.
 Value input(Graph& graph, std::string name, const TensorType& type);
 
-// Lasts from run to run, and is shared by all programs of a job. The value is what it holds when the run starts.
+// Declares a tensor that lasts between runs and is shared by a job's programs. Returns its value at the start of a run.
 Value state(Graph& graph, std::string name, const TensorType& type);
 
-// Read by the caller after a run.
+// Declares an output, which the caller reads after a run.
 void output(std::string name, Value value);
 
 // Overwrites `target`, a state value, at this point of the order. No later node may use `target`.

@@ -11,7 +11,7 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   std::any attributes;
-  std::string label;  // The layer that it belongs to.
+  std::string label;  // The layer that the node belongs to.
 };
 
 // A step as single-assignment values. Nodes are only appended, and run in that order, so it is always topological.

@@ -15,13 +15,13 @@ namespace traind {
 enum class OpKind {
   kSource,       // Names memory that is filled from outside: an input or a state tensor.
   kSink,         // Writes memory that is seen from outside. Keeps its place in the order and is never repeated.
-  kElementwise,  // Fuses.
-  kReduction,    // Fuses, at the end of a chain.
+  kElementwise,  // Can be fused.
+  kReduction,    // Can be fused, at the end of a chain.
   kView,         // Reads its input through another layout, with no kernel.
   kConcat,       // Its inputs are written into slices of its output.
   kKernel,       // Each back end has a kernel for it.
   kComposite,    // Has a gradient of its own, and is then expanded into other ops.
-  kCollective,   // Involves all ranks, and works in place. Keeps its order among its kind and is never repeated.
+  kCollective,   // Involves all ranks, and works in place. Keeps its order among collectives, and is never repeated.
 };
 
 using Types = std::vector<TensorType>;
@@ -39,16 +39,16 @@ struct Application {
   }
 };
 
-// All that an op means. Each is one record in its family's file under engine/ops.
+// The whole definition of an op. Each op is one record in its family's file under engine/ops.
 struct OpDef {
   std::string_view name;
   OpKind kind;
 
-  // The outputs' types. Refuses inputs that do not fit.
+  // Returns the outputs' types. Refuses inputs that do not fit.
   Types (*infer)(const Types& inputs, const std::any& attributes);
 
-  // Emits the inputs' gradients from the outputs', of which at least one is set. An unset or missing result is zero.
-  // Results are summed over broadcast axes by the caller, and those that nobody wants are pruned. Null: all are zero.
+  // Emits the inputs' gradients from the outputs' gradients, of which at least one is set. An unset or missing result
+  // is zero. The caller sums results over broadcast axes, and unused results are pruned. Null gives all zeros.
   Values (*gradient)(const Application& op, const Values& output_gradients) = nullptr;
 
   // For kComposite: emits the outputs from other ops.
@@ -60,7 +60,7 @@ struct OpDef {
   // For kKernel: whether its kernels read any strides. Otherwise they are given dense inputs.
   bool reads_strided = false;
 
-  // For kKernel: an output that stays in fp32 under mixed precision, as do the inputs that it becomes.
+  // For kKernel: the index of an output that stays in fp32 under mixed precision, also where other kernels read it.
   std::optional<int> fp32_output = std::nullopt;
 
   // Multiplications and additions, for ops whose time is spent on arithmetic.

@@ -33,7 +33,7 @@ class Replay {
       launch.op->kind == OpKind::kCollective ? replay_collective(launch) : replay(launch);
     }
     launch_ = nullptr;
-    if (!travelling_.empty()) reject("the sum of {} is not finished", name(travelling_.front()));
+    if (!in_flight_.empty()) reject("the sum of {} is not finished", name(in_flight_.front()));
     for (const BufferId port : ports(BufferKind::kOutput, BufferKind::kSlot)) expect_written(port, whole(port));
   }
 
@@ -83,25 +83,25 @@ class Replay {
     }
   }
 
-  // Between its two halves, a sum owns its bucket.
+  // From the start of an all-reduce to its finish, nothing else may touch its bucket.
   void replay_collective(const Launch& launch) {
     const BufferId bucket = launch.inputs[0].buffer;
     if (launch.outputs != launch.inputs || buffer(bucket).kind != BufferKind::kTemporary) {
       reject("it does not work in place on a temporary");
     }
     if (launch.op == &kFinishSum) {
-      if (travelling_.empty() || travelling_.front() != bucket) reject("{} is not the oldest sum", name(bucket));
-      travelling_.pop_front();
+      if (in_flight_.empty() || in_flight_.front() != bucket) reject("{} is not the oldest sum", name(bucket));
+      in_flight_.pop_front();
       return;
     }
     expect_written(bucket, access(launch.inputs[0]).bytes);
     if (std::exchange(contents_[bucket].was_summed, true)) reject("{} is summed twice", name(bucket));
-    if (travelling_.size() == kSumsInFlight) reject("over {} sums are under way", kSumsInFlight);
-    travelling_.push_back(bucket);
+    if (in_flight_.size() == kSumsInFlight) reject("over {} sums are under way", kSumsInFlight);
+    in_flight_.push_back(bucket);
   }
 
-  void expect_at_home(BufferId id) const {
-    if (std::ranges::count(travelling_, id) > 0) reject("it touches the bytes of {} while they are summed", name(id));
+  void expect_not_in_flight(BufferId id) const {
+    if (std::ranges::count(in_flight_, id) > 0) reject("it touches the bytes of {} while they are summed", name(id));
   }
 
   // Evicts every buffer that is in the way.
@@ -115,7 +115,7 @@ class Replay {
     for (auto entry = residents_.lower_bound(end); entry != residents_.begin();) {
       const auto [offset, other] = *--entry;
       if (offset + buffers_[other].bytes <= begin) break;
-      expect_at_home(other);
+      expect_not_in_flight(other);
       contents_[other] = {.evicted_by = id};
       entry = residents_.erase(entry);
     }
@@ -156,7 +156,7 @@ class Replay {
 
   Access access(const View& view) const {
     if (buffer(view.buffer).kind == BufferKind::kSlot) reject("it uses the slot {}", name(view.buffer));
-    expect_at_home(view.buffer);
+    expect_not_in_flight(view.buffer);
     const Footprint all = whole(view.buffer);
     Footprint bytes = Footprint::of(view, all.begin);
     if (bytes.begin < all.begin || bytes.end() > all.end()) {
@@ -196,8 +196,8 @@ class Replay {
   const ProgramPlan& plan_;
   const std::vector<Buffer>& buffers_;
   std::vector<Content> contents_;          // By buffer.
-  std::map<int64_t, BufferId> residents_;  // By offset. They never overlap.
-  std::deque<BufferId> travelling_;        // The buckets whose sums are under way, oldest first.
+  std::map<int64_t, BufferId> residents_;  // The buffers in the arena, by offset. They never overlap.
+  std::deque<BufferId> in_flight_;         // The buckets whose all-reduces are in flight, oldest first.
   const Launch* launch_ = nullptr;
 };
 

@@ -11,8 +11,8 @@ namespace traind {
 //   - a launch writes no byte twice, and none that it reads, but for a fused kernel's output that is its input's view;
 //   - nothing touches a slot.
 //
-// A value is whatever its buffer holds, so this cannot tell that a launch wrote over its own buffer too early.
-// Takes O(n log n) for n views. Throws kInternal, naming the launch and the buffers.
+// The checker tracks buffers and not values, so it cannot tell that a launch overwrote its own buffer too early. Takes
+// O(n log n) for n views. Throws kInternal, naming the launch and the buffers.
 void check_plan(const ProgramPlan& plan);
 
 }  // namespace traind

@@ -18,12 +18,12 @@ struct Footprint {
     auto operator<=>(const Repeat&) const = default;
   };
 
-  // Of a view that is not empty, in a buffer that starts at `base`.
+  // The footprint of a non-empty view whose buffer starts at `base`.
   static Footprint of(const View& view, int64_t base);
 
   int64_t end() const;
 
-  // This one must be the footprint of a view that can be written: its loops do not interleave.
+  // `*this` must be the footprint of a writable view, whose loops do not interleave.
   bool intersects(const Footprint& other) const;
 
   int64_t begin;
@@ -41,7 +41,7 @@ class Coverage {
  private:
   bool contains_run(int64_t begin, int64_t end) const;
 
-  // For each nest: where its first runs begin and end. Those that touch are merged.
+  // For each loop nest, maps the beginnings of its first runs to their ends. Runs that touch are merged.
   std::map<std::vector<Footprint::Repeat>, std::map<int64_t, int64_t>> runs_;
 };
 

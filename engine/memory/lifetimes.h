@@ -4,7 +4,7 @@
 
 namespace traind {
 
-// The launches [begin, end) during which a buffer holds data. Empty for one that takes no room in the arena.
+// A buffer's live range: the launches [begin, end) during which it holds data. Empty if it takes no room in the arena.
 struct Lifetime {
   int begin = 0;
   int end = 0;
@@ -13,14 +13,14 @@ struct Lifetime {
   bool overlaps(const Lifetime& other) const { return std::max(begin, other.begin) < std::min(end, other.end); }
 };
 
-// By buffer.
+// Returns the live range of each buffer, indexed by BufferId.
 std::vector<Lifetime> find_lifetimes(const Program& program);
 
-// Whether a fused launch may write `output` over `input`, if no later launch reads that.
+// Whether a fused launch may write `output` over `input`, provided that no later launch reads `input`.
 bool can_overwrite(const Program& program, const Launch& launch, const View& input, const View& output);
 
 // Lets each fused kernel write its outputs over inputs of the same layout that no later launch reads. Returns the
-// launches that now do.
+// indices of the launches that now work in place.
 std::vector<int> overwrite_dying_inputs(Program& program);
 
 }  // namespace traind

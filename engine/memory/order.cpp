@@ -7,30 +7,30 @@
 namespace traind {
 namespace {
 
-using Order = std::vector<int>;  // Of launches, by their places in the program.
+using Order = std::vector<int>;  // Launches, as indices into the program.
 
 // What a launch waits for, and what it keeps alive.
-struct Ties {
+struct Dependencies {
   std::vector<int> before;
   std::vector<int> after;
   std::vector<BufferId> temporaries;
 };
 
-std::vector<Ties> find_ties(const Program& program) {
+std::vector<Dependencies> find_dependencies(const Program& program) {
   struct Accesses {
     std::optional<int> write;
     std::vector<int> reads;  // Since that write.
   };
   std::vector<Accesses> accesses(program.buffers.size());
-  std::vector<Ties> ties(program.launches.size());
-  for (int index = 0; index < std::ssize(ties); ++index) {
+  std::vector<Dependencies> dependencies(program.launches.size());
+  for (int index = 0; index < std::ssize(dependencies); ++index) {
     const auto follow = [&](int earlier) {
       if (earlier == index) return;
-      ties[index].before.push_back(earlier);
-      ties[earlier].after.push_back(index);
+      dependencies[index].before.push_back(earlier);
+      dependencies[earlier].after.push_back(index);
     };
     const auto touch = [&](BufferId buffer) -> Accesses& {
-      std::vector<BufferId>& temporaries = ties[index].temporaries;
+      std::vector<BufferId>& temporaries = dependencies[index].temporaries;
       if (program.buffers[buffer].kind == BufferKind::kTemporary && std::ranges::count(temporaries, buffer) == 0) {
         temporaries.push_back(buffer);
       }
@@ -46,17 +46,20 @@ std::vector<Ties> find_ties(const Program& program) {
     }
     if (launch.workspace) touch(*launch.workspace);
   }
-  return ties;
+  return dependencies;
 }
 
 // A buffer is alive from the first launch that touches it to the last, whichever way time runs. So one sweep serves to
 // hoist launches and, run backwards, to sink them.
 class Sweep {
  public:
-  Sweep(const Program& program, const std::vector<Ties>& ties)
-      : program_(program), ties_(ties), users_(program.buffers.size()), users_done_(program.buffers.size()) {
-    for (int launch = 0; launch < std::ssize(ties); ++launch) {
-      for (const BufferId buffer : ties[launch].temporaries) users_[buffer].push_back(launch);
+  Sweep(const Program& program, const std::vector<Dependencies>& dependencies)
+      : program_(program),
+        dependencies_(dependencies),
+        users_(program.buffers.size()),
+        users_done_(program.buffers.size()) {
+    for (int launch = 0; launch < std::ssize(dependencies); ++launch) {
+      for (const BufferId buffer : dependencies[launch].temporaries) users_[buffer].push_back(launch);
     }
   }
 
@@ -65,15 +68,15 @@ class Sweep {
     return peak_;
   }
 
-  // Keeps to `order`, but runs a launch that frees more than it takes as soon as it can.
-  Order hoist(const Order& order, std::vector<int> Ties::* earlier, std::vector<int> Ties::* later) && {
+  // Follows `order`, but runs a launch that frees more memory than it takes as soon as its dependencies allow.
+  Order hoist(const Order& order, std::vector<int> Dependencies::* earlier, std::vector<int> Dependencies::* later) && {
     std::vector<size_t> waiting(order.size());
     std::vector<bool> done(order.size());
     std::set<int> eager;
     const auto consider = [&](int launch) {
       if (!done[launch] && waiting[launch] == 0 && growth(launch) < 0) eager.insert(launch);
     };
-    for (const int launch : order) waiting[launch] = (ties_[launch].*earlier).size();
+    for (const int launch : order) waiting[launch] = (dependencies_[launch].*earlier).size();
 
     Order result;
     for (auto next = order.begin(); result.size() < order.size();) {
@@ -82,11 +85,11 @@ class Sweep {
       result.push_back(launch);
       done[launch] = true;
       account(launch);
-      for (const int follower : ties_[launch].*later) {
+      for (const int follower : dependencies_[launch].*later) {
         --waiting[follower];
         consider(follower);
       }
-      for (const BufferId buffer : ties_[launch].temporaries) {
+      for (const BufferId buffer : dependencies_[launch].temporaries) {
         if (users_done_[buffer] == 1 || has_one_user_left(buffer)) std::ranges::for_each(users_[buffer], consider);
       }
     }
@@ -98,7 +101,7 @@ class Sweep {
 
   int64_t growth(int launch) const {
     int64_t bytes = 0;
-    for (const BufferId buffer : ties_[launch].temporaries) {
+    for (const BufferId buffer : dependencies_[launch].temporaries) {
       if (users_done_[buffer] == 0) bytes += program_.buffers[buffer].bytes;
       if (has_one_user_left(buffer)) bytes -= program_.buffers[buffer].bytes;
     }
@@ -108,14 +111,14 @@ class Sweep {
   void account(int launch) {
     int64_t during = live_;
     live_ += growth(launch);
-    for (const BufferId buffer : ties_[launch].temporaries) {
+    for (const BufferId buffer : dependencies_[launch].temporaries) {
       if (users_done_[buffer]++ == 0) during += program_.buffers[buffer].bytes;
     }
     peak_ = std::max(peak_, during);
   }
 
   const Program& program_;
-  const std::vector<Ties>& ties_;
+  const std::vector<Dependencies>& dependencies_;
   std::vector<std::vector<int>> users_;  // By buffer.
   std::vector<size_t> users_done_;
   int64_t live_ = 0;
@@ -130,8 +133,8 @@ Order reversed(Order order) {
 }  // namespace
 
 void order_for_low_peak(Program& program) {
-  const std::vector<Ties> ties = find_ties(program);
-  const auto sweep = [&] { return Sweep(program, ties); };
+  const std::vector<Dependencies> dependencies = find_dependencies(program);
+  const auto sweep = [&] { return Sweep(program, dependencies); };
   Order order(program.launches.size());
   std::iota(order.begin(), order.end(), 0);
 
@@ -142,8 +145,8 @@ void order_for_low_peak(Program& program) {
     constexpr double kLeastGain = 0.01;
     if (sweep().peak(other) < sweep().peak(order) * (1 - kLeastGain)) order = std::move(other);
   };
-  try_order(sweep().hoist(order, &Ties::before, &Ties::after));
-  try_order(reversed(sweep().hoist(reversed(order), &Ties::after, &Ties::before)));
+  try_order(sweep().hoist(order, &Dependencies::before, &Dependencies::after));
+  try_order(reversed(sweep().hoist(reversed(order), &Dependencies::after, &Dependencies::before)));
 
   std::vector<Launch> launches;
   launches.reserve(order.size());

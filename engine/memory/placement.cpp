@@ -28,8 +28,8 @@ void compact_times(std::vector<Request>& blocks) {
   for (auto& [bytes, lifetime] : blocks) lifetime = {rank(lifetime.begin), rank(lifetime.end)};
 }
 
-// Long lives go lowest, which stacks a step's saved activations with no gaps. Where recomputation leaves little room,
-// large blocks must also get in before small ones break up the ledges. No one weighting suits all, so three take turns.
+// Long live ranges go lowest, which stacks a step's saved activations with no gaps. Where recomputation leaves little
+// room, large blocks must also go in before small ones fragment the skyline. So three weightings alternate.
 std::array<std::vector<double>, 3> first_priorities(const std::vector<Request>& blocks) {
   std::array<std::vector<double>, 3> priorities;
   for (const auto& [bytes, lifetime] : blocks) {

@@ -17,8 +17,8 @@ struct Placement {
   int64_t bytes = 0;
 };
 
-// Gives out offsets so that requests whose lifetimes overlap share no byte. Offsets are sums of the requests' sizes.
-// Searches until it is close to the bound below, for a limited amount of work, and always gives the same answer.
+// Assigns offsets so that requests whose lifetimes overlap share no byte. Offsets are sums of the requests' sizes. The
+// search is deterministic, and stops near the peak of live_bytes_over_time() or after a fixed amount of work.
 Placement place(const std::vector<Request>& requests);
 
 // By launch: the bytes of all requests that are alive. Its maximum is a lower bound for any placement.

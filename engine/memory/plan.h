@@ -16,19 +16,19 @@ class Target {
   // Whether inputs travel through staging memory and slots, so that writing them can overlap the run before.
   virtual bool stages_inputs() const { return false; }
 
-  // The arithmetic that takes as long as moving one byte. It weighs a kernel's work against its traffic.
+  // The FLOPs that take as long as moving one byte. This weighs a kernel's arithmetic against its traffic.
   virtual double flops_per_byte() const { return 8; }
 };
 
-// The runs of one program whose outputs are kept at a time.
+// How many of a program's latest runs have their outputs kept.
 constexpr int kRunsKept = 2;
 
 struct PlanOptions {
   DType precision = DType::kF32;  // Or kBF16 or kF16, for mixed precision.
-  // The most that the arena should take. If no plan is that small, the result is the smallest. It changes no result.
+  // The limit on the arena's bytes. If no plan fits, the smallest is used. The budget changes no computed value.
   std::optional<int64_t> arena_budget;
 
-  // Only tests change these, to compare results and to find stray writes.
+  // Only tests change the remaining options, to compare results and to find out-of-bounds writes.
   bool fuse = true;
   bool reuse_buffers = true;
   int64_t guard_bytes = 0;  // Left unused after each buffer.
@@ -40,8 +40,8 @@ struct ProgramPlan {
   std::vector<int64_t> offsets;     // By buffer: where it starts in the arena.
   std::vector<int64_t> live_bytes;  // By launch: how much of the arena is in use.
   int64_t arena_bytes = 0;
-  int64_t staging_bytes = 0;      // The host memory that its executor holds for inputs and outputs. For a GPU, pinned.
-  double recompute_fraction = 0;  // The estimated time of the repeated launches, over that of the others.
+  int64_t staging_bytes = 0;  // The host memory that an executor holds for inputs and outputs. It is pinned for a GPU.
+  double recompute_fraction = 0;  // The estimated time of the recomputed launches, over that of the others.
 
   int64_t peak_live_bytes() const { return std::ranges::max(live_bytes); }
 };

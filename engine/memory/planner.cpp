@@ -94,7 +94,7 @@ ProgramPlan ProgramPlanner::within(int64_t bytes) {
   if (fastest().arena_bytes <= bytes) return fastest();
   if (bytes < timeline_.floor_bytes()) return smallest();
   if (std::optional<ProgramPlan> plan = try_within(keep_everything(timeline_), bytes)) return std::move(*plan);
-  // One leap to a tight budget can miss what small steps find.
+  // One search straight to a tight budget can miss a plan that gradual steps find.
   const auto nearest = std::ranges::find_if(descent(), [&](const auto& choice) { return choice.peak_bytes <= bytes; });
   if (nearest != descent().end()) {
     if (std::optional<ProgramPlan> plan = try_within(*nearest, bytes)) return std::move(*plan);
@@ -107,7 +107,7 @@ const std::vector<recompute::Choice>& ProgramPlanner::descent() {
   return descent_;
 }
 
-// The search counts live bytes. What placement loses shows only afterwards, and comes off the next attempt's cap.
+// The search counts live bytes. Fragmentation shows only after placement, and is taken off the next attempt's cap.
 std::optional<ProgramPlan> ProgramPlanner::try_within(recompute::Choice start, int64_t bytes) {
   constexpr int kAttempts = 4;
   int64_t margin = bytes / 200;
@@ -122,7 +122,7 @@ std::optional<ProgramPlan> ProgramPlanner::try_within(recompute::Choice start, i
 }
 
 ProgramPlan ProgramPlanner::finish(const recompute::Choice& choice) {
-  ProgramPlan plan{.program = timeline_.realize(choice.fates), .recompute_fraction = choice.extra_cost};
+  ProgramPlan plan{.program = timeline_.realize(choice.policies), .recompute_fraction = choice.extra_cost};
   if (options_.reuse_buffers) work_in_place(plan.program, target_);
   const std::vector<Request> requests = arena_requests(plan.program, options_);
   Placement placement = place(requests);

@@ -5,21 +5,21 @@
 namespace traind {
 
 // Plans one graph for any budget. All its plans run the same kernels on the same values, and differ only in which
-// launches they repeat. Each is a pure function of the graph, the target, the options and the budget.
+// launches they recompute (activation checkpointing). A plan is a pure function of the planner's arguments.
 class ProgramPlanner {
  public:
-  // `target` must outlive this. Reads no budget from `options`.
+  // `target` must outlive the planner. `options.arena_budget` is ignored.
   ProgramPlanner(Graph graph, const Target& target, const PlanOptions& options = {});
   ProgramPlanner(const ProgramPlanner&) = delete;
 
-  // Repeats nothing.
+  // The plan with no recomputation.
   const ProgramPlan& fastest();
   const ProgramPlan& smallest();
 
-  // The fastest plan that it finds for an arena of at most `bytes`; else the smallest.
+  // The fastest plan found for an arena of at most `bytes`, or the smallest plan if none fits.
   ProgramPlan within(int64_t bytes);
 
-  // Ever smaller peaks of live bytes, from the fastest plan's to the smallest's, and what each costs.
+  // Recomputation choices and their costs, by decreasing peak, from the fastest plan's to the smallest's.
   const std::vector<recompute::Choice>& descent();
 
  private:

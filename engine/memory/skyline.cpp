@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kWall = std::numeric_limits<int64_t>::max();  // The height before the first time and after the last.
 constexpr int kNever = std::numeric_limits<int>::max();
 
-// For reaching an end of the ledge, and again for coming level with the neighbour there.
+// A block's bonus for reaching an end of the segment. It applies again if the block is level with that neighbour.
 constexpr double kFlushFactor = 8;
 
 }  // namespace
@@ -31,8 +31,8 @@ Placement Skyline::stack(const std::vector<double>& priorities) {
     waiting_[leaves_ + block] = {priorities[block], blocks_[block].lifetime.end};
   }
   for (int node = leaves_ - 1; node > 0; --node) update(node);
-  ledges_.assign(end_ + 1, {kWall, kNone, kNone});
-  ledges_[0] = {0, kNone, end_};
+  segments_.assign(end_ + 1, {kWall, kNone, kNone});
+  segments_[0] = {0, kNone, end_};
   lowest_ = {};
   lowest_.emplace(0, 0);
 
@@ -40,12 +40,12 @@ Placement Skyline::stack(const std::vector<double>& priorities) {
   while (waiting_[1].first_end != kNever) {
     const auto [height, begin] = lowest_.top();
     lowest_.pop();
-    const Ledge ledge = ledges_[begin];
-    if (ledge.end == kNone || ledge.height != height) continue;
+    const Segment segment = segments_[begin];
+    if (segment.end == kNone || segment.height != height) continue;
 
     const int block = choose(begin);
     if (block == kNone) {
-      raise(begin, std::min(begin == 0 ? kWall : ledges_[ledge.previous].height, ledges_[ledge.end].height));
+      raise(begin, std::min(begin == 0 ? kWall : segments_[segment.previous].height, segments_[segment.end].height));
       continue;
     }
     const auto& [bytes, lifetime] = blocks_[block];
@@ -53,7 +53,7 @@ Placement Skyline::stack(const std::vector<double>& priorities) {
     result.bytes = std::max(result.bytes, height + bytes);
     waiting_[leaves_ + block] = {0, kNever};
     for (int node = (leaves_ + block) / 2; node > 0; node /= 2) update(node);
-    if (lifetime.end < ledge.end) {
+    if (lifetime.end < segment.end) {
       split(begin, lifetime.end);
       lowest_.emplace(height, lifetime.end);
     }
@@ -67,24 +67,24 @@ Placement Skyline::stack(const std::vector<double>& priorities) {
 }
 
 int Skyline::choose(int begin) const {
-  const auto [height, previous, end] = ledges_[begin];
+  const auto [height, previous, end] = segments_[begin];
   Choice best;
   const auto consider = [&](int block) {
     const auto& [bytes, lifetime] = blocks_[block];
     if (lifetime.begin < begin || lifetime.end > end) return;
     const auto factor = [&](int neighbour) {
-      const bool is_level = neighbour != kNone && ledges_[neighbour].height == height + bytes;
+      const bool is_level = neighbour != kNone && segments_[neighbour].height == height + bytes;
       return is_level ? kFlushFactor * kFlushFactor : kFlushFactor;
     };
-    double claim = waiting_[leaves_ + block].top_priority;
-    if (lifetime.begin == begin) claim *= factor(previous);
-    if (lifetime.end == end) claim *= factor(end);
-    if (claim > best.claim) best = {block, claim};
+    double score = waiting_[leaves_ + block].top_priority;
+    if (lifetime.begin == begin) score *= factor(previous);
+    if (lifetime.end == end) score *= factor(end);
+    if (score > best.score) best = {block, score};
   };
   for (int block = first_from_[begin]; block < first_from_[begin + 1]; ++block) consider(block);
   for (const int block : ending_at_[end]) consider(block);
 
-  // From the smallest subtree that has all the blocks that begin on the ledge.
+  // The search starts at the smallest subtree that has all the blocks that begin on the segment.
   const int first = first_from_[begin];
   const int last = first_from_[end] - 1;
   if (first > last) return kNone;
@@ -94,16 +94,16 @@ int Skyline::choose(int begin) const {
 }
 
 // The node has the blocks [first, first + width).
-void Skyline::search(int node, int first, int width, const Lifetime& ledge, Choice& best) const {
+void Skyline::search(int node, int first, int width, const Lifetime& segment, Choice& best) const {
   const auto [top_priority, first_end] = waiting_[node];
-  if (top_priority <= best.claim || first_end > ledge.end || first + width <= first_from_[ledge.begin]) return;
+  if (top_priority <= best.score || first_end > segment.end || first + width <= first_from_[segment.begin]) return;
   if (width == 1) {
     best = {first, top_priority};
     return;
   }
   const int half = width / 2;
   const int likelier = waiting_[2 * node + 1].top_priority > waiting_[2 * node].top_priority ? 1 : 0;
-  for (const int side : {likelier, 1 - likelier}) search(2 * node + side, first + side * half, half, ledge, best);
+  for (const int side : {likelier, 1 - likelier}) search(2 * node + side, first + side * half, half, segment, best);
 }
 
 void Skyline::update(int node) {
@@ -113,17 +113,17 @@ void Skyline::update(int node) {
 }
 
 void Skyline::split(int begin, int at) {
-  Ledge& ledge = ledges_[begin];
-  ledges_[at] = {ledge.height, begin, ledge.end};
-  ledges_[ledge.end].previous = at;
-  ledge.end = at;
+  Segment& segment = segments_[begin];
+  segments_[at] = {segment.height, begin, segment.end};
+  segments_[segment.end].previous = at;
+  segment.end = at;
 }
 
 void Skyline::raise(int begin, int64_t height) {
-  Ledge& ledge = ledges_[begin];
-  ledge.height = height;
-  if (ledges_[ledge.end].height == height) merge_into_previous(ledge.end);
-  if (begin > 0 && ledges_[ledge.previous].height == height) {
+  Segment& segment = segments_[begin];
+  segment.height = height;
+  if (segments_[segment.end].height == height) merge_into_previous(segment.end);
+  if (begin > 0 && segments_[segment.previous].height == height) {
     merge_into_previous(begin);
   } else {
     lowest_.emplace(height, begin);
@@ -131,10 +131,10 @@ void Skyline::raise(int begin, int64_t height) {
 }
 
 void Skyline::merge_into_previous(int begin) {
-  Ledge& ledge = ledges_[begin];
-  ledges_[ledge.previous].end = ledge.end;
-  ledges_[ledge.end].previous = ledge.previous;
-  ledge.end = kNone;
+  Segment& segment = segments_[begin];
+  segments_[segment.previous].end = segment.end;
+  segments_[segment.end].previous = segment.previous;
+  segment.end = kNone;
 }
 
 }  // namespace traind

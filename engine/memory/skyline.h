@@ -6,28 +6,30 @@
 
 namespace traind {
 
-// Stacks blocks from offset 0 upwards, with time running across. The top of what is stacked so far is a row of ledges.
-// The lowest ledge takes the waiting block that suits it best or, if none fits on it, is given up and rises to its
-// lower neighbour. One pass takes about O(n log n).
+// Best-fit skyline packing. Blocks are stacked from offset 0 upwards, with time running across, and the top of the
+// stack is a row of level segments. The lowest segment takes the unplaced block that scores best on it or, if none
+// fits, is raised to its lower neighbour. One pass takes about O(n log n).
 class Skyline {
  public:
-  // No lifetime may be empty, and they must be sorted by their beginnings. Memory grows with the last time.
+  // The blocks' lifetimes must be non-empty and sorted by their starts. Memory use grows with the last
+  // time.
   explicit Skyline(std::vector<Request> blocks);
 
-  // A block's claim to a ledge is its positive priority, multiplied for each step in the skyline that it avoids.
+  // A block's score on a segment is its priority, which must be positive, times a bonus for each step in the skyline
+  // that it avoids.
   Placement stack(const std::vector<double>& priorities);
 
  private:
   static constexpr int kNone = -1;
 
-  // Kept at the time at which it begins.
-  struct Ledge {
+  // A level part of the skyline, indexed by the time at which it begins.
+  struct Segment {
     int64_t height;
     int previous;
-    int end;  // kNone once it has merged into the previous one.
+    int end;  // kNone once the segment has merged into the previous one.
   };
 
-  // Of the waiting blocks under a node of a binary tree. With none, the priority is 0.
+  // A summary of the unplaced blocks under one node of a binary tree. With none, the priority is 0.
   struct Waiting {
     double top_priority;
     int first_end;
@@ -35,11 +37,11 @@ class Skyline {
 
   struct Choice {
     int block = kNone;
-    double claim = 0;
+    double score = 0;
   };
 
   int choose(int begin) const;
-  void search(int node, int first, int width, const Lifetime& ledge, Choice& best) const;
+  void search(int node, int first, int width, const Lifetime& segment, Choice& best) const;
   void update(int node);
   void split(int begin, int at);
   void raise(int begin, int64_t height);
@@ -52,9 +54,9 @@ class Skyline {
 
   int leaves_;
   std::vector<Waiting> waiting_;  // The root is 1, and block i is leaves_ + i.
-  std::vector<Ledge> ledges_;
+  std::vector<Segment> segments_;
 
-  // Heights and beginnings of ledges, some of them out of date.
+  // A min-heap of the segments' heights and beginnings. Some entries are stale.
   using Entry = std::pair<int64_t, int>;
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> lowest_;
 };

@@ -15,7 +15,7 @@ constexpr int64_t kGrowth = 32;
 constexpr int64_t kSmallestSide = 29;  // Leaves one pixel after the last transition.
 
 Value plain_conv(const Scope& scope, Value x, int64_t out, int64_t kernel, int64_t stride = 1) {
-  return conv(scope, x, {.out = out, .kernel = kernel, .stride = stride, .start = Start::kHeFanIn});
+  return conv(scope, x, {.out = out, .kernel = kernel, .stride = stride, .init = WeightInit::kHeFanIn});
 }
 
 // All later layers of a block normalise the same channels, so each channel's moments are taken once.

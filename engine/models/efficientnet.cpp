@@ -13,7 +13,7 @@ namespace {
 struct Stage {
   int64_t out;
   int64_t kernel;
-  int64_t stride;  // Of its first block.
+  int64_t stride;  // The stride of the stage's first block.
   int blocks;
 };
 
@@ -91,7 +91,7 @@ Model efficientnet(std::string name, Scaling scaling, int64_t size) {
 }  // namespace
 
 std::vector<Model> efficientnet_family() {
-  // Its default weights come from a later recipe than the others'.
+  // B1's default weights come from a later recipe than the others', with another normalisation.
   Model b1 = efficientnet("efficientnet_b1", {1.0, 1.1}, 240);
   b1.mean = b1.std = {0.5, 0.5, 0.5};
   return {

@@ -46,7 +46,7 @@ const Model& find_model(std::string_view name) {
     if (model.name == name) return model;
     names.push_back(model.name);
   }
-  // Another family's name is no misspelling of one of these.
+  // Suggests a name only if its first two letters match, so that another family is not taken for a misspelling.
   const std::string guess = nearest(name, names);
   const bool is_close = strncasecmp(std::string(name).c_str(), guess.c_str(), 2) == 0;
   refuse("the model {:?} is unknown{} The models are {}", name,

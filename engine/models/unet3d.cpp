@@ -33,9 +33,9 @@ void check_levels(const Shape& samples, const std::vector<int64_t>& filters) {
 }
 
 Value conv_pair(const Scope& scope, Value x, int64_t out, int64_t stride) {
-  x = conv(scope / "conv1", x, {.out = out, .kernel = 3, .stride = stride, .start = Start::kPyTorch});
+  x = conv(scope / "conv1", x, {.out = out, .kernel = 3, .stride = stride, .init = WeightInit::kPyTorch});
   x = relu(instance_norm(scope / "norm1", x));
-  x = conv(scope / "conv2", x, {.out = out, .kernel = 3, .start = Start::kPyTorch});
+  x = conv(scope / "conv2", x, {.out = out, .kernel = 3, .init = WeightInit::kPyTorch});
   return relu(instance_norm(scope / "norm2", x));
 }
 
@@ -54,7 +54,7 @@ Value unet3d(const Scope& root, Value x, const ModelOptions& options) {
     x = conv_pair(root / "up" / index, concat({x, skips[level]}, 4), filters[level], 1);
   }
   return conv((root / "head").as_next_layer(), x,
-              {.out = options.num_classes, .kernel = 1, .bias = true, .start = Start::kPyTorch});
+              {.out = options.num_classes, .kernel = 1, .bias = true, .init = WeightInit::kPyTorch});
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace {
 // The upper bits of a hash, as many as fp32 holds.
 Value as_key(Graph& graph, uint64_t hash) { return constant(graph, static_cast<double>(hash >> 40)); }
 
-// One for each sample.
+// The module's random keys, one for each sample.
 Value module_keys(const Scope& scope) {
   Network& network = scope.network();
   network.graph.set_label(scope.path());
@@ -20,7 +20,7 @@ Value module_keys(const Scope& scope) {
                         as_key(network.graph, XXH3_64bits(scope.path().data(), scope.path().size())));
 }
 
-// 0 where a value is dropped, and elsewhere what keeps the mean.
+// The dropout mask: 0 where a value is dropped, and 1 / (1 - rate) elsewhere.
 Value factors(Value draws, Value rate) {
   const Value kept = 1.0 - greater(rate, draws);
   return kept / (1.0 - rate);

@@ -1,16 +1,16 @@
 #pragma once
 
-// What is dropped is a function of the seed, the step, the sample's place in the whole batch, the module's name and the
-// position. So a mask can be derived again, and neither a resume nor slicing the batch changes it.
+// A dropout mask is a function of the seed, the step, the sample's place in the whole batch, the module's name and the
+// position. So a mask can be recomputed, and neither a resume nor gradient accumulation changes it.
 
 #include "engine/nn/scope.h"
 
 namespace traind {
 
-// For Network::sample_keys. `step` and `first_sample` are scalars.
+// Returns the value for Network::sample_keys. `step` and `first_sample` are scalars.
 Value sample_keys(uint64_t seed, Value step, Value first_sample, int64_t count);
 
-// Of [samples, features]. Both do nothing in evaluation.
+// `x` is [samples, features]. Dropout and DropPath do nothing in evaluation.
 Value dropout(const Scope& scope, Value x, double rate);
 
 // Stochastic depth: the residual branch of block i is dropped, for a whole sample, at a rate of i * rate_per_block.

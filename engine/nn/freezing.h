@@ -5,12 +5,12 @@
 
 namespace traind {
 
-// What training leaves as it is.
+// Selects the tensors that training does not change.
 struct Freezing {
   // Shell patterns over the names of modules and tensors, in which * matches dots too. Children go with their module.
   std::vector<std::string> globs;
   bool batch_norms = false;
-  // No running statistic changes, though norms that are not frozen still go by their batch.
+  // If set, no running statistic changes, though norms that are not frozen still normalise by their batch.
   bool statistics = false;
 
   // Whether a glob matches the tensor or a module above it.

@@ -92,12 +92,13 @@ Value any_batch_norm(const Scope& scope, Value x, double initial_scale, const st
 Value conv(const Scope& scope, Value x, const ConvLayer& layer) {
   const Shape shape = filter_shape(x, layer.out, layer.kernel, x.shape().back() / layer.groups);
   const int64_t fan_out = shape.count() / shape.back() / layer.groups;
-  const Initializer start = layer.start == Start::kPyTorch
+  const Initializer start = layer.init == WeightInit::kPyTorch
                                 ? as_in_pytorch(fan_in_of(shape))
-                                : he_normal(layer.start == Start::kHeFanIn ? fan_in_of(shape) : fan_out);
+                                : he_normal(layer.init == WeightInit::kHeFanIn ? fan_in_of(shape) : fan_out);
   const Value y = conv(x, declare_filter(scope, shape, start),
                        {.stride = layer.stride, .padding = layer.kernel / 2, .groups = layer.groups});
-  return layer.bias ? y + declare_bias(scope, layer.out, layer.start == Start::kPyTorch ? start : Initializer{}) : y;
+  return layer.bias ? y + declare_bias(scope, layer.out, layer.init == WeightInit::kPyTorch ? start : Initializer{})
+                    : y;
 }
 
 Value upsampling_conv(const Scope& scope, Value x, int64_t out, int64_t factor) {

@@ -7,8 +7,8 @@
 
 namespace traind {
 
-// How a convolution's weight starts.
-enum class Start {
+// How a convolution's weight is initialised.
+enum class WeightInit {
   kHeFanOut,  // He's normal distribution, with a bias of zero.
   kHeFanIn,
   kPyTorch,  // Weight and bias are uniform within 1 / sqrt(fan-in).
@@ -16,11 +16,11 @@ enum class Start {
 
 struct ConvLayer {
   int64_t out;
-  int64_t kernel;  // Odd: the padding keeps the size, but for the stride.
+  int64_t kernel;  // Must be odd. The padding keeps the size, apart from the stride.
   int64_t stride = 1;
   int64_t groups = 1;
   bool bias = false;
-  Start start = Start::kHeFanOut;
+  WeightInit init = WeightInit::kHeFanOut;
 };
 
 Value conv(const Scope& scope, Value x, const ConvLayer& layer);
@@ -31,19 +31,19 @@ Value upsampling_conv(const Scope& scope, Value x, int64_t out, int64_t factor);
 // A convolution with a bias, and `patch` as its kernel and stride: N,H,W,C to N,patches,out.
 Value patch_embedding(const Scope& scope, Value x, int64_t out, int64_t patch);
 
-// [..., in] to [..., out]. It starts as in PyTorch, or from `weight` and a bias of zero.
+// [..., in] to [..., out]. It is initialised as in PyTorch or, given `weight`, from that and with a bias of zero.
 Value linear(const Scope& scope, Value x, int64_t out);
 Value linear(const Scope& scope, Value x, int64_t out, const Initializer& weight);
 
-// Training normalises by the batch and updates the running statistics. Evaluation, and a frozen norm, use those.
+// Training normalises by the batch and updates the running statistics, which evaluation and frozen norms use.
 Value batch_norm(const Scope& scope, Value x, double initial_scale = 1);
-// With the batch's moments of `x`, where several norms can share them.
+// A batch norm that is given the batch moments of `x`, so that several norms can share them.
 Value batch_norm(const Scope& scope, Value x, const Moments& shared);
 
-// Over each sample's channel.
+// Normalises each channel of each sample.
 Value instance_norm(const Scope& scope, Value x);
 
-// Over the last axis.
+// Normalises over the last axis.
 Value layer_norm(const Scope& scope, Value x, double epsilon);
 
 }  // namespace traind

@@ -25,7 +25,7 @@ Scope Scope::as_next_layer() const {
 
 void Scope::update_statistic(std::string_view name, Value statistic, Value value) const {
   if (network_->freezing.statistics) {
-    value = statistic;  // Its moving average still follows it.
+    value = statistic;  // The statistic is frozen, but its moving average is still updated.
   } else if (network_->unwritten_statistics) {
     network_->unwritten_statistics->push_back(statistic);
   } else {

@@ -11,8 +11,8 @@ enum class Mode { kTraining, kEvaluation };
 struct Parameter {
   StateSpec spec;
   Value value;
-  int layer = 0;              // Its depth, for layer decay.
-  bool is_embedding = false;  // As in timm, weight decay always spares those.
+  int layer = 0;              // The parameter's depth, for layer-wise learning rate decay.
+  bool is_embedding = false;  // Weight decay never applies to embeddings, as in timm.
 };
 
 // One forward pass while it is being built. In evaluation it reads a tensor's moving average where `state` has one.
@@ -23,12 +23,12 @@ struct Network {
   Freezing freezing;
   Value sample_keys;  // For dropout in training: a random key for each sample.
 
-  std::vector<std::string> tensors;   // The names of all.
-  std::vector<Parameter> parameters;  // Those that are not frozen.
+  std::vector<std::string> tensors;   // The names of all declared tensors.
+  std::vector<Parameter> parameters;  // The parameters that are not frozen.
   std::vector<Parameter> statistics;  // The running statistics that this pass updates, with their new values.
   int layers = 1;
 
-  // If this is set, the statistics are not written, and the state that each is for is listed here instead.
+  // If this is set, the pass writes no running statistics, and lists here the state that each would be written to.
   std::optional<Values> unwritten_statistics;
 };
 
@@ -45,10 +45,10 @@ class Scope {
   bool is_training() const { return network_->mode == Mode::kTraining; }
   bool is_frozen() const { return frozen_ || network_->freezing.covers(path_); }
 
-  // This module, frozen whatever its name.
+  // Returns this module's scope, frozen whatever the globs say.
   Scope frozen() const;
 
-  // Begins the next of layer decay's groups, and returns this scope.
+  // Starts the next layer of layer-wise learning rate decay, and returns this scope.
   Scope as_next_layer() const;
 
   // Declares a tensor of this module, whose path is put before the name. The nodes that follow get its label.

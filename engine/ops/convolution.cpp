@@ -27,8 +27,8 @@ std::string describe_conv(const std::any& attributes) {
   return fmt::format("{}, groups {}", to_string(geometry(attributes).window), geometry(attributes).groups);
 }
 
-// The three passes are the partial derivatives of one trilinear form, so each one's gradients are the other two.
-// The weight's comes first, so that the saved activation can die before a gradient of its size is born.
+// The three passes are the partial derivatives of one trilinear form, so each one's gradients are the other two. The
+// weight gradient comes first, so that the saved activation can be freed before the input gradient is allocated.
 Values conv_gradient(const Application& op, const Values& dy) {
   const Value dweight = apply(kConvWeightGradient, {op.inputs[0], dy[0]}, op.attributes);
   return {apply(kConvInputGradient, {dy[0], op.inputs[1]}, op.attributes), dweight};

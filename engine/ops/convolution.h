@@ -17,7 +17,7 @@ struct Convolution {
   Shape weight_shape() const { return window.shape(out_channels, &WindowAxis::kernel, in_channels / groups); }
   Shape output_shape() const { return window.shape(batch, &WindowAxis::output, out_channels); }
 
-  // The same computation on the same memory. If it is pointwise, each pixel is a sample: a plain matrix product.
+  // An equivalent convolution on the same memory. A pointwise one has a sample for each pixel: a plain matrix product.
   Convolution flattened() const {
     if (!window.is_pointwise()) return *this;
     return {{.rank = 1}, batch * window.input_pixels(), in_channels, out_channels, groups};

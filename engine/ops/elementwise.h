@@ -11,7 +11,7 @@ namespace traind {
 struct Elementwise {
   ScalarOp scalar;
   double constant = 0;
-  TensorType result;  // For ops whose inputs do not determine it.
+  TensorType result;  // The result's type, for ops whose inputs do not determine it.
 };
 
 // A scalar that is compiled into the kernels that use it. What changes from step to step must be an input or a state.
@@ -24,10 +24,10 @@ Value iota(Graph& graph, int64_t count, DType dtype = DType::kF32);
 // From any type to a floating-point one.
 Value cast(Value x, DType dtype);
 Value broadcast(Value x, const Shape& shape);
-// Both at once.
+// Casts and broadcasts in one op.
 Value convert(Value x, const TensorType& type);
 
-// As a part of a concat, this is written straight into its slice, where its other readers then find it.
+// A copy that is part of a concat is written straight into its slice, where its other readers then find it.
 Value copy(Value x);
 
 Value exp(Value x);
@@ -54,7 +54,7 @@ inline Value operator/(Value a, double b) { return a / constant_like(a, b); }
 inline Value operator/(double a, Value b) { return constant_like(b, a) / b; }
 inline Value operator-(Value x) { return x * -1.0; }
 
-// 1 where it holds, else 0.
+// Comparisons give 1 where they hold, else 0.
 Value greater(Value a, Value b);
 Value equal(Value a, Value b);
 Value select(Value condition, Value if_true, Value if_false);

@@ -176,23 +176,32 @@ Value mean_squared_error(Value predictions, Value targets) {
   return mean(error * error, per_row(error.shape()));
 }
 
+Value argmax(Value logits) {
+  const Shape rows = per_row(logits.shape());
+  const auto classes = static_cast<double>(logits.shape().back());
+  return classes - max(equal(logits, max(logits, rows)) * (classes - classes_of(logits)), rows);
+}
+
+Value label_counts(Value logits, Value labels) {
+  logits = with_flat_voxels(logits);
+  const Value counts = voxel_sum(as_probabilities(as_column(labels, logits), logits));
+  return reshape(counts, {logits.shape()[0], logits.shape()[2]});
+}
+
 Value label_rank(Value logits, Value labels) {
   const Value label = cast(as_column(labels, logits), logits.dtype());
   const Value classes = classes_of(logits);
   const Value own = row_sum(equal(label, classes) * logits);
   const Value ahead = greater(logits, own);
   const Value tied = equal(logits, own);
-  return row_sum(ahead + tied * greater(label, classes));
+  return row_sum(ahead + tied * greater(classes, label));
 }
 
 Value dice_scores(Value logits, Value labels) {
   logits = with_flat_voxels(logits);
-  const Shape rows = per_row(logits.shape());
-  const Value precedence =
-      static_cast<double>(logits.shape()[2]) - classes_of(logits);  // A tie goes to the lower class.
-  const Value winner = max(equal(logits, max(logits, rows)) * precedence, rows);
+  const Value winner = argmax(logits);
   const Value labelled = as_probabilities(as_column(labels, logits), logits);
-  const Value predicted = equal(winner, precedence);
+  const Value predicted = equal(winner, classes_of(logits));
   const Value overlap = voxel_sum(predicted * labelled);
   const Value sizes = voxel_sum(predicted + labelled);
   return reshape(select(sizes, overlap * 2 / sizes, constant_like(sizes, 1)), {logits.shape()[0], logits.shape()[2]});

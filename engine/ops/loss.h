@@ -19,8 +19,14 @@ Value dice_and_cross_entropy(Value logits, Value labels, double smoothing = 0);
 
 Value mean_squared_error(Value predictions, Value targets);
 
-// How many classes are ahead of the label: 0 is a top-1 hit. A tie goes to the lower class, as with argmax.
+// The likeliest class. A tie goes to the lower one.
+Value argmax(Value logits);
+
+// How many classes are ahead of the label. A tie goes to the higher class, as in scikit-learn's top-k accuracy.
 Value label_rank(Value logits, Value labels);
+
+// [samples, voxels..., classes] to [samples, classes]: the voxels that have each label.
+Value label_counts(Value logits, Value labels);
 
 // [samples, voxels..., classes] to [samples, classes]: the Dice score of the argmax. A class that neither side has
 // scores 1.

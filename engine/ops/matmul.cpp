@@ -20,7 +20,7 @@ Values matmul_gradient(const Application& op, const Values& dy) {
   // Where b is a transposed weight, this order gives the weight's gradient in the weight's own layout.
   const bool b_is_view = b.graph().base(b.id()) != b.id();
   const Value db = b_is_view ? transpose(matmul(transpose(dy[0]), a)) : matmul(transpose(a), dy[0]);
-  // Last, so that a saved activation can die before its gradient is born.
+  // The gradient of `a` comes last, so that a saved activation can be freed before its gradient is allocated.
   return {matmul(dy[0], transpose(b)), db};
 }
 

@@ -83,7 +83,7 @@ Value global_average_pool(Value x) {
   return reshape(mean(x, per_sample_and_channel(x.shape())), {x.shape()[0], x.shape().back()});
 }
 
-// Not a reduction, whose gradient needs the input again. One axis at a time keeps the taps within a byte.
+// Uses max pooling, as a reduction's gradient would need the input again. One axis at a time keeps taps in a byte.
 Value global_max_pool(Value x) {
   const int axes = x.shape().rank() - 2;
   for (int axis = axes - 1; axis >= 0; --axis) {

@@ -26,11 +26,11 @@ enum class ScalarOp : uint8_t {
   kGreater,       // 1 or 0.
   kEqual,         // 1 or 0.
   kSelect,        // The second operand where the first is not 0, else the third.
-  kSiluGradient,  // Of x and dy.
-  kGeluGradient,  // Of x and dy.
+  kSiluGradient,  // The operands are x and dy.
+  kGeluGradient,  // The operands are x and dy.
 
-  // Of a key and a counter: a multiple of 2^-24 in [0, 1), which is the same on every back end. With both as the bits
-  // of an fp32 number, it is the upper 24 bits of scramble(scramble(key + 1) ^ counter). It can be a key itself.
+  // Hashes a key and a counter to a multiple of 2^-24 in [0, 1), equal on every back end. On the operands' fp32 bits,
+  // it is the upper 24 bits of scramble(scramble(key + 1) ^ counter). The result can itself be a key.
   kRandom,
 };
 

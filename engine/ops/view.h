@@ -27,7 +27,7 @@ Dims inverse_order(const Dims& order);
 
 Value slice(Value x, int axis, int64_t begin, int64_t length);
 
-// Equal slices. Their gradients meet in one concat, where separate slices would each be padded with zeros and added.
+// Splits into equal slices. Their gradients are joined by one concat, where separate slices would each pad and add.
 Values split(Value x, int axis, int parts);
 
 // The attribute of the op, of kind kConcat, is the axis as an int.

@@ -37,7 +37,7 @@ struct WindowAxis {
 
 // The geometry that convolution and pooling share. Pixels and taps are numbered densely, width fastest.
 struct Window {
-  int rank;                        // Of the spatial axes: 1 to 3.
+  int rank;                        // The number of spatial axes: 1 to 3.
   std::array<WindowAxis, 3> axes;  // Depth, height, width. The leading ones are trivial if rank is below 3.
 
   // `input` is N,[[D,]H,]W,C. Refuses a kernel that does not fit.

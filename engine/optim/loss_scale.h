@@ -6,7 +6,7 @@
 
 namespace traind {
 
-constexpr const char* kLossScale = "loss_scale";  // The name of the state that holds it.
+constexpr const char* kLossScale = "loss_scale";  // The name of the state that holds the scale.
 
 // What the loss is multiplied by.
 Value declare_loss_scale(Graph& graph, StateTable& state);

@@ -56,7 +56,7 @@ struct Memory {
   }
 
   StateTable& state;
-  Value proceed;  // If it is set, a scalar: nothing changes in a step in which it is 0.
+  Value proceed;  // An optional scalar. In a step in which it is 0, no write changes anything.
 };
 
 auto begin(const Sgd& sgd, Value rates, double weight_decay, const Memory& memory) {
@@ -121,7 +121,7 @@ Optimizer::Optimizer(const OptimizerOptions& options, Value step, Value lr, int 
 
 void Optimizer::add(const Parameter& parameter, Value gradient) {
   if (rule_) return update(parameter, gradient);
-  waiting_.push_back({parameter, gradient, squared_norm(gradient)});  // Measured while it is in cache.
+  waiting_.push_back({parameter, gradient, squared_norm(gradient)});  // Measured while the gradient is in cache.
 }
 
 void Optimizer::add_statistic(const Parameter& statistic) { update_average(statistic.spec, statistic.value); }
@@ -140,7 +140,7 @@ void Optimizer::finish() {
     const Value ratio = options_.clip_norm / (sqrt(squares) * factor + 1e-6);
     factor = factor * select(greater(ratio, one), one, ratio);
   }
-  const Value all_finite = loss_scale_ ? equal(squares * 0, zero) : Value();  // Zero times anything else is NaN.
+  const Value all_finite = loss_scale_ ? equal(squares * 0, zero) : Value();  // Zero times infinity or NaN is NaN.
   if (loss_scale_) adapt_loss_scale(loss_scale_, all_finite, state_);
 
   begin_updates(all_finite);

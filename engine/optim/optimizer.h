@@ -29,18 +29,18 @@ struct Lars {
 struct OptimizerOptions {
   std::variant<Sgd, AdamW, Lars> rule;
   double weight_decay = 0;
-  bool decay_norm_and_bias = false;  // Otherwise parameters with one axis are spared.
-  double layer_decay = 1;            // Each layer's rate over that of the next. Above 0.
-  double clip_norm = 0;              // The longest that all gradients together may be. 0 is no limit.
-  double ema = 0;                    // The most of a moving average that a step keeps. 0 keeps no averages.
-  bool ema_warmup = true;            // Early steps keep less.
+  bool decay_norm_and_bias = false;  // If false, parameters with one axis get no weight decay.
+  double layer_decay = 1;            // The ratio of each layer's learning rate to the next layer's. Above 0.
+  double clip_norm = 0;              // The limit on the global norm of the gradients. 0 is no limit.
+  double ema = 0;                    // The decay of the weights' moving averages. 0 keeps no averages.
+  bool ema_warmup = true;            // Whether early steps use a lower decay.
 };
 
 // Appends one step of an optimiser to a graph.
 class Optimizer {
  public:
-  // `step` counts the steps done so far. The optimiser's tensors go into `state`, which must outlive this.
-  // `loss_scale` is set if the gradients carry it.
+  // `step` counts the steps done so far. The optimiser's tensors go into `state`, which must outlive the optimiser.
+  // `loss_scale` is set if the gradients have been multiplied by it.
   Optimizer(const OptimizerOptions& options, Value step, Value lr, int layers, StateTable& state,
             Value loss_scale = {});
 
@@ -48,10 +48,10 @@ class Optimizer {
   // gradients, and waits for finish().
   void add(const Parameter& parameter, Value gradient);
 
-  // Lets a running statistic's moving average follow it.
+  // Updates the moving average of a running statistic, if averages are kept.
   void add_statistic(const Parameter& statistic);
 
-  // A step whose scaled gradients overflowed leaves the parameters and the rule's tensors as they are.
+  // Appends the deferred updates. If scaled gradients overflow, the parameters and the rule's state stay unchanged.
   void finish();
 
  private:
@@ -68,7 +68,7 @@ class Optimizer {
   StateTable& state_;
   Value loss_scale_;
   Value proceed_;
-  Rule rule_;  // Unset while updates wait.
+  Rule rule_;  // Unset while updates are deferred.
 
   struct Waiting {
     Parameter parameter;

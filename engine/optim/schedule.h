@@ -14,7 +14,7 @@ struct Schedule {
   double final_lr = 0;
   double warmup_lr = 0;
   int64_t first_step = 0;
-  int64_t steps = 1;  // The warm-up included.
+  int64_t steps = 1;  // The length of the schedule, including the warm-up.
   int64_t warmup_steps = 0;
 };
 

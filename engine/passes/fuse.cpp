@@ -11,7 +11,7 @@ namespace {
 
 // Below this many positions a kernel costs its launch, not its traffic.
 constexpr int64_t kSmallDomain = 4096;
-// The open groups that a small one tries to take along. Trying all would take a long graph quadratic time.
+// How many open groups a small group tries to merge with. Trying all would take quadratic time on a long graph.
 constexpr int kMostTried = 512;
 
 Shape without_leading_ones(const Shape& shape) {

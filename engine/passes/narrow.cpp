@@ -43,7 +43,7 @@ struct Part {
   }
 };
 
-// What a node reads of each input. Unset is all of it.
+// The part of each input that a node reads. Unset means the whole input.
 using Reads = std::vector<std::optional<Part>>;
 
 Reads reads_for_all(const Graph& graph, const Node& node) {
@@ -80,7 +80,7 @@ Reads reads_for(const Graph& graph, const Node& node, const Part& part) {
 
 struct Need {
   bool is_read = false;
-  std::optional<Part> part;  // What the node computes of its outputs. Unset is all.
+  std::optional<Part> part;  // The part of its outputs that the node computes. Unset means all.
   Reads reads;
 };
 
@@ -130,7 +130,7 @@ Value narrow(Value result) {
       const Value input = current(node.inputs[index]);
       inputs.push_back(reads[index] && !is_narrow(node.inputs[index]) ? reads[index]->cut_from(input) : input);
     }
-    const bool is_cut = !part && reads[0];  // A slice, which its input now is.
+    const bool is_cut = !part && reads[0];  // A slice whose input is already narrowed becomes that input.
     const Values outputs =
         is_cut ? inputs : graph.add(*node.op, inputs, part ? narrowed_attributes(node, *part) : node.attributes);
     for (size_t index = 0; index < outputs.size(); ++index) replacements[node.outputs[index]] = outputs[index];

@@ -37,7 +37,8 @@ bool adds_whole_tensors(const Graph& graph, const Node& node) {
          std::ranges::all_of(node.inputs, [&](ValueId input) { return graph.type(input).shape.count() == count; });
 }
 
-// By base value: the running sums that a layer norm reads or adds to. One that only becomes an operand runs no further.
+// Marks, by base value, the running sums that a layer norm reads or adds to. A sum that a kernel reads, and that is not
+// added to again, does not count.
 std::vector<bool> find_residual_streams(const Graph& graph, const std::vector<bool>& is_operand) {
   std::vector<bool> is_running_sum(graph.value_count());
   std::vector<bool> enters_norm(graph.value_count());

@@ -7,11 +7,11 @@
 
 namespace traind {
 
-// All are by value.
+// Each vector is indexed by ValueId.
 struct Storage {
-  std::vector<DType> of_value;    // How it is kept between kernels.
-  std::vector<DType> as_operand;  // How a convolution or the like must be given it.
-  std::vector<bool> is_twinned;   // Whether the kernel that computes it writes it in both of these types.
+  std::vector<DType> of_value;    // The value's type in memory, between kernels.
+  std::vector<DType> as_operand;  // The type in which a kKernel op, such as a convolution, must read the value.
+  std::vector<bool> is_twinned;   // Whether the kernel that computes the value writes it in both of those types.
 };
 
 // Convolutions and the like take and give `precision`, and so do the activations and gradients on the way from one to

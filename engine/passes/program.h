@@ -45,9 +45,9 @@ struct Launch {
     return std::any_cast<const Attributes&>(attributes);
   }
 
-  // Of convolutions and other products; 0 for the rest.
+  // The FLOPs of a convolution, a matmul or attention; 0 for other ops.
   double flops() const;
-  // The size of its inputs and outputs: the least traffic that it can cause.
+  // The size of the launch's inputs and outputs, which is a lower bound on its memory traffic.
   int64_t bytes() const;
 };
 
@@ -69,7 +69,7 @@ struct Instruction {
 
 struct Store {
   int source;  // A register.
-  int output;  // kMoments also writes the one after it.
+  int output;  // kMoments also writes the next output.
   Reduction reduction = Reduction::kNone;
 };
 

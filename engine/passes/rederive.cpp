@@ -7,18 +7,18 @@
 namespace traind {
 namespace {
 
-// A stretch is the nodes up to and including a convolution or the like. No fused kernel spans two.
-// A value that is in memory and was used this few stretches ago is read again, not derived again. One that is dear to
-// derive, such as a residual sum, waits for longer.
+// A stretch is the nodes up to and including a kKernel op, such as a convolution. No fused kernel spans two. A value
+// that is in memory and was used within this many stretches is read again, not recomputed. One that is expensive to
+// recompute, such as a residual sum, has the longer limit.
 constexpr int kRecentStretches = 2;
-constexpr int kRecentStretchesIfDear = 8;
-// Both bound what deriving a value may cost: nodes, and bytes read for each byte of the value.
+constexpr int kRecentStretchesIfExpensive = 8;
+// Limits on the cost of recomputing a value: its nodes, and the bytes read for each byte of the value.
 constexpr int kMostNodes = 16;
 constexpr int64_t kMostReads = 2;
 
 // How to compute a value from values that stay in memory.
 struct Derivation {
-  std::vector<ValueId> sources;  // But those that are broadcast, which cost little to keep.
+  std::vector<ValueId> sources;  // Leaves out broadcast sources, which cost little to keep.
   int nodes = 0;
   NodeId valid_until = std::numeric_limits<NodeId>::max();  // The first write of a state that it reads.
 };
@@ -41,7 +41,7 @@ class Analysis {
   bool is_derived(ValueId value) const { return values_[graph_.base(value)].derivation.has_value(); }
 
   // Whether deriving the value reads more than loading it would.
-  bool is_dear(ValueId value) const {
+  bool is_expensive(ValueId value) const {
     return bytes_of(values_[value].derivation->sources) > graph_.type(value).bytes();
   }
 
@@ -49,7 +49,7 @@ class Analysis {
   struct Facts {
     int stretch = 0;
     NodeId last_use = 0;
-    bool used_later = false;  // In another stretch.
+    bool used_later = false;  // Whether another stretch uses the value.
     bool must_stay = false;
     NodeId overwritten_at = std::numeric_limits<NodeId>::max();
     std::optional<Derivation> derivation;
@@ -141,7 +141,7 @@ class Rewriter {
  private:
   struct Copy {
     Value value;
-    int stretch = 0;  // Of its last use.
+    int stretch = 0;  // The stretch of the copy's last use.
     bool in_memory = false;
   };
 
@@ -168,7 +168,7 @@ class Rewriter {
 
   bool serves(ValueId value, bool from_memory) const {
     const int age = stretch_ - latest_[value].stretch;
-    const int oldest = analysis_.is_dear(value) ? kRecentStretchesIfDear : from_memory ? kRecentStretches : 0;
+    const int oldest = analysis_.is_expensive(value) ? kRecentStretchesIfExpensive : from_memory ? kRecentStretches : 0;
     return age == 0 || (latest_[value].in_memory && age <= oldest);
   }
 

@@ -4,7 +4,7 @@ namespace traind {
 
 void Allocator::Gauge::add(int64_t bytes) {
   const int64_t total = now + bytes;
-  if (total > most) most = total;  // First, so that no reader sees a value above its maximum.
+  if (total > most) most = total;  // Set before `now`, so that no reader sees a value above its maximum.
   if (total > recent) recent = total;
   now = total;
 }

@@ -6,7 +6,7 @@
 
 namespace traind {
 
-// These mean what PyTorch's do.
+// The fields mean the same as PyTorch's memory statistics of these names.
 struct MemoryStats {
   int64_t allocated = 0;  // Held by live tensors.
   int64_t max_allocated = 0;
@@ -14,7 +14,7 @@ struct MemoryStats {
   int64_t max_cached = 0;
 };
 
-// Takes all of a job's device memory, and counts it. Outlives that memory. Only stats() may be called from any thread.
+// Allocates all of a job's device memory, and counts it. It must outlive that memory. Only stats() is thread-safe.
 class Allocator {
  public:
   explicit Allocator(Backend& backend) : backend_(backend) {}
@@ -22,13 +22,13 @@ class Allocator {
   Backend& backend() const { return backend_; }
   MemoryStats stats() const { return {allocated_.now, allocated_.most, cached_.now, cached_.most}; }
 
-  // The most that was allocated since the last call. For the thread that counts.
+  // Returns the peak of allocated bytes since the last call. Call it only on the thread that calls count_tensors().
   int64_t take_recent_peak() { return allocated_.recent.exchange(allocated_.now); }
 
-  // Counts as cached until it is freed.
+  // Takes memory from the device. It counts as cached until it is freed.
   DeviceMemory take(int64_t bytes);
 
-  // Tensors of `bytes` came to life in taken memory or, if negative, died.
+  // Records that tensors of `bytes` became live in taken memory or, if `bytes` is negative, were freed.
   void count_tensors(int64_t bytes) { allocated_.add(bytes); }
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-// The seam between the engine and a kind of device. Addresses are the device's: only a back end may follow them.
+// The interface between the engine and a kind of device. Only a back end may dereference its device addresses.
 
 #include <functional>
 #include <memory>
@@ -57,22 +57,24 @@ struct Binding {
   std::vector<BoundOutput> outputs;
 };
 
-// A whole program, ready to run. It owns the plan's staging memory. Runs take turns, 0 to kRunsKept - 1, with that.
+// A whole program, ready to run. It owns the plan's staging memory, in which a run's `turn`, 0 to kRunsKept - 1,
+// selects the place for its outputs.
 class LoadedProgram {
  public:
   virtual ~LoadedProgram() = default;
 
   virtual void write(int input, std::span<const std::byte> bytes) = 0;
 
-  // Counts the tensors' lives in `allocator`. `seconds` is empty, and this may return before the work is done; or it
-  // receives each launch's time.
+  // Runs the program, and reports its live bytes to `allocator`. If `seconds` is empty, this may return before the work
+  // is done. Otherwise it waits, and stores each launch's time there.
   virtual void run(int turn, Allocator& allocator, std::span<double> seconds) = 0;
 
   // Waits for the last run of that turn, and for no later one.
   virtual void read(int turn, int output, std::span<std::byte> bytes) = 0;
 };
 
-// Used from one thread, on which work takes effect in the order of the calls. It outlives its memory and kernels.
+// A back end is used from one thread, and runs work in call order. It must outlive its memory and
+// kernels.
 class Backend : public Target {
  public:
   virtual std::unique_ptr<Kernel> compile(const Launch& launch) = 0;
@@ -80,17 +82,17 @@ class Backend : public Target {
   // May use the plan's buffers as scratch memory, but writes no state.
   virtual std::unique_ptr<LoadedProgram> load(const ProgramPlan& plan, Binding binding) = 0;
 
-  // From now on, the collectives of its programs are with these ranks, which must outlive it. Until then they change
-  // nothing. It may wait for all ranks to join.
+  // Makes the programs' collectives run over `ranks`, which must outlive the back end. Before this call, collectives do
+  // nothing. May block until all ranks have joined.
   virtual void join(Ranks& ranks) = 0;
 
   // Whether each tensor gets an allocation of its own, beyond the plan, so that a memory checker can see overruns.
   virtual bool isolates_tensors() const { return false; }
 
-  // Zeroed, and really taken from the device: using it cannot fail later. Throws kResourceExhausted.
+  // Returns zeroed memory that is already committed, so using it cannot fail later. Throws kResourceExhausted.
   virtual DeviceMemory allocate(int64_t bytes) = 0;
 
-  // Both return when the copy is done.
+  // upload() and download() block until the copy is done.
   virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;
   virtual void download(const std::byte* from, std::span<std::byte> to) = 0;
 };

@@ -62,7 +62,7 @@ class HostExchange final : public Exchange {
   Ranks& ranks_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  std::array<std::span<float>, kSumsInFlight> waiting_;  // By turn: until it has been summed.
+  std::array<std::span<float>, kSumsInFlight> waiting_;  // By turn: the bucket, until it has been all-reduced.
   std::exception_ptr error_;
   std::jthread thread_{[this](const std::stop_token& stop) { work(stop); }};
 };

@@ -13,13 +13,13 @@ class Exchange {
   // `op` is of kind kCollective.
   void run(const OpDef& op, std::span<float> bucket);
 
-  // Throws if a sum that seemed finished was given up, so that what follows from it is wrong.
+  // Throws if an all-reduce that seemed finished was aborted, so that results computed from it are wrong.
   virtual void check() {}
 
  protected:
-  // The sum follows the device's work so far. `turn` is below kSumsInFlight, and no unfinished sum has it.
+  // Starts an all-reduce after the device's work so far. `turn` is below kSumsInFlight, and no unfinished one has it.
   virtual void begin(int turn, std::span<float> bucket) = 0;
-  // The device's later work follows that turn's sum.
+  // Makes the device's later work wait for the all-reduce of that turn.
   virtual void finish(int turn, std::span<float> bucket) = 0;
 
  private:
@@ -27,10 +27,10 @@ class Exchange {
   int64_t finished_ = 0;
 };
 
-// Runs a collective launch with `exchange`, as it is at that time. While that is null, it does nothing.
+// The kernel reads `exchange` at each run, and does nothing while it is null. `exchange` must outlive the kernel.
 std::unique_ptr<Kernel> make_collective(const Launch& launch, const std::unique_ptr<Exchange>& exchange);
 
-// For host memory: sums on a thread of its own. `ranks` must outlive it.
+// An exchange for host memory, which all-reduces on a thread of its own. `ranks` must outlive it.
 std::unique_ptr<Exchange> make_host_exchange(Ranks& ranks);
 
 }  // namespace traind

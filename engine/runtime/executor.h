@@ -21,7 +21,7 @@ struct Ticket {
 // each run, and use no other executor in between.
 class Executor {
  public:
-  // The arena must already be large enough. It and `state` must keep their memory for as long as this runs.
+  // The arena must already be large enough. The arena and `state` must keep their memory while the executor is in use.
   Executor(const ProgramPlan& plan, State& state, Arena& arena);
 
   // `bytes` must be exactly the tensor's size, and may be reused as soon as this returns.
@@ -38,7 +38,7 @@ class Executor {
   // around plain launches, so small kernels look slower than they are in a captured graph.
   std::vector<double> run_timed();
 
-  // These wait for the run, which must be one of the last kRunsKept. Without a ticket, it is the last.
+  // Reads wait for the run, which must be one of the last kRunsKept. Without a ticket, they read the last run.
   void read(Ticket ticket, std::string_view output, std::span<std::byte> bytes) const;
   void read(std::string_view output, std::span<std::byte> bytes) const { read({runs_ - 1}, output, bytes); }
   float read_scalar(Ticket ticket, std::string_view output) const;

@@ -4,7 +4,7 @@
 
 namespace traind {
 
-// A back end that computes in host memory, but for its kernels.
+// The base of back ends that compute in host memory. A subclass supplies only the kernels.
 class HostBackend : public Backend {
  public:
   std::unique_ptr<LoadedProgram> load(const ProgramPlan& plan, Binding binding) final;

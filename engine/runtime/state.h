@@ -12,8 +12,8 @@ enum class StateRole {
   kStatistic,    // A running mean or variance.
   kCounter,      // A whole number, which PyTorch stores as int64.
   kOptimizer,    // Not part of the model.
-  kAverage,      // The moving average of a parameter or statistic, under that one's average_name().
-  kAccumulator,  // Carries a sum between the slices of one step, so no checkpoint needs it.
+  kAverage,      // The moving average of a parameter or statistic, named by average_name().
+  kAccumulator,  // Accumulates over the micro-batches of one step, so no checkpoint needs it.
   kConstant,     // Has its `contents` from the start, and keeps them, so no checkpoint needs it.
 };
 
@@ -31,10 +31,10 @@ struct StateSpec {
   StateRole role;
   Initializer initializer;
   bool channels_last = false;  // PyTorch has the last axis second, as with a convolution's weight.
-  // If it is set, it replaces the initializer. In the order of stored_shape().
+  // If set, it supplies the initial values in place of the initializer, in the order of stored_shape().
   std::function<std::vector<float>()> contents;
 
-  // Its shape in PyTorch and in files.
+  // The tensor's shape in PyTorch and in files.
   Shape stored_shape() const;
 
   // A tensor of the same shape and order, which starts at zero.
@@ -75,7 +75,7 @@ class State {
   // Sets each moving average to the tensor that it follows. Call it after loading weights.
   void restart_averages();
 
-  // Both use the order of the tensor's stored_shape().
+  // read() and write() lay the values out in the order of the tensor's stored_shape().
   std::vector<float> read(const std::string& name) const;
   void write(const std::string& name, std::span<const float> values);
 

@@ -1,1 +1,1 @@
-traind_library(training SOURCES buckets.cpp steps.cpp PUBLIC traind_models traind_optim)
+traind_library(training SOURCES buckets.cpp steps.cpp PUBLIC traind_optim traind_tasks)

@@ -4,9 +4,7 @@
 #include "engine/graph/boundary.h"
 #include "engine/nn/dropout.h"
 #include "engine/ops/elementwise.h"
-#include "engine/ops/loss.h"
 #include "engine/ops/reduction.h"
-#include "engine/ops/view.h"
 #include "engine/optim/loss_scale.h"
 #include "engine/passes/autodiff.h"
 #include "engine/passes/narrow.h"
@@ -28,46 +26,39 @@ Value per_channel(Graph& graph, const std::vector<double>& values, int64_t chann
   return result;
 }
 
-Value read_samples(Graph& graph, const Task& task) {
-  const Value samples = input(graph, ports::kSamples, task.samples);
+Value read_samples(Graph& graph, const StepConfig& config) {
+  const Value samples = input(graph, fields::kImage, config.batch.image());
   if (is_float(samples.dtype())) return samples;
-  const int64_t channels = task.samples.shape.back();
-  const Value offset = per_channel(graph, task.mean, channels) * 255;
-  const Value gain = (1.0 / 255) / per_channel(graph, task.std, channels);
+  const int64_t channels = config.batch.image().shape.back();
+  const Value offset = per_channel(graph, config.mean, channels) * 255;
+  const Value gain = (1.0 / 255) / per_channel(graph, config.std, channels);
   return (cast(samples, DType::kF32) - offset) * gain;
 }
 
 Value read_scalar(Graph& graph, const char* port) { return input(graph, port, {DType::kI32, {}}); }
 
-Value forward(Network& network, const Task& task) {
-  const Model& model = *task.model;
-  if (task.samples.shape.rank() != model.spatial_axes + 2) {
+Value forward(Network& network, const StepConfig& config) {
+  const Model& model = *config.model;
+  if (config.batch.image().shape.rank() != model.spatial_axes + 2) {
     refuse("{} takes {}, and the samples have {} spatial axes", model.name,
-           model.spatial_axes == 3 ? "volumes" : "images", task.samples.shape.rank() - 2);
+           model.spatial_axes == 3 ? "volumes" : "images", config.batch.image().shape.rank() - 2);
   }
   network.graph.set_label("data");
-  ModelOptions options = model.resolve(task.model_options);
-  options.gives_logits = task.loss != Loss::kMeanSquaredError;
-  const Value outputs = narrow(model.forward(Scope(network), read_samples(network.graph, task), options));
+  ModelOptions options = model.resolve(config.model_options);
+  options.gives_logits = config.task->takes_logits;
+  const Value outputs = narrow(model.forward(Scope(network), read_samples(network.graph, config), options));
   network.graph.set_label("loss");
   return outputs;
 }
 
-Value read_targets(const Task& task, Value outputs) {
-  const Shape& shape = outputs.shape();
-  const bool is_dense = task.loss == Loss::kMeanSquaredError || is_float(task.targets);
-  if (is_dense && task.loss == Loss::kDiceAndCrossEntropy) refuse("the Dice loss needs integer labels");
-  const TensorType labels{task.targets, Shape(std::span(shape.begin(), shape.end() - 1))};
-  return input(outputs.graph(), ports::kTargets, is_dense ? outputs.type() : labels);
+Value read_targets(Graph& graph, const StepConfig& config) {
+  const Field& field = *config.batch.find(config.task->target);
+  return input(graph, field.name, field.type);
 }
 
-// [samples, 1].
-Value sample_losses(Loss loss, Value outputs, Value targets, double smoothing) {
-  if (loss == Loss::kDiceAndCrossEntropy) return dice_and_cross_entropy(outputs, targets, smoothing);
-  const Value rows =
-      loss == Loss::kCrossEntropy ? cross_entropy(outputs, targets, smoothing) : mean_squared_error(outputs, targets);
-  const int64_t samples = rows.shape()[0];
-  return mean(reshape(rows, {samples, rows.shape().count() / samples}), {samples, 1});
+Loss loss_of(const TaskDef& task, Value outputs, Value targets, const LossOptions& options, StateTable& state) {
+  const LossDef& loss = options.name.empty() ? task.losses.front() : *task.find_loss(options.name);
+  return loss.build(outputs, targets, options, state);
 }
 
 void check_freezing(const Network& network, const Model& model) {
@@ -85,15 +76,17 @@ void check_freezing(const Network& network, const Model& model) {
 
 // The forward pass of training. With `first_sample` unset, the samples are all of their rank's share.
 struct TrainingPass {
-  TrainingPass(Graph& graph, const Task& task, StateTable& state, Value first_sample = {})
-      : network{graph, state, Mode::kTraining, task.freezing}, step(read_scalar(graph, ports::kStep)) {
+  TrainingPass(Graph& graph, const StepConfig& config, StateTable& state, Value first_sample = {})
+      : network{graph, state, Mode::kTraining, config.freezing}, step(read_scalar(graph, ports::kStep)) {
     Value first = first_sample ? first_sample : constant(graph, 0);
-    if (task.ranks > 1) first = first + cast(read_scalar(graph, ports::kShareBegin), DType::kF32);
-    if (task.ranks > 1 && !first_sample) network.unwritten_statistics.emplace();
-    network.sample_keys = sample_keys(task.seed, step, first, task.samples.shape[0]);
-    const Value outputs = forward(network, task);
-    check_freezing(network, *task.model);
-    loss = mean(sample_losses(task.loss, outputs, read_targets(task, outputs), task.label_smoothing), {});
+    if (config.ranks > 1) first = first + cast(read_scalar(graph, ports::kShareBegin), DType::kF32);
+    if (config.ranks > 1 && !first_sample) network.unwritten_statistics.emplace();
+    network.sample_keys = sample_keys(config.seed, step, first, config.batch.batch_size());
+    const Value outputs = forward(network, config);
+    check_freezing(network, *config.model);
+    const Loss each = loss_of(*config.task, outputs, read_targets(graph, config), config.loss, state);
+    loss = mean(each.sum, {});
+    if (each.weight) weight = mean(each.weight, {});
   }
 
   // Calls on_ready(parameter, gradient) as each gradient of `objective` is complete.
@@ -107,12 +100,14 @@ struct TrainingPass {
 
   Network network;
   Value step;
+  // The means of the samples' Loss::sum and of any Loss::weight.
   Value loss;
+  Value weight;
 };
 
-// Unset unless the task needs one.
-Value loss_scale_for(const Task& task, Graph& graph, StateTable& state) {
-  return task.precision == DType::kF16 ? declare_loss_scale(graph, state) : Value();
+// Unset unless the precision needs one.
+Value loss_scale_for(const StepConfig& config, Graph& graph, StateTable& state) {
+  return config.precision == DType::kF16 ? declare_loss_scale(graph, state) : Value();
 }
 
 Value reported_rate(const Schedule& schedule, Value step) {
@@ -126,68 +121,103 @@ Value loss_accumulator(Graph& graph, StateTable& state) {
   return state.declare(graph, {"accumulated_loss", {}, StateRole::kAccumulator});
 }
 
+Value weight_accumulator(Graph& graph, StateTable& state) {
+  return state.declare(graph, {"accumulated_loss_weight", {}, StateRole::kAccumulator});
+}
+
 Value gradient_accumulator(Graph& graph, StateTable& state, const StateSpec& parameter) {
   return state.declare(graph, parameter.companion(parameter.name + ".grad", StateRole::kAccumulator));
 }
 
-// These three append what follows from the ranks' means.
-void report_loss(Buckets& buckets, Value loss) {
-  buckets.add(loss, [](Value mean) { output(ports::kLoss, mean); });
-}
+// Averages a step's values over the ranks, and appends what follows from each mean as it arrives. A weighted loss and
+// its gradients are divided by the whole batch's mean weight, which no rank or micro-batch knows by itself.
+class Update {
+ public:
+  // `weight` is unset if the loss has none.
+  Update(const StepConfig& config, Value loss, Value weight) : buckets_(config.ranks, config.bucket_bytes) {
+    // A batch that weighs nothing has a loss of 0, and no gradient.
+    if (weight) buckets_.add(weight, [this](Value mean) { weight_ = select(mean, mean, constant_like(mean, 1)); });
+    buckets_.add(loss, [this](Value mean) { output(ports::kLoss, normalised(mean)); });
+  }
 
-// The mean is written to `target`, if that is set.
-void track_statistic(Buckets& buckets, Optimizer& optimizer, const Parameter& statistic, Value target) {
-  buckets.add(statistic.value, [&optimizer, spec = statistic.spec, target](Value mean) {
-    if (target) assign(target, mean);
-    optimizer.add_statistic({spec, mean});
-  });
-}
+  // The mean is written to `target`, if that is set.
+  void add_statistic(Optimizer& optimizer, const Parameter& statistic, Value target) {
+    buckets_.add(statistic.value, [&optimizer, spec = statistic.spec, target](Value mean) {
+      if (target) assign(target, mean);
+      optimizer.add_statistic({spec, mean});
+    });
+  }
 
-void update_parameter(Buckets& buckets, Optimizer& optimizer, const Parameter& parameter, Value gradient) {
-  buckets.add(gradient, [&optimizer, parameter](Value mean) { optimizer.add(parameter, mean); });
-}
+  void add_gradient(Optimizer& optimizer, const Parameter& parameter, Value gradient) {
+    buckets_.add(gradient, [this, &optimizer, parameter](Value mean) { optimizer.add(parameter, normalised(mean)); });
+  }
+
+  void finish(Optimizer& optimizer) {
+    buckets_.finish();
+    optimizer.finish();
+  }
+
+ private:
+  Value normalised(Value mean) const { return weight_ ? mean / weight_ : mean; }
+
+  Buckets buckets_;
+  Value weight_;
+};
 
 }  // namespace
 
-Graph training_graph(const Task& task, const OptimizerOptions& options, const Schedule& schedule, StateTable& state) {
-  Graph graph;
-  const TrainingPass pass(graph, task, state);
-  Buckets buckets(task.ranks, task.bucket_bytes);
-  report_loss(buckets, pass.loss);
+StepConfig default_step(const Model& model, const ModelOptions& options, const TensorType& images) {
+  const TaskDef* task = possible_tasks(model).front();
+  const TensorType image{images.dtype, Shape(std::span(images.shape.begin() + 1, images.shape.end()))};
+  return {.model = &model,
+          .model_options = options,
+          .task = task,
+          .batch = batch_of(labelled_image(image, task->target, options.num_classes), images.shape[0]),
+          .mean = model.spatial_axes == 2 ? model.mean : std::vector{0.5},
+          .std = model.spatial_axes == 2 ? model.std : std::vector{0.25}};
+}
 
-  const Value loss_scale = loss_scale_for(task, graph, state);
+Graph training_graph(const StepConfig& config, const OptimizerOptions& options, const Schedule& schedule,
+                     StateTable& state) {
+  Graph graph;
+  const TrainingPass pass(graph, config, state);
+  Update update(config, pass.loss, pass.weight);
+
+  const Value loss_scale = loss_scale_for(config, graph, state);
   Optimizer optimizer(options, pass.step, reported_rate(schedule, pass.step), pass.network.layers, state, loss_scale);
   const std::optional<Values>& unwritten = pass.network.unwritten_statistics;
   for (size_t index = 0; const Parameter& statistic : pass.network.statistics) {
-    if (task.freezing.statistics) {
+    if (config.freezing.statistics) {
       optimizer.add_statistic(statistic);
     } else {
-      track_statistic(buckets, optimizer, statistic, unwritten ? (*unwritten)[index++] : Value());
+      update.add_statistic(optimizer, statistic, unwritten ? (*unwritten)[index++] : Value());
     }
   }
-  pass.backward(pass.loss, loss_scale, std::bind_front(update_parameter, std::ref(buckets), std::ref(optimizer)));
-  buckets.finish();
-  optimizer.finish();
+  pass.backward(pass.loss, loss_scale, std::bind_front(&Update::add_gradient, &update, std::ref(optimizer)));
+  update.finish(optimizer);
   return graph;
 }
 
-Graph accumulation_graph(const Task& task, int64_t batch, StateTable& state) {
+Graph accumulation_graph(const StepConfig& config, int64_t batch, StateTable& state) {
   Graph graph;
   const Value first_sample = cast(read_scalar(graph, ports::kFirstSample), DType::kF32);
   const auto accumulate = [&](Value total, Value term) { assign(total, select(first_sample, total + term, term)); };
 
-  const TrainingPass pass(graph, task, state, first_sample);
-  const Value share = pass.loss * (static_cast<double>(task.samples.shape[0]) / static_cast<double>(batch));
+  const TrainingPass pass(graph, config, state, first_sample);
+  const double fraction = static_cast<double>(config.batch.batch_size()) / static_cast<double>(batch);
+  const Value share = pass.loss * fraction;
   accumulate(loss_accumulator(graph, state), share);
-  pass.backward(share, loss_scale_for(task, graph, state), [&](const Parameter& parameter, Value gradient) {
+  if (pass.weight) accumulate(weight_accumulator(graph, state), pass.weight * fraction);
+  pass.backward(share, loss_scale_for(config, graph, state), [&](const Parameter& parameter, Value gradient) {
     accumulate(gradient_accumulator(graph, state, parameter.spec), gradient);
   });
   return graph;
 }
 
-Graph update_graph(const Task& task, const OptimizerOptions& options, const Schedule& schedule, StateTable& state) {
+Graph update_graph(const StepConfig& config, const OptimizerOptions& options, const Schedule& schedule,
+                   StateTable& state) {
   Graph unused;  // The forward pass is built only to learn what it trains.
-  const TrainingPass pass(unused, task, state);
+  const TrainingPass pass(unused, config, state);
 
   Graph graph;
   const auto in_this_graph = [&](Parameter tensor) {
@@ -197,43 +227,43 @@ Graph update_graph(const Task& task, const OptimizerOptions& options, const Sche
   };
   const Value step = read_scalar(graph, ports::kStep);
   const Value lr = reported_rate(schedule, step);
-  Buckets buckets(task.ranks, task.bucket_bytes);
-  report_loss(buckets, loss_accumulator(graph, state));
-  Optimizer optimizer(options, step, lr, pass.network.layers, state, loss_scale_for(task, graph, state));
+  Update update(config, loss_accumulator(graph, state), pass.weight ? weight_accumulator(graph, state) : Value());
+  Optimizer optimizer(options, step, lr, pass.network.layers, state, loss_scale_for(config, graph, state));
   for (const Parameter& statistic : pass.network.statistics) {
     const Parameter here = in_this_graph(statistic);
-    if (task.freezing.statistics) {
+    if (config.freezing.statistics) {
       optimizer.add_statistic(here);
     } else {
-      track_statistic(buckets, optimizer, here, task.ranks > 1 ? here.value : Value());
+      update.add_statistic(optimizer, here, config.ranks > 1 ? here.value : Value());
     }
   }
   for (const Parameter& parameter : pass.network.parameters) {
     const Parameter here = in_this_graph(parameter);
-    update_parameter(buckets, optimizer, here, gradient_accumulator(graph, state, parameter.spec));
+    update.add_gradient(optimizer, here, gradient_accumulator(graph, state, parameter.spec));
   }
-  buckets.finish();
-  optimizer.finish();
+  update.finish(optimizer);
   return graph;
 }
 
-Graph evaluation_graph(const Task& task, StateTable& state) {
+Graph evaluation_graph(const StepConfig& config, StateTable& state) {
   Graph graph;
   Network network{graph, state, Mode::kEvaluation};
-  const Value outputs = forward(network, task);
-  const Value targets = read_targets(task, outputs);
-  output(ports::kLoss, sample_losses(task.loss, outputs, targets, 0));
-  if (is_float(targets.dtype())) return graph;
-  task.model->segments ? output(ports::kDice, dice_scores(outputs, targets))
-                       : output(ports::kRank, label_rank(outputs, targets));
+  const Value outputs = forward(network, config);
+  const Value targets = read_targets(graph, config);
+  LossOptions unsmoothed = config.loss;
+  unsmoothed.label_smoothing = 0;
+  const Loss loss = loss_of(*config.task, outputs, targets, unsmoothed, state);
+  output(ports::kLoss, loss.sum);
+  if (loss.weight) output(ports::kLossWeight, loss.weight);
+  for (const auto& [name, value] : config.task->statistics(outputs, targets, config.loss)) output(name, value);
   return graph;
 }
 
-Graph prediction_graph(const Task& task, StateTable& state) {
+Graph prediction_graph(const StepConfig& config, StateTable& state) {
   Graph graph;
   Network network{graph, state, Mode::kEvaluation};
-  const Value outputs = forward(network, task);
-  output(ports::kPredictions, task.loss == Loss::kMeanSquaredError ? outputs : exp(log_softmax(outputs)));
+  const Value outputs = forward(network, config);
+  output(ports::kPredictions, config.task->predict(outputs));
   return graph;
 }
 

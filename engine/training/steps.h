@@ -2,71 +2,70 @@
 
 // The graphs that a phase runs.
 
-#include "engine/models/model.h"
 #include "engine/optim/optimizer.h"
 #include "engine/optim/schedule.h"
+#include "engine/tasks/task.h"
 
 namespace traind {
 
+// A graph also has an input for each field of its batch, under the field's name.
 namespace ports {
 // Inputs.
-constexpr const char* kSamples = "samples";           // Task::samples.
-constexpr const char* kTargets = "targets";           // See Task::targets.
 constexpr const char* kStep = "step";                 // i32: the steps done so far.
-constexpr const char* kFirstSample = "first_sample";  // i32: where a slice begins in its rank's share.
+constexpr const char* kFirstSample = "first_sample";  // i32: where a micro-batch begins in its rank's share.
 constexpr const char* kShareBegin = "share_begin";    // i32, with several ranks: where that share begins in the batch.
 
 // Outputs, all f32.
-constexpr const char* kLoss = "loss";                // The batch's mean in training, each sample's in evaluation.
+constexpr const char* kLoss = "loss";                // The batch's loss in training, each sample's sum in evaluation.
+constexpr const char* kLossWeight = "loss_weight";   // Each sample's weight in evaluation, if the loss has weights.
 constexpr const char* kLr = "lr";                    // The rate that the step used, before layer decay.
-constexpr const char* kRank = "rank";                // [batch]: see label_rank().
-constexpr const char* kDice = "dice";                // [batch, classes]: see dice_scores().
-constexpr const char* kPredictions = "predictions";  // N,[D,H,W,]classes.
+constexpr const char* kPredictions = "predictions";  // N,[D,H,W,]outputs.
 }  // namespace ports
 
-enum class Loss { kCrossEntropy, kMeanSquaredError, kDiceAndCrossEntropy };
-
-// What is learned, from which batches.
-struct Task {
+// All that a phase's graphs are built from, but for the optimiser and the schedule.
+struct StepConfig {
   const Model* model;
   ModelOptions model_options;
-  TensorType samples;        // N,[D,]H,W,C. f32 is used as it is; u8 becomes (x / 255 - mean) / std on the device.
+  const TaskDef* task;
+  // An f32 image is used as it is, and a u8 one becomes (x / 255 - mean) / std on the device.
+  Schema batch;
   std::vector<double> mean;  // Per channel, or one for all.
   std::vector<double> std;
-  Loss loss = Loss::kCrossEntropy;
-  double label_smoothing = 0;
+  LossOptions loss;
   DType precision = DType::kF32;  // Plan with the same. kF16 adds dynamic loss scaling.
 
-  // Integers are labels, N[,D,H,W]. kF32 has the shape of the model's output: the probabilities for kCrossEntropy.
-  // kMeanSquaredError always takes kF32.
-  DType targets = DType::kI32;
   Freezing freezing;
   uint64_t seed = 0;  // Of dropout.
 
-  // How many train together, each on an equal share of the batch. A step averages the loss, the gradients and the
-  // running statistics over them, in buckets of about `bucket_bytes`, so all hold the same state after it.
+  // How many train together, each on an equal share of the batch. A step all-reduces the loss, the gradients and the
+  // running statistics, in buckets of about `bucket_bytes`, so all ranks hold the same state after it.
   int ranks = 1;
   int64_t bucket_bytes = 16 << 20;
 };
 
-// kSamples, kTargets, kStep -> kLoss, kLr. Forward, backward and update.
-Graph training_graph(const Task& task, const OptimizerOptions& options, const Schedule& schedule, StateTable& state);
+// The model's default task and loss on a batch of these images, which are N,[D,]H,W,C.
+StepConfig default_step(const Model& model, const ModelOptions& options, const TensorType& images);
 
-// The same step in slices: this for each slice of a rank's `batch` samples, in order, then update_graph().
-// Task::samples is one slice; a shorter last one takes a second graph. The slice that begins at 0 discards what earlier
-// ones left. kSamples, kTargets, kStep, kFirstSample -> nothing.
-Graph accumulation_graph(const Task& task, int64_t batch, StateTable& state);
+// The batch, kStep -> kLoss, kLr. Forward, backward and update.
+Graph training_graph(const StepConfig& config, const OptimizerOptions& options, const Schedule& schedule,
+                     StateTable& state);
+
+// The same step with gradient accumulation: this for each micro-batch of a rank's `batch` samples, in order, then
+// update_graph(). StepConfig::batch is one micro-batch, and a shorter last one takes a second graph. The micro-batch
+// that begins at 0 discards what earlier ones left. The batch, kStep, kFirstSample -> nothing.
+Graph accumulation_graph(const StepConfig& config, int64_t batch, StateTable& state);
 
 // kStep -> kLoss, kLr.
-Graph update_graph(const Task& task, const OptimizerOptions& options, const Schedule& schedule, StateTable& state);
+Graph update_graph(const StepConfig& config, const OptimizerOptions& options, const Schedule& schedule,
+                   StateTable& state);
 
-// The last two change no state, and read the moving averages if a training graph has put them in `state`. Samples do
-// not affect each other, so a short batch can be padded.
+// The evaluation and prediction graphs change no state, and read the moving averages if a training graph has put them
+// in `state`. Samples do not affect each other, so a short batch can be padded.
 
-// kSamples, kTargets -> kLoss, which is not smoothed; with labels also kRank or, if each voxel has one, kDice.
-Graph evaluation_graph(const Task& task, StateTable& state);
+// The batch -> kLoss, which is not smoothed; any kLossWeight; and the task's statistics, under their names.
+Graph evaluation_graph(const StepConfig& config, StateTable& state);
 
-// kSamples -> kPredictions: probabilities, or the raw outputs for kMeanSquaredError.
-Graph prediction_graph(const Task& task, StateTable& state);
+// The batch's image -> kPredictions, as the task gives them.
+Graph prediction_graph(const StepConfig& config, StateTable& state);
 
 }  // namespace traind

@@ -30,7 +30,7 @@ using grpc::ServerContext;
 using grpc::ServerWriter;
 using grpc::Status;
 
-// Above the limit on a job, so that a job just past that limit is told of it.
+// Larger than the limit on a job's size, so that a job just past that limit gets the daemon's own error.
 constexpr int kMaxRequestBytes = 4 << 20;
 constexpr int kHandshakeMilliseconds = 10'000;
 constexpr int kIdleMilliseconds = 60'000;

@@ -18,10 +18,10 @@ class GrpcServer {
   GrpcServer(const Address& address, const std::optional<TlsIdentity>& tls, JobService& service, const Gate& gate);
   ~GrpcServer();
 
-  // With the port that was really bound.
+  // The listening address, with the port that was really bound.
   const Address& address() const;
 
-  // What the health service says from now on.
+  // Makes the health service answer NOT_SERVING from now on.
   void report_not_serving();
 
  private:

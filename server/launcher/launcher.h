@@ -14,9 +14,9 @@
 
 namespace traind {
 
-// One worker with one task, or all ranks of a job as if they were one: their messages are rank 0's, the others'
-// progress and warnings, and one outcome. Destroying it kills the worker and waits for it to go. One thread receives
-// and waits; any thread may suspend and kill.
+// A handle to one worker with one task, or to all ranks of a job. For ranks it delivers rank 0's messages, the other
+// ranks' progress and warnings, and one outcome. Destroying it kills the processes and waits for them. One thread calls
+// receive() and wait(); any thread may call suspend() and kill().
 class Worker {
  public:
   virtual ~Worker() = default;
@@ -28,21 +28,22 @@ class Worker {
   // True once its stream has ended and every message has been received.
   virtual bool hung_up() const = 0;
 
-  // Answers its Need.
+  // Answers the worker's Need: the memory that it asked for is now reserved.
   virtual void grant() = 0;
   virtual void suspend() = 0;
   virtual void kill() = 0;
 
-  // These two are for a worker on this machine. A stopped one runs no instruction, and can still be killed.
+  // resident_bytes() and set_stopped() work only for a worker on this machine. set_stopped() sends SIGSTOP or SIGCONT,
+  // and a stopped worker can still be killed.
   virtual int64_t resident_bytes() const = 0;
   virtual void set_stopped(bool stopped) = 0;
 
-  // Gives the worker a moment to exit, then kills it. Returns how it went and its last words, to follow "the worker".
-  // Throws if Slurm refused or cancelled it.
+  // Gives the worker a moment to exit, then kills it. Returns how it ended and the tail of its output, as text to
+  // follow "the worker". Throws if Slurm refused or cancelled the job.
   virtual std::string wait() = 0;
 };
 
-// Starts workers. Thread-safe. It must outlive them.
+// Starts workers. Thread-safe. It must outlive the workers that it starts.
 class Launcher {
  public:
   // Called from another thread with what the worker prints, until the Worker is destroyed.
@@ -50,7 +51,7 @@ class Launcher {
 
   virtual ~Launcher() = default;
 
-  // On this machine.
+  // Starts one worker on this machine.
   virtual std::unique_ptr<Worker> launch(internal::DaemonMessage task, const v1::Device& device, Output output) = 0;
   // Takes a TrainTask for each rank. All are started, or none.
   virtual std::unique_ptr<Worker> launch_ranks(std::vector<internal::DaemonMessage> tasks, Output output) = 0;
@@ -58,14 +59,14 @@ class Launcher {
 
 inline constexpr std::chrono::seconds kUsualHangTimeout{60};
 
-// Runs `program` as a child process on the device's cores. `hang_timeout` is a Watchdog's.
+// The launcher runs `program` as a child process on the device's cores. See Watchdog for `hang_timeout`.
 std::unique_ptr<Launcher> make_local_launcher(std::filesystem::path program,
                                               std::chrono::milliseconds hang_timeout = kUsualHangTimeout);
 
 struct SlurmOptions {
   // Where the ranks reach the daemon.
   Address listen;
-  // They follow those that ask for nodes, cores and memory, and so override them.
+  // Extra options for sbatch. They come after traind's own for nodes, cores and memory, and so override them.
   std::vector<std::string> sbatch_options;
 };
 

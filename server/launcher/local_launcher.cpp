@@ -5,8 +5,8 @@
 #include <future>
 
 #include "base/error.h"
-#include "server/launcher/gang.h"
 #include "server/launcher/process.h"
+#include "server/launcher/rank_group.h"
 
 namespace traind {
 namespace {
@@ -22,35 +22,35 @@ class Child {
   Child(std::vector<std::string> command, const v1::Device& device, const File& channel, Ends pipe,
         const Launcher::Output& output, const std::function<void()>& on_exit)
       : process_(std::move(command), std::span(device.cores().data(), device.cores_size()), pipe.child, channel),
-        last_words_(std::async(std::launch::async, relay, std::move(pipe.own), output, on_exit)) {}
+        output_tail_(std::async(std::launch::async, relay, std::move(pipe.own), output, on_exit)) {}
   ~Child() { kill(); }
 
   void kill() { process_.signal(SIGKILL); }
   void set_stopped(bool stopped) { process_.signal(stopped ? SIGSTOP : SIGCONT); }
   int64_t resident_bytes() const { return process_.resident_bytes(); }
 
-  Processes::Fate wait(std::chrono::steady_clock::time_point deadline) {
-    last_words_.wait_until(deadline);
-    return {process_.reap(), last_words_.get()};
+  Processes::ProcessExit wait(std::chrono::steady_clock::time_point deadline) {
+    output_tail_.wait_until(deadline);
+    return {process_.reap(), output_tail_.get()};
   }
 
  private:
   // The pipe closes when the process exits.
   static std::string relay(const File& printed, const Launcher::Output& output, const std::function<void()>& on_exit) {
-    std::string last_words;
+    std::string output_tail;
     std::array<char, 1 << 16> buffer;
     ssize_t count = 0;
     while ((count = TEMP_FAILURE_RETRY(::read(printed.descriptor(), buffer.data(), buffer.size()))) > 0) {
       const std::string_view text(buffer.data(), count);
       output(text);
-      keep_last_words(last_words, text);
+      keep_output_tail(output_tail, text);
     }
     on_exit();
-    return last_words;
+    return output_tail;
   }
 
   Process process_;
-  std::future<std::string> last_words_;
+  std::future<std::string> output_tail_;
 };
 
 struct Children final : Processes {
@@ -68,18 +68,18 @@ struct Children final : Processes {
     for (Child& child : by_rank) child.set_stopped(stopped);
   }
 
-  Fate wait(int rank) override {
+  ProcessExit wait(int rank) override {
     const auto deadline = std::chrono::steady_clock::now() + kExitGrace;
-    std::vector<Fate> fates;
-    fates.reserve(by_rank.size());
-    for (Child& child : by_rank) fates.push_back(child.wait(deadline));
-    return fates[rank];
+    std::vector<ProcessExit> exits;
+    exits.reserve(by_rank.size());
+    for (Child& child : by_rank) exits.push_back(child.wait(deadline));
+    return exits[rank];
   }
 
   std::deque<Child> by_rank;
 };
 
-// The only way to its server is a socket pair made here.
+// Its gRPC server has no port: workers reach it only through socket pairs made here.
 class LocalLauncher final : public Launcher {
  public:
   LocalLauncher(std::filesystem::path program, std::chrono::milliseconds hang_timeout)
@@ -98,26 +98,26 @@ class LocalLauncher final : public Launcher {
  private:
   std::unique_ptr<Worker> start(std::vector<DaemonMessage> tasks, const std::vector<v1::Device>& devices,
                                 const Output& output) {
-    const auto board = std::make_shared<Switchboard>(std::move(tasks));
-    const std::string secret = reception_.expect(board);
+    const auto router = std::make_shared<Router>(std::move(tasks));
+    const std::string secret = worker_server_.expect(router);
     auto owned = std::make_unique<Children>();
     Children& children = *owned;
-    std::unique_ptr<Worker> gang =
-        make_gang(board, std::move(owned), hang_timeout_);  // It ends them if one cannot start.
-    for (int rank = 0; rank < board->ranks(); ++rank) {
+    std::unique_ptr<Worker> group =
+        make_rank_group(router, std::move(owned), hang_timeout_);  // Kills all if one cannot start.
+    for (int rank = 0; rank < router->ranks(); ++rank) {
       const Ends channel = make_socket_pair();
-      reception_.serve(channel.own);
+      worker_server_.serve(channel.own);
       std::vector<std::string> command{program_, "--channel-fd", std::to_string(Process::kChannelDescriptor),
                                        "--ticket", fmt::format("{}.{}", secret, rank)};
       children.by_rank.emplace_back(std::move(command), devices[rank], channel.child, make_pipe(), output,
-                                    [board, rank] { board->mark_exited(rank); });
+                                    [router, rank] { router->mark_exited(rank); });
     }
-    return gang;
+    return group;
   }
 
   const std::filesystem::path program_;
   const std::chrono::milliseconds hang_timeout_;
-  Reception reception_;
+  WorkerServer worker_server_;
 };
 
 }  // namespace

@@ -124,7 +124,7 @@ std::string Process::reap() {
   signal(SIGKILL);
   siginfo_t exited{};
   if (!status_)
-    TEMP_FAILURE_RETRY(::waitid(P_PID, pid_, &exited, WEXITED | WNOWAIT));  // signal() never waits for this.
+    TEMP_FAILURE_RETRY(::waitid(P_PID, pid_, &exited, WEXITED | WNOWAIT));  // Unlocked, so signal() does not block.
   const std::lock_guard lock(mutex_);
   if (!status_) ::waitpid(pid_, &status_.emplace(), 0);
   if (WIFEXITED(*status_)) return fmt::format("exited with status {}", WEXITSTATUS(*status_));

@@ -13,9 +13,9 @@
 
 namespace traind {
 
-// A child process in a session of its own, out of the reach of a terminal's Ctrl-C. It inherits neither the daemon's
-// token nor any descriptor that is not named here. Destroying this object kills it and waits for it.
-// So does the end of the thread that made it, and thus of the daemon, however that comes.
+// A child process in a session of its own, so that a terminal's Ctrl-C does not reach it. It inherits neither the
+// daemon's token nor any descriptor that is not named here. Destroying this object kills the child and waits for it.
+// The kernel also kills the child when the thread that started it ends, and so whenever the daemon dies.
 class Process {
  public:
   // The number under which the child finds `channel`.
@@ -25,14 +25,14 @@ class Process {
   Process(std::vector<std::string> command, std::span<const int> cores, const File& output, const File& channel);
   ~Process();
 
-  // Thread-safe, and harmless once it has gone.
+  // Signals the child's process group. Thread-safe. Does nothing once the child has been reaped.
   void signal(int number);
-  // Until it is reaped.
+  // The child's resident memory. Valid only before reap().
   int64_t resident_bytes() const;
 
   // Kills it unless it has exited. Returns "exited with status 1" or "was killed by SIGSEGV (Segmentation fault)".
   std::string reap();
-  // After reap().
+  // Whether the child exited with status 0. Valid only after reap().
   bool succeeded() const { return status_ == 0; }
 
  private:
@@ -50,8 +50,8 @@ struct Ends {
 Ends make_pipe();
 Ends make_socket_pair();
 
-// Runs a program to its end, and returns what it printed on both streams. Throws kUnavailable, with that, if it fails
-// or is silent for `timeout`.
+// Runs a program to its end, and returns what it printed on both streams. Throws kUnavailable if it is silent for
+// `timeout`, or with its output if it fails.
 std::string output_of(std::vector<std::string> command, std::chrono::seconds timeout);
 
 // The cores that the calling thread may run on.

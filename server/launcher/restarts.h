@@ -6,8 +6,8 @@
 
 namespace traind {
 
-// Whether a worker that asks to be started again is getting nowhere. `earlier` are the reasons that were given since
-// the work last got on.
+// Whether a worker that asks for a restart is stuck in a loop. `earlier` holds the reasons for the restarts since the
+// work last made progress.
 inline bool is_restart_loop(const std::vector<std::string>& earlier, const std::string& reason) {
   constexpr size_t kMostRestarts = 32;
   constexpr int kMostForOneReason = 2;

@@ -11,7 +11,7 @@
 namespace traind::slurm {
 namespace {
 
-// They give up on a silent controller by themselves, after about half of this.
+// Slurm's commands give up on a silent controller by themselves, after about half of this.
 constexpr std::chrono::seconds kDeadline{30};
 
 }  // namespace

@@ -9,14 +9,14 @@
 
 namespace traind::slurm {
 
-// The most that any node has.
+// The most CPUs and the most memory that any node has.
 struct NodeSize {
   int64_t cpus = 1;
   int64_t memory_bytes = 0;  // 0 where Slurm has not been told.
 };
 NodeSize largest_node();
 
-// Returns the job's id.
+// Runs sbatch, and returns Slurm's id for the job.
 std::string submit(const std::vector<std::string>& sbatch_arguments);
 
 struct JobState {

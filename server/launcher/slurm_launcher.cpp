@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/error.h"
-#include "server/launcher/gang.h"
+#include "server/launcher/rank_group.h"
 #include "server/launcher/slurm.h"
 #include "server/log.h"
 
@@ -20,12 +20,12 @@ using Clock = std::chrono::steady_clock;
 using internal::DaemonMessage;
 
 constexpr auto kLogInterval = 200ms;
-// A queue that others share is asked ever less often.
+// Others share Slurm's controller, so polling backs off to this interval.
 constexpr auto kLongestPollInterval = 10s;
 constexpr auto kExitGrace = 4s;
 // A GPU's rank has no use for more: this is the most threads that a loader takes.
 constexpr int64_t kMostCpusForGpu = 16;
-// For srun and the batch script.
+// Extra memory to request, for srun and the batch script.
 constexpr int64_t kSpareBytes = 64 << 20;
 
 // Its arguments are the worker's command. Slurm need not confine a task to its cores, so OpenMP is told.
@@ -36,8 +36,8 @@ exec srun --kill-on-bad-exit=1 --distribution=block --cpus-per-task="$SLURM_CPUS
 
 std::string job_name(const fs::path& folder) { return "traind-" + folder.filename().string(); }
 
-// A folder stays for as long as its job may be in Slurm's hands, so that the next daemon can end what this one could
-// not.
+// The folder is removed only once its Slurm job is cancelled. If that fails, the next daemon finds the folder and tries
+// again.
 void cancel_and_forget(const fs::path& folder) {
   try {
     slurm::cancel_by_name(job_name(folder));
@@ -79,9 +79,9 @@ class Allocation final : public Processes {
  public:
   using Submit = std::function<std::string()>;
 
-  Allocation(fs::path folder, const Submit& submit, std::shared_ptr<Switchboard> board, Launcher::Output output)
+  Allocation(fs::path folder, const Submit& submit, std::shared_ptr<Router> router, Launcher::Output output)
       : folder_(std::move(folder)),
-        board_(std::move(board)),
+        router_(std::move(router)),
         output_(std::move(output)),
         watcher_([this, submit](const std::stop_token& stop) { watch(submit, stop); }) {}
 
@@ -92,13 +92,13 @@ class Allocation final : public Processes {
 
   std::optional<std::string> delay() override {
     const std::lock_guard lock(mutex_);
-    return board_->attached_count() > 0 ? std::nullopt : delay_;
+    return router_->attached_count() > 0 ? std::nullopt : delay_;
   }
 
   // The ranks exit as their streams end. Slurm is told in wait().
   void kill() override { is_killed_ = true; }
 
-  Fate wait(int /*rank*/) override {
+  ProcessExit wait(int /*rank*/) override {
     watcher_ = {};
     if (id_.empty()) fail(ErrorCode::kFailedPrecondition, "Slurm did not take the job: {}", refusal_);
     const bool is_cancelled_here = is_killed_;
@@ -108,7 +108,7 @@ class Allocation final : public Processes {
       fail(ErrorCode::kFailedPrecondition,
            "its Slurm job {} was cancelled outside traind; resume the job to go on from its last checkpoint", id_);
     }
-    return {fmt::format("was lost, and Slurm job {} is {}", id_, state.empty() ? "gone" : state), last_words_};
+    return {fmt::format("was lost, and Slurm job {} is {}", id_, state.empty() ? "gone" : state), output_tail_};
   }
 
  private:
@@ -117,13 +117,14 @@ class Allocation final : public Processes {
       id_ = submit();
     } catch (const std::exception& error) {
       refusal_ = error.what();
-      return board_->close();
+      return router_->close();
     }
     output_(fmt::format("traind: submitted as Slurm job {}\n", id_));
     const Clock::time_point start = Clock::now();
     std::condition_variable_any never;
     for (Clock::time_point next_poll = start; !stop.stop_requested(); relay_log()) {
-      if (const Clock::time_point now = Clock::now(); now >= next_poll && board_->attached_count() < board_->ranks()) {
+      if (const Clock::time_point now = Clock::now();
+          now >= next_poll && router_->attached_count() < router_->ranks()) {
         poll();
         next_poll = now + std::clamp<Clock::duration>((now - start) / 10, 1s, kLongestPollInterval);
       }
@@ -137,7 +138,7 @@ class Allocation final : public Processes {
     try {
       const slurm::JobState state = slurm::state_of(id_);
       if (state.is_waiting()) delay = fmt::format("waiting for Slurm to start job {} ({})", id_, state.reason);
-      if (state.has_ended()) board_->close();
+      if (state.has_ended()) router_->close();
     } catch (const Error& error) {
       delay = fmt::format("waiting for news of Slurm job {}: {}", id_, error.what());
     }
@@ -159,7 +160,7 @@ class Allocation final : public Processes {
     }
   }
 
-  // It is opened each time, as only that makes NFS show what other machines have written.
+  // Reopens the log each time, as only that makes NFS show what other machines have written.
   void relay_log() {
     std::ifstream log(folder_ / "log", std::ios::binary);
     log.seekg(relayed_bytes_);
@@ -167,22 +168,22 @@ class Allocation final : public Processes {
       const std::string_view text(buffer.data(), log.gcount());
       relayed_bytes_ += log.gcount();
       output_(text);
-      keep_last_words(last_words_, text);
+      keep_output_tail(output_tail_, text);
     }
   }
 
   const fs::path folder_;
-  const std::shared_ptr<Switchboard> board_;
+  const std::shared_ptr<Router> router_;
   const Launcher::Output output_;
   std::atomic<bool> is_killed_ = false;
   std::mutex mutex_;
   std::optional<std::string> delay_ = "waiting for Slurm to take the job";
 
-  // The watcher's, until it is joined.
+  // Only the watcher thread uses these, until it is joined.
   std::string id_;
   std::string refusal_;
   std::streamoff relayed_bytes_ = 0;
-  std::string last_words_;
+  std::string output_tail_;
   std::jthread watcher_;
 };
 
@@ -201,8 +202,8 @@ class SlurmLauncher final : public Launcher {
         hang_timeout_(hang_timeout),
         options_(std::move(options)),
         folder_(std::move(folder)),
-        reception_(options_.listen),
-        address_{name_for_others(options_.listen.host), reception_.port()} {
+        worker_server_(options_.listen),
+        address_{name_for_others(options_.listen.host), worker_server_.port()} {
     fs::create_directories(folder_);
     for (const fs::path& left : std::vector(fs::directory_iterator(folder_), {})) cancel_and_forget(left);
     log_info("jobs train through Slurm, and their ranks reach this daemon at {}", address_.text());
@@ -219,9 +220,9 @@ class SlurmLauncher final : public Launcher {
     for (int rank = 0; DaemonMessage& task : tasks) {  // Slurm gives each rank a device to itself.
       task.mutable_train()->set_device_lock_file(folder / fmt::format("{}.lock", rank++));
     }
-    const auto board = std::make_shared<Switchboard>(std::move(tasks));
+    const auto router = std::make_shared<Router>(std::move(tasks));
     // Slurm shows a job's arguments to everyone and stores its environment, so the secret goes into a file.
-    write_private_file(folder / "ticket", reception_.expect(board));
+    write_private_file(folder / "ticket", worker_server_.expect(router));
     write_private_file(folder / "job.sh", kScript);
 
     const auto submit = [this, first, folder] {
@@ -232,7 +233,8 @@ class SlurmLauncher final : public Launcher {
                                          "--daemon", address_.text(), "--ticket-file", folder / "ticket"});
       return slurm::submit(arguments);
     };
-    return make_gang(board, std::make_unique<Allocation>(folder, submit, board, std::move(output)), hang_timeout_);
+    return make_rank_group(router, std::make_unique<Allocation>(folder, submit, router, std::move(output)),
+                           hang_timeout_);
   }
 
  private:
@@ -241,7 +243,7 @@ class SlurmLauncher final : public Launcher {
   const SlurmOptions options_;
   const fs::path folder_;
   const std::unique_ptr<Launcher> local_ = make_local_launcher(program_, hang_timeout_);
-  Reception reception_;
+  WorkerServer worker_server_;
   const Address address_;
 };
 

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kTimeoutsPerStall = 30;
 constexpr int kLongestBatchesPerStall = 20;
-// Its heartbeats and reports take less of a core than this.
+// An idle worker's heartbeats and reports take less than this share of a core.
 constexpr double kLeastBusyShare = 0.05;
 
 }  // namespace

@@ -18,11 +18,11 @@ class Watchdog {
 
   explicit Watchdog(Seconds timeout) : timeout_(timeout) {}
 
-  // Returns whether it is a sign of progress.
+  // Records a message from the worker. Returns whether it shows progress.
   bool hear(const internal::WorkerMessage& message);
-  // It may be waiting for another worker, which has just shown progress.
+  // Resets the stall timers, because this worker may be waiting for another rank that has just shown progress.
   void excuse();
-  // Counts time spent listening. Returns what is wrong, to follow "the worker", once it is hung.
+  // Advances the timers by `time`. If the worker is now hung, returns why, as text to follow "the worker".
   std::optional<std::string> pass(Seconds time);
 
  private:
@@ -31,7 +31,7 @@ class Watchdog {
 
   const Seconds timeout_;
   Seconds silence_{};
-  // Since the last sign of progress, and the worker's processor time then.
+  // The time since the last sign of progress, and the worker's processor time at that sign.
   Seconds stall_{};
   double cpu_seconds_before_ = 0;
   Seconds since_batch_{};

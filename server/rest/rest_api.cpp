@@ -51,7 +51,7 @@ void RestApi::serve(HttpExchange& exchange) {
       const Quota::Slot slot = is_stream ? streams_.take() : nullptr;
       route.handle(service_, call);
       if (!is_stream) return;
-      call.send("");  // Even an empty one has a head.
+      call.send("");  // Even an empty stream needs its headers sent.
       exchange.end_stream();
     });
     if (status.ok()) return;

@@ -15,7 +15,7 @@ bool is_rest(const HttpExchange& exchange);
 // Serves a JobService as REST. Thread-safe.
 class RestApi {
  public:
-  // A stream holds its connection, so some of those are kept for probes and short calls.
+  // A stream holds its connection, so 32 connections are kept free for health probes and short calls.
   static constexpr int kMaxStreams = kMaxConnections - 32;
 
   RestApi(JobService& service, const Gate& gate) : service_(service), gate_(gate) {}

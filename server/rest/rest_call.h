@@ -21,9 +21,9 @@ class RestCall {
   HttpExchange& exchange() const { return exchange_; }
   const Caller& caller() const { return caller_; }
 
-  // Sets the fields that the path and the query give.
+  // Sets the request's fields from the URL's path and query string.
   void read_url(google::protobuf::Message& request) const;
-  // The same, over those of a body in protobuf's JSON mapping, if there is one.
+  // Parses the body, if there is one, in protobuf's JSON mapping. Then applies read_url(), whose fields win.
   void read_json(google::protobuf::Message& request, size_t limit, std::string_view what) const;
   // `what` names the body in a refusal.
   std::string read_body(size_t limit, std::string_view what) const;
@@ -31,7 +31,7 @@ class RestCall {
   void check_body_size(size_t limit, std::string_view what) const;
 
   void reply(const google::protobuf::Message& message) const;
-  // The next bytes of a stream, which is offered for download if it has a name.
+  // Sends the next bytes of a streamed reply. With a `file_name`, the reply is offered as a download.
   void send(std::string_view bytes, const std::string& file_name = "") const;
 
  private:

@@ -48,7 +48,7 @@ void stream_logs(JobService& service, RestCall& call) {
 void export_weights(JobService& service, RestCall& call) {
   const auto request = request_of<v1::ExportWeightsRequest>(call);
   service.export_weights(request, call.caller(), [&](const v1::Chunk& chunk) {
-    // Both are known to be plain words by now.
+    // The service has checked the id and the format by now, so they are safe in a file name.
     call.send(chunk.data(), request.id() + "." + (request.format().empty() ? "safetensors" : request.format()));
   });
 }

@@ -31,7 +31,7 @@ std::span<const Route> routes();
 
 const char* content_type(Route::Reply reply);
 
-// Whether a query can give this field of a request.
+// Whether a URL's query string can set this field of a request.
 bool is_parameter(const google::protobuf::FieldDescriptor& field);
 
 }  // namespace traind

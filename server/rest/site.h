@@ -9,7 +9,7 @@ namespace traind {
 
 // What the HTTP port serves without a token: metrics, health, the API's description and the web page's files.
 struct Site {
-  // Both are called on many threads at once.
+  // `metrics` and `is_ready` must be thread-safe.
   std::function<std::string()> metrics;
   std::function<bool()> is_ready;
 

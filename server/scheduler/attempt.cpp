@@ -47,15 +47,15 @@ std::string places_of(const v1::Job& job) {
 
 }  // namespace
 
-Attempt::Attempt(const Facilities& facilities, v1::Job job, std::vector<v1::Device> devices,
+Attempt::Attempt(const Components& components, v1::Job job, std::vector<v1::Device> devices,
                  std::vector<std::string> data_roots, std::chrono::milliseconds folder_timeout,
                  std::function<void()> on_change)
-    : facilities_(facilities),
+    : components_(components),
       id_(job.id()),
       devices_(std::move(devices)),
       data_roots_(std::move(data_roots)),
       folder_timeout_(folder_timeout),
-      staging_(facilities.folder.staging(id_, job.attempt() + 1)),
+      staging_(components.folder.staging(id_, job.attempt() + 1)),
       on_change_(std::move(on_change)),
       job_(std::move(job)),
       extras_{.saved_time = Metrics::Clock::now()} {
@@ -89,38 +89,38 @@ Ending Attempt::run() {
 }
 
 int64_t Attempt::room_wanted() const {
-  const std::vector<v1::Checkpoint> saved = facilities_.checkpoints.list(id_);
-  return std::max(facilities_.folder.available_bytes(), saved.empty() ? 0 : saved.back().bytes()) + kSpareBytes;
+  const std::vector<v1::Checkpoint> saved = components_.checkpoints.list(id_);
+  return std::max(components_.folder.available_bytes(), saved.empty() ? 0 : saved.back().bytes()) + kSpareBytes;
 }
 
 bool Attempt::start_worker() {
-  // A folder that is only away must not be made anew, or it could not be moved back.
-  if (const auto missing = find_missing_folder(facilities_, job())) throw OutOfReach(*missing);
-  facilities_.folder.create_job(id_);
+  // A folder that was only moved or unmounted must not be created again, or it could not be moved back.
+  if (const auto missing = find_missing_folder(components_, job())) throw OutOfReach(*missing);
+  components_.folder.create_job(id_);
   std::filesystem::create_directories(staging_);
   {
     const std::lock_guard lock(mutex_);
-    log_ = std::make_unique<JobLog>(facilities_.folder.job_log(id_));
+    log_ = std::make_unique<JobLog>(components_.folder.job_log(id_));
   }
-  facilities_.checkpoints.adopt(job());
-  start_ = facilities_.checkpoints.latest(job(), [this](const std::string& warning) { warn(warning); });
+  components_.checkpoints.adopt(job());
+  start_ = components_.checkpoints.latest(job(), [this](const std::string& warning) { warn(warning); });
 
   const std::lock_guard lock(mutex_);
   if (has_ended(job_) || suspending_) return false;
-  facilities_.store.begin_attempt(job_);
+  components_.store.begin_attempt(job_);
   read_best_validation();
   commit_time_ = Clock::now();
   if (start_) extras_.saved_time = Metrics::Clock::from_time_t(start_->create_time().seconds());
-  facilities_.metrics.observe_job(job_, extras_);
+  components_.metrics.observe_job(job_, extras_);
   note(fmt::format("attempt {} starts on {}{}", job_.attempt(), places_of(job_),
                    start_ ? fmt::format(" from the checkpoint of step {}", start_->step()) : ""));
-  // They may not be those of the daemon that planned the job.
+  // The device's warnings may differ from those of the daemon that planned the job.
   for (const std::string& warning : devices_[0].warnings()) {
     add_warning(job_, warning);
     note(warning);
   }
 
-  worker_ = facilities_.launcher.launch_ranks(tasks(), [this](std::string_view text) { log_->append(text); });
+  worker_ = components_.launcher.launch_ranks(tasks(), [this](std::string_view text) { log_->append(text); });
   return true;
 }
 
@@ -132,8 +132,8 @@ std::vector<internal::DaemonMessage> Attempt::tasks() const {
   task.mutable_data_roots()->Assign(data_roots_.begin(), data_roots_.end());
   task.set_staging_folder(staging_);
   if (start_) task.set_resume_folder(start_->path());
-  *task.mutable_folders() = worker_folders(facilities_.folder, facilities_.folder.sources() / id_);
-  task.mutable_folders()->set_model(facilities_.folder.model(id_));
+  *task.mutable_folders() = worker_folders(components_.folder, components_.folder.sources() / id_);
+  task.mutable_folders()->set_model(components_.folder.model(id_));
   task.set_planned_bytes(job_.planned_bytes());
   task.set_planned_host_bytes(job_.planned_host_bytes());
   task.set_total_steps(job_.total_steps());
@@ -144,7 +144,7 @@ std::vector<internal::DaemonMessage> Attempt::tasks() const {
   for (const v1::Device& device : devices_) {
     *task.mutable_device() = device;
     task.mutable_device()->mutable_cores()->Truncate(cores);
-    task.set_device_lock_file(facilities_.folder.device_lock(device.name()));
+    task.set_device_lock_file(components_.folder.device_lock(device.name()));
     if (devices_.size() > 1) {
       task.mutable_membership()->set_rank(static_cast<int32_t>(by_rank.size()));
       task.mutable_membership()->set_ranks(static_cast<int32_t>(devices_.size()));
@@ -156,7 +156,7 @@ std::vector<internal::DaemonMessage> Attempt::tasks() const {
 
 Ending Attempt::supervise() {
   std::optional<Ending> outcome;
-  std::optional<EventFile> events = open_events(facilities_.folder, job());
+  std::optional<EventFile> events = open_events(components_.folder, job());
   while (!worker_->hung_up()) {
     const std::optional<WorkerMessage> message = worker_->receive(1h);
     if (!message) continue;
@@ -189,18 +189,18 @@ Ending Attempt::supervise() {
       default: fail(ErrorCode::kInternal, "the worker broke the protocol; is it from the same build as the daemon?");
     }
   }
-  const std::string fate = worker_->wait();
-  return outcome.value_or(Ending{Ending::kCrashed, "the worker " + fate});
+  const std::string how_it_ended = worker_->wait();
+  return outcome.value_or(Ending{Ending::kCrashed, "the worker " + how_it_ended});
 }
 
 Ending Attempt::ending_of(const internal::Failure& failure) {
   if (failure.cause() == internal::Failure::CAUSE_DISK_FULL) {
-    facilities_.metrics.count_checkpoint_failure();
+    components_.metrics.count_checkpoint_failure();
     return {Ending::kDiskFull, failure.message()};
   }
-  if (const auto missing = find_missing_folder(facilities_, job())) throw OutOfReach(*missing);
+  if (const auto missing = find_missing_folder(components_, job())) throw OutOfReach(*missing);
   if (failure.cause() == internal::Failure::CAUSE_DAMAGED_CHECKPOINT && start_) {
-    if (!facilities_.checkpoints.set_aside(id_, start_->step(), failure.message(),
+    if (!components_.checkpoints.set_aside(id_, start_->step(), failure.message(),
                                            [this](const std::string& warning) { warn(warning); })) {
       refuse_damaged(id_, start_->step(), failure.message());
     }
@@ -210,7 +210,7 @@ Ending Attempt::ending_of(const internal::Failure& failure) {
     warn(failure.message());
     const bool is_crash =
         failure.cause() == internal::Failure::CAUSE_DEVICE_FAULT ||
-        is_restart_loop(facilities_.store.endings_since_checkpoint(id_, Ending::kRestarted), failure.message());
+        is_restart_loop(components_.store.endings_since_checkpoint(id_, Ending::kRestarted), failure.message());
     return {is_crash ? Ending::kCrashed : Ending::kRestarted, failure.message()};
   }
   const bool may_pass = to_error_code(failure.code()) == ErrorCode::kUnavailable;
@@ -222,9 +222,9 @@ void Attempt::update(bool commit, const std::function<void()>& change) {
     const std::lock_guard lock(mutex_);
     if (has_ended(job_)) return;
     change();
-    facilities_.metrics.observe_job(job_, extras_);
+    components_.metrics.observe_job(job_, extras_);
     if (commit || Clock::now() - commit_time_ >= kCommitInterval) {
-      facilities_.store.save(job_);
+      components_.store.save(job_);
       commit_time_ = Clock::now();
     }
   }
@@ -234,7 +234,7 @@ void Attempt::update(bool commit, const std::function<void()>& change) {
 void Attempt::apply(const internal::Progress& progress) {
   update(/*commit=*/false, [&] {
     if (!progress.steps().empty()) {
-      facilities_.store.buffer_steps(id_, progress.steps());
+      components_.store.buffer_steps(id_, progress.steps());
       const v1::StepRecord& last = *progress.steps().rbegin();
       job_.set_step(last.step());
       job_.set_loss(last.loss());
@@ -291,23 +291,24 @@ void Attempt::publish(const internal::StagedCheckpoint& staged) {
   } catch (const OutOfReach&) {
     throw;
   } catch (const std::exception& error) {
-    facilities_.metrics.count_checkpoint_failure();
+    components_.metrics.count_checkpoint_failure();
     fail(is_disk_full(error) ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
          "the checkpoint of step {} could not be published: {}", staged.step(), error.what());
   }
-  facilities_.checkpoints.prune(id_, current.spec());
+  components_.checkpoints.prune(id_, current.spec());
   update(/*commit=*/false, [&] {
     extras_.saved_time = Metrics::Clock::now();
     read_best_validation();
   });
 }
 
-// The worker trains on for a while, and then checkpoints and stops. What it stages meanwhile waits its turn.
+// While the folder is missing, the worker trains on for a while and is then suspended. Checkpoints that it stages
+// meanwhile are published after this one.
 void Attempt::publish_when_in_reach(const internal::StagedCheckpoint& staged) {
   const Clock::time_point start = Clock::now();
   while (Clock::now() - start < folder_timeout_) {
     try {
-      facilities_.checkpoints.publish(id_, staged);
+      components_.checkpoints.publish(id_, staged);
       return stop_awaiting_folder();
     } catch (const OutOfReach& error) {
       {
@@ -321,8 +322,8 @@ void Attempt::publish_when_in_reach(const internal::StagedCheckpoint& staged) {
     std::this_thread::sleep_for(kRetryInterval);
   }
   // The folder was probably deleted, and the job must not keep its device from the queue for ever.
-  facilities_.folder.create_job(id_);
-  facilities_.checkpoints.publish(id_, staged);
+  components_.folder.create_job(id_);
+  components_.checkpoints.publish(id_, staged);
   warn(fmt::format("the folder of its checkpoints did not come back, so a new one has those from step {} on",
                    staged.step()));
   stop_awaiting_folder();
@@ -335,7 +336,7 @@ void Attempt::stop_awaiting_folder() {
 }
 
 void Attempt::read_best_validation() {
-  const v1::Job stored = facilities_.store.find(id_).value().job;
+  const v1::Job stored = components_.store.find(id_).value().job;
   job_.clear_best_validation();
   if (stored.has_best_validation()) *job_.mutable_best_validation() = stored.best_validation();
 }
@@ -362,12 +363,12 @@ void Attempt::decide(const Ending& ending) {
                       "empty folder in its place and resume, to go on from the one before",
                       ending.detail, pausing_ ? "if it is resumed" : "by itself"));
     case Ending::kCrashed:
-      facilities_.metrics.count_worker_crash();
-      if (std::ssize(facilities_.store.endings_since_checkpoint(id_, Ending::kCrashed)) + 1 >= kMaxCrashes) {
+      components_.metrics.count_worker_crash();
+      if (std::ssize(components_.store.endings_since_checkpoint(id_, Ending::kCrashed)) + 1 >= kMaxCrashes) {
         return set_stopped(job_, v1::JOB_STATE_FAILED,
                            fmt::format("{} attempts made no new checkpoint; {}", kMaxCrashes, ending.detail));
       }
-      note(ending.detail.substr(0, ending.detail.find(';')));  // Its last words are in the log already.
+      note(ending.detail.substr(0, ending.detail.find(';')));  // The output's tail is in the log already.
       return go_on_later();
   }
 }
@@ -381,14 +382,14 @@ bool Attempt::conclude(Ending ending) {
     if (ending.outcome == Ending::kDiskFull && !pausing_) ending.room_wanted = room_wanted();
     if (ending.outcome == Ending::kOutOfReach && !pausing_) ending.room_wanted = 1;
     decide(ending);
-    facilities_.store.end_attempt(job_, ending);
+    components_.store.end_attempt(job_, ending);
   } catch (const std::exception& error) {
     recorded = false;
     if (ending.outcome != Ending::kCancelled) {
       set_stopped(job_, v1::JOB_STATE_FAILED, fmt::format("{}; the next daemon will queue it again", error.what()));
     }
   }
-  facilities_.metrics.observe_job(job_, extras_);
+  components_.metrics.observe_job(job_, extras_);
   note(fmt::format("{} at step {}{}{}", state_name(job_.state()), job_.step(), job_.reason().empty() ? "" : ": ",
                    job_.reason()));
   return recorded;
@@ -403,7 +404,7 @@ void Attempt::set_pausing(bool pausing) {
   const std::lock_guard lock(mutex_);
   if (has_ended(job_)) refuse_ended(job_);
   if (pausing == pausing_) return;
-  facilities_.store.set_pausing(id_, pausing);
+  components_.store.set_pausing(id_, pausing);
   pausing_ = pausing;
   job_.set_reason(pausing ? "pausing after this step" : "");
   if (!std::exchange(suspending_, true) && worker_) worker_->suspend();
@@ -411,7 +412,7 @@ void Attempt::set_pausing(bool pausing) {
 
 void Attempt::warn(const std::string& warning) {
   const std::lock_guard lock(mutex_);
-  read_best_validation();  // It may be of a checkpoint that was set aside.
+  read_best_validation();  // The warning may mean that the best checkpoint was set aside.
   if (add_warning(job_, warning)) note(warning);
 }
 
@@ -420,7 +421,7 @@ void Attempt::cancel() {
   if (has_ended(job_)) return;  // Only an earlier cancellation can have ended it.
   v1::Job cancelled = job_;
   set_cancelled(cancelled);
-  facilities_.store.change_state(cancelled);
+  components_.store.change_state(cancelled);
   job_ = std::move(cancelled);
   if (worker_) worker_->kill();
 }
@@ -442,13 +443,13 @@ void Attempt::note(const std::string& line) {
   if (log_) log_->append(fmt::format("traind: {}\n", line));
 }
 
-std::optional<std::string> find_missing_folder(const Facilities& facilities, const v1::Job& job) {
+std::optional<std::string> find_missing_folder(const Components& components, const v1::Job& job) {
   std::vector<std::filesystem::path> needed;
-  if (job.spec().model().has_onnx()) needed.push_back(facilities.folder.model(job.id()));
-  if (const std::vector<v1::Checkpoint> saved = facilities.checkpoints.list(job.id()); !saved.empty()) {
+  if (job.spec().model().has_onnx()) needed.push_back(components.folder.model(job.id()));
+  if (const std::vector<v1::Checkpoint> saved = components.checkpoints.list(job.id()); !saved.empty()) {
     needed.emplace_back(saved.back().path());
   } else if (job.spec().has_resume_from() || job.spec().model().weights().starts_with("job://")) {
-    needed.push_back(facilities.folder.sources() / job.id());
+    needed.push_back(components.folder.sources() / job.id());
   }
   for (const std::filesystem::path& folder : needed) {
     std::error_code error;

@@ -17,8 +17,8 @@
 
 namespace traind {
 
-// The parts of the daemon that running a job takes. They outlive whatever is given them.
-struct Facilities {
+// References to the parts of the daemon that run a job. Those parts must outlive every holder of this struct.
+struct Components {
   const StateFolder& folder;
   Store& store;
   Checkpoints& checkpoints;
@@ -26,13 +26,13 @@ struct Facilities {
   Metrics& metrics;
 };
 
-// One turn at a job, by a worker or by several ranks. While it exists, it alone changes the job.
-// One thread calls run() and then conclude(); the other methods are thread-safe.
+// One run of a job, by a worker or by several ranks. While an Attempt exists, nothing else changes its job. One thread
+// calls run() and then conclude(); the other methods are thread-safe.
 class Attempt {
  public:
-  // `devices` are by rank. `folder_timeout` is as in Scheduler::Options. `on_change` is called from run(), with no lock
-  // held.
-  Attempt(const Facilities& facilities, v1::Job job, std::vector<v1::Device> devices,
+  // `devices` are by rank. `folder_timeout` is how long a new checkpoint waits for a missing job folder. `on_change` is
+  // called from run(), with no lock held.
+  Attempt(const Components& components, v1::Job job, std::vector<v1::Device> devices,
           std::vector<std::string> data_roots, std::chrono::milliseconds folder_timeout,
           std::function<void()> on_change);
 
@@ -43,13 +43,13 @@ class Attempt {
   bool conclude(Ending ending);
 
   v1::Job job() const;
-  // Commits the wish to pause, and has the worker checkpoint and stop. If the wish is taken back in time, the job is
-  // queued again instead.
+  // Commits the request to pause, and has the worker checkpoint and stop. If the request is withdrawn before the
+  // attempt ends, the job is queued again instead.
   void set_pausing(bool pausing);
   void warn(const std::string& warning);
   // Commits the cancellation, then kills the worker. If this throws, the job runs on.
   void cancel();
-  // Asks the worker to checkpoint and stop. However it then goes, that is not held against the job.
+  // Asks the worker to checkpoint and stop. A crash after this does not count towards the job's limit on crashes.
   void suspend();
   void kill();
 
@@ -64,7 +64,7 @@ class Attempt {
   bool start_worker();
   std::vector<internal::DaemonMessage> tasks() const;
   void apply(const internal::Progress& progress);
-  // What any rank may tell: where it runs, its memory, and what it waits for.
+  // Records what any rank may report: its node, its memory, and what it waits for.
   void note_rank(const internal::WorkerMessage& message);
   void apply(const v1::Validation& validation);
   void apply(const v1::Plan& plan);
@@ -72,7 +72,7 @@ class Attempt {
   // Waits for the job's folder, unless the attempt is cancelled or killed.
   void publish_when_in_reach(const internal::StagedCheckpoint& staged);
   void stop_awaiting_folder();
-  // Needs the mutex.
+  // Copies the job's best validation from the store. The caller holds the mutex.
   void read_best_validation();
   // Runs `change` on the job unless it was cancelled, commits if asked to or due, and tells observers.
   void update(bool commit, const std::function<void()>& change);
@@ -80,7 +80,7 @@ class Attempt {
   // Writes a line to the job's log and to the daemon's.
   void note(const std::string& line);
 
-  const Facilities facilities_;
+  const Components components_;
   const std::string id_;
   const std::vector<v1::Device> devices_;
   const std::vector<std::string> data_roots_;
@@ -88,7 +88,7 @@ class Attempt {
   const std::filesystem::path staging_;
   const std::function<void()> on_change_;
 
-  // Only run() uses it.
+  // The checkpoint that this attempt starts from. Only run() uses it.
   std::optional<v1::Checkpoint> start_;
 
   mutable std::mutex mutex_;
@@ -99,13 +99,13 @@ class Attempt {
   bool suspending_ = false;
   bool pausing_ = false;
   bool is_killed_ = false;
-  // Only run() sets these two, under the mutex.
+  // Only run() sets `log_` and `worker_`, and it does so under the mutex.
   std::unique_ptr<JobLog> log_;
   std::unique_ptr<Worker> worker_;
 };
 
 // Names a folder of the state directory that the job's next attempt needs and that cannot be opened, if there is one.
-std::optional<std::string> find_missing_folder(const Facilities& facilities, const v1::Job& job);
+std::optional<std::string> find_missing_folder(const Components& components, const v1::Job& job);
 
 // Throws "job ID has already failed" and the like.
 [[noreturn]] void refuse_ended(const v1::Job& job);

@@ -13,8 +13,8 @@
 #include "base/device_name.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "server/launcher/errand.h"
 #include "server/launcher/process.h"
+#include "server/launcher/query.h"
 #include "server/log.h"
 #include "server/strings.h"
 
@@ -92,7 +92,7 @@ v1::Device ready_gpu(v1::Device device, const DeviceRequest& request) {
   return device;
 }
 
-// All but its platforms.
+// Fills in everything but the task's platforms.
 internal::ProbeTask task_for(const DeviceRequest& request) {
   internal::ProbeTask task;
   for (const std::string& name : request.names) task.add_devices(DeviceName::parse(name).text());
@@ -193,7 +193,7 @@ internal::Probe probe_in_worker(const fs::path& worker_program, const internal::
     *message.mutable_probe() = task;
     v1::Device host;
     give_all_cores(host);
-    return run_errand(*make_local_launcher(worker_program), message, host, "looked for GPUs", {check_wanted}).probe();
+    return run_query(*make_local_launcher(worker_program), message, host, "looked for GPUs", {check_wanted}).probe();
   });
   std::future<internal::Probe> answer = probing.get_future();
   std::thread(std::move(probing)).detach();

@@ -11,32 +11,33 @@
 
 namespace traind {
 
-// Lists the GPUs of these platforms.
+// Lists the GPUs of the task's platforms.
 using Prober = std::function<internal::Probe(const internal::ProbeTask&)>;
 
-// Has a worker do it, so that no GPU library is loaded here. If it dies or overruns, or `is_stopping` turns true, that
-// is each platform's absence. This returns even if the worker is stuck in a driver, where no signal ends it.
+// Lists the GPUs in a worker, so that the daemon loads no GPU library. If the worker dies or times out, or
+// `is_stopping` turns true, every platform is reported absent for that reason. This returns even if the worker is stuck
+// in a driver, where no signal ends it.
 internal::Probe probe_in_worker(const std::filesystem::path& worker_program, const internal::ProbeTask& task,
                                 std::chrono::milliseconds timeout, const std::function<bool()>& is_stopping);
 
 struct DeviceRequest {
-  // As --devices gives them. None chooses every GPU, else the CPU.
+  // The names in --devices. An empty list chooses every GPU or, without any, the CPU.
   std::vector<std::string> names;
-  // No device gets more capacity.
+  // The limit on each device's capacity, from --device-memory.
   int64_t memory_cap = std::numeric_limits<int64_t>::max();
-  // As in v1::Gpu.
+  // From --gpu-disable and --gpu-reserve.
   std::vector<std::string> disabled;
   std::optional<int64_t> reserve_bytes;
-  // As in internal::Folders.
+  // The cache folder that all workers share.
   std::filesystem::path cache;
   // Where the drivers' device files lie.
   std::filesystem::path device_files = "/dev";
 };
 
 struct FoundDevices {
-  // All CPUs, of which the first has the most cores, or all GPUs.
+  // Either all are CPUs, and the first has the most cores, or all are GPUs.
   std::vector<v1::Device> devices;
-  // For the log: why these.
+  // Lines for the log that say why these devices were chosen.
   std::vector<std::string> notes;
 };
 

@@ -78,8 +78,8 @@ std::optional<std::string> Queue::obstacle(const Entry& entry) const {
 }
 
 int64_t Queue::free_host_bytes() const {
-  int64_t bytes = host_bytes_ - lent_host_bytes_;
-  for (const auto& [id, entry] : reservations_) bytes -= uses_cluster_ ? 0 : all_host_bytes(entry);
+  int64_t bytes = host_bytes_ - reserved_host_bytes_;
+  for (const auto& [id, entry] : placed_) bytes -= uses_cluster_ ? 0 : all_host_bytes(entry);
   return bytes;
 }
 
@@ -127,14 +127,14 @@ Queue::Placement Queue::reserve(std::vector<Entry>::iterator entry, const std::v
     device.add_job_ids(entry->id);
     placement.devices.push_back(device);
   }
-  reservations_[entry->id] = *entry;
+  placed_[entry->id] = *entry;
   standings_.clear();
   waiting_.erase(entry);
   return placement;
 }
 
 std::optional<Queue::Placement> Queue::hand_to_cluster() {
-  if (reservations_.size() >= kMostClusterJobs) return std::nullopt;
+  if (placed_.size() >= kMostClusterJobs) return std::nullopt;
   const auto entry = std::ranges::find_if(waiting_, [&](const Entry& one) { return !obstacle(one); });
   if (entry == waiting_.end()) return std::nullopt;
   const Entry& job = *entry;
@@ -153,39 +153,39 @@ std::optional<Queue::Placement> Queue::hand_to_cluster() {
 void Queue::remove(const std::string& id) {
   standings_.clear();
   std::erase_if(waiting_, [&](const Entry& entry) { return entry.id == id; });
-  const auto reservation = reservations_.extract(id);
+  const auto job = placed_.extract(id);
   for (v1::Device& device : devices_) {
     const auto held = std::find(device.job_ids().begin(), device.job_ids().end(), id);
     if (held == device.job_ids().end()) continue;
-    device.set_reserved_bytes(device.reserved_bytes() - reservation.mapped().bytes);
+    device.set_reserved_bytes(device.reserved_bytes() - job.mapped().bytes);
     device.mutable_job_ids()->erase(held);
   }
 }
 
-std::optional<std::string> Queue::lend(const Loan& loan) {
-  const v1::Device& device = *std::ranges::find(devices_, loan.device, &v1::Device::name);
-  if (loan.bytes > device.capacity_bytes()) {
-    fail(ErrorCode::kFailedPrecondition, "it needs {}, and {} has {}", format_bytes(loan.bytes), device.name(),
+std::optional<std::string> Queue::try_reserve(const Reservation& reservation) {
+  const v1::Device& device = *std::ranges::find(devices_, reservation.device, &v1::Device::name);
+  if (reservation.bytes > device.capacity_bytes()) {
+    fail(ErrorCode::kFailedPrecondition, "it needs {}, and {} has {}", format_bytes(reservation.bytes), device.name(),
          format_bytes(device.capacity_bytes()));
   }
-  if (loan.bytes > free_bytes(device)) {
-    return fmt::format("it needs {}, and {} of {} is free on {}, which is running {}", format_bytes(loan.bytes),
+  if (reservation.bytes > free_bytes(device)) {
+    return fmt::format("it needs {}, and {} of {} is free on {}, which is running {}", format_bytes(reservation.bytes),
                        format_bytes(free_bytes(device)), format_bytes(device.capacity_bytes()), device.name(),
                        fmt::join(device.job_ids(), ", "));
   }
-  if (loan.host_bytes > free_host_bytes()) {
-    return fmt::format("it needs {} of host memory, and {} of {} is free", format_bytes(loan.host_bytes),
+  if (reservation.host_bytes > free_host_bytes()) {
+    return fmt::format("it needs {} of host memory, and {} of {} is free", format_bytes(reservation.host_bytes),
                        format_bytes(free_host_bytes()), format_bytes(host_bytes_));
   }
-  record(loan);
+  record(reservation);
   return std::nullopt;
 }
 
-void Queue::record(const Loan& loan) {
-  v1::Device& device = *std::ranges::find(devices_, loan.device, &v1::Device::name);
-  device.set_reserved_bytes(device.reserved_bytes() + loan.bytes);
-  lent_host_bytes_ += loan.host_bytes;
-  ++loans_;
+void Queue::record(const Reservation& reservation) {
+  v1::Device& device = *std::ranges::find(devices_, reservation.device, &v1::Device::name);
+  device.set_reserved_bytes(device.reserved_bytes() + reservation.bytes);
+  reserved_host_bytes_ += reservation.host_bytes;
+  ++reservation_count_;
 }
 
 int64_t Queue::spare_host_bytes() const {
@@ -195,26 +195,26 @@ int64_t Queue::spare_host_bytes() const {
   return std::clamp<int64_t>(bytes, 0, kMostBeyondCap);
 }
 
-std::optional<Queue::Loan> Queue::lend_for_planning(const std::string& device, int64_t bytes) {
-  const v1::Device& lender = *std::ranges::find(devices_, device, &v1::Device::name);
-  const int64_t from_device = lender.has_gpu() ? 0 : std::clamp<int64_t>(free_bytes(lender), 0, bytes);
-  Loan loan{device, from_device, bytes - from_device};
+std::optional<Queue::Reservation> Queue::reserve_for_planning(const std::string& device, int64_t bytes) {
+  const v1::Device& source = *std::ranges::find(devices_, device, &v1::Device::name);
+  const int64_t from_device = source.has_gpu() ? 0 : std::clamp<int64_t>(free_bytes(source), 0, bytes);
+  Reservation reservation{device, from_device, bytes - from_device};
   const int64_t held_host_bytes = host_bytes_ - free_host_bytes();
-  if (loan.host_bytes > 0 && loan.host_bytes > spare_host_bytes() - held_host_bytes) return std::nullopt;
-  record(loan);
-  return loan;
+  if (reservation.host_bytes > 0 && reservation.host_bytes > spare_host_bytes() - held_host_bytes) return std::nullopt;
+  record(reservation);
+  return reservation;
 }
 
 int64_t Queue::most_for_planning(const std::string& device) const {
-  const v1::Device& lender = *std::ranges::find(devices_, device, &v1::Device::name);
-  return spare_host_bytes() + (lender.has_gpu() ? 0 : lender.capacity_bytes());
+  const v1::Device& source = *std::ranges::find(devices_, device, &v1::Device::name);
+  return spare_host_bytes() + (source.has_gpu() ? 0 : source.capacity_bytes());
 }
 
-void Queue::take_back(const Loan& loan) {
-  v1::Device& device = *std::ranges::find(devices_, loan.device, &v1::Device::name);
-  device.set_reserved_bytes(device.reserved_bytes() - loan.bytes);
-  lent_host_bytes_ -= loan.host_bytes;
-  --loans_;
+void Queue::release(const Reservation& reservation) {
+  v1::Device& device = *std::ranges::find(devices_, reservation.device, &v1::Device::name);
+  device.set_reserved_bytes(device.reserved_bytes() - reservation.bytes);
+  reserved_host_bytes_ -= reservation.host_bytes;
+  --reservation_count_;
 }
 
 Queue::Standing Queue::standing(const std::string& id) const {

@@ -12,9 +12,10 @@
 
 namespace traind {
 
-// The waiting jobs and the ledger of each device's bytes and the host's. It decides who runs where, and starts nothing.
-// Jobs go by priority, then age. One that must wait claims its devices, so that smaller jobs behind it cannot starve
-// it, and all of them if it lacks host memory. A job gets all its devices at once, or none. Not thread-safe.
+// The waiting jobs, and the ledger of reserved memory on each device and on the host. It decides which job runs where,
+// and starts nothing. Jobs go by priority, then age. A job that must wait claims its devices, or all devices if it
+// lacks host memory, so that smaller jobs behind it cannot starve it. A job gets all its devices at once, or none. Not
+// thread-safe.
 class Queue {
  public:
   struct Entry {
@@ -23,16 +24,16 @@ class Queue {
     int64_t sequence = 0;
     int64_t bytes = 0;
     int64_t host_bytes = 0;
-    std::string gpu_model;  // It runs only on that model or, if this is empty, on a CPU.
-    int64_t min_bytes =
-        0;  // If it is set, the job makes do with a device that has this much, should none have `bytes`.
-    // The bytes are each rank's.
+    std::string gpu_model;  // The job runs only on this model or, if this is empty, on a CPU.
+    // If this is set and no device has `bytes`, the job makes do with a device that has at least this much.
+    int64_t min_bytes = 0;
+    // Devices on each node. The amounts of memory above are for each rank.
     int devices = 1;
     int nodes = 1;
   };
 
-  // What an evaluation, a prediction or a profile holds for a short while. It takes none of the device's job slots.
-  struct Loan {
+  // Memory that a query or a planning worker holds for a short while. It takes none of the device's job slots.
+  struct Reservation {
     std::string device;
     int64_t bytes = 0;
     int64_t host_bytes = 0;
@@ -44,7 +45,7 @@ class Queue {
     int64_t bytes = 0;
   };
 
-  // The jobs that are in Slurm's hands at a time. Those behind them keep their order here.
+  // The most jobs that are submitted to Slurm at a time. The rest wait here, in order.
   static constexpr size_t kMostClusterJobs = 64;
   static constexpr int64_t kMostBeyondCap = 256 << 20;
 
@@ -55,24 +56,25 @@ class Queue {
         host_bytes_(host_bytes),
         uses_cluster_(uses_cluster) {}
 
-  // What this daemon lacks for the job's ranks, if anything, to follow "it needs".
+  // What this daemon lacks for the job's ranks, if anything, as text to follow "it needs".
   std::optional<std::string> missing_for_ranks(const Entry& entry) const;
 
   void push(Entry entry);
   // Takes the next job that can start off the queue, and reserves its bytes until remove().
   std::optional<Placement> place_next();
-  // Forgets a job, whether it waits or holds a reservation.
+  // Forgets a waiting or running job, and frees its memory.
   void remove(const std::string& id);
 
-  // Reserves the loan if it fits now, and otherwise says why not. Throws if it never could.
-  std::optional<std::string> lend(const Loan& loan);
-  // Reserves host memory for a worker that plans for `device`, if there is room now. A CPU lends its own. So that jobs
-  // can queue for a CPU that is full, what --device-memory leaves of the machine is lent too, up to kMostBeyondCap.
-  std::optional<Loan> lend_for_planning(const std::string& device, int64_t bytes);
-  // What that would lend if nothing else ran.
+  // Reserves the memory if it fits now, and otherwise returns why not. Throws if it exceeds the device's capacity.
+  std::optional<std::string> try_reserve(const Reservation& reservation);
+  // Reserves host memory for a planning worker, if there is room now. If `device` is a CPU, its free memory is used
+  // first. So that jobs can be submitted while a CPU is full, up to kMostBeyondCap of the machine's memory beyond
+  // --device-memory may be used too.
+  std::optional<Reservation> reserve_for_planning(const std::string& device, int64_t bytes);
+  // The most that reserve_for_planning() could give if nothing else ran.
   int64_t most_for_planning(const std::string& device) const;
-  void take_back(const Loan& loan);
-  bool has_loans() const { return loans_ > 0; }
+  void release(const Reservation& reservation);
+  bool has_reservations() const { return reservation_count_ > 0; }
 
   bool is_waiting(const std::string& id) const { return standing(id).entry != nullptr; }
   // What a waiting job waits for.
@@ -94,14 +96,14 @@ class Queue {
   // Why no device here could ever run the job, if none could.
   std::optional<std::string> obstacle(const Entry& entry) const;
   int64_t free_host_bytes() const;
-  // The host memory that is no part of a device, and may be lent for planning.
+  // The host memory that belongs to no device, and may be reserved for planning.
   int64_t spare_host_bytes() const;
-  void record(const Loan& loan);
+  void record(const Reservation& reservation);
   bool fits_now(const Entry& entry, const v1::Device& device) const;
   // Of the devices that are not claimed and could ever hold the job, those where it can start soonest, in their
   // order. Empty if there are too few.
   std::vector<size_t> choose_devices(const Entry& entry, const std::vector<bool>& claimed) const;
-  // Both take the job off the queue.
+  // reserve() and hand_to_cluster() take the job off the queue.
   Placement reserve(std::vector<Entry>::iterator entry, const std::vector<size_t>& chosen);
   std::optional<Placement> hand_to_cluster();
 
@@ -109,10 +111,10 @@ class Queue {
   int jobs_per_device_;
   int64_t host_bytes_;
   bool uses_cluster_;
-  std::vector<Entry> waiting_;  // In the order of their turns.
-  std::map<std::string, Entry> reservations_;
-  int loans_ = 0;
-  int64_t lent_host_bytes_ = 0;
+  std::vector<Entry> waiting_;           // By priority, then age.
+  std::map<std::string, Entry> placed_;  // The jobs that have left the queue to run, by id.
+  int reservation_count_ = 0;
+  int64_t reserved_host_bytes_ = 0;
   // Worked out when first asked for, and dropped whenever `waiting_` changes.
   mutable std::unordered_map<std::string_view, Standing> standings_;
 };

@@ -56,12 +56,12 @@ void check_room_in(const Queue& queue, size_t limit) {
 
 }  // namespace
 
-Scheduler::Scheduler(const Facilities& facilities, Options options)
-    : facilities_(facilities),
+Scheduler::Scheduler(const Components& components, Options options)
+    : components_(components),
       options_(std::move(options)),
       queue_(options_.devices, options_.jobs_per_device, options_.host_bytes, options_.uses_cluster) {
-  recover(facilities_.folder, facilities_.store, facilities_.checkpoints);
-  for (const std::string& id : facilities_.store.ids_in_state(v1::JOB_STATE_QUEUED)) {
+  recover(components_.folder, components_.store, components_.checkpoints);
+  for (const std::string& id : components_.store.ids_in_state(v1::JOB_STATE_QUEUED)) {
     const JobRecord record = load(id);
     enqueue(record.job, record.sequence);
   }
@@ -97,7 +97,7 @@ void Scheduler::check_room() const {
 
 std::string Scheduler::submit(const v1::Plan& plan, const std::string& request_id, const Sources& sources) {
   const std::lock_guard lock(mutex_);
-  if (const std::optional<std::string> earlier = facilities_.store.find_request(request_id)) return *earlier;
+  if (const std::optional<std::string> earlier = components_.store.find_request(request_id)) return *earlier;
   check_room_in(queue_, options_.max_queued_jobs);
   JobRecord record{
       .job = job_from(plan), .data_roots = options_.data_roots, .keeps_data_roots = options_.jobs_keep_data_roots};
@@ -107,12 +107,12 @@ std::string Scheduler::submit(const v1::Plan& plan, const std::string& request_i
   }
   do {
     job.set_id(random_name(kIdLength));
-  } while (facilities_.store.find(job.id()));
-  const std::filesystem::path own_sources = facilities_.folder.sources() / job.id();
+  } while (components_.store.find(job.id()));
+  const std::filesystem::path own_sources = components_.folder.sources() / job.id();
   if (!sources.folder.empty()) move_durably(sources.folder, own_sources);
   if (std::filesystem::exists(own_sources / Sources::kModel))
-    move_durably(own_sources / Sources::kModel, facilities_.folder.model(job.id()));
-  enqueue(job, facilities_.store.insert(record, request_id, sources.job_ids));
+    move_durably(own_sources / Sources::kModel, components_.folder.model(job.id()));
+  enqueue(job, components_.store.insert(record, request_id, sources.job_ids));
   log_info("job {}: accepted, with {} steps in {}", job.id(), job.total_steps(), format_bytes(job.planned_bytes()));
   dispatch();
   return job.id();
@@ -153,7 +153,7 @@ void Scheduler::cancel(const std::string& id) {
   if (has_ended(record.job) && !unrecorded_.contains(id)) refuse_ended(record.job);
   set_cancelled(record.job);
   change_state(std::move(record));
-  discard_folder(facilities_.folder.sources() / id);
+  discard_folder(components_.folder.sources() / id);
 }
 
 void Scheduler::remove(const std::string& id) {
@@ -161,22 +161,22 @@ void Scheduler::remove(const std::string& id) {
     const std::lock_guard lock(mutex_);
     load(id);
     if (running_.contains(id)) fail(ErrorCode::kFailedPrecondition, "job {} is running; cancel it first", id);
-    if (const std::optional<std::string> dependent = facilities_.store.find_dependent(id)) {
+    if (const std::optional<std::string> dependent = components_.store.find_dependent(id)) {
       fail(ErrorCode::kFailedPrecondition, "job {} starts from job {}; let it finish, or cancel it first", *dependent,
            id);
     }
     try {
-      facilities_.store.mark_deleted(id);
+      components_.store.mark_deleted(id);
     } catch (const Error& error) {
       if (!is_disk_full(error)) throw;
-      discard_folder(facilities_.folder.jobs() / id);  // The reserve is spent, and this is the only room to be had.
-      facilities_.store.mark_deleted(id);
+      discard_folder(components_.folder.jobs() / id);  // The reserve is spent, and this is the only room to be had.
+      components_.store.mark_deleted(id);
     }
     unrecorded_.erase(id);
     queue_.remove(id);
     dispatch();
   }
-  finish_deletion(facilities_.folder, facilities_.store, id);
+  finish_deletion(components_.folder, components_.store, id);
   log_info("job {}: deleted", id);
 }
 
@@ -185,28 +185,29 @@ void Scheduler::warn(const std::string& id, const std::string& warning) {
   if (const auto running = running_.find(id); running != running_.end()) return running->second.attempt->warn(warning);
   log_warning("job {}: {}", id, warning);
   v1::Job job = load(id).job;
-  if (add_warning(job, warning) && !unrecorded_.contains(id)) facilities_.store.save(job);
+  if (add_warning(job, warning) && !unrecorded_.contains(id)) components_.store.save(job);
 }
 
-Scheduler::Borrowed Scheduler::borrow(const Queue::Loan& loan, const std::function<void()>& check_wanted) {
-  const auto deadline = std::chrono::steady_clock::now() + options_.loan_timeout;
+Scheduler::Reserved Scheduler::reserve(const Queue::Reservation& reservation,
+                                       const std::function<void()>& check_wanted) {
+  const auto deadline = std::chrono::steady_clock::now() + options_.reservation_timeout;
   std::unique_lock lock(mutex_);
-  while (const std::optional<std::string> obstacle = queue_.lend(loan)) {
-    if (!queue_.has_loans() && std::chrono::steady_clock::now() > deadline) {
+  while (const std::optional<std::string> obstacle = queue_.try_reserve(reservation)) {
+    if (!queue_.has_reservations() && std::chrono::steady_clock::now() > deadline) {
       fail(ErrorCode::kResourceExhausted, "{}; pause a job, or try again later", *obstacle);
     }
     changed_.wait_for(lock, 200ms);
     check_wanted();
   }
   lock.unlock();
-  return as_borrowed(loan);
+  return as_reserved(reservation);
 }
 
-Scheduler::Borrowed Scheduler::borrow_for_planning(const std::string& device, int64_t bytes) {
+Scheduler::Reserved Scheduler::reserve_for_planning(const std::string& device, int64_t bytes) {
   std::unique_lock lock(mutex_);
-  const std::optional<Queue::Loan> loan = queue_.lend_for_planning(device, bytes);
+  const std::optional<Queue::Reservation> reservation = queue_.reserve_for_planning(device, bytes);
   lock.unlock();
-  return loan ? as_borrowed(*loan) : nullptr;
+  return reservation ? as_reserved(*reservation) : nullptr;
 }
 
 int64_t Scheduler::most_for_planning(const std::string& device) const {
@@ -214,11 +215,11 @@ int64_t Scheduler::most_for_planning(const std::string& device) const {
   return queue_.most_for_planning(device);
 }
 
-Scheduler::Borrowed Scheduler::as_borrowed(const Queue::Loan& loan) {
-  return {new Queue::Loan(loan), [this](const Queue::Loan* returned) {
-            const std::unique_ptr<const Queue::Loan> owned(returned);
+Scheduler::Reserved Scheduler::as_reserved(const Queue::Reservation& reservation) {
+  return {new Queue::Reservation(reservation), [this](const Queue::Reservation* returned) {
+            const std::unique_ptr<const Queue::Reservation> owned(returned);
             const std::lock_guard returning(mutex_);
-            queue_.take_back(*owned);
+            queue_.release(*owned);
             dispatch();
           }};
 }
@@ -228,11 +229,11 @@ void Scheduler::watch_disk(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (!never.wait_for(lock, stop, kDiskInterval, [&] { return stop.stop_requested(); })) {
     try {
-      facilities_.folder.keep_reserve();
-      for (const std::string& id : facilities_.store.ids_with_room(facilities_.folder.available_bytes())) {
+      components_.folder.keep_reserve();
+      for (const std::string& id : components_.store.ids_with_room(components_.folder.available_bytes())) {
         JobRecord record = load(id);
         // A checkpoint that is still being copied back would be taken for a damaged one.
-        if (find_missing_folder(facilities_, record.job) || !facilities_.checkpoints.has_latest_in_full(id)) continue;
+        if (find_missing_folder(components_, record.job) || !components_.checkpoints.has_latest_in_full(id)) continue;
         set_stopped(record.job, v1::JOB_STATE_QUEUED, "");
         change_state(std::move(record));
       }
@@ -299,7 +300,7 @@ std::vector<v1::Device> Scheduler::devices() const {
 }
 
 JobRecord Scheduler::load(const std::string& id) const {
-  std::optional<JobRecord> record = facilities_.store.find(id);
+  std::optional<JobRecord> record = components_.store.find(id);
   if (!record) fail(ErrorCode::kNotFound, "there is no job {:?}; trainctl list shows the jobs", id.substr(0, 64));
   if (unrecorded_.contains(id)) record->job = unrecorded_.at(id);
   return std::move(*record);
@@ -316,7 +317,7 @@ std::vector<std::string> Scheduler::roots_of(const JobRecord& record) const {
 
 void Scheduler::change_state(JobRecord record) {
   v1::Job& job = record.job;
-  facilities_.store.change_state(job);
+  components_.store.change_state(job);
   log_info("job {}: {} at step {}", job.id(), state_name(job.state()), job.step());
   unrecorded_.erase(job.id());
   queue_.remove(job.id());
@@ -357,7 +358,7 @@ void Scheduler::start_attempt(const Queue::Placement& placement) {
     running_.at(id).revision = ++last_revision_;
     changed_.notify_all();
   };
-  const auto attempt = std::make_shared<Attempt>(facilities_, std::move(record.job), placement.devices,
+  const auto attempt = std::make_shared<Attempt>(components_, std::move(record.job), placement.devices,
                                                  std::move(roots), options_.folder_timeout, on_change);
   threads_.push_back(
       std::async(std::launch::async, [this, id, sequence = record.sequence, attempt] { run(id, sequence, *attempt); }));
@@ -371,7 +372,7 @@ void Scheduler::run(const std::string& id, int64_t sequence, Attempt& attempt) {
   const bool recorded = attempt.conclude(std::move(ending));
   const v1::Job job = attempt.job();
   if (!recorded) unrecorded_[id] = job;
-  if (recorded && is_final(job)) discard_folder(facilities_.folder.sources() / id);
+  if (recorded && is_final(job)) discard_folder(components_.folder.sources() / id);
   running_.erase(id);
   queue_.remove(id);
   if (job.state() == v1::JOB_STATE_QUEUED) enqueue(job, sequence);

@@ -30,30 +30,30 @@ class Scheduler {
     // Whether the launcher trains elsewhere, on devices like these.
     bool uses_cluster = false;
     std::vector<std::string> data_roots;
-    // For a private daemon, which acts for the owner of the state directory: a job may read the data roots that it was
-    // accepted with, and one that is accepted here may under any later daemon too.
+    // Set for a private daemon, which acts for the owner of the state directory. Every job may then read the data roots
+    // that it was accepted with, and a job that is accepted here keeps its roots under any later daemon.
     bool jobs_keep_data_roots = false;
     size_t max_queued_jobs = 10'000;
     // How long a suspended worker has to write its checkpoint.
     std::chrono::milliseconds suspend_timeout = std::chrono::seconds(20);
-    // How long borrow() waits for running jobs, which may last days.
-    std::chrono::milliseconds loan_timeout = std::chrono::seconds(60);
-    // How long a new checkpoint waits for its job's folder, before that is made anew.
+    // How long reserve() waits for running jobs, which may last days.
+    std::chrono::milliseconds reservation_timeout = std::chrono::seconds(60);
+    // How long a new checkpoint waits for its job's missing folder, before the folder is created again.
     std::chrono::milliseconds folder_timeout = std::chrono::minutes(10);
   };
 
   struct Snapshot {
     v1::Job job;
-    // It has ended and its worker has gone, so neither it nor its log will change again.
+    // True if the job has ended and its worker has exited, so neither the job nor its log will change again.
     bool settled = false;
     uint64_t revision = 0;
   };
 
-  // Gives its bytes back when it is destroyed.
-  using Borrowed = std::shared_ptr<const Queue::Loan>;
+  // A reservation that is released when its last copy is destroyed. The scheduler must outlive it.
+  using Reserved = std::shared_ptr<const Queue::Reservation>;
 
   // Recovers from the last daemon's end, and queues the waiting jobs. Nothing runs before start().
-  Scheduler(const Facilities& facilities, Options options);
+  Scheduler(const Components& components, Options options);
   ~Scheduler() { stop(); }
 
   void start();
@@ -65,20 +65,20 @@ class Scheduler {
   // Makes a job of the plan, unless one was made for `request_id` before. Returns its id. The job takes over the
   // folder of `sources`. Refuses a job that has more ranks than could ever run here.
   std::string submit(const v1::Plan& plan, const std::string& request_id, const Sources& sources);
-  // These three are harmless for a job that is already where they would take it. A running job's worker goes later.
+  // pause(), resume() and cancel() are idempotent. They return without waiting for a running job's worker to exit.
   void pause(const std::string& id);
   void resume(const std::string& id);
   void cancel(const std::string& id);
   void remove(const std::string& id);
   void warn(const std::string& id, const std::string& warning);
 
-  // Waits until the loan fits beside the running jobs. `check_wanted` is called several times a second, and ends the
-  // wait by throwing.
-  Borrowed borrow(const Queue::Loan& loan, const std::function<void()>& check_wanted);
-  // These two are as in Queue. The first does not wait, and gives null if there is no room.
-  Borrowed borrow_for_planning(const std::string& device, int64_t bytes);
+  // Waits until the memory fits beside the running jobs, and reserves it. `check_wanted` is called several times a
+  // second, and ends the wait by throwing.
+  Reserved reserve(const Queue::Reservation& reservation, const std::function<void()>& check_wanted);
+  // See the methods of the same names in Queue. reserve_for_planning() does not wait, and returns null without room.
+  Reserved reserve_for_planning(const std::string& device, int64_t bytes);
   int64_t most_for_planning(const std::string& device) const;
-  std::chrono::milliseconds loan_timeout() const { return options_.loan_timeout; }
+  std::chrono::milliseconds reservation_timeout() const { return options_.reservation_timeout; }
 
   // Throws kNotFound for an unknown id.
   Snapshot snapshot(const std::string& id) const;
@@ -96,12 +96,12 @@ class Scheduler {
     uint64_t revision = 0;
   };
 
-  // Resumes the jobs that a full disk or a missing folder paused, once that has passed.
+  // Resumes the jobs that a full disk or a missing folder paused, once there is room or the folder is back.
   void watch_disk(const std::stop_token& stop);
   void run(const std::string& id, int64_t sequence, Attempt& attempt);
-  Borrowed as_borrowed(const Queue::Loan& loan);
+  Reserved as_reserved(const Queue::Reservation& reservation);
 
-  // These need the mutex.
+  // The caller of each method below holds the mutex.
   JobRecord load(const std::string& id) const;
   void enqueue(const v1::Job& job, int64_t sequence);
   void explain_wait(v1::Job& queued) const;
@@ -111,10 +111,10 @@ class Scheduler {
   std::vector<std::string> roots_of(const JobRecord& record) const;
   uint64_t revision_of(const std::string& id) const;
 
-  const Facilities facilities_;
+  const Components components_;
   const Options options_;
 
-  // Taken before an Attempt's own.
+  // Lock order: this mutex, then an Attempt's.
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;
   Queue queue_;

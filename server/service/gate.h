@@ -17,7 +17,7 @@ class Gate {
  public:
   Gate(std::string_view token, Metrics& metrics) : token_(token), metrics_(metrics) {}
 
-  // Runs `handle` if `authorization` holds the token, and tells how that went.
+  // Runs `handle` if `authorization` holds the token. Returns OK, or the status for the error that was thrown.
   grpc::Status pass(const std::string& method, std::string_view authorization, const Caller& caller,
                     const std::function<void()>& handle) const;
 

@@ -98,7 +98,7 @@ class JobService::LongCall {
 
 v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& caller) {
   check_name("request_id", request.request_id());
-  if (const auto earlier = facilities_.store.find_request(request.request_id())) {
+  if (const auto earlier = components_.store.find_request(request.request_id())) {
     return scheduler_.snapshot(*earlier).job;
   }
   scheduler_.check_room();
@@ -106,8 +106,8 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   v1::PlanJobRequest planning;
   *planning.mutable_spec() = request.spec();
   planning.set_job_file(request.job_file());
-  const References references(*planning.mutable_spec(), facilities_, scheduler_);
-  const v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, facilities_.folder,
+  const References references(*planning.mutable_spec(), components_, scheduler_);
+  const v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, components_.folder,
                                   scheduler_.devices(), call.checker());
   if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
   call.check_wanted();
@@ -117,8 +117,8 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
 v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
   v1::PlanJobRequest planning = request;
-  const References references(*planning.mutable_spec(), facilities_, scheduler_);
-  v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/false, facilities_.folder, scheduler_.devices(),
+  const References references(*planning.mutable_spec(), components_, scheduler_);
+  v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/false, components_.folder, scheduler_.devices(),
                             call.checker());
   const bool is_refused =
       std::ranges::any_of(plan.warnings(), [](const std::string& text) { return text.starts_with(kRefusalWarning); });
@@ -133,7 +133,7 @@ v1::ListJobsResponse JobService::list(const v1::ListJobsRequest& request) const 
   check_labels(request.labels());
   const int limit = page_size(request.page_size(), kJobPages);
   const int64_t before = page_position(request.page_token(), std::numeric_limits<int64_t>::max());
-  v1::ListJobsResponse page = facilities_.store.list(request, before, limit, kMaxPageBytes);
+  v1::ListJobsResponse page = components_.store.list(request, before, limit, kMaxPageBytes);
   scheduler_.refresh(*page.mutable_jobs());
   return page;
 }
@@ -191,16 +191,16 @@ v1::History JobService::history(const v1::GetHistoryRequest& request) const {
   if (request.max_points() < 0) refuse("max_points is {}, and cannot be negative", request.max_points());
   if (request.max_points() > 0) {
     if (request.page_size() != 0 || !request.page_token().empty()) refuse("give max_points or pages, not both");
-    return facilities_.store.sampled_history(id, std::min(request.max_points(), kHistoryPages.most));
+    return components_.store.sampled_history(id, std::min(request.max_points(), kHistoryPages.most));
   }
-  return facilities_.store.history(id, page_position(request.page_token(), int32_t{0}),
+  return components_.store.history(id, page_position(request.page_token(), int32_t{0}),
                                    page_size(request.page_size(), kHistoryPages));
 }
 
 void JobService::stream_logs(const v1::StreamLogsRequest& request, const Caller& caller, const Sink<v1::Chunk>& send) {
   const LongCall call(*this, caller, Stage::kStopped);
   Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
-  LogReader log(facilities_.folder.job_log(seen.job.id()), request.offset());
+  LogReader log(components_.folder.job_log(seen.job.id()), request.offset());
   v1::Chunk chunk;
   // An empty chunk tells a follower that the stream has begun.
   for (bool must_send = request.follow();; must_send = false) {
@@ -216,7 +216,7 @@ void JobService::stream_logs(const v1::StreamLogsRequest& request, const Caller&
 }
 
 v1::ListCheckpointsResponse JobService::list_checkpoints(const v1::ListCheckpointsRequest& request) const {
-  const std::vector<v1::Checkpoint> found = facilities_.checkpoints.list(scheduler_.snapshot(request.id()).job.id());
+  const std::vector<v1::Checkpoint> found = components_.checkpoints.list(scheduler_.snapshot(request.id()).job.id());
   v1::ListCheckpointsResponse response;
   response.mutable_checkpoints()->Assign(found.begin(), found.end());
   return response;
@@ -227,30 +227,30 @@ void JobService::export_weights(const v1::ExportWeightsRequest& request, const C
   const LongCall call(*this, caller, Stage::kStopped);
   const v1::Job job = scheduler_.snapshot(request.id()).job;
   if (request.format() == "onnx") {
-    call.send_file(errands_.export_graph(job, request.checkpoint(), call.checker()), send);
+    call.send_file(queries_.export_graph(job, request.checkpoint(), call.checker()), send);
     return;
   }
   if (!request.format().empty() && request.format() != "safetensors") {
     refuse(R"(format is {:?}; it is "safetensors" or "onnx")", request.format());
   }
   const auto warn = [&](const std::string& warning) { scheduler_.warn(job.id(), warning); };
-  call.send_file(facilities_.checkpoints.open_weights(job, request.checkpoint(), warn), send);
+  call.send_file(components_.checkpoints.open_weights(job, request.checkpoint(), warn), send);
 }
 
 v1::Validation JobService::evaluate(const v1::EvaluateJobRequest& request, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
-  return errands_.evaluate(request, call.checker());
+  return queries_.evaluate(request, call.checker());
 }
 
 void JobService::predict(const Source<v1::PredictRequest>& receive, const Caller& caller,
                          const Sink<v1::PredictResponse>& send) {
   const LongCall call(*this, caller, Stage::kDraining);
-  errands_.predict(receive, call.checker(), send);
+  queries_.predict(receive, call.checker(), send);
 }
 
 v1::Profile JobService::profile(const v1::ProfileJobRequest& request, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
-  return errands_.profile(request, call.checker());
+  return queries_.profile(request, call.checker());
 }
 
 v1::ListDevicesResponse JobService::list_devices(const v1::ListDevicesRequest& /*request*/) const {
@@ -262,7 +262,7 @@ v1::ListDevicesResponse JobService::list_devices(const v1::ListDevicesRequest& /
 
 v1::UploadedModel JobService::upload_model(const Source<v1::UploadModelRequest>& receive, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
-  return keep_uploaded_model(facilities_.folder, receive, call.checker());
+  return keep_uploaded_model(components_.folder, receive, call.checker());
 }
 
 void JobService::stop() {

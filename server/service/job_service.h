@@ -5,8 +5,8 @@
 
 #include "server/scheduler/scheduler.h"
 #include "server/service/caller.h"
-#include "server/service/errands.h"
 #include "server/service/planner.h"
+#include "server/service/queries.h"
 #include "server/service/quota.h"
 #include "traind/v1/job_service.pb.h"
 
@@ -19,8 +19,8 @@ class JobService {
   // The most streams at one time, and the most calls that wait for a worker. Other calls are short, and not counted.
   static constexpr int kMaxLongCalls = 256;
 
-  JobService(const Facilities& facilities, Scheduler& scheduler, Planner& planner)
-      : facilities_(facilities), scheduler_(scheduler), planner_(planner), errands_(facilities, scheduler, planner) {}
+  JobService(const Components& components, Scheduler& scheduler, Planner& planner)
+      : components_(components), scheduler_(scheduler), planner_(planner), queries_(components, scheduler, planner) {}
 
   v1::Job submit(const v1::SubmitJobRequest& request, const Caller& caller);
   v1::Plan plan(const v1::PlanJobRequest& request, const Caller& caller);
@@ -50,10 +50,10 @@ class JobService {
   enum class Stage { kServing, kDraining, kStopped };
   class LongCall;
 
-  const Facilities facilities_;
+  const Components components_;
   Scheduler& scheduler_;
   Planner& planner_;
-  Errands errands_;
+  Queries queries_;
   std::atomic<Stage> stage_ = Stage::kServing;
   Quota streams_{kMaxLongCalls, "streams"};
   Quota worker_calls_{kMaxLongCalls, "calls that wait for a worker"};

@@ -9,8 +9,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "server/launcher/errand.h"
-#include "server/service/metered_loan.h"
+#include "server/launcher/query.h"
+#include "server/service/metered_reservation.h"
 
 namespace traind {
 namespace {
@@ -53,7 +53,8 @@ void check_spec(const v1::JobSpec& spec) {
   check_known_fields(spec, "spec");
 }
 
-// The first device of each model, as that of the CPUs has the most cores. The least busy come first, then the largest.
+// Returns the first device of each model, as the first CPU has the most cores. The least busy models come first, then
+// the largest.
 std::vector<v1::Device> one_of_each_model(const std::vector<v1::Device>& devices) {
   std::vector<v1::Device> chosen;
   std::map<std::string, int> fewest_jobs;
@@ -139,11 +140,11 @@ v1::Plan Planner::plan_for(const v1::Device& device, const internal::PlanTask& t
     }
   };
   // Whichever device the plan is for, planning takes host memory.
-  const v1::Device lender = std::ranges::max(
+  const v1::Device emptiest = std::ranges::max(
       scheduler_.devices(), {}, [](const v1::Device& one) { return one.capacity_bytes() - one.reserved_bytes(); });
-  MeteredLoan loan(scheduler_, lender.name(), check);
-  v1::Plan plan = run_errand(launcher_, std::move(message), device, "planned the job",
-                             {check, std::bind_front(&MeteredLoan::cover, &loan)})
+  MeteredReservation reservation(scheduler_, emptiest.name(), check);
+  v1::Plan plan = run_query(launcher_, std::move(message), device, "planned the job",
+                            {check, std::bind_front(&MeteredReservation::cover, &reservation)})
                       .plan();
   if (!plan.estimate()) {
     plan.set_device(device.name());

@@ -19,7 +19,7 @@ class Planner {
   struct Options {
     // The most host memory that a GPU's job may take.
     int64_t host_bytes;
-    // Canonical.
+    // The folders that jobs may read, as canonical paths.
     std::vector<std::string> data_roots;
     // Where a relative path starts if the caller's own folder is not under a data root.
     std::filesystem::path base_folder;
@@ -29,9 +29,9 @@ class Planner {
   Planner(Launcher& launcher, Scheduler& scheduler, Options options)
       : launcher_(launcher), scheduler_(scheduler), options_(std::move(options)) {}
 
-  // Of unlike `devices`, plans for the least busy model that can hold the job. A worker's refusal is thrown as it is.
-  // `check_wanted` is called several times a second, and ends the work by throwing.
-  // `task` holds the folders, and whether details are wanted.
+  // If `devices` are of several models, plans for the least busy model that can hold the job. A worker's refusal is
+  // rethrown unchanged. `check_wanted` is called several times a second, and ends the work by throwing. The caller sets
+  // the task's folders and `details`, and this fills in the rest.
   v1::Plan plan(const v1::PlanJobRequest& request, internal::PlanTask task, const std::vector<v1::Device>& devices,
                 const std::function<void()>& check_wanted);
 
@@ -54,7 +54,7 @@ class Planner {
   Turns turns_{4};
 };
 
-// Refuses a name of more than 128 bytes. `what` says whose it is.
+// Refuses a name of more than 128 bytes. `what` names the field in the error.
 void check_name(std::string_view what, const std::string& name);
 void check_labels(const google::protobuf::Map<std::string, std::string>& labels);
 

@@ -9,8 +9,8 @@
 
 namespace traind {
 
-// Keeps a worker's predictions in a file until it has gone. So they take none of the daemon's memory, and a slow reader
-// keeps none of a device's from the queue.
+// Keeps a worker's predictions in a file until the worker has exited. So they take none of the daemon's memory, and a
+// slow client does not keep a device's memory reserved.
 class PredictionSpool {
  public:
   // Creates the file.

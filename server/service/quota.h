@@ -16,10 +16,10 @@ class Quota {
  public:
   using Slot = std::unique_ptr<Quota, GiveBack>;
 
-  // `what` names them in a refusal.
+  // `what` names the counted things in the error, such as "streams".
   Quota(int limit, const char* what) : limit_(limit), what_(what) {}
 
-  // Throws if none is left.
+  // Throws kResourceExhausted at the limit. Destroying the slot frees it.
   Slot take() {
     Slot slot(this);
     if (++taken_ > limit_) fail(ErrorCode::kResourceExhausted, "{} {} are open, which is the limit", limit_, what_);

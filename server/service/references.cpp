@@ -10,9 +10,9 @@ constexpr std::string_view kScheme = "job://";
 
 }  // namespace
 
-References::References(v1::JobSpec& spec, const Facilities& facilities, Scheduler& scheduler)
-    : facilities_(facilities), scheduler_(scheduler) {
-  if (spec.model().has_onnx()) sources_.folder = workspace_.emplace(facilities_.folder).path();
+References::References(v1::JobSpec& spec, const Components& components, Scheduler& scheduler)
+    : components_(components), scheduler_(scheduler) {
+  if (spec.model().has_onnx()) sources_.folder = workspace_.emplace(components_.folder).path();
   if (spec.model().weights().starts_with(kScheme)) {
     spec.mutable_model()->set_weights(
         pin(spec.model().weights(), "model.weights", Sources::kWeights, CheckpointPart::kWeights));
@@ -30,14 +30,14 @@ std::string References::pin(const std::string& reference, std::string_view field
   const std::string id = reference.substr(0, at).substr(kScheme.size());
   const bool has_choice = at != std::string::npos;
   const std::string usual_choice = part == CheckpointPart::kWhole ? "latest" : "";
-  if (!workspace_) sources_.folder = workspace_.emplace(facilities_.folder).path();
+  if (!workspace_) sources_.folder = workspace_.emplace(components_.folder).path();
   try {
     const v1::Job job = scheduler_.snapshot(id).job;
     const auto warn = [&](const std::string& warning) {
       scheduler_.warn(id, warning);
       warnings_.push_back(fmt::format("{}: in job {}, {}", field, id, warning));
     };
-    const int32_t step = facilities_.checkpoints.link(job, has_choice ? reference.substr(at + 1) : usual_choice, part,
+    const int32_t step = components_.checkpoints.link(job, has_choice ? reference.substr(at + 1) : usual_choice, part,
                                                       sources_.folder / link_name, warn);
     if (!has_choice && !has_ended(job)) {
       warnings_.push_back(

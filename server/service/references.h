@@ -6,21 +6,21 @@
 
 namespace traind {
 
-// The other jobs' checkpoints that a spec names as job://ID[@STEP]. They stay as they are while this object lives.
-// Its folder also has room for a copy of model.onnx.
+// Pins the checkpoints that a spec names as job://ID[@STEP], by hard links in a folder that lasts as long as this
+// object. The planner also copies model.onnx into that folder.
 class References {
  public:
   // Rewrites each reference in `spec` to name its step. Throws if one names no sound checkpoint.
-  References(v1::JobSpec& spec, const Facilities& facilities, Scheduler& scheduler);
+  References(v1::JobSpec& spec, const Components& components, Scheduler& scheduler);
 
   const Sources& sources() const { return sources_; }
-  // What the job's owner should know of them.
+  // Warnings about the referenced checkpoints, for the new job.
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
   std::string pin(const std::string& reference, std::string_view field, const char* link_name, CheckpointPart part);
 
-  const Facilities& facilities_;
+  const Components& components_;
   Scheduler& scheduler_;
   std::optional<Workspace> workspace_;
   Sources sources_;

@@ -10,7 +10,7 @@ class Token {
  public:
   explicit Token(std::string_view secret);
 
-  // Throws kUnauthenticated unless `authorization` is "Bearer SECRET". How long it takes tells nothing of the secret.
+  // Throws kUnauthenticated unless `authorization` is "Bearer SECRET". The comparison takes constant time.
   void check(std::string_view authorization) const;
 
  private:

@@ -8,7 +8,7 @@
 
 namespace traind {
 
-// Lets a few calls at a time run a worker. Thread-safe.
+// A counting semaphore with a cancellable wait, which limits how many calls run a worker at a time. Thread-safe.
 class Turns {
   struct GiveBack {
     void operator()(Turns* turns) const {

@@ -57,8 +57,8 @@ void Uploads::add(const v1::FilePart& part) {
 
 v1::UploadedModel keep_uploaded_model(const StateFolder& folder, const Source<v1::UploadModelRequest>& receive,
                                       const std::function<void()>& check_wanted) {
-  const fs::path shelf = folder.cache() / "uploads";
-  for (const fs::path& model : entries_of(shelf)) {
+  const fs::path uploads_folder = folder.cache() / "uploads";
+  for (const fs::path& model : entries_of(uploads_folder)) {
     std::error_code gone;
     if (fs::last_write_time(model, gone) < fs::file_time_type::clock::now() - kModelLifetime) fs::remove(model, gone);
   }
@@ -77,8 +77,8 @@ v1::UploadedModel keep_uploaded_model(const StateFolder& folder, const Source<v1
   check_wanted();  // A stream also ends when its caller leaves.
   if (bytes == 0) refuse("the upload is empty; send the bytes of an ONNX file");
   const std::string name = random_name(32);
-  fs::create_directories(shelf);
-  fs::rename(file.path(), shelf / (name + ".onnx"));
+  fs::create_directories(uploads_folder);
+  fs::rename(file.path(), uploads_folder / (name + ".onnx"));
   v1::UploadedModel model;
   model.set_uri("upload://" + name);
   return model;

@@ -18,12 +18,13 @@ namespace traind {
 // Keeps checkpoint folders and their index in step: a folder is whole before its row exists, and outlives the row.
 // Thread-safe, as long as one thread at a time publishes and prunes one job's checkpoints.
 //
-// A checkpoint is verified before each use. If it is damaged and the next choice is sound, that is used instead, and
-// the damaged one leaves the index and is renamed to damaged-step-N. If none is sound, that is kDataLoss; and a folder
-// that cannot be opened is OutOfReach. Neither changes anything, so a job that has had a checkpoint always has one.
+// A checkpoint is verified before each use. If it is damaged and the next choice is sound, that one is used instead,
+// and the damaged one leaves the index and is renamed to damaged-step-N. If none is sound, the call throws kDataLoss.
+// If a folder cannot be opened, it throws OutOfReach. Neither failure changes anything, so a job that has had a
+// checkpoint always has one.
 class Checkpoints {
  public:
-  // Is told of a damaged checkpoint, with no lock held.
+  // Called with a warning about a damaged checkpoint, with no lock held.
   using Warn = std::function<void(const std::string&)>;
 
   Checkpoints(const StateFolder& folder, Store& store) : folder_(folder), store_(store) {}
@@ -32,8 +33,9 @@ class Checkpoints {
   // A step that is already published stays as it is.
   void publish(const std::string& id, const internal::StagedCheckpoint& staged);
 
-  // Publishes the whole checkpoints that are newer than the index knows, as after a kill or with a database from a
-  // back-up. One in the last attempt's staging is left if it is ahead of the job, as its history was never committed.
+  // Publishes the complete checkpoints that are newer than any in the index, as after a kill or with a database from a
+  // back-up. A checkpoint in the last attempt's staging folder is skipped if it is ahead of the job's step, because its
+  // history was never committed.
   void adopt(const v1::Job& job);
 
   // Deletes what keep_last and keep_best do not keep, and folders that a kill left without a row.
@@ -48,13 +50,15 @@ class Checkpoints {
 
   // The checkpoint that the job goes on from, if it has one.
   std::optional<v1::Checkpoint> latest(const v1::Job& job, const Warn& warn);
-  // `choice` is as in ExportWeightsRequest. The file stays readable if its checkpoint is deleted meanwhile.
+  // `choice` is "best", "latest", a step, or empty for the best if any was validated and else the latest. The file
+  // stays readable if its checkpoint is deleted meanwhile.
   File open_weights(const v1::Job& job, const std::string& choice, const Warn& warn);
   // Makes `target` a folder of hard links to the checkpoint's files, which retention and deletion then cannot take
   // away. Returns its step.
   int32_t link(const v1::Job& job, const std::string& choice, CheckpointPart part, const std::filesystem::path& target,
                const Warn& warn);
-  // For damage that only a worker could find. False, with nothing changed, if it is the job's only one or has gone.
+  // Takes a damaged checkpoint out of the index and renames its folder. Returns false, with nothing changed, if it is
+  // the job's only checkpoint or its folder has gone.
   bool set_aside(const std::string& id, int32_t step, const std::string& damage, const Warn& warn);
 
  private:
@@ -78,7 +82,7 @@ class Checkpoints {
 // Throws kDataLoss, for a checkpoint that has no substitute.
 [[noreturn]] void refuse_damaged(const std::string& id, int32_t step, const std::string& damage);
 
-// What a worker would have reported of the folder that holds this manifest.
+// Rebuilds the StagedCheckpoint that a worker would have sent for this folder and its manifest.
 internal::StagedCheckpoint as_staged(const std::filesystem::path& folder, const internal::Manifest& manifest);
 
 }  // namespace traind

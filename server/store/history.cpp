@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "server/store/query.h"
+#include "server/store/statement.h"
 #include "server/store/store.h"
 
 namespace traind {
@@ -13,7 +13,7 @@ constexpr int32_t kLastStep = std::numeric_limits<int32_t>::max();
 const std::string kSelectSteps =
     "SELECT step, loss, lr, elapsed_seconds, phase, allocated_bytes, cached_bytes FROM steps WHERE job_id = ? ";
 
-v1::StepRecord step_in(Query& row) {
+v1::StepRecord step_in(Statement& row) {
   v1::StepRecord record;
   record.set_step(row[0].getInt());
   record.set_loss(row[1].getDouble());
@@ -27,8 +27,8 @@ v1::StepRecord step_in(Query& row) {
 
 void add_validations(SQLite::Database& database, const std::string& id, int32_t first, int32_t last,
                      v1::History& page) {
-  Query rows(database, "SELECT validation FROM validations WHERE job_id = ? AND step BETWEEN ? AND ? ORDER BY step", id,
-             first, last);
+  Statement rows(database, "SELECT validation FROM validations WHERE job_id = ? AND step BETWEEN ? AND ? ORDER BY step",
+                 id, first, last);
   while (rows.next()) *page.add_validations() = rows.message<v1::Validation>(0);
 }
 
@@ -69,7 +69,7 @@ v1::History Store::history(const std::string& id, int32_t after_step, int limit)
   };
 
   const std::lock_guard lock(history_mutex_);
-  Query steps(*history_reader_, kSelectSteps + "AND step > ? ORDER BY step LIMIT ?", id, after_step, limit + 1);
+  Statement steps(*history_reader_, kSelectSteps + "AND step > ? ORDER BY step LIMIT ?", id, after_step, limit + 1);
   while (steps.next()) add(step_in(steps));
   for (const v1::StepRecord& record : buffered) add(record);
   if (after_step == kLastStep) return page;
@@ -85,13 +85,13 @@ v1::History Store::sampled_history(const std::string& id, int points) const {
   int32_t last = buffered.empty() ? 0 : buffered.back().step();
 
   const std::lock_guard lock(history_mutex_);
-  Query oldest(*history_reader_, kSelectSteps + "ORDER BY step", id);
+  Statement oldest(*history_reader_, kSelectSteps + "ORDER BY step", id);
   if (oldest.next()) first = std::min(first, oldest[0].getInt());
-  Query newest(*history_reader_, kSelectSteps + "ORDER BY step DESC", id);
+  Statement newest(*history_reader_, kSelectSteps + "ORDER BY step DESC", id);
   if (newest.next()) last = std::max(last, newest[0].getInt());
 
   v1::History sample;
-  Query one(*history_reader_, kSelectSteps + "AND step = ?");
+  Statement one(*history_reader_, kSelectSteps + "AND step = ?");
   for (const int32_t step : spread(first, last, points)) {
     one.bind(id);
     one.bind(step);
@@ -103,9 +103,9 @@ v1::History Store::sampled_history(const std::string& id, int points) const {
     }
     one.reset();
   }
-  Query count(*history_reader_, "SELECT count(*) FROM validations WHERE job_id = ?", id);
+  Statement count(*history_reader_, "SELECT count(*) FROM validations WHERE job_id = ?", id);
   count.next();
-  Query all(*history_reader_, "SELECT validation FROM validations WHERE job_id = ? ORDER BY step", id);
+  Statement all(*history_reader_, "SELECT validation FROM validations WHERE job_id = ? ORDER BY step", id);
   int32_t passed = 0;
   for (const int32_t index : spread(0, count[0].getInt() - 1, points)) {
     while (passed <= index && all.next()) ++passed;

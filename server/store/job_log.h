@@ -38,7 +38,7 @@ class LogReader {
 
   // The next bytes, at most 1 MiB. Empty at the log's present end.
   std::string read();
-  // That of the next byte, in the file that is being read.
+  // The offset of the next byte, in the file that is being read.
   int64_t offset() const { return offset_; }
 
  private:

@@ -13,7 +13,7 @@ inline constexpr const char* kManifestFile = "manifest.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kOptimizerFile = "optimizer.safetensors";
 
-// As manifests write it.
+// The file's 64-bit XXH3 checksum in hexadecimal, as manifests store it.
 std::string xxh3_of(const std::filesystem::path& file);
 
 internal::Manifest read_manifest(const std::filesystem::path& folder);

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "proto/scores.h"
 #include "proto/stored_spec.h"
-#include "server/store/query.h"
+#include "server/store/statement.h"
 #include "server/store/stored_scores.h"
 
 namespace traind {
@@ -19,8 +19,8 @@ namespace {
 template <typename Message>
 void rewrite(SQLite::Database& database, const char* table, const char* column, const std::string& id,
              const std::function<void(Message&)>& change) {
-  Query rows(database, fmt::format("SELECT step, {} FROM {} WHERE job_id = ?", column, table), id);
-  Query update(database, fmt::format("UPDATE {} SET {} = ? WHERE job_id = ? AND step = ?", table, column));
+  Statement rows(database, fmt::format("SELECT step, {} FROM {} WHERE job_id = ?", column, table), id);
+  Statement update(database, fmt::format("UPDATE {} SET {} = ? WHERE job_id = ? AND step = ?", table, column));
   while (rows.next()) {
     const int32_t step = rows[0].getInt();
     auto message = rows.message<Message>(1);
@@ -30,7 +30,7 @@ void rewrite(SQLite::Database& database, const char* table, const char* column, 
 }
 
 bool has_any_dice(SQLite::Database& database, const std::string& id) {
-  Query rows(database, "SELECT validation FROM validations WHERE job_id = ?", id);
+  Statement rows(database, "SELECT validation FROM validations WHERE job_id = ?", id);
   while (rows.next()) {
     if (rows.message<v1::Validation>(0).dice() > 0) return true;
   }
@@ -39,7 +39,7 @@ bool has_any_dice(SQLite::Database& database, const std::string& id) {
 
 // Gives scores their presence, ranks the checkpoints, and writes down what each spec left unsaid.
 void convert_to_schema_4(SQLite::Database& database) {
-  Query jobs(database, "SELECT id, job FROM jobs");
+  Statement jobs(database, "SELECT id, job FROM jobs");
   while (jobs.next()) {
     const std::string id = jobs[0].getString();
     auto job = jobs.message<v1::Job>(1);
@@ -53,13 +53,13 @@ void convert_to_schema_4(SQLite::Database& database) {
     });
     if (job.has_validation()) mark(*job.mutable_validation());
     upgrade_stored_spec(*job.mutable_spec());
-    Query(database, "UPDATE jobs SET job = ? WHERE id = ?").run(job, id);
+    Statement(database, "UPDATE jobs SET job = ? WHERE id = ?").run(job, id);
   }
 }
 
 struct Migration {
   const char* sql;
-  // What SQL cannot do. It runs after that, in the same transaction.
+  // Converts what SQL cannot. It runs after `sql`, in the same transaction.
   void (*convert)(SQLite::Database&) = nullptr;
 };
 
@@ -150,8 +150,8 @@ ALTER TABLE steps ADD COLUMN cached_bytes INTEGER;
 void record_merit(SQLite::Database& database, const v1::Job& job, const v1::Checkpoint& checkpoint) {
   const std::string& metric = job.spec().validation().metric();
   if (const std::optional<double> value = metric_of(checkpoint.validation(), metric)) {
-    Query(database, "UPDATE checkpoints SET merit = ? WHERE job_id = ? AND step = ?")
-        .run(merit_of(*value, metric), job.id(), checkpoint.step());
+    Statement(database, "UPDATE checkpoints SET merit = ? WHERE job_id = ? AND step = ?")
+        .run(merit_of(*value, job.spec().validation()), job.id(), checkpoint.step());
   }
 }
 

@@ -17,12 +17,12 @@ struct Sources {
 
   static constexpr const char* kModel = "model";
 
-  // Empty if there are none.
+  // Empty if the job has no sources.
   std::filesystem::path folder;
   std::vector<std::string> job_ids;
 };
 
-// What a worker is told of the cache, and of the links in `sources`.
+// The folders to give a worker: the cache, and the linked checkpoints in `sources`.
 inline internal::Folders worker_folders(const StateFolder& state, const std::filesystem::path& sources = {}) {
   const auto linked = [&](const char* name) {
     return !sources.empty() && std::filesystem::exists(sources / name) ? (sources / name).string() : "";

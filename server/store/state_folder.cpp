@@ -64,7 +64,7 @@ StateFolder::StateFolder(const fs::path& root)
 }
 
 StateFolder::~StateFolder() {
-  std::error_code ignored;  // Clients trust it only while the lock is held.
+  std::error_code ignored;  // Clients trust the announcement only while the lock is held.
   fs::remove(announcement(), ignored);
   keep_reserve();  // The database's journal has just gone, and the next daemon needs that room again.
 }

@@ -50,7 +50,7 @@ class StateFolder {
   // The reserve is a file that is given up piece by piece when the disk is full, so that a daemon can still start, and
   // pause and delete jobs. This refills it with what room there is, as the destructor does for the next daemon.
   void keep_reserve() const;
-  // Gives up a piece. False if there was none left.
+  // Frees a piece of the reserve. Returns false if none was left.
   bool release_reserve() const;
 
   // What the token file holds. A new token is written if it holds none.
@@ -85,10 +85,10 @@ class Workspace {
 // Whether a write to the state directory threw this for lack of room.
 bool is_disk_full(const std::exception& error);
 
-// Sorted. There are none if the folder does not exist.
+// The folder's entries, sorted. Empty if the folder does not exist.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
 
-// For what is only left over: a failure is logged, and the next start tries again.
+// Removes a folder that is no longer needed. A failure is only logged, and the next start tries again.
 void discard_folder(const std::filesystem::path& folder);
 
 }  // namespace traind

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "proto/job_state.h"
-#include "server/store/query.h"
 #include "server/store/schema.h"
+#include "server/store/statement.h"
 
 namespace traind {
 namespace {
@@ -34,7 +34,7 @@ v1::Job decode_job(const std::string& stored, const std::string& best_checkpoint
   return job;
 }
 
-std::vector<std::string> texts(Query&& rows) {
+std::vector<std::string> texts(Statement&& rows) {
   std::vector<std::string> found;
   while (rows.next()) found.push_back(rows[0].getString());
   return found;
@@ -45,24 +45,24 @@ bool is_disk_full(const SQLite::Exception& error) {
 }
 
 int32_t latest_checkpoint_step(SQLite::Database& database, const std::string& id) {
-  Query latest(database, "SELECT coalesce(max(step), 0) FROM checkpoints WHERE job_id = ?", id);
+  Statement latest(database, "SELECT coalesce(max(step), 0) FROM checkpoints WHERE job_id = ?", id);
   latest.next();
   return latest[0].getInt();
 }
 
 void rewind(SQLite::Database& database, v1::Job& job) {
   const int32_t step = latest_checkpoint_step(database, job.id());
-  Query(database, "DELETE FROM steps WHERE job_id = ? AND step > ?").run(job.id(), step);
-  Query(database, "DELETE FROM validations WHERE job_id = ? AND step > ?").run(job.id(), step);
+  Statement(database, "DELETE FROM steps WHERE job_id = ? AND step > ?").run(job.id(), step);
+  Statement(database, "DELETE FROM validations WHERE job_id = ? AND step > ?").run(job.id(), step);
   job.clear_validation();
-  Query validated(database, "SELECT validation FROM validations WHERE job_id = ? ORDER BY step DESC", job.id());
+  Statement validated(database, "SELECT validation FROM validations WHERE job_id = ? ORDER BY step DESC", job.id());
   if (validated.next()) *job.mutable_validation() = validated.message<v1::Validation>(0);
   if (job.step() == step) return;
 
   job.set_step(step);
-  job.clear_epoch();  // The next worker reports both.
+  job.clear_epoch();  // The next worker reports the epoch and the phase.
   job.clear_phase();
-  Query last(database, "SELECT loss, lr FROM steps WHERE job_id = ? AND step = ?", job.id(), step);
+  Statement last(database, "SELECT loss, lr FROM steps WHERE job_id = ? AND step = ?", job.id(), step);
   const bool found = last.next();
   job.set_loss(found ? last[0].getDouble() : 0);
   job.set_lr(found ? last[1].getDouble() : 0);
@@ -70,7 +70,8 @@ void rewind(SQLite::Database& database, v1::Job& job) {
 
 // For a job that has no worker any more.
 void settle(SQLite::Database& database, v1::Job& job, int64_t room_wanted) {
-  Query(database, "UPDATE jobs SET pausing = 0, room_wanted = nullif(?, 0) WHERE id = ?").run(room_wanted, job.id());
+  Statement(database, "UPDATE jobs SET pausing = 0, room_wanted = nullif(?, 0) WHERE id = ?")
+      .run(room_wanted, job.id());
   if (!has_ended(job)) rewind(database, job);
 }
 
@@ -133,17 +134,17 @@ void Store::write(Urgency urgency, const Change& change) {
 
 void Store::write_job(const v1::Job& job, Urgency urgency, const Change& change) {
   write(urgency, [&](SQLite::Database& database) {
-    Query add_step(database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
+    Statement add_step(database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
     for (const v1::StepRecord& step : buffered_steps(job.id())) {
       add_step.run(job.id(), step.step(), step.loss(), step.lr(), step.elapsed_seconds(), step.phase(),
                    step.allocated_bytes(), step.cached_bytes());
     }
     if (job.has_validation()) {
-      Query(database, "INSERT OR REPLACE INTO validations VALUES (?, ?, ?)")
+      Statement(database, "INSERT OR REPLACE INTO validations VALUES (?, ?, ?)")
           .run(job.id(), job.validation().step(), job.validation());
     }
     change(database);
-    Query(database, "UPDATE jobs SET state = ?, job = ? WHERE id = ?").run(int{job.state()}, job, job.id());
+    Statement(database, "UPDATE jobs SET state = ?, job = ? WHERE id = ?").run(int{job.state()}, job, job.id());
   });
   const std::lock_guard lock(buffer_mutex_);
   buffers_.erase(job.id());
@@ -153,15 +154,15 @@ int64_t Store::insert(const JobRecord& record, const std::string& request_id, co
   const v1::Job& job = record.job;
   int64_t sequence = 0;
   write(Urgency::kRoutine, [&](SQLite::Database& database) {
-    Query(database,
-          "INSERT INTO jobs (id, request_id, state, job, keeps_data_roots) VALUES (?, nullif(?, ''), ?, ?, ?)")
+    Statement(database,
+              "INSERT INTO jobs (id, request_id, state, job, keeps_data_roots) VALUES (?, nullif(?, ''), ?, ?, ?)")
         .run(job.id(), request_id, int{job.state()}, job, int{record.keeps_data_roots});
     sequence = database.getLastInsertRowid();
-    Query add_label(database, "INSERT INTO labels VALUES (?, ?, ?)");
+    Statement add_label(database, "INSERT INTO labels VALUES (?, ?, ?)");
     for (const auto& [key, value] : job.spec().labels()) add_label.run(job.id(), key, value);
-    Query add_root(database, "INSERT OR IGNORE INTO data_roots VALUES (?, ?)");
+    Statement add_root(database, "INSERT OR IGNORE INTO data_roots VALUES (?, ?)");
     for (const std::string& root : record.data_roots) add_root.run(job.id(), root);
-    Query add_source(database, "INSERT OR IGNORE INTO sources VALUES (?, ?)");
+    Statement add_source(database, "INSERT OR IGNORE INTO sources VALUES (?, ?)");
     for (const std::string& source : sources) add_source.run(job.id(), source);
   });
   return sequence;
@@ -169,36 +170,36 @@ int64_t Store::insert(const JobRecord& record, const std::string& request_id, co
 
 std::optional<JobRecord> Store::find(const std::string& id) const {
   const std::lock_guard lock(reader_mutex_);
-  Query row(*reader_,
-            "SELECT sequence, keeps_data_roots, pausing, " + kJobColumns + " FROM jobs WHERE id = ? AND state != ?", id,
-            kDeleted);
+  Statement row(*reader_,
+                "SELECT sequence, keeps_data_roots, pausing, " + kJobColumns + " FROM jobs WHERE id = ? AND state != ?",
+                id, kDeleted);
   if (!row.next()) return std::nullopt;
   return JobRecord{.sequence = row[0].getInt64(),
                    .job = decode_job(row[3].getString(), row[4].getString()),
-                   .data_roots = texts(Query(*reader_, "SELECT path FROM data_roots WHERE job_id = ?", id)),
+                   .data_roots = texts(Statement(*reader_, "SELECT path FROM data_roots WHERE job_id = ?", id)),
                    .keeps_data_roots = row[1].getInt() != 0,
                    .pausing = row[2].getInt() != 0};
 }
 
 std::optional<std::string> Store::find_request(const std::string& request_id) const {
   const std::lock_guard lock(reader_mutex_);
-  Query row(*reader_, "SELECT id FROM jobs WHERE request_id = ?", request_id);
+  Statement row(*reader_, "SELECT id FROM jobs WHERE request_id = ?", request_id);
   return row.next() ? std::optional(row[0].getString()) : std::nullopt;
 }
 
 std::vector<std::string> Store::ids_in_state(v1::JobState state) const {
   const std::lock_guard lock(reader_mutex_);
-  return texts(Query(*reader_, "SELECT id FROM jobs WHERE state = ? ORDER BY sequence", int{state}));
+  return texts(Statement(*reader_, "SELECT id FROM jobs WHERE state = ? ORDER BY sequence", int{state}));
 }
 
 std::vector<std::string> Store::all_ids() const {
   const std::lock_guard lock(reader_mutex_);
-  return texts(Query(*reader_, "SELECT id FROM jobs ORDER BY id"));
+  return texts(Statement(*reader_, "SELECT id FROM jobs ORDER BY id"));
 }
 
 std::map<v1::JobState, int64_t> Store::count_by_state() const {
   const std::lock_guard lock(reader_mutex_);
-  Query rows(*reader_, "SELECT state, count(*) FROM jobs WHERE state != ? GROUP BY state", kDeleted);
+  Statement rows(*reader_, "SELECT state, count(*) FROM jobs WHERE state != ? GROUP BY state", kDeleted);
   std::map<v1::JobState, int64_t> counts;
   while (rows.next()) counts[static_cast<v1::JobState>(rows[0].getInt())] = rows[1].getInt64();
   return counts;
@@ -217,7 +218,7 @@ v1::ListJobsResponse Store::list(const v1::ListJobsRequest& filter, int64_t befo
       encoded;  // Parsing takes most of the time, and is done without the lock.
   {
     const std::lock_guard lock(reader_mutex_);
-    Query rows(*reader_, sql + " ORDER BY sequence DESC", before, by_state ? int{filter.state()} : kDeleted);
+    Statement rows(*reader_, sql + " ORDER BY sequence DESC", before, by_state ? int{filter.state()} : kDeleted);
     for (const auto& [key, value] : labels) {
       rows.bind(key);
       rows.bind(value);
@@ -240,48 +241,49 @@ void Store::save(const v1::Job& job) {
 
 void Store::set_pausing(const std::string& id, bool pausing) {
   write(Urgency::kUrgent, [&](SQLite::Database& database) {
-    Query(database, "UPDATE jobs SET pausing = ? WHERE id = ?").run(int{pausing}, id);
+    Statement(database, "UPDATE jobs SET pausing = ? WHERE id = ?").run(int{pausing}, id);
   });
 }
 
 void Store::change_state(v1::Job& job) {
   write_job(job, Urgency::kUrgent, [&](SQLite::Database& database) {
-    Query(database, "UPDATE attempts SET forgiven = 1 WHERE job_id = ?").run(job.id());
+    Statement(database, "UPDATE attempts SET forgiven = 1 WHERE job_id = ?").run(job.id());
     settle(database, job, 0);
   });
 }
 
 std::vector<std::string> Store::ids_with_room(int64_t available) const {
   const std::lock_guard lock(reader_mutex_);
-  return texts(Query(*reader_, "SELECT id FROM jobs WHERE room_wanted <= ?", available));
+  return texts(Statement(*reader_, "SELECT id FROM jobs WHERE room_wanted <= ?", available));
 }
 
 std::optional<std::string> Store::find_dependent(const std::string& id) const {
   const std::lock_guard lock(reader_mutex_);
-  Query row(*reader_, "SELECT id FROM sources JOIN jobs ON id = job_id WHERE source_id = ? AND state IN (?, ?, ?)", id,
-            int{v1::JOB_STATE_QUEUED}, int{v1::JOB_STATE_RUNNING}, int{v1::JOB_STATE_PAUSED});
+  Statement row(*reader_, "SELECT id FROM sources JOIN jobs ON id = job_id WHERE source_id = ? AND state IN (?, ?, ?)",
+                id, int{v1::JOB_STATE_QUEUED}, int{v1::JOB_STATE_RUNNING}, int{v1::JOB_STATE_PAUSED});
   return row.next() ? std::optional(row[0].getString()) : std::nullopt;
 }
 
 void Store::mark_deleted(const std::string& id) {
   write(Urgency::kUrgent, [&](SQLite::Database& database) {
-    Query(database, "UPDATE jobs SET state = ?, request_id = NULL, room_wanted = NULL WHERE id = ?").run(kDeleted, id);
+    Statement(database, "UPDATE jobs SET state = ?, request_id = NULL, room_wanted = NULL WHERE id = ?")
+        .run(kDeleted, id);
   });
 }
 
 std::vector<std::string> Store::deleted_ids() const {
   const std::lock_guard lock(reader_mutex_);
-  return texts(Query(*reader_, "SELECT id FROM jobs WHERE state = ?", kDeleted));
+  return texts(Statement(*reader_, "SELECT id FROM jobs WHERE state = ?", kDeleted));
 }
 
 void Store::purge(const std::string& id) {
   for (bool done = false; !done;) {
     write(Urgency::kUrgent, [&](SQLite::Database& database) {
-      Query(database,
-            "DELETE FROM steps WHERE job_id = ?1 AND step < (SELECT min(step) FROM steps WHERE job_id = ?1) + ?2")
+      Statement(database,
+                "DELETE FROM steps WHERE job_id = ?1 AND step < (SELECT min(step) FROM steps WHERE job_id = ?1) + ?2")
           .run(id, kStepsPerPurge);
-      done = !Query(database, "SELECT 1 FROM steps WHERE job_id = ?", id).next();
-      if (done) Query(database, "DELETE FROM jobs WHERE id = ?").run(id);
+      done = !Statement(database, "SELECT 1 FROM steps WHERE job_id = ?", id).next();
+      if (done) Statement(database, "DELETE FROM jobs WHERE id = ?").run(id);
     });
   }
   const std::lock_guard lock(buffer_mutex_);
@@ -291,16 +293,16 @@ void Store::purge(const std::string& id) {
 void Store::begin_attempt(v1::Job& job) {
   write_job(job, Urgency::kRoutine, [&](SQLite::Database& database) {
     rewind(database, job);
-    Query(database,
-          "INSERT INTO attempts (job_id, number, device, from_step, start_time) VALUES (?, ?, ?, ?, datetime())")
+    Statement(database,
+              "INSERT INTO attempts (job_id, number, device, from_step, start_time) VALUES (?, ?, ?, ?, datetime())")
         .run(job.id(), job.attempt(), job.device(), job.step());
   });
 }
 
 void Store::end_attempt(v1::Job& job, const Ending& ending) {
   write_job(job, Urgency::kUrgent, [&](SQLite::Database& database) {
-    Query(database,
-          "UPDATE attempts SET end_time = datetime(), outcome = ?, detail = ? WHERE job_id = ? AND number = ?")
+    Statement(database,
+              "UPDATE attempts SET end_time = datetime(), outcome = ?, detail = ? WHERE job_id = ? AND number = ?")
         .run(kOutcomeNames.at(ending.outcome), ending.detail, job.id(), job.attempt());
     settle(database, job, job.state() == v1::JOB_STATE_PAUSED ? ending.room_wanted : 0);
   });
@@ -308,33 +310,33 @@ void Store::end_attempt(v1::Job& job, const Ending& ending) {
 
 std::vector<std::string> Store::endings_since_checkpoint(const std::string& id, Ending::Outcome outcome) const {
   const std::lock_guard lock(reader_mutex_);
-  return texts(Query(*reader_,
-                     "SELECT detail FROM attempts WHERE job_id = ? AND outcome = ? AND from_step = ? AND NOT forgiven",
-                     id, kOutcomeNames.at(outcome), latest_checkpoint_step(*reader_, id)));
+  return texts(Statement(
+      *reader_, "SELECT detail FROM attempts WHERE job_id = ? AND outcome = ? AND from_step = ? AND NOT forgiven", id,
+      kOutcomeNames.at(outcome), latest_checkpoint_step(*reader_, id)));
 }
 
 void Store::add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3,
                            bool is_best) {
   write(Urgency::kUrgent, [&](SQLite::Database& database) {
-    Query(database, "INSERT INTO checkpoints VALUES (?, ?, ?, ?, NULL)")
+    Statement(database, "INSERT INTO checkpoints VALUES (?, ?, ?, ?, NULL)")
         .run(id, checkpoint.step(), checkpoint, manifest_xxh3);
     if (!checkpoint.has_validation()) return;
-    Query(database, "INSERT OR IGNORE INTO validations VALUES (?, ?, ?)")
+    Statement(database, "INSERT OR IGNORE INTO validations VALUES (?, ?, ?)")
         .run(id, checkpoint.step(), checkpoint.validation());
-    Query job(database, "SELECT job FROM jobs WHERE id = ?", id);
+    Statement job(database, "SELECT job FROM jobs WHERE id = ?", id);
     job.next();
     record_merit(database, job.message<v1::Job>(0), checkpoint);
     if (!is_best) return;
-    Query(database,
-          "UPDATE checkpoints SET merit = NULL WHERE job_id = ?1 AND step < ?2 AND merit > "
-          "(SELECT merit FROM checkpoints WHERE job_id = ?1 AND step = ?2)")
+    Statement(database,
+              "UPDATE checkpoints SET merit = NULL WHERE job_id = ?1 AND step < ?2 AND merit > "
+              "(SELECT merit FROM checkpoints WHERE job_id = ?1 AND step = ?2)")
         .run(id, checkpoint.step());
   });
 }
 
 std::vector<int32_t> Store::ranked_steps(const std::string& id) const {
   const std::lock_guard lock(reader_mutex_);
-  Query rows(*reader_, "SELECT step " + ranking("?"), id);
+  Statement rows(*reader_, "SELECT step " + ranking("?"), id);
   std::vector<int32_t> steps;
   while (rows.next()) steps.push_back(rows[0].getInt());
   return steps;
@@ -342,20 +344,20 @@ std::vector<int32_t> Store::ranked_steps(const std::string& id) const {
 
 std::string Store::manifest_xxh3(const std::string& id, int32_t step) const {
   const std::lock_guard lock(reader_mutex_);
-  Query row(*reader_, "SELECT manifest_xxh3 FROM checkpoints WHERE job_id = ? AND step = ?", id, step);
+  Statement row(*reader_, "SELECT manifest_xxh3 FROM checkpoints WHERE job_id = ? AND step = ?", id, step);
   return row.next() ? row[0].getString() : "";
 }
 
 void Store::remove_checkpoints(const std::string& id, const std::vector<int32_t>& steps) {
   write(Urgency::kUrgent, [&](SQLite::Database& database) {
-    Query remove(database, "DELETE FROM checkpoints WHERE job_id = ? AND step = ?");
+    Statement remove(database, "DELETE FROM checkpoints WHERE job_id = ? AND step = ?");
     for (const int32_t step : steps) remove.run(id, step);
   });
 }
 
 std::vector<v1::Checkpoint> Store::checkpoints(const std::string& id) const {
   const std::lock_guard lock(reader_mutex_);
-  Query rows(*reader_, "SELECT checkpoint FROM checkpoints WHERE job_id = ? ORDER BY step", id);
+  Statement rows(*reader_, "SELECT checkpoint FROM checkpoints WHERE job_id = ? ORDER BY step", id);
   std::vector<v1::Checkpoint> found;
   while (rows.next()) found.push_back(rows.message<v1::Checkpoint>(0));
   return found;

@@ -22,10 +22,10 @@ struct JobRecord {
   // Grows with each accepted job.
   int64_t sequence = 0;
   v1::Job job;
-  // Those of the daemon that accepted it, and whether the job may read them under any later daemon too.
+  // The data roots of the daemon that accepted the job, and whether the job may read them under any later daemon too.
   std::vector<std::string> data_roots;
   bool keeps_data_roots = false;
-  // It was asked to pause, and has not yet.
+  // The job was asked to pause, and has not paused yet.
   bool pausing = false;
 };
 
@@ -57,7 +57,7 @@ class Store {
   explicit Store(const std::filesystem::path& path, std::function<bool()> make_room = {});
   ~Store();
 
-  // Reads every page.
+  // Runs SQLite's quick_check, which reads every page.
   bool is_sound() const;
 
   // Returns the job's sequence. An empty `request_id` is none. `sources` are the jobs that it starts from.
@@ -67,9 +67,9 @@ class Store {
   // The id of the job that was inserted with this request id.
   std::optional<std::string> find_request(const std::string& request_id) const;
   std::vector<std::string> ids_in_state(v1::JobState state) const;
-  // Sorted, and with those that are marked as deleted.
+  // All jobs' ids, sorted, including the jobs that are marked as deleted.
   std::vector<std::string> all_ids() const;
-  // The paused jobs that go on by themselves, and for which `available` free bytes are enough.
+  // The paused jobs that resume automatically, and for which `available` free bytes are enough.
   std::vector<std::string> ids_with_room(int64_t available) const;
   // A job that starts from this one, and has not ended.
   std::optional<std::string> find_dependent(const std::string& id) const;
@@ -78,7 +78,7 @@ class Store {
   // `limit` or they take `max_bytes`. The page token is the last one's sequence, if more follow.
   v1::ListJobsResponse list(const v1::ListJobsRequest& filter, int64_t before, int limit, size_t max_bytes) const;
 
-  // history() shows these at once. They reach the disk with the next write that takes the job.
+  // Buffers steps in memory. history() shows them at once, and they reach the disk with the next write of the job.
   void buffer_steps(const std::string& id, const google::protobuf::RepeatedPtrField<v1::StepRecord>& steps);
   // Writes the job, and adds its latest validation to the history.
   void save(const v1::Job& job);
@@ -87,14 +87,15 @@ class Store {
   // At most `points` steps and as many validations, evenly spaced and ending with the latest.
   v1::History sampled_history(const std::string& id, int points) const;
 
-  // Unless `job` has ended, these three take it and its history back to its latest checkpoint.
+  // begin_attempt() rewinds `job` and its history to its latest checkpoint. So do end_attempt() and change_state(),
+  // unless the job has ended.
   void begin_attempt(v1::Job& job);
   void end_attempt(v1::Job& job, const Ending& ending);
   // Writes a state that a user asked for. Earlier crashes no longer count against the job.
   void change_state(v1::Job& job);
   void set_pausing(const std::string& id, bool pausing);
-  // The details of the attempts that started from the latest checkpoint (or from nothing, if there is none) and ended
-  // so.
+  // Ending::detail of each attempt that ended with `outcome` and started from the latest checkpoint, or from step 0 if
+  // there is none.
   std::vector<std::string> endings_since_checkpoint(const std::string& id, Ending::Outcome outcome) const;
 
   // Hides the job at once, however long its history is.
@@ -106,9 +107,9 @@ class Store {
   // With `is_best`, earlier checkpoints with a higher score leave the ranking: they were scored by another rule.
   void add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3,
                       bool is_best = false);
-  // Those of the validated checkpoints, best first by validation.metric. The first is the job's best_validation.
+  // The steps of the validated checkpoints, best first by validation.metric. The first is the job's best_validation.
   std::vector<int32_t> ranked_steps(const std::string& id) const;
-  // Empty if none was recorded.
+  // The checksum of a checkpoint's manifest. Empty if none was recorded.
   std::string manifest_xxh3(const std::string& id, int32_t step) const;
   void remove_checkpoints(const std::string& id, const std::vector<int32_t>& steps);
   // Oldest first.

@@ -1,6 +1,6 @@
 #include "server/store/stored_scores.h"
 
-#include "proto/scores.h"
+#include "proto/stored_spec.h"
 
 namespace traind {
 
@@ -12,10 +12,12 @@ void mark_applicable_scores(v1::Validation& validation, const v1::JobSpec& spec,
   if (spec.loss().name() == "mse") return;
   if (has_dice || spec.validation().metric() == "dice" || spec.loss().name() == "dice_ce" ||
       spec.model().name() == "unet3d" || spec.data().format() == "volumes") {
-    return validation.set_dice(stored.dice());
+    validation.set_dice(stored.dice());
+  } else {
+    validation.set_top1(stored.top1());
+    if (spec.model().num_classes() > 5) validation.set_top5(stored.top5());
   }
-  validation.set_top1(stored.top1());
-  if (spec.model().num_classes() > kTop5Classes) validation.set_top5(stored.top5());
+  upgrade_stored_validation(validation);
 }
 
 }  // namespace traind

@@ -14,7 +14,7 @@
 #include "embedded/job.h"
 #include "embedded/log.h"
 #include "embedded/overview.h"
-#include "embedded/picture.h"
+#include "embedded/plot.h"
 #include "embedded/style.h"
 
 namespace traind {
@@ -35,7 +35,7 @@ std::optional<PageFile> find_page_file(std::string_view path) {
       {"/web/job.js", {kScript, embedded::job}},
       {"/web/log.js", {kScript, embedded::log}},
       {"/web/overview.js", {kScript, embedded::overview}},
-      {"/web/picture.js", {kScript, embedded::picture}},
+      {"/web/plot.js", {kScript, embedded::plot}},
   };
   const auto found = files.find(path);
   return found == files.end() ? std::nullopt : std::optional(found->second);

@@ -101,9 +101,9 @@ def test_a_live_job_is_followed_paused_resumed_compared_and_cancelled(daemon, vi
     step = visit.see(".figures dd").text_content()
     page.locator(".figures dd").first.filter(has_not_text=step).wait_for()
     visit.see(".log", "phase 2 of 2")
-    visit.see(".picture svg .peak", "peak")
+    visit.see(".plot svg .peak", "peak")
     page.get_by_label("Phase").select_option("Phase 1")
-    visit.see(".picture svg", "of phase 1")
+    visit.see(".plot svg", "of phase 1")
 
     visit.click("Pause")
     visit.see(".state", "paused")

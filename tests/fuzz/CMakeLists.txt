@@ -8,7 +8,7 @@ if(NOT TRAIND_FUZZ)
 endif()
 
 find_package(ZLIB REQUIRED)
-pkg_check_modules(PICTURES REQUIRED IMPORTED_TARGET libexif libhwy)
+pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libexif libhwy)
 
 # Only the messages that the parsers fill, without the services.
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
@@ -44,7 +44,7 @@ traind_fuzzer(idx
   SOURCES engine/data/augment.cpp engine/data/dataset.cpp engine/data/fingerprints.cpp engine/data/idx.cpp
           engine/data/rand_augment.cpp engine/data/renderer.cpp engine/data/resample.cpp engine/data/roots.cpp
           engine/data/transform.cpp
-  LIBRARIES ZLIB::ZLIB PkgConfig::PICTURES PkgConfig::XXHASH)
+  LIBRARIES ZLIB::ZLIB PkgConfig::IMAGES PkgConfig::XXHASH)
 target_compile_definitions(idx_fuzzer PRIVATE HWY_COMPILE_ONLY_STATIC)
 traind_fuzzer(manifest SOURCES proto/json.cpp server/store/manifest.cpp LIBRARIES traind_fuzz_messages PkgConfig::XXHASH)
 traind_fuzzer(job_file SOURCES proto/job_file.cpp proto/json.cpp LIBRARIES traind_fuzz_messages)

@@ -10,8 +10,8 @@ using testing::Contains;
 
 class GpuFaultsTest : public DaemonTest {
  protected:
-  // A finished job whose errands play `script`.
-  std::string job_with_errands(const std::string& script) {
+  // A finished job whose queries play `script`.
+  std::string job_with_queries(const std::string& script) {
     return watch(submit_request("spec { data { train: 'steps=1 checkpoint' validation: '" + script + "' } }").id())
         .id();
   }
@@ -69,8 +69,8 @@ TEST_F(GpuFaultsTest, RestartsDoNotLoop) {
   EXPECT_EQ(watch(submit(script)).reason(), "3 attempts made no new checkpoint; r35");
 }
 
-TEST_F(GpuFaultsTest, AnErrandStartsAgainAndAnswersOnce) {
-  const std::string id = job_with_errands("restart=a | restart=a | restart=b | ");
+TEST_F(GpuFaultsTest, AQueryStartsAgainAndAnswersOnce) {
+  const std::string id = job_with_queries("restart=a | restart=a | restart=b | ");
   Context context;
   const auto stream = stub->Predict(&context);
   stream->Write(about<v1::PredictRequest>(id, "files { path: 'a' data: 'a' }"));
@@ -80,7 +80,7 @@ TEST_F(GpuFaultsTest, AnErrandStartsAgainAndAnswersOnce) {
   check(stream->Finish());
   EXPECT_EQ(whole.predictions_size(), 1);
 
-  const auto looping = about<v1::EvaluateJobRequest>(job_with_errands("restart=a | restart=a | restart=a | "));
+  const auto looping = about<v1::EvaluateJobRequest>(job_with_queries("restart=a | restart=a | restart=a | "));
   EXPECT_THAT(error_of([&] { call(&Stub::EvaluateJob, looping); }), refused(grpc::INTERNAL, "a"));
   EXPECT_EQ(device().reserved_bytes(), 0);
 }

@@ -1,4 +1,4 @@
-// Pausing, resuming and deleting, and what borrows from a job: other jobs, evaluations and predictions.
+// Pausing, resuming and deleting, and what uses a job's checkpoints: other jobs, evaluations and predictions.
 
 #include <future>
 
@@ -203,8 +203,8 @@ TEST_F(LifecycleTest, AJobsSourceOutlivesRetentionAndCannotBeDeleted) {
   EXPECT_THAT(error_of([&] { submit("", "resume_from: '/tmp'"); }), refused(grpc::INVALID_ARGUMENT, "job://ID"));
 }
 
-TEST_F(LifecycleTest, AnErrandNeedsBytesButNoSlot) {
-  options.scheduler.loan_timeout = 10ms;
+TEST_F(LifecycleTest, AQueryNeedsBytesButNoSlot) {
+  options.scheduler.reservation_timeout = 10ms;
   const std::string small = submit("steps=1 checkpoint", "micro_batch: 40");
   const std::string large = submit("steps=1 checkpoint", "micro_batch: 41");
   const std::string huge = submit("steps=1 checkpoint", "micro_batch: 101");
@@ -225,7 +225,7 @@ TEST_F(LifecycleTest, AnErrandNeedsBytesButNoSlot) {
 TEST_F(LifecycleTest, PlanningIsInTheLedger) {
   options.scheduler.devices[0].set_capacity_bytes(400 << 20);
   options.scheduler.host_bytes = 400 << 20;
-  options.scheduler.loan_timeout = 10ms;
+  options.scheduler.reservation_timeout = 10ms;
   restart();
   const auto taking = [](int mebibytes) {
     return fmt::format("spec {{ data {{ format: 'take={} hang' }} }}", mebibytes);

@@ -98,15 +98,15 @@ TEST(Queue, TheHeadKeepsFreedBytesFromSmallerJobs) {
   EXPECT_THAT(place_all(queue), ElementsAre("large@cpu:0", "small@cpu:0"));
 }
 
-TEST(Queue, JobsWaitForLoansAndLoansForJobs) {
+TEST(Queue, JobsWaitForReservationsAndReservationsForJobs) {
   Queue queue(devices_of(1, 100), 1);
-  const Queue::Loan loan{"cpu:0", 50};
-  EXPECT_FALSE(queue.lend(loan));
+  const Queue::Reservation reservation{"cpu:0", 50};
+  EXPECT_FALSE(queue.try_reserve(reservation));
   queue.push({"a", 0, 1, 60});
   EXPECT_THAT(place_all(queue), IsEmpty());
-  queue.take_back(loan);
+  queue.release(reservation);
   EXPECT_THAT(place_all(queue), ElementsAre("a@cpu:0"));
-  EXPECT_EQ(queue.lend(loan), "it needs 50 B, and 40 B of 100 B is free on cpu:0, which is running a");
+  EXPECT_EQ(queue.try_reserve(reservation), "it needs 50 B, and 40 B of 100 B is free on cpu:0, which is running a");
 }
 
 TEST(Queue, AJobMakesDoWithASmallerDeviceIfItCan) {

@@ -1,7 +1,7 @@
 // Stands in for traind-worker. It plays a script of words from the job's spec: data.format while planning, and
 // data.train while training, where "|" separates the scripts of the first attempts and the last one repeats.
-// An errand plays data.validation likewise, and a probe the name of its cache.
-// A plan takes `batch` MiB, and an errand `micro_batch` MiB.
+// A query plays data.validation likewise, and a probe the name of its cache.
+// A plan takes `batch` MiB, and a query `micro_batch` MiB.
 
 #include <fcntl.h>
 #include <grpcpp/create_channel_posix.h>
@@ -17,6 +17,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "proto/scores.h"
 #include "tests/server/stand_in_checkpoint.h"
 #include "traind/internal/worker.grpc.pb.h"
 
@@ -64,16 +65,16 @@ class Player {
 
   // Its samples are the bytes that were free when it was given its device.
   void evaluate() {
-    const internal::Errand& errand = task_.evaluate().errand();
-    borrow(errand);
-    play_errand(errand);
-    message_.mutable_evaluation()->set_samples(errand.device().capacity_bytes() - errand.device().reserved_bytes());
+    const internal::Query& query = task_.evaluate().query();
+    reserve(query);
+    play_query(query);
+    message_.mutable_evaluation()->set_samples(query.device().capacity_bytes() - query.device().reserved_bytes());
     conclude();
   }
 
   // Each input is its own mask.
   void predict() {
-    borrow(task_.predict().errand());
+    reserve(task_.predict().query());
     for (const internal::Input& input : task_.predict().inputs()) {
       fs::copy_file(input.file(), input.mask_file(), fs::copy_options::overwrite_existing);
       v1::Prediction& prediction = *message_.mutable_predictions()->add_predictions();
@@ -82,7 +83,7 @@ class Player {
       prediction.set_mask(input.mask_file());
       send();
     }
-    play_errand(task_.predict().errand());
+    play_query(task_.predict().query());
     message_.mutable_finished();
     conclude();
   }
@@ -101,8 +102,8 @@ class Player {
     message_.Clear();
   }
 
-  void borrow(const internal::Errand& errand) {
-    message_.mutable_need()->set_bytes(int64_t{errand.spec().micro_batch()} << 20);
+  void reserve(const internal::Query& query) {
+    message_.mutable_need()->set_bytes(int64_t{query.spec().micro_batch()} << 20);
     send();
     if (DaemonMessage order; !stream_->Read(&order) || !order.has_grant()) std::_Exit(1);
   }
@@ -120,10 +121,10 @@ class Player {
   }
 
   // The call's workers count themselves in its workspace.
-  void play_errand(const internal::Errand& errand) {
-    const fs::path turns = errand.checkpoint_folder() + ".turns";
+  void play_query(const internal::Query& query) {
+    const fs::path turns = query.checkpoint_folder() + ".turns";
     std::ofstream(turns, std::ios::app) << '.';
-    play_turn(errand.spec().data().validation(), static_cast<int>(fs::file_size(turns)));
+    play_turn(query.spec().data().validation(), static_cast<int>(fs::file_size(turns)));
   }
 
   void warn(const std::string& warning) {
@@ -174,7 +175,8 @@ class Player {
 
   void validate(double top1) {
     validation_.set_step(step_);
-    validation_.set_top1(top1);
+    validation_.clear_scores();
+    set_scores(validation_, {{"top1", top1}});
     *message_.mutable_validation() = validation_;
     send();
   }

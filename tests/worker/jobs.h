@@ -2,7 +2,7 @@
 
 #include "proto/job_file.h"
 #include "tests/engine/data/files.h"
-#include "worker/planner.h"
+#include "worker/plan/planner.h"
 
 namespace traind {
 

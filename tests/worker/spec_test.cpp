@@ -193,7 +193,7 @@ TEST_F(Spec, SlicesShrinkTheArenaAndTheirSumsCountInEveryPhase) {
 TEST_F(Spec, ThePrecisionFollowsTheGpu) {
   const auto precision = [&](const std::string& asked, bool has_bf16) {
     const gpu::DeviceInfo gpu{.name = "T4", .has_bf16 = has_bf16};
-    return resolve(job(asked, synthetic), {DataRoots({root}), root}, 2, gpu).phases[0].task.precision;
+    return resolve(job(asked, synthetic), {DataRoots({root}), root}, 2, gpu).phases[0].train_step.precision;
   };
   EXPECT_EQ(precision("", true), DType::kBF16);
   EXPECT_EQ(precision("", false), DType::kF32);

@@ -238,7 +238,7 @@ Tensor Emitter::pad(const Tensor& tensor, int axis, int64_t before, int64_t afte
   return before <= 0 && after <= 0 ? kept : concat({margin(before), kept, margin(after)}, axis);
 }
 
-// Either way the fastest axis stays the fastest, which keeps the copies cheap.
+// In both cases the innermost axis stays innermost, which keeps the copies cheap.
 Tensor Emitter::mix(const Tensor& tensor, int axis, Value matrix) {
   const int64_t extent = tensor.shape()[axis];
   const int64_t rest = tensor.shape().count() / extent;

@@ -12,22 +12,22 @@ namespace traind::onnx {
 struct Formula {
   double (*fold)(const double* operands) = nullptr;
   std::function<Value(const Values& operands)> emit;
-  // Unset for that of the last operand.
+  // The result's element type. If it is unset, the result has the type of the last operand.
   std::optional<Element> result;
 };
 
-// The steps that operators are made of. Each folds constants, and otherwise adds nodes to the network's graph. A
-// result keeps the order of its largest computed operand.
+// The building blocks of the operators. Each folds constants, and otherwise adds nodes to the network's graph. A result
+// keeps the axis order of its largest computed operand.
 class Emitter {
  public:
   explicit Emitter(Network& network) : network_(network) {}
 
   Network& network() const { return network_; }
 
-  // Of the shape permuted(shape, order). A constant becomes state, once.
+  // Returns the tensor as a graph value of the shape permuted(shape, order). A constant becomes state, once.
   Value value(const Tensor& tensor, const Dims& order);
   Value value(const Tensor& tensor) { return value(tensor, tensor.order()); }
-  // The same for an operand that is broadcast against one of that order. It may lack leading axes of extent 1.
+  // Like value(), for an operand broadcast against one of that order. The result may lack leading axes of extent 1.
   Value operand(const Tensor& tensor, const Dims& order);
 
   Tensor map(const Formula& formula, const Tensors& operands);
@@ -49,7 +49,7 @@ class Emitter {
 
   Network& network_;
   std::map<std::string, Value> constants_;
-  // By the value, its shape, the axis and the number of parts.
+  // The splits made so far, by the value, its shape, the axis and the length of a part.
   std::map<Integers, Values> splits_;
 };
 

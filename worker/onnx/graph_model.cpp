@@ -94,7 +94,7 @@ void check_softmax(Importer& importer, const Operation& softmax, int64_t classes
          softmax.name, axis, to_string(call.input(0).shape()));
 }
 
-// The output as it is. Or, with `classes`, their logits: a final activation is undone, as the loss has its own.
+// Returns the graph's output or, if `classes` is set, logits: a final activation is undone, as the loss has its own.
 Value run(const Module& module, Ending ending, Network& network, Value samples, int64_t classes) {
   Importer importer(module, network);
   const Tensor input = as_input(samples, module.inputs.front().shape);
@@ -106,7 +106,7 @@ Value run(const Module& module, Ending ending, Network& network, Value samples, 
     check_softmax(importer, *ending.activation, y.shape().back());
   const bool has_probabilities = ending.kind != Ending::kNone && !ending.is_direct;
   if (!is_binary) return has_probabilities ? log_of(y) : y;
-  // One output is the second class's. A softmax over 0 and a logit is that logit's sigmoid.
+  // A single output scores the second of two classes. A softmax over 0 and a logit is that logit's sigmoid.
   const Value first = has_probabilities ? log_of(1.0 - y) : broadcast(constant_like(y, 0), y.shape());
   return concat({first, has_probabilities ? log_of(y) : y}, y.shape().rank() - 1);
 }

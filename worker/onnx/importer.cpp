@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kMostConstantBytes = int64_t{1} << 30;
 
-// Those that timm spares from weight decay.
+// Whether the tensor is an embedding that timm exempts from weight decay.
 bool is_embedding(const std::string& name) {
   constexpr std::array kNames{"pos_embed", "cls_token", "dist_token", "reg_token", "relative_position_bias_table"};
   return std::ranges::count(kNames, name.substr(name.rfind('.') + 1)) > 0;

@@ -9,10 +9,10 @@ namespace traind::onnx {
 // Nodes that an idiom replaces are left for pruning.
 class Importer {
  public:
-  // Both must outlive this.
+  // `module` and `network` must outlive the importer.
   Importer(const Module& module, Network& network);
 
-  // The module's outputs. A refusal names the node. `skipped`, if it is set, passes its first input on as it is.
+  // Returns the module's outputs. An error names the node. The node `skipped`, if any, just passes on its first input.
   Tensors run(const Tensors& inputs, const Operation* skipped = nullptr);
 
   const Module& module() const { return module_; }
@@ -20,12 +20,12 @@ class Importer {
 
   // A weight is declared when it is first read.
   const Tensor& value(const std::string& name);
-  // The operation that made a value, through those that changed nothing. Null for an input or an initialiser.
+  // The operation that made a value, looking through no-ops. Null for an input or an initialiser.
   const Operation* producer(const std::string& name) const;
 
   // Whether a batch norm takes its statistics from the batch, and updates the running ones.
   bool trains(const Operation& norm) const;
-  // For a norm that trains(). Later norms that share the statistic go on from `updated`.
+  // Updates a running statistic of a norm that trains(). Later norms that share the statistic continue from `updated`.
   void update_statistic(const std::string& name, Value updated);
 
   // The host memory of the constants so far.
@@ -50,7 +50,7 @@ class Importer {
   Scope root_;
   Emitter emitter_;
   std::unordered_map<std::string, Known> values_;
-  // Of the batch norms: their weights and statistics, and whether the file marks any as training.
+  // The batch norms' weights and statistics, and whether the file marks any batch norm as training.
   std::set<std::string> norm_weights_;
   std::unordered_map<std::string, Tracked> statistics_;
   bool marks_training_ = false;
@@ -59,7 +59,7 @@ class Importer {
   int64_t constant_bytes_ = 0;
 };
 
-// One operation, as its operator's rule sees it. Whatever is missing and has no default is refused.
+// One operation, as its operator's rule sees it. Accessors refuse a missing input or attribute that has no default.
 class Call {
  public:
   Call(Importer& importer, const Operation& operation) : importer_(&importer), operation_(&operation) {}
@@ -83,7 +83,7 @@ class Call {
   double number(std::string_view name, double otherwise) const { return has(name) ? attribute(name).at(0) : otherwise; }
   int64_t integer(std::string_view name) const;
   int64_t integer(std::string_view name, int64_t otherwise) const { return has(name) ? integer(name) : otherwise; }
-  // A list of as many as `otherwise` has.
+  // Reads a list attribute, which must be as long as `otherwise`.
   Integers integers(std::string_view name, const Integers& otherwise) const;
   std::string text(std::string_view name, const std::string& otherwise) const;
   // A list that was an attribute in earlier opsets, and is an input in later ones. Empty if it is neither.

@@ -186,7 +186,7 @@ class Guesser {
         doubtful_parameters_.insert(name);
       }
     }
-    // Such as the power of a generalised mean.
+    // An exponent among the doubtful parameters is trained, such as the power of a generalised mean.
     for (const pb::NodeProto& node : graph_.node()) {
       if (node.op_type() == "Pow" && node.input_size() == 2 && doubtful_parameters_.contains(node.input(1))) {
         notes_.parameters.insert(node.input(1));

@@ -76,12 +76,12 @@ std::unordered_map<std::string, int> find_makers(const pb::GraphProto& graph) {
   return makers;
 }
 
-// By node: the nodes that it reads.
-using Sources = std::vector<std::vector<int>>;
+// Adjacency lists: for each node, the indices of the nodes that it is connected to.
+using AdjacencyLists = std::vector<std::vector<int>>;
 
-// As near to the file's order as can be, since that decides how long tensors live.
-std::vector<int> running_order(const pb::GraphProto& graph, const Sources& sources) {
-  Sources readers(sources.size());
+// A topological order that stays as near to the file's order as it can, since the order decides how long tensors live.
+std::vector<int> running_order(const pb::GraphProto& graph, const AdjacencyLists& sources) {
+  AdjacencyLists readers(sources.size());
   std::vector<size_t> waiting(sources.size());
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
   for (int index = 0; index < std::ssize(sources); ++index) {
@@ -253,7 +253,7 @@ void sort_nodes(pb::GraphProto& graph) {
     if (found == makers.end()) refuse("the graph reads {:?}, which nothing in it makes", name);
     if (found->second >= 0) nodes.push_back(found->second);
   };
-  Sources sources(graph.node_size());
+  AdjacencyLists sources(graph.node_size());
   for (int index = 0; index < graph.node_size(); ++index) {
     for (const std::string& input : graph.node(index).input()) {
       if (!input.empty()) add_maker(input, sources[index]);

@@ -22,16 +22,16 @@ class ModelFile {
   pb::ModelProto& proto() { return proto_; }
   const pb::ModelProto& proto() const { return proto_; }
 
-  // These refuse a tensor whose data does not fit its shape.
+  // floats() and constant() refuse a tensor whose data does not fit its shape.
   std::vector<float> floats(const pb::TensorProto& tensor) const;
   Tensor constant(const pb::TensorProto& tensor) const;
-  // Little-endian, as raw_data has them. Empty for a tensor that keeps its elements in a typed field.
+  // The tensor's raw or external data, little-endian. Empty for a tensor that keeps its elements in a typed field.
   std::string bytes(const pb::TensorProto& tensor) const;
-  // The same wherever the tensor keeps them.
+  // Like bytes(), but also packs the elements of a typed field.
   std::string packed_bytes(const pb::TensorProto& tensor) const;
 
  private:
-  // With the offset of the tensor's data.
+  // Opens the tensor's external file, and returns it with the offset of the tensor's data.
   std::pair<File, int64_t> open_external(const pb::TensorProto& tensor) const;
   template <typename Number>
   std::vector<Number> elements(const pb::TensorProto& tensor) const;
@@ -43,20 +43,21 @@ class ModelFile {
 
 inline bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
-// Its own, or else that of its first output.
+// The node's name or, if it has none, the name of its first output.
 inline std::string name_of(const pb::NodeProto& node) {
   return node.name().empty() && !node.output().empty() ? node.output(0) : node.name();
 }
 
 Shape shape_of(const pb::TensorProto& tensor);
-// As safetensors names it. Refuses a type that it lacks.
+// The tensor's type, as safetensors names it. Refuses a type that safetensors lacks.
 std::string dtype_of(const pb::TensorProto& tensor);
-// Makes raw_data the only place of the tensor's elements. Floats keep its type.
+// These setters store new elements in raw_data, and nowhere else. set_floats() converts to the tensor's
+// type.
 void set_bytes(pb::TensorProto& tensor, std::string bytes);
 void set_floats(pb::TensorProto& tensor, std::span<const float> values);
 
-// Removes the nodes that no output needs, and puts each after those that it reads. Refuses a cycle, and a value that
-// nothing or several things make.
+// Removes the nodes that no output needs, and sorts the rest topologically. Refuses a cycle, and a value that has no
+// producer or several.
 void sort_nodes(pb::GraphProto& graph);
 
 // Null if the model has none under that key.
@@ -83,13 +84,13 @@ Restored restore_module(ModelFile& file, bool is_verbatim);
 // The tensors of the PyTorch module that a file from the dynamo exporter was made from. Empty for any other file.
 struct Signature {
   std::set<std::string> parameters;
-  // Those that are in its state_dict.
+  // The buffers that are in the module's state_dict.
   std::set<std::string> buffers;
-  // Its other buffers, and its plain tensors.
+  // The module's other buffers, and its plain tensors.
   std::set<std::string> constants;
-  // The buffers that its forward pass changes.
+  // The buffers that the forward pass changes.
   std::set<std::string> mutated;
-  // By the name that the exporter's notes give it.
+  // The name of each parameter and buffer, by the name that the exporter's metadata gives it.
   std::map<std::string, std::string> targets;
 };
 Signature signature_of(const pb::GraphProto& graph);

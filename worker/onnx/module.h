@@ -18,7 +18,7 @@ struct Operation {
   std::string name;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  // Its attributes. A number, a list and a tensor are all constants.
+  // The node's attributes. Numbers, lists and tensors are all stored as constants.
   std::map<std::string, Tensor, std::less<>> numbers;
   std::map<std::string, std::string, std::less<>> texts;
 };
@@ -33,19 +33,19 @@ struct Input {
 struct Module {
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
-  // Of the first, as far as the file declares it: 0 for an extent that it leaves open.
+  // The shape that the file declares for the first output, with 0 for an extent that it leaves open.
   Shape output_shape;
-  // Those that the outputs need, each after those whose results it reads.
+  // The operations that the outputs need, in topological order.
   std::vector<Operation> operations;
 
-  // The initialisers: parameters and statistics, whose contents stay in the file until they are asked for, and the
-  // rest.
+  // The initialisers. `weights` has the parameters and statistics, whose contents are read from the file on demand, and
+  // `constants` has the rest.
   std::unordered_map<std::string, StateSpec> weights;
   std::unordered_map<std::string, Tensor> constants;
   // The values that decide sizes or settings, and so must be constant.
   std::set<std::string> settings;
 
-  // False for the graph of a job that was submitted before graphs had notes. It trains on as it began.
+  // False for the graph of a job that was submitted before graphs had Notes. Such a job keeps its original behaviour.
   bool has_notes = false;
   // The weights that training leaves as they are, and the values through which no gradient passes.
   std::set<std::string> frozen;

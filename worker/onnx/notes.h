@@ -16,9 +16,9 @@ using Names = std::set<std::string>;
 struct Notes {
   // The initialisers that the exported weights must have.
   Names state_dict;
-  // The initialiser that each further name of the state_dict stands for.
+  // Tied weights: maps each further name in the state_dict to the initialiser that it shares.
   std::map<std::string, std::string> tied;
-  // An initialiser that is in none of these three is judged by how the graph uses it.
+  // An initialiser that is in none of the next three sets is classified by how the graph uses it.
   Names parameters;
   Names buffers;
   Names constants;
@@ -28,12 +28,12 @@ struct Notes {
   Names detached;
 };
 
-// Empty if the model has none. Refuses malformed ones.
+// Returns nothing if the model has no notes. Refuses malformed notes.
 std::optional<Notes> read_notes(const pb::ModelProto& model);
 void write_notes(const Notes& notes, pb::ModelProto& model);
 
-// For a file that has none, once restore_module() has run and its nodes are sorted. Adds a warning for each guess that
-// could be wrong. Refuses a module whose forward pass changes a buffer that it reads.
+// Infers the notes of a file that has none, once restore_module() has run and its nodes are sorted. Adds a warning for
+// each guess that could be wrong. Refuses a module whose forward pass changes a buffer that it reads.
 Notes infer_notes(const ModelFile& file, std::vector<std::string>& warnings);
 
 }  // namespace traind::onnx

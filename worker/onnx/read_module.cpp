@@ -110,7 +110,7 @@ std::unordered_map<std::string, Use> find_uses(const std::vector<Operation>& ope
   return uses;
 }
 
-// Empty for a constant. The dynamo exporter makes initialisers of its constants too, but says which are parameters.
+// Returns nothing for a constant. The dynamo exporter stores constants as initialisers too, but marks parameters.
 std::optional<StateRole> role_of(const std::string& name, const Use& use, const Signature& signature,
                                  const Notes& notes) {
   if (notes.constants.contains(name)) return std::nullopt;

@@ -28,7 +28,7 @@ std::string note_of(const google::protobuf::UnknownFieldSet& fields, int number,
   return "";
 }
 
-// The call of PyTorch's that the dynamo exporter made the node from.
+// The PyTorch call that the dynamo exporter made the node from.
 std::string call_of(const pb::NodeProto& node) {
   return note_of(node.unknown_fields(), kNodeNotes, "pkg.torch.onnx.fx_node");
 }
@@ -284,7 +284,7 @@ class Restorer {
 
 }  // namespace
 
-// Its lines are such as: b_bn_running_mean: BUFFER target='bn.running_mean' persistent=True
+// The exporter's signature has lines such as: b_bn_running_mean: BUFFER target='bn.running_mean' persistent=True
 Signature signature_of(const pb::GraphProto& graph) {
   Signature signature;
   std::istringstream lines(
@@ -304,7 +304,7 @@ Signature signature_of(const pb::GraphProto& graph) {
   return signature;
 }
 
-// The notes call the result by its name, and the tensor by another. A node that takes both cannot be told apart.
+// The exporter's metadata gives the result and the tensor different names. A node that takes both is ambiguous.
 void separate_names(pb::GraphProto& graph) {
   std::set<std::string> tensors;
   for (const pb::TensorProto& tensor : graph.initializer()) tensors.insert(tensor.name());

@@ -8,10 +8,10 @@
 
 namespace traind::onnx {
 
-// A computed tensor is fp32 whichever of these it holds.
+// A tensor's logical element type. A computed tensor is stored in fp32 whichever type it has.
 enum class Element { kFloat, kInteger, kBoolean };
 
-// For the number of an ONNX element type. Empty if it is not supported.
+// Maps the number of an ONNX element type to an Element. Returns nothing if the type is not supported.
 std::optional<Element> element_of(int64_t type);
 
 using Numbers = std::vector<double>;
@@ -32,7 +32,7 @@ class Tensor {
 
   // `data` has the elements of permuted(shape, order) in their order, and any shape.
   static Tensor computed(Value data, const Shape& shape, const Dims& order, Element element = Element::kFloat);
-  // `data` has that very shape.
+  // Like computed(), for `data` whose shape is exactly permuted(shape, order).
   static Tensor stored_as(Value data, const Dims& order, Element element = Element::kFloat);
 
   Element element() const { return element_; }
@@ -40,30 +40,30 @@ class Tensor {
   int rank() const { return shape_.rank(); }
   // The axes, from the slowest in memory to the fastest.
   const Dims& order() const { return order_; }
-  // The place of `axis` in that order.
+  // The position of `axis` in order().
   int position_of(int axis) const;
-  // Counts a negative axis from the end. Refuses one that there is not.
+  // Normalises an axis, counting a negative one from the end. Refuses an axis that is out of range.
   int axis(int64_t axis) const;
 
   bool is_constant() const { return numbers_ != nullptr; }
   Value data() const { return data_; }
   bool is_same(const Tensor& other) const;
 
-  // The rest refuse a tensor that is not constant.
+  // at(), numbers() and integers() refuse a tensor that is not constant.
   double at(int64_t index) const;
   Numbers numbers() const;
-  // Those beyond 2^62 are clamped.
+  // Magnitudes beyond 2^62 are clamped.
   Integers integers() const;
-  // Empty unless it is a constant whose elements are all equal.
+  // The one value of a constant whose elements are all equal. Empty for any other tensor.
   std::optional<double> uniform() const;
-  // The numbers that it alone holds.
+  // How many numbers this tensor stores and shares with no other.
   int64_t held() const { return numbers_.use_count() == 1 ? std::ssize(*numbers_) : 0; }
 
   Tensor as(Element element) const;
-  // Neither adds a node, unless a reshape joins axes that lie apart.
+  // reshaped() and transposed() add no node, unless a reshape joins axes that are not adjacent in memory.
   Tensor reshaped(const Shape& shape) const;
   Tensor transposed(const Dims& axes) const;
-  // With leading axes of extent 1.
+  // Adds leading axes of extent 1, up to `rank`.
   Tensor with_rank(int rank) const;
 
   // A computed tensor's elements, of the shape permuted(shape(), order).
@@ -83,7 +83,7 @@ class Tensor {
 
 using Tensors = std::vector<Tensor>;
 
-// The elements of a constant. Refuses more than a graph may hold.
+// The element count of a constant of this shape. Refuses more than a graph may hold.
 int64_t constant_count(const Shape& shape);
 
 // Refuses a negative extent.

@@ -169,7 +169,7 @@ int64_t UserGraph::host_bytes() const {
     nodes += kBytesPerOperation + (std::ssize(operation.numbers) + std::ssize(operation.texts)) * kBytesPerAttribute;
     for (const auto& [name, attribute] : operation.numbers) numbers += attribute.shape().count();
   }
-  int64_t largest_carried = 0;  // It passes through memory at a checkpoint.
+  int64_t largest_carried = 0;  // A carried tensor passes through memory at each checkpoint.
   for (const CarriedTensor& tensor : module_->carried)
     largest_carried = std::max(largest_carried, tensor.shape.count());
   return nodes + (numbers * 2 + largest_carried) * int64_t{sizeof(double)};
@@ -220,7 +220,7 @@ void UserGraph::export_to(const std::filesystem::path& path, const SafetensorsRe
   write_model(model, path);
 }
 
-// The message, its bytes, and one tensor on its way in.
+// Counts the protobuf message, its serialised bytes, and one tensor that is being read.
 int64_t UserGraph::export_bytes() const {
   auto bytes = static_cast<int64_t>(file_->proto().SpaceUsedLong());
   for (const pb::TensorProto& tensor : file_->proto().graph().initializer()) {

@@ -13,9 +13,9 @@ class ModelFile;
 // The ONNX file that a job trains: one input, and the first of its outputs.
 class UserGraph {
  public:
-  // Both refuse a file that is damaged, is past a limit, or has an opset or operators that are not supported.
+  // open() and open_kept() refuse a file that is damaged, exceeds a limit, or has an unsupported opset or operator.
   static UserGraph open(const DataRoots& roots, const std::filesystem::path& path);
-  // For a folder that keep() wrote. It leaves the weights on disk. Throws kFailedPrecondition if a file has changed.
+  // Opens a folder that keep() wrote, and leaves the weights on disk. Throws kFailedPrecondition if a file has changed.
   static UserGraph open_kept(const std::filesystem::path& folder);
 
   const Module& module() const { return *module_; }
@@ -25,17 +25,17 @@ class UserGraph {
   const std::string& folding() const { return folding_; }
   // The names of the outputs that open() left out, by the extent that each declares for its second axis.
   const std::map<int64_t, std::string>& other_outputs() const { return other_outputs_; }
-  // Empty if the file has none under that key.
+  // Returns the file's metadata under `key`, or an empty string.
   std::string metadata(std::string_view key) const;
 
-  // What it holds beside its weights, and takes to import.
+  // The host memory that the graph holds and needs for importing, apart from its weights.
   int64_t host_bytes() const;
 
-  // Writes a copy into a new folder, durably. It needs no other file. This uses the graph up, so that its weights are
-  // never held twice: open_kept() gives it back.
+  // Writes a self-contained copy into a new folder, durably. This consumes the graph, so that its weights are never
+  // held twice: load the copy with open_kept().
   void keep(const std::filesystem::path& folder) &&;
 
-  // Writes one file for inference, with the tensors that `trained` has and its metadata. That takes export_bytes().
+  // Writes one file for inference, with the tensors and metadata of `trained`. Needs export_bytes() of memory.
   void export_to(const std::filesystem::path& path, const SafetensorsReader& trained) const;
   int64_t export_bytes() const;
 

@@ -8,7 +8,7 @@ namespace traind::onnx {
 // Sets the summary's `rms` and `looks_trained`.
 void measure(std::span<const float> values, WeightSummary& summary);
 
-// Of each parameter of two or more axes that is large enough to judge. Reads them all, one at a time.
+// Summarises each parameter of two or more axes that is large enough to judge. Reads the parameters one at a time.
 std::vector<WeightSummary> summarise_weights(const Module& module);
 
 }  // namespace traind::onnx

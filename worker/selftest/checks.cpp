@@ -25,7 +25,7 @@ double allowed_distance(DType precision) {
   return precision == DType::kF16 ? 0.015 : 0.003;
 }
 
-// As in a job file.
+// The precision's name in a job file.
 std::string_view name_of(DType precision) {
   if (precision == DType::kBF16) return "bf16";
   return precision == DType::kF16 ? "fp16" : "fp32";
@@ -33,7 +33,7 @@ std::string_view name_of(DType precision) {
 
 std::string losses_of(const TrainingRun& run) { return fmt::format("{:.4f}", fmt::join(run.losses, " ")); }
 
-// One rank that stands for two with the same values, so that a sum doubles them.
+// One rank that stands for two with the same values, so that an all-reduce doubles them.
 struct TwinRanks final : Ranks {
   int rank() const override { return 0; }
   int count() const override { return 1; }
@@ -64,7 +64,7 @@ Check Suite::opening() {
 std::vector<Check> Suite::checks() {
   const bool is_cpu = DeviceName::parse(options_.device).is_cpu();
   const auto precisions = is_cpu ? std::vector{DType::kF32} : std::vector{DType::kF32, DType::kBF16, DType::kF16};
-  std::vector<Model> models;  // The smallest of each family has all of its kinds of kernel.
+  std::vector<Model> models;  // The smallest model of each family, which has all of the family's kinds of kernel.
   for (const char* name : {"resnet18", "efficientnet_b0", "densenet121", "vit_tiny_patch16_224", "unet3d"}) {
     models.push_back(find_model(name));
   }
@@ -114,7 +114,7 @@ OpenedDevice Suite::open_again(const GpuFeatures& also_disabled) {
   options.disabled.insert(also_disabled.begin(), also_disabled.end());
   const size_t known = warnings_.size();
   OpenedDevice opened = open_device(options_.device, std::move(options));
-  warnings_.resize(known);  // check_libraries() has these.
+  warnings_.resize(known);  // check_libraries() reports the warnings from opening a device.
   return opened;
 }
 
@@ -143,7 +143,7 @@ Outcome Suite::check_libraries() {
   return {.detail = fmt::format("{}", fmt::join(versions, ", "))};
 }
 
-// Each bucket is written just before its sum and read just after, so a stream that does not wait shows too.
+// Each bucket is written just before its all-reduce and read just after, so a missing stream wait shows too.
 Outcome Suite::check_all_reduce() {
   constexpr int kBuckets = kSumsInFlight + 1;
   constexpr int64_t kValues = gpu::kRelayBytes / sizeof(float) + 3;
@@ -197,7 +197,7 @@ Outcome Suite::check_exchange(const Model& model, DType precision) {
   const auto train_on = [&](Backend& backend, DType type) {
     const size_t known = warnings_.size();
     backend.join(ranks);
-    warnings_.resize(known);  // check_all_reduce() tells which way the sums take.
+    warnings_.resize(known);  // check_all_reduce() reports whether all-reduces go through the host.
     return train_briefly(model, backend, {.precision = type}, ranks.weight());
   };
   const TrainingRun trusted = train_on(*make_cpu_backend(), DType::kF32);

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "engine/conformance/case.h"
-#include "worker/device.h"
+#include "worker/device/device.h"
 #include "worker/selftest/supervisor.h"
 #include "worker/selftest/training.h"
 
@@ -16,7 +16,7 @@ class Suite {
  public:
   struct Options {
     std::string device;
-    std::filesystem::path cache_folder;  // A new one: the tuner checks no candidate where it has a choice stored.
+    std::filesystem::path cache_folder;  // Must be new, as the tuner checks no candidates where it has a cached choice.
     GpuFeatures disabled;
     bool small = false;  // One model, and one allocation for each tensor.
   };
@@ -31,7 +31,7 @@ class Suite {
  private:
   OpenedDevice& device();
   gpu::BackendOptions backend_options();
-  // The device once more, held to the kernels that it has chosen so far.
+  // Opens the device a second time, pinned to the kernels that it has chosen so far.
   OpenedDevice open_again(const GpuFeatures& also_disabled = {});
 
   // Skips `body` if the device lacks the precision, and fails it if the back end warns of anything meanwhile.
@@ -45,7 +45,7 @@ class Suite {
   Outcome check_training(const Model& model, DType precision);
 
   Options options_;
-  std::vector<std::string> warnings_;  // Since the check began.
+  std::vector<std::string> warnings_;  // The warnings since the current check began.
   std::optional<OpenedDevice> device_;
   std::map<std::string, TrainingRun> trusted_runs_;  // By model.
 };

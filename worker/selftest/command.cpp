@@ -9,7 +9,7 @@
 #include "base/scratch_folder.h"
 #include "base/text.h"
 #include "engine/backends/gpu/platform.h"
-#include "worker/gpu/probe.h"
+#include "worker/device/probe.h"
 #include "worker/selftest/checks.h"
 
 namespace traind::selftest {

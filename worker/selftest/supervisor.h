@@ -16,7 +16,7 @@ struct Outcome {
   std::string detail;
 };
 
-// It may also fail by throwing.
+// A check fails by returning kFailed or by throwing.
 struct Check {
   std::string name;
   std::function<Outcome()> run;
@@ -24,8 +24,8 @@ struct Check {
 
 using Listener = std::function<void(const Check& check, const Outcome& outcome)>;
 
-// Runs them in order in a forked child, which is replaced after each failure. So the calling process must have started
-// no thread and opened no device. `listener` is called in the calling process.
+// Runs the checks in order in a forked child, which is replaced after each failure. So the calling process must have
+// started no thread and opened no device. `listener` is called in the calling process.
 void run_in_children(std::span<const Check> checks, std::chrono::seconds limit_each, const Listener& listener);
 
 void run_in_this_process(std::span<const Check> checks, const Listener& listener);

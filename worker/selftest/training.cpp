@@ -51,19 +51,17 @@ uint64_t hash_of(const State& state, Backend& backend) {
 }  // namespace
 
 TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOptions& options, int ranks) {
-  const bool volumes = model.segments;
-  const Task task{.model = &model,
-                  .model_options = {.num_classes = kClasses,
-                                    .filters = volumes ? std::vector<int64_t>{8, 16} : std::vector<int64_t>{}},
-                  .samples = {DType::kU8, volumes ? kVolumes : kImages},
-                  .mean = {0.5},
-                  .std = {0.3},
-                  .loss = volumes ? Loss::kDiceAndCrossEntropy : Loss::kCrossEntropy,
-                  .precision = options.precision,
-                  .ranks = ranks};
+  const bool volumes = model.spatial_axes == 3;
+  const std::vector<int64_t> filters = volumes ? std::vector<int64_t>{8, 16} : std::vector<int64_t>{};
+  StepConfig config =
+      default_step(model, {.num_classes = kClasses, .filters = filters}, {DType::kU8, volumes ? kVolumes : kImages});
+  config.mean = {0.5};
+  config.std = {0.3};
+  config.precision = options.precision;
+  config.ranks = ranks;
   StateTable table;
   const Graph graph =
-      training_graph(task, {.rule = Sgd{}}, {.lr = volumes ? kLrForVolumes : kLr, .steps = kSteps}, table);
+      training_graph(config, {.rule = Sgd{}}, {.lr = volumes ? kLrForVolumes : kLr, .steps = kSteps}, table);
   const ProgramPlan plan = make_plan(graph, backend, options);
 
   Allocator allocator(backend);
@@ -74,15 +72,19 @@ TrainingRun train_briefly(const Model& model, Backend& backend, const PlanOption
   Executor executor(plan, state, arena);
 
   Random random{0};
-  std::vector<std::byte> pixels(task.samples.bytes());
+  std::vector<std::byte> pixels(config.batch.image().bytes());
   std::ranges::generate(pixels, [&] { return static_cast<std::byte>(random.below(256)); });
-  std::vector<int32_t> labels(volumes ? kVolumes.count() : kImages[0]);
-  std::ranges::generate(labels, [&] { return static_cast<int32_t>(random.below(kClasses)); });
+  const Field& target = *config.batch.find(config.task->target);
+  // Labels of any integer type are little-endian, so one below 256 is its first byte.
+  std::vector<std::byte> labels(target.type.bytes());
+  for (size_t at = 0; at < labels.size(); at += size_of(target.type.dtype)) {
+    labels[at] = static_cast<std::byte>(random.below(kClasses));
+  }
 
   // As in a job, a step is queued before the one before it is read.
   const auto start = [&](int32_t step) {
-    executor.write(ports::kSamples, pixels);
-    executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
+    executor.write(fields::kImage, pixels);
+    executor.write(target.name, labels);
     executor.write_scalar(ports::kStep, step);
     if (ranks > 1) executor.write_scalar(ports::kShareBegin, int32_t{0});
     return executor.run();

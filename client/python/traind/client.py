@@ -102,7 +102,7 @@ class Client:
         return decode(Job, self._transport.call("GET", _path(job)))
 
     def jobs(self, *, labels: Mapping[str, str] | None = None, state: JobState | str | None = None) -> Sequence[Job]:
-        """Those that have all of these labels and this state, newest first."""
+        """The jobs that have all of these labels and this state, newest first."""
         query = {f"labels.{key}": value for key, value in (labels or {}).items()}
         if state:
             query["state"] = f"JOB_STATE_{state.upper()}"
@@ -184,7 +184,7 @@ class Client:
             yield line.decode(errors="replace")
 
     def checkpoints(self, job: JobOrId) -> list[Checkpoint]:
-        """Oldest first."""
+        """The job's checkpoints, oldest first."""
         return decode(list[Checkpoint], self._transport.call("GET", _path(job, "/checkpoints"))["checkpoints"])
 
     def export(self, job: JobOrId, path: StrPath, *, checkpoint: CheckpointChoice = None) -> Path:
@@ -230,7 +230,7 @@ class Client:
         return decode(Profile, self._transport.call("POST", _path(job, ":profile"), {"phase": phase}))
 
     def devices(self) -> list[Device]:
-        """With the memory that is reserved on each."""
+        """The daemon's devices, with the memory that is reserved on each."""
         return decode(list[Device], self._transport.call("GET", "devices")["devices"])
 
     def _send_job(self, route: str, spec: Spec, model: Any, example: Any, query: Mapping[str, object]) -> Any:

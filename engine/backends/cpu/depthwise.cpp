@@ -8,11 +8,12 @@ namespace traind::cpu {
 namespace {
 
 constexpr int64_t kMaxWindowRows = 49;
-constexpr int64_t kMaxSpan = 17;  // Of the widest strip, at 5 taps and a stride of 2.
+constexpr int64_t kMaxSpan = 17;  // The span of the widest strip, at 5 taps and a stride of 2.
 constexpr int64_t kLeastProductsForThread = 100'000;
-constexpr int64_t kAmplePixelsForTap = 16;  // With fewer, a part's own sums cost more than balance gains.
+// With fewer pixels, a part's private sums cost more than better load balance gains.
+constexpr int64_t kAmplePixelsForTap = 16;
 
-// Strips of one width along a row. Those that touch the padding are each a run of their own.
+// Adjacent strips of one width along a row. A strip that touches the padding is a run of its own.
 struct Run {
   StripKernel kernel;
   int64_t count;
@@ -31,7 +32,7 @@ class DepthwiseKernel : public CpuKernel {
         pixel_side_(backwards_ ? &WindowAxis::input : &WindowAxis::output),
         source_side_(backwards_ ? &WindowAxis::output : &WindowAxis::input) {}
 
-  // Along a row, an input gradient is one convolution for each phase of the stride, with every so-manyth tap reversed.
+  // Along a row, the input gradient is a convolution for each phase of the stride, over that phase's taps reversed.
   void prepare() override {
     const WindowAxis& width = conv_.window.axes[2];
     if (!backwards_) return add_runs(width.output, width.kernel, width.stride, {.first_source = -width.padding});

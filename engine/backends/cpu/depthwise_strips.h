@@ -12,8 +12,8 @@ namespace traind::cpu {
 
 constexpr std::array<int, 4> kStripWidths{7, 4, 2, 1};
 
-// Equal strips that follow each other. "Pixels" are the side that a strip lies on, and "sources" the side that its
-// windows cover. If the channels do not fill the last vector, it overlaps the one before.
+// A run of adjacent strips of one width. "Pixels" belong to the tensor that the strips lie in, and "sources" to the
+// tensor that their windows cover. If the channels do not fill the last vector, it overlaps the one before.
 struct Strips {
   int64_t count;
   int64_t channels;
@@ -22,15 +22,15 @@ struct Strips {
   const float* const* sources;
   int64_t rows;
 
-  float* pixels;  // The weight gradient only reads them.
+  float* pixels;  // The weight gradient only reads the pixels.
   int64_t pixel_stride;
 
-  float* weights;             // Or their gradients, as [vector of channels][tap][lane].
-  int64_t vector_stride;      // All of these count floats.
+  float* weights;             // The weights or their gradients, as [vector of channels][tap][lane].
+  int64_t vector_stride;      // All strides count floats.
   const int64_t* row_starts;  // The weight that meets each row's first source.
   int64_t tap_stride;
 
-  // Both advance once for each vector of each strip.
+  // The two prefetchers advance once for each vector of each strip.
   Lookahead next_sources;
   Lookahead next_pixels;
 };
@@ -43,11 +43,12 @@ struct StripKernel {
 struct StripKernels {
   int64_t lanes;
 
-  // For `width` pixels that each read `taps` sources of a row, `step` after the pixel before. Null if there is none.
+  // Finds the kernel for `width` pixels that each read `taps` sources of a row, at a stride of `step`. Its functions
+  // are null if there is no such kernel.
   StripKernel (*find)(int64_t taps, int64_t step, int width);
 };
 
-// For this processor's best instruction set.
+// Returns the kernels for this processor's best instruction set.
 StripKernels strip_kernels();
 
 }  // namespace traind::cpu

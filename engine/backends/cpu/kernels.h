@@ -4,7 +4,7 @@
 
 namespace traind::cpu {
 
-// Cheap to make, since planning makes one just to ask for its workspace.
+// A CPU kernel must be cheap to construct, since planning makes one just to ask for its workspace size.
 class CpuKernel : public Kernel {
  public:
   virtual int64_t workspace_bytes() const { return 0; }
@@ -20,7 +20,7 @@ KernelPtr make_fused(const Launch& launch);
 // Max or average pooling, or the gradient of either.
 KernelPtr make_pool(const Launch& launch);
 
-// Any pass of a depthwise convolution of the usual kind; null for all others.
+// Any pass of a depthwise convolution. Returns null for other convolutions, and for shapes that it has no kernel for.
 KernelPtr make_depthwise(const Launch& launch);
 
 // Any pass of any convolution.

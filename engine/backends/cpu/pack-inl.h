@@ -53,7 +53,7 @@ struct Pack {
     for (int i = 0; i < Count; ++i) hn::StoreU(parts[i], kTag, to + i * kStep);
   }
 
-  // Past the caches. Whole vectors must be aligned.
+  // A non-temporal store, which bypasses the caches. Whole vectors must be aligned.
   HWY_INLINE void stream(float* to) const {
     if constexpr (kStep == 1) {
       store(to);
@@ -82,7 +82,7 @@ struct Pack {
   Vector parts[Count];
 };
 
-// Of the pack's vectors, in pairs.
+// The pairwise sum of the pack's vectors.
 template <typename Tag, int Count>
 HWY_INLINE hn::Vec<Tag> sum_of(Pack<Tag, Count> x) {
   for (int half = Count / 2; half > 0; half /= 2) {
@@ -91,7 +91,7 @@ HWY_INLINE hn::Vec<Tag> sum_of(Pack<Tag, Count> x) {
   return x[0];
 }
 
-// By Horner's rule, from the highest coefficient down.
+// Evaluates a polynomial by Horner's rule. The coefficients go from the highest down.
 template <typename P, typename... Rest>
 HWY_INLINE P polynomial(const P& x, float highest, Rest... rest) {
   P sum = highest;
@@ -138,7 +138,7 @@ HWY_INLINE V silu_slope(V sigmoid, V x) {
 template <typename P>
 struct Normal {
   HWY_INLINE explicit Normal(const P& x) {
-    const auto limit = hn::Set(P::kTag, 13.26F);  // There the density is 0.
+    const auto limit = hn::Set(P::kTag, 13.26F);  // The density is 0 in fp32 beyond this limit.
     const P distance = P::of([&](int i) HWY_ATTR { return hn::Min(limit, hn::Abs(x[i])); });
     const P t = P(1) / distance.times_plus(0.2316419F, 1);
     const PowerOfTwo<P> power(distance * distance, -std::numbers::log2e_v<float> / 2);

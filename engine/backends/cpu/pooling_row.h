@@ -7,7 +7,7 @@
 
 namespace traind::cpu {
 
-// Along one axis, a position that a written one depends on. The three axes' offsets add up, and so do their taps.
+// A position along one axis that a written position reads. The offsets of the three axes add up, and so do their taps.
 struct PoolLink {
   int64_t offset;
   int64_t tap;
@@ -18,18 +18,18 @@ using PoolLinks = std::vector<PoolLink>;
 struct PoolRow {
   const float* from;
   float* to;
-  uint8_t* taps = nullptr;  // Max pooling writes them, and its gradient reads them.
+  uint8_t* taps = nullptr;  // The winning taps, which max pooling writes and its gradient reads.
   int64_t channels;
   int64_t origin;  // Where the sample starts in `from`.
   int64_t start;   // Where the row starts in `to`.
   std::span<const PoolLink> planes;
   std::span<const PoolLink> lines;
   std::span<const PoolLinks> columns;  // By pixel.
-  int64_t first_tap = 0;               // Of the planes and lines.
-  float share;                         // Of each tap in an average.
+  int64_t first_tap = 0;               // The sum of the first taps of `planes` and `lines`.
+  float share;                         // The weight of each tap in an average.
   bool bypasses_caches = false;
 
-  // Both advance once a pixel.
+  // The two prefetchers advance once for each pixel.
   Lookahead next_read;
   Lookahead next_written;
 };

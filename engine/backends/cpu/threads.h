@@ -7,10 +7,9 @@ namespace traind::cpu {
 // The cores that the process may use.
 int thread_count();
 
-// Into how many tasks to cut some work: 1 if it is too little for two threads that get `least` each, else a multiple
-// of the threads. Cores differ in speed, as they are shared with the loader and with other programs. So a thread that
-// is done takes over tasks of another, and with several tasks each, of `ample` work or more, few wait long for the
-// last.
+// Returns how many tasks to split `work` into: 1 if two threads would not get `least` each, else a multiple of the
+// thread count. Cores are shared with the loader and other programs, so they differ in speed and idle threads steal
+// tasks. Several tasks a thread, each of at least `ample` work, keep the wait for the last one short.
 int64_t tasks_for(int64_t work, int64_t least, int64_t ample);
 
 struct Range {

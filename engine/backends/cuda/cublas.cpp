@@ -17,7 +17,7 @@ void check(cublasStatus_t status, const char* call) {
   throw DeviceError(what + "; update cuBLASLt, or do without it with --gpu-disable cublaslt");
 }
 
-// Its columns are contiguous, as cuBLAS wants them.
+// A matrix whose columns are contiguous, as cuBLAS expects.
 struct ColumnMajor {
   int64_t rows;
   int64_t columns;
@@ -26,7 +26,7 @@ struct ColumnMajor {
 
 // cuBLAS is column-major, so it is given c^T = b^T a^T. This is one of those transposes.
 struct Factor {
-  int input;  // Of the launch.
+  int input;  // The index of the launch's input.
   ColumnMajor stored;
   cublasOperation_t operation;
 };
@@ -49,7 +49,7 @@ std::optional<Factor> transpose_of(int input, const Layout& matrix) {
   return std::nullopt;
 }
 
-// a b, where `a` lies in the launch's input number `a_input` and `b` in the other.
+// Describes the product a * b, where `a` is in the launch's input number `a_input` and `b` is in the other.
 std::optional<Product> product_of(const Layout& a, const Layout& b, int a_input = 0) {
   const std::optional<Factor> left = transpose_of(1 - a_input, b);
   const std::optional<Factor> right = transpose_of(a_input, a);

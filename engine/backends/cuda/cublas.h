@@ -7,11 +7,11 @@
 
 namespace traind::gpu::cuda {
 
-// cuBLASLt's kernels for matmul, and for the convolutions that are one. They sum in fp32, and never use TF32.
-// It outlives its candidates and their kernels.
+// cuBLASLt's kernels for matmul and pointwise convolutions. They accumulate in fp32, and never use TF32. This object
+// must outlive its candidates and their kernels.
 class Cublas {
  public:
-  // Opens the library, which must come first, and returns its version.
+  // Opens the library and returns its version. Call it before constructing a Cublas.
   static std::string load();
 
   Cublas(cudaStream_t stream, const GpuFeatures& disabled);

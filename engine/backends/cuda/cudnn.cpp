@@ -59,7 +59,7 @@ bool is_compiled_at_run_time(const Descriptor& configuration) {
   return std::ranges::count(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
 }
 
-// Nothing if the engine's arithmetic is not what we promise.
+// Names the engine configuration. Returns nothing if it is non-deterministic or loses precision.
 std::optional<std::string> name_if_sound(const Descriptor& configuration, DType dtype) {
   const Descriptor engine = engine_of(configuration);
   const auto notes = engine.read<cudnnBackendNumericalNote_t>(
@@ -84,7 +84,7 @@ std::optional<std::string> name_if_sound(const Descriptor& configuration, DType 
   return uses_tensor_cores ? name + ":tc" : name;
 }
 
-// Calls `attempt`, and takes cuDNN's refusal for an answer.
+// Calls `attempt`, and ignores an error that only says that cuDNN does not support the request.
 void if_supported(const auto& attempt) {
   try {
     attempt();
@@ -97,7 +97,7 @@ void if_supported(const auto& attempt) {
 
 std::string Cudnn::load() {
   open_library("libcudnn.so.9");
-  // That is only a loader, which aborts the process at the first call if this is missing.
+  // libcudnn is only a loader, which aborts the process at the first call if the graph library is missing.
   open_part(find_function("cudnnGetVersion"), "libcudnn_graph.so.9");
   const size_t version = IMPORTED(cudnnGetVersion)();
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
@@ -167,7 +167,7 @@ std::vector<Candidate> Cudnn::candidates(const Launch& launch, int64_t workspace
           result.push_back({*name, [=, this] { return std::make_unique<CudnnKernel>(handle_.get(), ready, graph); }});
           if (++planned == count) return;
         } catch (const DeviceError& error) {
-          result.push_back({*name, [error]() -> std::unique_ptr<Kernel> { throw error; }});  // The others may be fine.
+          result.push_back({*name, [error]() -> std::unique_ptr<Kernel> { throw error; }});  // Other engines may work.
         } catch (const Error& error) {
           if (error.code() != ErrorCode::kUnimplemented) throw;  // A suggested engine may still decline the shape.
         }

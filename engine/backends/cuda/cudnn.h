@@ -6,16 +6,16 @@
 
 namespace traind::gpu::cuda {
 
-// cuDNN's engines for convolution and attention. They are deterministic, sum in fp32, and never use TF32.
-// It outlives its candidates and their kernels.
+// cuDNN's engines for convolution and attention. They are deterministic, accumulate in fp32, and never use TF32. This
+// object must outlive its candidates and their kernels.
 class Cudnn {
  public:
   static constexpr size_t kUsualCount = 6;
 
-  // Opens the library, which must come first, and returns its version.
+  // Opens the library and returns its version. Call it before constructing a Cudnn.
   static std::string load();
 
-  // For this thread's device.
+  // Uses the calling thread's current device.
   Cudnn(cudaStream_t stream, GpuFeatures disabled);
 
   // For a device that is described in cuDNN's JSON and need not be there. Its kernels can be built, but not run.
@@ -23,18 +23,18 @@ class Cudnn {
 
   static int64_t workspace_bytes(const Launch& launch);
 
-  // At most `count`. The name of one that uses tensor cores ends in ":tc". Unless it `may_compile`, it leaves out the
-  // engines that cuDNN builds for each shape, in about a second each.
+  // Returns at most `count` working candidates. A name ends in ":tc" if the engine uses tensor cores. Without
+  // `may_compile`, the engines that cuDNN compiles for each shape, in about a second each, are left out.
   std::vector<Candidate> candidates(const Launch& launch, int64_t workspace_bytes, size_t count = kUsualCount,
                                     bool may_compile = true, const Wanted& wanted = nullptr) const;
 
-  // The usual candidates. Throws, saying why, if there are none for a costly layer that should have some.
+  // Calls candidates() with its defaults. Throws, saying why, if a costly layer that should have candidates has none.
   std::vector<Candidate> offer(const Launch& launch, int64_t workspace_bytes, const Wanted& wanted) const;
 
-  // cuDNN loads its engines only when it is asked for one. This throws unless it has any for an ordinary convolution.
+  // Throws unless cuDNN has an engine for an ordinary convolution. This check is needed as cuDNN loads engines lazily.
   void expect_engines() const;
 
-  // In cuDNN's JSON.
+  // Describes the device in cuDNN's JSON format.
   std::string device_properties() const;
 
  private:
@@ -43,7 +43,7 @@ class Cudnn {
   Descriptor plan(const Descriptor& configuration) const;
 
   GpuFeatures disabled_;
-  // One of these is set.
+  // Exactly one of `handle_` and `absent_device_` is set.
   OWNED_IMPORTED(cudnnHandle_t, cudnnDestroy) handle_;
   std::optional<Descriptor> absent_device_;
 };

@@ -9,8 +9,8 @@ namespace {
 enum Input { kQ, kK, kV, kY, kLogSums, kDy };
 
 const Dims kByHead{0, 2, 1, 3};            // cuDNN's order: batch, heads, tokens, head size.
-const Dims kByHeadTransposed{0, 2, 3, 1};  // The same with its matrices transposed,
-const Dims kTransposed{0, 1, 3, 2};        // which this does to a tensor in cuDNN's order.
+const Dims kByHeadTransposed{0, 2, 3, 1};  // kByHead with the last two axes swapped.
+const Dims kTransposed{0, 1, 3, 2};        // Swaps the last two axes of a tensor in cuDNN's order.
 
 // [batch, heads, queries, columns]
 Layout per_query(const Launch& launch, int64_t columns) {
@@ -18,7 +18,7 @@ Layout per_query(const Launch& launch, int64_t columns) {
   return Layout::dense({q[0], q[2], q[1], columns});
 }
 
-// For each query's y . dy.
+// The workspace for each query's dot product of y and dy.
 int64_t row_sums_bytes(const Launch& launch) { return round_up(per_query(launch, 1).shape.count() * 4, 256); }
 
 Descriptor bind_scalar(CudnnGraph& graph, double value) {
@@ -90,7 +90,7 @@ class GradientGraph {
   }
 
  private:
-  // Each of these adds an operation that writes `y`, and returns `y`.
+  // Each method below adds an operation that writes `y`, and returns `y`.
 
   Descriptor pointwise(cudnnPointwiseMode_t mode, const Descriptor& x, const std::optional<Descriptor>& b,
                        const Descriptor& y) {

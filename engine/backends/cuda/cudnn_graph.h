@@ -11,7 +11,7 @@
 
 namespace traind::gpu::cuda {
 
-// Throws with cuDNN's own explanation; what it does not support is kUnimplemented.
+// Throws with cuDNN's own explanation unless `status` is success. An unsupported request throws kUnimplemented.
 void check(cudnnStatus_t status, const char* call);
 
 // A shared reference to a descriptor, which keeps alive the descriptors that it was given.
@@ -32,7 +32,7 @@ class Descriptor {
                         const void* values);
   Descriptor& finalize();
 
-  // Up to `limit` values of an attribute.
+  // Reads up to `limit` values of an attribute.
   template <typename Element>
   std::vector<Element> read(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t limit) const {
     std::vector<Element> values(limit);
@@ -63,23 +63,23 @@ struct CudnnGraph {
   Descriptor bind(const Launch& launch, const Argument& argument, const Dims& order);
   Descriptor bind(const Source& source, DType dtype, const Layout& layout, int64_t alignment = 16);
 
-  // A value between two operations, which cuDNN keeps to itself.
+  // Declares a virtual tensor: a value between two operations, which needs no memory from us.
   Descriptor intermediate(DType dtype, const Layout& layout);
 
   std::vector<Descriptor> operations;
-  std::vector<int64_t> ids;     // Of the bound tensors.
-  std::vector<Source> sources;  // In the same order.
-  int64_t reserved_bytes = 0;   // At the start of the workspace, for bound tensors. The engine has the rest.
+  std::vector<int64_t> ids;     // The ids of the bound tensors.
+  std::vector<Source> sources;  // The source of each entry of `ids`.
+  int64_t reserved_bytes = 0;   // Bytes at the start of the workspace that hold bound tensors. The engine has the rest.
   int64_t tensor_count = 0;
 };
 
 Layout permuted(const Layout& layout, const Dims& order);
 
-// For all three passes.
+// The next two functions take any of a convolution's three passes.
 CudnnGraph convolution_graph(const Launch& launch);
 int64_t convolution_workspace_bytes(const Launch& launch);
 
-// For attention and its gradient.
+// The next three functions take attention or its gradient.
 bool attention_is_supported(const Launch& launch);
 CudnnGraph attention_graph(const Launch& launch);
 int64_t attention_workspace_bytes(const Launch& launch);

@@ -14,14 +14,15 @@
 
 namespace traind::gpu::cuda {
 
-// Looks where the loader would, and keeps the library until the process ends. Throws kFailedPrecondition, with the
-// remedy, if it cannot be loaded.
+// Opens a library from the dynamic loader's search path, and keeps it until the process ends. Throws
+// kFailedPrecondition, with the remedy, if it cannot be loaded.
 void open_library(const std::string& file);
 
-// The same for a file that the library which holds `function` will open by name. Looks beside that library first.
+// Like open_library(), for a file that the library containing `function` will later open by name. Looks in that
+// library's folder first.
 void open_part(void* function, const std::string& file);
 
-// Throws kFailedPrecondition if no open library has it.
+// Throws kFailedPrecondition if no open library has the function.
 void* find_function(const char* name);
 
 template <typename Function, Name FunctionName>

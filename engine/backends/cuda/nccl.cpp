@@ -17,11 +17,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Calls one of NCCL's functions, and waits for it to have done its part.
+// Calls one of NCCL's non-blocking functions, and polls until it has completed or failed.
 #define SETTLE(function, ...) settle(IMPORTED(function)(__VA_ARGS__), #function)
 
-// NCCL's kernels wait for ever for a peer that has gone, and the host for them. So the communicator never blocks, and a
-// thread watches it for errors and aborts it, which ends those kernels.
+// NCCL's kernels wait for ever for a peer that has died, and the host waits for those kernels. So the communicator is
+// non-blocking, and a thread watches it for errors and aborts it, which ends the kernels.
 class Nccl final : public Communicator {
  public:
   Nccl(Ranks& ranks, cudaStream_t stream) : stream_(stream) {
@@ -83,7 +83,7 @@ class Nccl final : public Communicator {
     abort();
   }
 
-  // Unlike destroying the communicator, this waits for no peer.
+  // Unlike destroying the communicator, aborting it waits for no peer.
   void abort() { const OWNED_IMPORTED(ncclComm_t, ncclCommAbort) doomed(std::exchange(communicator_, nullptr)); }
 
   void watch(const std::stop_token& stop) {
@@ -106,7 +106,7 @@ class Nccl final : public Communicator {
 }  // namespace
 
 std::string load_nccl() {
-  // Otherwise it takes memory for each algorithm at its first use, in the middle of a step.
+  // With run-time connection, NCCL takes memory for each algorithm at its first use, in the middle of a step.
   ::setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
   open_library("libnccl.so.2");
   int version = 0;

@@ -9,7 +9,7 @@ namespace traind::gpu::cuda {
 // Opens NCCL, which a job on one GPU never needs, and returns its version.
 std::string load_nccl();
 
-// Driver::connect() for the calling thread's GPU. Its sums are queued on `stream`.
+// Implements Driver::connect() for the calling thread's GPU. All-reduces are queued on `stream`.
 std::unique_ptr<Communicator> connect_nccl(Ranks& ranks, cudaStream_t stream);
 
 }  // namespace traind::gpu::cuda

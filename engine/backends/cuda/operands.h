@@ -4,7 +4,7 @@
 
 namespace traind::gpu::cuda {
 
-// What the libraries get for splitting a sum over many blocks. NVIDIA recommends this size for cuBLASLt on Hopper.
+// The workspace that the libraries get for split-K reductions. NVIDIA recommends this size for cuBLASLt on Hopper.
 constexpr int64_t kBaseWorkspaceBytes = int64_t{32} << 20;
 
 // The largest power of two, up to `limit`, that the view's address is a multiple of. Buffers start on 256 bytes.

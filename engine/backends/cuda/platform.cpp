@@ -64,12 +64,12 @@ class CudaModule final : public Module {
   explicit CudaModule(const std::string& binary) {
     CALL(cudaLibraryLoadData, Into(library_), binary.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
   }
-  ~CudaModule() override { RELEASE(cudaDeviceSynchronize)()(); }  // Its kernels may still be queued.
+  ~CudaModule() override { RELEASE(cudaDeviceSynchronize)()(); }  // The module's kernels may still be queued.
 
   Function find(const std::string& name) override {
     cudaKernel_t kernel = nullptr;
     CALL(cudaLibraryGetKernel, &kernel, library_.get(), name.c_str());
-    // Kernels load lazily. This makes it take its device memory now, not in the middle of a step.
+    // Kernels load lazily. Reading the attributes makes this one take its device memory now, not during a step.
     cudaFuncAttributes attributes{};
     CALL(cudaFuncGetAttributes, &attributes, kernel);
     return kernel;
@@ -87,8 +87,8 @@ class CudaGraph final : public CapturedGraph {
     try {
       queue_work();
     } catch (...) {
-      cudaStreamEndCapture(stream, Into(graph));  // Leaves the stream usable, though it fails.
-      cudaGetLastError();                         // Libraries would take that for a failure of their next launch.
+      cudaStreamEndCapture(stream, Into(graph));  // The call fails, but leaves the stream usable.
+      cudaGetLastError();                         // Clears the error, which a library would blame on its next launch.
       throw;
     }
     CALL(cudaStreamEndCapture, stream, Into(graph));

@@ -9,12 +9,12 @@
 namespace traind::gpu {
 namespace {
 
-// Warns of the calls that failed to release something: when asked, and as it goes itself.
+// Warns of vendor calls that failed to release a resource, in check() and in its destructor.
 class ReleaseWatch {
  public:
   ReleaseWatch(Platform& platform, Report warn) : platform_(platform), warn_(std::move(warn)) {}
 
-  // After an error they are only its echo.
+  // While an exception is in flight, a failed release is only a consequence of it, and is not reported.
   ~ReleaseWatch() {
     if (std::uncaught_exceptions() == 0) check();
   }

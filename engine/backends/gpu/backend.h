@@ -7,36 +7,36 @@
 
 namespace traind::gpu {
 
-// For each launch of a kKernel op, by its op, shapes and strides: whose kernel runs it.
+// Maps the signature (op, shapes and strides) of each launch of a kKernel op to the name of the kernel that runs it.
 using Choices = std::map<std::string, std::string>;
 
 using Report = std::function<void(const std::string& line)>;
 
 struct BackendOptions {
-  std::filesystem::path cache_folder;  // For compiled kernels and what the tuner has found. Empty: nothing is kept.
+  std::filesystem::path cache_folder;  // Holds compiled kernels and tuning results. If it is empty, nothing is cached.
 
-  // An earlier attempt's choices(), so that this one gets the same bits. One that is no longer on offer is made again,
-  // with a warning.
+  // The choices() of an earlier attempt, so that this attempt gives bitwise equal results. If a pinned kernel is no
+  // longer available, its launch gets a new choice, with a warning.
   Choices pinned_choices;
 
   Report log = [](const std::string&) {};
-  // Told whatever makes the device slower than it should be.
+  // Called for anything that makes the device slower than it should be.
   Report warn = [](const std::string&) {};
-  // Called from another thread when a library hangs or crashes, with RestartNeeded's words. It ends the process.
+  // Called from another thread, with the reason, when a library hangs or crashes. It must end the process.
   Report abandon = [](const std::string&) { std::abort(); };
 
   GpuFeatures disabled;
   bool isolate_tensors = false;  // See Backend::isolates_tensors().
 };
 
-// This process cannot go on with the device. It has stored what it learnt, so the next one will get further.
+// Thrown when this process can no longer use the device. The faulty kernel is recorded, so a new process will skip it.
 struct RestartNeeded : Error {
   explicit RestartNeeded(const std::string& message) : Error(ErrorCode::kUnavailable, message) {}
 };
 
 struct BackendStats {
   int64_t loaded_kernels = 0;
-  int64_t compiled_kernels = 0;  // Those that the disk cache did not have.
+  int64_t compiled_kernels = 0;  // The loaded kernels that were not in the disk cache.
   int64_t tuned_launches = 0;
   int64_t wrong_candidates = 0;  // Libraries' kernels that failed or disagreed with ours, and were excluded.
 };
@@ -47,7 +47,7 @@ class GpuBackend : public Backend {
   virtual Driver& driver() = 0;
   virtual BackendStats stats() const = 0;
 
-  // The pinned ones, and those of all programs loaded so far.
+  // The pinned choices, and the choices made for all programs loaded so far.
   virtual const Choices& choices() const = 0;
 
   // Adds to BackendOptions::pinned_choices.

@@ -10,14 +10,15 @@ namespace traind::gpu {
 // entry that is damaged or cannot be read is absent, and one that cannot be written is not kept.
 class DiskCache {
  public:
-  // Uses the folder `shelf` of `root`. With an empty root, it keeps nothing.
-  DiskCache(const std::filesystem::path& root, std::string_view shelf) : folder_(root.empty() ? root : root / shelf) {}
+  // Uses the folder `subfolder` of `root`. With an empty root, it keeps nothing.
+  DiskCache(const std::filesystem::path& root, std::string_view subfolder)
+      : folder_(root.empty() ? root : root / subfolder) {}
 
   std::optional<std::string> find(std::string_view key) const;
-  // Whether it was kept.
+  // Returns whether the value was stored.
   bool store(std::string_view key, std::string_view value) const;
 
-  // An entry that is written, and is stored by renaming one path to the other. A signal's handler can do that.
+  // An entry that is written but not yet visible. Renaming `from` to `to` commits it, which a signal handler can do.
   struct Draft {
     std::filesystem::path from;
     std::filesystem::path to;

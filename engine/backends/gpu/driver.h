@@ -12,17 +12,17 @@
 
 namespace traind::gpu {
 
-// A vendor's call failed. Another process may have better luck, as a fault can spoil the whole context.
+// A vendor's call failed. A fault can corrupt the whole context, so a new process may succeed where this one cannot.
 struct DeviceError : Error {
   explicit DeviceError(const std::string& message) : Error(ErrorCode::kUnavailable, message) {}
 };
 
-// Source to binary. Needs no device, and is thread-safe.
+// Compiles kernel source to a binary. Needs no device, and is thread-safe.
 class Compiler {
  public:
   virtual ~Compiler() = default;
 
-  // Its version and options, for the keys of the disk cache.
+  // The compiler's version and options, for the keys of the disk cache.
   virtual std::string identity() const = 0;
 
   // A failure's message holds the compiler's log.
@@ -38,11 +38,11 @@ class Event {
   virtual ~Event() = default;
   virtual void record(Stream stream) = 0;
 
-  // Each of these is about the last record(), and is at once satisfied if there was none.
-  virtual void hold(Stream stream) = 0;  // The stream's later work waits for it.
-  virtual void wait() = 0;               // The host waits for it.
+  // hold() and wait() refer to the last record(), and do not wait if there was none.
+  virtual void hold(Stream stream) = 0;  // Makes the stream's later work wait for the event.
+  virtual void wait() = 0;               // Blocks the host until the event has happened.
 
-  // Both must have been waited for.
+  // wait() must have been called on this event and on `start`.
   virtual double seconds_since(const Event& start) const = 0;
 };
 
@@ -66,20 +66,21 @@ class CapturedGraph {
 
 // One way in which a vendor's library can run a launch. It is deterministic, and runs on the compute stream.
 struct Candidate {
-  std::string name;  // The same in every process with this library's version, so that a choice can be stored.
+  std::string name;  // Equal in every process with this version of the library, so that a choice can be stored.
   std::function<std::unique_ptr<Kernel>()> build;
 };
 
-// Whether a candidate's name is of interest. A library prepares no other, as that may take a second of compiling.
+// Filters candidates by name. A library prepares only the wanted ones, as each may take a second to compile.
 using Wanted = std::function<bool(const std::string& name)>;
 
 // One of a vendor's libraries.
 struct Library {
   std::string name;     // "cuDNN".
   std::string version;  // Empty if it cannot be loaded.
-  std::string problem;  // Why it cannot be used, and the remedy. Empty if it works.
+  std::string problem;  // Why the library cannot be used, and the remedy. Empty if it works.
 
-  // Its kernels for the launch that fit in `workspace_bytes`, the likeliest first. Set if it has kernels and works.
+  // Returns the library's kernels for the launch that fit in `workspace_bytes`, the most promising first. Null unless
+  // the library has kernels and works.
   std::function<std::vector<Candidate>(const Launch& launch, int64_t workspace_bytes, const Wanted& wanted)> candidates;
 };
 
@@ -88,14 +89,14 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  // Queues Ranks::sum() of the device's memory on the exchange stream.
+  // Queues an in-place all-reduce of device memory on the exchange stream, with the meaning of Ranks::sum().
   virtual void sum(std::span<float> values) = 0;
 
-  // Throws if the library has given up. Its queued sums then end, with any values.
+  // Throws if the library has aborted. Queued all-reduces then end, and leave undefined values.
   virtual void check() = 0;
 };
 
-// One open device, used from one thread. It outlives all that it makes.
+// One open device, used from one thread. It must outlive every object that it makes.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -103,14 +104,14 @@ class Driver {
   virtual const DeviceInfo& info() const = 0;
   virtual int64_t free_bytes() = 0;
 
-  // A library that fails then may only lack memory, though it reports an internal error.
+  // When this is true, a library that reports an internal error may only be out of memory.
   bool is_nearly_full() { return free_bytes() < 256 << 20; }
 
-  // Neither is zeroed. Freeing either waits for all queued work.
+  // Device and pinned memory are not zeroed. Freeing either waits for all queued work.
   virtual DeviceMemory allocate(int64_t bytes) = 0;
   virtual DeviceMemory allocate_pinned(int64_t bytes) = 0;
 
-  // These queue work and return. Host memory must be pinned, and stay as it is until the copy has run.
+  // copy() and fill() are asynchronous. Host memory must be pinned, and stay unchanged until the copy has run.
   virtual void copy(Stream stream, const std::byte* from, std::byte* to, int64_t bytes) = 0;
   virtual void fill(std::byte* to, uint8_t value, int64_t bytes) = 0;
 
@@ -127,7 +128,7 @@ class Driver {
   // The libraries of kernels that have not been turned off, whether or not they work.
   virtual std::span<const Library> libraries() const { return {}; }
 
-  // Waits for all ranks to do the same. If any lacks a library of collectives, all throw kUnimplemented, saying why.
+  // Blocks until all ranks have called it. If any lacks a library of collectives, all throw kUnimplemented, saying why.
   virtual std::unique_ptr<Communicator> connect(Ranks& ranks) = 0;
 
   // The versions of the driver and the runtime, for the keys of stored choices.
@@ -149,10 +150,10 @@ class Platform {
 
   virtual std::string driver_version() const { return {}; }
 
-  // Loads every library that it could use, to tell its version. Opens no device, so none has candidates.
+  // Loads every library that the platform could use, to report its version. Opens no device, so none has candidates.
   virtual std::vector<Library> libraries() const { return {}; }
 
-  // The last call that failed to release something since this was last asked, as a destructor cannot throw.
+  // Returns and clears the name of the last release call that failed, or null. Destructors cannot throw such failures.
   virtual const char* take_failed_release() { return nullptr; }
 
   // The workspace that plans grant the libraries for the launch. A pure function, which needs no device.

@@ -19,7 +19,7 @@ std::atomic<const DiskCache::Draft*> blamed = nullptr;
 std::atomic<bool> has_crashed = false;
 std::array<struct sigaction, kCrashSignals.size()> usual_actions;
 
-// The watching thread gets a moment to say what happened. It may not manage, as this one may hold the heap's lock.
+// The handler gives the watchdog thread time to report. That may fail, as the crashed thread may hold the heap's lock.
 void blame_and_crash(int signal) {
   if (const DiskCache::Draft* entry = blamed) ::rename(entry->from.c_str(), entry->to.c_str());
   has_crashed = true;
@@ -27,7 +27,7 @@ void blame_and_crash(int signal) {
   ::raise(signal);
 }
 
-// Counts short waits, so that the time for which the process was stopped is nobody's fault.
+// Counts short waits, so that time in which the process was stopped does not count as a hang.
 std::optional<std::string> await_fault(const std::stop_token& stop) {
   constexpr std::chrono::milliseconds kTick{100};
   std::mutex mutex;

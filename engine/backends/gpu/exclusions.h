@@ -15,11 +15,11 @@ class Exclusions {
 
   // `scope` is what the kernel may no longer run: a launch's signature, or an op's name for all of its launches.
   std::optional<std::string> find(std::string_view scope, std::string_view kernel) const;
-  // Whether later processes will find it.
+  // Returns whether the exclusion was stored, so that later processes will find it.
   bool add(std::string_view scope, std::string_view kernel, std::string_view reason) const;
 
-  // While it lives, a crash of the process excludes the kernel. After a crash, or once it has lived for longer than
-  // library_timeout(), another thread calls `on_fault`, which must end the process. One at a time in a process.
+  // A watchdog. While it exists, a crash of the process excludes the kernel. After a crash, or after library_timeout(),
+  // another thread calls `on_fault`, which must end the process. A process may have only one Watch at a time.
   class Watch {
    public:
     Watch(const Exclusions& exclusions, std::string_view scope, std::string_view kernel, Report on_fault);

@@ -123,7 +123,7 @@ class Generator {
             sizes.words()};
   }
 
-  // None is __restrict__, so a kernel is the same whether or not the plan lets it overwrite its inputs.
+  // No pointer is __restrict__, so a kernel is the same whether or not the plan lets it overwrite its inputs.
   void add_parameter(const Argument& argument, std::string_view type, std::string_view name) {
     parameters_ += fmt::format("{}{}* {}, ", argument.kind == Argument::kInput ? "const " : "", type, name);
     arguments_.push_back(argument);
@@ -172,7 +172,7 @@ class Generator {
                sizes_.index("block_rows", mapping_.block_rows), down ? '/' : '%');
   }
 
-  // All that is the same in every row.
+  // Emits the loads and instructions that are the same in every row, ahead of the loop.
   void hoist() {
     for (int input = 0; input < mapping_.nest.input_count; ++input) {
       if (mapping_.rows.moves(input)) continue;
@@ -273,7 +273,7 @@ class Generator {
     std::string terms;
     int64_t below = 1;
     for (size_t end = axis.loops.size(); end > 0;) {
-      // Loops that are one for this operand cost one division.
+      // Loops that are contiguous for this operand merge, and cost one division.
       const size_t last = --end;
       const std::vector<int64_t>& strides = axis.loops[last].strides;
       const int64_t stride = strides[operand];
@@ -338,12 +338,12 @@ class Generator {
   const FusedKernel& kernel_;
   FusedMapping mapping_;
   int lanes_;
-  std::vector<Store> stores_;      // Those without a reduction.
-  std::vector<Store> reductions_;  // Those with one.
+  std::vector<Store> stores_;      // The stores without a reduction.
+  std::vector<Store> reductions_;  // The stores with a reduction.
   std::vector<bool> varies_;       // By register: whether it depends on the row.
 
   Recipe recipe_;
-  Text text_;  // These four are of the kernel that is being written.
+  Text text_;  // This member and the next three belong to the kernel that is being written.
   Sizes sizes_;
   std::string parameters_;
   std::vector<Argument> arguments_;

@@ -23,7 +23,7 @@ struct Axis {
 
 // How an operand's share of one vector of positions lies in memory.
 struct Access {
-  int count;     // The width, or 1 if they all have the same element.
+  int count;     // The vector width, or 1 if all positions read the same element.
   int pack;      // The elements of one access.
   int64_t step;  // Between accesses, in elements.
 };
@@ -32,7 +32,7 @@ struct FusedMapping {
   enum Kind {
     kElementwise,
     kColumnReduction,  // Neighbouring elements belong to different results, as in batch norm.
-    kRowReduction,     // They belong to the same, as in softmax.
+    kRowReduction,     // Neighbouring elements belong to the same result, as in softmax.
   };
 
   FusedMapping(const Launch& launch, const DeviceInfo& device);
@@ -43,7 +43,7 @@ struct FusedMapping {
   Kind kind = kElementwise;
   bool needs_64_bits = false;
 
-  Axis columns;  // Both count whole vectors.
+  Axis columns;  // `columns` and `rows` count whole vectors.
   Axis rows;
   int width = 1;
   std::vector<Access> accesses;  // By operand.
@@ -51,11 +51,11 @@ struct FusedMapping {
   int64_t row_step = 1;  // The threads that share a column.
   int batch = 1;         // The rows that a thread loads before it computes any, to keep the memory busy.
 
-  // Only for reductions. With several parts, as many blocks share a result, and a second kernel merges theirs.
+  // The remaining fields are for reductions. `parts` blocks share each result; if several do, a second kernel merges.
   int block_columns = 1;
   int block_rows = 1;
   int64_t parts = 1;
-  int64_t resident_blocks = 1;  // On a multiprocessor, as the parts assume.
+  int64_t resident_blocks = 1;  // The blocks on each multiprocessor that the choice of `parts` assumes.
 };
 
 }  // namespace traind::gpu

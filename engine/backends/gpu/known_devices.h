@@ -10,7 +10,7 @@
 namespace traind::gpu {
 
 struct KnownDevice {
-  std::string name;      // As users type it: "h100".
+  std::string name;      // The name that users type, such as "h100".
   std::string platform;  // For load_platform().
   DeviceInfo info;       // Its memory is a little under the nominal size, as drivers keep some.
 };

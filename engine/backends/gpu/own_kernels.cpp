@@ -95,7 +95,7 @@ std::unique_ptr<Kernel> OwnKernels::make(const Recipe& recipe) {
 }
 
 void OwnKernels::load(const std::vector<Dispatch>& dispatches) {
-  // In the order of their names, which spreads the slow ones over the batches.
+  // Kernels are dealt out in the order of their names, which spreads the slow ones over the batches.
   std::map<std::string, std::string_view> missing;
   for (const Dispatch& dispatch : dispatches) {
     std::string name = entry_name(dispatch.source);

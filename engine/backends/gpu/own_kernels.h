@@ -13,15 +13,15 @@ class OwnKernels {
   OwnKernels(Driver& driver, const Compiler& compiler, DiskCache cache)
       : driver_(driver), compiler_(compiler), cache_(std::move(cache)) {}
 
-  // Loads all that the launches need and that is not yet loaded, compiling in batches on all cores.
+  // Loads the kernels that the launches need and that are not yet loaded, compiling them in batches on all cores.
   void prepare(std::span<const Launch* const> launches);
 
-  // Prepares the launch by itself if it has to, which is much slower.
+  // Compiles the launch's kernels if prepare() has not, which is much slower than in a batch.
   std::unique_ptr<Kernel> make(const Launch& launch);
   std::unique_ptr<Kernel> make(const Recipe& recipe);
 
   int64_t loaded_count() const { return std::ssize(functions_); }
-  int64_t compiled_count() const { return compiled_count_; }  // Those that the disk cache did not have.
+  int64_t compiled_count() const { return compiled_count_; }  // Loaded kernels that were not in the disk cache.
 
  private:
   void load(const std::vector<Dispatch>& dispatches);

@@ -27,7 +27,7 @@ class QueuedProgram final : public LoadedProgram {
   }
 
   void write(int input, std::span<const std::byte> bytes) override {
-    // Another program's tensors may lie where these slots do, so after one they are free only when it has finished.
+    // Another program's tensors may overlap these slots, so after a switch of programs, uploads wait for its work.
     if (std::exchange(last_user_, this) != this) slots_free_->record(Stream::kCompute);
     const BoundInput& port = inputs_[input];
     std::byte* const staged = staging_.get() + port.staging_offset;
@@ -108,7 +108,7 @@ class QueuedProgram final : public LoadedProgram {
   std::unique_ptr<Event> slots_free_ = driver_.make_event();
   std::array<std::unique_ptr<Event>, kRunsKept> finished_;
 
-  // Last, so that it goes first: freeing it waits for the queued work, which needs the kernels.
+  // Declared last so that it is destroyed first: freeing it waits for the queued work, which needs the kernels.
   DeviceMemory staging_;
 };
 

@@ -11,7 +11,7 @@ namespace traind::gpu {
 //   copy               staging -> slots, during the run before
 //   compute                                    slots -> inputs, kernels, outputs -> staging
 //
-// Collectives are not captured: they cut the kernels into several graphs, and go to `exchange` unless it is null then.
+// Collectives are not captured: they split the kernels into several graphs, and run on `exchange` if it is set by then.
 // `last_user` is shared by all of a device's programs, and must be cleared after any other use of their arena.
 std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan, Binding binding,
                                                    std::vector<std::shared_ptr<Kernel>> kernels, Recorder& recorder,

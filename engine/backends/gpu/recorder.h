@@ -17,7 +17,7 @@ class Recorder {
 
   Work record(Work work);
 
-  // For work that is more suspect than graphs are: a failure is thrown, and graphs stay in use.
+  // Like record(), but a failed capture throws and leaves graphs enabled. Use it where the work is the likelier fault.
   Work record_or_throw(Work work);
 
  private:

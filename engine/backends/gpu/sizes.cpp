@@ -30,7 +30,8 @@ std::string Sizes::radices(std::string_view type, std::string_view name, std::sp
   std::vector<uint64_t> words;
   for (const uint64_t value : values) {
     const uint64_t shift = 31 + std::bit_width(value - 1);
-    const uint64_t multiplier = shift < 63 ? ((uint64_t{1} << shift) + value - 1) / value : 0;  // Else Index is wide.
+    // A larger divisor means that Index has 64 bits.
+    const uint64_t multiplier = shift < 63 ? ((uint64_t{1} << shift) + value - 1) / value : 0;
     words.insert(words.end(), {value, shift << 32 | multiplier});
   }
   return add(type, name, words);

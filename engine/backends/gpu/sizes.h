@@ -16,16 +16,16 @@ class Sizes {
  public:
   using Fields = std::initializer_list<std::pair<std::string_view, int64_t>>;
 
-  // Each adds a member, unless there is one of that name, and returns the expression that reads it.
+  // These methods add a member, unless there is one of that name, and return the expression that reads it.
   std::string index(std::string_view name, int64_t value);
   std::string real(std::string_view name, float value);
   std::string indices(std::string_view name, Fields fields);
 
-  // What the kernel divides by. `type` is Radix of kernels/radix.cuh, or a struct of them.
+  // These methods add divisors, prepared for fast division. `type` is Radix of kernels/radix.cuh, or a struct of them.
   std::string radix(std::string_view name, int64_t value) { return radices("Radix<Index>", name, {&value, 1}); }
   std::string radices(std::string_view type, std::string_view name, std::span<const int64_t> values);
 
-  // Needs the type Index. Every number is aligned to 8 bytes, so the words are the same whatever its width.
+  // The definition uses the type Index. Every number is aligned to 8 bytes, so words() is the same for any Index.
   std::string definition() const { return "struct Sizes {\n" + members_ + "};\n"; }
   const std::vector<uint64_t>& words() const { return words_; }
 

@@ -5,7 +5,7 @@
 namespace traind::gpu {
 namespace {
 
-// Its sums block the host.
+// All-reduces through pinned host memory, and blocks the host meanwhile.
 class HostRelay final : public Communicator {
  public:
   HostRelay(Driver& driver, Ranks& ranks) : driver_(driver), ranks_(ranks) {}
@@ -56,7 +56,7 @@ class StreamExchange final : public Exchange {
     if (!blocks_host_) sum(turn, bucket);
   }
 
-  // A sum that blocks the host comes this late, when the device has been given work to do meanwhile.
+  // An all-reduce that blocks the host is deferred to here, when the device has work queued to overlap it.
   void finish(int turn, std::span<float> bucket) override {
     if (blocks_host_) sum(turn, bucket);
     turns_[turn].summed->hold(Stream::kCompute);

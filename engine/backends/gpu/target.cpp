@@ -7,7 +7,7 @@ class GpuTarget final : public Target {
  public:
   GpuTarget(DeviceInfo device, const Platform* platform) : device_(std::move(device)), platform_(platform) {}
 
-  // The plan is made before the tuner has chosen, so it has room for either.
+  // The plan is made before the tuner has chosen, so it reserves enough for our kernel and for a library's.
   int64_t workspace_bytes(const Launch& launch) const override {
     const int64_t own = recipe_for(launch, device_).workspace_bytes;
     return platform_ == nullptr ? own : std::max(own, platform_->library_workspace_bytes(launch, device_));

@@ -34,8 +34,8 @@ double root_mean_square(const std::vector<float>& values) {
   return std::sqrt(total / static_cast<double>(values.size()));
 }
 
-// As a share of a value plus the typical value. For 16 bits, a few units in the last place. For fp32, room for the
-// order of millions of additions.
+// The allowed error, as a fraction of a value's magnitude plus the output's RMS. For 16 bits it is a few units in the
+// last place. For fp32 it allows for millions of additions in another order.
 double tolerance(DType precision) {
   if (precision == DType::kBF16) return 0x1p-5;
   return precision == DType::kF16 ? 0x1p-7 : 0x1p-11;
@@ -65,10 +65,10 @@ Recipe seed_recipe(const View& view, int input, double low, double high, const D
 
 void TestBench::seed(Scale scale) {
   const bool is_fp16 = launch_.outputs[0].dtype == DType::kF16;
-  // The longest sums of products stay within the type. Unless that is fp16, one large product would overflow fp16.
+  // This bound keeps the longest sums of products finite. Except in fp16, one large product is beyond fp16's range.
   const double largest = scale == kSmall ? 0.5 : is_fp16 || is_attention(launch_) ? 4 : 1024;
   for (int input = 0; input < std::ssize(launch_.inputs); ++input) {
-    // All scores then lie far below the least exponent of a float, as they can in a trained model.
+    // Queries and keys of opposite signs make exp(score) underflow for all scores, as it can in a trained model.
     const bool opposes = scale == kLarge && is_attention(launch_) && input <= kKeys;
     if (opposes) {
       fill(input, 0, input == kQueries ? 3 * largest : -3 * largest);
@@ -145,7 +145,7 @@ double TestBench::seconds(Kernel& kernel, bool is_trusted) {
 }
 
 TestBench::Results TestBench::results_of(Kernel& kernel, Scale scale) {
-  constexpr uint8_t kNan = 0xff;  // So that no kernel passes on what the one before it left.
+  constexpr uint8_t kNan = 0xff;  // Poisons the outputs, so that no kernel passes with an earlier kernel's results.
   Driver& driver = tools_.driver;
   seed(scale);
   for (size_t output = 0; output < launch_.outputs.size(); ++output) {

@@ -26,17 +26,17 @@ class TestBench {
   TestBench(BenchTools tools, const Program& program, const Launch& launch, const Addresses& addresses)
       : tools_(tools), program_(program), launch_(launch), addresses_(addresses) {}
 
-  // Takes the kernel's results as the right ones. False if they could tell nothing: all zero, or not finite.
+  // Runs the kernel and keeps its results as the reference. Returns false if they are all zero or not finite.
   bool trust(Kernel& kernel);
 
-  // The first wrong value of the kernel, in words, if there is one. Large outputs are compared in evenly spread pieces.
+  // Runs the kernel and describes its first wrong value, if any. Large outputs are sampled in evenly spread pieces.
   std::optional<std::string> find_difference(Kernel& kernel);
 
-  // Of the last run of the kernel that was last trusted or checked, the host's delay in launching it included.
+  // The time of the last run in trust() or find_difference(), including the host's launch latency.
   double rough_seconds() const { return rough_seconds_; }
 
-  // Of one run, at the best of several in a captured graph. The kernel must have run before. Unless it `is_trusted`, a
-  // failure to capture it is thrown.
+  // The time of one run, as the best of several in a captured graph. The kernel must have run before. Unless
+  // `is_trusted`, a failed capture throws.
   double seconds(Kernel& kernel, bool is_trusted);
 
  private:

@@ -9,13 +9,14 @@ namespace traind::gpu {
 // the fastest candidate that agrees with our kernel. State is only ever read, so where it is all zero nothing can be
 // checked, and our kernel is used. All that a tuner is given must outlive it.
 //
-// A candidate that fails or disagrees is excluded from that launch. One that hangs, crashes or spoils the context is
+// A candidate that fails or disagrees is excluded from that launch. One that hangs, crashes or corrupts the context is
 // excluded from its whole op, and the process must end: see RestartNeeded.
 class Tuner {
  public:
   Tuner(BenchTools tools, const BackendOptions& options);
 
-  // By launch, and ready to be captured; null for a collective. Overwrites any of the program's buffers but its state.
+  // Returns a kernel for each launch, ready to be captured; null for a collective. May overwrite any of the program's
+  // buffers but its state.
   std::vector<std::shared_ptr<Kernel>> choose(const Program& program, const std::vector<Addresses>& addresses);
 
   const Choices& choices() const { return choices_; }
@@ -24,19 +25,19 @@ class Tuner {
   int64_t wrong_count() const { return wrong_count_; }
 
  private:
-  struct Contest;
+  struct Tuning;
 
-  bool recall(Contest& contest);
-  bool adopt(Contest& contest, const std::string& name);
-  void race(Contest& contest, const Program& program);
-  std::vector<Candidate> ask_libraries(Contest& contest, const Wanted& wanted);
-  std::unique_ptr<Kernel> start(const Contest& contest, const Candidate& candidate);
+  bool recall(Tuning& tuning);
+  bool adopt(Tuning& tuning, const std::string& name);
+  void benchmark(Tuning& tuning, const Program& program);
+  std::vector<Candidate> ask_libraries(Tuning& tuning, const Wanted& wanted);
+  std::unique_ptr<Kernel> start(const Tuning& tuning, const Candidate& candidate);
 
-  std::optional<Error> attempt(const Contest& contest, const std::string& suspect, const std::function<void()>& work);
-  std::string exclude_from_op(const Contest& contest, const std::string& suspect, std::string_view reason) const;
-  void exclude(Contest& contest, const std::string& name, const Error& error);
-  bool is_excluded(Contest& contest, const std::string& name);
-  void report(Contest& contest, const std::string& dropout);
+  std::optional<Error> attempt(const Tuning& tuning, const std::string& suspect, const std::function<void()>& work);
+  std::string exclude_from_op(const Tuning& tuning, const std::string& suspect, std::string_view reason) const;
+  void exclude(Tuning& tuning, const std::string& name, const Error& error);
+  bool is_excluded(Tuning& tuning, const std::string& name);
+  void report(Tuning& tuning, const std::string& rejection);
 
   BenchTools tools_;
   const BackendOptions& options_;

@@ -20,7 +20,8 @@ class HipCompiler final : public Compiler {
   // hiprtcVersion() gives the same answer in every release.
   std::string identity() const override {
     int version = 0;
-    if (hipRuntimeGetVersion(&version) != hipSuccess) version = HIP_VERSION;  // Some releases want a device for it.
+    // Some releases need a device for this call.
+    if (hipRuntimeGetVersion(&version) != hipSuccess) version = HIP_VERSION;
     return fmt::format("hiprtc {} {} {}", version, kStandard, kOptimization);
   }
 
@@ -44,7 +45,7 @@ class HipModule final : public Module {
   explicit HipModule(std::string binary) : binary_(std::move(binary)) {
     CALL(hipModuleLoadData, Into(module_), binary_.data());
   }
-  ~HipModule() override { RELEASE(hipDeviceSynchronize)()(); }  // Its kernels may still be queued.
+  ~HipModule() override { RELEASE(hipDeviceSynchronize)()(); }  // The module's kernels may still be queued.
 
   Function find(const std::string& name) override {
     hipFunction_t function = nullptr;
@@ -53,7 +54,7 @@ class HipModule final : public Module {
   }
 
  private:
-  std::string binary_;  // The runtime may go on reading it.
+  std::string binary_;  // Kept, as the runtime may go on reading it.
   OWNED(hipModule_t, hipModuleUnload) module_;
 };
 
@@ -100,7 +101,7 @@ DeviceInfo describe(int index) {
           .lanes = device.warpSize,
           .multiprocessors = device.multiProcessorCount,
           .memory_bytes = static_cast<int64_t>(device.totalGlobalMem),
-          .has_bf16 = true};  // The kernels only store it, which takes no special instruction.
+          .has_bf16 = true};  // The kernels only store bf16, which needs no special instruction.
 }
 
 class HipPlatform final : public Platform {

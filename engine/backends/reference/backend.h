@@ -4,7 +4,7 @@
 
 namespace traind {
 
-// Plain loops in double precision, for any type and strides: slow, and the measure of every other back end.
+// Plain loops in double precision, for any type and strides. It is slow, and every other back end is tested against it.
 std::unique_ptr<Backend> make_reference_backend();
 
 }  // namespace traind

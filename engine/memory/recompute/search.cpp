@@ -7,15 +7,16 @@ namespace traind::recompute {
 namespace {
 
 constexpr double kLeastCost = 1e-6;
-// A search settles for what it has once it has played this many tasks. Its work grows with the square of a program's
+// A search stops with what it has once it has simulated this many tasks. Its work grows with the square of a program's
 // length, and the largest built-in models take an eighth of this.
 constexpr int64_t kMostTasksPlayed = 10'000'000;
 
-// A greedy search for the drop that removes the most excess over the cap for its cost. A drop's worth seldom rises as
-// others are made, so only the best-ranked one is played again before it is taken.
+// A lazy greedy search for the drop that removes the most excess over the cap for its cost. A drop's worth seldom rises
+// as others are made, so only the best-ranked one is simulated again before it is taken.
 class Search {
  public:
-  Search(Timeline& timeline, Fates fates, int64_t cap) : timeline_(timeline), fates_(std::move(fates)), cap_(cap) {
+  Search(Timeline& timeline, Policies policies, int64_t cap)
+      : timeline_(timeline), policies_(std::move(policies)), cap_(cap) {
     adopt(play());
   }
 
@@ -25,14 +26,14 @@ class Search {
       drop_round();
     }
     take_back_needless_drops();
-    return {std::move(fates_), current_.peak_bytes, current_.extra_cost};
+    return {std::move(policies_), current_.peak_bytes, current_.extra_cost};
   }
 
  private:
   struct Move {
     double worth;
     int pause;
-    Fate fate;
+    Policy policy;
 
     bool operator<(const Move& other) const { return std::tie(worth, other.pause) < std::tie(other.worth, pause); }
   };
@@ -41,13 +42,13 @@ class Search {
 
   const Outcome& play() {
     tasks_played_ += std::ssize(current_.live_bytes);
-    return timeline_.play(fates_, kMostExtraCost);
+    return timeline_.play(policies_, kMostExtraCost);
   }
 
-  const Outcome& play_with(int pause, Fate fate) {
-    std::swap(fates_[pause], fate);
+  const Outcome& play_with(int pause, Policy policy) {
+    std::swap(policies_[pause], policy);
     const Outcome& outcome = play();
-    fates_[pause] = fate;
+    policies_[pause] = policy;
     return outcome;
   }
 
@@ -73,7 +74,7 @@ class Search {
     return (excess_ - excess_of(outcome)) / std::max(outcome.extra_cost - current_.extra_cost, kLeastCost);
   }
 
-  // What a drop would be worth if it had no side effects. It costs no play, and spares most drops theirs.
+  // Estimates a drop's worth as if it had no side effects. The estimate rules out most drops without a simulation.
   double promise_of(int index) const {
     const Pause& pause = timeline_.pauses()[index];
     double gain = 0;
@@ -88,12 +89,12 @@ class Search {
 
   void drop_round() {
     std::priority_queue<Move> moves;
-    const auto propose = [&](int pause, Fate after) {
-      if (after == Fate::kShunned) return;
-      const Move move{promise_of(pause), pause, after == Fate::kKept ? Fate::kDropped : Fate::kShunned};
+    const auto propose = [&](int pause, Policy after) {
+      if (after == Policy::kTransient) return;
+      const Move move{promise_of(pause), pause, after == Policy::kKept ? Policy::kDropped : Policy::kTransient};
       if (is_worthwhile(move.worth)) moves.push(move);
     };
-    for (int pause = 0; pause < std::ssize(fates_); ++pause) propose(pause, fates_[pause]);
+    for (int pause = 0; pause < std::ssize(policies_); ++pause) propose(pause, policies_[pause]);
 
     // All worths fall as the excess does, so a move that is nearly as good as the next one's stale worth will do.
     constexpr double kNearly = 0.7;
@@ -103,39 +104,39 @@ class Search {
       moves.pop();
       move.worth = std::min(move.worth, promise_of(move.pause));
       if (!is_worthwhile(move.worth)) continue;
-      const Outcome* outcome = must_wait(move) ? nullptr : &play_with(move.pause, move.fate);
+      const Outcome* outcome = must_wait(move) ? nullptr : &play_with(move.pause, move.policy);
       if (outcome != nullptr) move.worth = worth_of(*outcome);
       if (!is_worthwhile(move.worth)) {
-        propose(move.pause, move.fate);
+        propose(move.pause, move.policy);
       } else if (must_wait(move)) {
         moves.push(move);
       } else {
-        fates_[move.pause] = move.fate;
+        policies_[move.pause] = move.policy;
         adopt(*outcome);
-        propose(move.pause, move.fate);
+        propose(move.pause, move.policy);
       }
     }
   }
 
-  // The dearest first.
+  // Tries to undo each drop, the most expensive first.
   void take_back_needless_drops() {
     const int64_t allowed = std::max(cap_, current_.peak_bytes);
     std::priority_queue<Move> moves;
-    for (int pause = 0; pause < std::ssize(fates_); ++pause) {
-      if (fates_[pause] == Fate::kKept) continue;
+    for (int pause = 0; pause < std::ssize(policies_); ++pause) {
+      if (policies_[pause] == Policy::kKept) continue;
       moves.push({timeline_.pauses()[pause].least_cost, pause,
-                  fates_[pause] == Fate::kShunned ? Fate::kDropped : Fate::kKept});
+                  policies_[pause] == Policy::kTransient ? Policy::kDropped : Policy::kKept});
     }
     for (; !moves.empty() && !is_spent(); moves.pop()) {
-      const Outcome& outcome = play_with(moves.top().pause, moves.top().fate);
+      const Outcome& outcome = play_with(moves.top().pause, moves.top().policy);
       if (outcome.extra_cost >= current_.extra_cost || outcome.peak_bytes > allowed) continue;
-      fates_[moves.top().pause] = moves.top().fate;
+      policies_[moves.top().pause] = moves.top().policy;
       adopt(outcome);
     }
   }
 
   Timeline& timeline_;
-  Fates fates_;
+  Policies policies_;
   int64_t cap_;
   Outcome current_;
   double excess_ = 0;
@@ -145,12 +146,12 @@ class Search {
 }  // namespace
 
 Choice keep_everything(Timeline& timeline) {
-  const Fates fates(timeline.pauses().size(), Fate::kKept);
-  return {fates, timeline.play(fates, 0).peak_bytes};
+  const Policies policies(timeline.pauses().size(), Policy::kKept);
+  return {policies, timeline.play(policies, 0).peak_bytes};
 }
 
 Choice shrink(Timeline& timeline, Choice start, int64_t cap) {
-  return Search(timeline, std::move(start.fates), cap).run();
+  return Search(timeline, std::move(start.policies), cap).run();
 }
 
 std::vector<Choice> descend(Timeline& timeline) {

@@ -9,7 +9,7 @@
 namespace traind::recompute {
 namespace {
 
-// A tensor is large if this many of it would fill the peak. The others are kept for as long as anything needs them.
+// A tensor is large if it takes at least 1 / kLargeShare of the peak. Smaller tensors are never dropped.
 constexpr int64_t kLargeShare = 2048;
 // Past this many dropped ancestors in a row, the next one is kept after all.
 constexpr int kDeepestChain = 512;
@@ -79,7 +79,7 @@ void Timeline::add_task(int launch_index, int64_t other_bytes, double cost) {
   tasks_.push_back(std::move(task));
 }
 
-// A launch gives the same bits again until a state that it reads is written. One that is seen from outside runs once.
+// A launch can be recomputed until a state that it reads is written. One that writes state or an output runs only once.
 void Timeline::find_restorable_spans() {
   const int launch_count = static_cast<int>(program_.launches.size());
   for (Tensor& tensor : tensors_) tensor.restorable_until = launch_count;
@@ -121,12 +121,12 @@ void Timeline::link_uses() {
   }
 }
 
-const Outcome& Timeline::play(const Fates& fates, double cost_limit) {
-  if (schedule(fates, cost_limit)) measure();
+const Outcome& Timeline::play(const Policies& policies, double cost_limit) {
+  if (schedule(policies, cost_limit)) measure();
   return outcome_;
 }
 
-bool Timeline::schedule(const Fates& fates, double cost_limit) {
+bool Timeline::schedule(const Policies& policies, double cost_limit) {
   presences_.assign(tensors_.size(), {});
   lives_.clear();
   steps_.clear();
@@ -143,15 +143,15 @@ bool Timeline::schedule(const Fates& fates, double cost_limit) {
 
     for (const int tensor : restored_) presences_[tensor].resident = presences_[tensor].stays;
     for (const Use& use : task.uses) {
-      const Fate fate = use.is_last ? Fate::kShunned : use.pause == kNone ? Fate::kKept : fates[use.pause];
-      presences_[use.tensor].resident = fate == Fate::kKept;
-      presences_[use.tensor].stays = fate != Fate::kShunned;
+      const Policy policy = use.is_last ? Policy::kTransient : use.pause == kNone ? Policy::kKept : policies[use.pause];
+      presences_[use.tensor].resident = policy == Policy::kKept;
+      presences_[use.tensor].stays = policy != Policy::kTransient;
     }
   }
   return true;
 }
 
-// What cannot be computed again lives on from its last life instead.
+// Recomputes a tensor. If that is not possible, its previous live range is extended instead.
 void Timeline::restore(int tensor, int depth) {
   if (tasks_[current_task_].launch <= tensors_[tensor].restorable_until && depth < kDeepestChain) {
     const std::vector<int>& writers = tensors_[tensor].writers;
@@ -170,7 +170,7 @@ void Timeline::restore(int tensor, int depth) {
   restored_.push_back(tensor);
 }
 
-// A repeat also restores its other outputs, if they are missing and it writes them whole. Otherwise they are waste.
+// A recomputation also restores any other missing outputs that it writes whole. The rest are discarded.
 void Timeline::add_step(int task, int restored_tensor) {
   const int step = static_cast<int>(steps_.size());
   steps_.push_back({task, current_task_, static_cast<int>(step_lives_.size())});
@@ -224,8 +224,8 @@ void Timeline::measure() {
   }
 }
 
-Program Timeline::realize(const Fates& fates) {
-  schedule(fates, std::numeric_limits<double>::infinity());
+Program Timeline::realize(const Policies& policies) {
+  schedule(policies, std::numeric_limits<double>::infinity());
   Program result{.buffers = program_.buffers};
   std::vector<BufferId> buffer_of_life;
   std::vector<bool> has_lived(tensors_.size());

@@ -4,46 +4,47 @@
 
 namespace traind::recompute {
 
-// What becomes of a tensor in the pause between two launches that use it.
-enum class Fate : uint8_t {
+// The rematerialisation policy for a tensor in one pause: the gap between two launches that use it.
+enum class Policy : uint8_t {
   kKept,
-  kDropped,  // Computed again when it is first needed, and kept from then on.
-  kShunned,  // Computed again each time that restoring another tensor needs it.
+  kDropped,    // Recomputed when it is first needed, and kept from then on.
+  kTransient,  // Recomputed each time that restoring another tensor needs it, and freed again.
 };
 
-using Fates = std::vector<Fate>;  // By pause.
+using Policies = std::vector<Policy>;  // By pause.
 
 struct Pause {
-  int begin;  // The tasks that it spans.
+  int begin;  // The pause spans the tasks [begin, end).
   int end;
   int64_t bytes;
-  double least_cost;  // Of restoring the tensor, if all its inputs are at hand.
+  double least_cost;  // The cost of recomputing the tensor if all its inputs are in memory.
 };
 
 struct Outcome {
-  std::vector<int64_t> live_bytes;  // By task: the most while it runs, or while its inputs are restored.
+  std::vector<int64_t> live_bytes;  // By task: the peak while it runs, or while its inputs are recomputed.
   int64_t peak_bytes = 0;
-  double extra_cost = 0;  // Over the cost of the program as it is.
+  double extra_cost = 0;  // The cost of recomputation, as a fraction of the cost of the original program.
 };
 
-// A program as its large tensors and the launches that touch them, called tasks. Any choice of fates gives a valid
-// program, and playing one through takes microseconds.
+// Simulates a program's memory under rematerialisation. It models the large tensors and the launches that touch them,
+// called tasks. Any choice of policies gives a valid program, and simulating one takes microseconds.
 class Timeline {
  public:
-  // Nothing in `program` may be overwritten yet but state and buckets. It must outlive this.
+  // `program` must outlive the timeline, and may not yet overwrite any buffer but state and all-reduce buckets.
   Timeline(const Program& program, const Target& target);
 
-  // Those in which a tensor can be dropped.
+  // The pauses in which a tensor can be dropped.
   const std::vector<Pause>& pauses() const { return pauses_; }
 
-  // No fates give a lower peak.
+  // A lower bound on the peak, for any choice of policies.
   int64_t floor_bytes() const { return floor_bytes_; }
 
-  // Valid until the next call. Gives up once the extra cost passes `cost_limit`, and then tells nothing else.
-  const Outcome& play(const Fates& fates, double cost_limit);
+  // Simulates the program. The result is valid until the next call. If the extra cost passes `cost_limit`, the
+  // simulation stops, and only `extra_cost` is meaningful.
+  const Outcome& play(const Policies& policies, double cost_limit);
 
-  // The program with its repeats: whole launches, which write buffers of their own.
-  Program realize(const Fates& fates);
+  // Returns the program with its recomputations inserted. Each is a whole launch, which writes buffers of its own.
+  Program realize(const Policies& policies);
 
  private:
   static constexpr int kNone = -1;
@@ -51,24 +52,24 @@ class Timeline {
   struct Tensor {
     BufferId buffer;
     int64_t bytes;
-    std::vector<int> writers;  // Tasks. A concat has several.
+    std::vector<int> writers;  // The tasks that write the tensor. A concat has several.
     int restorable_until;      // The last launch before which its writers can be repeated.
   };
   struct Use {
     int tensor;
     bool written;
-    int pause = kNone;  // The one that follows.
+    int pause = kNone;  // The pause that follows this use.
     bool is_last = true;
   };
   struct Task {
     int launch;
     double cost;
-    int64_t other_bytes;  // What is alive beside the large tensors.
+    int64_t other_bytes;  // The live bytes of all buffers but the large tensors.
     std::vector<Use> uses;
-    std::vector<std::pair<int, int>> overwrites;  // Of uses: the second can take the memory of the first.
+    std::vector<std::pair<int, int>> overwrites;  // Pairs of uses, of which the second can reuse the first's memory.
   };
 
-  // One life of a tensor in memory.
+  // One live range of a tensor. Each recomputation starts another.
   struct Life {
     int tensor;
     int first_step;
@@ -76,11 +77,11 @@ class Timeline {
   };
   struct Step {
     int task;
-    int serves;      // The task that it is, or is repeated for.
-    int first_life;  // Where its uses' lives are in step_lives_.
+    int serves;      // The task that this step is a recomputation for; `task` itself if it is none.
+    int first_life;  // Where the live ranges of the task's uses start in step_lives_.
   };
   struct Presence {
-    int life = kNone;  // The latest.
+    int life = kNone;  // The tensor's latest live range.
     bool resident = false;
     bool stays = false;  // Whether it remains resident once it is restored.
   };
@@ -89,7 +90,7 @@ class Timeline {
   void link_uses();
   void find_restorable_spans();
 
-  bool schedule(const Fates& fates, double cost_limit);
+  bool schedule(const Policies& policies, double cost_limit);
   void restore(int tensor, int depth);
   void add_step(int task, int restored_tensor);
   int begin_life(int tensor);
@@ -102,14 +103,14 @@ class Timeline {
   std::vector<Pause> pauses_;
   int64_t floor_bytes_ = 0;
 
-  // Of the latest play.
+  // The remaining members are the state of the latest simulation.
   int current_task_ = 0;
   std::vector<Presence> presences_;  // By tensor.
-  std::vector<int> restored_;        // For the current task.
+  std::vector<int> restored_;        // The tensors that were restored for the current task.
   std::vector<Life> lives_;
   std::vector<Step> steps_;
   std::vector<int> step_lives_;
-  std::vector<int64_t> changes_;  // By step.
+  std::vector<int64_t> changes_;  // By step: the change in live bytes.
   Outcome outcome_;
 };
 

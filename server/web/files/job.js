@@ -8,7 +8,7 @@ import {
   scoresOf, stateBadge, stateOf,
 } from "./format.js";
 import { Log } from "./log.js";
-import { Picture } from "./picture.js";
+import { Plot } from "./plot.js";
 
 const ACTIONS = [
   { verb: "pause", title: "Pause", busy: "Pausing…", from: ["queued", "running"] },
@@ -92,7 +92,7 @@ export function showJob(root, signal, id) {
   const summary = h("div");
   const saved = h("div.checkpoints");
   const jobFile = h("pre");
-  const [curves, picture, log] = [new Curves(signal), new Picture(signal), new Log(id, signal)];
+  const [curves, plot, log] = [new Curves(signal), new Plot(signal), new Log(id, signal)];
   const readHistory = historyReader(signal);
   const busy = new Set();
   let job, history, checkpoints, failure;
@@ -150,10 +150,10 @@ export function showJob(root, signal, id) {
     job = fresh;
     if (isFirst) {
       document.title = `${nameOf(job)} · traind`;
-      root.replaceChildren(allJobsLink(), summary, curves.element, picture.element,
+      root.replaceChildren(allJobsLink(), summary, curves.element, plot.element,
         h("div.pair", null, card("Checkpoints", null, saved), card("Log", null, log.element)),
         h("details.card", null, h("summary", null, "The job file, with every default"), jobFile));
-      picture.show(job);
+      plot.show(job);
     }
     draw();
     if (history !== drawn) curves.draw(job, history);

@@ -105,12 +105,12 @@ Model small_model(bool has_batch_norms) {
 }
 
 struct Training {
-  Task task() const {
-    return {.model = &model,
-            .model_options = {.num_classes = kClasses},
-            .samples = {DType::kF32, {slice > 0 ? slice : share, kSize, kSize, 3}},
-            .ranks = ranks,
-            .bucket_bytes = 2000};
+  StepConfig config() const {
+    StepConfig config =
+        default_step(model, {.num_classes = kClasses}, {DType::kF32, {slice > 0 ? slice : share, kSize, kSize, 3}});
+    config.ranks = ranks;
+    config.bucket_bytes = 2000;
+    return config;
   }
 
   // Three steps. Returns the losses, and then all state that a checkpoint would hold.
@@ -118,9 +118,9 @@ struct Training {
     StateTable table;
     const Schedule schedule{.lr = 0.05};
     std::vector<ProgramPlan> plans;
-    if (slice > 0) plans.push_back(make_plan(accumulation_graph(task(), share, table), backend, options));
+    if (slice > 0) plans.push_back(make_plan(accumulation_graph(config(), share, table), backend, options));
     const auto last_graph = slice > 0 ? update_graph : training_graph;
-    plans.push_back(make_plan(last_graph(task(), optimizer, schedule, table), backend, options));
+    plans.push_back(make_plan(last_graph(config(), optimizer, schedule, table), backend, options));
     Allocator allocator(backend);
     State state(allocator, table);
     state.initialize(1);
@@ -152,13 +152,13 @@ struct Training {
   void write_samples(Executor& executor, int32_t step, int32_t share_begin, int32_t first) const {
     std::vector<float> samples;
     std::vector<int32_t> labels;
-    for (int64_t place = 0; place < task().samples.shape[0]; ++place) {
+    for (int64_t place = 0; place < config().batch.image().shape[0]; ++place) {
       Random random{static_cast<uint64_t>(step), static_cast<uint64_t>(share_begin + first + place)};
       for (int64_t i = 0; i < kSize * kSize * 3; ++i) samples.push_back(random.normal());
       labels.push_back(random.below(kClasses));
     }
-    executor.write(ports::kSamples, std::as_bytes(std::span(samples)));
-    executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
+    executor.write(fields::kImage, std::as_bytes(std::span(samples)));
+    executor.write(fields::kLabel, std::as_bytes(std::span(labels)));
     executor.write_scalar(ports::kStep, step);
     if (slice > 0) executor.write_scalar(ports::kFirstSample, first);
     if (ranks > 1) executor.write_scalar(ports::kShareBegin, share_begin);
@@ -197,7 +197,7 @@ TEST(Buckets, ABudgetRepeatsNoSumAndChangesNoBit) {
   Training training{.model = small_model(true), .ranks = 2};
   StateTable table;
   const std::unique_ptr<Backend> backend = make_cpu_backend();
-  ProgramPlanner planner(training_graph(training.task(), training.optimizer, {.lr = 0.05}, table), *backend);
+  ProgramPlanner planner(training_graph(training.config(), training.optimizer, {.lr = 0.05}, table), *backend);
   const auto sums = [](const ProgramPlan& plan) {
     return std::ranges::count(plan.program.launches, &kBeginSum, &Launch::op);
   };
@@ -219,7 +219,7 @@ class BucketPlan : public testing::Test {
 
   const Training training{.model = small_model(true), .ranks = 2};
   StateTable table;
-  ProgramPlan plan = make_plan(training_graph(training.task(), training.optimizer, {}, table), *make_cpu_backend());
+  ProgramPlan plan = make_plan(training_graph(training.config(), training.optimizer, {}, table), *make_cpu_backend());
   std::vector<Launch>& launches = plan.program.launches;
 };
 

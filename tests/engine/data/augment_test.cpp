@@ -97,7 +97,7 @@ TEST_F(Augment, RandAugmentLeavesAQuarterOfThePhotosAlone) {
   Loader loader(Subset(open_image_folder(roots, root)),
                 {.transform = {.height = 16, .width = 16, .channels = 3, .rand_augment = 9}});
   int unchanged = 0;
-  for (int epoch = 0; epoch < 1000; ++epoch) unchanged += packed(loader.next().inputs) == noise(768, 0) ? 1 : 0;
+  for (int epoch = 0; epoch < 1000; ++epoch) unchanged += packed(images_of(loader.next())) == noise(768, 0) ? 1 : 0;
   EXPECT_NEAR(unchanged, 250, 50);
 }
 
@@ -106,8 +106,8 @@ TEST_F(Augment, BrightnessAndNoiseHaveTheirStrengthsInBytesAndFloats) {
   const Subset floats(npy(npy_file("|u1", "(1, 1, 50, 50)", std::string(2500, 100)), npy_file("|u1", "(1,)", "\1")));
   for (const Subset* samples : {&bytes, &floats}) {
     const auto levels = [&](Loader& loader) {
-      if (samples == &floats) return values_of<float>(loader.next().inputs);
-      const Pixels pixels = values_of<uint8_t>(loader.next().inputs);
+      if (samples == &floats) return values_of<float>(images_of(loader.next()));
+      const Pixels pixels = values_of<uint8_t>(images_of(loader.next()));
       return std::vector<float>(pixels.begin(), pixels.end());
     };
     Loader bright(*samples, {.transform = {.height = 50, .width = 50, .channels = 1, .brightness = 0.3}});
@@ -133,7 +133,7 @@ TEST_F(Augment, ErasingPutsNormalNoiseInANormalisedPhoto) {
   std::vector<double> areas;
   std::vector<float> noise;
   for (int epoch = 0; epoch < 1000; ++epoch) {
-    const std::vector<float> values = values_of<float>(loader.next().inputs);
+    const std::vector<float> values = values_of<float>(images_of(loader.next()));
     const size_t before = noise.size();
     for (size_t i = 1200; i < 2400; ++i) {
       if (std::abs(values[i] - plain[i % 3]) > 1e-6) noise.push_back(values[i]);
@@ -159,8 +159,8 @@ TEST_F(Augment, AGroupIsMixedWithItselfReversed) {
       std::optional<float> kept;
       for (int64_t turn = 0; turn < length; ++turn, ++step) {
         const Batch& batch = loader.next();
-        const std::vector<float> inputs = values_of<float>(batch.inputs);
-        const std::vector<float> targets = values_of<float>(batch.targets);
+        const std::vector<float> inputs = values_of<float>(images_of(batch));
+        const std::vector<float> targets = values_of<float>(targets_of(batch));
         for (int64_t place = 0; place < 3; ++place) {
           const int64_t own = 3 * (first + (turn % 2 == 0 ? turn / 2 : length - 1 - turn / 2)) + place;
           const int64_t partner = 3 * (2 * first + length) - 1 - own;
@@ -224,8 +224,8 @@ TEST_F(Augment, EverythingIsTheSameWhateverTheThreadsAndTheStartingStep) {
     Loader resumed(samples, options);
     for (int step = start; step < start + 5; ++step) {
       const Batch& batch = resumed.next();
-      EXPECT_EQ(batch.inputs, expected[step].inputs);
-      EXPECT_EQ(batch.targets, expected[step].targets);
+      EXPECT_EQ(images_of(batch), images_of(expected[step]));
+      EXPECT_EQ(targets_of(batch), targets_of(expected[step]));
       EXPECT_EQ(batch.skipped.size(), expected[step].skipped.size());
     }
   }
@@ -251,11 +251,11 @@ TEST_F(Augment, TheRanksPartsMakeUpTheBatchOfOneLoader) {
         Batch joined;
         for (Loader& loader : parts) {
           const Batch& part = loader.next();
-          std::ranges::copy(part.inputs, std::back_inserter(joined.inputs));
-          std::ranges::copy(part.targets, std::back_inserter(joined.targets));
+          for (const auto& [name, tensor] : part.tensors)
+            std::ranges::copy(tensor, std::back_inserter(joined.tensors[name]));
         }
         const Batch& expected = whole.next();
-        EXPECT_TRUE(joined.inputs == expected.inputs && joined.targets == expected.targets) << "step " << step;
+        EXPECT_TRUE(joined.tensors == expected.tensors) << "step " << step;
       }
     }
   }
@@ -265,10 +265,10 @@ TEST_F(Augment, WhatDoesNotApplyIsRefusedByItsKey) {
   const auto refusal = [](const std::shared_ptr<const Dataset>& set, const LoaderOptions& options) {
     return error_of([&] { Loader::check(Subset(set), options); });
   };
-  EXPECT_THAT(refusal(make_synthetic(4, 2, 0), {.transform = {.rand_augment = 9}}), HasSubstr("augment.rand_augment"));
-  EXPECT_THAT(refusal(make_synthetic(4, 2, 0, 3, true), {.mixing = {.cutmix = 1}}),
+  EXPECT_THAT(refusal(make_synthetic(4, 2), {.transform = {.rand_augment = 9}}), HasSubstr("augment.rand_augment"));
+  EXPECT_THAT(refusal(make_synthetic(4, 2, 3, fields::kMask), {.mixing = {.cutmix = 1}}),
               HasSubstr("augment.cutmix does not"));
-  EXPECT_THAT(refusal(make_synthetic(4, 2, 0), {.mixing = {.mixup = 1, .classes = 2}}), HasSubstr("batch of 1"));
+  EXPECT_THAT(refusal(make_synthetic(4, 2), {.mixing = {.mixup = 1, .classes = 2}}), HasSubstr("batch of 1"));
 }
 
 }  // namespace

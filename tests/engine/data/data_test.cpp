@@ -32,9 +32,9 @@ TEST_F(Data, IdxReadsTheSamePlainOrGzipped) {
     EXPECT_DOUBLE_EQ(set->info().mean, 0.75);
     EXPECT_DOUBLE_EQ(set->info().deviation, std::sqrt(3.0) / 4);
     const Batch batch = whole_set(set, {1, 2, 1});
-    EXPECT_THAT(values_of<uint8_t>(batch.inputs), ElementsAre(0, 255, 255, 255));
-    EXPECT_THAT(values_of<int32_t>(batch.targets), ElementsAre(4, 1));
-    EXPECT_THAT(values_of<uint8_t>(whole_set(set, {.height = 1, .width = 2, .channels = 3, .flip = 1}).inputs),
+    EXPECT_THAT(values_of<uint8_t>(images_of(batch)), ElementsAre(0, 255, 255, 255));
+    EXPECT_THAT(values_of<int32_t>(targets_of(batch)), ElementsAre(4, 1));
+    EXPECT_THAT(values_of<uint8_t>(images_of(whole_set(set, {.height = 1, .width = 2, .channels = 3, .flip = 1}))),
                 ElementsAre(255, 255, 255, 0, 0, 0, 255, 255, 255, 255, 255, 255));
   }
 }
@@ -61,14 +61,15 @@ TEST_F(Data, NpyBecomesChannelsLastFromEveryType) {
       {"|u1", packed<uint8_t>({1, 2, 3, 4})},
       {">i2", packed<uint8_t>({0, 1, 0, 2, 0, 3, 0, 4})}};
   for (const auto& [dtype, bytes] : encodings) {
-    const auto set = npy(npy_file(dtype, "(1, 2, 1, 2)", bytes), label, {.outputs = 8});
+    const auto set =
+        npy(npy_file(dtype, "(1, 2, 1, 2)", bytes), label, [](ScanRequest& request) { request.outputs = 8; });
     EXPECT_EQ(set->info().outputs, 8);
-    EXPECT_THAT(values_of<float>(whole_set(set, {1, 2, 2}).inputs), ElementsAre(1, 3, 2, 4)) << dtype;
-    EXPECT_THAT(values_of<float>(whole_set(set, {.height = 1, .width = 2, .channels = 2, .flip = 1}).inputs),
+    EXPECT_THAT(values_of<float>(images_of(whole_set(set, {1, 2, 2}))), ElementsAre(1, 3, 2, 4)) << dtype;
+    EXPECT_THAT(values_of<float>(images_of(whole_set(set, {.height = 1, .width = 2, .channels = 2, .flip = 1}))),
                 ElementsAre(2, 4, 1, 3));
   }
   const auto set = npy(npy_file("|u1", "(2, 1, 1, 1)", "ab"), npy_file("<f8", "(2, 2)", packed<double>({.5, 1, 2, 3})));
-  EXPECT_THAT(values_of<float>(whole_set(set, {1, 1, 1}).targets), ElementsAre(.5, 1, 2, 3));
+  EXPECT_THAT(values_of<float>(targets_of(whole_set(set, {1, 1, 1}))), ElementsAre(.5, 1, 2, 3));
 }
 
 TEST_F(Data, NpyRefusalsNameTheCause) {
@@ -88,7 +89,7 @@ TEST_F(Data, EachEpochHasItsOwnOrderOfAllSamples) {
   Loader loader(Subset(numbered(100)), {.transform = {6, 6, 1}, .batch = 100, .shuffle = true});
   std::set<int32_t> firsts;
   for (int epoch = 0; epoch < 200; ++epoch) {
-    const std::vector<int32_t> labels = values_of<int32_t>(loader.next().targets);
+    const std::vector<int32_t> labels = values_of<int32_t>(targets_of(loader.next()));
     EXPECT_EQ(std::set(labels.begin(), labels.end()).size(), 100);
     firsts.insert(labels[0]);
   }
@@ -108,23 +109,23 @@ TEST_F(Data, BatchesDependOnNeitherThreadsNorTheStartingStep) {
     const Batch& expected = single.next();
     const Batch& batch = fresh.next();
     EXPECT_EQ(batch.count, 5);
-    EXPECT_EQ(batch.inputs, expected.inputs);
-    EXPECT_EQ(batch.targets, expected.targets);
+    EXPECT_EQ(images_of(batch), images_of(expected));
+    EXPECT_EQ(targets_of(batch), targets_of(expected));
   }
 }
 
 TEST_F(Data, ValidationPadsItsLastBatch) {
   Loader loader(Subset(numbered(5)), {.transform = {6, 6, 1}, .batch = 3, .training = false, .threads = 2});
   for (int pass = 0; pass < 2; ++pass) {
-    EXPECT_THAT(values_of<int32_t>(loader.next().targets), ElementsAre(0, 1, 2));
+    EXPECT_THAT(values_of<int32_t>(targets_of(loader.next())), ElementsAre(0, 1, 2));
     const Batch& last = loader.next();
     EXPECT_EQ(last.count, 2);
-    EXPECT_THAT(values_of<int32_t>(last.targets), ElementsAre(3, 4, 0));
+    EXPECT_THAT(values_of<int32_t>(targets_of(last)), ElementsAre(3, 4, 0));
   }
 }
 
 TEST_F(Data, SyntheticNoiseHasUnitVariance) {
-  const std::vector<float> values = values_of<float>(whole_set(make_synthetic(8, 10, 0), {33, 33, 3}).inputs);
+  const std::vector<float> values = values_of<float>(images_of(whole_set(make_synthetic(8, 10), {33, 33, 3})));
   EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / values.size(), 0, 0.03);
   EXPECT_NEAR(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / values.size(), 1, 0.03);
 }
@@ -136,14 +137,14 @@ TEST_F(Data, NpyVolumesFlipWithTheirLabelsAlongEveryAxis) {
     const Subset samples(npy(x, npy_file("|u1", mask_shape, ramp)));
     EXPECT_EQ(samples.dataset().info().outputs, 12);
     const LoaderOptions options{.transform = {.height = 3, .width = 2, .channels = 2, .depth = 2, .flip = 0.5}};
-    EXPECT_EQ(Loader::input_type(samples, options), (TensorType{DType::kF32, {1, 2, 3, 2, 2}}));
-    EXPECT_EQ(Loader::target_type(samples, options), (TensorType{DType::kU8, {1, 2, 3, 2}}));
+    EXPECT_EQ(Loader::batch_schema(samples, options).image(), (TensorType{DType::kF32, {1, 2, 3, 2, 2}}));
+    EXPECT_EQ(Loader::batch_schema(samples, options).fields.back().type, (TensorType{DType::kU8, {1, 2, 3, 2}}));
     Loader loader(samples, options);
     std::set<int> corners;
     for (int epoch = 0; epoch < 80; ++epoch) {
       const Batch& batch = loader.next();
-      const Pixels labels = values_of<uint8_t>(batch.targets);
-      const std::vector<float> values = values_of<float>(batch.inputs);
+      const Pixels labels = values_of<uint8_t>(targets_of(batch));
+      const std::vector<float> values = values_of<float>(images_of(batch));
       for (size_t i = 0; i < values.size(); ++i) ASSERT_EQ(values[i], labels[i / 2]);
       corners.insert(labels[0]);
     }
@@ -153,7 +154,7 @@ TEST_F(Data, NpyVolumesFlipWithTheirLabelsAlongEveryAxis) {
 }
 
 TEST_F(Data, SyntheticVolumesHaveEveryLabel) {
-  const Pixels labels = values_of<uint8_t>(whole_set(make_synthetic(2, 3, 0, 3, true), {4, 5, 1, 6}).targets);
+  const Pixels labels = values_of<uint8_t>(targets_of(whole_set(make_synthetic(2, 3, 3, fields::kMask), {4, 5, 1, 6})));
   EXPECT_EQ(labels.size(), 2 * 4 * 5 * 6);
   EXPECT_THAT(std::set(labels.begin(), labels.end()), ElementsAre(0, 1, 2));
 }

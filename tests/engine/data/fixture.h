@@ -5,10 +5,11 @@
 
 #include <numeric>
 
-#include "engine/data/formats.h"
+#include "engine/data/format.h"
 #include "engine/data/loader.h"
-#include "engine/data/npy.h"
+#include "engine/data/photo_set.h"
 #include "engine/data/renderer.h"
+#include "engine/data/roots.h"
 #include "tests/engine/data/files.h"
 
 namespace traind {
@@ -26,6 +27,29 @@ std::vector<T> values_of(const std::vector<std::byte>& bytes) {
   return values;
 }
 
+inline const std::vector<std::byte>& images_of(const Batch& batch) { return batch.tensors.at(fields::kImage); }
+
+// For a batch that has one tensor beside its images.
+inline const std::vector<std::byte>& targets_of(const Batch& batch) {
+  return std::ranges::find_if(batch.tensors, [](const auto& tensor) { return tensor.first != fields::kImage; })->second;
+}
+
+inline std::shared_ptr<const Dataset> make_synthetic(int64_t samples, int64_t classes, int spatial_axes = 2,
+                                                     std::string_view target = {}) {
+  return find_format("synthetic")
+      .scan({.source = DataRoots({}),
+             .target = target,
+             .spatial_axes = spatial_axes,
+             .outputs = classes,
+             .samples = samples});
+}
+
+inline std::shared_ptr<const PhotoSet> open_image_folder(const Source& source, const fs::path& folder,
+                                                         const std::vector<std::string>& classes = {}) {
+  return std::dynamic_pointer_cast<const PhotoSet>(
+      find_format("image_folder").scan({.source = source, .path = folder, .classes = classes}));
+}
+
 inline Batch whole_set(const std::shared_ptr<const Dataset>& set, const Transform& transform) {
   return Loader(Subset(set), {.transform = transform, .batch = set->info().samples, .training = false}).next();
 }
@@ -33,7 +57,7 @@ inline Batch whole_set(const std::shared_ptr<const Dataset>& set, const Transfor
 inline Pixels render(const fs::path& path, const Transform& transform, uint64_t seed = 0) {
   Pixels pixels(transform.elements());
   Random random({seed});
-  Renderer(transform).render(*open_picture(File::open(path, O_RDONLY)), random, pixels);
+  Renderer(transform).render(*open_image(File::open(path, O_RDONLY)), random, pixels);
   return pixels;
 }
 
@@ -56,16 +80,24 @@ class Data : public testing::Test {
     return folder;
   }
 
-  std::shared_ptr<const Dataset> npy(const std::string& x, const std::string& y, const NpyOptions& options = {}) {
+  using Adjust = std::function<void(ScanRequest&)>;
+
+  std::shared_ptr<const Dataset> scan(std::string_view format, const fs::path& path, const Adjust& adjust = {}) const {
+    ScanRequest request{roots, path};
+    if (adjust) adjust(request);
+    return find_format(format).scan(request);
+  }
+
+  std::shared_ptr<const Dataset> npy(const std::string& x, const std::string& y, const Adjust& adjust = {}) {
     write_file(root / "x.npy", x);
     write_file(root / "y.npy", y);
-    return open_npy(roots, root, options);
+    return scan("npy", root, adjust);
   }
 
   std::shared_ptr<const Dataset> idx(const std::string& images, const std::string& labels) {
     write_file(root / "a-images-idx3-ubyte", images);
     write_file(root / "a-labels-idx1-ubyte", labels);
-    return open_idx(roots, root / "a-images-idx3-ubyte");
+    return scan("idx", root / "a-images-idx3-ubyte");
   }
 
   // Each sample's label is its index.

@@ -89,7 +89,11 @@ TEST_F(Folders, PhotosThatAreGoneKeepTheirPlaces) {
   const auto list = [&](const auto& take) {
     for (int64_t index = 0; index < before->info().samples; ++index) take(before->name(index));
   };
-  const auto after = open_image_folder(roots, root, before->info().classes, {.earlier = {{list}}});
+  const auto after = scan("image_folder", root, [&](ScanRequest& request) {
+    request.classes = before->info().classes;
+    request.has_checkpoint = true;
+    request.for_each_earlier_name = list;
+  });
   ASSERT_EQ(after->info().samples, 8);
   for (int64_t index = 0; index < 8; ++index) {
     EXPECT_EQ(after->name(index), before->name(index));

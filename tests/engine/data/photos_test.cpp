@@ -98,7 +98,7 @@ TEST_F(Data, AFolderScanFindsPhotosByContentAndIgnoresClutter) {
   }
   const auto set = open_image_folder(roots, root);
   EXPECT_THAT(set->info().classes, ElementsAre("cat", "dog"));
-  EXPECT_THAT(values_of<int32_t>(whole_set(set, {4, 4, 3}).targets), ElementsAre(0, 0, 1, 1));
+  EXPECT_THAT(values_of<int32_t>(targets_of(whole_set(set, {4, 4, 3}))), ElementsAre(0, 0, 1, 1));
   ASSERT_EQ(set->info().skipped.size(), 2);
   EXPECT_EQ(set->info().skipped[0].reason, "it is empty");
   EXPECT_THAT(set->info().skipped[1].reason, HasSubstr("HEIF and AVIF images are not supported"));
@@ -108,7 +108,7 @@ TEST_F(Data, AFolderScanFindsPhotosByContentAndIgnoresClutter) {
 TEST_F(Data, ClassesMapByName) {
   EXPECT_THAT(error_of([&] { open_image_folder(roots, root); }), HasSubstr("has 0 images"));
   write_photos(root / "dog", 1);
-  EXPECT_THAT(values_of<int32_t>(whole_set(open_image_folder(roots, root, {"cat", "dog"}), {4, 4, 3}).targets),
+  EXPECT_THAT(values_of<int32_t>(targets_of(whole_set(open_image_folder(roots, root, {"cat", "dog"}), {4, 4, 3}))),
               ElementsAre(1));
   EXPECT_THAT(error_of([&] { open_image_folder(roots, root, {"cat", "dogs"}); }), HasSubstr("the class \"dog\""));
   write_photos(root, 2);
@@ -121,13 +121,13 @@ TEST_F(Data, ADamagedPhotoIsReplacedInTrainingAndLeftOutOfValidation) {
   const auto set = open_image_folder(roots, root);
   const Batch validation = whole_set(set, {16, 16, 3});
   EXPECT_EQ(validation.count, 3);
-  EXPECT_THAT(values_of<int32_t>(validation.targets), ElementsAre(0, 2, 3, 0));
-  EXPECT_EQ(packed(validation.inputs), noise(768, 0) + noise(768, 0) + noise(768, 0) + std::string(768, '\0'));
+  EXPECT_THAT(values_of<int32_t>(targets_of(validation)), ElementsAre(0, 2, 3, 0));
+  EXPECT_EQ(packed(images_of(validation)), noise(768, 0) + noise(768, 0) + noise(768, 0) + std::string(768, '\0'));
 
   Loader loader(Subset(set), {.transform = {16, 16, 3}, .batch = 4});
   const Batch& training = loader.next();
   EXPECT_EQ(training.count, 4);
-  EXPECT_THAT(values_of<int32_t>(training.targets), ElementsAre(0, testing::Ne(1), 2, 3));
+  EXPECT_THAT(values_of<int32_t>(targets_of(training)), ElementsAre(0, testing::Ne(1), 2, 3));
   EXPECT_EQ(training.skipped.at(0).path, root / "b/000.png");
 
   fs::remove(root / "c/000.png");
@@ -174,7 +174,7 @@ TEST_F(Data, CropsAndFlipsApplyToTheUprightImage) {
         0xff, 0xe1, 0,    34, 'E', 'x', 'i', 'f', 0, 0, 'I',         'I', 42, 0, 8, 0, 0, 0,  // APP1 and TIFF headers.
         1,    0,    0x12, 1,  3,   0,   1,   0,   0, 0, orientation, 0,   0,  0, 0, 0, 0, 0};
     write_file(root / "turned", (orientation < 5 ? jpeg_file(90, 70) : jpeg_file(70, 90)).insert(2, packed(exif)));
-    ASSERT_EQ(open_picture(roots.open(root / "turned"))->header().orientation, orientation);
+    ASSERT_EQ(open_image(roots.open(root / "turned"))->header().orientation, orientation);
     write_file(root / "upright", png_file(90, 70, packed(render(root / "turned", {70, 90, 3}))));
     for (uint64_t seed = 0; seed < 6; ++seed) {
       EXPECT_LE(difference(render(root / "turned", transform, seed), render(root / "upright", transform, seed)).first,
@@ -194,8 +194,8 @@ TEST_F(Data, ResizingMatchesPillow) {
     // Resized to 7 x 5, of which the centre crop keeps 4 x 4.
     const Batch small =
         whole_set(set, {.height = 4, .width = 4, .channels = 1, .interpolation = filter, .crop_pct = 0.8});
-    EXPECT_LE(difference(values_of<uint8_t>(small.inputs), shrunk).first, 1);
-    const Pixels large = values_of<uint8_t>(whole_set(set, {18, 18, 1, 0, filter}).inputs);
+    EXPECT_LE(difference(values_of<uint8_t>(images_of(small)), shrunk).first, 1);
+    const Pixels large = values_of<uint8_t>(images_of(whole_set(set, {18, 18, 1, 0, filter})));
     EXPECT_LE(difference({&large[9 * 18], &large[10 * 18]}, grown_row).first, 1);
   };
   expect(Interpolation::kBilinear, {143, 159, 113, 117, 153, 98, 84, 106, 148, 124, 148, 112, 96, 109, 124, 140},
@@ -244,14 +244,12 @@ TEST_F(Data, AListOfPhotosNamesEachFileThatItCannotRead) {
   write_file(root / "empty.jpg", "");
   write_file(root / "notes.txt", "not a photo");
   truncate_photo(root / "000.png");
-  std::vector<fs::path> files = find_photos(roots, root);
-  EXPECT_THAT(files, ElementsAre(root / "000.png", root / "001.png", root / "empty.jpg", root / "inner/000.png",
-                                 root / "inner/001.png"));
-  files.push_back(root / "gone.jpg");
+  const std::vector<fs::path> files{root / "000.png",       root / "001.png",       root / "empty.jpg",
+                                    root / "inner/000.png", root / "inner/001.png", root / "gone.jpg"};
   const Batch batch = whole_set(open_photos(roots, files), {16, 16, 3});
   EXPECT_EQ(batch.count, 3);
-  EXPECT_THAT(values_of<int32_t>(batch.targets), ElementsAre(1, 3, 4, 0, 0, 0));
-  EXPECT_EQ(packed(batch.inputs).substr(0, 2 * 768), noise(768, 1) + noise(768, 0));
+  EXPECT_THAT(values_of<int32_t>(targets_of(batch)), ElementsAre(1, 3, 4, 0, 0, 0));
+  EXPECT_EQ(packed(images_of(batch)).substr(0, 2 * 768), noise(768, 1) + noise(768, 0));
   using testing::FieldsAre;
   EXPECT_THAT(batch.skipped,
               ElementsAre(FieldsAre(files[0].string(), "it is truncated"), FieldsAre(files[2].string(), "it is empty"),
@@ -263,13 +261,13 @@ TEST_F(Data, CostlyImagesArePlannedOnceAndTakeTurns) {
   write_file(root / "a/large.jpg", jpeg_file(1000, 1000, true));
   fs::copy(root / "a/large.jpg", root / "a/large too.jpg");
   const auto set = open_image_folder(roots, root);
-  const int64_t costly = Renderer::bytes(open_picture(roots.open(root / "a/large.jpg"))->header());
+  const int64_t costly = Renderer::bytes(open_image(roots.open(root / "a/large.jpg"))->header());
   EXPECT_GT(costly, 3'000'000);
   EXPECT_GT(set->bytes() + set->reader_bytes({8, 8, 3}, 1), costly);
   EXPECT_LT(set->bytes() + set->reader_bytes({8, 8, 3}, 2), 2 * costly);
   const Batch alone = whole_set(set, {8, 8, 3});
   Loader loader(Subset(set), {.transform = {8, 8, 3}, .batch = 16, .threads = 2});
-  for (int epoch = 0; epoch < 3; ++epoch) EXPECT_EQ(loader.next().inputs, alone.inputs);
+  for (int epoch = 0; epoch < 3; ++epoch) EXPECT_EQ(images_of(loader.next()), images_of(alone));
 }
 
 TEST_F(Data, ACostlyPhotoIsPlannedForHoweverLateItComes) {
@@ -277,7 +275,7 @@ TEST_F(Data, ACostlyPhotoIsPlannedForHoweverLateItComes) {
   for (int index = 0; index < 10'100; ++index)
     fs::create_hard_link(root / "a/000.png", root / fmt::format("a/{}.png", index));
   write_file(root / "z/late.jpg", jpeg_file(2600, 2600, true));
-  const auto set = open_image_folder(roots, root, {}, {.threads = 2});
+  const auto set = scan("image_folder", root, [](ScanRequest& request) { request.threads = 2; });
   EXPECT_GT(set->bytes() + set->reader_bytes({8, 8, 3}, 1), 2600 * 2600 * 3);
   EXPECT_EQ(Loader(Subset(set, {10'101}), {.transform = {8, 8, 3}, .training = false}).next().count, 1);
 }

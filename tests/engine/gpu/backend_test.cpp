@@ -56,9 +56,17 @@ struct Job {
   static constexpr int kBatch = 8;
   static constexpr int kClasses = 4;
 
+  static StepConfig config_of(const Model& model, DType precision) {
+    StepConfig config = default_step(model, {kClasses}, {DType::kU8, {kBatch, 12, 12, 3}});
+    config.mean = {0.4, 0.5, 0.6};
+    config.std = {0.25};
+    config.precision = precision;
+    return config;
+  }
+
   Job(Backend& backend, DType precision)
-      : task{&model, {kClasses}, {DType::kU8, {kBatch, 12, 12, 3}}, {0.4, 0.5, 0.6}, {0.25}, {}, 0, precision},
-        training_plan(make_plan(training_graph(task, {Sgd{}}, {.lr = 0.05}, table), backend, {precision})),
+      : config(config_of(model, precision)),
+        training_plan(make_plan(training_graph(config, {Sgd{}}, {.lr = 0.05}, table), backend, {precision})),
         allocator(backend) {
     state.initialize(1);
     arena.reserve(training_plan.arena_bytes);
@@ -69,11 +77,11 @@ struct Job {
     Executor& executor = *training;
     Random random{static_cast<uint64_t>(step)};
     std::vector<int32_t> labels(kBatch);
-    std::vector<uint8_t> images(task.samples.shape.count());
+    std::vector<uint8_t> images(config.batch.image().shape.count());
     for (int i = 0; i < kBatch; ++i) labels[i] = (i + step) % kClasses;
     for (size_t i = 0; i < images.size(); ++i) images[i] = labels[i * kBatch / images.size()] * 50 + random.below(100);
-    executor.write(ports::kSamples, std::as_bytes(std::span(images)));
-    executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
+    executor.write(fields::kImage, std::as_bytes(std::span(images)));
+    executor.write(fields::kLabel, std::as_bytes(std::span(labels)));
     executor.write_scalar(ports::kStep, step);
   }
 
@@ -104,7 +112,7 @@ struct Job {
   }
 
   Model model{.forward = narrow_resnet};
-  Task task;
+  StepConfig config;
   StateTable table;
   ProgramPlan training_plan;
   Allocator allocator;

@@ -49,10 +49,11 @@ Value vit(const Scope& root, Value x, const ModelOptions& /*options*/) {
 }
 
 // On one batch, in which brightness tells the class.
-std::vector<float> losses_on(Backend& backend, Task task, DType precision) {
-  task.precision = precision;
+std::vector<float> losses_on(Backend& backend, StepConfig config, DType precision) {
+  config.precision = precision;
+  config.batch.fields.back().type.dtype = DType::kU8;
   StateTable table;
-  const ProgramPlan plan = make_plan(training_graph(task, {Sgd{}}, {.lr = 0.05}, table), backend, {precision});
+  const ProgramPlan plan = make_plan(training_graph(config, {Sgd{}}, {.lr = 0.05}, table), backend, {precision});
   Allocator allocator(backend);
   State state(allocator, table);
   state.initialize(1);
@@ -61,15 +62,15 @@ std::vector<float> losses_on(Backend& backend, Task task, DType precision) {
   Executor executor(plan, state, arena);
 
   Random random{0};
-  std::vector<float> samples(task.samples.shape.count());
-  std::vector<uint8_t> labels(task.model->segments ? samples.size() : kBatch);
+  std::vector<float> samples(config.batch.image().shape.count());
+  std::vector<uint8_t> labels(config.model->segments ? samples.size() : kBatch);
   for (size_t i = 0; i < labels.size(); ++i) labels[i] = i % kClasses;
   for (size_t i = 0; i < samples.size(); ++i)
     samples[i] = labels[i * labels.size() / samples.size()] - random.uniform(0, 2);
   std::vector<float> losses;
   for (int32_t step = 0; step < 4; ++step) {
-    executor.write(ports::kSamples, std::as_bytes(std::span(samples)));
-    executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
+    executor.write(fields::kImage, std::as_bytes(std::span(samples)));
+    executor.write(config.task->target, std::as_bytes(std::span(labels)));
     executor.write_scalar(ports::kStep, step);
     losses.push_back(executor.read_scalar(executor.run(), ports::kLoss));
   }
@@ -77,20 +78,17 @@ std::vector<float> losses_on(Backend& backend, Task task, DType precision) {
 }
 
 void expect_to_track_the_cpu(const Model& model) {
-  Task task{&model, {kClasses}, {DType::kF32, {kBatch, kSize, kSize, 3}}};
-  task.targets = DType::kU8;
-  if (model.segments) {
-    task.model_options.filters = {8, 8};
-    task.samples.shape = {2, 4, 4, 4, 1};
-    task.loss = Loss::kDiceAndCrossEntropy;
-  }
-  const std::vector<float> on_cpu = losses_on(*make_cpu_backend(), task, DType::kF32);
+  const StepConfig config =
+      model.segments ? default_step(model, {.num_classes = kClasses, .filters = {8, 8}}, {DType::kF32, {2, 4, 4, 4, 1}})
+                     : default_step(model, {kClasses}, {DType::kF32, {kBatch, kSize, kSize, 3}});
+  const std::vector<float> on_cpu = losses_on(*make_cpu_backend(), config, DType::kF32);
   const float fall = on_cpu.front() - on_cpu.back();
   ASSERT_GT(fall, 0.05);
   const EmulatedGpu gpu;
-  EXPECT_THAT(losses_on(*gpu.backend, task, DType::kBF16), testing::Pointwise(testing::FloatNear(0.05 * fall), on_cpu));
+  EXPECT_THAT(losses_on(*gpu.backend, config, DType::kBF16),
+              testing::Pointwise(testing::FloatNear(0.05 * fall), on_cpu));
   if (!is_slow_run()) return;
-  EXPECT_THAT(losses_on(*gpu.backend, task, DType::kF32), testing::Pointwise(testing::FloatNear(1e-4), on_cpu));
+  EXPECT_THAT(losses_on(*gpu.backend, config, DType::kF32), testing::Pointwise(testing::FloatNear(1e-4), on_cpu));
 }
 
 TEST(Families, EfficientNet) { expect_to_track_the_cpu({.forward = efficientnet}); }

@@ -48,21 +48,19 @@ TEST(Budgets, ChangeNoBitOfARandomGraphOnTheEmulatedGpu) {
   EXPECT_GT(expect_same_bits_on_random_graphs(*gpu.backend, DType::kBF16, gpu::is_slow_run() ? 30 : 4), 0);
 }
 
-Task task_of(const std::string& name, int64_t batch, int64_t size) {
+StepConfig config_of(const std::string& name, int64_t batch, int64_t size) {
   const Model& model = find_model(name);
-  Task task{&model, {.num_classes = 3}, {DType::kF32, {batch, size, size, 3}}};
-  if (model.segments) {
-    task.samples.shape = {batch, size, size, size, 1};
-    task.loss = Loss::kDiceAndCrossEntropy;
-  }
-  if (model.features.zero_init_last) task.model_options.zero_init_last = false;
-  if (model.features.drop_rate) task.model_options.drop_rate = 0.2;
-  if (model.features.drop_path_rate) task.model_options.drop_path_rate = 0.3;
-  return task;
+  const Shape shape = model.segments ? Shape{batch, size, size, size, 1} : Shape{batch, size, size, 3};
+  StepConfig config = default_step(model, {.num_classes = 3}, {DType::kF32, shape});
+  config.batch.fields.back().type.dtype = DType::kI32;
+  if (model.features.zero_init_last) config.model_options.zero_init_last = false;
+  if (model.features.drop_rate) config.model_options.drop_rate = 0.2;
+  if (model.features.drop_path_rate) config.model_options.drop_path_rate = 0.3;
+  return config;
 }
 
 // All of the state after two steps.
-std::vector<std::vector<float>> train(Backend& backend, const Task& task, const ProgramPlan& plan,
+std::vector<std::vector<float>> train(Backend& backend, const StepConfig& config, const ProgramPlan& plan,
                                       const StateTable& table) {
   Allocator allocator(backend);
   State state(allocator, table);
@@ -71,13 +69,13 @@ std::vector<std::vector<float>> train(Backend& backend, const Task& task, const 
   arena.reserve(plan.arena_bytes);
   Executor executor(plan, state, arena);
   Random random{2};
-  std::vector<float> samples(task.samples.shape.count());
-  std::vector<int32_t> labels(task.model->segments ? samples.size() : task.samples.shape[0]);
+  std::vector<float> samples(config.batch.image().shape.count());
+  std::vector<int32_t> labels(config.model->segments ? samples.size() : config.batch.image().shape[0]);
   for (int32_t step = 0; step < 2; ++step) {
     for (float& value : samples) value = static_cast<float>(random.uniform(-1, 1));
     for (int32_t& label : labels) label = static_cast<int32_t>(random.below(3));
-    executor.write(ports::kSamples, std::as_bytes(std::span(samples)));
-    executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
+    executor.write(fields::kImage, std::as_bytes(std::span(samples)));
+    executor.write(config.task->target, std::as_bytes(std::span(labels)));
     executor.write_scalar(ports::kStep, step);
     executor.run();
     EXPECT_GT(executor.read_scalar(ports::kLoss), 0);
@@ -87,22 +85,23 @@ std::vector<std::vector<float>> train(Backend& backend, const Task& task, const 
   return tensors;
 }
 
-void expect_same_state_at_any_budget(Backend& backend, const Task& task) {
+void expect_same_state_at_any_budget(Backend& backend, const StepConfig& config) {
   StateTable table;
-  ProgramPlanner planner(training_graph(task, {Sgd{}}, {.lr = 0.01}, table), backend, {.precision = task.precision});
+  ProgramPlanner planner(training_graph(config, {Sgd{}}, {.lr = 0.01}, table), backend,
+                         {.precision = config.precision});
   EXPECT_GT(planner.smallest().recompute_fraction, 0);
-  const auto expected = train(backend, task, planner.fastest(), table);
+  const auto expected = train(backend, config, planner.fastest(), table);
   for (const int64_t budget : random_budgets(planner, 0, 2)) {
-    EXPECT_TRUE(train(backend, task, planner.within(budget), table) == expected) << "budget " << budget;
+    EXPECT_TRUE(train(backend, config, planner.within(budget), table) == expected) << "budget " << budget;
   }
 }
 
 class Families : public testing::TestWithParam<const char*> {};
 
 TEST_P(Families, TrainToTheSameBitsAtAnyBudget) {
-  Task task = task_of(GetParam(), 4, find_model(GetParam()).segments ? 16 : 64);
-  if (task.model->segments) task.model_options.filters = {8, 16, 32};
-  expect_same_state_at_any_budget(*make_cpu_backend(), task);
+  StepConfig config = config_of(GetParam(), 4, find_model(GetParam()).segments ? 16 : 64);
+  if (config.model->segments) config.model_options.filters = {8, 16, 32};
+  expect_same_state_at_any_budget(*make_cpu_backend(), config);
 }
 
 INSTANTIATE_TEST_SUITE_P(Budgets, Families,
@@ -111,16 +110,16 @@ INSTANTIATE_TEST_SUITE_P(Budgets, Families,
                          [](const auto& info) { return std::string(info.param); });
 
 TEST(Budgets, TrainToTheSameBitsOnTheEmulatedGpu) {
-  Task task = task_of("unet3d", 1, 8);
-  task.model_options.filters = {8, 8};
-  task.precision = DType::kBF16;
-  expect_same_state_at_any_budget(*gpu::EmulatedGpu().backend, task);
+  StepConfig config = config_of("unet3d", 1, 8);
+  config.model_options.filters = {8, 8};
+  config.precision = DType::kBF16;
+  expect_same_state_at_any_budget(*gpu::EmulatedGpu().backend, config);
 }
 
 TEST(Budgets, CostLittleWorkForHalfTheArenaAndMoreForLess) {
   const auto backend = make_cpu_backend();
   StateTable table;
-  ProgramPlanner planner(training_graph(task_of("resnet50", 16, 224), {Sgd{}}, {.lr = 0.01}, table), *backend);
+  ProgramPlanner planner(training_graph(config_of("resnet50", 16, 224), {Sgd{}}, {.lr = 0.01}, table), *backend);
   const int64_t whole = planner.fastest().arena_bytes;
   EXPECT_EQ(planner.within(whole).recompute_fraction, 0);
   const ProgramPlan half = planner.within(whole / 2);

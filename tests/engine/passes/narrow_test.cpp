@@ -99,9 +99,9 @@ TEST(Narrow, ChangesNoValue) {
 TEST(Narrow, LeavesATransformersLastBlockOnlyItsKeysAndValuesToMakeForAllTokens) {
   const auto products_of_all_tokens = [](const std::string& pool) {
     StateTable table;
-    const Task task{
-        &find_model("vit_tiny_patch16_224"), {.num_classes = 10, .global_pool = pool}, {DType::kF32, {2, 32, 48, 3}}};
-    const Graph graph = prune(prediction_graph(task, table));
+    const StepConfig config = default_step(find_model("vit_tiny_patch16_224"), {.num_classes = 10, .global_pool = pool},
+                                           {DType::kF32, {2, 32, 48, 3}});
+    const Graph graph = prune(prediction_graph(config, table));
     return std::ranges::count_if(graph.nodes(), [&](const Node& node) {
       return node.op == &kMatmul && graph.type(node.outputs[0]).shape[0] == int64_t{2} * 7;
     });

@@ -205,8 +205,9 @@ TEST(Placement, NeverOverlapsWhatIsAliveTogether) {
 
 ProgramPlan resnet50_plan(DType precision) {
   StateTable table;
-  const Task task{&find_model("resnet50"), {.num_classes = 1000}, {DType::kU8, {32, 224, 224, 3}}, {0.5}, {0.25}};
-  return plan_of(training_graph(task, {AdamW{}}, {.lr = 1e-3}, table), {.precision = precision});
+  const StepConfig config =
+      default_step(find_model("resnet50"), {.num_classes = 1000}, {DType::kU8, {32, 224, 224, 3}});
+  return plan_of(training_graph(config, {AdamW{}}, {.lr = 1e-3}, table), {.precision = precision});
 }
 
 TEST(Placement, PacksAResNetTightly) {

@@ -48,8 +48,8 @@ constexpr int64_t kBatch = 5;  // No weight has it as an extent.
 
 std::vector<Launch> bf16_step(std::string_view model) {
   StateTable table;
-  const Task task{&find_model(model), {.num_classes = 10}, {DType::kU8, {kBatch, 64, 64, 3}}, {0.5}, {0.25}};
-  const Graph graph = training_graph(task, {AdamW{}}, {.lr = 1e-3}, table);
+  const StepConfig config = default_step(find_model(model), {.num_classes = 10}, {DType::kU8, {kBatch, 64, 64, 3}});
+  const Graph graph = training_graph(config, {AdamW{}}, {.lr = 1e-3}, table);
   return make_plan(graph, *make_reference_backend(), {.precision = DType::kBF16}).program.launches;
 }
 

@@ -78,9 +78,9 @@ TEST(Placement, IsWithinAFiftiethOnBuiltInModelsAtAnyBudget) {
     if (!quick.contains(model.name) && environment_variable("TRAIND_SLOW") != "1") continue;
     const int64_t size = model.default_size;
     const Shape samples = model.segments ? Shape{2, size, size, size, 1} : Shape{16, size, size, 3};
-    const Task task{&model, {.num_classes = model.segments ? 3 : 1000}, {DType::kF32, samples}};
+    const StepConfig config = default_step(model, {.num_classes = model.segments ? 3 : 1000}, {DType::kF32, samples});
     StateTable table;
-    ProgramPlanner planner(training_graph(task, {}, {.lr = 0.1}, table), target);
+    ProgramPlanner planner(training_graph(config, {}, {.lr = 0.1}, table), target);
     const int64_t least = planner.smallest().arena_bytes;
     for (const int percent : {0, 10, 40, 100}) {
       const ProgramPlan plan = planner.within(least + (planner.fastest().arena_bytes - least) * percent / 100);

@@ -21,15 +21,15 @@ struct NoWorkspace final : Target {
   int64_t workspace_bytes(const Launch& /*launch*/) const override { return 0; }
 };
 
-Task task_for(std::string_view name, int64_t size, int64_t batch = 2) {
+StepConfig config_for(std::string_view name, int64_t size, int64_t batch = 2) {
   const Model& model = find_model(name);
   const Shape shape = model.segments ? Shape{batch, size, size, size, 1} : Shape{batch, size, size, 3};
-  return {&model, {.num_classes = model.segments ? 3 : 1000}, {DType::kF32, shape}};
+  return default_step(model, {.num_classes = model.segments ? 3 : 1000}, {DType::kF32, shape});
 }
 
 struct Planned {
-  explicit Planned(const Task& task, const OptimizerOptions& optimizer = {AdamW{}, 0.05})
-      : plan(make_plan(training_graph(task, optimizer, {.lr = 1e-3}, table), NoWorkspace())) {}
+  explicit Planned(const StepConfig& config, const OptimizerOptions& optimizer = {AdamW{}, 0.05})
+      : plan(make_plan(training_graph(config, optimizer, {.lr = 1e-3}, table), NoWorkspace())) {}
 
   int64_t count(const OpDef& op) const { return std::ranges::count(plan.program.launches, &op, &Launch::op); }
 
@@ -52,9 +52,9 @@ struct Planned {
   ProgramPlan plan;
 };
 
-void expect_refusal(const Task& task, const std::string& words) {
+void expect_refusal(const StepConfig& config, const std::string& words) {
   StateTable table;
-  EXPECT_THAT([&] { training_graph(task, {}, {}, table); }, testing::ThrowsMessage<Error>(testing::HasSubstr(words)));
+  EXPECT_THAT([&] { training_graph(config, {}, {}, table); }, testing::ThrowsMessage<Error>(testing::HasSubstr(words)));
 }
 
 TEST(Models, HaveTimmsParameterCounts) {
@@ -79,31 +79,31 @@ TEST(Models, HaveTimmsParameterCounts) {
   ASSERT_EQ(built_in_models().size(), counts.size());
   for (const Model& model : built_in_models()) {
     StateTable table;
-    prediction_graph(task_for(model.name, model.default_size), table);
+    prediction_graph(config_for(model.name, model.default_size), table);
     EXPECT_EQ(table.parameter_count(), counts.at(model.name)) << model.name;
   }
 }
 
 TEST(Models, RefuseSizesThatTheyCannotTake) {
-  expect_refusal(task_for("resnet18", 16, 1), "only one value per channel");
-  expect_refusal(task_for("densenet121", 28), "at least 29, not 28x28");
-  expect_refusal(task_for(kVit, 100), "a multiple of 16, not 100x100");
-  expect_refusal(task_for("unet3d", 72), "multiples of 32, not 72x72x72; use a size such as 96");
-  expect_refusal(task_for("unet3d", 32), "use a size of at least 64");
+  expect_refusal(config_for("resnet18", 16, 1), "only one value per channel");
+  expect_refusal(config_for("densenet121", 28), "at least 29, not 28x28");
+  expect_refusal(config_for(kVit, 100), "a multiple of 16, not 100x100");
+  expect_refusal(config_for("unet3d", 72), "multiples of 32, not 72x72x72; use a size such as 96");
+  expect_refusal(config_for("unet3d", 32), "use a size of at least 64");
   StateTable table;
-  EXPECT_NO_THROW(training_graph(task_for("densenet121", 29), {}, {}, table));
+  EXPECT_NO_THROW(training_graph(config_for("densenet121", 29), {}, {}, table));
 
-  Task flat = task_for("unet3d", 64);
-  flat.samples.shape = {2, 64, 64, 1};
+  StepConfig flat = config_for("unet3d", 64);
+  flat.batch.fields.front().type.shape = {2, 64, 64, 1};
   expect_refusal(flat, "unet3d takes volumes");
 }
 
 TEST(Models, RefuseOptionsThatTheyLack) {
   const auto with = [](std::string_view name, ModelOptions options) {
-    Task task = task_for(name, 64);
+    StepConfig config = config_for(name, 64);
     options.num_classes = 3;
-    task.model_options = std::move(options);
-    return task;
+    config.model_options = std::move(options);
+    return config;
   };
   expect_refusal(with("densenet121", {.drop_path_rate = 0.1}), "model.drop_path_rate: densenet121 has no such option");
   expect_refusal(with("unet3d", {.drop_rate = 0.1}), "model.drop_rate");
@@ -115,8 +115,8 @@ TEST(Models, RefuseOptionsThatTheyLack) {
 }
 
 TEST(Models, LayerDecayCostsNoKernelAndNoByte) {
-  const Planned plain(task_for(kVit, 64));
-  const Planned decayed(task_for(kVit, 64), {.rule = AdamW{}, .weight_decay = 0.05, .layer_decay = 0.75});
+  const Planned plain(config_for(kVit, 64));
+  const Planned decayed(config_for(kVit, 64), {.rule = AdamW{}, .weight_decay = 0.05, .layer_decay = 0.75});
   EXPECT_EQ(decayed.plan.program.launches.size(), plain.plan.program.launches.size());
   EXPECT_EQ(decayed.distinct_fused_kernels(), plain.distinct_fused_kernels());
   EXPECT_EQ(decayed.plan.arena_bytes, plain.plan.arena_bytes);
@@ -125,17 +125,17 @@ TEST(Models, LayerDecayCostsNoKernelAndNoByte) {
 
 TEST(Models, TwiceTheBlocksNeedNoMoreKernelsWithStochasticDepth) {
   const auto kernels = [](std::string_view name) {
-    Task task = task_for(name, 64);
-    task.model_options.drop_path_rate = 0.1;
-    return Planned(task).distinct_fused_kernels();
+    StepConfig config = config_for(name, 64);
+    config.model_options.drop_path_rate = 0.1;
+    return Planned(config).distinct_fused_kernels();
   };
   EXPECT_EQ(kernels("resnet101"), kernels("resnet50"));
 }
 
 TEST(Freezing, CostsNoBackwardWorkNoActivationsAndNoOptimiserState) {
-  Task task = task_for("resnet18", 128, 16);
-  task.freezing.globs = {"conv1", "bn1", "layer[123]"};
-  const Planned partly(task);
+  StepConfig config = config_for("resnet18", 128, 16);
+  config.freezing.globs = {"conv1", "bn1", "layer[123]"};
+  const Planned partly(config);
   // layer4 has five convolutions, of which two read the frozen part.
   EXPECT_EQ(partly.count(kConvWeightGradient), 5);
   EXPECT_EQ(partly.count(kConvInputGradient), 3);
@@ -145,14 +145,14 @@ TEST(Freezing, CostsNoBackwardWorkNoActivationsAndNoOptimiserState) {
   // Nothing is kept, so the peak is that of a forward pass, but for the labels and a few scalars.
   StateTable table;
   EXPECT_LE(partly.plan.peak_live_bytes(),
-            make_plan(prediction_graph(task, table), NoWorkspace()).peak_live_bytes() + 4096);
+            make_plan(prediction_graph(config, table), NoWorkspace()).peak_live_bytes() + 4096);
 }
 
 TEST(Freezing, RefusesWhatWouldFreezeNothingOrEverything) {
   const auto with = [](std::string_view name, Freezing freezing) {
-    Task task = task_for(name, 64);
-    task.freezing = std::move(freezing);
-    return task;
+    StepConfig config = config_for(name, 64);
+    config.freezing = std::move(freezing);
+    return config;
   };
   expect_refusal(with("resnet18", {{"conv1", "layer_2"}}),
                  R"("layer_2" matches no module that has weights; did you mean "layer2"?)");

@@ -55,14 +55,14 @@ class Job {
   explicit Job(const Recipe& recipe) : model_{.forward = recipe.network}, recipe_(recipe) {
     const Schedule schedule{.lr = 0.1};
     if (recipe.micro_batch == kBatch) {
-      add(training_graph(task(kBatch), recipe.optimizer, schedule, table_));
+      add(training_graph(config(kBatch), recipe.optimizer, schedule, table_));
     } else {
       for (int64_t first = 0; first < kBatch; first += recipe.micro_batch) {
-        add(accumulation_graph(task(slice_at(first)), kBatch, table_));
+        add(accumulation_graph(config(slice_at(first)), kBatch, table_));
       }
-      add(update_graph(task(recipe.micro_batch), recipe.optimizer, schedule, table_));
+      add(update_graph(config(recipe.micro_batch), recipe.optimizer, schedule, table_));
     }
-    add(prediction_graph(task(kBatch), table_));
+    add(prediction_graph(config(kBatch), table_));
 
     state.emplace(allocator_, table_);
     state->initialize(1);
@@ -79,9 +79,9 @@ class Job {
     const bool is_sliced = recipe_.micro_batch < kBatch;
     for (int64_t first = 0; first < kBatch; first += recipe_.micro_batch) {
       Executor& executor = executors_[first / recipe_.micro_batch];
-      executor.write(ports::kSamples,
+      executor.write(fields::kImage,
                      std::as_bytes(std::span(samples_).subspan(first * kSampleSize, slice_at(first) * kSampleSize)));
-      executor.write(ports::kTargets, std::as_bytes(std::span(labels_).subspan(first, slice_at(first))));
+      executor.write(fields::kLabel, std::as_bytes(std::span(labels_).subspan(first, slice_at(first))));
       executor.write_scalar(ports::kStep, steps_);
       if (!is_sliced) break;
       executor.write_scalar(ports::kFirstSample, static_cast<int32_t>(first));
@@ -95,7 +95,7 @@ class Job {
 
   std::vector<float> predict() {
     std::vector<float> probabilities(kBatch * kClasses);
-    executors_.back().write(ports::kSamples, std::as_bytes(std::span(samples_)));
+    executors_.back().write(fields::kImage, std::as_bytes(std::span(samples_)));
     executors_.back().run();
     executors_.back().read(ports::kPredictions, std::as_writable_bytes(std::span(probabilities)));
     return probabilities;
@@ -112,12 +112,11 @@ class Job {
  private:
   int64_t slice_at(int64_t first) const { return std::min(recipe_.micro_batch, kBatch - first); }
 
-  Task task(int64_t samples) const {
-    return {.model = &model_,
-            .model_options = {kClasses},
-            .samples = {DType::kF32, {samples, 2, 2, 5}},
-            .precision = recipe_.precision,
-            .freezing = recipe_.freezing};
+  StepConfig config(int64_t samples) const {
+    StepConfig config = default_step(model_, {kClasses}, {DType::kF32, {samples, 2, 2, 5}});
+    config.precision = recipe_.precision;
+    config.freezing = recipe_.freezing;
+    return config;
   }
 
   void add(const Graph& graph) { plans_.push_back(make_plan(graph, *backend_, {.precision = recipe_.precision})); }

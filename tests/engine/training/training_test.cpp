@@ -35,19 +35,19 @@ namespace {
 constexpr int64_t kBatch = 8;
 constexpr int64_t kClasses = 4;
 
-Task small_task(int64_t size) {
-  return {.model = &find_model("resnet18"),
-          .model_options = {.num_classes = kClasses},
-          .samples = {DType::kU8, {kBatch, size, size, 3}},
-          .mean = {0.4, 0.5, 0.6},
-          .std = {0.25}};
+StepConfig small_config(int64_t size) {
+  StepConfig config =
+      default_step(find_model("resnet18"), {.num_classes = kClasses}, {DType::kU8, {kBatch, size, size, 3}});
+  config.mean = {0.4, 0.5, 0.6};
+  config.std = {0.25};
+  return config;
 }
 
 // One phase, set up the way a worker does it, with a fixed random batch.
 struct Phase {
   Phase(const OptimizerOptions& optimizer, const Schedule& schedule)
-      : training_plan(make_plan(training_graph(task, optimizer, schedule, table), *backend)),
-        evaluation_plan(make_plan(evaluation_graph(task, table), *backend)) {
+      : training_plan(make_plan(training_graph(config, optimizer, schedule, table), *backend)),
+        evaluation_plan(make_plan(evaluation_graph(config, table), *backend)) {
     state.initialize(1);
     arena.reserve(std::max(training_plan.arena_bytes, evaluation_plan.arena_bytes));
     training.emplace(training_plan, state, arena);
@@ -58,8 +58,8 @@ struct Phase {
   }
 
   void run(Executor& executor) {
-    executor.write(ports::kSamples, std::as_bytes(std::span(images)));
-    executor.write(ports::kTargets, std::as_bytes(std::span(labels)));
+    executor.write(fields::kImage, std::as_bytes(std::span(images)));
+    executor.write(fields::kLabel, std::as_bytes(std::span(labels)));
     executor.run();
   }
 
@@ -76,7 +76,7 @@ struct Phase {
     return values;
   }
 
-  Task task = small_task(16);
+  StepConfig config = small_config(16);
   std::unique_ptr<Backend> backend = make_cpu_backend();
   StateTable table;
   ProgramPlan training_plan;
@@ -86,7 +86,7 @@ struct Phase {
   Arena arena{allocator};
   std::optional<Executor> training;
   std::optional<Executor> evaluation;
-  std::vector<uint8_t> images = std::vector<uint8_t>(task.samples.shape.count());
+  std::vector<uint8_t> images = std::vector<uint8_t>(config.batch.image().shape.count());
   std::vector<int32_t> labels = std::vector<int32_t>(kBatch);
 };
 
@@ -97,7 +97,7 @@ TEST(Training, BothOptimisersMemoriseABatch) {
     float last = first;
     for (int step = 1; step < 30; ++step) last = phase.step(step);
     EXPECT_LT(last, first / 20);
-    EXPECT_EQ(phase.evaluate(ports::kRank), std::vector<float>(kBatch, 0));
+    EXPECT_EQ(phase.evaluate("rank"), std::vector<float>(kBatch, 0));
     EXPECT_EQ(phase.state.read("bn1.num_batches_tracked"), std::vector<float>{30});
   }
 }

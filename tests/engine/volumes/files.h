@@ -10,12 +10,13 @@
 #include <string>
 #include <vector>
 
-#include "engine/volumes/volume_set.h"
+#include "engine/data/roots.h"
+#include "engine/data/volumes/volume_set.h"
 #include "tests/support.h"
 
 namespace traind {
 
-using Field = std::function<float(int64_t d, int64_t h, int64_t w)>;
+using Voxels = std::function<float(int64_t d, int64_t h, int64_t w)>;
 
 // Tells every voxel of a small volume from the rest, and is linear, so that interpolation keeps it.
 inline float ramp(double d, double h, double w) { return static_cast<float>(10000 * d + 100 * h + w); }
@@ -28,7 +29,7 @@ void put(std::string& bytes, size_t offset, T value) {
 }
 
 // As f32, with D fastest or with W.
-inline std::string voxel_bytes(const Extent& extent, const Field& field, bool d_fastest) {
+inline std::string voxel_bytes(const Extent& extent, const Voxels& field, bool d_fastest) {
   std::string bytes(voxels_in(extent) * 4, '\0');
   for (int64_t i = 0; i < voxels_in(extent); ++i) {
     const auto [d, h, w] = Extent{i / extent[2] / extent[1], i / extent[2] % extent[1], i % extent[2]};
@@ -48,7 +49,7 @@ enum NiftiField {
   kSform = 280
 };
 
-inline std::string nifti_file(const Extent& extent, const std::vector<Field>& channels,
+inline std::string nifti_file(const Extent& extent, const std::vector<Voxels>& channels,
                               const Spacing& spacing = {1, 1, 1}) {
   std::string file(352, '\0');
   put<int32_t>(file, 0, 348);
@@ -64,16 +65,16 @@ inline std::string nifti_file(const Extent& extent, const std::vector<Field>& ch
     put<float>(file, kSform + 20 * axis, spacing[axis]);
   }
   file.replace(344, 3, "n+1");
-  for (const Field& channel : channels) file += voxel_bytes(extent, channel, true);
+  for (const Voxels& channel : channels) file += voxel_bytes(extent, channel, true);
   return file;
 }
 
 // The same volume in space, with i, j and k pointing to the ends that `orientation` names.
-inline std::string nifti_file_as(std::string_view orientation, const Extent& extent, const Field& field,
+inline std::string nifti_file_as(std::string_view orientation, const Extent& extent, const Voxels& field,
                                  const Spacing& spacing = {1, 1, 1}) {
   const auto axis_of = [&](int stored) { return std::string_view("RASLPI").find(orientation[stored]) % 3; };
   const auto is_flipped = [&](int stored) { return std::string_view("RASLPI").find(orientation[stored]) >= 3; };
-  const Field stored_field = [&](int64_t i, int64_t j, int64_t k) {
+  const Voxels stored_field = [&](int64_t i, int64_t j, int64_t k) {
     Extent at{};
     for (int stored = 0; const int64_t index : {i, j, k}) {
       at[axis_of(stored)] = is_flipped(stored) ? extent[axis_of(stored)] - 1 - index : index;
@@ -106,7 +107,7 @@ inline std::vector<std::string> all_orientations() {
   return all;
 }
 
-inline std::string npy_volume(const Extent& extent, const Field& field, bool fortran = false) {
+inline std::string npy_volume(const Extent& extent, const Voxels& field, bool fortran = false) {
   const std::string header = fmt::format("{{'descr': '<f4', 'fortran_order': {}, 'shape': (1, {}, {}, {}), }}\n",
                                          fortran ? "True" : "False", extent[0], extent[1], extent[2]);
   std::string prefix("\x93NUMPY\1\0\0\0", 10);
@@ -127,7 +128,7 @@ inline const Preprocessing kRaw{.mean = {0}, .deviation = {1}};
 class VolumeFolder : public testing::Test {
  protected:
   // In the Decathlon's layout.
-  void add_case(const std::string& name, const Extent& extent, const Field& image, const Field& labels,
+  void add_case(const std::string& name, const Extent& extent, const Voxels& image, const Voxels& labels,
                 const Spacing& spacing = {1, 1, 1}) const {
     write_gzipped(data / "imagesTr" / (name + ".nii.gz"), nifti_file(extent, {image}, spacing));
     write_gzipped(data / "labelsTr" / (name + ".nii.gz"), nifti_file(extent, {labels}, spacing));

@@ -1,11 +1,11 @@
-#include "engine/volumes/inference.h"
+#include "engine/tasks/task.h"
 
 #include <malloc.h>
 
 #include <cmath>
 
-#include "engine/volumes/nifti.h"
-#include "engine/volumes/sliding_windows.h"
+#include "engine/data/volumes/nifti.h"
+#include "engine/tasks/segmentation/sliding_windows.h"
 #include "tests/engine/volumes/files.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -43,7 +43,7 @@ class Inference : public VolumeFolder {
   std::string mask_voxels() const {
     const auto volume = open_volume(File::open(mask, O_RDONLY));
     std::string bytes(4 * voxels_in(volume->layout().extent), '\0');
-    volume->read_next(view_as<float>(std::as_writable_bytes(std::span(bytes))));
+    volume->read_next({reinterpret_cast<float*>(bytes.data()), bytes.size() / 4});
     return bytes;
   }
 
@@ -91,19 +91,36 @@ TEST_F(Inference, BlendsAsAWholeVolumeOfAccumulatorsWould) {
   }
 }
 
+// The task's scores, and the mean of one loss under "loss".
+Scores validate(const Subset& cases, const Windows& windows, const std::string& loss = "dice_ce",
+                const PatchModel& model = reads_labels) {
+  const TaskDef& task = find_task("segment");
+  const std::unique_ptr<Scorer> scorer = task.scorer({.outputs = windows.classes});
+  double total = 0;
+  task.validate_volumes(cases, windows, {}, {loss}, model,
+                        [&](int64_t, double value, double, const Sample& statistics) {
+                          total += value;
+                          scorer->add(statistics);
+                        });
+  Scores scores = scorer->scores();
+  scores["loss"] = total / cases.size();
+  return scores;
+}
+
 TEST_F(Inference, ScoresAreMeansOverCasesAndForegroundClasses) {
   const auto along = [](const std::vector<float>& values) { return [=](auto, auto, auto w) { return values[w]; }; };
   add_case("a", {1, 1, 6}, along({0, 1, 1, 1, 2, 0}), along({0, 1, 0, 0, 2, 2}));
   add_case("b", {1, 1, 2}, along({1, 0}), along({1, 0}));
   const Subset cases(prepared());
   const Windows windows{.patch = {2, 2, 4}, .batch = 2, .classes = 3};
-  const VolumeScores scores = validate_volumes(cases, windows, {}, reads_labels);
-  EXPECT_EQ(scores.cases, 2);
-  EXPECT_DOUBLE_EQ(*scores.dice.mean(), ((2.0 / 4 + 1) / 2 + 2.0 / 3) / 2);  // b neither has nor is given class 2.
-  EXPECT_NEAR(scores.cross_entropy, -(0.75 * std::log(0.8) + 0.25 * std::log(0.1)), 1e-6);
-  EXPECT_NEAR(scores.dice_loss, 1 - (1.6 / 3.7 + 1.8 / 3.3 + 1.6 / 1.9 + 0) / 4, 1e-5);
+  const Scores scores = validate(cases, windows);
+  EXPECT_FLOAT_EQ(scores.at("dice"), ((2.0 / 4 + 1) / 2 + 2.0 / 3) / 2);  // b neither has nor is given class 2.
+  EXPECT_FLOAT_EQ(scores.at("iou"), ((1.0 / 3 + 1) / 2 + 1.0 / 2) / 2);
+  const double cross_entropy = validate(cases, windows, "cross_entropy").at("loss");
+  EXPECT_NEAR(cross_entropy, -(0.75 * std::log(0.8) + 0.25 * std::log(0.1)), 1e-6);
+  EXPECT_NEAR(2 * scores.at("loss") - cross_entropy, 1 - (1.6 / 3.7 + 1.8 / 3.3 + 1.6 / 1.9 + 0) / 4, 1e-5);
 
-  EXPECT_THAT(error_of([&] { validate_volumes(cases, {.patch = {2, 2, 2}}, {}, reads_labels); }),
+  EXPECT_THAT(error_of([&] { validate(cases, {.patch = {2, 2, 2}}); }),
               HasSubstr("3 classes, and the model has 1 and 2"));
 }
 
@@ -114,9 +131,8 @@ TEST_F(Inference, OnlyClassesThatTheLabelsHaveScore) {
   add_case("c", {1, 1, 2}, nothing, nothing);
   const auto set = prepared();
   const Windows windows{.patch = {1, 1, 4}, .classes = 3};
-  const auto dice = [&](const Subset& cases) { return validate_volumes(cases, windows, {}, reads_labels).dice.mean(); };
-  EXPECT_EQ(dice(Subset(set)), (2.0 / 3 + 0) / 2);
-  EXPECT_EQ(dice(Subset(set, {1, 2})), std::nullopt);
+  EXPECT_FLOAT_EQ(validate(Subset(set), windows).at("dice"), (2.0 / 3 + 0) / 2);
+  EXPECT_FALSE(validate(Subset(set, {1, 2}), windows).contains("dice"));
 }
 
 TEST_F(Inference, TheLargestCaseIsPlannedTightlyAndNeverHeldWhole) {
@@ -128,11 +144,11 @@ TEST_F(Inference, TheLargestCaseIsPlannedTightlyAndNeverHeldWhole) {
   const Subset cases(prepared());
   const int64_t before = heap_bytes();
   int64_t held = 0;
-  const VolumeScores scores = validate_volumes(cases, windows, {}, [&](auto patches, auto probabilities) {
+  const Scores scores = validate(cases, windows, "dice_ce", [&](auto patches, auto probabilities) {
     held = std::max(held, heap_bytes() - before);
     reads_labels(patches, probabilities);
   });
-  EXPECT_EQ(scores.dice.mean(), 1);
+  EXPECT_EQ(scores.at("dice"), 1);
   EXPECT_LE(held, planned);
 #ifndef __SANITIZE_ADDRESS__  // Its count leaves out the allocator's own overhead.
   EXPECT_GE(held, planned - VolumeFile::kBytes);
@@ -142,7 +158,7 @@ TEST_F(Inference, TheLargestCaseIsPlannedTightlyAndNeverHeldWhole) {
 
 TEST_F(Inference, AMaskHasItsSourcesGeometry) {
   const Extent extent{6, 12, 5};
-  const Field blocks = [](auto d, auto h, auto w) { return stripes(d, h / 2, 2 * w); };
+  const Voxels blocks = [](auto d, auto h, auto w) { return stripes(d, h / 2, 2 * w); };
   const std::string file = nifti_file(extent, {blocks}, {3, 0.5, 1});
   const Windows windows{.patch = {8, 8, 4}, .batch = 2, .classes = 3};
   const Preprocessing resampled{.spacing = Spacing{1, 1, 1}, .mean = {0}, .deviation = {1}};
@@ -171,7 +187,7 @@ TEST_F(Inference, AMaskIsTheSameInSpaceForEveryOrderOfItsSource) {
     reads_labels(classes, probabilities);
   };
   const LabelValues values{0, 255, 2035};
-  const Field expected = [&](auto d, auto h, auto w) { return values[stripes(d, h, w)]; };
+  const Voxels expected = [&](auto d, auto h, auto w) { return values[stripes(d, h, w)]; };
   for (const std::string& orientation : all_orientations()) {
     write_file(source, nifti_file_as(orientation, extent, ramp));
     predict({.orientation = "RAS", .mean = {0}, .deviation = {1}}, {.patch = extent, .classes = 3}, by_place, values);

@@ -1,10 +1,10 @@
-#include "engine/volumes/nifti.h"
+#include "engine/data/volumes/nifti.h"
 
 #include <cmath>
 #include <sstream>
 
-#include "engine/volumes/labels.h"
-#include "engine/volumes/preprocess.h"
+#include "engine/data/volumes/labels.h"
+#include "engine/data/volumes/preprocess.h"
 #include "tests/engine/volumes/files.h"
 
 namespace traind {

@@ -1,4 +1,4 @@
-#include "engine/volumes/volume_set.h"
+#include "engine/data/volumes/volume_set.h"
 
 #include <atomic>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include <set>
 
 #include "engine/data/loader.h"
-#include "engine/volumes/cache.h"
+#include "engine/data/volumes/cache.h"
 #include "tests/engine/volumes/files.h"
 
 namespace traind {
@@ -21,7 +21,7 @@ using testing::HasSubstr;
 
 constexpr Extent kSmall{4, 5, 6};
 
-struct Sample {
+struct Cut {
   std::vector<float> image;
   std::vector<uint8_t> labels;
   std::optional<SkippedFile> damage;
@@ -31,16 +31,17 @@ Transform cut(const Extent& size, int64_t channels = 1) {
   return {.height = size[1], .width = size[2], .channels = channels, .depth = size[0]};
 }
 
-Sample sample_of(const VolumeSet& set, const Transform& transform, uint64_t seed = 0, int64_t index = 0) {
-  Sample sample{std::vector<float>(transform.elements()), std::vector<uint8_t>(transform.extents().count())};
+Cut sample_of(const VolumeSet& set, const Transform& transform, uint64_t seed = 0, int64_t index = 0) {
+  Cut sample{std::vector<float>(transform.elements()), std::vector<uint8_t>(transform.extents().count())};
   Random random({seed});
-  sample.damage = set.reader(transform)->read(index, random, std::as_writable_bytes(std::span(sample.image)),
-                                              std::as_writable_bytes(std::span(sample.labels)));
+  sample.damage = set.reader(transform)->read(
+      index, random,
+      Sample().add(fields::kImage, std::span(sample.image)).add(fields::kMask, std::span(sample.labels)));
   return sample;
 }
 
 template <typename T = float>
-std::vector<T> grid_of(const Extent& extent, const Field& field) {
+std::vector<T> grid_of(const Extent& extent, const Voxels& field) {
   std::vector<T> values(voxels_in(extent));
   for (int64_t i = 0; i < voxels_in(extent); ++i) {
     values[i] = field(i / extent[2] / extent[1], i / extent[2] % extent[1], i % extent[2]);
@@ -98,7 +99,7 @@ TEST_F(Volumes, ArraysAreUsedAsTheyAreInEitherOrder) {
   write_file(data / "case_00000_x.npy", npy_volume(kSmall, ramp));
   EXPECT_THAT(refusal(), HasSubstr("case_00000_y.npy is missing"));
   write_file(data / "case_00000_y.npy", npy_volume(kSmall, stripes, /*fortran=*/true));
-  const Sample sample = sample_of(*prepared({}), cut(kSmall));
+  const Cut sample = sample_of(*prepared({}), cut(kSmall));
   EXPECT_EQ(sample.image, grid_of(kSmall, ramp));
   EXPECT_EQ(sample.labels, grid_of<uint8_t>(kSmall, stripes));
 }
@@ -110,7 +111,7 @@ TEST_F(Volumes, RefusesWhatAScanCanTell) {
   write_file(data / "imagesTr/b.nii", nifti_file(kSmall, {ramp}));
   EXPECT_THAT(refusal(), AllOf(HasSubstr("labelsTr/b.nii is missing"), HasSubstr("found 2 images, and labels for 1")));
 
-  const auto refusal_of_labels = [&](const Extent& extent, const std::vector<Field>& channels) {
+  const auto refusal_of_labels = [&](const Extent& extent, const std::vector<Voxels>& channels) {
     write_file(data / "labelsTr/b.nii", nifti_file(extent, channels));
     return refusal();
   };
@@ -181,7 +182,7 @@ TEST_F(Volumes, EveryOrderOfTheVoxelsGivesTheSameBits) {
   }
   const auto unresampled = prepared({.orientation = "RAS", .mean = {0}, .deviation = {1}});
   const auto resampled = prepared(preprocessing);
-  const Sample expected = sample_of(*resampled, cut({2, 10, 9}));
+  const Cut expected = sample_of(*resampled, cut({2, 10, 9}));
   for (int64_t i = 0; i < std::ssize(all); ++i) {
     SCOPED_TRACE(all[i]);
     EXPECT_EQ(sample_of(*unresampled, cut(kSmall), 0, i).image, grid_of(kSmall, ramp));
@@ -223,7 +224,7 @@ TEST_F(Volumes, AFileForEachChannel) {
   const auto set = prepared();
   EXPECT_EQ(set->info().samples, 2);
   EXPECT_EQ(set->find("b_0007_0000.nii"), 1);
-  const Field both = [](auto d, auto h, auto w) {
+  const Voxels both = [](auto d, auto h, auto w) {
     const auto column = w / 2;
     return w % 2 == 0 ? ramp(d, h, column) : stripes(d, h, column);
   };
@@ -302,9 +303,9 @@ TEST_F(Volumes, ResamplingKeepsEachVoxelsPlaceInSpace) {
   ASSERT_EQ(set->label_layout(0).extent, to);
   const auto centre = [&](int axis, int64_t i) { return (i + 0.5) * from[axis] / to[axis]; };
   const auto at = [&](int axis, int64_t i) { return std::clamp(centre(axis, i) - 0.5, 0.0, from[axis] - 1.0); };
-  const Sample sample = sample_of(*set, cut(to));
-  const Field image = [&](auto d, auto h, auto w) { return ramp(at(0, d), at(1, h), at(2, w)); };
-  const Field labels = [&](auto d, auto h, auto w) { return stripes(centre(0, d), centre(1, h), centre(2, w)); };
+  const Cut sample = sample_of(*set, cut(to));
+  const Voxels image = [&](auto d, auto h, auto w) { return ramp(at(0, d), at(1, h), at(2, w)); };
+  const Voxels labels = [&](auto d, auto h, auto w) { return stripes(centre(0, d), centre(1, h), centre(2, w)); };
   EXPECT_THAT(sample.image, testing::Pointwise(testing::FloatNear(0.02), grid_of(to, image)));
   EXPECT_EQ(sample.labels, grid_of<uint8_t>(to, labels));
 }
@@ -314,7 +315,7 @@ TEST_F(Volumes, ClipsStandardisesAndFillsHolesAndPadding) {
   const std::vector<float> labels{0, NAN, 1.004, 1.999};
   add_case(
       "a", {1, 1, 4}, [&](auto, auto, auto w) { return values[w]; }, [&](auto, auto, auto w) { return labels[w]; });
-  const Sample sample = sample_of(*prepared({.clip = {{-10, 30}}, .mean = {10}, .deviation = {4}}), cut({1, 1, 6}));
+  const Cut sample = sample_of(*prepared({.clip = {{-10, 30}}, .mean = {10}, .deviation = {4}}), cut({1, 1, 6}));
   EXPECT_THAT(sample.image, ElementsAre(-5, -5, -5, 2.5, 5, -5));
   EXPECT_THAT(sample.labels, ElementsAre(0, 0, 0, 1, 2, 0));
 }
@@ -335,7 +336,7 @@ TEST_F(Volumes, PatchesAreBoxesFromAnywhereWithTheirLabels) {
   const auto set = prepared();
   std::array<std::set<int64_t>, 3> starts;
   for (uint64_t seed = 0; seed < 12; ++seed) {
-    const Sample sample = sample_of(*set, cut(size), seed);
+    const Cut sample = sample_of(*set, cut(size), seed);
     const Extent start = position_of(sample.image[0]);
     for (int axis = 0; axis < 3; ++axis) starts[axis].insert(start[axis]);
     const auto moved = [&](auto field) {
@@ -378,7 +379,7 @@ TEST_F(Volumes, LabelsFlipWithTheImageAndIntensityVariesInATenth) {
   int brightened = 0;
   int noisy = 0;
   for (uint64_t seed = 0; seed < 400; ++seed) {
-    const Sample sample = sample_of(*set, flips, seed);
+    const Cut sample = sample_of(*set, flips, seed);
     corners.insert(sample.image[0]);
     const auto [d, h, w] = position_of(sample.image[7]);
     ASSERT_EQ(sample.labels[7], stripes(d, h, w));
@@ -402,11 +403,11 @@ TEST_F(Volumes, BatchesDoNotDependOnTheThreads) {
   Loader one(cases, options);
   options.threads = 3;
   Loader three(cases, options);
-  EXPECT_EQ(Loader::target_type(cases, options), (TensorType{DType::kU8, {3, 4, 5, 6}}));
+  EXPECT_EQ(Loader::batch_schema(cases, options).fields.back().type, (TensorType{DType::kU8, {3, 4, 5, 6}}));
   for (int step = 0; step < 4; ++step) {
     const Batch& expected = one.next();
     const Batch& batch = three.next();
-    EXPECT_TRUE(batch.inputs == expected.inputs && batch.targets == expected.targets);
+    EXPECT_TRUE(batch.tensors == expected.tensors);
   }
 }
 

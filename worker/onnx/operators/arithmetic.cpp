@@ -25,12 +25,12 @@ Tensors truth(const Call& call, size_t operands, Fold fold, Emit emit) {
   return formula(call, operands, fold, emit, Element::kBoolean);
 }
 
-// For an operator that the engine has no op for.
+// Applies an operator that the engine has no op for, and that therefore works only on constants.
 Tensors folded(const Call& call, size_t operands, Fold fold) {
   return formula(call, operands, fold, [](V) -> Value { refuse("it is supported only on constants, such as sizes"); });
 }
 
-// For one that takes any number of inputs.
+// Applies a binary formula over any number of inputs, from left to right.
 Tensor chained(const Call& call, Fold fold, Emit emit) {
   const Tensors inputs = call.inputs();
   Tensor result = inputs[0];

@@ -26,7 +26,7 @@ struct Scaled {
   std::optional<Call> source(std::string_view type) const { return call.source(input, type); }
 };
 
-// The input of a call of two that is not one number, with that number.
+// If one input of a binary call is a single number, returns the other input with that number as its factor.
 std::optional<Scaled> beside_number(const Call& call) {
   for (const size_t input : {0, 1}) {
     const Tensor& number = call.input(1 - input);

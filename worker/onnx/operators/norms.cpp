@@ -22,7 +22,7 @@ Tensor per_channel(const Tensor& list, int rank) {
   return list.reshaped(shape);
 }
 
-// Two operands of `x`, of one shape.
+// Returns `a` and `b` as operands for `x`, broadcast to one shape.
 std::pair<Value, Value> operand_pair(Emitter& emit, const Tensor& x, const Tensor& a, const Tensor& b) {
   if (!broadcasts_to(a.shape(), x.shape()) || !broadcasts_to(b.shape(), x.shape())) {
     refuse("{} and {} do not broadcast to {}", to_string(a.shape()), to_string(b.shape()), to_string(x.shape()));
@@ -48,7 +48,7 @@ Tensors batch_norm(const Call& call) {
   const auto [scale, shift] = operand_pair(emit, x, channels(1), channels(2));
   const auto [mean, variance] = operand_pair(emit, x, channels(3), channels(4));
   const bool tracks = call.importer().trains(call.operation());
-  // One without running statistics, as in weight standardisation, has only the batch's to go by.
+  // A norm without running statistics, as in weight standardisation, must use the batch's.
   const bool has_none = call.input(3).is_constant() && is_marked_training(call.operation());
   if (!tracks && !has_none) {
     return {Tensor::stored_as(normalize(data, {mean, variance}, scale, shift, epsilon_of(call)), x.order())};

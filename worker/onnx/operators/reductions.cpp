@@ -65,7 +65,7 @@ Tensors pool_globally(const Call& call, Reducer reducer) {
   return {reduced(call.emit(), x, shape, reducer)};
 }
 
-// A product with a triangle of ones.
+// CumSum, as a product with a triangular matrix of ones.
 Tensors running_sums(const Call& call) {
   const Tensor& x = call.input(0);
   const int axis = x.axis(call.input(1).reshaped({}).integers()[0]);

@@ -36,7 +36,7 @@ Numbers sources_of(const Call& call, const Stretch& stretch) {
 }
 
 double rounded(const std::string& mode, double source) {
-  constexpr double kSlack = 1e-9;  // A quotient that is whole, or a half, may come out just beside that.
+  constexpr double kSlack = 1e-9;  // Rounding error may put a whole or half quotient just beside its value.
   if (mode == "floor") return std::floor(source + kSlack);
   if (mode == "ceil") return std::ceil(source - kSlack);
   return mode == "round_prefer_ceil" ? std::floor(source + 0.5 + kSlack) : std::ceil(source - 0.5 - kSlack);
@@ -55,7 +55,7 @@ Tensor choose_nearest(const Call& call, const Tensor& x, int axis, const Stretch
   return repeats ? repeated(call.emit(), x, axis, 1, each) : call.emit().take(x, axis, indices);
 }
 
-// Keys's kernel.
+// Keys's cubic convolution kernel.
 double cubic_weight(double distance, double a) {
   if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
   return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;

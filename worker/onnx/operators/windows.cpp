@@ -78,7 +78,8 @@ Slides padded_slides_of(const Call& call, const Integers& kernel) {
   return slides;
 }
 
-// Kernels pad both ends alike, a pool's by at most half its window. This adds the rest, and leaves theirs in `before`.
+// Our kernels pad both ends alike, and a pool by at most half its window. This pads `x` with the rest, and leaves the
+// kernel's padding in `before`.
 Value evenly_padded(const Call& call, Tensor x, Slides& slides, double fill, bool is_pool) {
   for (int axis = 2; Slide& slide : slides) {
     if (slide.outputs(2 * slide.before) == slide.outputs()) slide.after = slide.before;
@@ -134,7 +135,7 @@ Tensors convolve(const Call& call) {
   return with_bias(call, Tensor::stored_as(conv(x, weight, options), order));
 }
 
-// The input gradient of the convolution that it is the transpose of. Uneven pads are cut from its result.
+// A transposed convolution is the input gradient of a convolution. Uneven pads are cut from its result.
 Tensors convolve_transposed(const Call& call) {
   const Tensor& x = call.input(0);
   const Tensor& weight = call.input(1);
@@ -187,7 +188,7 @@ PoolOptions pool_options(const Slides& slides) {
   return {along(slides, &Slide::kernel), along(slides, &Slide::stride), along(slides, &Slide::before)};
 }
 
-// Lays each window's taps side by side. One that falls in the padding repeats another.
+// Gathers each window's taps side by side. A tap that falls in the padding repeats another tap.
 Tensor without_dilation(const Call& call, const Tensor& x, int axis, Slide& slide) {
   Integers taps(constant_count({slide.outputs(), slide.kernel}));
   for (int64_t index = 0; index < std::ssize(taps); ++index) {
@@ -220,7 +221,7 @@ Tensors pool_maxima(const Call& call) {
   return {Tensor::stored_as(y, channels_last(x.rank()))};
 }
 
-// The kernel divides by all its taps. This gives, for each output, their number over that of those that count.
+// The kernel divides by all its taps. This returns each output's correction: all taps over the taps that should count.
 Tensor recount(const Call& call, Slide& slide, int axes_after) {
   const bool counts_padding = call.integer("count_include_pad", 0) == 1;
   const int64_t first = counts_padding ? 0 : slide.before;

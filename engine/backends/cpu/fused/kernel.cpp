@@ -13,9 +13,9 @@ namespace traind::cpu {
 namespace {
 
 constexpr int64_t kMaxTilesPerTask = 256;   // Also bounds how many terms one float sums in a row.
-constexpr int64_t kLeastForThread = 16384;  // Below this, waking it costs more than it saves.
+constexpr int64_t kLeastForThread = 16384;  // With fewer elements, waking a thread costs more than it saves.
 constexpr int64_t kAmpleForTask = 65536;
-constexpr int64_t kPrefetchFloats = 512;  // What memory delivers while one request waits.
+constexpr int64_t kPrefetchFloats = 512;  // How much memory arrives within the latency of one request.
 constexpr int64_t kSpareSlots = 3;        // For a Partial, and for the squares of moments.
 
 // The tasks are planes x blocks across x chunks along. Each reduced plane and chunk has partial results of its own, and
@@ -64,8 +64,8 @@ class FusedCpuKernel final : public CpuKernel {
  private:
   struct Reducing {
     Store store;
-    int32_t offset;  // Of its tiles in scratch memory.
-    int64_t array;   // Its first among a part's results.
+    int32_t offset;  // Where the reduction's tiles start in scratch memory.
+    int64_t array;   // The index of the reduction's first array among a part's results.
     Reducer reducer;
 
     bool is_moments() const { return store.reduction == Reduction::kMoments; }
@@ -258,7 +258,7 @@ class FusedCpuKernel final : public CpuKernel {
     for (float& squares : std::span(total.second, nest_.result_count)) squares /= static_cast<float>(seen);
   }
 
-  const Launch* launch_;  // Until it is prepared.
+  const Launch* launch_;  // Null once the kernel is prepared.
   Machine machine_ = machine();
   VectorOps ops_ = vector_ops();
   LoopNest nest_;

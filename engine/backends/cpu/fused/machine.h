@@ -16,11 +16,11 @@ namespace traind::cpu {
 enum class Code : uint8_t {
   kEnd,
 
-  // These do not read x.
+  // The codes of this group do not read x.
   kLoad,                 // x = a
   kNormalize,            // x = (a - b) * c + d
-  kNormalizedSilu,       // SiLU of that, whose division hides the loads.
-  kNormalizedSiluSlope,  // The derivative of SiLU there.
+  kNormalizedSilu,       // x = silu((a - b) * c + d). The division hides the latency of the loads.
+  kNormalizedSiluSlope,  // x = silu'((a - b) * c + d)
 
   kAdd,  // x = x + a, and so on.
   kSubtract,
@@ -42,9 +42,9 @@ enum class Code : uint8_t {
   kSiluSlope,    // The derivative of SiLU at a, where x is a's sigmoid.
   kCall,         // x = function(x, a)
 
-  // These leave x as it is.
+  // The codes of this group leave x unchanged.
   kStore,           // a = x
-  kStream,          // The same, past the caches. Whole vectors must be aligned.
+  kStream,          // a = x, as a non-temporal store. Whole vectors must be aligned.
   kSumInto,         // a = a + x
   kSumProductInto,  // a = a + x * b
   kSumCentredInto,  // a = a + x * (b - c)
@@ -59,7 +59,7 @@ struct Place {
   enum Base {
     kStrip,        // Scratch memory, the same for all strips.
     kTile,         // Scratch memory, the same for all tiles.
-    kFirstStream,  // And on, for Sweep::streams.
+    kFirstStream,  // Base kFirstStream + i is Sweep::streams[i].
   };
 
   int32_t base = kStrip;
@@ -85,10 +85,10 @@ constexpr int kMaxOperands = 6 * kMaxFusedNodes + 1;  // More than the inputs an
 struct Sweep {
   const Operation* program;
   float* scratch;
-  std::span<Stream> streams;  // These are moved past the tiles.
+  std::span<Stream> streams;  // Running the sweep advances each stream past its tiles.
   int64_t tile_size;
   int64_t tiles = 1;
-  int64_t tiles_before = 0;  // What kMomentsInto has merged already.
+  int64_t tiles_before = 0;  // How many tiles kMomentsInto has merged already.
 };
 
 struct Machine {
@@ -96,7 +96,7 @@ struct Machine {
   void (*run)(const Sweep& sweep);
 };
 
-// For this processor's best instruction set.
+// Returns the interpreter for this processor's best instruction set.
 Machine machine();
 
 }  // namespace traind::cpu

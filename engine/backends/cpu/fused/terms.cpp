@@ -30,7 +30,7 @@ class Translator {
       case kGreater: return add({Code::kGreater, x});
       case kEqual: return add({Code::kEqual, x});
       case kSelect: return select(x);
-      // A kernel that has both of these takes the sigmoid once.
+      // A kernel that has both SiLU and its gradient computes the sigmoid once.
       case kSilu: return add({Code::kMultiply, {add({Code::kSigmoid, x}), x[0]}});
       case kSiluGradient:
         return add({Code::kMultiply, {add({Code::kSiluSlope, {add({Code::kSigmoid, {x[0]}}), x[0]}}), x[1]}});
@@ -55,7 +55,7 @@ class Translator {
     return add({.code = Code::kLoad, .leaf = op, .operand = operand, .varies = tiling_.varies(operand)});
   }
 
-  // ReLU's gradient is a gate, and its input opens that just as its output does.
+  // ReLU's gradient becomes a kGate. It can test ReLU's input, which is positive exactly where the output is.
   int select(const std::vector<int>& x) {
     const Term& test = terms_[x[0]];
     if (test.code != Code::kGreater || !terms_[test.arguments[1]].is_constant(0) || !terms_[x[2]].is_constant(0)) {

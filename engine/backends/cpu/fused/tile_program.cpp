@@ -100,7 +100,7 @@ class Compiler {
     held_ = kNothing;
   }
 
-  // Each of these two spends one use of a term that has been computed.
+  // take() and in_memory() each consume one use of a term that has been computed.
   void take(int term) {
     if (held_ != term) {
       release();
@@ -116,7 +116,7 @@ class Compiler {
     return *homes_[term];
   }
 
-  // Whether the term is a few steps from the accumulator.
+  // Whether the term depends on the accumulator's value within `steps` steps.
   bool needs_held(int index, int steps = 3) const {
     if (steps == 0 || index == held_ || homes_[index]) return false;
     const std::vector<int>& arguments = terms_[index].arguments;
@@ -128,8 +128,8 @@ class Compiler {
     if (index == held_ || homes_[index]) return;
     const Term& term = terms_[index];
     std::vector<int> arguments = term.arguments;
-    // What the accumulator leads to comes first, while it is there. Else the first argument comes last, and stays
-    // there.
+    // An argument that depends on the accumulator is computed first, while that value is there. Otherwise the first
+    // argument is computed last, so that it stays in the accumulator.
     const auto next = std::ranges::find_if(arguments, [&](int argument) { return needs_held(argument); });
     if (next != arguments.end()) compute(*next);
     for (const int argument : arguments | std::views::reverse) compute(argument);
@@ -234,13 +234,14 @@ class Compiler {
   const Tiling& tiling_;
   int64_t strip_size_;
   Terms kernel_;
-  std::vector<Term>& terms_;                 // Their uses count down.
+  std::vector<Term>& terms_;                 // Each term's `uses` counts down as code is emitted.
   std::vector<std::optional<Place>> homes_;  // By term: where it is in memory.
   TileProgram program_;
   Stage* stage_ = nullptr;
   int held_ = kNothing;  // The term in the accumulator.
   int32_t scratch_used_ = 0;
-  std::vector<std::pair<Place, Store>> late_stores_;  // They would have overwritten an input that was still needed.
+  // Stores that are deferred, as they would overwrite an input that is still needed.
+  std::vector<std::pair<Place, Store>> late_stores_;
 };
 
 }  // namespace

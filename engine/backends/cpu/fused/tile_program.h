@@ -16,7 +16,7 @@ struct Gather {
 
 struct Stage {
   std::vector<Gather> gathers;
-  std::vector<Operation> operations;  // These follow.
+  std::vector<Operation> operations;  // The operations run after the gathers.
 };
 
 // A store that the machine leaves in a scratch tile. Moments take two tiles in a row.

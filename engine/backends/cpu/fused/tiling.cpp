@@ -7,7 +7,7 @@
 namespace traind::cpu {
 namespace {
 
-// In floats. A tile each of what is the same for all rows, and of each reduction, should stay in L1.
+// These limits count floats. They keep in L1 one tile of each row-invariant value and of each reduction.
 constexpr int64_t kLongestRow = 1024;
 constexpr int64_t kMostOfShortRows = 512;
 constexpr int64_t kEnoughOfShortRows = 256;

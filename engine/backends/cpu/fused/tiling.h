@@ -21,14 +21,14 @@ struct Tiling {
   // Whether the operand differs from tile to tile of a task.
   bool varies(int operand) const { return along().strides[operand] != 0; }
 
-  // Whether a tile of the operand is one run in memory; whether it is one value.
+  // Whether a tile of the operand is contiguous in memory, and whether it is one broadcast value.
   bool is_contiguous(int operand) const;
   bool is_uniform(int operand) const;
 
   std::vector<Loop> planes;  // All other loops.
   Loop rows;
   Loop columns;
-  bool runs_down;  // From row to row.
+  bool runs_down;  // Whether a task moves from row to row, and not along the columns.
   int64_t tile_rows = 1;
   int64_t tile_columns;
 };

@@ -203,7 +203,7 @@ HWY_INLINE void for_each_element(const TileView view, Copy copy) {
   }
   for (int64_t row = 0; row < rows; ++row) {
     const int64_t left = offset + row * row_stride;
-    if (column_stride == 0) {  // The compiler vectorises these two.
+    if (column_stride == 0) {  // The compiler vectorises the loops for strides 0 and 1.
       for (int64_t column = 0; column < columns; ++column) copy(left, row * columns + column);
     } else if (column_stride == 1) {
       for (int64_t column = 0; column < columns; ++column) copy(left + column, row * columns + column);

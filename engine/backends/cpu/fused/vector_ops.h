@@ -9,7 +9,7 @@
 
 namespace traind::cpu {
 
-// `result` may be the very run that an operand is. Operands that the op lacks are not read.
+// `result` may be the same array as an operand. Operands that the op does not have are not read.
 using MapFunction = void (*)(float* result, const float* a, const float* b, int64_t count);
 
 // How a tile of one operand lies in memory.
@@ -39,14 +39,14 @@ struct Reducer {
 };
 
 struct VectorOps {
-  MapFunction (*map)(ScalarOp op);  // Only for the ops that the machine lacks.
+  MapFunction (*map)(ScalarOp op);  // Supports only the ops that the machine has no Code for.
   Reducer (*reducer)(Reduction reduction);
   void (*gather)(DType dtype, const std::byte* memory, const TileView& view, float* tile);
   void (*scatter)(const float* tile, const TileView& view, float* memory);
   void (*write_positions)(const TileView& view, float* tile);
 };
 
-// For this processor's best instruction set.
+// Returns the functions for this processor's best instruction set.
 VectorOps vector_ops();
 
 }  // namespace traind::cpu

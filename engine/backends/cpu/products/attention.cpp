@@ -161,7 +161,7 @@ class AttentionKernel final : public CpuKernel {
   float scale_;
   Blocks queries_;
   int64_t keys_;
-  int64_t size_;  // Of a head.
+  int64_t size_;  // The head size.
   int64_t score_stride_;
   int64_t row_stride_;
 };

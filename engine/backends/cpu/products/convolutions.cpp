@@ -9,7 +9,7 @@ namespace traind::cpu {
 
 bool prefers_onednn(const Launch& launch) {
   const auto& conv = launch.get<Convolution>();
-  // The gradient of a photo has too few channels to fill our vectors.
+  // The gradient of an input image has too few channels to fill our vectors.
   const bool makes_photo = launch.op == &kConvInputGradient && conv.in_channels <= 4 && conv.window.rank == 2;
   return conv.groups != 1 || (makes_photo && !conv.window.is_pointwise());
 }

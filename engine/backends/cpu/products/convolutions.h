@@ -18,7 +18,7 @@ struct WinogradTile {
   bool operator==(const WinogradTile&) const = default;
 };
 
-// From the one that rounds least to the one that multiplies least.
+// The tile sizes, from the least rounding error to the fewest multiplications.
 constexpr auto kWinogradTiles = std::to_array<WinogradTile>({{1, 2}, {2, 2}, {1, 4}, {2, 4}, {4, 4}});
 
 // Any pass of a 3x3 or 3x3x3 convolution with one group, and no stride or dilation.
@@ -30,7 +30,7 @@ std::optional<WinogradTile> best_winograd_tile(const Launch& launch);
 // Any pass of any convolution.
 KernelPtr make_onednn_conv(const Launch& launch);
 
-// Whether it is faster than ours, or the only kernel.
+// Whether oneDNN is faster than our kernels for the launch, or has the only kernel for it.
 bool prefers_onednn(const Launch& launch);
 
 }  // namespace traind::cpu

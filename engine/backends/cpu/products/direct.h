@@ -1,6 +1,6 @@
 #pragma once
 
-// The two shapes of product that matmul and direct convolutions come to.
+// The two kinds of matrix product that matmul and direct convolutions reduce to.
 
 #include "engine/backends/cpu/kernels.h"
 #include "engine/backends/cpu/products/regions.h"
@@ -10,7 +10,7 @@ namespace traind::cpu {
 // c[sample][pixel][column] = the sum, over a pixel's taps and k, of a[sample][linked pixel][k] * b[tap][k][column].
 struct PixelProduct {
   Window window{.rank = 1};
-  Side side = Side::kOutput;  // Of c.
+  Side side = Side::kOutput;  // Whether c has the convolution's output pixels or its input pixels.
   int64_t batch;
   int64_t depth;
   int64_t columns;
@@ -30,7 +30,7 @@ struct WeightProduct {
   int64_t batch;
   int64_t outs;
   int64_t ins;
-  int dy_input;  // Which of the launch's two inputs it is.
+  int dy_input;  // Which of the launch's two inputs is dy.
   int64_t dy_sample_stride;
   int64_t x_sample_stride;
   int64_t x_channel_stride = 1;

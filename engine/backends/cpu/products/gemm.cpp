@@ -32,9 +32,9 @@ struct Band {
   int64_t column;
   int64_t tiles;
 
-  // Tile i prefetches ahead[i], or the i-th six of them if `is_hungry`: one float of each for each term of its sum.
+  // Tile i prefetches the row ahead[i] or, with `prefetches_more`, the i-th six rows: a float of each for each term.
   const float* const* ahead;
-  bool is_hungry;
+  bool prefetches_more;
 };
 
 // Sums in registers, for Vectors whole vectors of each row.
@@ -104,7 +104,7 @@ void multiply_band(const Product& product, const Band& band) {
 #pragma GCC unroll 4
       for (int at = 0; at < Vectors * kLanes; at += kLineFloats) __builtin_prefetch(band.c_ahead[row] + column + at, 1);
     }
-    const float* const* ahead = band.ahead + (band.is_hungry ? tile * kTileRows : tile);
+    const float* const* ahead = band.ahead + (band.prefetches_more ? tile * kTileRows : tile);
     bool accumulate = product.accumulate;
     int64_t room = product.longest_sum;
     Sums<Height, Vectors> sums;
@@ -115,7 +115,7 @@ void multiply_band(const Product& product, const Band& band) {
       int64_t fetched = segment.a_offset;
       const auto fetch = [&] {
         __builtin_prefetch(ahead[0] + fetched, 0, 2);
-        if (band.is_hungry) {
+        if (band.prefetches_more) {
 #pragma GCC unroll 6
           for (int row = 1; row < kTileRows; ++row) __builtin_prefetch(ahead[row] + fetched, 0, 2);
         }
@@ -174,7 +174,7 @@ HWY_INLINE void copy(const float* from, int64_t count, float* to) {
   hn::StoreU(hn::LoadU(kPart, from + count - Lanes), kPart, to + count - Lanes);
 }
 
-// The last tile of a band, if it is narrow. A ragged one goes through a tile of whole vectors.
+// Multiplies the last tile of a band if it is narrow. A width that is not whole vectors goes through a padded copy.
 void multiply_edge(const Product& product, const Band& band, int64_t height, int64_t width) {
   if (width % kLanes == 0) return band_for(product, height, width)(product, band);
   HWY_ALIGN float edge[kTileRows][kWidth];
@@ -202,7 +202,7 @@ class Lookahead {
 
   int64_t runs_left() const { return runs_left_; }
 
-  // Once there are no more runs, it gives `otherwise`.
+  // Returns the start of the next run, or `otherwise` once there are no more.
   const float* next(const float* otherwise) {
     if (left_.empty()) return otherwise;
     const Matrix& matrix = left_.front();
@@ -229,7 +229,7 @@ class Lookahead {
   int64_t column_ = 0;
 };
 
-// Rows past `last` repeat it.
+// Sets the pointers to the rows from `top`. Rows past `last` are clamped to `last`.
 HWY_INLINE void locate(const Rows& rows, int64_t top, int64_t last, RowPointers& pointers) {
   if (top + kTileRows - 1 > last) {
     for (int64_t row = 0; row < kTileRows; ++row) pointers[row] = rows[std::min(top + row, last)];
@@ -268,12 +268,12 @@ void multiply(const Product& product) {
       band.column = tile * kWidth;
       band.b = product.b.data + tile * product.b.panel_stride;
       if (product.upcoming.empty()) {
-        band.is_hungry = tile == 0 && band.tiles < kTileRows;
-        std::fill_n(ahead.begin(), band.is_hungry ? band.tiles * kTileRows : band.tiles, band.a[0]);
+        band.prefetches_more = tile == 0 && band.tiles < kTileRows;
+        std::fill_n(ahead.begin(), band.prefetches_more ? band.tiles * kTileRows : band.tiles, band.a[0]);
         if (tile == 0) std::ranges::copy(later, ahead.begin());
       } else {
-        band.is_hungry = lookahead.runs_left() > ceil_div(left, kTileRows) * all_tiles;
-        std::generate_n(ahead.begin(), band.is_hungry ? band.tiles * kTileRows : band.tiles,
+        band.prefetches_more = lookahead.runs_left() > ceil_div(left, kTileRows) * all_tiles;
+        std::generate_n(ahead.begin(), band.prefetches_more ? band.tiles * kTileRows : band.tiles,
                         [&] { return lookahead.next(band.b); });
       }
       if (tile < whole_tiles) {

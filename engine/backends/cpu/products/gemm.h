@@ -32,7 +32,7 @@ struct Matrix {
   int64_t columns;
   int64_t column_stride = 1;
 
-  // Only for evenly spaced rows.
+  // Requires evenly spaced rows.
   Matrix transposed() const { return {{at.origin, column_stride}, columns, rows, at.stride}; }
 };
 
@@ -68,10 +68,10 @@ struct Product {
   Rows c;
   bool accumulate = false;
 
-  // About how many terms are added in a row before c takes them. Rounding error grows with its square root.
+  // About how many terms are summed in registers before they go to c. Rounding error grows with its square root.
   int64_t longest_sum = 256;
 
-  // Fetched into the cache while this product runs. If there is nothing here, each tile fetches a later one's rows.
+  // Matrices to prefetch while this product runs. If there are none, each tile prefetches the rows of a later tile.
   std::span<const Matrix> upcoming;
 };
 
@@ -84,8 +84,8 @@ struct Gemm {
   // Copies `from` to the columns of `to` that start at `first_column`.
   void (*pack)(const Matrix& from, const Panels& to, int64_t first_column);
 
-  // Copies a matrix whose transpose is a first factor into bands of kTileRows columns, each of which L1 can hold. A
-  // band needs room for 8 rows more than there are.
+  // Packs the transpose of a left factor into bands of kTileRows columns, each of which fits in L1. A band needs room
+  // for 8 rows more than the matrix has.
   void (*pack_bands)(const Matrix& from, float* to, int64_t band_stride);
 
   // The layout that `multiply` reads fastest. It takes panel_floats(rows, columns).
@@ -97,11 +97,11 @@ struct Gemm {
     return round_up(rows * round_up(columns, columns < panel_width ? lanes : panel_width), kLineFloats);
   }
 
-  // A plain matrix as the second factor, if its rows are padded to whole vectors.
+  // Views a plain matrix as the right factor, without packing. Its rows must be padded to whole vectors.
   Panels in_place(float* data, int64_t row_stride) const { return {data, panel_width, row_stride, panel_width}; }
 };
 
-// For this processor's best instruction set.
+// Returns the kernels for this processor's best instruction set.
 Gemm gemm();
 
 }  // namespace traind::cpu

@@ -10,7 +10,7 @@ namespace traind::cpu {
 namespace {
 
 constexpr int64_t kBlockFloats = 64 << 10;
-constexpr int64_t kPackedFloats = 1 << 20;  // For all the depth.
+constexpr int64_t kPackedFloats = 1 << 20;  // The limit on packed weights, over the whole depth.
 constexpr int64_t kDeepest = 512;           // Six rows this long stay in L1 while the weights stream through it.
 constexpr int64_t kRowsAtOnce = 40 * kTileRows;
 constexpr int64_t kSliceFloats = 1 << 17;  // Regions and blocks take turns over this much of the activations.
@@ -159,7 +159,7 @@ class PixelKernel final : public CpuKernel {
   int64_t slices_;
   int64_t block_floats_;
   Workspace workspace_;
-  std::vector<int64_t> packed_;  // By thread: which block of the columns it holds.
+  std::vector<int64_t> packed_;  // By thread: the block of columns whose weights it has packed.
 };
 
 }  // namespace

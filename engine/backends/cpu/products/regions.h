@@ -12,7 +12,7 @@
 
 namespace traind::cpu {
 
-// Whose pixels are sorted. They are the "own" ones, and those that their taps reach are "linked".
+// Which tensor's pixels are sorted into regions. Those are the "own" pixels, and their taps reach the "linked" pixels.
 enum class Side { kOutput, kInput };
 
 // A channels-last tensor.
@@ -22,7 +22,7 @@ struct Pixels {
   int64_t channels;
 };
 
-// Its rows are its pixels of every sample, in the order of memory.
+// A set of pixels that the same taps reach. Its rows are its pixels in every sample, in memory order.
 class Region {
  public:
   struct Link {
@@ -35,7 +35,8 @@ class Region {
   int64_t rows() const { return batch_ * pixels_; }
   const std::vector<Link>& links() const { return links_; }
 
-  // Where some rows are, and where their first links lead. The result may refer to `offsets`, which holds one for each.
+  // Locate the own pixels of `rows`, and the pixels that their first links reach. `offsets` needs room for one entry a
+  // row, and the result may point into it.
   Rows own(Range rows, const Pixels& tensor, int64_t* offsets) const { return locate(own_, rows, tensor, offsets); }
   Rows linked(Range rows, const Pixels& tensor, int64_t* offsets) const {
     return locate(linked_, rows, tensor, offsets);
@@ -56,7 +57,7 @@ class Region {
 // How many pairs of an output pixel and a tap read something other than padding.
 int64_t count_links(const Window& window);
 
-// The taps that do so for some pixel. A 3x3 kernel on a 1x1 image has one.
+// The taps that read something other than padding for some pixel. A 3x3 kernel on a 1x1 image has one.
 std::vector<int64_t> live_taps(const Window& window);
 
 }  // namespace traind::cpu

@@ -1,6 +1,6 @@
 #pragma once
 
-// How products cut their work for the threads. Every cut depends only on the shape and the number of threads.
+// How matrix products partition their work among threads. A partition depends only on the shape and the thread count.
 
 #include <algorithm>
 
@@ -33,13 +33,13 @@ struct Blocks {
 
 inline int64_t length(Range range) { return range.end - range.begin; }
 
-// Cuts a matrix's blocks further, until all threads get about as many, where each block makes `shares` tasks.
+// Splits a matrix's blocks further, until all threads get about as many tasks. Each block makes `shares` tasks.
 void cut_for_threads(Blocks& rows, Blocks& columns, int64_t shares);
 
 // A workspace: scratch memory for each thread and, for a sum over pixels that is cut into shares, a result for each
 // share but the first.
 struct Workspace {
-  int64_t threads;         // 1, or all.
+  int64_t threads;         // 1, or thread_count().
   int64_t scratch_floats;  // Whole cache lines.
   int64_t shares = 1;
   int64_t result_floats = 0;

@@ -8,11 +8,11 @@ namespace traind::cpu {
 namespace {
 
 constexpr int64_t kChunkRows = 96;    // Twice this with AVX-512, whose processors have twice the L2.
-constexpr int64_t kFewestOuts = 256;  // A block that is cut below this spends too much of its time packing.
+constexpr int64_t kFewestOuts = 256;  // A block with fewer outputs spends too much of its time packing.
 constexpr int64_t kMostOuts = 512;
 constexpr int64_t kMostColumns = 384;
-constexpr int64_t kFewestRows = 4 * kChunkRows;  // In a share.
-constexpr int64_t kCopiedFloats = 1 << 18;       // For each thread, in the results that shares add to.
+constexpr int64_t kFewestRows = 4 * kChunkRows;  // The fewest rows in a share.
+constexpr int64_t kCopiedFloats = 1 << 18;       // For each thread, the limit on the shares' copies of the result.
 
 class WeightKernel final : public CpuKernel {
  public:
@@ -81,7 +81,7 @@ class WeightKernel final : public CpuKernel {
     Range columns;
     Pixels dy;
     Pixels x;
-    float* result;  // The first of its rows.
+    float* result;  // Where the block's first row starts.
     float* scratch;
     bool is_started = false;
   };

@@ -11,19 +11,19 @@ namespace traind::cpu {
 namespace {
 
 constexpr int64_t kWidestBlock = 256;
-constexpr int64_t kPlaneFloats = 96 << 10;  // Of a batch of tiles: most of L2.
-constexpr int64_t kFewestTiles = 48;        // In a batch. Fewer would wait for the weights.
-constexpr int64_t kTilesForShare = 384;     // One with fewer spends too long transforming its sums.
-constexpr int64_t kCopiedFloats = 1 << 18;  // For each thread, in the gradients that shares add to.
+constexpr int64_t kPlaneFloats = 96 << 10;  // The size of a batch of tiles, which fills most of L2.
+constexpr int64_t kFewestTiles = 48;     // The fewest tiles in a batch. With fewer, loading the weights would dominate.
+constexpr int64_t kTilesForShare = 384;  // A share with fewer tiles spends too long transforming its sums.
+constexpr int64_t kCopiedFloats = 1 << 18;  // For each thread, the limit on the shares' copies of the gradient.
 
 // The result's transform magnifies the rounding errors of a sum, so the forward pass keeps its sums short.
 constexpr int64_t kLongestForwardSum = 64;
 constexpr int64_t kLongestBackwardSum = 128;
 
-// The weights in the transformed domain, which all threads read.
+// The limit on the transformed weights, which all threads read.
 constexpr int64_t kWeightFloats = 5 << 20;
 
-// Each thread holds sums of its own for their gradient: as much for all, but 2 to 10 MiB each.
+// Each thread has its own sums for the weight gradient: an equal part of kWeightFloats, clamped to 2 to 10 MiB.
 int64_t sum_floats() { return std::clamp<int64_t>(kWeightFloats / thread_count(), 1 << 19, 5 << 19); }
 
 Triple along(const Window& window, int64_t WindowAxis::* field) {
@@ -65,9 +65,9 @@ struct Plan {
     }
   }
 
-  // The time that it takes, in multiplications.
+  // The pass's estimated time, in multiplications.
   int64_t cost() const {
-    constexpr int64_t kForActivation = 10;  // To transform one value.
+    constexpr int64_t kForActivation = 10;  // The cost of transforming one value.
     constexpr int64_t kForWeight = 24;
     const int64_t pairs = sources.extent * targets.extent;
     const int64_t transformed = sources.extent * targets.count + targets.extent * sources.count;
@@ -84,10 +84,10 @@ struct Plan {
   Tiling tiling;
   int64_t points = 1;
   int64_t tiles;
-  Blocks sources;  // The channels of each.
+  Blocks sources;  // `sources` and `targets` split the two tensors' channels into blocks.
   Blocks targets;
   int64_t threads;
-  int64_t shares = 1;  // Of the tiles, each with sums of its own for the weights' gradient.
+  int64_t shares = 1;  // The parts that the tiles are split into, each with its own sums for the weight gradient.
 };
 
 class WinogradKernel : public CpuKernel {
@@ -117,7 +117,7 @@ class WinogradKernel : public CpuKernel {
   Gemm gemm_ = gemm();
   Plan plan_;
   Strips strips_;
-  int64_t widest_;  // Block of channels.
+  int64_t widest_;  // The largest block of channels, padded to whole vectors.
   int64_t strip_floats_;
   int64_t batch_ = 0;
   Workspace workspace_{};
@@ -240,7 +240,7 @@ class WeightPass final : public WinogradKernel {
         dy_stride_(uneven(plan.targets.largest())),
         sum_stride_(round_up(plan.sources.largest(), gemm_.lanes)),
         point_floats_(spread(plan.targets.largest() * sum_stride_)) {
-    batch_ = batch_size(x_stride_ + dy_stride_, 2 * kFewestTiles);  // Its sums are both read and written.
+    batch_ = batch_size(x_stride_ + dy_stride_, 2 * kFewestTiles);  // Larger, as the sums are both read and written.
     dy_offset_ = strip_floats_ + strips_.plane_points() * spread(batch_ * x_stride_);
     sums_offset_ = dy_offset_ + strips_.plane_points() * spread(batch_ * dy_stride_);
     workspace_ = {plan.threads, sums_offset_ + plan.points * point_floats_, plan.shares,

@@ -52,7 +52,7 @@ constexpr Matrices toom_cook(const double (&points)[Finite]) {
 inline constexpr Matrices kFourOutputs = toom_cook({0, 0.625, -0.625, 1.5, -1.5});
 inline constexpr Matrices kTwoOutputs = toom_cook({0, 1, -1});
 
-// The direct sums, in the same form.
+// Direct convolution, written as the same three matrices.
 inline constexpr Coefficients kThreeAsTheyAre{3, 3, {{{1}, {0, 1}, {0, 0, 1}}}};
 inline constexpr Matrices kOneOutput{kThreeAsTheyAre, kThreeAsTheyAre, {1, 3, {{{1, 1, 1}}}}};
 inline constexpr Matrices kOneTap{{1, 1, {{{1}}}}, {1, 1, {{{1}}}}, {1, 1, {{{1}}}}};

@@ -28,8 +28,8 @@ struct Volume {
 
 // Tiles are numbered by sample, depth, height and width.
 struct Tiling {
-  Triple size;   // Of a tile.
-  Triple count;  // In a sample.
+  Triple size;   // The extents of a tile.
+  Triple count;  // The tiles along each axis of a sample.
 
   int64_t per_sample() const { return count[0] * count[1] * count[2]; }
 };
@@ -67,7 +67,7 @@ class Strips {
 
   void to_points(const Job& job) const;
 
-  // Call it for the depth's points in order. Each adds to what the earlier ones stored.
+  // Must be called for the depth points in order, since each call adds to what the earlier calls stored.
   void from_points(const Job& job, bool accumulate) const;
 
  private:
@@ -76,8 +76,8 @@ class Strips {
     Triple corner;
     int64_t tiles;
     int64_t width;    // In pixels.
-    Range inside;     // Those that the volume has.
-    float* in_plane;  // Its first tile, at the first point.
+    Range inside;     // The strip's pixels that lie inside the volume.
+    float* in_plane;  // The strip's first tile in the plane, at the first point.
   };
 
   template <typename Visit>

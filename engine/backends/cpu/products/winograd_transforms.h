@@ -50,14 +50,14 @@ struct Term {
 };
 
 struct WinogradOps {
-  // For a tile of 1, 2 or 4 outputs of three taps, or for one tap.
+  // Returns the algorithm for a tile of 1, 2 or 4 outputs of three taps, or for one tap.
   const Algorithm& (*algorithm)(int outputs, int64_t taps);
 
   // Stores the sum of at most four terms, one of which may be `to` itself. It touches no other channels.
   void (*combine)(std::span<const Term> terms, int64_t pixels, int64_t channels, float* to, int64_t to_stride);
 };
 
-// For this processor's best instruction set.
+// Returns the functions for this processor's best instruction set.
 WinogradOps winograd_ops();
 
 }  // namespace traind::cpu

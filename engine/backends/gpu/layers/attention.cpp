@@ -10,7 +10,7 @@
 namespace traind::gpu {
 namespace {
 
-// As in kernels/attention_tiles.cuh.
+// These constants must match kernels/attention_tiles.cuh.
 constexpr int kThreads = 128;
 constexpr int64_t kTeamSize = 8;
 constexpr int64_t kTeams = kThreads / kTeamSize;

@@ -42,7 +42,7 @@ struct Matrices {
   int64_t pixels = conv.batch * conv.window.output_pixels();
 };
 
-// Between the taps that reach one phase.
+// The distance between the taps that reach one phase of the stride.
 int64_t tap_step(const WindowAxis& axis) { return axis.stride / std::gcd(axis.stride, axis.dilation); }
 
 // The inverse of the dilation modulo the stride, once both are divided by their common factor.

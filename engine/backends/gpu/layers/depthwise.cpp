@@ -92,7 +92,7 @@ class Strips {
   int64_t packs_;
 };
 
-// The blocks that share out the strips: enough for `per_multiprocessor` beside those of the other channels and planes.
+// How many blocks share the strips: enough for `per_multiprocessor`, counting the `others` for channels and planes.
 int64_t strip_blocks(int64_t most, int64_t others, int64_t per_multiprocessor, const DeviceInfo& device) {
   return std::clamp<int64_t>(per_multiprocessor * device.multiprocessors / others, 1, most);
 }

@@ -17,7 +17,7 @@ Recipe conv_weight_gradient_recipe(const Launch& launch, const DeviceInfo& devic
 bool is_depthwise(const Launch& launch);
 Recipe depthwise_recipe(const Launch& launch, const DeviceInfo& device);
 
-// Either kind, or its gradient.
+// Max or average pooling, or the gradient of either.
 Recipe pooling_recipe(const Launch& launch, const DeviceInfo& device);
 
 Recipe attention_recipe(const Launch& launch, const DeviceInfo& device);

@@ -9,7 +9,7 @@
 namespace traind::gpu {
 namespace {
 
-constexpr int kMostSums = 64;  // Of a thread.
+constexpr int kMostSums = 64;  // The most accumulators in a thread.
 constexpr int64_t kSlice = 16;
 constexpr int64_t kLeastSplitDepth = 8 * kSlice;
 
@@ -40,7 +40,7 @@ constexpr std::array<Tile, 8> kTiles{{
 
 struct Tiling {
   Tile tile;
-  int64_t blocks;  // Of one split.
+  int64_t blocks;  // The blocks in one split.
   int64_t split_depth;
   int64_t splits;
   int64_t cost;  // An estimate of the busiest multiprocessor's time, in multiplications.

@@ -8,14 +8,14 @@ namespace traind::gpu {
 
 // A view of a tensor, as kernels/matrix.cuh defines it.
 struct Matrix {
-  std::string type;  // Empty for one that these strides describe.
+  std::string type;  // The kernel's type for the matrix. Empty if the strides below describe it.
   int vector;        // The elements of a row that one access may take.
   int64_t row_stride = 0;
   int64_t column_stride = 0;
   int64_t part_stride = 0;
 };
 
-// The elements of 16 bytes, if they divide all of these; else 1. The widths between are too rare to compile for.
+// Returns the number of elements in 16 bytes if it divides all `counts`, else 1. Other widths are too rare to compile.
 int matrix_vector(DType dtype, std::initializer_list<int64_t> counts);
 
 // `parts` matrices side by side in memory, each `part_stride` after the last.
@@ -31,7 +31,7 @@ struct Operand {
 struct Product {
   int64_t rows;
   int64_t columns;
-  int64_t depth;  // The most that any part has.
+  int64_t depth;  // The largest depth of any part.
   int64_t parts = 1;
   Operand left;
   Operand right;

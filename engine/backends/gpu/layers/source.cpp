@@ -94,7 +94,7 @@ Source& Source::code(std::string_view text) {
 }
 
 Dispatch Source::dispatch(int64_t blocks, int threads, std::vector<Argument> arguments) const {
-  // HIP's limit, which is the stricter.
+  // HIP's limit, which is stricter than CUDA's.
   constexpr int64_t kMostThreads = std::numeric_limits<uint32_t>::max();
   if (blocks * threads > kMostThreads) {
     refuse("a layer needs {} GPU threads, and the limit is {}; use a smaller batch", blocks * threads, kMostThreads);

@@ -27,14 +27,15 @@ class Source {
   // window.cuh.
   explicit Source(const Launch& launch);
 
-  // Members of the kernel's Sizes, for whatever grows with a tensor. All code can use them, whenever they are added.
+  // These methods add run-time members to the kernel's Sizes, for values that grow with a tensor. All of the kernel's
+  // code can use a member, even code that was added before it.
   Source& index(std::string_view name, int64_t value);
   Source& indices(std::string_view name, Sizes::Fields fields);
   Source& radix(std::string_view name, int64_t value);
   Source& real(std::string_view name, double value);
   Source& image(std::string_view name, int rank, const Box& extents);
 
-  // Constants. Each distinct value is another kernel to compile.
+  // These methods add compile-time constants, so each distinct value is another kernel to compile.
   Source& number(std::string_view name, int64_t value);
   Source& flag(std::string_view name, bool value);
   Source& type(std::string_view name, std::string_view definition);
@@ -45,7 +46,7 @@ class Source {
 
   Source& code(std::string_view text);
 
-  // A grid of one axis, whose limit is far above the others'.
+  // Dispatches a one-dimensional grid, as the limit of the first axis is far above those of the others.
   Dispatch dispatch(int64_t blocks, int threads, std::vector<Argument> arguments) const;
 
  private:
@@ -58,10 +59,10 @@ constexpr Argument input(int index) { return {Argument::kInput, index}; }
 constexpr Argument output(int index) { return {Argument::kOutput, index}; }
 constexpr Argument kWorkspace{Argument::kWorkspace};
 
-// The most elements, a power of two within 16 bytes, that divide all of these offsets, strides and extents.
+// The largest vector width in elements, a power of two within 16 bytes, that divides all `counts`.
 int widest_vector(DType dtype, std::initializer_list<int64_t> counts);
 
-// The same for accesses along the channels of all the launch's tensors but `skipped`. They must be dense.
+// widest_vector() for accesses along the channels of all the launch's tensors but `skipped`. They must be dense.
 int channel_vector(const Launch& launch, int64_t channels, const View* skipped = nullptr);
 
 // The recipe for a kernel whose arguments are the launch's two inputs and an array of Sum, with a result for each of

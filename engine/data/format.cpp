@@ -1,0 +1,44 @@
+#include "engine/data/format.h"
+
+#include <fmt/format.h>
+
+#include "base/error.h"
+
+namespace traind {
+
+std::vector<std::string_view> FormatDef::all_keys() const {
+  std::vector<std::string_view> all = keys;
+  if (preparation != Preparation::kNone) all.insert(all.end(), {"mean", "std"});
+  if (resizes()) {
+    all.insert(all.end(), {"interpolation", "crop_pct", "crop_mode", "augment.crop_scale", "augment.rand_augment"});
+  }
+  if (decodes()) all.insert(all.end(), {"alpha", "pixel_range"});
+  if (resamples()) all.insert(all.end(), {"orientation", "spacing", "clip", "foreground_probability"});
+  return all;
+}
+
+std::vector<std::string_view> FormatDef::input_extensions() const {
+  if (resamples()) return {".nii", ".nii.gz", ".npy"};
+  if (holds_inputs()) return {".npy"};
+  return {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"};
+}
+
+const FormatDef& find_format(std::string_view name) {
+  for (const FormatDef* format : all_formats()) {
+    if (format->name == name) return *format;
+  }
+  refuse("there is no format {:?}", name);
+}
+
+const FormatDef& recognise_format(const Source& source, const std::filesystem::path& path) {
+  std::vector<std::string_view> layouts;
+  for (const FormatDef* format : all_formats()) {
+    if (!format->reads_files()) continue;
+    if (format->recognises(source, path)) return *format;
+    layouts.push_back(format->layout);
+  }
+  refuse("the format of {} cannot be told from its name; set data.format, or give one of these: {}", path.string(),
+         fmt::join(layouts, "; "));
+}
+
+}  // namespace traind

@@ -1,0 +1,104 @@
+#pragma once
+
+// A way to store a data set is one FormatDef, in a file of its own under formats/.
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/data/dataset.h"
+#include "engine/data/label_values.h"
+#include "engine/data/source.h"
+#include "engine/data/volumes/grid.h"
+
+namespace traind {
+
+// What a job asks of one data set. Each format reads the parts that apply to it.
+struct ScanRequest {
+  const Source& source;
+  std::filesystem::path path;
+  int threads = 1;
+
+  // The target field that the job's task learns. If it is empty, the data decides, and refuses what could be two kinds.
+  std::string_view target;
+  // The training set's classes, if this is another set. Its labels are matched with them by name.
+  std::vector<std::string> classes;
+
+  // What the model takes and gives. 0 where the data decides.
+  int spatial_axes = 2;
+  bool takes_rows = false;  // Samples of fewer than two spatial axes then count as images of one row.
+  int64_t channels = 0;
+  int64_t outputs = 0;
+
+  // Whether the job goes on from a checkpoint of its own, so that its samples must keep their numbers.
+  bool has_checkpoint = false;
+  // Calls its argument with the name of each sample that this checkpoint lists. Those stay samples, even if they are
+  // gone or damaged. Null if there is no such list.
+  std::function<void(const std::function<void(const std::string&)>&)> for_each_earlier_name;
+
+  // For photos.
+  Decoding decoding;
+  // For masks. If it is empty, the set chooses the values.
+  LabelValues label_values;
+  // For volumes. The cache is shared by all jobs, and a set that is only planned can do without it.
+  Preprocessing preprocessing;
+  std::filesystem::path cache;
+  // For generated data.
+  int64_t samples = 0;
+  uint64_t seed = 0;
+};
+
+// What turns a stored sample into the model's input. It decides which keys of `data` apply, and their defaults.
+enum class Preparation {
+  kNone,      // Floats, used as they are.
+  kResize,    // Pixels, which are cropped, resized and normalised.
+  kDecode,    // Image files, which are decoded and then treated as pixels. The data set is a PhotoSet.
+  kResample,  // Volumes, which are resampled whole and then cut into patches. The data set is a VolumeSet.
+};
+
+struct FormatDef {
+  std::string_view name;
+  // What `data.train` must be, for messages and the manual.
+  std::string_view layout;
+  Preparation preparation = Preparation::kNone;
+  // The target fields that it can give.
+  std::vector<std::string_view> targets;
+  // Of its samples. 0 if it can hold images and volumes.
+  int spatial_axes = 0;
+  // The keys of `data` that it reads beside those of its preparation.
+  std::vector<std::string_view> keys;
+  // The share that is held out if the job does not say what to validate on.
+  double validation_fraction = 0;
+
+  // Whether `path` looks like a set in this format, judged by names alone. Null if the format reads no files.
+  bool (*recognises)(const Source& source, const std::filesystem::path& path) = nullptr;
+  // Lists the samples, checks all that can be told without decoding them, and refuses a set that has none.
+  std::shared_ptr<const Dataset> (*scan)(const ScanRequest& request) = nullptr;
+
+  bool reads_files() const { return recognises != nullptr; }
+  bool decodes() const { return preparation == Preparation::kDecode; }
+  bool resizes() const { return decodes() || preparation == Preparation::kResize; }
+  bool resamples() const { return preparation == Preparation::kResample; }
+  // Whether its files hold the model's inputs exactly, so that they fix the inputs' shape.
+  bool holds_inputs() const { return reads_files() && preparation == Preparation::kNone; }
+
+  // Its own keys and its preparation's. One in `augment` is written "augment.crop_scale".
+  std::vector<std::string_view> all_keys() const;
+  // How the names end, in lower case, of the files that a model trained on this format predicts for.
+  std::vector<std::string_view> input_extensions() const;
+};
+
+// In the order of the list in CMakeLists.txt.
+std::span<const FormatDef* const> all_formats();
+
+// Refuses an unknown name.
+const FormatDef& find_format(std::string_view name);
+
+// The first format that recognises `path`. If none does, refuses it and lists the layouts.
+const FormatDef& recognise_format(const Source& source, const std::filesystem::path& path);
+
+}  // namespace traind

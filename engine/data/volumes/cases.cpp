@@ -1,0 +1,220 @@
+#include "engine/data/volumes/cases.h"
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <span>
+
+#include "base/channel_files.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "engine/data/dataset.h"
+#include "engine/data/label_values.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxDescriptionBytes = 4 << 20;
+constexpr std::array<std::string_view, 2> kNiftiEndings{".nii.gz", ".nii"};
+constexpr std::array<std::string_view, 1> kImageArrayEndings{"_x.npy"};
+constexpr std::array<std::string_view, 1> kLabelArrayEndings{"_y.npy"};
+
+using Files = std::map<std::string, fs::path>;
+
+std::optional<std::string_view> stem_of(std::string_view file, std::span<const std::string_view> endings) {
+  for (const std::string_view ending : endings) {
+    if (file.size() < ending.size()) continue;
+    const size_t length = file.size() - ending.size();
+    const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+    if (std::ranges::equal(file.substr(length), ending, {}, lower)) return file.substr(0, length);
+  }
+  return std::nullopt;
+}
+
+// The folder's files that have one of the endings, by the rest of their names.
+Files files_in(const Source& source, const fs::path& folder, std::span<const std::string_view> endings) {
+  Files files;
+  for (const Source::Entry& entry : source.list(folder)) {
+    const auto stem = stem_of(entry.name, endings);
+    if (!stem || entry.kind == Source::Kind::kFolder) continue;
+    if (const auto [other, added] = files.emplace(*stem, folder / entry.name); !added) {
+      refuse("{} and {} are both there; remove one", other->second.string(), entry.name);
+    }
+  }
+  return files;
+}
+
+using Images = std::map<std::string, std::vector<fs::path>>;
+using Names = std::set<std::string>;
+
+// By case. A file with labels of its own name is a case, whatever that name is.
+Images group_channels(const Files& files, const Files& labels, const Names& earlier) {
+  Images images;
+  int64_t most_channels = 0;
+  for (const auto& [name, path] : files) {
+    const std::optional<ChannelFile> part = as_channel_file(path.filename().string());
+    if (!part || labels.contains(name) || earlier.contains(name)) {
+      images[name].push_back(path);
+      continue;
+    }
+    const std::string whole(case_name_of(part->whole));
+    if (!labels.contains(whole) && !earlier.contains(whole)) {
+      refuse("{} has no labels: neither {} nor, if it is a channel, {} is in labelsTr; found {} images, and {} labels",
+             path.string(), path.filename().string(), part->whole, files.size(), labels.size());
+    }
+    if (files.contains(whole)) refuse("{} and {} are both there; remove one", files.at(whole).string(), name);
+    std::vector<fs::path>& channels = images[whole];
+    if (part->channel != std::ssize(channels) && !earlier.contains(whole)) {
+      refuse("{} is a channel of {}, whose channel {:04} is missing", path.string(), whole, channels.size());
+    }
+    channels.push_back(path);
+    most_channels = std::max<int64_t>(most_channels, part->channel + 1);
+  }
+  std::erase_if(images, [&](const auto& image) {
+    const auto& [name, channels] = image;
+    const bool lacks_channel = !files.contains(name) && std::ssize(channels) < most_channels;
+    return earlier.contains(name) && (lacks_channel || !labels.contains(name));
+  });
+  return images;
+}
+
+// `expected` gives where a case's labels should be, for the message.
+template <typename Expected>
+void pair_up(const Files& files, Files labels, const Expected& expected, const Names& earlier, CaseListing& listing) {
+  Images images = group_channels(files, labels, earlier);
+  for (auto& [name, channels] : images) {
+    const auto found = labels.extract(name);
+    if (!found) {
+      refuse("{} has no labels: {} is missing; found {} images, and labels for {}", channels[0].string(),
+             expected(name, channels[0]).string(), images.size(), listing.cases.size() + labels.size());
+    }
+    listing.cases.push_back({name, std::move(channels), found.mapped()});
+  }
+  std::erase_if(labels, [&](const auto& file) { return earlier.contains(file.first); });
+  if (labels.empty()) return;
+  listing.warnings.push_back(fmt::format("left out {} label files that have no image, such as {}", labels.size(),
+                                         labels.begin()->second.string()));
+}
+
+// KiTS19's test cases have no labels, and are numbered after the rest. A gap before them is a mistake.
+void list_kits(const Source& source, const std::vector<fs::path>& folders, const Names& earlier, CaseListing& listing) {
+  std::vector<fs::path> unlabelled;
+  for (const fs::path& folder : folders) {
+    const Files files = files_in(source, folder, kNiftiEndings);
+    const bool is_whole = files.contains("segmentation") && files.contains("imaging");
+    if (!is_whole && earlier.contains(folder.filename().string())) continue;
+    if (!files.contains("segmentation")) {
+      unlabelled.push_back(folder);
+    } else if (!files.contains("imaging")) {
+      refuse("{} has labels but no imaging.nii.gz; KiTS19's images are a separate download (found {} case folders)",
+             folder.string(), folders.size());
+    } else if (unlabelled.empty()) {
+      listing.cases.push_back({folder.filename().string(), {files.at("imaging")}, files.at("segmentation")});
+    } else {
+      refuse("{} has no labels: segmentation.nii.gz is missing, though later cases have it (found {} case folders)",
+             unlabelled.front().string(), folders.size());
+    }
+  }
+  if (unlabelled.empty()) return;
+  if (listing.cases.empty()) {
+    refuse("{} has no labels: segmentation.nii.gz is missing from all {} case folders", unlabelled.front().string(),
+           folders.size());
+  }
+  listing.warnings.push_back(fmt::format("left out {} of {} cases, from {} on, as they have no segmentation.nii.gz",
+                                         unlabelled.size(), folders.size(), unlabelled.front().filename().string()));
+}
+
+// The Decathlon writes {"1": "liver"}, and nnU-Net {"liver": 1}.
+std::map<int32_t, std::string> read_classes(const File& file) {
+  const std::string name = file.path().string();
+  if (file.size() > kMaxDescriptionBytes) {
+    refuse("{} has {}, and the limit is {}", name, format_bytes(file.size()), format_bytes(kMaxDescriptionBytes));
+  }
+  nlohmann::json description;
+  try {
+    description = nlohmann::json::parse(file.read_all());
+  } catch (const nlohmann::json::exception& error) {
+    refuse("{} is not valid JSON: {}", name, error.what());
+  }
+  const auto labels = description.find("labels");
+  if (labels == description.end()) return {};
+  std::map<int32_t, std::string> classes;
+  for (const auto& [key, value] : labels->items()) {
+    std::optional<int64_t> number;
+    if (value.is_string()) number = parse_count(key);
+    if (value.is_number_integer()) number = value.get<int64_t>();
+    if (!number || *number < 0 || *number > kMaxLabelValue) {
+      refuse(R"({} has the label {:?}; each must pair a number from 0 to {} with a name, as in "1": "liver")", name,
+             key, kMaxLabelValue);
+    }
+    classes[static_cast<int32_t>(*number)] = value.is_string() ? value.get<std::string>() : key;
+  }
+  if (classes.empty()) return {};
+  classes.emplace(0, "background");
+  if (classes.size() < 2) refuse("{} names no class but the background", name);
+  if (classes.size() > kMaxVoxelClasses) {
+    refuse("{} names {} classes, and the limit is {}", name, classes.size(), kMaxVoxelClasses);
+  }
+  return classes;
+}
+
+}  // namespace
+
+bool holds_cases(const Source& source, const fs::path& path) {
+  if (!source.is_folder(path)) return false;
+  bool is_found = false;
+  std::optional<std::string> first_case;
+  source.visit(path, [&](const Source::Entry& entry) {
+    const bool is_folder = entry.kind == Source::Kind::kFolder;
+    is_found = is_found || (is_folder ? entry.name == "imagesTr" : stem_of(entry.name, kImageArrayEndings).has_value());
+    if (is_folder && entry.name.starts_with("case_"))
+      first_case = std::min(first_case.value_or(entry.name), entry.name);
+  });
+  // A class of photos may be called "case_1" too.
+  return is_found || (first_case && !files_in(source, path / *first_case, kNiftiEndings).empty());
+}
+
+CaseListing list_cases(const Source& source, const fs::path& folder, const Names& earlier) {
+  const std::vector<Source::Entry> entries = source.list(folder);
+  const auto has = [&](std::string_view name) { return std::ranges::count(entries, name, &Source::Entry::name) > 0; };
+  std::vector<fs::path> case_folders;
+  for (const Source::Entry& entry : entries) {
+    if (entry.kind == Source::Kind::kFolder && entry.name.starts_with("case_")) {
+      case_folders.push_back(folder / entry.name);
+    }
+  }
+
+  CaseListing listing;
+  if (has("imagesTr")) {
+    const fs::path labels = folder / "labelsTr";
+    pair_up(
+        files_in(source, folder / "imagesTr", kNiftiEndings),
+        has("labelsTr") ? files_in(source, labels, kNiftiEndings) : Files(),
+        [&](const std::string& /*name*/, const fs::path& image) { return labels / image.filename(); }, earlier,
+        listing);
+  } else if (!case_folders.empty()) {
+    list_kits(source, case_folders, earlier, listing);
+  } else {
+    listing.nifti = false;
+    pair_up(
+        files_in(source, folder, kImageArrayEndings), files_in(source, folder, kLabelArrayEndings),
+        [&](const std::string& name, const fs::path& /*image*/) { return folder / (name + "_y.npy"); }, earlier,
+        listing);
+  }
+  if (listing.cases.empty()) {
+    refuse(
+        "found 0 cases in {}; it must hold imagesTr/ and labelsTr/ with .nii or .nii.gz files, case_*/ folders with "
+        "imaging.nii.gz and segmentation.nii.gz, or case_*_x.npy and case_*_y.npy",
+        folder.string());
+  }
+  if (has("dataset.json")) listing.classes = read_classes(source.open(folder / "dataset.json"));
+  return listing;
+}
+
+std::string_view case_name_of(std::string_view file) {
+  return stem_of(file, kNiftiEndings).value_or(stem_of(file, kImageArrayEndings).value_or(file));
+}
+
+}  // namespace traind

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/data/dataset.h"
+#include "engine/data/label_values.h"
+#include "engine/data/volumes/volume_file.h"
+
+namespace traind {
+
+// The values that occur in a volume of labels.
+LabelValues scan_labels(VolumeFile& labels);
+
+// A sample of a case's foreground voxels, in a file, with equally many for each class that the case has.
+class ForegroundIndex {
+ public:
+  static void write(VolumeFile& classes, File& to);
+
+  explicit ForegroundIndex(File file);
+  // Every class is equally likely, however small. Empty if the case is all background.
+  std::optional<Extent> pick(Random& random) const;
+
+ private:
+  File file_;
+};
+
+// The most that scanning or indexing a volume with this many classes holds, its file aside.
+int64_t label_scan_bytes(int64_t classes);
+
+}  // namespace traind

@@ -1,0 +1,48 @@
+#include "engine/data/volumes/prepared_case.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "engine/data/volumes/preprocess.h"
+
+namespace traind {
+namespace {
+
+template <typename T>
+BoxTarget<T> target_for(const Patch& patch, T* first, int64_t channels) {
+  return {first, {patch.size[1] * patch.size[2] * channels, patch.size[2] * channels, channels}};
+}
+
+}  // namespace
+
+PreparedImage::PreparedImage(File array) : volume_(std::move(array)), channels_(layout().channels) {}
+
+PreparedImage::PreparedImage(const File& preprocessed, const Preprocessing& preprocessing)
+    : volume_(duplicate(preprocessed), /*transposed=*/true) {
+  for (auto [mean, deviation] : read_moments(preprocessed, layout().channels)) {
+    if (!preprocessing.mean.empty()) {
+      mean = preprocessing.mean[channels_.size() % preprocessing.mean.size()];
+      deviation = preprocessing.deviation[channels_.size() % preprocessing.deviation.size()];
+    }
+    const double missing = preprocessing.clip ? ((*preprocessing.clip)[0] - mean) / deviation : 0;
+    channels_.push_back({static_cast<float>(mean), static_cast<float>(1 / deviation), static_cast<float>(missing)});
+  }
+}
+
+void PreparedImage::read(const Patch& patch, std::span<float> to, std::vector<float>& scratch) const {
+  std::ranges::fill(to, std::numeric_limits<float>::quiet_NaN());
+  const int64_t channels = std::ssize(channels_);
+  for (int64_t c = 0; c < channels; ++c) {
+    volume_.read_box(c, patch.start, patch.size, target_for(patch, &to[c], channels), scratch);
+    const auto [mean, scale, missing] = channels_[c];
+    for (size_t i = c; i < to.size(); i += channels) to[i] = std::isfinite(to[i]) ? (to[i] - mean) * scale : missing;
+  }
+}
+
+void PreparedCase::read_labels(const Patch& patch, std::span<uint8_t> to, std::vector<float>& scratch) const {
+  std::ranges::fill(to, 0);
+  labels.read_box(0, patch.start, patch.size, target_for(patch, to.data(), 1), scratch);
+}
+
+}  // namespace traind

@@ -1,0 +1,242 @@
+#include "engine/data/volumes/stored_case.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
+#include "base/error.h"
+#include "engine/data/volumes/cache.h"
+#include "engine/data/volumes/nifti.h"
+#include "engine/data/volumes/preprocess.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Smaller label files are scanned faster than the result could be saved.
+constexpr int64_t kLeastVoxelsToRemember = int64_t{1} << 22;
+
+// Ends what is being done with a case.
+struct Damaged {
+  SkippedFile file;
+};
+
+[[noreturn]] void fail_as_changed(const std::string& path) {
+  fail(ErrorCode::kFailedPrecondition, "{} has changed while the job read it; resume the job to read it anew", path);
+}
+
+std::string key_of(uint64_t hash, const Turn& turn) {
+  return fmt::format("{:x} {} {}", hash, fmt::join(turn.from, ""), fmt::join(turn.flipped, ","));
+}
+
+}  // namespace
+
+// Runs `read`, and throws Damaged if that finds the file at `path` damaged or gone.
+template <typename Read>
+auto StoredCase::reading(const std::string& path, const Read& read) const {
+  try {
+    return read();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kNotFound) {
+      // No case is skipped because a folder that all cases share was moved or unmounted, even for a moment.
+      fs::path shared = fs::path(path).parent_path();
+      if (shared.filename() == name_) shared = context_->folder;
+      if (context_->source->why_absent(path, shared) == Source::Absence::kOutOfReach) {
+        fail(ErrorCode::kUnavailable, "{} is out of reach; resume the job once it is back", shared.string());
+      }
+      throw Damaged{as_gone()};
+    }
+    if (error.code() != ErrorCode::kDataLoss) throw;
+    const std::string reason = error.what();
+    throw Damaged{{path, reason.starts_with(path) ? "it" + reason.substr(path.size()) : reason}};
+  }
+}
+
+// It names the case and no file, so that it counts once, whichever files go and whenever that is noticed.
+SkippedFile StoredCase::as_gone() const { return {context_->folder / name_, "its image or its labels are gone"}; }
+
+StoredCase::StoredCase(const std::string& name, const Context& context)
+    : context_(&context), name_(name), damage_(as_gone()) {}
+
+StoredCase::StoredCase(const CaseFiles& files, const Context& context) : context_(&context), name_(files.name) {
+  files_.reserve(files.images.size() + 1);
+  for (const fs::path& path : files.images) files_.push_back({path});
+  files_.push_back({files.labels});
+  note_damage([&] {
+    for (Part& part : files_) {
+      reading(part.path, [&] {
+        part.stamp = stamp_of(context.source->open(part.path));
+        const std::unique_ptr<VolumeFile> volume = open_volume(part);
+        part.layout = volume->layout();
+        part.geometry = volume->geometry();
+      });
+    }
+  });
+}
+
+void StoredCase::note_damage(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Damaged& damaged) {
+    damage_ = damaged.file;
+  }
+}
+
+int64_t StoredCase::channels() const {
+  int64_t count = 0;
+  for (const Part& image : images()) count += image.layout.channels;
+  return count;
+}
+
+bool StoredCase::is_misaligned() const {
+  return std::ranges::any_of(
+      files_, [&](const Part& part) { return turn_onto(part.geometry, files_.front().geometry) != part.turn; });
+}
+
+void StoredCase::place() {
+  if (const int64_t count = files_.back().layout.channels; count != 1) {
+    refuse("{} has {} channels; labels must have one, with a class's value at each voxel", labels_path(), count);
+  }
+  const Preprocessing preprocessing = context_->nifti ? context_->options.preprocessing : Preprocessing();
+  const Part& first = files_.front();
+  const Regridding regridding = regridding_of(first.path, first.geometry, channels(), preprocessing);
+  extent_ = regridding.extent;
+  reversed_ = files_.back().layout.reversed;
+  for (Part& part : files_) {
+    part.turn = alignment_of(part.path, part.geometry, first.path, first.geometry, preprocessing).then(regridding.turn);
+  }
+}
+
+std::unique_ptr<VolumeFile> StoredCase::open_volume(const Part& part) const {
+  File file = context_->source->open(part.path);
+  if (context_->nifti) return std::make_unique<NiftiVolume>(file);
+  return std::make_unique<ArrayVolume>(std::move(file));
+}
+
+uint64_t StoredCase::hash_now(const Part& part) const {
+  return content_hash(context_->source->open(part.path), context_->options.cache);
+}
+
+// An entry is named after `part.hash`, so it must not be made from any other content.
+void StoredCase::read(const Part& part, const std::function<void(VolumeFile&)>& use) const {
+  reading(part.path, [&] {
+    const std::unique_ptr<VolumeFile> volume = open_volume(part);
+    if (volume->geometry() != part.geometry || volume->layout() != part.layout) fail_as_changed(part.path);
+    use(*volume);
+    if (part.hash != 0 && hash_now(part) != part.hash) fail_as_changed(part.path);
+  });
+}
+
+LabelValues StoredCase::scan_labels() {
+  const Part& labels = files_.back();
+  LabelValues values;
+  const auto scan = [&] {
+    read(labels, [&](VolumeFile& volume) { values = traind::scan_labels(volume); });
+    return fmt::to_string(fmt::join(values, " "));
+  };
+  note_damage([&] {
+    const fs::path& cache = context_->options.cache;
+    if (cache.empty() || stored_voxels() < kLeastVoxelsToRemember) {
+      scan();
+      return;
+    }
+    const std::string key = fmt::format("{} {}", labels.stamp.bytes, labels.stamp.version);
+    std::istringstream text(remembered(cache_entry(cache, "values", key), scan));
+    values.assign(std::istream_iterator<int32_t>(text), {});
+  });
+  return values;
+}
+
+Stamp StoredCase::first_stamp() const {
+  Stamp stamp;
+  if (damage_) return stamp;
+  for (const Part& part : files_) stamp = combined(stamp, part.stamp);
+  return stamp;
+}
+
+std::optional<SkippedFile> StoredCase::read_stamp(Stamp& stamp) const {
+  stamp = {};
+  try {
+    for (const Part& part : files_) {
+      stamp = combined(stamp, reading(part.path, [&] { return stamp_of(context_->source->open(part.path)); }));
+    }
+  } catch (const Damaged& damaged) {
+    return damaged.file;
+  }
+  return std::nullopt;
+}
+
+uint64_t StoredCase::hash() const {
+  if (damage_) fail(ErrorCode::kDataLoss, "{}: {}", damage_->path, damage_->reason);
+  std::string hashes;
+  for (const Part& part : files_) hashes += fmt::format("{:016x}", hash_now(part));
+  return hash_of(hashes);
+}
+
+uint64_t StoredCase::copy_key(Effort effort) const {
+  if (damage_) return hash_of(name_);
+  std::string keys;
+  for (const Part& image : images()) {
+    uint64_t key = image.stamp.bytes;
+    if (effort == Effort::kProbe) key = copy_key_of(context_->source->open(image.path), 0, image.stamp.bytes, effort);
+    if (effort == Effort::kWhole) key = hash_now(image);
+    keys += fmt::format("{:016x}", key);
+  }
+  return hash_of(keys);
+}
+
+void StoredCase::prepare() {
+  const VolumeOptions& options = context_->options;
+  const auto write_image = [&](File& file) {
+    ImageWriter writer(channels(), extent_, options.preprocessing, file);
+    for (const Part& image : images()) read(image, [&](VolumeFile& volume) { writer.add(volume, image.turn); });
+  };
+  const auto write_labels = [&](File& file) {
+    const Part& labels = files_.back();
+    read(labels,
+         [&](VolumeFile& volume) { write_classes(volume, {labels.turn, extent_}, options.label_values, file); });
+  };
+  const auto write_foreground = [&](File& file) {
+    ArrayVolume classes(File::open(labels_entry("labels"), O_RDONLY));
+    ForegroundIndex::write(classes, file);
+  };
+  note_damage([&] {
+    for (Part& part : files_) part.hash = reading(part.path, [&] { return hash_now(part); });
+    if (context_->nifti) fill_once(image_entry(), write_image);
+    fill_once(labels_entry("labels"), write_labels);
+    fill_once(labels_entry("foreground"), write_foreground);
+  });
+}
+
+int64_t StoredCase::preparation_bytes() const {
+  int64_t most = 0;
+  for (const Part& part : files_) most = std::max(most, preprocessing_bytes(part.layout, {part.turn, extent_}));
+  return most;
+}
+
+fs::path StoredCase::image_entry() const {
+  const auto clip = context_->options.preprocessing.clip.value_or(std::array{0.0, 0.0});
+  std::string key = fmt::format("{} {} {}", format_extent(extent_), clip[0], clip[1]);
+  for (const Part& image : images()) key += ' ' + key_of(image.hash, image.turn);
+  return cache_entry(context_->options.cache, "image", key);
+}
+
+fs::path StoredCase::labels_entry(std::string_view kind) const {
+  const Part& labels = files_.back();
+  return cache_entry(context_->options.cache, kind,
+                     fmt::format("{} {} {}", format_extent(extent_), key_of(labels.hash, labels.turn),
+                                 fmt::join(context_->options.label_values, " ")));
+}
+
+PreparedCase StoredCase::open() const {
+  return {context_->nifti ? PreparedImage(File::open(image_entry(), O_RDONLY), context_->options.preprocessing)
+                          : PreparedImage(context_->source->open(image_path())),
+          ArrayVolume(File::open(labels_entry("labels"), O_RDONLY)),
+          ForegroundIndex(File::open(labels_entry("foreground"), O_RDONLY))};
+}
+
+}  // namespace traind

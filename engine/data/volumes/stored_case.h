@@ -1,0 +1,95 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/data/fingerprints.h"
+#include "engine/data/volumes/cases.h"
+#include "engine/data/volumes/prepared_case.h"
+#include "engine/data/volumes/volume_set.h"
+
+namespace traind {
+
+// One case of a set: its files, and what the cache holds of them. Its const methods are thread-safe.
+class StoredCase {
+ public:
+  // What all of a set's cases have in common. It must outlive them.
+  struct Context {
+    std::shared_ptr<const Source> source;
+    std::filesystem::path folder;
+    VolumeOptions options;
+    bool nifti = true;
+  };
+
+  // Reads the headers.
+  StoredCase(const CaseFiles& files, const Context& context);
+  // A case that is gone, and only keeps its number.
+  StoredCase(const std::string& name, const Context& context);
+
+  const std::string& name() const { return name_; }
+  const std::string& image_path() const { return files_.front().path; }
+  const std::string& labels_path() const { return files_.back().path; }
+  // Set once one of its files has been found damaged or gone. It then has only a name and a layout.
+  const std::optional<SkippedFile>& damage() const { return damage_; }
+  void give_up(const SkippedFile& damage) { damage_ = damage; }
+
+  int64_t channels() const;
+  int64_t stored_voxels() const { return voxels_in(files_.front().geometry.extent); }
+  std::string orientation() const { return orientation_of(files_.front().geometry); }
+  // Whether the affines say that pairing the voxels by their indices is wrong.
+  bool is_misaligned() const;
+
+  // Settles the grid that the model sees it on, once the context has its orientation. Refuses files that do not lie on
+  // the image's voxels.
+  void place();
+  VolumeLayout label_layout() const { return {.extent = extent_, .reversed = reversed_}; }
+
+  LabelValues scan_labels();
+
+  // Of all its files, when their headers were read. Empty if it is damaged.
+  Stamp first_stamp() const;
+  // As they are now. Returns the file that is gone instead, if one is.
+  std::optional<SkippedFile> read_stamp(Stamp& stamp) const;
+  // Throws kDataLoss if it is damaged.
+  uint64_t hash() const;
+  // As Dataset::copy_key.
+  uint64_t copy_key(Effort effort) const;
+
+  // Fills the cache, once the context has its label values.
+  void prepare();
+  int64_t preparation_bytes() const;
+  PreparedCase open() const;
+
+ private:
+  struct Part {
+    std::string path;
+    Stamp stamp;
+    VolumeLayout layout;
+    Geometry geometry;
+    Turn turn;
+    // Of the content that the cache's entries were made from.
+    uint64_t hash = 0;
+  };
+
+  template <typename Read>
+  auto reading(const std::string& path, const Read& read) const;
+  SkippedFile as_gone() const;
+  std::span<const Part> images() const { return std::span(files_).first(files_.size() - 1); }
+  uint64_t hash_now(const Part& part) const;
+  std::unique_ptr<VolumeFile> open_volume(const Part& part) const;
+  void read(const Part& part, const std::function<void(VolumeFile&)>& use) const;
+  void note_damage(const std::function<void()>& action);
+  std::filesystem::path image_entry() const;
+  std::filesystem::path labels_entry(std::string_view kind) const;
+
+  const Context* context_;
+  std::string name_;
+  // The image's, and last the labels'.
+  std::vector<Part> files_;
+  Extent extent_{1, 1, 1};
+  bool reversed_ = false;
+  std::optional<SkippedFile> damage_;
+};
+
+}  // namespace traind

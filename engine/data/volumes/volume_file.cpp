@@ -1,0 +1,151 @@
+#include "engine/data/volumes/volume_file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/error.h"
+#include "engine/data/volumes/nifti.h"
+
+namespace traind {
+namespace {
+
+constexpr int64_t kMaxChannels = 1024;
+constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+// A box is turned round this many planes at a time, so that whole cache lines are written.
+constexpr int64_t kPlanesAtOnce = 16;
+// The values that one read takes from a plane. It is no power of two, which would put all planes in one cache set.
+constexpr int64_t kRun = 8192 + 16;
+
+int64_t run_for(const Extent& size) { return std::max(kRun, std::ranges::max(size)); }
+
+void store(float value, float& to) { to = value; }
+void store(float value, uint8_t& to) { to = static_cast<uint8_t>(value); }
+
+}  // namespace
+
+std::string format_extent(const Extent& extent) { return fmt::to_string(fmt::join(extent, " x ")); }
+
+void require_within_limits(const std::string& name, const std::array<double, 3>& extent, double channels) {
+  if (extent[0] * extent[1] * extent[2] * channels > kMaxVoxels) {
+    refuse("{} has {:.0f} voxels{}, and the limit is 2^31 ({}) in all; crop or split it", name,
+           fmt::join(extent, " x "), channels > 1 ? fmt::format(" in each of {:.0f} channels", channels) : "",
+           kMaxVoxels);
+  }
+  if (channels > kMaxChannels) refuse("{} has {:.0f} channels, and the limit is {}", name, channels, kMaxChannels);
+}
+
+ArrayVolume::ArrayVolume(File file, bool transposed) : array_(std::move(file)) {
+  name_ = array_.name();
+  const Shape& shape = array_.shape();
+  if (shape.rank() != 3 && shape.rank() != 4) {
+    refuse("{} has the shape {}, and a volume's is C,D,H,W or D,H,W", name_, to_string(shape));
+  }
+  const int first = shape.rank() - 3;
+  layout_ = {.extent = {shape[first], shape[first + 1], shape[first + 2]},
+             .channels = first == 0 ? 1 : shape[0],
+             .reversed = transposed || array_.fortran_order()};
+  if (transposed) layout_.extent = layout_.stored();
+  if (array_.fortran_order() && layout_.channels > 1) {
+    refuse("{} has {} channels in Fortran order; save numpy.ascontiguousarray(array) instead", name_, layout_.channels);
+  }
+  const auto [depth, height, width] = layout_.extent;
+  require_within_limits(name_, {1.0 * depth, 1.0 * height, 1.0 * width}, layout_.channels);
+}
+
+void ArrayVolume::read_next(std::span<float> values) {
+  array_.read(next_, std::ssize(values), values.data());
+  next_ += std::ssize(values);
+}
+
+int64_t ArrayVolume::scratch_bytes(const Extent& size) {
+  return kPlanesAtOnce * run_for(size) * int64_t{sizeof(float)};
+}
+
+template <typename T>
+void ArrayVolume::read_box(int64_t channel, const Extent& start, const Extent& size, BoxTarget<T> target,
+                           std::vector<float>& scratch) const {
+  Extent begin;
+  Extent end;
+  for (int axis = 0; axis < 3; ++axis) {
+    begin[axis] = std::max<int64_t>(start[axis], 0);
+    end[axis] = std::min(start[axis] + size[axis], layout_.extent[axis]);
+    target.origin += (begin[axis] - start[axis]) * target.strides[axis];
+  }
+  begin = layout_.stored(begin);
+  end = layout_.stored(end);
+  const Extent whole = layout_.stored();
+  const Extent strides = layout_.stored(target.strides);
+  const int64_t columns = end[2] - begin[2];
+  const int64_t run = run_for(size);
+  const int64_t rows_at_once = (run - columns) / whole[2] + 1;
+  const int64_t planes_at_once = layout_.reversed ? kPlanesAtOnce : 1;
+  scratch.resize(kPlanesAtOnce * run);
+
+  for (int64_t plane = begin[0]; plane < end[0]; plane += planes_at_once) {
+    const int64_t planes = std::min(planes_at_once, end[0] - plane);
+    for (int64_t row = begin[1]; row < end[1]; row += rows_at_once) {
+      const int64_t rows = std::min(rows_at_once, end[1] - row);
+      for (int64_t p = 0; p < planes; ++p) {
+        array_.read(((channel * whole[0] + plane + p) * whole[1] + row) * whole[2] + begin[2],
+                    (rows - 1) * whole[2] + columns, &scratch[p * run]);
+      }
+      for (int64_t r = 0; r < rows; ++r) {
+        const float* from = &scratch[r * whole[2]];
+        T* to = target.origin + (plane - begin[0]) * strides[0] + (row + r - begin[1]) * strides[1];
+        for (int64_t c = 0; c < columns; ++c) {
+          for (int64_t p = 0; p < planes; ++p) store(from[p * run + c], to[p * strides[0] + c * strides[2]]);
+        }
+      }
+    }
+  }
+}
+
+template void ArrayVolume::read_box(int64_t, const Extent&, const Extent&, BoxTarget<float>, std::vector<float>&) const;
+template void ArrayVolume::read_box(int64_t, const Extent&, const Extent&, BoxTarget<uint8_t>,
+                                    std::vector<float>&) const;
+
+void write_npy_header(File& file, std::string_view dtype, std::span<const int64_t> shape, bool fortran_order) {
+  constexpr int kTextBytes = 118;  // The elements then start at byte 128.
+  const std::string text = fmt::format("{{'descr': '{}', 'fortran_order': {}, 'shape': ({})}}", dtype,
+                                       fortran_order ? "True" : "False", fmt::join(shape, ", "));
+  const std::string header =
+      fmt::format("{}{:c}{:c}{:c}{:c}{:<{}}\n", kNpyMagic, 1, 0, kTextBytes, 0, text, kTextBytes - 1);
+  file.write(std::as_bytes(std::span(header)));
+}
+
+std::unique_ptr<VolumeFile> open_volume(const File& file) {
+  std::string magic(std::min(file.size(), std::ssize(kNpyMagic)), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(magic)));
+  if (magic == kNpyMagic) return std::make_unique<ArrayVolume>(duplicate(file));
+  return std::make_unique<NiftiVolume>(file);
+}
+
+File duplicate(const File& file) {
+  const int descriptor = ::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0);
+  if (descriptor < 0) {
+    fail(ErrorCode::kInternal, "cannot open {}: {}", file.path().string(), std::generic_category().message(errno));
+  }
+  return {descriptor, file.path()};
+}
+
+File nameless_file(const std::filesystem::path& folder) {
+  std::string path = folder / "scratch-XXXXXX";
+  const int descriptor = ::mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor < 0) {
+    const int error = errno;
+    fail(error == ENOSPC || error == EDQUOT ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
+         "cannot create a file in {}: {}", folder.string(), std::generic_category().message(error));
+  }
+  ::unlink(path.c_str());
+  return {descriptor, path};
+}
+
+}  // namespace traind

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "engine/data/npy_array.h"
+#include "engine/data/volumes/orientation.h"
+
+namespace traind {
+
+// "35 x 52 x 34".
+std::string format_extent(const Extent& extent);
+
+// Refuses a volume over the limits. The sizes are doubles, as a header may claim more than an integer holds.
+void require_within_limits(const std::string& name, const std::array<double, 3>& extent, double channels);
+
+// A volume that is read from its start to its end. A damaged file throws kDataLoss.
+class VolumeFile {
+ public:
+  // The most that an open file holds, its stack buffers included.
+  static constexpr int64_t kBytes = 256 << 10;
+
+  virtual ~VolumeFile() = default;
+
+  const std::string& name() const { return name_; }
+  const VolumeLayout& layout() const { return layout_; }
+  Geometry geometry() const { return {layout_.extent, spacing_, affine_}; }
+  virtual void read_next(std::span<float> values) = 0;
+
+ protected:
+  std::string name_;
+  VolumeLayout layout_;
+  Spacing spacing_{1, 1, 1};
+  std::optional<Affine> affine_;
+};
+
+// Where the voxels of a box go: `strides` apart along D, H and W, from `origin` on.
+template <typename T>
+struct BoxTarget {
+  T* origin;
+  Extent strides;
+};
+
+// A volume in a .npy file, [C,]D,H,W, any part of which can be read.
+class ArrayVolume final : public VolumeFile {
+ public:
+  // With `transposed`, the file's axes are C,W,H,D.
+  explicit ArrayVolume(File file, bool transposed = false);
+
+  void read_next(std::span<float> values) override;
+
+  // Leaves alone what lies outside the volume. For float, and for uint8_t with classes.
+  template <typename T>
+  void read_box(int64_t channel, const Extent& start, const Extent& size, BoxTarget<T> target,
+                std::vector<float>& scratch) const;
+  static int64_t scratch_bytes(const Extent& size);
+
+ private:
+  NpyArray array_;
+  int64_t next_ = 0;
+};
+
+// Writes what comes before an array's elements in a .npy file. `dtype` is NumPy's code, such as "<f4".
+void write_npy_header(File& file, std::string_view dtype, std::span<const int64_t> shape, bool fortran_order = false);
+
+// Tells .npy from NIfTI by the content.
+std::unique_ptr<VolumeFile> open_volume(const File& file);
+
+// Another descriptor for the same open file.
+File duplicate(const File& file);
+
+// A new file to write and read, whose space is given back when it is closed.
+File nameless_file(const std::filesystem::path& folder);
+
+}  // namespace traind

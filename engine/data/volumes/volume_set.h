@@ -1,0 +1,66 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/data/dataset.h"
+#include "engine/data/label_values.h"
+#include "engine/data/source.h"
+#include "engine/data/volumes/grid.h"
+
+namespace traind {
+
+class PreparedCase;
+
+struct VolumeOptions {
+  // Without an orientation, the set takes its commonest one.
+  Preprocessing preprocessing;
+  // Shared by all jobs, and created when needed. A set that is only planned can do without.
+  std::filesystem::path cache;
+  // For scanning labels and for preprocessing.
+  int threads = 1;
+  // Without any, the set chooses them for a model of `classes`: see choose_label_values.
+  LabelValues label_values;
+  int64_t classes = 0;
+  // Those of the training set, if this is another.
+  std::vector<std::string> class_names;
+  // For a job whose checkpoint lists its cases: calls its argument with each one's name. Those keep their numbers, even
+  // if they are gone or damaged, and then have no stamp.
+  std::function<void(const std::function<void(const std::string&)>&)> for_each_earlier_name;
+};
+
+// Labelled volumes, one sample a case. Its readers give training patches of f32[D,H,W,C] with u8[D,H,W] labels.
+class VolumeSet : public Dataset {
+ public:
+  // Fills the cache with the cases that it lacks. Must have returned before any case is read. Calls `on_progress` on
+  // this thread with the number of cases done, and stops if that throws.
+  virtual void prepare(const std::function<void(int64_t)>& on_progress = {}) const = 0;
+  // The most that opening the set and `prepare` take. All of it has been freed when they return.
+  virtual int64_t preparation_bytes() const = 0;
+
+  // False for MLPerf's arrays, to which no preprocessing applies.
+  virtual bool is_nifti() const = 0;
+  // What its cases are turned to. kAsStored if none says where it lies.
+  virtual const std::string& orientation() const = 0;
+  // Takes "hippocampus_006", with or without its extension; "case_00012", or MLPerf's "00012".
+  virtual std::optional<int64_t> find(std::string_view name) const = 0;
+  // After turning and resampling.
+  virtual VolumeLayout label_layout(int64_t index) const = 0;
+
+  // Gives a file of the case that is damaged or gone. If there is none, the case can be opened. Throws if one has been
+  // edited since the job first read it, or if the whole set is out of reach.
+  virtual std::optional<SkippedFile> check(int64_t index) const = 0;
+  virtual PreparedCase open(int64_t index) const = 0;
+};
+
+// A Decathlon, nnU-Net or KiTS19 folder, or one of MLPerf's case_*_x.npy and case_*_y.npy. Reads every header, and the
+// labels too unless they are many and dataset.json names the classes. Refuses a set without cases.
+std::shared_ptr<const VolumeSet> open_volumes(const Source& source, const std::filesystem::path& folder,
+                                              const VolumeOptions& options);
+
+}  // namespace traind

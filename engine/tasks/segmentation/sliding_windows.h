@@ -1,0 +1,51 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/data/volumes/prepared_case.h"
+#include "engine/tasks/segmentation/inference.h"
+
+namespace traind {
+
+// Runs a model over overlapping windows, and blends their probabilities with Gaussian weights. The windows advance
+// through the planes in order, so only as many planes as a window is deep are held.
+class SlidingWindows {
+ public:
+  // Takes all its memory at once, for the costliest of the volumes.
+  SlidingWindows(const Windows& windows, std::span<const VolumeLayout> volumes);
+  static int64_t bytes(const Windows& windows, std::span<const VolumeLayout> volumes);
+
+  // `order` is one of those volumes. It has the image's extent, and says along which axis the planes lie. `sink` gets
+  // each finished plane's rows, with a voxel's probabilities side by side.
+  void run(const PreparedImage& image, const VolumeLayout& order, const PatchModel& model, const PlaneSink& sink);
+
+ private:
+  // The windows along one axis.
+  struct Axis {
+    Axis() = default;
+    Axis(int64_t extent, int64_t side, double overlap);
+
+    std::vector<int64_t> starts;
+    std::vector<float> bell;
+    // At each voxel, the sum of the bells over it.
+    std::vector<float> total;
+    // The slab's side, at which positions wrap round, and its stride.
+    int64_t held = 0;
+    int64_t stride = 0;
+  };
+
+  void add(const Extent& start, std::span<const float> probabilities);
+  void take_plane(const VolumeLayout& order, int64_t plane);
+
+  const Windows windows_;
+  std::array<Axis, 3> axes_;
+  std::vector<float> patches_;
+  std::vector<float> probabilities_;
+  // D,H,W,classes, as the model gives them.
+  std::vector<float> slab_;
+  std::vector<float> plane_;
+  std::vector<float> scratch_;
+};
+
+}  // namespace traind

@@ -1,0 +1,56 @@
+#include "engine/tasks/task.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace traind {
+namespace {
+
+template <typename Def>
+const Def* find_named(const std::vector<Def>& defs, std::string_view name) {
+  const auto found = std::ranges::find(defs, name, &Def::name);
+  return found == defs.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+const LossDef* TaskDef::find_loss(std::string_view loss) const { return find_named(losses, loss); }
+const ScoreDef* TaskDef::find_score(std::string_view score) const { return find_named(scores, score); }
+
+const TaskDef& find_task(std::string_view name) {
+  for (const TaskDef* task : all_tasks()) {
+    if (task->name == name) return *task;
+  }
+  refuse("there is no task {:?}", name);
+}
+
+std::vector<const TaskDef*> possible_tasks(const Model& model, std::string_view task, std::string_view loss) {
+  std::vector<const TaskDef*> tasks(all_tasks().begin(), all_tasks().end());
+  if (!task.empty()) tasks = {&find_task(task)};
+  if (!loss.empty()) {
+    std::vector<std::string_view> others;
+    for (const LossDef& other : tasks.front()->losses) others.push_back(other.name);
+    std::erase_if(tasks, [&](const TaskDef* one) { return one->find_loss(loss) == nullptr; });
+    if (tasks.empty()) refuse("loss.name is {:?}, and the task {:?} has {}", loss, task, fmt::join(others, ", "));
+  }
+  const std::string_view needed = describe_target(tasks.front()->target);
+  std::erase_if(tasks, [&](const TaskDef* one) { return one->has_masks() != model.segments; });
+  if (tasks.empty()) {
+    refuse("{} is {:?}, which needs {}, and {} labels {}", task.empty() ? "loss.name" : "task",
+           task.empty() ? loss : task, needed, model.name, model.segments ? "each pixel or voxel" : "whole images");
+  }
+  return tasks;
+}
+
+void refuse_final_sigmoid(const Model& model) {
+  if (model.imported.final_sigmoid.empty()) return;
+  refuse(
+      "{} ends in a {}, which gives each class a probability of its own, and the data has one class for each label; "
+      "export it without that node, or train it on float targets with the loss \"mse\"",
+      model.name, model.imported.final_sigmoid);
+}
+
+}  // namespace traind

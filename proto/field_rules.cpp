@@ -1,0 +1,234 @@
+#include "proto/field_rules.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <optional>
+#include <variant>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "records/format_names.h"
+#include "records/task_names.h"
+
+namespace traind {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+constexpr int kMaxPhases = 256;
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+struct Range {
+  double least = -kUnbounded;
+  double most = kUnbounded;
+  bool above_least = false;
+  bool below_most = false;
+};
+
+struct Choice {
+  std::vector<std::string> values;
+};
+
+// Where something is: an address with one of the schemes, or a path.
+struct Place {
+  std::vector<std::string> schemes;
+  bool may_be_path = true;
+};
+
+struct Budget {};
+
+using Rule = std::variant<Range, Choice, Place, Budget>;
+
+constexpr Range kAnyNumber{};
+constexpr Range kNotNegative{0};
+constexpr Range kPositive{.least = 0, .above_least = true};
+constexpr Range kCount{1};
+constexpr Range kProbability{0, 1};
+constexpr Range kShare{.least = 0, .most = 1, .above_least = true};
+constexpr Range kBelowOne{.least = 0, .most = 1, .below_most = true};
+constexpr Range kSide{1, 32768};
+
+// By message and field. A phase's fields follow the job's rules.
+const std::map<std::string, Rule>& rules() {
+  static const std::map<std::string, Rule> table{
+      {"JobSpec.task", Choice{{std::begin(records::task_names), std::end(records::task_names)}}},
+      {"JobSpec.epochs", kCount},
+      {"JobSpec.steps", kCount},
+      {"JobSpec.max_seconds", kPositive},
+      {"JobSpec.size", kSide},
+      {"JobSpec.shape", kSide},
+      {"JobSpec.batch", kCount},
+      {"JobSpec.micro_batch", kNotNegative},
+      {"JobSpec.max_steps", kNotNegative},
+      {"JobSpec.precision", Choice{{"fp32", "bf16", "fp16"}}},
+      {"JobSpec.resume_from", Place{{"job://"}, false}},
+      {"JobSpec.devices", kCount},
+      {"JobSpec.nodes", kCount},
+      {"PhaseSpec.lr", kNotNegative},
+      {"PhaseSpec.lr_end", kNotNegative},
+      {"ModelSpec.onnx", Place{{"upload://"}}},
+      {"ModelSpec.num_classes", Range{1, kMaxClasses}},
+      {"ModelSpec.in_channels", Range{1, 65536}},
+      {"ModelSpec.weights", Place{{"hf://", "job://"}}},
+      {"ModelSpec.drop_rate", kBelowOne},
+      {"ModelSpec.drop_path_rate", kBelowOne},
+      {"ModelSpec.filters", Range{1, 4096}},
+      {"DataSpec.format", Choice{{std::begin(records::format_names), std::end(records::format_names)}}},
+      {"DataSpec.train", Place{}},
+      {"DataSpec.validation", Place{}},
+      {"DataSpec.validation_fraction", kBelowOne},
+      {"DataSpec.split_by", Choice{{"name", "position"}}},
+      {"DataSpec.alpha", Choice{{"white", "black", "gray", "drop"}}},
+      {"DataSpec.pixel_range", Range{INT16_MIN, UINT16_MAX}},
+      {"DataSpec.crop_mode", Choice{{"center", "squash"}}},
+      {"DataSpec.samples", Range{1, 1e8}},
+      {"DataSpec.mean", kAnyNumber},
+      {"DataSpec.std", kPositive},
+      {"DataSpec.interpolation", Choice{{"bilinear", "bicubic"}}},
+      {"DataSpec.crop_pct", Range{0.01, 1}},
+      {"DataSpec.spacing", kPositive},
+      {"DataSpec.clip", kAnyNumber},
+      {"DataSpec.foreground_probability", kProbability},
+      {"AugmentSpec.crop_scale", kShare},
+      {"AugmentSpec.flip", kProbability},
+      {"AugmentSpec.rand_augment", Range{0, 10}},
+      {"AugmentSpec.erase", kProbability},
+      {"AugmentSpec.brightness", kProbability},
+      {"AugmentSpec.noise", kNotNegative},
+      {"AugmentSpec.mixup", kNotNegative},
+      {"AugmentSpec.cutmix", kNotNegative},
+      {"AugmentSpec.mix_batches", kCount},
+      {"OptimizerSpec.name", Choice{{"adamw", "sgd", "lars"}}},
+      {"OptimizerSpec.lr", kNotNegative},
+      {"OptimizerSpec.momentum", kBelowOne},
+      {"OptimizerSpec.betas", kBelowOne},
+      {"OptimizerSpec.weight_decay", kNotNegative},
+      {"OptimizerSpec.layer_decay", kShare},
+      {"OptimizerSpec.clip_norm", kNotNegative},
+      {"OptimizerSpec.ema", kBelowOne},
+      {"ScheduleSpec.name", Choice{{"cosine", "linear", "constant"}}},
+      {"ScheduleSpec.warmup_epochs", kNotNegative},
+      {"ScheduleSpec.warmup_lr", kNotNegative},
+      {"ScheduleSpec.min_lr", kNotNegative},
+      {"LossSpec.name", Choice{{"cross_entropy", "dice_ce", "mse"}}},
+      {"LossSpec.label_smoothing", kProbability},
+      {"MemorySpec.budget", Budget{}},
+      {"ValidationSpec.every_epochs", kCount},
+      {"ValidationSpec.skip_until_epoch", kNotNegative},
+      {"ValidationSpec.mode", Choice{{"min", "max"}}},
+      {"ValidationSpec.target", kNotNegative},
+      {"ValidationSpec.patience", kCount},
+      {"ValidationSpec.overlap", Range{0, 0.9}},
+      {"CheckpointSpec.every_steps", kNotNegative},
+      {"CheckpointSpec.every_seconds", kNotNegative},
+      {"CheckpointSpec.keep_last", kCount},
+      {"CheckpointSpec.keep_best", kNotNegative},
+      {"ExportWeightsRequest.format", Choice{{"safetensors", "onnx"}}},
+  };
+  return table;
+}
+
+const Rule* rule_for(const FieldDescriptor& field) {
+  const std::string& owner = field.containing_type()->name();
+  auto found = rules().find(owner + "." + field.name());
+  if (found == rules().end() && owner == "PhaseSpec") found = rules().find("JobSpec." + field.name());
+  return found == rules().end() ? nullptr : &found->second;
+}
+
+// A field's value, or one of a list's.
+struct Setting {
+  const Message& message;
+  const FieldDescriptor* field;
+  int index;
+  std::string path;
+
+  double number() const {
+    const auto& access = *message.GetReflection();
+    if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT32) {
+      return field->is_repeated() ? access.GetRepeatedInt32(message, field, index) : access.GetInt32(message, field);
+    }
+    return field->is_repeated() ? access.GetRepeatedDouble(message, field, index) : access.GetDouble(message, field);
+  }
+  std::string text() const { return message.GetReflection()->GetString(message, field); }
+};
+
+void check(const Setting& setting, const Range& range) {
+  const double value = setting.number();
+  if (std::isfinite(value) && (range.above_least ? value > range.least : value >= range.least) &&
+      (range.below_most ? value < range.most : value <= range.most)) {
+    return;
+  }
+  if (!std::isfinite(value)) refuse("{} must be a finite number, not {}", setting.path, value);
+  const std::string upper =
+      range.most == kUnbounded ? "" : fmt::format(" and {} {}", range.below_most ? "below" : "at most", range.most);
+  refuse("{} must be {} {}{}, not {}", setting.path, range.above_least ? "above" : "at least", range.least, upper,
+         value);
+}
+
+void check(const Setting& setting, const Choice& choice) {
+  const std::string value = setting.text();
+  if (std::ranges::count(choice.values, value) > 0) return;
+  refuse("{} cannot be {:?}; did you mean {:?}? The choices are {}", setting.path, value, nearest(value, choice.values),
+         fmt::join(choice.values, ", "));
+}
+
+void check(const Setting& setting, const Place& place) {
+  const std::string value = setting.text();
+  const bool is_path = !value.empty() && value.find("://") == std::string::npos;
+  const auto starts_it = [&](const std::string& scheme) { return value.starts_with(scheme); };
+  const bool allowed = is_path ? place.may_be_path : std::ranges::any_of(place.schemes, starts_it);
+  if (allowed && value.find('\0') == std::string::npos) return;
+  std::vector<std::string> forms;
+  if (place.may_be_path) forms.emplace_back("be a path on the daemon's machine");
+  if (!place.schemes.empty()) forms.push_back(fmt::format("start with {}", fmt::join(place.schemes, " or ")));
+  refuse("{} must {}, not {:?}", setting.path, fmt::join(forms, " or "), value);
+}
+
+void check(const Setting& setting, const Budget& /*rule*/) {
+  if (setting.text() != "min") about(setting.path + " must be \"min\" or a size", [&] { parse_bytes(setting.text()); });
+}
+
+void check_message(const Message& message, const std::string& prefix) {
+  const auto& access = *message.GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  access.ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    const bool list = field->is_repeated();
+    const Rule* rule = rule_for(*field);
+    for (int index = 0; index < (list ? access.FieldSize(message, field) : 1) && !field->is_map(); ++index) {
+      const Setting setting{message, field, index, prefix + field->name() + (list ? fmt::format("[{}]", index) : "")};
+      if (field->message_type() != nullptr) {
+        check_message(list ? access.GetRepeatedMessage(message, field, index) : access.GetMessage(message, field),
+                      setting.path + ".");
+      } else if (rule != nullptr) {
+        std::visit([&](const auto& kind) { check(setting, kind); }, *rule);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void check_fields(const v1::JobSpec& spec) {
+  if (spec.phases_size() > kMaxPhases)
+    refuse("phases has {} entries, and the limit is {}", spec.phases_size(), kMaxPhases);
+  check_message(spec, "");
+}
+
+std::vector<std::string> choices_of(const FieldDescriptor& field) {
+  const auto* choice = std::get_if<Choice>(rule_for(field));
+  return choice != nullptr ? choice->values : std::vector<std::string>();
+}
+
+bool is_required(const FieldDescriptor& field) {
+  const std::string name = field.containing_type()->name() + "." + field.name();
+  return name == "JobSpec.model" || name == "JobSpec.data" || name == "PhaseSpec.epochs";
+}
+
+}  // namespace traind

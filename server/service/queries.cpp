@@ -1,0 +1,157 @@
+#include "server/service/queries.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "server/launcher/query.h"
+#include "server/launcher/restarts.h"
+#include "server/log.h"
+#include "server/service/metered_reservation.h"
+#include "server/service/uploads.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The device with the most free memory, among those of the job's own model if there are any.
+v1::Device choose_device(const std::vector<v1::Device>& devices, const v1::Job& job) {
+  return std::ranges::max(devices, {}, [&](const v1::Device& device) {
+    return std::pair(device.gpu().model() == job.gpu_model(), device.capacity_bytes() - device.reserved_bytes());
+  });
+}
+
+}  // namespace
+
+v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Check& check_wanted) {
+  const v1::Job job = scheduler_.snapshot(request.id()).job;
+  internal::DaemonMessage message;
+  internal::EvaluateTask& task = *message.mutable_evaluate();
+  if (!request.path().empty()) {
+    const fs::path near = fs::path(request.working_folder()) / request.path();
+    std::error_code absent;
+    const fs::path found = near.is_absolute() ? fs::canonical(near, absent) : fs::path();
+    task.set_path(planner_.holds(found) ? near : planner_.base_folder({}) / request.path());
+  }
+  const Workspace workspace(components_.folder);
+  const int32_t step = link_weights(job, request.checkpoint(), workspace, *task.mutable_query());
+  v1::Validation result = run(job, message, *task.mutable_query(), "evaluated the job", check_wanted).evaluation();
+  result.set_step(step);
+  return result;
+}
+
+void Queries::predict(const Source<v1::PredictRequest>& receive, const Check& check_wanted,
+                      const Sink<v1::PredictResponse>& send) {
+  v1::PredictRequest request;
+  if (!receive(request)) refuse("the call has no message; the first one gives the job's id");
+  const v1::Job job = scheduler_.snapshot(request.id()).job;
+  const Workspace workspace(components_.folder);
+  internal::DaemonMessage message;
+  internal::PredictTask& task = *message.mutable_predict();
+  const int32_t step = link_weights(job, request.checkpoint(), workspace, *task.mutable_query());
+
+  Uploads uploads(workspace.path());
+  do {
+    for (const v1::FilePart& part : request.files()) uploads.add(part);
+    check_wanted();
+  } while (receive(request));
+  if (uploads.inputs().empty()) refuse("the call has no files");
+  task.mutable_inputs()->Assign(uploads.inputs().begin(), uploads.inputs().end());
+
+  PredictionSpool spool(workspace.path() / "predictions");
+  run(job, message, *task.mutable_query(), "made the predictions", check_wanted, &spool);
+  spool.send_all(step, send);
+  ::malloc_trim(0);  // Or each thread's heap would keep the room that the classes' names took.
+}
+
+v1::Profile Queries::profile(const v1::ProfileJobRequest& request, const Check& check_wanted) {
+  const v1::Job job = scheduler_.snapshot(request.id()).job;
+  const int phases = std::max(job.spec().phases_size(), 1);
+  if (request.phase() < 0 || request.phase() > phases) {
+    refuse("there is no phase {}; job {} has {}", request.phase(), job.id(), phases);
+  }
+  internal::DaemonMessage message;
+  internal::ProfileTask& task = *message.mutable_profile();
+  task.set_phase(std::max(request.phase(), 1));
+  v1::Profile profile = run(job, message, *task.mutable_query(), "profiled the job", check_wanted).profile();
+  const v1::Device& device = task.query().device();
+  profile.set_device(device.name());
+  profile.set_phase(task.phase());
+  if (!device.job_ids().empty()) {
+    profile.add_warnings(fmt::format("{} was also running {}, so these times are too long; pause that for true ones",
+                                     device.name(), fmt::join(device.job_ids(), ", ")));
+  }
+  return profile;
+}
+
+File Queries::export_graph(const v1::Job& job, const std::string& checkpoint, const Check& check_wanted) {
+  if (!job.spec().model().has_onnx()) {
+    fail(ErrorCode::kFailedPrecondition,
+         "job {} has no model.onnx to write its weights into; export them as safetensors", job.id());
+  }
+  const Workspace workspace(components_.folder);
+  internal::DaemonMessage message;
+  internal::ExportTask& task = *message.mutable_export_graph();
+  task.set_file(workspace.path() / "model.onnx");
+  link_weights(job, checkpoint, workspace, *task.mutable_query());
+  run(job, message, *task.mutable_query(), "exported the graph", check_wanted);
+  return File::open(task.file(), O_RDONLY);
+}
+
+int32_t Queries::link_weights(const v1::Job& job, const std::string& choice, const Workspace& workspace,
+                              internal::Query& query) {
+  query.set_checkpoint_folder(workspace.path() / "checkpoint");
+  return components_.checkpoints.link(job, choice, CheckpointPart::kWeights, query.checkpoint_folder(),
+                                      [&](const std::string& warning) { scheduler_.warn(job.id(), warning); });
+}
+
+internal::WorkerMessage Queries::run(const v1::Job& job, const internal::DaemonMessage& task, internal::Query& query,
+                                     std::string_view purpose, const Check& check_wanted, PredictionSpool* spool) {
+  const Turns::Turn turn = turns_.take(check_wanted);
+  for (std::vector<std::string> reasons;;) {
+    try {
+      return run_once(job, task, query, purpose, check_wanted, spool);
+    } catch (const RestartWanted& restart) {
+      if (is_restart_loop(reasons, restart.what())) throw;
+      reasons.emplace_back(restart.what());
+      log_warning("job {}: the worker that {} starts again: {}", job.id(), purpose, restart.what());
+      if (spool != nullptr) spool->clear();
+    }
+  }
+}
+
+internal::WorkerMessage Queries::run_once(const v1::Job& job, const internal::DaemonMessage& task,
+                                          internal::Query& query, std::string_view purpose, const Check& check_wanted,
+                                          PredictionSpool* spool) {
+  const v1::Device device = choose_device(scheduler_.devices(), job);
+  const std::vector<std::string> roots = scheduler_.data_roots(job.id());
+  fs::create_directories(components_.folder.staging());
+  *query.mutable_spec() = job.spec();
+  query.mutable_data_roots()->Assign(roots.begin(), roots.end());
+  *query.mutable_device() = device;
+  query.set_device_lock_file(components_.folder.device_lock(device.name()));
+  *query.mutable_folders() = worker_folders(components_.folder);
+  query.mutable_folders()->set_model(components_.folder.model(job.id()));
+
+  MeteredReservation planning(scheduler_, device.name(), check_wanted);
+  Scheduler::Reserved reservation;
+  const auto admit = [&](const internal::Need& need) {
+    planning.release();
+    try {
+      reservation = scheduler_.reserve({device.name(), need.bytes(), need.host_bytes()}, check_wanted);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kUnavailable) throw;
+      fail(error.code(), "there is no room for a worker: {}", error.what());
+    }
+    log_info("job {}: the worker that {} has {} bytes of {} reserved", job.id(), purpose, need.bytes(), device.name());
+  };
+  const auto collect = [spool](internal::Predictions some) { spool->add(std::move(some)); };
+  return run_query(components_.launcher, task, device, purpose,
+                   {check_wanted, std::bind_front(&MeteredReservation::cover, &planning), admit, collect});
+}
+
+}  // namespace traind

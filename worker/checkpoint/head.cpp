@@ -1,0 +1,35 @@
+#include "worker/checkpoint/head.h"
+
+#include <algorithm>
+#include <functional>
+#include <unordered_map>
+
+namespace traind {
+
+RowSources match_classes(const std::vector<std::string>& stored, const std::vector<std::string>& wanted) {
+  std::unordered_map<std::string_view, size_t> rows;
+  for (size_t row = 0; row < stored.size(); ++row) rows.emplace(stored[row], row);
+  RowSources sources;
+  for (const std::string& name : wanted) {
+    const auto found = rows.find(name);
+    sources.push_back(found == rows.end() ? std::nullopt : std::optional(found->second));
+  }
+  return sources;
+}
+
+void take_rows(std::span<float> head, const RowSources& sources, std::span<const float> stored, size_t stored_rows) {
+  const size_t width = stored.size() / stored_rows;
+  std::vector<float> mean(width);
+  for (size_t index = 0; index < stored.size(); ++index) mean[index % width] += stored[index] / stored_rows;
+  for (const std::optional<size_t>& source : sources) {
+    const std::span row = head.first(width);
+    head = head.subspan(width);
+    if (source) {
+      std::ranges::copy(stored.subspan(*source * width, width), row.begin());
+    } else {
+      std::ranges::transform(row, mean, row.begin(), std::plus());
+    }
+  }
+}
+
+}  // namespace traind

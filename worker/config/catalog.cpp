@@ -1,0 +1,180 @@
+#include "worker/config/catalog.h"
+
+#include <fmt/format.h>
+
+#include "engine/data/copies.h"
+#include "engine/data/format.h"
+#include "worker/artifacts/lineage.h"
+#include "worker/artifacts/manifest.h"
+#include "worker/config/data_defaults.h"
+#include "worker/config/mask_defaults.h"
+#include "worker/config/photo_defaults.h"
+#include "worker/config/stand_in.h"
+#include "worker/config/task_defaults.h"
+#include "worker/config/validation_list.h"
+#include "worker/config/volume_defaults.h"
+
+namespace traind {
+namespace {
+
+std::string field_naming(const v1::JobSpec& job, const std::string& path) {
+  for (int index = -1; index < job.phases_size(); ++index) {
+    const v1::DataSpec& data = index < 0 ? job.data() : job.phases(index).data();
+    const std::string prefix = index < 0 ? "data." : fmt::format("phases[{}].data.", index);
+    if (data.train() == path) return prefix + "train";
+    if (data.validation() == path) return prefix + "validation";
+  }
+  return path;
+}
+
+// Checkpoints store it, so what it hashes must stay.
+uint64_t split_key(const v1::DataSpec& data) {
+  if (data.validation_list().empty()) {
+    return hash_of(fmt::format("{} {} {}", data.split_by(), data.validation_fraction(), data.split_seed()));
+  }
+  uint64_t key = 0;
+  for (const std::string& name : data.validation_list()) key = hash_of(name, key);
+  return key;
+}
+
+}  // namespace
+
+Catalog::Catalog(const v1::JobSpec& job, const Model& model, const Locations& locations, int cores,
+                 std::vector<std::string> classes)
+    : job_(job),
+      model_(model),
+      format_(format_of(job)),
+      locations_(locations),
+      cores_(cores),
+      classes_(std::move(classes)),
+      inventory_(Inventory::of(locations.own_checkpoint)) {
+  if (!classes_.empty() || locations.own_checkpoint.empty() || !format_.decodes()) return;
+  const internal::Manifest manifest = read_manifest(locations.own_checkpoint);
+  classes_.assign(manifest.classes().begin(), manifest.classes().end());
+}
+
+std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, const std::string& path) {
+  if (locations_.stand_in_data && format_.reads_files()) return make_stand_in(job_, model_);
+  ScanRequest request{.source = locations_.roots,
+                      .path = path,
+                      .threads = cores_,
+                      .target = requested_target(job_, model_),
+                      .classes = classes_,
+                      .spatial_axes = model_.spatial_axes,
+                      .takes_rows = model_.takes_rows,
+                      .channels = job_.model().has_in_channels() ? job_.model().in_channels() : model_.fixed.channels,
+                      .outputs = given_outputs(job_, model_),
+                      .has_checkpoint = !locations_.own_checkpoint.empty(),
+                      .decoding = decoding_of(data),
+                      .label_values = {data.label_values().begin(), data.label_values().end()},
+                      .preprocessing = volume_preprocessing(data),
+                      .cache = locations_.folders.cache(),
+                      .samples = data.samples(),
+                      .seed = job_.seed()};
+  if (inventory_) request.for_each_earlier_name = [&](const auto& take) { inventory_->for_each_name(path, take); };
+  std::shared_ptr<const Dataset> set = format_.scan(request);
+  if (format_.resamples()) {
+    volumes_.push_back(std::dynamic_pointer_cast<const VolumeSet>(set));
+    if (locations_.is_submission) check_same_kind(*volumes_.back(), volumes_.front()->is_nifti());
+  }
+  return set;
+}
+
+UsedSet& Catalog::use(const v1::DataSpec& data, const std::string& path) {
+  std::string key = fmt::format("{:?} {} {}", path, data.samples(), data.alpha() == "drop");
+  if (format_.resamples()) {
+    for (const auto* numbers : {&data.spacing(), &data.clip(), &data.mean(), &data.std()}) {
+      key += fmt::format(" [{}]", fmt::join(*numbers, " "));
+    }
+  }
+  if (const auto known = indices_.find(key); known != indices_.end()) return sets_[known->second];
+  UsedSet& set = sets_.emplace_back(UsedSet{field_naming(job_, path), path, open_anew(data, path)});
+  indices_.emplace(key, sets_.size() - 1);
+  if (classes_.empty()) classes_ = set.dataset->info().classes;
+  scan_bytes_ = std::max(scan_bytes_, set.dataset->fingerprints().size() * kComparingBytesPerSample);
+  return set;
+}
+
+std::shared_ptr<const Dataset> Catalog::open(const v1::DataSpec& data, const std::string& path) {
+  return use(data, path).dataset;
+}
+
+Catalog::Sets Catalog::open(const v1::DataSpec& data) {
+  const auto train = about("data.train", [&] { return open(data, data.train()); });
+  if (data.has_validation()) {
+    const auto validation = about("data.validation", [&] { return open(data, data.validation()); });
+    if (compared_.emplace(train.get(), validation.get()).second) warn_of_overlap(Subset(train), Subset(validation));
+    return {Subset(train), Subset(validation)};
+  }
+  if (data.validation_fraction() == 0 && data.validation_list().empty()) return {Subset(train), std::nullopt};
+  UsedSet& set = use(data, data.train());
+  const uint64_t key = split_key(data);
+  if (!set.splits.contains(key)) {
+    const Split& made = set.splits.emplace(key, Split(train, choose_held_out(set, data, key))).first->second;
+    if (!data.validation_list().empty() || data.split_by() == "position") warn_of_overlap(made.kept, made.held_out);
+  }
+  const Split& split = set.splits.at(key);
+  return {split.kept, split.held_out.size() > 0 ? std::optional(split.held_out) : std::nullopt};
+}
+
+std::vector<bool> Catalog::choose_held_out(const UsedSet& set, const v1::DataSpec& data, uint64_t key) {
+  if (auto recorded = inventory_ ? inventory_->held_out(set, key) : std::nullopt) return std::move(*recorded);
+  if (!data.validation_list().empty()) {
+    ListedSamples listed =
+        about("data.validation_list", [&] { return find_listed(*set.dataset, data, locations_.roots); });
+    scan_bytes_ = std::max(scan_bytes_, listed.bytes);
+    return std::move(listed.is_held_out);
+  }
+  if (data.split_by() == "name") return choose_by_name(set, data);
+  if (!locations_.own_checkpoint.empty() && format_.reads_files()) check_same_names(locations_.own_checkpoint, set);
+  return hold_out_by_position(set.dataset->info().samples, data.validation_fraction(), data.split_seed());
+}
+
+std::vector<bool> Catalog::choose_by_name(const UsedSet& set, const v1::DataSpec& data) {
+  SplitOptions options{.fraction = data.validation_fraction(), .seed = data.split_seed(), .threads = cores_};
+  const std::string& parent = job_.has_resume_from() ? locations_.folders.resume_from() : locations_.folders.weights();
+  std::optional<Lineage> lineage;
+  bool has_met_trained = false;
+  if (!parent.empty() && locations_.own_checkpoint.empty() && format_.reads_files()) {
+    lineage.emplace(parent, set);
+    options.must_train = [&](int64_t index) {
+      const bool was_trained_on = lineage->was_trained_on(index);
+      has_met_trained = has_met_trained || was_trained_on;
+      return was_trained_on;
+    };
+  }
+  scan_bytes_ =
+      std::max(scan_bytes_, set.dataset->info().samples * kComparingBytesPerSample + (lineage ? lineage->bytes() : 0));
+  std::vector<bool> is_held_out = about(set.field, [&] { return hold_out_by_name(*set.dataset, options); });
+  if (locations_.is_submission && std::find(is_held_out.begin(), is_held_out.end(), true) == is_held_out.end()) {
+    const std::string message = fmt::format("nothing is validated, as {}; give data.validation a set of its own",
+                                            has_met_trained ? "the weights were trained on all that could be held out"
+                                                            : "no class has two samples that differ");
+    const bool needs_scores = job_.validation().has_target() || job_.validation().has_patience();
+    if (needs_scores && std::ranges::none_of(job_.phases(), &v1::PhaseSpec::has_data)) {
+      refuse("{}, or remove validation.{}", message, job_.validation().has_target() ? "target" : "patience");
+    }
+    warnings_.push_back(message);
+  }
+  return is_held_out;
+}
+
+void Catalog::warn_of_overlap(const Subset& train, const Subset& validation) {
+  if (!locations_.is_submission || !format_.reads_files()) return;
+  const int64_t count = count_in_both(train, validation, cores_);
+  if (count == 0) return;
+  warnings_.push_back(fmt::format(
+      "{} of the {} validation samples are in the training set too, byte for byte, which flatters the scores", count,
+      validation.size()));
+}
+
+int64_t Catalog::bytes() const {
+  int64_t total = validation_list_bytes(job_);
+  for (const UsedSet& set : sets_) {
+    total += set.dataset->bytes() + set.dataset->fingerprints().bytes();
+    for (const auto& [key, split] : set.splits) total += split.kept.index_bytes() + split.held_out.index_bytes();
+  }
+  return total;
+}
+
+}  // namespace traind

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "engine/data/format.h"
+#include "engine/tasks/task.h"
+#include "traind/internal/manifest.pb.h"
+#include "worker/config/fields.h"
+#include "worker/config/locations.h"
+
+namespace traind {
+
+// A path of a job file, as the resolved spec has it.
+std::string absolute_path(const std::filesystem::path& base, const std::string& given);
+
+// The format of a spec that has passed resolve_sources.
+inline const FormatDef& format_of(const v1::JobSpec& spec) { return find_format(spec.data().format()); }
+
+// Settles what decides which files are read: the format, the paths, which become absolute, and the split. Drops or
+// refuses the keys that the format has no use for, in the phases too.
+void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& locations, Warnings& warnings);
+
+// The keys of `data` that say the same as `trained`, and apply to `format`.
+v1::DataSpec inherited_data(const v1::JobSpec& spec, const FormatDef& format, const internal::Preprocessing& trained);
+
+// The format's usual normalisation, resizing and augmentation, once model.in_channels is known.
+v1::DataSpec usual_data(const v1::JobSpec& spec, const FormatDef& format, const Model& model, const DatasetInfo& train);
+
+// The job's data with a phase's keys laid over it.
+v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase);
+
+}  // namespace traind

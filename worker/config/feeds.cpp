@@ -1,0 +1,144 @@
+#include "worker/config/feeds.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "worker/config/data_defaults.h"
+#include "worker/config/photo_defaults.h"
+#include "worker/config/task_defaults.h"
+
+namespace traind {
+namespace {
+
+// A loader thread costs a hand-off per step, so each must have enough of a batch to fill.
+constexpr int64_t kElementsPerThread = 256 << 10;
+constexpr int64_t kMaxLoaderThreads = 16;
+
+// For a JobSpec or a PhaseSpec.
+template <typename Spec>
+Shape extents_of(const Spec& spec, int axes) {
+  if (spec.has_size()) return Shape::filled(axes, spec.size());
+  return Shape(std::vector<int64_t>(spec.shape().begin(), spec.shape().end()));
+}
+
+void check_fit(const PhaseSettings& phase, const DatasetInfo& data, const std::string& name) {
+  const v1::ModelSpec& model = phase.job.model();
+  const Shape& stored = data.schema.image().shape;
+  const Shape wanted = plain_transform(phase).shape();
+  if (phase.format.holds_inputs() && stored[0] > 0 && stored != wanted) {
+    refuse(
+        "{} has samples of {} channels and {}, where the job has in_channels {} and size {}; {} data is used as it is",
+        name, stored.back(), fmt::join(stored.begin(), stored.end() - 1, " x "), model.in_channels(),
+        fmt::join(phase.extents, " x "), phase.format.name);
+  }
+  if (phase.format.resamples() && stored.back() != model.in_channels()) {
+    refuse("{} has volumes of {} channels, and model.in_channels is {}", name, stored.back(), model.in_channels());
+  }
+  if (!data.schema.has(phase.task.target)) {
+    refuse("{} and data.train differ in their kind of targets: the job needs {}", name,
+           describe_target(phase.task.target));
+  }
+  if (!phase.task.has_exclusive_classes && data.outputs != model.num_classes()) {
+    refuse("{} has {} targets a sample, and model.num_classes is {}", name, data.outputs, model.num_classes());
+  }
+  if (data.outputs > model.num_classes()) {
+    refuse("{} has the label {}, out of range for {} classes; correct the labels, or set model.num_classes to {}", name,
+           data.outputs - 1, model.num_classes(), data.outputs);
+  }
+}
+
+LoaderOptions plain_options(const PhaseSettings& phase, int64_t batch, int cores) {
+  const Transform transform = plain_transform(phase);
+  const int64_t elements = Shape{batch, transform.elements()}.count();
+  // A photo is costly to decode however small it is made.
+  const int64_t useful = phase.format.decodes() ? batch : elements / kElementsPerThread;
+  const int threads = std::clamp<int64_t>(useful, 1, std::min({int64_t{cores}, kMaxLoaderThreads, batch}));
+  return {.transform = transform, .batch = batch, .training = false, .seed = phase.job.seed(), .threads = threads};
+}
+
+void add_augmentation(const v1::AugmentSpec& augment, int64_t classes, LoaderOptions& options) {
+  Transform& transform = options.transform;
+  if (!augment.crop_scale().empty()) transform.crop_scale = {augment.crop_scale(0), augment.crop_scale(1)};
+  transform.flip = augment.flip();
+  transform.rand_augment = augment.rand_augment();
+  transform.brightness = augment.brightness();
+  transform.noise = augment.noise();
+  transform.erase = augment.erase();
+  options.mixing = {augment.mixup(), augment.cutmix(), std::max(augment.mix_batches(), 1), classes};
+}
+
+}  // namespace
+
+PhaseSettings::PhaseSettings(const v1::JobSpec& job, const Model& model, int index)
+    : job(job),
+      model(model),
+      task(task_of(job, model)),
+      format(format_of(job)),
+      data(job.data()),
+      ranks(std::max(job.devices() * job.nodes(), 1)) {
+  const auto take = [&](const auto& spec) {
+    epochs = spec.epochs();
+    batch = spec.batch();
+    micro_batch = spec.micro_batch() > 0 ? std::min<int64_t>(spec.micro_batch(), batch / ranks) : batch / ranks;
+    extents = extents_of(spec, model.spatial_axes);
+  };
+  if (job.phases().empty()) {
+    take(job);
+  } else {
+    take(job.phases(index));
+    data = merged_data(job.data(), job.phases(index).data());
+  }
+}
+
+Transform plain_transform(const PhaseSettings& phase) {
+  const v1::DataSpec& data = phase.data;
+  const Shape& extents = phase.extents;
+  Transform transform{.height = extents[extents.rank() - 2],
+                      .width = extents.back(),
+                      .channels = phase.job.model().in_channels(),
+                      .depth = extents.rank() == 3 ? extents[0] : 0};
+  if (phase.format.resamples()) return transform;  // They are normalised whole, before they are cached.
+  if (data.interpolation() == "bicubic") transform.interpolation = Interpolation::kBicubic;
+  if (data.crop_mode() == "squash") transform.crop_mode = CropMode::kSquash;
+  transform.decoding = decoding_of(data);
+  if (data.has_crop_pct()) transform.crop_pct = data.crop_pct();
+  transform.mean.assign(data.mean().begin(), data.mean().end());
+  transform.std.assign(data.std().begin(), data.std().end());
+  return transform;
+}
+
+Windows sliding_windows(const PhaseSettings& phase) {
+  const v1::ValidationSpec& validation = phase.job.validation();
+  return {.patch = {phase.extents[0], phase.extents[1], phase.extents[2]},
+          .batch = phase.micro_batch,
+          .channels = phase.job.model().in_channels(),
+          .classes = phase.job.model().num_classes(),
+          .overlap = validation.has_overlap() ? validation.overlap() : kDefaultOverlap};
+}
+
+Feed training_feed(const PhaseSettings& phase, const Subset& samples, const std::string& name, int cores) {
+  check_fit(phase, samples.dataset().info(), name);
+  if (const int64_t rest = phase.batch % phase.ranks; rest > 0) {
+    const int64_t below = phase.batch - rest;
+    refuse("batch is {}, which {} devices cannot share equally; use {}{}", phase.batch, phase.ranks,
+           below > 0 ? fmt::format("{} or ", below) : "", below + phase.ranks);
+  }
+  LoaderOptions options = plain_options(phase, phase.batch / phase.ranks, cores);
+  options.ranks = phase.ranks;
+  options.training = true;
+  options.shuffle = phase.data.shuffle();
+  options.transform.foreground_probability = phase.data.foreground_probability();
+  if (phase.data.augment().enabled()) add_augmentation(phase.data.augment(), phase.job.model().num_classes(), options);
+  Loader::check(samples, options);
+  return {samples, options};
+}
+
+Feed validation_feed(const PhaseSettings& phase, const Subset& samples, const std::string& name, int cores) {
+  check_fit(phase, samples.dataset().info(), name);
+  Feed feed{samples, plain_options(phase, phase.micro_batch, cores)};
+  if (phase.format.resamples()) feed.windows = sliding_windows(phase);
+  return feed;
+}
+
+}  // namespace traind

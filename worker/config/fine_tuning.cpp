@@ -1,0 +1,72 @@
+#include "worker/config/fine_tuning.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "worker/config/step_config.h"
+#include "worker/onnx/weight_summary.h"
+
+namespace traind {
+namespace {
+
+// Adam moves each weight by about the rate in a step, whatever its gradient. So the rate that a trained network bears
+// is a share of the size of its weights, which differs tenfold between published models. Batch norms re-centre and
+// re-scale what every layer gives, so their networks bear more.
+constexpr double kShareOfWeight = 1e-3;
+constexpr double kShareWithBatchNorms = 5e-3;
+// For optimisers whose steps follow the gradient's size.
+constexpr double kShareOfUsualRate = 0.1;
+
+double to_one_digit(double value) {
+  const double scale = std::pow(10, -std::floor(std::log10(value)));
+  return std::round(value * scale) / scale;
+}
+
+// Grey photos get the mean over the colours.
+std::vector<double> for_channels(const std::vector<double>& values, int64_t channels) {
+  if (std::ssize(values) == channels || values.size() == 1) return values;
+  const double mean = std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+  return {std::round(mean * 1000) / 1000};
+}
+
+std::vector<WeightSummary> starting_weights(const Model& model, const WeightsFile* file) {
+  std::vector<WeightSummary> weights = model.imported.weights;
+  for (WeightSummary& weight : weights) {
+    if (file == nullptr || !file->has(weight.name)) continue;
+    onnx::measure(file->reader.read(weight.name, file->reader.tensors().at(weight.name).shape), weight);
+  }
+  return weights;
+}
+
+}  // namespace
+
+bool looks_pretrained(const std::vector<WeightSummary>& weights) {
+  return 3 * std::ranges::count(weights, true, &WeightSummary::looks_trained) > std::ssize(weights);
+}
+
+double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, const WeightsFile* file, double usual) {
+  const std::vector<WeightSummary> weights = starting_weights(model, file);
+  const bool can_tell = looks_pretrained(weights);
+  if (!(spec.model().has_pretrained() ? spec.model().pretrained() : can_tell)) return usual;
+  const Freezing freezing = freezing_of(spec.model());
+  std::vector<double> sizes;
+  for (const WeightSummary& weight : weights) {
+    const bool is_trained = !weight.is_frozen && !freezing.covers(weight.name) && weight.name != model.head + ".weight";
+    if (is_trained && weight.rms > 0 && (weight.looks_trained || !can_tell)) sizes.push_back(weight.rms);
+  }
+  if (sizes.empty()) return usual;  // Only new layers are trained.
+  if (spec.optimizer().name() != "adamw") return usual * kShareOfUsualRate;
+  const auto median = sizes.begin() + std::ssize(sizes) / 2;
+  std::ranges::nth_element(sizes, median);
+  return std::min(usual,
+                  to_one_digit(*median * (model.imported.is_scale_invariant ? kShareWithBatchNorms : kShareOfWeight)));
+}
+
+Normalisation usual_normalisation(const v1::ModelSpec& spec, const Model& model) {
+  const Model fresh{};
+  const Model& source = fine_tunes(spec) ? model : fresh;
+  return {for_channels(source.mean, spec.in_channels()), for_channels(source.std, spec.in_channels())};
+}
+
+}  // namespace traind

@@ -1,0 +1,122 @@
+#include "worker/config/job_model.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "proto/json.h"
+#include "worker/config/data_defaults.h"
+#include "worker/config/fine_tuning.h"
+#include "worker/onnx/graph_model.h"
+#include "worker/onnx/weight_summary.h"
+
+namespace traind {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kUploadScheme = "upload://";
+
+onnx::UserGraph open_upload(const std::string& address, const Locations& locations) {
+  const std::string name = address.substr(kUploadScheme.size());
+  const fs::path shelf = fs::path(locations.folders.cache()) / "uploads";
+  const bool is_plain = std::ranges::all_of(name, [](unsigned char letter) { return std::isalnum(letter) != 0; });
+  if (std::error_code unreadable; !is_plain || !fs::exists(shelf / (name + ".onnx"), unreadable)) {
+    refuse("there is no such upload; one is kept for a day");
+  }
+  return onnx::UserGraph::open(DataRoots({shelf}), shelf / (name + ".onnx"));
+}
+
+onnx::UserGraph open_graph(const v1::ModelSpec& model, const Locations& locations, Warnings& warnings,
+                           GraphFacts* facts) {
+  const std::string& name = model.onnx();
+  const fs::path copy = locations.folders.model();
+  if (!locations.is_submission) return onnx::UserGraph::open_kept(copy);
+  onnx::UserGraph graph =
+      name.starts_with(kUploadScheme) ? open_upload(name, locations) : onnx::UserGraph::open(locations.roots, name);
+  if (!graph.folding().empty() && !model.allow_folded()) {
+    refuse("{}. To train the folded graph as it stands, set model.allow_folded", graph.folding());
+  }
+  warnings.insert(warnings.end(), graph.warnings().begin(), graph.warnings().end());
+  if (facts != nullptr) facts->other_outputs = graph.other_outputs();
+  if (copy.empty() || fs::exists(copy)) return graph;
+  onnx::UserGraph(std::move(graph)).keep(copy);
+  return onnx::UserGraph::open_kept(copy);
+}
+
+// The Python client and `export` both record how a graph's weights were trained.
+void take_normalisation(const onnx::UserGraph& graph, Model& model) {
+  internal::Preprocessing trained;
+  try {
+    from_json(graph.metadata("preprocessing"), trained);
+  } catch (const Error&) {
+    return;  // Other programs may use the key for other things.
+  }
+  if (trained.mean().empty() || trained.std().empty()) return;
+  model.mean.assign(trained.mean().begin(), trained.mean().end());
+  model.std.assign(trained.std().begin(), trained.std().end());
+}
+
+SafetensorsReader reader_of_nothing() {
+  File file(::memfd_create("no tensors", MFD_CLOEXEC), "no tensors");
+  file.write(std::as_bytes(std::span(std::string_view("\2\0\0\0\0\0\0\0{}", 10))));
+  return SafetensorsReader(std::move(file));
+}
+
+std::shared_ptr<const WeightsFile> exported_facts(const onnx::UserGraph& graph, const std::string& name) {
+  if (graph.metadata("classes").empty()) return nullptr;
+  const auto facts = std::make_shared<WeightsFile>(WeightsFile{name, reader_of_nothing()});
+  try {
+    nlohmann::json::parse(graph.metadata("classes")).get_to(facts->classes);
+    from_json(graph.metadata("preprocessing"), facts->preprocessing);
+  } catch (const std::exception&) {
+    return nullptr;  // Other programs may use the keys for other things.
+  }
+  facts->written_by_traind = true;
+  facts->task = stored_task(graph.metadata("task"), facts->classes);
+  facts->trained_on_arrays = graph.metadata("trained_on") == "arrays";
+  return facts;
+}
+
+// For a JobSpec or a PhaseSpec.
+template <typename Spec>
+std::vector<int64_t> given_extents(const Spec& spec) {
+  return spec.has_size() ? std::vector<int64_t>{spec.size()}
+                         : std::vector<int64_t>(spec.shape().begin(), spec.shape().end());
+}
+
+}  // namespace
+
+std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Locations& locations, Warnings& warnings,
+                                        GraphFacts* facts) {
+  v1::ModelSpec& model = *spec.mutable_model();
+  if (model.has_name() && model.has_onnx()) refuse("model.name and model.onnx are two models; give only one");
+  if (model.has_name()) {
+    drop_field(model, "model.", "pretrained", !model.pretrained(), "a built-in model is pretrained by model.weights",
+               warnings);
+    drop_field(model, "model.", "allow_folded", true, "it is for model.onnx", warnings);
+    return about("model.name", [&] { return std::make_shared<Model>(find_model(model.name())); });
+  }
+  if (!model.has_onnx()) refuse("model.name is required, such as \"resnet18\"; or else model.onnx");
+
+  const bool is_upload = model.onnx().starts_with(kUploadScheme);
+  if (!is_upload) model.set_onnx(absolute_path(locations.base, model.onnx()));
+  std::vector<int64_t> extents = spec.phases().empty() ? std::vector<int64_t>() : given_extents(spec.phases(0));
+  if (extents.empty()) extents = given_extents(spec);
+  return about(fmt::format("model.onnx: {}", model.onnx()), [&] {
+    const onnx::UserGraph graph = open_graph(model, locations, warnings, facts);
+    const std::string name = is_upload ? "the uploaded model" : fs::path(model.onnx()).filename().string();
+    const auto result = std::make_shared<Model>(onnx::model_of(graph, name, extents));
+    if (facts != nullptr) facts->exported = exported_facts(graph, name);
+    if (!locations.is_submission) return result;
+    take_normalisation(graph, *result);
+    result->imported.weights = onnx::summarise_weights(graph.module());
+    if (!model.has_pretrained() && !model.has_weights()) {
+      model.set_pretrained(looks_pretrained(result->imported.weights));
+    }
+    return result;
+  });
+}
+
+}  // namespace traind

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+
+#include "engine/data/roots.h"
+#include "traind/internal/worker.pb.h"
+
+namespace traind {
+
+// Where the things that a spec names are to be found.
+struct Locations {
+  DataRoots roots;
+  // Where relative paths start.
+  std::filesystem::path base;
+  internal::Folders folders;
+  // The job's own checkpoint, once it has one. Then model.weights and resume_from are not read: they may be gone.
+  std::filesystem::path own_checkpoint;
+  // The job does not exist yet, so it has no copy of model.onnx.
+  bool is_submission = false;
+  // Puts noise of the same types in the data's place. The spec must have been resolved, and have no validation set.
+  bool stand_in_data = false;
+};
+
+// For a message with `data_roots` and `folders`.
+template <typename Task>
+Locations locations_of(const Task& task) {
+  return {.roots = DataRoots({task.data_roots().begin(), task.data_roots().end()}), .folders = task.folders()};
+}
+
+}  // namespace traind

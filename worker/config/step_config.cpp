@@ -1,0 +1,63 @@
+#include "worker/config/step_config.h"
+
+namespace traind {
+namespace {
+
+DType precision_of(const v1::JobSpec& job) {
+  if (job.precision() == "fp32") return DType::kF32;
+  return job.precision() == "bf16" ? DType::kBF16 : DType::kF16;
+}
+
+}  // namespace
+
+bool is_vit(const v1::JobSpec& job) { return job.model().name().starts_with("vit_"); }
+
+ModelOptions model_options(const v1::ModelSpec& model) {
+  return {.num_classes = model.num_classes(),
+          .zero_init_last = model.has_zero_init_last() ? std::optional(model.zero_init_last()) : std::nullopt,
+          .drop_rate = model.drop_rate(),
+          .drop_path_rate = model.drop_path_rate(),
+          .global_pool = model.global_pool(),
+          .filters = {model.filters().begin(), model.filters().end()}};
+}
+
+Freezing freezing_of(const v1::ModelSpec& model) {
+  return {{model.freeze().begin(), model.freeze().end()}, model.freeze_norm()};
+}
+
+OptimizerOptions optimizer_options(const v1::OptimizerSpec& optimizer) {
+  OptimizerOptions options{.rule = Sgd{optimizer.momentum(), optimizer.nesterov()},
+                           .weight_decay = optimizer.weight_decay(),
+                           .decay_norm_and_bias = optimizer.decay_norm_and_bias(),
+                           .layer_decay = optimizer.layer_decay(),
+                           .clip_norm = optimizer.clip_norm(),
+                           .ema = optimizer.ema(),
+                           .ema_warmup = optimizer.ema_warmup()};
+  if (optimizer.name() == "adamw") options.rule = AdamW{optimizer.betas(0), optimizer.betas(1)};
+  if (optimizer.name() == "lars") options.rule = Lars{optimizer.momentum(), optimizer.nesterov()};
+  return options;
+}
+
+StepConfig step_config(const PhaseSettings& phase) {
+  const v1::JobSpec& job = phase.job;
+  const Transform transform = plain_transform(phase);
+  const Schema sample{{{fields::kImage, {DType::kF32, transform.shape()}, Role::kImage}}};
+  return {.model = &phase.model,
+          .model_options = model_options(job.model()),
+          .task = &phase.task,
+          .batch = batch_of(sample, phase.micro_batch),
+          .mean = transform.mean,
+          .std = transform.std,
+          .loss = {.name = job.loss().name(), .label_smoothing = job.loss().label_smoothing()},
+          .precision = precision_of(job),
+          .freezing = freezing_of(job.model()),
+          .seed = job.seed()};
+}
+
+StepConfig step_config(const PhaseSettings& phase, const Feed& feed) {
+  StepConfig config = step_config(phase);
+  config.batch = Loader::batch_schema(feed.samples, feed.options).with_batch_size(phase.micro_batch);
+  return config;
+}
+
+}  // namespace traind

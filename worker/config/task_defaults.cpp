@@ -1,0 +1,103 @@
+#include "worker/config/task_defaults.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace traind {
+namespace {
+
+std::vector<const TaskDef*> tasks_left(const v1::JobSpec& job, const Model& model) {
+  return possible_tasks(model, job.task(), job.loss().name());
+}
+
+void resolve_metric(v1::ValidationSpec& validation, const TaskDef& task) {
+  if (!validation.has_metric()) validation.set_metric(std::string(task.metric));
+  const std::string& metric = validation.metric();
+  const ScoreDef* score = task.find_score(metric);
+  if (score == nullptr && metric != "loss") {
+    std::vector<std::string> names;
+    for (const ScoreDef& other : task.scores) names.emplace_back(other.name);
+    names.emplace_back("loss");
+    refuse("validation.metric cannot be {:?}; did you mean {:?}? The task {:?} has {}", metric, nearest(metric, names),
+           task.name, fmt::join(names, ", "));
+  }
+  const bool is_error = score == nullptr || score->is_error;
+  const std::string mode = is_error ? "min" : "max";
+  if (validation.has_mode() && validation.mode() != mode) {
+    refuse("validation.mode is {:?}, and {} is best at its {}; remove it", validation.mode(), metric, mode);
+  }
+  validation.set_mode(mode);
+  if (!is_error && validation.target() > 1) {
+    refuse("validation.target is {}, and {} runs from 0 to 1", validation.target(), metric);
+  }
+}
+
+}  // namespace
+
+std::string_view requested_target(const v1::JobSpec& job, const Model& model) {
+  const std::vector<const TaskDef*> tasks = tasks_left(job, model);
+  return tasks.size() == 1 ? tasks.front()->target : std::string_view();
+}
+
+const TaskDef& resolve_task(v1::JobSpec& job, const Model& model, const DatasetInfo& train) {
+  const std::vector<const TaskDef*> tasks = tasks_left(job, model);
+  const auto found = std::ranges::find_if(tasks, [&](const TaskDef* task) { return train.schema.has(task->target); });
+  if (found != tasks.end()) {
+    job.set_task(std::string((*found)->name));
+    return **found;
+  }
+  const std::string subject = job.has_task()          ? fmt::format("task is {:?}, which", job.task())
+                              : job.loss().has_name() ? fmt::format("loss.name is {:?}, which", job.loss().name())
+                                                      : model.name;
+  refuse("{} needs {}, and data.train has {}", subject, describe_target(tasks.front()->target),
+         describe_target(train.schema.fields.back().name));
+}
+
+const TaskDef& task_of(const v1::JobSpec& job, const Model& model) { return *tasks_left(job, model).front(); }
+
+void resolve_loss(v1::JobSpec& job, const TaskDef& task, Warnings& warnings) {
+  v1::LossSpec& loss = *job.mutable_loss();
+  if (!loss.has_name()) loss.set_name(std::string(task.losses.front().name));
+  const std::vector<std::string_view>& keys = task.find_loss(loss.name())->keys;
+  const auto reads = [&](const std::string& key, bool is_harmless) {
+    if (std::ranges::count(keys, key) > 0) return true;
+    drop_field(loss, "loss.", key, is_harmless, fmt::format("{} does not take it", loss.name()), warnings);
+    return false;
+  };
+  if (reads("label_smoothing", loss.label_smoothing() == 0)) loss.set_label_smoothing(loss.label_smoothing());
+  for (const char* key : {"class_weights", "gamma", "delta"}) reads(key, false);
+}
+
+void resolve_validation(v1::JobSpec& job, const Model& model, bool has_validation_set, Warnings& warnings) {
+  const TaskDef& task = task_of(job, model);
+  v1::ValidationSpec& validation = *job.mutable_validation();
+  if (task.validate_volumes == nullptr || model.spatial_axes != 3) {
+    drop_field(validation, "validation.", "overlap", false, "only volumes have sliding windows", warnings);
+  } else if (!validation.has_overlap()) {
+    validation.set_overlap(kDefaultOverlap);
+  }
+  if (!has_validation_set) {
+    constexpr std::string_view kWhy = "there is no validation set (data.validation or data.validation_fraction)";
+    for (const char* name : {"target", "patience"}) drop_field(validation, "validation.", name, false, kWhy, warnings);
+    for (const char* name : {"every_epochs", "skip_until_epoch", "metric", "mode"}) {
+      drop_field(validation, "validation.", name, true, kWhy, warnings);
+    }
+    if (!validation.has_overlap()) job.clear_validation();  // Predicting has windows too.
+    return;
+  }
+  if (!validation.has_every_epochs()) validation.set_every_epochs(1);
+  validation.set_skip_until_epoch(validation.skip_until_epoch());
+  resolve_metric(validation, task);
+}
+
+void check_metric_can_vary(const v1::JobSpec& job, const TaskDef& task) {
+  const ScoreDef* score = task.find_score(job.validation().metric());
+  if (score == nullptr || job.model().num_classes() >= score->least_outputs) return;
+  refuse(R"(validation.metric is {:?}, which is always 1 with {} classes; use {:?} or "loss")", score->name,
+         job.model().num_classes(), task.metric);
+}
+
+}  // namespace traind

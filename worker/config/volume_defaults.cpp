@@ -1,0 +1,84 @@
+#include "worker/config/volume_defaults.h"
+
+#include <algorithm>
+
+#include "engine/data/format.h"
+#include "engine/data/volumes/orientation.h"
+
+namespace traind {
+namespace {
+
+bool all_are(const google::protobuf::RepeatedField<double>& values, double one) {
+  return std::ranges::count(values, one) == values.size();
+}
+
+void check_lists(v1::DataSpec& data, const std::string& prefix) {
+  if (!data.clip().empty() && (data.clip_size() != 2 || data.clip(0) >= data.clip(1))) {
+    refuse("{}clip must be two numbers, the least and the most, such as [-79, 304]", prefix);
+  }
+  if (data.spacing_size() == 1) data.mutable_spacing()->Resize(3, double{data.spacing(0)});
+  if (!data.spacing().empty() && data.spacing_size() != 3) {
+    refuse("{}spacing must be three numbers, or one for all axes, in millimetres", prefix);
+  }
+}
+
+// For a DataSpec or a checkpoint's Preprocessing.
+template <typename Keys>
+Preprocessing preprocessing_from(const Keys& keys) {
+  Preprocessing preprocessing{.orientation = keys.orientation()};
+  if (const auto& spacing = keys.spacing(); spacing.size() == 3) {
+    preprocessing.spacing = {spacing[0], spacing[1], spacing[2]};
+  }
+  if (keys.clip_size() == 2) preprocessing.clip = {keys.clip(0), keys.clip(1)};
+  if (!keys.mean().empty() && !keys.std().empty()) {
+    preprocessing.mean.assign(keys.mean().begin(), keys.mean().end());
+    preprocessing.deviation.assign(keys.std().begin(), keys.std().end());
+  }
+  return preprocessing;
+}
+
+}  // namespace
+
+void resolve_volume_keys(v1::DataSpec& data, const std::string& prefix, Warnings& warnings) {
+  if (prefix != "data.") drop_field(data, prefix, "orientation", false, "every phase has the job's", warnings);
+  if (data.has_orientation() && data.orientation() != kAsStored && !is_orientation(data.orientation())) {
+    refuse(R"({}orientation cannot be {:?}; give one letter each of R or L, A or P, and S or I, as in "RAS", or {:?})",
+           prefix, data.orientation(), kAsStored);
+  }
+  check_lists(data, prefix);
+}
+
+void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings) {
+  constexpr std::string_view kWhy = "volumes in .npy files are used as they are";
+  if (data.orientation() != kAsStored) drop_field(data, "data.", "orientation", false, kWhy, warnings);
+  drop_field(data, "data.", "spacing", false, kWhy, warnings);
+  drop_field(data, "data.", "clip", false, kWhy, warnings);
+  drop_field(data, "data.", "mean", all_are(data.mean(), 0), kWhy, warnings);
+  drop_field(data, "data.", "std", all_are(data.std(), 1), kWhy, warnings);
+}
+
+void check_standardisation(const v1::DataSpec& data) {
+  if (!find_format(data.format()).resamples() || data.mean().empty() == data.std().empty()) return;
+  refuse("data.{} is missing: volumes take both mean and std, or neither, and then each case is standardised by itself",
+         data.mean().empty() ? "mean" : "std");
+}
+
+void check_same_kind(const VolumeSet& set, bool trains_on_nifti) {
+  if (set.is_nifti() == trains_on_nifti) return;
+  refuse("it holds {0}, and the job trains on {1}, which are prepared otherwise; give a set of {1}",
+         trains_on_nifti ? "arrays" : "NIfTI files", trains_on_nifti ? "NIfTI files" : "arrays");
+}
+
+v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained) {
+  v1::DataSpec data;
+  if (is_orientation(trained.orientation())) data.set_orientation(trained.orientation());
+  *data.mutable_spacing() = trained.spacing();
+  *data.mutable_clip() = trained.clip();
+  check_lists(data, "the weights' ");
+  return data;
+}
+
+Preprocessing volume_preprocessing(const v1::DataSpec& data) { return preprocessing_from(data); }
+Preprocessing volume_preprocessing(const internal::Preprocessing& trained) { return preprocessing_from(trained); }
+
+}  // namespace traind

@@ -1,1 +1,0 @@
-target_sources(traind_worker PRIVATE probe.cpp reserve.cpp)

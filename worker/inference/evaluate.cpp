@@ -1,0 +1,82 @@
+#include <cmath>
+
+#include "worker/config/catalog.h"
+#include "worker/config/fields.h"
+#include "worker/config/graphs.h"
+#include "worker/config/skipped_files.h"
+#include "worker/config/step_config.h"
+#include "worker/config/volume_defaults.h"
+#include "worker/inference/queries.h"
+#include "worker/inference/saved_model.h"
+#include "worker/inference/validation.h"
+
+namespace traind {
+namespace {
+
+Subset samples_to_score(Catalog& catalog, const v1::DataSpec& data, const std::string& path) {
+  if (!path.empty() && !find_format(data.format()).reads_files()) {
+    refuse("the job's data is {}, so it has no files to be scored on", data.format());
+  }
+  if (!path.empty()) return Subset(about("the data", [&] { return catalog.open(data, path); }));
+  if (data.has_validation())
+    return Subset(about("data.validation", [&] { return catalog.open(data, data.validation()); }));
+  const bool splits = data.validation_fraction() > 0 || !data.validation_list().empty();
+  if (splits) {
+    if (const auto opened = catalog.open(data); opened.validation) return *opened.validation;
+  }
+  refuse("the job has no validation set; name the data to score it on");
+}
+
+// The data's, unless the job kept a pretrained head that is for others.
+std::vector<std::string> classes_to_score(const SavedModel& model) {
+  const auto& trained = model.manifest().classes();
+  const std::vector<std::string>& outputs = model.output_names();
+  const bool are_first = std::ranges::mismatch(trained, outputs).in1 == trained.end();
+  if (!are_first && model.phase().format.decodes()) return outputs;
+  return {trained.begin(), trained.end()};
+}
+
+}  // namespace
+
+v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter& reporter) {
+  SavedModel model(task.query(), cores, reporter);
+  const PhaseSettings& phase = model.phase();
+  Locations locations = locations_of(task.query());
+  // Only the checkpoint knows what was held out, whatever samples have come or gone since.
+  if (task.path().empty() && !phase.data.has_validation()) locations.own_checkpoint = task.query().checkpoint_folder();
+  Catalog catalog(phase.job, phase.model, locations, cores, classes_to_score(model));
+  const Subset samples = samples_to_score(catalog, phase.data, task.path());
+  if (!task.path().empty() && !catalog.volumes().empty()) {
+    about(task.path(), [&] { check_same_kind(*catalog.volumes().front(), model.knows_preprocessing()); });
+  }
+
+  std::optional<Feed> feed;
+  std::optional<Validator> validator;
+  const auto describe = [&](StateTable& table) {
+    feed = validation_feed(phase, samples, task.path().empty() ? "the validation set" : task.path(), cores);
+    int64_t bytes = std::max(validation_bytes(*feed, step_config(phase, *feed), true), catalog.scan_bytes());
+    for (const auto& volumes : catalog.volumes()) bytes = std::max(bytes, volumes->preparation_bytes());
+    return SavedModel::Work{validation_graph(*feed, step_config(phase, *feed), table), catalog.bytes() + bytes};
+  };
+  model.load(phase.micro_batch, describe, [&](const ProgramPlan& program, State& state, Arena& arena) {
+    const Validator::Options options{model.output_names(), true, task.mistakes()};
+    validator.emplace(*feed, step_config(phase, *feed), options, program, state, arena);
+  });
+  for (const auto& volumes : catalog.volumes()) volumes->prepare([&](int64_t /*done*/) { reporter.count_batch(); });
+
+  const DatasetInfo& data = samples.dataset().info();
+  SkippedFiles skipped(data.samples + std::ssize(data.skipped));
+  const auto note = [&](std::span<const SkippedFile> files) {
+    reporter.count_batch();
+    for (const SkippedFile& file : files) skipped.add(file);
+  };
+  note(data.skipped);
+  v1::Validation result = validator->run(note).validation;
+  if (!task.path().empty()) skipped.check_limit(ErrorCode::kInvalidArgument);
+  const internal::Cursor& cursor = model.manifest().cursor();
+  result.set_step(cursor.step());
+  result.set_epoch(std::ceil(cursor.epochs()));
+  return result;
+}
+
+}  // namespace traind

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "worker/inference/saved_model.h"
+
+namespace traind {
+
+// `predict`, for a model that labels each pixel or voxel.
+void predict_masks(SavedModel& model, const internal::PredictTask& task, Reporter& reporter);
+
+}  // namespace traind

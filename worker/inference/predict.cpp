@@ -1,0 +1,174 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "engine/data/augment.h"
+#include "engine/data/photo_set.h"
+#include "engine/runtime/executor.h"
+#include "worker/config/data_defaults.h"
+#include "worker/config/step_config.h"
+#include "worker/inference/answers.h"
+#include "worker/inference/input_array.h"
+#include "worker/inference/masks.h"
+#include "worker/inference/queries.h"
+#include "worker/inference/saved_model.h"
+
+namespace traind {
+namespace {
+
+using Inputs = google::protobuf::RepeatedPtrField<internal::Input>;
+
+// The keys of `data` that turn a photo into the model's input. Those that the checkpoint lacks get the usual values.
+std::optional<v1::DataSpec> preparation_of(const SavedModel& model) {
+  if (!model.knows_preprocessing()) return std::nullopt;
+  const PhaseSettings& phase = model.phase();
+  const FormatDef photos{.preparation = Preparation::kDecode};
+  return merged_data(usual_data(phase.job, photos, phase.model, {}),
+                     inherited_data(phase.job, photos, model.manifest().preprocessing()));
+}
+
+// Runs a model that gives one row of outputs a sample, on photos and on arrays.
+class RowPredictor {
+ public:
+  RowPredictor(SavedModel& model, const Inputs& inputs, Reporter& reporter) : model_(model), reporter_(reporter) {
+    PhaseSettings phase = model.phase();
+    const std::optional<v1::DataSpec> preparation = preparation_of(model);
+    phase.data = preparation.value_or(v1::DataSpec());
+    transform_ = plain_transform(phase);
+    std::vector<std::filesystem::path> files;
+    std::vector<std::filesystem::path> folders;
+    int64_t samples = 0;
+    for (const internal::Input& input : inputs) {
+      fault_in(input, [&] { samples += is_array(input.name()) ? open_array(input).samples() : 1; });
+      if (is_array(input.name())) continue;
+      folders.push_back(files.emplace_back(input.file()).parent_path());
+    }
+    if (preparation && transform_.depth == 0 && (transform_.channels == 1 || transform_.channels == 3)) {
+      photos_ = open_photos(DataRoots(folders), files);
+    }
+    model.load(
+        samples, std::bind_front(&RowPredictor::describe, this),
+        [&](const ProgramPlan& program, State& state, Arena& arena) { executor_.emplace(program, state, arena); });
+    batch_.resize(model.phase().micro_batch * transform_.elements());
+    outputs_.resize(model.phase().micro_batch * outputs_per_sample());
+    if (photos_) reader_ = photos_->reader(transform_);
+  }
+
+  void run(const Inputs& inputs, Answers& answers) {
+    int64_t photo = 0;
+    for (const internal::Input& input : inputs) {
+      const auto add = [&] { is_array(input.name()) ? add_array(input, answers) : add_photo(input, photo++, answers); };
+      if (std::optional<v1::Prediction> fault = fault_in(input, add)) waiting_.push_back(std::move(*fault));
+    }
+    flush(answers);
+  }
+
+ private:
+  int64_t outputs_per_sample() const { return model_.phase().job.model().num_classes(); }
+
+  SavedModel::Work describe(StateTable& table) const {
+    const StepConfig config = step_config(model_.phase());
+    const int64_t output_bytes = config.batch.batch_size() * outputs_per_sample() * size_of(DType::kF32);
+    const int64_t photo_bytes =
+        photos_ ? photos_->bytes() + photos_->reader_bytes(transform_, 1) + transform_.elements() : 0;
+    return {prediction_graph(config, table), config.batch.bytes() + output_bytes + photo_bytes + Answers::kBytes};
+  }
+
+  InputArray open_array(const internal::Input& input) const {
+    InputArray array(input.file(), transform_, model_.phase().model.takes_rows);
+    if (!array.is_float() && model_.phase().data.has_interpolation()) {
+      refuse("it holds integers, and the job's images were normalised; give an image file, or normalised floats");
+    }
+    return array;
+  }
+
+  std::span<float> next_sample() {
+    return std::span(batch_).subspan(filled_ * transform_.elements(), transform_.elements());
+  }
+
+  void add_array(const internal::Input& input, Answers& answers) {
+    const InputArray array = open_array(input);
+    for (int64_t index = 0; index < array.samples(); ++index) {
+      array.read(index, next_sample());
+      commit_sample(input, index, answers);
+    }
+  }
+
+  void add_photo(const internal::Input& input, int64_t index, Answers& answers) {
+    if (!reader_) refuse_unprepared();
+    std::vector<uint8_t> pixels(transform_.elements());
+    int32_t label = 0;
+    Random unused({0});
+    const auto damage = reader_->read(
+        index, unused, Sample().add(fields::kImage, std::span(pixels)).add(fields::kLabel, std::span(&label, 1)));
+    if (damage) refuse("{}", damage->reason);
+    normalise(transform_, pixels, next_sample());
+    commit_sample(input, 0, answers);
+  }
+
+  void commit_sample(const internal::Input& input, int64_t index, Answers& answers) {
+    v1::Prediction& prediction = waiting_.emplace_back();
+    prediction.set_path(input.name());
+    prediction.set_index(index);
+    if (++filled_ == model_.phase().micro_batch) flush(answers);
+  }
+
+  void flush(Answers& answers) {
+    if (std::exchange(filled_, 0) > 0) {
+      executor_->write(fields::kImage, std::as_bytes(std::span(batch_)));
+      executor_->read(executor_->run(), ports::kPredictions, std::as_writable_bytes(std::span(outputs_)));
+      reporter_.count_batch();
+    }
+    std::span<const float> outputs = outputs_;
+    for (v1::Prediction& prediction : waiting_) {
+      if (prediction.error().empty()) {
+        fill_in(prediction, outputs.first(outputs_per_sample()));
+        outputs = outputs.subspan(outputs_per_sample());
+      }
+      answers.add(std::move(prediction));
+    }
+    waiting_.clear();
+  }
+
+  void fill_in(v1::Prediction& prediction, std::span<const float> row) const {
+    if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) {
+      prediction.set_error("the model's outputs are not finite; look for NaN and infinity in it");
+      return;
+    }
+    const Answer answer = model_.phase().task.interpret(row);
+    (answer.are_probabilities ? prediction.mutable_probabilities() : prediction.mutable_values())
+        ->Assign(row.begin(), row.end());
+    if (answer.label) prediction.set_label(model_.output_names().at(*answer.label));
+    for (const int64_t label : answer.labels) prediction.add_labels(model_.output_names().at(label));
+  }
+
+  SavedModel& model_;
+  Reporter& reporter_;
+  Transform transform_;
+  // Both are null if the job cannot take photos.
+  std::shared_ptr<const Dataset> photos_;
+  std::unique_ptr<SampleReader> reader_;
+  std::optional<Executor> executor_;
+  std::vector<float> batch_;
+  std::vector<float> outputs_;
+  int64_t filled_ = 0;
+  // Those of the samples in `batch_`, with the errors that came between them.
+  std::vector<v1::Prediction> waiting_;
+};
+
+void predict_rows(SavedModel& model, const Inputs& inputs, Reporter& reporter) {
+  RowPredictor predictor(model, inputs, reporter);
+  Answers answers(model.output_names(), reporter);
+  predictor.run(inputs, answers);
+  answers.flush();
+}
+
+}  // namespace
+
+void predict(const internal::PredictTask& task, int cores, Reporter& reporter) {
+  SavedModel model(task.query(), cores, reporter);
+  model.phase().task.interpret == nullptr ? predict_masks(model, task, reporter)
+                                          : predict_rows(model, task.inputs(), reporter);
+}
+
+}  // namespace traind

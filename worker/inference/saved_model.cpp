@@ -1,0 +1,71 @@
+#include "worker/inference/saved_model.h"
+
+#include "base/text.h"
+#include "worker/artifacts/manifest.h"
+#include "worker/config/job_model.h"
+#include "worker/config/step_config.h"
+#include "worker/plan/footprint.h"
+
+namespace traind {
+namespace {
+
+// A checkpoint at the end of a phase belongs to that phase.
+int phase_after(const v1::JobSpec& spec, double epochs) {
+  int index = 0;
+  while (index + 1 < spec.phases_size() && (epochs -= spec.phases(index).epochs()) > 0) ++index;
+  return index;
+}
+
+std::shared_ptr<const Model> model_of(v1::JobSpec& spec, const internal::Query& query) {
+  Warnings none;
+  return open_model(spec, locations_of(query), none);
+}
+
+int64_t room_for(const internal::Query& query) {
+  const int64_t free = query.device().capacity_bytes() - query.device().reserved_bytes();
+  const v1::MemorySpec& memory = query.spec().memory();
+  return memory.has_budget() && memory.budget() != "min" ? std::min(free, parse_bytes(memory.budget())) : free;
+}
+
+}  // namespace
+
+SavedModel::SavedModel(const internal::Query& query, int cores, Reporter& reporter)
+    : spec_(spec_on_device(query)),
+      model_(model_of(spec_, query)),
+      manifest_(read_manifest(query.checkpoint_folder())),
+      weights_(open_checkpoint_weights("the checkpoint", query.checkpoint_folder())),
+      machine_(machine_of(query.device(), cores, query.folders())),
+      room_(room_for(query)),
+      phase_(spec_, *model_, phase_after(spec_, manifest_.cursor().epochs())),
+      device_(query, reporter) {}
+
+bool SavedModel::knows_preprocessing() const {
+  if (weights_->trained_on_arrays || (phase_.format.holds_inputs() && manifest_.cursor().step() > 0)) return false;
+  const internal::Preprocessing& recorded = manifest_.preprocessing();
+  return !phase_.format.reads_files() || !recorded.interpolation().empty() || !recorded.mean().empty();
+}
+
+void SavedModel::load(int64_t most_samples, const Describe& describe, const Bind& bind) {
+  StateTable table;
+  ProgramPlan program;
+  v1::PhasePlan plan;
+  const int64_t least = std::max<int64_t>(model_->fixed.batch, 1);
+  for (phase_.micro_batch = std::clamp<int64_t>(most_samples, least, phase_.micro_batch);; phase_.micro_batch /= 2) {
+    const Work work = describe(table);
+    program = make_plan(work.graph, *machine_.target, {.precision = step_config(phase_).precision});
+    Demand demand{.data_bytes = work.data_bytes + model_->host_bytes, .classes = std::ssize(output_names())};
+    demand.graph_nodes = 2 * int64_t{work.graph.node_count()};  // It is kept while a copy is planned.
+    demand.add(program);
+    plan = footprint(demand, table, machine_);
+    if (plan.peak_bytes() <= room_ || phase_.micro_batch == least) break;
+  }
+  device_.enter(plan, table, [&](State& state, Arena& arena) {
+    for (const StateSpec& spec : table.specs()) {
+      if (spec.role == StateRole::kConstant) continue;
+      state.write(spec.name, weights_->reader.read(spec.name, spec.stored_shape()));
+    }
+    bind(program, state, arena);
+  });
+}
+
+}  // namespace traind

@@ -1,0 +1,172 @@
+#include "worker/inference/validation.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/utf8.h"
+#include "proto/scores.h"
+#include "worker/config/graphs.h"
+
+namespace traind {
+namespace {
+
+// What each of a validation's lists may take of a message, which has 4 MiB at most.
+constexpr int64_t kMostListBytes = 768 << 10;
+constexpr size_t kMostTextBytes = 200;
+
+std::string shortened(const std::string& text) {
+  return text.size() > kMostTextBytes ? valid_utf8(text.substr(0, kMostTextBytes)) + "..." : text;
+}
+
+// Keeps the mistakes of the highest loss and, of two with the same, the earlier sample.
+class WorstMistakes {
+ public:
+  explicit WorstMistakes(int64_t count) : count_(count) {}
+
+  bool would_keep(double loss) const {
+    return std::ssize(kept_) < count_ || (count_ > 0 && -loss < kept_.rbegin()->first.first);
+  }
+
+  void add(int64_t index, double loss, const Mistake& mistake) {
+    kept_.emplace(std::pair(-loss, index), Mistake{shortened(mistake.label), shortened(mistake.predicted)});
+    if (std::ssize(kept_) > count_) kept_.erase(std::prev(kept_.end()));
+  }
+
+  void list(const Dataset& dataset, Validator::Result& result) const {
+    for (const auto& [key, mistake] : kept_) {
+      v1::Mistake& listed = *result.validation.add_mistakes();
+      listed.set_path(escaped_utf8(dataset.name(key.second)));
+      listed.set_label(mistake.label);
+      listed.set_predicted(mistake.predicted);
+      listed.set_loss(-key.first);
+      result.mistaken.push_back(key.second);
+    }
+  }
+
+ private:
+  int64_t count_;
+  // By the negated loss and the sample's index.
+  std::map<std::pair<double, int64_t>, Mistake> kept_;
+};
+
+void list_classes(const Scorer& scorer, int64_t outputs, const OutputName& name_of, v1::Validation& validation) {
+  int64_t bytes = 0;
+  for (int64_t output = 0; output < outputs; ++output) {
+    if (validation.classes_size() == kMostListedClasses || bytes > kMostListBytes) {
+      return validation.set_omitted_classes(outputs - output);
+    }
+    const std::optional<ClassScores> own = scorer.class_scores(output);
+    if (!own) continue;
+    v1::ClassScores& listed = *validation.add_classes();
+    listed.set_name(name_of(output));
+    listed.set_samples(own->samples);
+    listed.mutable_scores()->insert(own->scores.begin(), own->scores.end());
+    bytes += listed.ByteSizeLong();
+  }
+}
+
+void list_confusion(std::vector<ConfusionCell> cells, const OutputName& name_of, v1::Validation& validation) {
+  std::ranges::sort(cells, {},
+                    [](const ConfusionCell& cell) { return std::tuple(-cell.count, cell.label, cell.predicted); });
+  for (int64_t bytes = 0; const ConfusionCell& cell : cells) {
+    if (bytes > kMostListBytes) break;
+    v1::ConfusionCell& listed = *validation.add_confusion();
+    listed.set_label(name_of(cell.label));
+    listed.set_predicted(name_of(cell.predicted));
+    listed.set_count(cell.count);
+    bytes += listed.ByteSizeLong();
+  }
+  validation.set_omitted_cells(std::ssize(cells) - validation.confusion_size());
+}
+
+}  // namespace
+
+PatchModel patch_model(Executor& executor, const std::function<void()>& on_batch) {
+  return [&](std::span<const float> patches, std::span<float> probabilities) {
+    on_batch();
+    executor.write(fields::kImage, std::as_bytes(patches));
+    executor.read(executor.run(), ports::kPredictions, std::as_writable_bytes(probabilities));
+  };
+}
+
+Validator::Validator(const Feed& feed, StepConfig config, const Options& options, const ProgramPlan& plan, State& state,
+                     Arena& arena, ProcessGroup group)
+    : feed_(feed), config_(std::move(config)), options_(options), group_(group), executor_(plan, state, arena) {
+  if (feed.windows) return;
+  loader_.emplace(feed.samples, feed.options_of(group.rank()));
+  for (const Buffer& buffer : plan.program.buffers) {
+    if (buffer.kind == BufferKind::kOutput) outputs_[buffer.name].resize(buffer.bytes / sizeof(float));
+  }
+}
+
+Validator::Result Validator::run(const Progress& progress) {
+  const TaskDef& task = *config_.task;
+  const OutputName name_of = [&](int64_t output) {
+    return output < std::ssize(options_.names) ? options_.names[output] : std::to_string(output);
+  };
+  const std::unique_ptr<Scorer> scorer = task.scorer(scorer_options(feed_, config_, options_.lists_confusion));
+  WorstMistakes worst(options_.mistakes);
+  struct {
+    double samples = 0;
+    double loss = 0;
+    double weight = 0;
+  } sums;
+  const TakeSample take = [&](int64_t index, double loss, double weight, const Sample& statistics) {
+    sums = {sums.samples + 1, sums.loss + loss, sums.weight + weight};
+    scorer->add(statistics);
+    const double own = weight > 0 ? loss / weight : 0;
+    if (!worst.would_keep(own)) return;
+    if (const std::optional<Mistake> mistake = task.mistake(statistics, name_of)) worst.add(index, own, *mistake);
+  };
+  loader_ ? run_batches(progress, take) : run_windows(progress, take);
+  all_reduce(group_, std::span(&sums, 1));
+  if (sums.samples == 0) fail(ErrorCode::kDataLoss, "no file of the validation set can be read");
+  scorer->finish(group_);
+
+  Result result;
+  v1::Validation& validation = result.validation;
+  validation.set_samples(static_cast<int32_t>(sums.samples));
+  validation.set_loss(sums.weight > 0 ? sums.loss / sums.weight : sums.loss);
+  set_scores(validation, scorer->scores());
+  list_classes(*scorer, config_.model_options.num_classes, name_of, validation);
+  list_confusion(scorer->confusion(), name_of, validation);
+  worst.list(feed_.samples.dataset(), result);
+  return result;
+}
+
+// A batch is queued before the one before it is read, so that the device always has work.
+void Validator::run_batches(const Progress& progress, const TakeSample& take) {
+  struct Queued {
+    Ticket ticket;
+    std::vector<int64_t> indices;
+  };
+  const auto collect = [&](const Queued& batch) {
+    for (auto& [name, values] : outputs_) executor_.read(batch.ticket, name, std::as_writable_bytes(std::span(values)));
+    for (size_t place = 0; place < batch.indices.size(); ++place) {
+      Sample statistics;
+      for (auto& [name, values] : outputs_) {
+        const size_t each = values.size() / feed_.options.batch;
+        statistics.add(name, std::span(values).subspan(place * each, each));
+      }
+      const std::span weight = statistics.view<float>(ports::kLossWeight);
+      take(batch.indices[place], statistics.view<float>(ports::kLoss)[0], weight.empty() ? 1 : weight[0], statistics);
+    }
+  };
+  std::optional<Queued> latest;
+  for (int64_t done = 0; done < feed_.batches_per_epoch(); ++done) {
+    const Batch& batch = loader_->next();
+    progress(batch.skipped);
+    for (const auto& [name, tensor] : batch.tensors) executor_.write(name, tensor);
+    Queued queued{executor_.run(), {batch.indices.begin(), batch.indices.begin() + batch.count}};
+    if (const auto earlier = std::exchange(latest, std::move(queued))) collect(*earlier);
+  }
+  if (latest) collect(*latest);
+}
+
+void Validator::run_windows(const Progress& progress, const TakeSample& take) {
+  const std::function<void()> on_batch = [&] { progress({}); };
+  progress(config_.task->validate_volumes(feed_.samples, *feed_.windows, {group_.rank(), group_.size()}, config_.loss,
+                                          patch_model(executor_, on_batch), take));
+}
+
+}  // namespace traind

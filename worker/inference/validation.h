@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "engine/runtime/executor.h"
+#include "engine/training/steps.h"
+#include "traind/v1/job.pb.h"
+#include "worker/config/feeds.h"
+
+namespace traind {
+
+// Runs a prediction graph on windows. Calls `on_batch` before each run. Both arguments must outlive the result.
+PatchModel patch_model(Executor& executor, const std::function<void()>& on_batch);
+
+// Scores a model on a validation set, with the statistics and the scorer of its task.
+class Validator {
+ public:
+  // Called as the pass gets on, with any files that it could not read.
+  using Progress = std::function<void(std::span<const SkippedFile>)>;
+
+  struct Options {
+    // Of the model's outputs. One without a name goes by its number. They must outlive the validator.
+    std::span<const std::string> names;
+    // Only for a group of one.
+    bool lists_confusion = false;
+    int64_t mistakes = 0;
+  };
+
+  struct Result {
+    v1::Validation validation;
+    // For each of its mistakes, the sample's index in the data set.
+    std::vector<int64_t> mistaken;
+  };
+
+  // `plan` is that of validation_graph. `feed` must outlive the validator, and be for as many ranks as `group` has.
+  Validator(const Feed& feed, StepConfig config, const Options& options, const ProgramPlan& plan, State& state,
+            Arena& arena, ProcessGroup group = {});
+
+  // One pass, shared by the group. Every rank gets the result for the whole set. Throws if no sample can be read.
+  Result run(const Progress& progress);
+  double wait_seconds() const { return loader_ ? loader_->wait_seconds() : 0; }
+
+ private:
+  void run_batches(const Progress& progress, const TakeSample& take);
+  void run_windows(const Progress& progress, const TakeSample& take);
+
+  const Feed& feed_;
+  const StepConfig config_;
+  const Options options_;
+  const ProcessGroup group_;
+  std::optional<Loader> loader_;
+  Executor executor_;
+  // A batch's outputs, by name.
+  std::map<std::string, std::vector<float>> outputs_;
+};
+
+}  // namespace traind

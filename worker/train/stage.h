@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <cmath>
+
+#include "worker/inference/validation.h"
+#include "worker/plan/planner.h"
+#include "worker/train/stepper.h"
+
+namespace traind {
+
+// The time of a step, averaged over the last few seconds.
+class Pace {
+ public:
+  void add(double seconds) {
+    constexpr double kMemorySeconds = 5;
+    const double kept = std::exp(-seconds / kMemorySeconds);
+    seconds_ = seconds_ * kept + seconds;
+    steps_ = steps_ * kept + 1;
+  }
+  // 0 before the first step.
+  double seconds_per_step() const { return steps_ > 0 ? seconds_ / steps_ : 0; }
+
+ private:
+  double seconds_ = 0;
+  double steps_ = 0;
+};
+
+// What exists only while a phase runs. Its programs are compiled here, once.
+struct Stage {
+  Stage(const Phase& phase, std::span<const std::string> output_names, const PhasePrograms& programs,
+        const LoaderOptions& options, State& state, Arena& arena, ProcessGroup group)
+      : phase(phase),
+        loader(phase.train.samples, options),
+        stepper(phase, programs.training, state, arena, group.rank()) {
+    if (phase.validation) {
+      validator.emplace(*phase.validation, phase.validation_step, Validator::Options{output_names},
+                        *programs.evaluation, state, arena, group);
+    }
+  }
+
+  double wait_seconds() const { return loader.wait_seconds() + (validator ? validator->wait_seconds() : 0); }
+
+  // Whether the next validation may outlast the time that a daemon gives its workers to stop. It errs towards yes.
+  bool validates_slowly() const {
+    constexpr double kQuickSeconds = 5;
+    if (validation_seconds) return *validation_seconds > kQuickSeconds;
+    if (phase.validation->windows || pace.seconds_per_step() == 0) return true;
+    return pace.seconds_per_step() * phase.validation->samples.size() / phase.batch() > kQuickSeconds;
+  }
+
+  const Phase& phase;
+  Loader loader;
+  Stepper stepper;
+  std::optional<Validator> validator;
+  // The step after the cursor's, if it has been started.
+  std::optional<Ticket> queued;
+  // When the device began that step.
+  std::chrono::steady_clock::time_point step_start;
+  // The most that was allocated in the latest step.
+  int64_t step_bytes = 0;
+  Pace pace;
+  // What the last validation took.
+  std::optional<double> validation_seconds;
+  // The work of the phases after it, in steps of this one.
+  double later_steps = 0;
+};
+
+}  // namespace traind

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/runtime/executor.h"
+#include "worker/config/graphs.h"
+
+namespace traind {
+
+// Runs the programs that were planned from step_graphs.
+class Stepper {
+ public:
+  struct Result {
+    float loss;
+    float lr;
+  };
+
+  Stepper(const Phase& phase, const std::vector<ProgramPlan>& programs, State& state, Arena& arena, int rank = 0);
+
+  // Starts a step, which may return before it is done. `on_slice` is called as each part of the batch is handed over.
+  template <typename OnSlice>
+  Ticket queue(const Batch& batch, int32_t steps_before, OnSlice on_slice) {
+    Ticket ticket{};
+    for (size_t index = 0; index < executors_.size(); ++index) {
+      for (int64_t run = 0; run < runs_per_step(phase_, index); ++run) {
+        ticket = with_inputs(index, run, batch, steps_before).run();
+        on_slice();
+      }
+    }
+    return ticket;
+  }
+
+  // Waits for one of the last kRunsKept steps.
+  Result result(Ticket ticket) const;
+
+  // The executor of a program, with the inputs of one of its runs written.
+  Executor& with_inputs(size_t index, int64_t run, const Batch& batch, int32_t steps_before);
+
+ private:
+  const Phase& phase_;
+  int32_t share_begin_;
+  std::deque<Executor> executors_;
+};
+
+}  // namespace traind
