@@ -7,9 +7,10 @@ import onnxruntime
 import pytest
 import timm
 import torch
+from kinks import clear_of_kinks
 from safetensors.torch import load
 from torch import nn
-from twin import assert_for_some_seed, floats_of, loss_of
+from twin import floats_of, full_except, loss_of, write_set
 
 import traind
 from harness import Daemon
@@ -88,13 +89,10 @@ def daemon(tmp_path_factory):
         yield daemon
 
 
-def write_data(folder, module, shape):
+def random_job(folder, module, shape):
     x = torch.randn(2 * BATCH, *shape)
     outputs = copy.deepcopy(module).eval()(x[:1])
     y = torch.randn(len(x), CLASSES) if len(shape) == 1 else torch.randint(CLASSES, (len(x), *outputs.shape[2:]))
-    folder.mkdir()
-    np.save(folder / "x.npy", x.numpy())
-    np.save(folder / "y.npy", y.numpy())
     job = {
         "data": {"format": "npy", "train": str(folder), "shuffle": False},
         "batch": BATCH,
@@ -107,14 +105,18 @@ def write_data(folder, module, shape):
     return x, y, job
 
 
-def trained_by_pytorch(module, dtype, x, y, loss):
-    module = copy.deepcopy(module).to(dtype)
-    optimizer = torch.optim.SGD(module.parameters(), LR, momentum=0.9)
-    for samples, targets in zip(x.to(dtype).split(BATCH), y.split(BATCH), strict=True):
-        optimizer.zero_grad()
-        loss_of(module(samples), targets, **loss).backward()
-        optimizer.step()
-    return module
+def trained_by_pytorch(module, x, y, loss):
+    """In float64 and in fp32. Moves each batch of `x` clear of the kinks of the model that meets it."""
+    dtypes = (torch.float64, torch.float32)
+    peers = [copy.deepcopy(module).to(dtype) for dtype in dtypes]
+    optimizers = [torch.optim.SGD(peer.parameters(), LR, momentum=0.9) for peer in peers]
+    for samples, targets in zip(x.split(BATCH), y.split(BATCH), strict=True):
+        samples.copy_(clear_of_kinks(samples, *peers))
+        for peer, optimizer, dtype in zip(peers, optimizers, dtypes, strict=True):
+            optimizer.zero_grad()
+            loss_of(peer(samples.to(dtype)), targets, **loss).backward()
+            optimizer.step()
+    return peers
 
 
 def distance(one, other):
@@ -122,16 +124,17 @@ def distance(one, other):
     return torch.cat([(first[name] - second[name]).flatten() for name in first]).norm().item()
 
 
-def assert_trains_like(daemon, make, shape, export, name, seed=0):
-    torch.manual_seed(seed)
-    module, ctl, folder = make(), daemon.ctl, daemon.ctl.folder / f"{name} {export.__name__} {seed}"
-    x, y, job = write_data(folder, module, shape)
-    export(module, x[:BATCH], folder / "net.onnx")
-    result = ctl.train(job | {"model": {"onnx": str(folder / "net.onnx")}})
+def assert_trains_like(daemon, make, shape, export, name):
+    torch.manual_seed(0)
+    module, ctl, folder = make(), daemon.ctl, daemon.ctl.folder / f"{name} {export.__name__}"
+    x, y, job = random_job(folder, module, shape)
+    export(module, x[:BATCH], ctl.folder / "net.onnx")
+    exact, single = trained_by_pytorch(module, x, y, job["loss"])
+    write_set(folder, x, y)
+    result = ctl.train(job | {"model": {"onnx": str(ctl.folder / "net.onnx")}})
     ours = copy.deepcopy(module)
     ours.load_state_dict(load(ctl.weights(result["id"])))
 
-    exact, single = (trained_by_pytorch(module, dtype, x, y, job["loss"]) for dtype in (torch.float64, torch.float32))
     update, error, rounding = (distance(each, exact) for each in (module, ours, single))
     print(f"\n{name}, {export.__name__}: ours {error / update:.1e}, PyTorch's {rounding / update:.1e} of the update")
     assert rounding < update / 100, "it is too chaotic to tell anything"
@@ -150,11 +153,18 @@ def assert_trains_like(daemon, make, shape, export, name, seed=0):
 
 
 @pytest.mark.parametrize("export", [export_by_tracing, export_module])
-@pytest.mark.parametrize("name", [*CORE, *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *full_except(CORE, "unet2d"),
+        *(pytest.param(name, marks=[pytest.mark.full, pytest.mark.slow]) for name in FAMILIES),
+    ],
+)
 def test_two_steps_match_float64(daemon, name, export):
-    assert_for_some_seed(lambda seed: assert_trains_like(daemon, *(CORE | FAMILIES)[name], export, name, seed))
+    assert_trains_like(daemon, *(CORE | FAMILIES)[name], export, name)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["unet2d", "perceptron"])
 def test_parameters_that_the_default_options_merge_or_drop_come_back(daemon, name):
     assert_trains_like(daemon, *CORE[name], export_plainly, name)
@@ -166,11 +176,13 @@ def assert_is_refused_as_folded(ctl, path, cause):
     ctl("plan", job, "--set", "model.allow_folded=true")
 
 
+@pytest.mark.full
 def test_parameters_that_were_folded_for_good_are_refused(daemon):
     export_plainly(CORE["vit_tiny_patch16_224"][0](), torch.randn(2, 3, 64, 64), daemon.ctl.folder / "token.onnx")
     assert_is_refused_as_folded(daemon.ctl, "token.onnx", "such as cls_token, which would not be trained")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_batch_norms_that_were_folded_away_are_refused(daemon, dynamo):
     module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(16, CLASSES)).eval()
@@ -178,6 +190,7 @@ def test_batch_norms_that_were_folded_away_are_refused(daemon, dynamo):
     assert_is_refused_as_folded(daemon.ctl, "folded.onnx", "batch norms folded")
 
 
+@pytest.mark.full
 def test_a_module_becomes_a_job_in_one_call(daemon):
     module = timm.create_model("resnet10t", num_classes=CLASSES, drop_rate=0.2, drop_path_rate=0.2).eval()
     client = traind.Client(state_dir=daemon.ctl.state)

@@ -16,6 +16,8 @@ from harness import Daemon
 from sample_data import write_image_folder
 from traind.onnx_export import export_module
 
+pytestmark = pytest.mark.full
+
 BATCH, STEPS, CLASSES, SHAPE = 4, 3, 3, (2, 6, 6)
 OPTIMIZER = {"name": "sgd", "lr": 0.1, "momentum": 0, "weight_decay": 0.1, "decay_norm_and_bias": True}
 

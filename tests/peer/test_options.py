@@ -1,4 +1,4 @@
-"""Each option of a job beside PyTorch's or timm's, tensor by tensor. Models with no ReLU allow the tightest bounds."""
+"""Each option of a job beside PyTorch's or timm's, tensor by tensor."""
 
 import ctypes
 import ctypes.util
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from timm.layers import DropPath
-from twin import Twin, assert_for_some_seed
+from twin import Twin, full_except
 
 VIT = {"name": "vit_tiny_patch16_224", "num_classes": 10}
 EFFICIENTNET = {"name": "efficientnet_b0", "num_classes": 10}
@@ -19,9 +19,6 @@ SGD = {"name": "sgd", "lr": 0.02, "momentum": 0.9, "weight_decay": 0.1}
 GENTLE_SGD = SGD | {"lr": 1e-3}  # At the full rate, an EfficientNet leaves its running statistics far behind.
 ADAMW = {"name": "adamw", "lr": 1e-3, "weight_decay": 0.5, "betas": [0.9, 0.95]}
 LARS = {"name": "lars", "lr": 0.05, "momentum": 0.8, "weight_decay": 0.1}
-
-# A value that rounds to the other side of a ReLU moves a gradient by up to this share.
-WITH_RELU = 0.03
 
 
 def job_for(model=VIT, optimizer=SGD, **fields):
@@ -52,21 +49,9 @@ RECIPES = {
     "freeze-norm": job_for(EFFICIENTNET | {"freeze_norm": True}, SGD | {"lr": 1e-4}),
     "mse": job_for(loss={"name": "mse"}),
     "pool-vit-avgmax": job_for(VIT | {"global_pool": "avgmax"}),
-}
-
-
-@pytest.mark.parametrize("job", RECIPES.values(), ids=RECIPES)
-def test_two_steps(tmp_path, job):
-    Twin(tmp_path, job).assert_every_tensor_matches()
-
-
-@pytest.mark.parametrize("pool", ["max", "avgmax", "catavgmax"])
-def test_pools_with_a_maximum(tmp_path_factory, pool):
-    job = job_for(EFFICIENTNET | {"global_pool": pool}, GENTLE_SGD)
-    assert_for_some_seed(lambda seed: Twin(tmp_path_factory.mktemp(pool), job, seed=seed).assert_every_tensor_matches())
-
-
-RECIPES_WITH_RELU = {
+    "pool-max": job_for(EFFICIENTNET | {"global_pool": "max"}, GENTLE_SGD),
+    "pool-avgmax": job_for(EFFICIENTNET | {"global_pool": "avgmax"}, GENTLE_SGD),
+    "pool-catavgmax": job_for(EFFICIENTNET | {"global_pool": "catavgmax"}, GENTLE_SGD),
     "layer-decay-resnet": job_for(RESNET, SGD | {"layer_decay": 0.75}),
     "layer-decay-densenet": job_for(DENSENET, SGD | {"layer_decay": 0.9}),
     "freeze-densenet": job_for(DENSENET | {"freeze": ["*.denseblock[12]", "*.denselayer3.norm1"]}),
@@ -75,12 +60,12 @@ RECIPES_WITH_RELU = {
 }
 
 
-@pytest.mark.parametrize("job", RECIPES_WITH_RELU.values(), ids=RECIPES_WITH_RELU)
-def test_one_step_with_relu(tmp_path, job):
-    Twin(tmp_path, job, steps=1).assert_every_tensor_matches(WITH_RELU)
+@pytest.mark.parametrize("name", full_except(RECIPES, "mae", "lars", "unet-micro-batch"))
+def test_two_steps(tmp_path, name):
+    Twin(tmp_path, RECIPES[name]).assert_every_tensor_matches()
 
 
-@pytest.mark.parametrize("name", ["cosine", "linear", "constant"])
+@pytest.mark.parametrize("name", full_except(["cosine", "linear", "constant"], "cosine"))
 def test_schedules(tmp_path, name):
     schedule = {"name": name, "warmup_epochs": 0.25, "warmup_lr": 1e-4} | (
         {} if name == "constant" else {"min_lr": 2e-4}
@@ -113,12 +98,13 @@ def draws(step, samples, module, positions):
     return torch.from_numpy(random_uniform(keys[:, None], np.arange(positions)))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
-    ("model", "fields", "share"),
-    [(VIT, {"micro_batch": 2}, 1e-3), (EFFICIENTNET, {"optimizer": GENTLE_SGD}, 1e-3), (RESNET, {}, WITH_RELU)],
+    ("model", "fields"),
+    [(VIT, {"micro_batch": 2}), (EFFICIENTNET, {"optimizer": GENTLE_SGD}), (RESNET, {})],
     ids=["vit", "efficientnet", "resnet"],
 )
-def test_dropout_and_stochastic_depth_are_timms_given_the_same_draws(tmp_path, monkeypatch, model, fields, share):
+def test_dropout_and_stochastic_depth_are_timms_given_the_same_draws(tmp_path, monkeypatch, model, fields):
     def drop(x, draw, rate):
         return x * (draw >= rate).reshape(*draw.shape, *[1] * (x.ndim - draw.ndim)) / (1 - rate)
 
@@ -134,5 +120,4 @@ def test_dropout_and_stochastic_depth_are_timms_given_the_same_draws(tmp_path, m
                     path.forward = lambda x, draw=draw, rate=path.drop_prob: drop(x, draw, rate)
 
     job = job_for(model | {"drop_rate": 0.3, "drop_path_rate": 0.4}, **fields)
-    twin = Twin(tmp_path, job, steps=1 if share == WITH_RELU else 2)
-    twin.assert_every_tensor_matches(share, before_step=use_our_draws)
+    Twin(tmp_path, job, before_step=use_our_draws).assert_every_tensor_matches()

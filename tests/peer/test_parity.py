@@ -1,22 +1,19 @@
 """Every family of models beside timm's, or PyTorch's U-Net."""
 
 import math
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load
-from twin import Twin, create_model, floats_of
+from twin import Twin, create_model, floats_of, full_except
 
 from harness import Trainctl
 
-FEWEST_SEEDS, MOST_SEEDS = 6, 30
-
 SGD = {"name": "sgd", "lr": 0.01, "momentum": 0.9, "weight_decay": 1e-2}
 NESTEROV = SGD | {"nesterov": True, "decay_norm_and_bias": True}
-ADAMW = {"name": "adamw", "lr": 1e-4, "weight_decay": 0.1, "betas": [0.8, 0.95]}
+# Adam's first step is the sign of each gradient, which jumps at 0. Clipping brings the gradients down to where its
+# epsilon smooths that jump.
+ADAMW = {"name": "adamw", "lr": 1e-4, "weight_decay": 0.1, "betas": [0.8, 0.95], "clip_norm": 1e-3}
 
 
 def job_for(name, optimizer=SGD, loss=None, size=64, batch=8, **model):
@@ -24,57 +21,55 @@ def job_for(name, optimizer=SGD, loss=None, size=64, batch=8, **model):
     return {"model": model, "size": size, "batch": batch, "optimizer": optimizer, "loss": loss or {}}
 
 
-def errors_after_two_steps(twin):
-    """Distances from float64 over the length of its update, as [weights, statistics if any][ours, fp32 PyTorch's]."""
-    exact, history = twin.train_peer(torch.float64)
-    single, _ = twin.train_peer(torch.float32)
-    twin.assert_history_matches(history)
-    twin.assert_validates_like_its_export()
+def errors_of(twin, statistics):
+    """Ours and fp32 PyTorch's distance from float64 over the length of its update: of the weights or the statistics."""
 
-    def flat(model, statistics):
+    def flat(model):
         parts = [tensor.flatten() for name, tensor in floats_of(model).items() if ("running" in name) == statistics]
         return torch.cat(parts)
 
-    def distance(model, statistics):
-        return (flat(model, statistics) - flat(exact, statistics)).norm().item()
-
-    kinds = (False, True) if any(True for _ in exact.buffers()) else (False,)
-    return [[distance(model, kind) / distance(twin.start, kind) for model in (twin.ours, single)] for kind in kinds]
+    exact = flat(twin.exact)
+    ours, theirs, update = ((flat(model) - exact).norm().item() for model in (twin.ours, twin.single, twin.start))
+    return ours / update, theirs / update
 
 
-TWO_STEPS = {
-    "resnet18-sgd": job_for("resnet18", zero_init_last=False),
-    "resnet18-nesterov": job_for("resnet18", NESTEROV, {"label_smoothing": 0.1}, zero_init_last=False),
-    "resnet18-adamw": job_for("resnet18", ADAMW, zero_init_last=False),
-    "resnet50-sgd": job_for("resnet50", zero_init_last=False),
-    "resnet50-sgd-zero-init": job_for("resnet50"),
-    "efficientnet_b0": job_for("efficientnet_b0", SGD | {"lr": 1e-3}),
-    "efficientnet_b2": job_for("efficientnet_b2", SGD | {"lr": 1e-3}),
-    "densenet121": job_for("densenet121", batch=4),
-    "vit_tiny": job_for("vit_tiny_patch16_224", batch=4),
-    "unet3d": job_for("unet3d", loss={"name": "dice_ce"}, size=16, batch=2, num_classes=3, filters=[8, 12, 16]),
+def damp_branches(model):
+    """With its last norms at 1, a resnet50 amplifies one step's rounding too much for a second to tell anything."""
+    for name, parameter in model.named_parameters():
+        if name.endswith("bn3.weight"):
+            torch.nn.init.constant_(parameter, 0.2)
+
+
+# Each is a job, and the options of its Twin.
+CASES = {
+    "resnet18-sgd": (job_for("resnet18", zero_init_last=False), {}),
+    "resnet18-nesterov": (job_for("resnet18", NESTEROV, {"label_smoothing": 0.1}, zero_init_last=False), {}),
+    "resnet18-adamw": (job_for("resnet18", ADAMW, zero_init_last=False), {}),
+    "resnet50": (job_for("resnet50"), {"prepare": damp_branches}),
+    "resnet50-last-norms-at-0": (job_for("resnet50"), {"steps": 1}),
+    "resnet50-last-norms-at-1": (job_for("resnet50", zero_init_last=False), {"steps": 1}),
+    "efficientnet_b0": (job_for("efficientnet_b0", SGD | {"lr": 1e-3}), {}),
+    "efficientnet_b2": (job_for("efficientnet_b2", SGD | {"lr": 1e-3}), {}),
+    "densenet121": (job_for("densenet121", batch=4), {}),
+    "vit_tiny": (job_for("vit_tiny_patch16_224", batch=4), {}),
+    "unet3d": (job_for("unet3d", loss={"name": "dice_ce"}, size=16, batch=2, num_classes=3, filters=[8, 12, 16]), {}),
 }
 
 
-@pytest.mark.parametrize("job", TWO_STEPS.values(), ids=TWO_STEPS)
-def test_two_steps_match_float64_as_closely_as_pytorch(job):
-    # One value that rounds to the other side of a ReLU makes any fp32 run's error a thousand times larger, PyTorch's
-    # too. That hits about four seeds in five of a resnet18, so each side is judged by its best seed; a wrong formula
-    # spoils them all.
-    errors = []
-    for seed in range(MOST_SEEDS):
-        with TemporaryDirectory() as folder:
-            errors.append(errors_after_two_steps(Twin(Path(folder), job, seed=seed)))
-        ours, theirs = np.min(errors, axis=0).T
-        if len(errors) >= FEWEST_SEEDS and all(ours <= 2 * theirs):
-            break
-    print(f"\nbest of {len(errors)} seeds: ours", *(f"{e:.1e}" for e in ours), "PyTorch", *(f"{e:.1e}" for e in theirs))
-    assert all(ours <= 2 * theirs)
+@pytest.mark.parametrize("name", full_except(CASES, "resnet18-sgd", "efficientnet_b0", "vit_tiny", "unet3d"))
+def test_steps_match_float64_as_closely_as_pytorch(tmp_path, name):
+    job, options = CASES[name]
+    twin = Twin(tmp_path, job, **options)
+    for statistics in (False, True) if list(twin.start.buffers()) else (False,):
+        ours, theirs = errors_of(twin, statistics)
+        print(f"\n{'statistics' if statistics else 'weights'}: ours {ours:.1e}, PyTorch's {theirs:.1e} of the update")
+        assert ours <= 2 * theirs
+    twin.assert_every_tensor_matches()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "efficientnet_b0", "densenet121", "vit_tiny_patch16_224"])
 def test_outputs_round_about_as_little_as_pytorchs(tmp_path, name):
-    """Unlike a gradient, an output does not jump where a ReLU does, so this needs no luck."""
     options = {"zero_init_last": False} if name.startswith("resnet") else {}
     twin = Twin(tmp_path, job_for(name, SGD | {"lr": 1e-7}, {"name": "mse"}, num_classes=200, **options), steps=1)
     predictions = Trainctl(tmp_path).json("predict", twin.result["id"], tmp_path / "train/x.npy")["predictions"]
@@ -87,6 +82,7 @@ def test_outputs_round_about_as_little_as_pytorchs(tmp_path, name):
     assert error <= 2 * rounding
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "name",
     [

@@ -11,6 +11,8 @@ from harness import ROOT
 sys.path.append(str(ROOT / "bench"))
 from peer_models import MODELS
 
+pytestmark = pytest.mark.full
+
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "unet3d"])
 def test_gives_timms_logits(name):

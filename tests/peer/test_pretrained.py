@@ -10,6 +10,8 @@ from timm.layers import resample_abs_pos_embed
 
 from harness import SHARED, Trainctl
 
+pytestmark = pytest.mark.full
+
 PETS = SHARED.resolve() / "data/pets/val"
 
 

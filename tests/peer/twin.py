@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from kinks import clear_of_kinks
 from safetensors.torch import load, save_file
 from timm.optim import create_optimizer_v2
 from timm.utils import ModelEmaV3
@@ -21,6 +22,12 @@ sys.path.append(str(ROOT / "bench"))
 from peer_models import UNet3d
 
 TIMM_OPTIONS = ("num_classes", "drop_rate", "drop_path_rate", "global_pool", "zero_init_last")
+
+
+def full_except(names, *by_default):
+    """Parameters of a test, of which only those in `by_default` run without scripts/test --peer."""
+    assert set(by_default) <= set(names)
+    return [pytest.param(name, marks=[] if name in by_default else [pytest.mark.full]) for name in names]
 
 
 def create_model(spec, size):
@@ -84,29 +91,66 @@ def floats_of(model):
     return {name: tensor.double() for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
 
 
-def assert_for_some_seed(check):
-    """One value that rounds to the other side of a ReLU or a maximum makes any fp32 run's error a thousand times
-    larger, PyTorch's too. Which seeds that hits depends on the processor; a wrong formula spoils them all."""
-    for seed in range(3):
-        try:
-            return check(seed)
-        except AssertionError as error:
-            print(f"\nseed {seed} fails: {error}")
-    return check(3)
+def write_set(folder, x, y):
+    folder.mkdir()
+    np.save(folder / "x.npy", x.numpy())
+    np.save(folder / "y.npy", y.numpy())
+
+
+class Peer:
+    """The job's training in PyTorch, in one type."""
+
+    def __init__(self, job, start, dtype):
+        self.job, self.dtype, self.history = job, dtype, []
+        self.model = copy.deepcopy(start).to(dtype)
+        freeze(self.model, job["model"])
+        self.optimizer = create_optimizer(self.model, job["optimizer"])
+        self.average = ModelEmaV3(self.model, decay) if (decay := job["optimizer"].get("ema")) else None
+
+    def forward(self, model, samples):
+        # Only a batch norm can tell slices from the whole batch.
+        has_norms = any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
+        parts = samples.split(self.job.get("micro_batch", len(samples))) if has_norms else [samples]
+        return torch.cat([model(part) for part in parts])
+
+    def step(self, samples, targets, lr):
+        step, spec = len(self.history), self.job["optimizer"]
+        loss = loss_of(self.forward(self.model, samples.to(self.dtype)), targets, **self.job["loss"])
+        loss.backward()
+        if limit := spec.get("clip_norm"):
+            assert nn.utils.clip_grad_norm_(self.model.parameters(), limit) > limit or limit > 100
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group.get("lr_scale", 1)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        if self.average:
+            self.average.decay = min(spec["ema"], (9 + step) / (18 + step))
+            self.average.update(self.model)
+        self.history.append({"loss": loss.item(), "lr": lr})
+
+    def exported(self):
+        return self.average.module if self.average else self.model
 
 
 class Twin:
-    """`job` needs model, size, batch and optimizer. It is trained for one epoch of `steps` random batches."""
+    """`job` needs model, size, batch and optimizer. It is trained for one epoch of `steps` random batches.
 
-    def __init__(self, folder, job, steps=2, seed=0):
-        torch.manual_seed(seed)
+    `ours`, `exact` and `single` are the results of traind, and of PyTorch in float64 and in fp32.
+    `prepare(model)` may change the initial weights. `before_step(model, step)` is called for each of PyTorch's models.
+    """
+
+    def __init__(self, folder, job, steps=2, prepare=lambda model: None, before_step=lambda model, step: None):
+        torch.manual_seed(0)
         self.job = {"schedule": {"name": "constant", "warmup_epochs": 0}, "loss": {}} | job
         self.start = create_model(job["model"], job["size"])
+        prepare(self.start)
         # Fresh running statistics would hide a mix-up of them. They also let an EfficientNet's signal die out.
         self._settle_statistics()
         save_file(self.start.state_dict(), folder / "start.safetensors")
-        self.train_set = self._write_set(folder / "train", job["batch"] * steps)
-        self.held_out = self._write_set(folder / "val", job["batch"] + 3)
+        self.train_set, self.held_out = self._random_set(job["batch"] * steps), self._random_set(job["batch"] + 3)
+        self._train_peers(steps, before_step)
+        write_set(folder / "train", *self.train_set)
+        write_set(folder / "val", *self.held_out)
 
         ctl = Trainctl(folder)
         self.result = ctl.train(
@@ -138,47 +182,28 @@ class Twin:
         for norm in norms:
             norm.momentum = 0.1
 
-    def _write_set(self, folder, count):
+    def _random_set(self, count):
         x, classes = self._samples(count), self.job["model"]["num_classes"]
         if self.job["loss"].get("name") == "mse":
-            y = torch.randn(count, classes)
-        else:
-            y = torch.randint(classes, (count, *x.shape[2:]) if x.ndim == 5 else (count,))
-        folder.mkdir()
-        np.save(folder / "x.npy", x.numpy())
-        np.save(folder / "y.npy", y.numpy())
-        return x, y
+            return x, torch.randn(count, classes)
+        return x, torch.randint(classes, (count, *x.shape[2:]) if x.ndim == 5 else (count,))
 
-    def train_peer(self, dtype, before_step=lambda model, step: None):
-        """The model that the job exports, and each step's loss and rate."""
-        job, (x, y) = self.job, self.train_set
-        model = copy.deepcopy(self.start).to(dtype)
-        freeze(model, job["model"])
-        optimizer = create_optimizer(model, job["optimizer"])
-        average = ModelEmaV3(model, decay) if (decay := job["optimizer"].get("ema")) else None
-        batches = zip(x.to(dtype).split(job["batch"]), y.split(job["batch"]), strict=True)
-        history = []
-        for step, ((samples, targets), lr) in enumerate(zip(batches, rates(job, len(x) // job["batch"]), strict=True)):
-            before_step(model, step)
-            # Only a batch norm can tell slices from the whole batch.
-            has_norms = any(isinstance(module, nn.BatchNorm2d) for module in model.modules())
-            parts = samples.split(job.get("micro_batch", len(samples))) if has_norms else [samples]
-            loss = loss_of(torch.cat([model(part) for part in parts]), targets, **job["loss"])
-            loss.backward()
-            if limit := job["optimizer"].get("clip_norm"):
-                assert nn.utils.clip_grad_norm_(model.parameters(), limit) > limit or limit > 100
-            for group in optimizer.param_groups:
-                group["lr"] = lr * group.get("lr_scale", 1)
-            optimizer.step()
-            optimizer.zero_grad()
-            if average:
-                average.decay = min(decay, (9 + step) / (18 + step))
-                average.update(model)
-            history.append({"loss": loss.item(), "lr": lr})
-        return average.module if average else model, history
+    def _train_peers(self, steps, before_step):
+        """Moves each batch of the training set clear of the kinks of the model that meets it."""
+        exact, single = peers = [Peer(self.job, self.start, dtype) for dtype in (torch.float64, torch.float32)]
+        x, y = (tensor.split(self.job["batch"]) for tensor in self.train_set)
+        for step, (samples, targets, lr) in enumerate(zip(x, y, rates(self.job, steps), strict=True)):
+            for peer in peers:
+                before_step(peer.model, step)
+            samples.copy_(clear_of_kinks(samples, exact.model, single.model, exact.forward))
+            for peer in peers:
+                peer.step(samples, targets, lr)
+        self.exact, self.single, self.exact_history = exact.exported(), single.exported(), exact.history
 
-    def assert_history_matches(self, history):
+    def assert_history_matches(self):
+        history = self.exact_history
         assert self.history[0]["loss"] == pytest.approx(history[0]["loss"], abs=1e-4)
+        assert [step["loss"] for step in self.history] == pytest.approx([step["loss"] for step in history], rel=1e-4)
         assert [step["lr"] for step in self.history] == pytest.approx([step["lr"] for step in history], rel=1e-5)
 
     def assert_validates_like_its_export(self):
@@ -201,15 +226,13 @@ class Twin:
                 hits = (outputs.topk(k).indices == y[:, None]).any(1)
                 assert validation[f"top{k}"] == pytest.approx(hits.double().mean().item())
 
-    def assert_every_tensor_matches(self, share=1e-3, **options):
-        """Each may be off by a share of its own update, and a few times what fp32 costs PyTorch."""
-        exact, history = self.train_peer(torch.float64, **options)
-        single, _ = self.train_peer(torch.float32, **options)
-        self.assert_history_matches(history)
+    def assert_every_tensor_matches(self):
+        """Each may be off by a thousandth of its own update, and a few times what fp32 costs PyTorch."""
+        self.assert_history_matches()
         self.assert_validates_like_its_export()
-        start, ours, single = map(floats_of, (self.start, self.ours, single))
-        for name, tensor in floats_of(exact).items():
+        start, ours, single = map(floats_of, (self.start, self.ours, self.single))
+        for name, tensor in floats_of(self.exact).items():
             error, update, rounding = ((other[name] - tensor).norm().item() for other in (ours, start, single))
-            assert error <= share * update + 4 * rounding, f"{name}: {error=:.1e}, {update=:.1e}, {rounding=:.1e}"
-        for name, counter in exact.named_buffers():
+            assert error <= 1e-3 * update + 4 * rounding, f"{name}: {error=:.1e}, {update=:.1e}, {rounding=:.1e}"
+        for name, counter in self.exact.named_buffers():
             assert counter.is_floating_point() or self.ours.get_buffer(name) == counter, name
