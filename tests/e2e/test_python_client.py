@@ -15,6 +15,7 @@ from harness import ROOT, Daemon, environment, light_job, tiny_job
 from sample_data import write_image_folder
 from test_access import make_identity
 from traind import messages
+from traind.replies import decode
 
 
 @pytest.fixture
@@ -49,8 +50,17 @@ def test_its_messages_have_every_field_of_the_api(daemon):
     kinds = {name: kind for name, kind in vars(messages).items() if dataclasses.is_dataclass(kind) and name in schemas}
     assert len(kinds) > 12
     for name, kind in kinds.items():
-        expected = set(schemas[name]["properties"]) - {"next_page_token"}
-        assert {field.name for field in dataclasses.fields(kind)} == expected, name
+        assert {field.name for field in dataclasses.fields(kind)} == set(schemas[name]["properties"]), name
+
+
+def test_it_reads_maps_bytes_and_numbers_that_json_gives_as_text():
+    validation = {"scores": {"r2": "-Infinity", "mae": 2}, "mistakes": [{"thumbnail": "/9j/4A=="}], "of_tomorrow": 1}
+    reply = {"state": "JOB_STATE_FAILED", "min_bytes": "5000000000", "spec": {"epochs": 1}, "validation": validation}
+    job = decode(traind.Job, reply)
+    assert (job.state, job.has_ended, job.min_bytes, job.spec) == ("failed", True, 5_000_000_000, {"epochs": 1})
+    assert job.validation.scores == {"r2": -np.inf, "mae": 2.0}
+    assert job.validation.mistakes[0].thumbnail == b"\xff\xd8\xff\xe0"
+    assert (job.best_validation, job.validation.top1, job.validation.classes) == (None, None, [])
 
 
 def test_refusals_failures_and_timeouts_are_exceptions(client, tmp_path):

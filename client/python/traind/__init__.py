@@ -4,29 +4,34 @@ from .client import Client
 from .errors import Error, JobFailed
 from .messages import (
     Checkpoint,
+    ClassScores,
+    ConfusionCell,
     Device,
-    History,
     Job,
     JobState,
+    Mistake,
     Plan,
     Prediction,
-    Predictions,
     Profile,
     StepRecord,
     Validation,
 )
+from .replies import History, Predictions
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Checkpoint",
+    "ClassScores",
     "Client",
+    "ConfusionCell",
     "Device",
     "Error",
     "History",
     "Job",
     "JobFailed",
     "JobState",
+    "Mistake",
     "Plan",
     "Prediction",
     "Predictions",

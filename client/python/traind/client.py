@@ -15,21 +15,9 @@ from urllib.parse import quote
 from . import files
 from .endpoint import StrPath, find_endpoint
 from .errors import Error, JobFailed
-from .messages import (
-    Checkpoint,
-    Device,
-    History,
-    Job,
-    JobState,
-    Plan,
-    Prediction,
-    Predictions,
-    Profile,
-    StepRecord,
-    Validation,
-    decode,
-)
+from .messages import Checkpoint, Device, Job, JobState, Plan, Prediction, Profile, StepRecord, Validation
 from .progress import ProgressBar
+from .replies import History, Predictions, decode
 from .spool import Spool
 from .transport import Transport, lines_in
 

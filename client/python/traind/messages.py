@@ -1,85 +1,101 @@
-"""The daemon's replies. The files in proto/traind/v1 say what each field means."""
+"""The daemon's replies. scripts/generate_messages.py writes this file from proto/traind/v1/job.proto."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, is_dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum, auto
-from functools import cache
-from types import UnionType
-from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
-
-T = TypeVar("T")
+from typing import Any
 
 
 class JobState(StrEnum):
+    """Where a job is in its life."""
+
     QUEUED = auto()
+    """The job waits for a device."""
     RUNNING = auto()
+    """A worker is training the job."""
     PAUSED = auto()
+    """The job holds no memory, and waits to be resumed."""
     SUCCEEDED = auto()
+    """The job has run to its end, or stopped early as its spec asked."""
     FAILED = auto()
+    """The job cannot go on by itself, but can be resumed."""
     CANCELLED = auto()
-
-
-@dataclass(frozen=True)
-class MemoryUsage:
-    allocated_bytes: int
-    max_allocated_bytes: int
-    cached_bytes: int
-    max_cached_bytes: int
-    resident_bytes: int
-    cache_releases: int
-
-
-@dataclass(frozen=True)
-class Rank:
-    device: str
-    node: str
-    memory: MemoryUsage | None
-
-
-@dataclass(frozen=True)
-class Validation:
-    step: int
-    epoch: int
-    loss: float
-    top1: float | None
-    top5: float | None
-    dice: float | None
-    samples: int
+    """A caller has cancelled the job."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """An accepted job and how far it has come."""
+
     id: str
+    """The job's id, which the daemon chooses."""
     state: JobState
+    """The job's state. Succeeded, failed and cancelled jobs have ended."""
     reason: str
+    """Why the job waits, failed or stopped."""
     spec: dict[str, Any] = field(repr=False)
+    """The job's spec, with every default filled in and every path absolute."""
     warnings: list[str]
+    """What the caller should know, though the job was accepted."""
     step: int
+    """Optimiser steps done."""
     total_steps: int
+    """The optimiser steps in the whole job."""
     eta_seconds: float
+    """The training time that is left, at the job's recent speed."""
     skipped_samples: int
+    """Files that could not be read, each counted once."""
     validation: Validation | None
+    """The latest validation."""
     loss: float
+    """The training loss of the latest step."""
     lr: float
+    """The learning rate of the latest step."""
     samples_per_second: float
+    """The recent training speed."""
     epoch: int
+    """The current epoch, from 1."""
     phase: int
+    """The current phase, from 1."""
     device: str
+    """The device on which the job runs, or last ran."""
     planned_bytes: int
+    """The most of its device's memory that the job's plan takes."""
     memory: MemoryUsage | None
+    """The memory use that the job's worker last reported."""
     attempt: int
+    """How many times the job has been started."""
     create_time: datetime | None
+    """When the job was accepted."""
     start_time: datetime | None
+    """When the job first ran."""
     end_time: datetime | None
+    """When the job ended. Unset until then."""
     planned_host_bytes: int
+    """The most host memory that the job's plan takes on a GPU. 0 on a CPU, where `planned_bytes` covers it."""
     gpu_model: str
+    """The model of GPU that the job was planned for, and the only one that it runs on. Empty for a CPU."""
     min_bytes: int
+    """The smallest memory budget that the job fits."""
     queue_position: int
+    """The job's place in the queue, where 1 is the next to start. 0 if it is not queued, or cannot run on this daemon.
+    """
     train_samples: int
+    """The number of training photos, samples or cases in the job's first phase."""
     validation_samples: int
+    """The number of validation photos, samples or cases in the job's first phase."""
     ranks: list[Rank]
+    """Where each of the job's workers runs, or last ran. `device` and `memory` are those of rank 0."""
     best_validation: Validation | None
+    """The validation of the best checkpoint by `validation.metric`, which ExportWeights sends by default. Unset until a
+    validated step has been saved.
+    """
+    input_extensions: list[str]
+    """The extensions of the files that Predict takes for this job, in lower case."""
+    predicts_masks: bool
+    """Whether Predict answers with a mask for each file."""
 
     @property
     def has_ended(self) -> bool:
@@ -87,178 +103,374 @@ class Job:
 
 
 @dataclass(frozen=True)
-class StepRecord:
-    step: int
-    loss: float
-    lr: float
-    elapsed_seconds: float
-    phase: int
-    allocated_bytes: int
-    cached_bytes: int
+class Rank:
+    """One of a job's workers."""
+
+    device: str
+    """The device's name on the worker's node, such as "cuda:0"."""
+    node: str
+    """The machine that Slurm chose. Empty for the daemon's own."""
+    memory: MemoryUsage | None
+    """The memory use that this worker last reported."""
 
 
 @dataclass(frozen=True)
-class History:
-    steps: Sequence[StepRecord]
-    validations: Sequence[Validation]
+class MemoryUsage:
+    """A worker's memory, as its allocator counts it."""
+
+    allocated_bytes: int
+    """The memory that live tensors hold."""
+    max_allocated_bytes: int
+    """The peak of `allocated_bytes`."""
+    cached_bytes: int
+    """The memory taken from the device, including `allocated_bytes`."""
+    max_cached_bytes: int
+    """The peak of `cached_bytes`."""
+    resident_bytes: int
+    """The worker's host memory."""
+    cache_releases: int
+    """How often memory was handed back between phases."""
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    """One optimiser step."""
+
+    step: int
+    """The step's number, from 1."""
+    loss: float
+    """The mean training loss over the step's batch."""
+    lr: float
+    """The learning rate."""
+    elapsed_seconds: float
+    """Time that the job had run when the step ended."""
+    phase: int
+    """The phase that the step belongs to, from 1."""
+    allocated_bytes: int
+    """The most memory that live tensors held during the step."""
+    cached_bytes: int
+    """The memory taken from the device when the step ended, including what live tensors held."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    """One pass over the validation set."""
+
+    step: int
+    """The step whose weights were validated."""
+    epoch: int
+    """The epoch that this step belongs to."""
+    loss: float
+    """The mean loss over the samples, weighted as in training."""
+    top1: float | None
+    """Top-1 accuracy, copied from `scores`. Unset if it does not apply to the job."""
+    top5: float | None
+    """Top-5 accuracy, copied from `scores`. Unset if it does not apply to the job."""
+    dice: float | None
+    """The mean Dice score, copied from `scores`. Unset if it does not apply to the job."""
+    samples: int
+    """The number of samples that were scored."""
+    scores: dict[str, float]
+    """The scores that apply to the job's task, by name."""
+    classes: list[ClassScores]
+    """The scores of each class, label or target, in the model's order. Lists of jobs and of checkpoints, and histories,
+    leave them out.
+    """
+    omitted_classes: int
+    """How many of the last classes did not fit into `classes`, which lists 4,096 at most."""
+    confusion: list[ConfusionCell]
+    """The cells of the confusion matrix that are not 0, largest first. Only from EvaluateJob, where each sample has one
+    class.
+    """
+    omitted_cells: int
+    """How many cells did not fit into `confusion`."""
+    mistakes: list[Mistake]
+    """The samples that the model got wrong, worst first. Only from EvaluateJob."""
+    report: str = field(repr=False)
+    """The whole validation as one self-contained HTML document, if EvaluateJobRequest.report asked for it."""
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """How a model does on one class, label or target."""
+
+    name: str
+    """The name that the data gives the class, label or target."""
+    samples: int
+    """The number of validation samples that have this class, label or target."""
+    scores: dict[str, float]
+    """The scores that are defined for this class, label or target, by name."""
+
+
+@dataclass(frozen=True)
+class ConfusionCell:
+    """The samples of one class that were taken for one class, which may be the same."""
+
+    label: str
+    """The true class."""
+    predicted: str
+    """The likeliest class."""
+    count: int
+    """The number of samples."""
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A sample that a model got wrong."""
+
+    path: str
+    """The sample's name within its set."""
+    label: str
+    """The sample's true class, labels or values, as text."""
+    predicted: str
+    """The model's predicted class, labels or values, as text."""
+    loss: float
+    """The loss on this sample."""
+    thumbnail: bytes = field(repr=False)
+    """A small JPEG of the sample, if it is an image and EvaluateJobRequest.thumbnails asked for it."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A complete checkpoint."""
+
     step: int
+    """The steps that were done when the checkpoint was saved."""
     path: str
+    """The checkpoint's folder on the daemon's machine."""
     bytes: int
+    """The total size of the checkpoint's files."""
     validation: Validation | None
+    """The validation of this step, if it was validated."""
     create_time: datetime | None
-
-
-@dataclass(frozen=True)
-class PlannedTensor:
-    layer: str
-    bytes: int
-    op: str
-
-
-@dataclass(frozen=True)
-class Tradeoff:
-    peak_bytes: int
-    recompute_fraction: float
-
-
-@dataclass(frozen=True)
-class PhasePlan:
-    peak_bytes: int
-    state_bytes: int
-    arena_bytes: int
-    live_bytes: int
-    recompute_fraction: float
-    data_bytes: int
-    reserve_bytes: int
-    epochs: int
-    steps: int
-    batch: int
-    shape: list[int]
-    step_flops: float
-    kernels: int
-    train_samples: int
-    validation_samples: int
-    host_bytes: int
-    min_bytes: int
-    micro_batch: int
-    largest_tensors: list[PlannedTensor]
-    tradeoffs: list[Tradeoff]
-    max_batch: int
+    """When the checkpoint was saved."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The memory and work of a job, known before it starts."""
+
     peak_bytes: int
+    """The device's memory that the largest phase takes."""
     min_bytes: int
+    """The smallest memory budget that the job fits."""
     spec: dict[str, Any] = field(repr=False)
+    """The job's spec, with every default filled in and every path absolute."""
     warnings: list[str]
+    """What the caller should know, such as why the job would be refused."""
     phases: list[PhasePlan]
+    """The plan of each phase, in order. A job without `phases` has one."""
     total_steps: int
+    """The optimiser steps of all phases together."""
     parameters: int
+    """The number of trained weights."""
     device: str
+    """The device that the plan is for."""
     capacity_bytes: int
+    """The memory that the daemon may hand out on the plan's device."""
     gpu_model: str
+    """The only model of GPU that the plan holds for; empty for a CPU."""
     host_bytes: int
+    """The most host memory that any phase takes on a GPU. 0 on a CPU, where `peak_bytes` covers it."""
     estimate: bool
+    """True if the plan was made from a description of a GPU, for PlanJobRequest.for_device."""
     budget_bytes: int
+    """What the plan had to fit into: memory.budget or, without one, the device's capacity."""
     picture: str = field(repr=False)
+    """The plan as an SVG document, if PlanJobRequest.picture asked for it."""
+    draft: dict[str, Any] = field(repr=False)
+    """The short job file that was planned, if PlanJobRequest.draft asked for one."""
+    input_extensions: list[str]
+    """The extensions of the files that Predict takes for this job, in lower case. Clients search folders by them."""
+    predicts_masks: bool
+    """Whether Predict answers with a mask for each file."""
+
+
+@dataclass(frozen=True)
+class PhasePlan:
+    """One phase of a plan."""
+
+    peak_bytes: int
+    """The device's memory that the phase takes: state, arena and reserve together, and on a CPU the data too."""
+    state_bytes: int
+    """Weights, running statistics and the optimiser's state."""
+    arena_bytes: int
+    """Activations, gradients and workspaces, for training and validation alike."""
+    live_bytes: int
+    """The most of the arena that is in use at one time: no placement could take less."""
+    recompute_fraction: float
+    """Work that activation checkpointing repeats to save memory, over the work of a step."""
+    data_bytes: int
+    """The data set's index, the prefetch ring, the decoders and the staging buffers. Always host memory."""
+    reserve_bytes: int
+    """On a CPU, the worker's code, stacks and libraries. On a GPU, its context, libraries and kernels."""
+    epochs: int
+    """Passes over the training set."""
+    steps: int
+    """Optimiser steps."""
+    batch: int
+    """Samples per optimiser step."""
+    shape: list[int]
+    """A sample's spatial extents."""
+    step_flops: float
+    """Floating-point operations of one step's convolutions and matrix products."""
+    kernels: int
+    """Kernel launches in one step."""
+    train_samples: int
+    """The size of the training set."""
+    validation_samples: int
+    """The size of the validation set."""
+    host_bytes: int
+    """The host memory that a GPU's worker takes, data included. 0 on a CPU, where peak_bytes covers it."""
+    min_bytes: int
+    """The smallest budget that this phase fits."""
+    micro_batch: int
+    """The samples that pass through the model at a time. It equals `batch` unless gradients are accumulated."""
+    largest_tensors: list[PlannedTensor]
+    """The largest tensors that are live at the peak, largest first."""
+    tradeoffs: list[Tradeoff]
+    """What other budgets would give, from the most memory to the least."""
+    max_batch: int
+    """The largest batch that fits the budget, or 0 if none does."""
+
+
+@dataclass(frozen=True)
+class PlannedTensor:
+    """A tensor in a phase's arena."""
+
+    layer: str
+    """The module that the tensor belongs to, such as "layer1.0.conv1"."""
+    bytes: int
+    """The tensor's size."""
+    op: str
+    """The op that produces the tensor."""
+
+
+@dataclass(frozen=True)
+class Tradeoff:
+    """The memory and the extra work of a phase under another budget."""
+
+    peak_bytes: int
+    """The device's memory that the phase would take."""
+    recompute_fraction: float
+    """The work that activation checkpointing would repeat, over the work of a step."""
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """What a model makes of one sample."""
+
     path: str
+    """The file, as the caller named it."""
     label: str
+    """The name of the likeliest class."""
     probabilities: list[float]
+    """The probability of each class or label, in the order of PredictResponse.classes."""
     index: int
+    """The sample's position, from 0, in a file that holds several."""
     values: list[float]
+    """A regression's outputs, in the targets' own units."""
     mask: str
+    """For a volume: the file that holds its labels."""
     error: str
-
-
-@dataclass(frozen=True)
-class Predictions:
-    classes: list[str]
-    step: int
-    predictions: Sequence[Prediction]
-
-
-@dataclass(frozen=True)
-class KernelProfile:
-    layer: str
-    op: str
-    seconds: float
-    flops: float
-    bytes: int
+    """Why the file could not be read, if it could not."""
+    labels: list[str]
+    """For multi-label jobs: the labels whose probability is over a half."""
 
 
 @dataclass(frozen=True)
 class Profile:
+    """The kernels of one training step, as they were timed."""
+
     device: str
+    """Where the step ran."""
     phase: int
+    """The phase that was profiled, from 1."""
     batch: int
+    """The samples in the step."""
     shape: list[int]
+    """A sample's spatial extents."""
     step_seconds: float
+    """The time of the whole step."""
     kernels: list[KernelProfile]
+    """The kernel launches, in the order in which they ran."""
     warnings: list[str]
+    """Why the times may mislead."""
 
 
 @dataclass(frozen=True)
-class Library:
-    name: str
-    version: str
-    problem: str
+class KernelProfile:
+    """One launch of a kernel."""
 
-
-@dataclass(frozen=True)
-class Gpu:
-    model: str
-    architecture: str
-    lanes: int
-    multiprocessors: int
-    memory_bytes: int
-    has_bf16: bool
-    driver: str
-    libraries: list[Library]
-    disabled: list[str]
-    context_bytes: int
-    reserve_bytes: int | None
+    layer: str
+    """The module that the kernel belongs to, such as "layer1.0.conv1"."""
+    op: str
+    """What the kernel computes."""
+    seconds: float
+    """The time that the launch took."""
+    flops: float
+    """Floating-point operations."""
+    bytes: int
+    """The bytes that the launch reads and writes."""
 
 
 @dataclass(frozen=True)
 class Device:
+    """Something that jobs run on."""
+
     name: str
+    """The name that --devices takes, such as "cpu", "cpu:1" or "cuda:0"."""
     description: str
+    """The device's model, for people to read."""
     capacity_bytes: int
+    """The memory that the daemon may hand out."""
     reserved_bytes: int
+    """The memory that is reserved for running jobs, and for the evaluations, predictions and profiles beside them."""
     job_ids: list[str]
+    """The jobs that are running on the device."""
     cores: list[int]
+    """The CPU cores that the device's workers run on."""
     gpu: Gpu | None
+    """The GPU's properties. Unset for a CPU."""
     warnings: list[str]
+    """Why jobs may run slower than they should on this device. Each job that is planned for it gets these warnings."""
 
 
-_fields_of = cache(get_type_hints)
+@dataclass(frozen=True)
+class Gpu:
+    """What a plan for a GPU depends on."""
+
+    model: str
+    """The GPU's model, such as "NVIDIA H100 80GB HBM3"."""
+    architecture: str
+    """The GPU's architecture, such as "sm_90" or "gfx90a"."""
+    lanes: int
+    """The threads of a warp."""
+    multiprocessors: int
+    """Streaming multiprocessors, or compute units."""
+    memory_bytes: int
+    """The GPU's total memory."""
+    has_bf16: bool
+    """Whether the GPU computes in bf16."""
+    driver: str
+    """The version of the vendor's driver."""
+    libraries: list[Library]
+    """The vendor's libraries that traind uses on this GPU."""
+    disabled: list[str]
+    """The features that --gpu-disable has turned off."""
+    context_bytes: int
+    """The GPU memory that its context and libraries take, as measured when the daemon started."""
+    reserve_bytes: int | None
+    """What --gpu-reserve gives every plan in place of the measured reserve."""
 
 
-def decode(kind: type[T], value: Any) -> T:
-    """Reads protobuf's JSON mapping. A newer daemon's fields are left out, and those that an older one lacks are 0."""
-    return cast(T, _decode(kind, value))
+@dataclass(frozen=True)
+class Library:
+    """A GPU vendor's library."""
 
-
-def _decode(kind: Any, value: Any) -> Any:
-    if isinstance(kind, UnionType):
-        return None if value is None else _decode(get_args(kind)[0], value)
-    if value is None:
-        return kind()
-    if kind == list[float]:  # There may be millions.
-        return list(map(float, value))
-    if get_origin(kind) is list:
-        return [_decode(get_args(kind)[0], element) for element in value]
-    if isinstance(kind, type) and is_dataclass(kind):
-        return kind(**{name: _decode(part, value.get(name)) for name, part in _fields_of(kind).items()})
-    if kind is JobState:
-        return JobState[value.removeprefix("JOB_STATE_")]
-    return datetime.fromisoformat(value) if kind is datetime else kind(value)
+    name: str
+    """The library's name, such as "cuDNN" or "NCCL"."""
+    version: str
+    """The library's version. Empty if it cannot be loaded."""
+    problem: str
+    """Why the library cannot be used, and the remedy. Empty if it works."""
