@@ -32,7 +32,9 @@ Request request_for(const JobSource& source) {
 }
 
 void announce(const v1::Job& job) {
-  print_note("job {}: {}, {} steps, {} planned", job.id(), printable(model_name(job.spec())), job.total_steps(),
+  print_note("job {}: {}, {}, {} planned", job.id(), printable(model_name(job.spec())),
+             job.spec().has_max_seconds() && job.total_steps() == 0 ? fmt::format("{} s", job.spec().max_seconds())
+                                                                    : fmt::format("{} steps", job.total_steps()),
              format_bytes(job.planned_bytes()));
 }
 

@@ -16,7 +16,9 @@ std::string summary_of(const v1::Plan& plan) {
   table.add_field("model", fmt::format("{}, {} parameters", printable(model_name(plan.spec())), plan.parameters()));
   table.add_field("device", plan.device() + (plan.gpu_model().empty() ? "" : ", " + plan.gpu_model()));
   table.add_field("precision", plan.spec().precision());
-  table.add_field("steps", to_string(plan.total_steps()));
+  table.add_field("steps", plan.phases(0).steps() > 0
+                               ? to_string(plan.total_steps())
+                               : fmt::format("as many as fit into {} s", plan.spec().max_seconds()));
   if (plan.budget_bytes() > 0) table.add_field("budget", format_bytes(plan.budget_bytes()));
   table.add_field("peak memory", format_bytes(plan.peak_bytes()));
   table.add_field("least memory", format_bytes(plan.min_bytes()));

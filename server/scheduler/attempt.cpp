@@ -179,7 +179,8 @@ Ending Attempt::supervise() {
       case WorkerMessage::kCheckpoint: publish(message->checkpoint()); break;
       case WorkerMessage::kPlan:
         apply(message->plan());
-        outcome = Ending{Ending::kInterrupted, "it was planned again"};
+        outcome = Ending{Ending::kInterrupted,
+                         message->plan().has_spec() ? "it has timed its steps" : "it was planned again"};
         break;
       case WorkerMessage::kFailure: outcome = ending_of(message->failure()); break;
       case WorkerMessage::kFinished:
@@ -268,8 +269,11 @@ void Attempt::apply(const v1::Validation& validation) {
 }
 
 void Attempt::apply(const v1::Plan& plan) {
-  update(/*commit=*/false, [&] {
-    if (job_.planned_bytes() > 0) {  // A job from a rebuilt index had no plan.
+  update(/*commit=*/plan.has_spec(), [&] {
+    if (plan.has_spec()) {  // The job has timed itself, and knows its steps.
+      *job_.mutable_spec() = plan.spec();
+      for (const std::string& warning : plan.warnings()) add_warning(job_, warning);
+    } else if (job_.planned_bytes() > 0) {  // A job from a rebuilt index had no plan.
       add_warning(job_,
                   fmt::format("its data or its device changed, so it was planned again: {} steps in {}, from {} in {}",
                               plan.total_steps(), format_bytes(plan.peak_bytes()), job_.total_steps(),

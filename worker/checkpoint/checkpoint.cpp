@@ -227,7 +227,8 @@ internal::Cursor resume_from_cursor(const fs::path& folder, const Recipe& recipe
           "it is at step {}, after {:g} epochs, which leaves this job nothing to do; raise {}, which counts from the "
           "first job's start",
           manifest.cursor().step(), epochs,
-          recipe.total_steps < recipe.phases.back().end_step() ? "max_steps" : "epochs");
+          recipe.total_steps < recipe.phases.back().end_step() ? "max_steps"
+                                                               : (recipe.spec.has_steps() ? "steps" : "epochs"));
     }
     if (cursor.step() != manifest.cursor().step()) {
       warnings.push_back(

@@ -35,6 +35,10 @@ int resolve_ranks(v1::JobSpec& spec) {
 
 void resolve_phases(v1::JobSpec& spec, const Model& model) {
   if (spec.has_epochs()) refuse("epochs cannot be given beside phases, each of which has its own; remove it");
+  if (spec.has_steps() || spec.has_max_seconds()) {
+    refuse("{} cannot be given beside phases, each of which has its epochs; remove it",
+           spec.has_steps() ? "steps" : "max_seconds");
+  }
   for (int index = 0; index < spec.phases_size(); ++index) {
     v1::PhaseSpec& phase = *spec.mutable_phases(index);
     const std::string prefix = fmt::format("phases[{}].", index);
@@ -50,18 +54,8 @@ void resolve_phases(v1::JobSpec& spec, const Model& model) {
 }
 
 void resolve_schedule(v1::JobSpec& spec, Warnings& warnings) {
-  double epochs = spec.epochs();
-  for (const v1::PhaseSpec& phase : spec.phases()) epochs += phase.epochs();
   v1::ScheduleSpec& schedule = *spec.mutable_schedule();
   if (!schedule.has_name()) schedule.set_name("cosine");
-  if (!schedule.has_warmup_epochs()) schedule.set_warmup_epochs(epochs / 20);
-  if (schedule.warmup_epochs() > epochs) {
-    refuse("schedule.warmup_epochs is {}, and the job has only {} epochs", schedule.warmup_epochs(), epochs);
-  }
-  if (schedule.warmup_epochs() == 0 && schedule.warmup_lr() != 0) {
-    drop_field(schedule, "schedule.", "warmup_lr", true, "there is no warm-up", warnings);
-  }
-  schedule.set_warmup_lr(schedule.warmup_lr());
   if (schedule.name() == "constant") {
     drop_field(schedule, "schedule.", "min_lr", true, "the rate is constant", warnings);
     return;
@@ -138,7 +132,9 @@ void resolve_run(v1::JobSpec& spec, const Model& model) {
   }
   if (!spec.phases().empty()) {
     resolve_phases(spec, model);
-  } else if (!spec.has_epochs()) {
+  } else if (spec.has_steps() && spec.has_epochs()) {
+    refuse("steps and epochs both give the schedule's length; give only one");
+  } else if (!spec.has_epochs() && !spec.has_steps() && !awaits_timing(spec)) {
     spec.set_epochs(10);
   }
 
@@ -202,6 +198,22 @@ void resolve_optimizer(v1::JobSpec& spec, const Model& model, const WeightsFile*
   }
   if (!optimizer.has_lr()) optimizer.set_lr(fine_tuning_lr(spec, model, weights, default_lr(spec, model)));
   resolve_schedule(spec, warnings);
+}
+
+void resolve_warmup(v1::JobSpec& spec, double epochs, Warnings& warnings) {
+  v1::ScheduleSpec& schedule = *spec.mutable_schedule();
+  if (!schedule.has_warmup_epochs()) schedule.set_warmup_epochs(epochs / 20);
+  if (schedule.warmup_epochs() > epochs) {
+    refuse("schedule.warmup_epochs is {}, and the job has only {:g} epochs", schedule.warmup_epochs(), epochs);
+  }
+  if (schedule.warmup_epochs() == 0 && schedule.warmup_lr() != 0) {
+    drop_field(schedule, "schedule.", "warmup_lr", true, "there is no warm-up", warnings);
+  }
+  schedule.set_warmup_lr(schedule.warmup_lr());
+}
+
+bool awaits_timing(const v1::JobSpec& spec) {
+  return spec.has_max_seconds() && !spec.has_steps() && (!spec.has_max_steps() || spec.max_steps() > 0);
 }
 
 void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& weights) {

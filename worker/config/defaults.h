@@ -19,8 +19,14 @@ void resolve_run(v1::JobSpec& spec, const Model& model);
 // `precision`, for this GPU or else a CPU. Throws kFailedPrecondition if the GPU lacks it.
 void resolve_precision(v1::JobSpec& spec, const std::optional<gpu::DeviceInfo>& gpu, Warnings& warnings);
 
-// `optimizer` and `schedule`, after resolve_run.
+// `optimizer` and all of `schedule` but its warm-up, after resolve_run.
 void resolve_optimizer(v1::JobSpec& spec, const Model& model, const WeightsFile* weights, Warnings& warnings);
+
+// The warm-up of a schedule that lasts this many epochs.
+void resolve_warmup(v1::JobSpec& spec, double epochs, Warnings& warnings);
+
+// Whether the job must time itself to learn its number of steps. What follows from that number stays unset until then.
+bool awaits_timing(const v1::JobSpec& spec);
 
 // The parts of `model` that follow from its weights alone.
 void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& weights);

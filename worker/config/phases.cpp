@@ -91,6 +91,15 @@ internal::Preprocessing preprocessing_of(const Recipe& recipe, const PhaseSettin
   return preprocessing;
 }
 
+// Until a job with max_seconds has timed itself, it is as long as it may be.
+void set_length(const v1::JobSpec& job, Phase& phase) {
+  const int64_t per_epoch = phase.train.batches_per_epoch();
+  phase.steps = phase.epochs * per_epoch;
+  if (phase.epochs > 0) return;
+  phase.steps = job.has_steps() ? job.steps() : kMaxSteps;
+  phase.epochs = (phase.steps + per_epoch - 1) / per_epoch;
+}
+
 Phase make_phase(const Recipe& recipe, const PhaseSettings& settings, Catalog& catalog, int cores) {
   const v1::DataSpec& data = settings.data;
   const Catalog::Sets sets = catalog.open(data);
@@ -111,6 +120,7 @@ Phase make_phase(const Recipe& recipe, const PhaseSettings& settings, Catalog& c
            sets.train.size(), held_out > 0 ? fmt::format(" once {} are held out for validation", held_out) : "",
            settings.batch);
   }
+  set_length(settings.job, phase);
   const int channels = settings.job.model().in_channels();
   for (const auto& [key, count] : {std::pair("mean", data.mean_size()), std::pair("std", data.std_size())}) {
     if (count > 1 && count != channels) {
@@ -127,6 +137,10 @@ Phase make_phase(const Recipe& recipe, const PhaseSettings& settings, Catalog& c
 }
 
 void add_schedules(Recipe& recipe) {
+  const int64_t steps = recipe.phases.back().end_step();
+  const bool is_untimed = awaits_timing(recipe.spec);
+  if (!has_phase_rates(recipe.spec) && !is_untimed)
+    resolve_warmup(recipe.spec, recipe.epochs_in(steps), recipe.warnings);
   const v1::JobSpec& job = recipe.spec;
   const std::string& name = job.schedule().name();
   const Schedule shared{
@@ -134,8 +148,9 @@ void add_schedules(Recipe& recipe) {
       .lr = job.optimizer().lr(),
       .final_lr = job.schedule().min_lr(),
       .warmup_lr = job.schedule().warmup_lr(),
-      .steps = recipe.phases.back().end_step(),
-      .warmup_steps = recipe.steps_in(job.schedule().warmup_epochs())};
+      .steps = steps,
+      // The steps that are only timed stay at the start of a warm-up, where they cannot diverge.
+      .warmup_steps = is_untimed ? steps / 2 : recipe.steps_in(job.schedule().warmup_epochs())};
   for (int index = 0; index < std::ssize(recipe.phases); ++index) {
     Phase& phase = recipe.phases[index];
     phase.schedule = !has_phase_rates(job) ? shared
@@ -143,7 +158,7 @@ void add_schedules(Recipe& recipe) {
                                                       .lr = job.phases(index).lr(),
                                                       .final_lr = job.phases(index).lr_end(),
                                                       .first_step = phase.first_step,
-                                                      .steps = phase.steps()};
+                                                      .steps = phase.steps};
     const Schedule& rates = phase.schedule;
     phase.train_step.freezing.statistics = rates.lr == 0 && rates.final_lr == 0 && rates.warmup_lr == 0;
   }
@@ -162,7 +177,7 @@ void add_phases(Recipe& recipe, Catalog& catalog, int cores) {
         recipe.phases.emplace_back(job.phases().empty() ? make() : about(fmt::format("phases[{}]", index), make));
     phase.first_step = step;
     phase.train.options.first_epoch = epoch;
-    step += phase.steps();
+    step += phase.steps;
     epoch += phase.epochs;
     if (step > kMaxSteps) refuse("the job has over {} steps, which is the limit; lower epochs", kMaxSteps);
   }

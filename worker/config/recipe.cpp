@@ -166,7 +166,7 @@ int64_t Recipe::steps_in(double epochs) const {
 double Recipe::epochs_in(int64_t steps) const {
   double epochs = 0;
   for (const Phase& phase : phases) {
-    epochs += std::clamp<double>(steps - phase.first_step, 0, phase.steps()) / phase.train.batches_per_epoch();
+    epochs += std::clamp<double>(steps - phase.first_step, 0, phase.steps) / phase.train.batches_per_epoch();
   }
   return epochs;
 }

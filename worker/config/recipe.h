@@ -26,14 +26,15 @@ struct Phase {
   internal::Preprocessing preprocessing;
   // The steps of the phases before it. Their epochs are in `train.options`.
   int64_t first_step = 0;
+  // The last epoch may be cut short.
   int64_t epochs = 0;
+  int64_t steps = 0;
 
   // Over all ranks, and each one's part of that.
   int64_t batch() const { return train.options.whole_batch(); }
   int64_t share() const { return train.options.batch; }
   int64_t micro_batch() const { return train_step.batch.batch_size(); }
-  int64_t steps() const { return epochs * train.batches_per_epoch(); }
-  int64_t end_step() const { return first_step + steps(); }
+  int64_t end_step() const { return first_step + steps; }
 };
 
 // A job in the engine's terms.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "worker/config/defaults.h"
 
 namespace traind {
 namespace {
@@ -88,7 +89,9 @@ void resolve_validation(v1::JobSpec& job, const Model& model, bool has_validatio
     if (!validation.has_overlap()) job.clear_validation();  // Predicting has windows too.
     return;
   }
-  if (!validation.has_every_epochs()) validation.set_every_epochs(1);
+  // Patience counts validations, so with it they must not depend on the timing.
+  if (!validation.has_every_epochs() && (!awaits_timing(job) || validation.has_patience()))
+    validation.set_every_epochs(1);
   validation.set_skip_until_epoch(validation.skip_until_epoch());
   resolve_metric(validation, task);
 }

@@ -1,6 +1,7 @@
 #include "worker/inference/validation.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/error.h"
 #include "base/utf8.h"
@@ -132,6 +133,39 @@ Validator::Result Validator::run(const Progress& progress) {
   list_confusion(scorer->confusion(), name_of, validation);
   worst.list(feed_.samples.dataset(), result);
   return result;
+}
+
+double Validator::estimate_seconds(double limit, const std::function<void()>& on_batch) {
+  struct Enough {};
+  const auto start = std::chrono::steady_clock::now();
+  const auto elapsed = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(); };
+  // A part is a batch, or a case that is taken through windows.
+  const int64_t parts =
+      loader_ ? feed_.batches_per_epoch() : (feed_.samples.size() + group_.size() - 1) / group_.size();
+  int64_t done = 0;
+  const auto stop_if_late = [&] {
+    if (done > 0 && elapsed() > limit) throw Enough();
+  };
+  try {
+    if (loader_) {
+      run_batches(
+          [&](auto /*skipped*/) {
+            on_batch();
+            stop_if_late();
+            ++done;
+          },
+          [](auto&&... /*sample*/) {});
+    } else {
+      run_windows([&](auto /*skipped*/) { on_batch(); },
+                  [&](auto&&... /*sample*/) {
+                    ++done;
+                    stop_if_late();
+                  });
+    }
+  } catch (const Enough&) {
+    return elapsed() * parts / done;
+  }
+  return elapsed();
 }
 
 // A batch is queued before the one before it is read, so that the device always has work.

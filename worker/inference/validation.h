@@ -39,6 +39,9 @@ class Validator {
 
   // One pass, shared by the group. Every rank gets the result for the whole set. Throws if no sample can be read.
   Result run(const Progress& progress);
+  // How long this rank's part of a pass takes, judged by running it for about `limit` seconds. It waits for no other
+  // rank, and leaves the validator of no further use.
+  double estimate_seconds(double limit, const std::function<void()>& on_batch);
   double wait_seconds() const { return loader_ ? loader_->wait_seconds() : 0; }
 
  private:

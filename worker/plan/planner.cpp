@@ -10,6 +10,7 @@
 #include "proto/warnings.h"
 #include "worker/checkpoint/starting_point.h"
 #include "worker/config/data_defaults.h"
+#include "worker/config/defaults.h"
 #include "worker/config/graphs.h"
 #include "worker/plan/advice.h"
 #include "worker/plan/plot.h"
@@ -40,7 +41,7 @@ PhasePrograms fit_programs(PhasePlanner& planner, const Recipe& recipe, const v1
 
 void describe_work(const Phase& phase, const PhasePrograms& programs, v1::PhasePlan& plan) {
   plan.set_epochs(phase.epochs);
-  plan.set_steps(phase.steps());
+  plan.set_steps(phase.steps);
   plan.set_batch(phase.batch());
   plan.set_micro_batch(phase.micro_batch());
   for (const int64_t extent : phase.train.options.transform.extents()) plan.add_shape(extent);
@@ -76,11 +77,18 @@ class JobPlanner {
       if (index == 0 && first_programs != nullptr) *first_programs = std::move(programs);
     }
     plan_.set_total_steps(recipe_.total_steps);
+    if (awaits_timing(recipe_.spec)) leave_length_open();
     plan_.set_parameters(table_.parameter_count());
     return std::move(plan_);
   }
 
  private:
+  void leave_length_open() {
+    plan_.clear_total_steps();
+    plan_.mutable_phases(0)->clear_steps();
+    plan_.mutable_phases(0)->clear_epochs();
+  }
+
   // State lasts for the whole job, and only some phases may accumulate gradients.
   void declare_accumulators() {
     const auto sliced =

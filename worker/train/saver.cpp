@@ -33,6 +33,12 @@ void Saver::use_spare() {
   });
 }
 
+void Saver::rehearse(internal::Manifest manifest, const State& state) {
+  keep_spare(std::move(manifest), state);
+  std::filesystem::remove_all(with_disk_check([&] { return spare_->seal(); }).folder());
+  drop_spare();
+}
+
 void Saver::check() {
   if (sealing_.valid() && sealing_.wait_for(Clock::duration::zero()) == std::future_status::ready) flush();
 }

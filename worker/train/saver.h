@@ -42,6 +42,9 @@ class Saver {
   void use_spare();
   void drop_spare() { spare_.reset(); }
 
+  // Writes a whole checkpoint and deletes it, for timing that.
+  void rehearse(internal::Manifest manifest, const State& state);
+
   // Does not wait.
   void check();
   // Returns once every checkpoint is durable and reported.

@@ -10,6 +10,7 @@
 #include "engine/data/photo_set.h"
 #include "proto/scores.h"
 #include "worker/checkpoint/starting_point.h"
+#include "worker/config/defaults.h"
 #include "worker/config/lost_samples.h"
 #include "worker/device/job_device.h"
 #include "worker/link/log.h"
@@ -17,6 +18,7 @@
 #include "worker/train/saver.h"
 #include "worker/train/stage.h"
 #include "worker/train/stopping.h"
+#include "worker/train/time_limit.h"
 
 namespace traind {
 namespace {
@@ -51,8 +53,10 @@ class Trainer {
         saver_(task.staging_folder(), recipe_, telemetry_, task.resume_folder().empty() ? -1 : cursor_.step()) {}
 
   internal::Finished run() {
-    if (!is_done() || is_unsaved()) prepare_volumes();
     if (!is_done() && recipe_.volumes.empty()) hash_ahead();
+    const double startup_seconds = seconds_since(start_time_);
+    if (!is_done() || is_unsaved()) prepare_volumes();
+    if (awaits_timing(recipe_.spec) && !suspended_) choose_steps(startup_seconds);
     if (is_unsaved() && !suspended_) save_untrained();
     for (size_t index = 0; index < recipe_.phases.size() && !is_over(); ++index) {
       if (cursor_.step() < recipe_.phases[index].end_step()) run_phase(index);
@@ -118,6 +122,36 @@ class Trainer {
     }
     set_waiting("");
     agree_with_ranks();
+  }
+
+  // Throws the plan with the spec that the next attempt trains by, unless the job is suspended meanwhile.
+  void choose_steps(double startup_seconds) {
+    // Loading takes longer only where it tunes kernels or waits for the device, which the next attempt need not do.
+    constexpr double kMostLoadingSeconds = 5;
+    const Clock::time_point start = Clock::now();
+    const std::unique_ptr<Stage> stage = begin_phase(0);
+    if (!stage) return;
+    const double restart_seconds = startup_seconds + std::min(seconds_since(start), kMostLoadingSeconds);
+    set_waiting("timing a few steps, to fit max_seconds");
+    const double limit = recipe_.spec.max_seconds();
+    const std::optional<Costs> costs = measure_costs(
+        *stage, limit, group_, [&] { saver_.rehearse(manifest(std::nullopt), *state_); },
+        [&] {
+          reporter_.count_batch();
+          return !reporter_.suspend_requested();
+        });
+    suspended_ = !costs;
+    if (suspended_) return;
+    std::array seconds_left{(limit - seconds_since(start_time_) - restart_seconds) / group_.size()};
+    group_.all_reduce(seconds_left);
+    Warnings warnings;
+    v1::Plan plan = plan_;
+    *plan.mutable_spec() = fit_to_time(recipe_, *costs, seconds_left[0], cursor_.step(), warnings);
+    plan.set_total_steps(std::min<int64_t>(plan.spec().steps(), recipe_.total_steps));
+    plan.mutable_warnings()->Assign(warnings.begin(), warnings.end());
+    say("a step takes {:.3g} s, a validation {:.3g} s and a checkpoint {:.3g} s, so the job gets {} steps", costs->step,
+        costs->validation, costs->checkpoint, plan.spec().steps());
+    throw PlanChanged(std::move(plan));
   }
 
   // All ranks must stop at the same step and count the same skipped files, so they come here after each step and wait.
@@ -219,7 +253,7 @@ class Trainer {
     if (device_.gpu()) status_.wrong_kernels = device_.gpu()->stats().wrong_candidates;
     for (size_t later = index + 1; later < recipe_.phases.size(); ++later) {
       const Phase& next = recipe_.phases[later];
-      const int64_t steps = std::clamp<int64_t>(recipe_.total_steps - next.first_step, 0, next.steps());
+      const int64_t steps = std::clamp<int64_t>(recipe_.total_steps - next.first_step, 0, next.steps);
       if (steps > 0) stage->later_steps += steps * plan_.phases(later).step_flops() / planned.step_flops();
     }
 
@@ -255,7 +289,7 @@ class Trainer {
     const v1::PhasePlan& planned = plan_.phases(index);
     say("found {} {}: {} for training, {} for validation", planned.train_samples() + planned.validation_samples(),
         recipe_.volumes.empty() ? "samples" : "cases", planned.train_samples(), planned.validation_samples());
-    if (recipe_.total_steps == 0) return;
+    if (recipe_.total_steps == 0 || awaits_timing(recipe_.spec)) return;
     say("phase {} of {}: size {}, batch {}{}{}, steps {} to {}, {} planned", index + 1, recipe_.phases.size(),
         fmt::join(planned.shape(), " x "), phase.batch(),
         group_.size() > 1 ? fmt::format(" as {} on each of {} ranks", phase.share(), group_.size()) : "",

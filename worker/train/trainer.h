@@ -7,6 +7,7 @@
 namespace traind {
 
 // Thrown before anything is trained, if the job no longer fits what the daemon has reserved and announced for it.
+// A job that has timed itself for max_seconds throws it too, and then the plan has its new spec.
 struct PlanChanged : std::runtime_error {
   explicit PlanChanged(v1::Plan new_plan)
       : std::runtime_error("the job's plan has changed"), plan(std::move(new_plan)) {}

@@ -30,5 +30,6 @@ class ProgressBar:
             notes.append(job.state)
         elif job.samples_per_second:
             notes.append(f"{job.samples_per_second:.1f} samples/s, {tqdm.format_interval(job.eta_seconds)} left")
+        self._bar.total = job.total_steps  # With max_seconds, it is known only once the job has timed itself.
         self._bar.set_postfix_str(", ".join(notes), refresh=job.state != JobState.RUNNING)
         self._bar.update(job.step - self._bar.n)
