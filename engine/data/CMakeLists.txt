@@ -2,6 +2,8 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libexif libhwy libtiff-4 libwebpdemux stb)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+find_library(CSV_LIBRARY csv REQUIRED)
 # nifti_clib's own CMake files name programs that Debian does not ship with it.
 find_library(NIFTI_LIBRARY nifti2 REQUIRED)
 find_path(NIFTI_INCLUDE nifti2_io.h PATH_SUFFIXES nifti REQUIRED)
@@ -11,7 +13,7 @@ traind_library(data
   SOURCES ${sources}
   PUBLIC traind_tensor Threads::Threads
   PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::IMAGES PkgConfig::XXHASH ${NIFTI_LIBRARY}
-          nlohmann_json::nlohmann_json)
+          ${CSV_LIBRARY} PkgConfig::UTF8PROC nlohmann_json::nlohmann_json)
 target_include_directories(traind_data SYSTEM PRIVATE ${NIFTI_INCLUDE})
 
 # A path has the first format that recognises it.

@@ -6,6 +6,20 @@
 
 namespace traind {
 
+void Dataset::read_targets(int64_t index, const Sample& sample) const {
+  for (int32_t& label : sample.view<int32_t>(fields::kLabel)) label = class_of(index);
+}
+
+std::vector<int32_t> Dataset::tags_of(int64_t index) const {
+  std::vector<float> flags(info_.outputs);
+  read_targets(index, Sample().add(fields::kTags, std::span(flags)));
+  std::vector<int32_t> tags;
+  for (int32_t tag = 0; tag < info_.outputs; ++tag) {
+    if (flags[tag] > 0) tags.push_back(tag);
+  }
+  return tags;
+}
+
 void Dataset::check_unchanged(int64_t chunk, Stamp now) const {
   const Fingerprint known = fingerprints_.get(chunk);
   if (known.hash != 0 && known.stamp == now) return;

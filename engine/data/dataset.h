@@ -22,6 +22,15 @@ struct SkippedFile {
   std::string reason;
 };
 
+// How a table is read: the keys of `data` that have these names. Each is empty if it is not known or not used.
+struct TableKeys {
+  std::string image_column;
+  std::vector<std::string> target_columns;
+  std::string root;
+  std::string label_separator;
+  std::string group_column;
+};
+
 // What opening a data set found.
 struct DatasetInfo {
   int64_t samples = 0;
@@ -41,6 +50,8 @@ struct DatasetInfo {
   std::vector<std::string> warnings;
   // A chunk is the run of samples that has one fingerprint. The last may be shorter.
   int64_t samples_per_chunk = 1;
+  // For a table: the keys that it was read with, whether they were given or found.
+  TableKeys table;
 };
 
 // Holds one thread's buffers. Must not outlive its data set.
@@ -67,13 +78,21 @@ class Dataset {
 
   // The sample's class, below `outputs`. 0 where a sample does not have one class.
   virtual int32_t class_of(int64_t /*index*/) const { return 0; }
+  // Fills the sample's label, tags or values, whichever the schema has, and decodes no image. A mask is left alone.
+  virtual void read_targets(int64_t index, const Sample& sample) const;
+  // The numbers of the sample's tags, rising. Only for a set that has tags.
+  virtual std::vector<int32_t> tags_of(int64_t index) const;
+  // Samples of one group, such as a patient's, have the same key in every set. Empty if the set has no groups.
+  virtual std::optional<uint64_t> group_of(int64_t /*index*/) const { return std::nullopt; }
   // Samples with the same stored input have the same key at every effort, and no others have at kWhole.
   virtual uint64_t copy_key(int64_t index, Effort /*effort*/) const { return index; }
 
   // Opening the set gives each chunk its stamp. There are none if it has no files.
   Fingerprints& fingerprints() const { return fingerprints_; }
-  // Reads all that is stored of the chunk's samples now, their labels included.
+  // Reads all that the chunk's own files hold of its samples now, any labels included.
   virtual uint64_t hash_chunk(int64_t /*chunk*/) const { return 0; }
+  // A hash of the chunk's targets, if neither its name nor its files hold them.
+  virtual std::optional<uint32_t> hash_targets(int64_t /*chunk*/) const { return std::nullopt; }
   // To be called with each read of a chunk. Hashes it the first time, and whenever its stamp has moved. Throws
   // kFailedPrecondition if it is no longer what was read before.
   void check_unchanged(int64_t chunk, Stamp now) const;

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -42,6 +43,10 @@ struct ScanRequest {
 
   // For photos.
   Decoding decoding;
+  // For tables. If `root_belongs_to` is another table, `table.root` is that one's, and this one's photos may lie in a
+  // folder of their own.
+  TableKeys table;
+  std::filesystem::path root_belongs_to;
   // For masks. If it is empty, the set chooses the values.
   LabelValues label_values;
   // For volumes. The cache is shared by all jobs, and a set that is only planned can do without it.
@@ -50,6 +55,15 @@ struct ScanRequest {
   // For generated data.
   int64_t samples = 0;
   uint64_t seed = 0;
+};
+
+// A quick look at a data set, from which a job is drafted. The scan has the last word.
+struct Survey {
+  // What `data.train` and `data.validation` would be. The second is empty if no such set lies beside the first.
+  std::filesystem::path train;
+  std::filesystem::path validation;
+  // The first sample's extents, if the samples are volumes.
+  std::vector<int64_t> extents;
 };
 
 // What turns a stored sample into the model's input. It decides which keys of `data` apply, and their defaults.
@@ -76,6 +90,8 @@ struct FormatDef {
 
   // Whether `path` looks like a set in this format, judged by names alone. Null if the format reads no files.
   bool (*recognises)(const Source& source, const std::filesystem::path& path) = nullptr;
+  // The set in this format that `folder` is or directly holds. Refuses what could be read in two ways. May be null.
+  std::optional<Survey> (*survey)(const Source& source, const std::filesystem::path& folder) = nullptr;
   // Lists the samples, checks all that can be told without decoding them, and refuses a set that has none.
   std::shared_ptr<const Dataset> (*scan)(const ScanRequest& request) = nullptr;
 

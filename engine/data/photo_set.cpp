@@ -1,6 +1,9 @@
 #include "engine/data/photo_set.h"
 
+#include <strings.h>
+
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -91,6 +94,16 @@ int64_t PhotoSet::share_bytes() const {
   constexpr int64_t kSmallShare = 4 << 20;
   const int64_t mean = total_bytes_ / std::max<int64_t>(headers_read_, 1);
   return std::min({most_bytes_, 2 * mean, std::max(kSmallShare, mean / 4)});
+}
+
+bool has_photo_extension(std::string_view name) {
+  constexpr auto kExtensions =
+      std::to_array<std::string_view>({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif",
+                                       ".tiff", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm"});
+  const std::string_view own = name.substr(std::min(name.rfind('.'), name.size()));
+  return std::ranges::any_of(kExtensions, [&](std::string_view known) {
+    return known.size() == own.size() && ::strncasecmp(known.data(), own.data(), own.size()) == 0;
+  });
 }
 
 std::optional<SkippedFile> damage_in(const fs::path& path, const std::function<void()>& read) {

@@ -29,6 +29,7 @@ class PhotoSet : public Dataset {
   int64_t bytes() const final { return listing_bytes() + most_bytes_ - share_bytes(); }
   int64_t reader_bytes(const Transform& transform, int readers) const final;
 
+  virtual std::filesystem::path path_of(int64_t index) const = 0;
   // Throws kDataLoss for a file that is to be skipped.
   virtual File open(int64_t index) const = 0;
   virtual PhotoTraits traits(int64_t /*index*/) const { return {}; }
@@ -36,10 +37,6 @@ class PhotoSet : public Dataset {
  protected:
   PhotoSet() { info_.schema = labelled_image({DType::kU8, {0, 0, 3}}); }
 
-  // Fills every field of the sample but its image.
-  virtual void read_targets(int64_t index, const Sample& sample) const { store_label(class_of(index), sample); }
-
-  virtual std::filesystem::path path_of(int64_t index) const = 0;
   virtual int64_t listing_bytes() const = 0;
 
   // Makes room to decode such an image. Thread-safe.
@@ -65,6 +62,9 @@ class PhotoSet : public Dataset {
 // Photos without labels, for prediction. Every file is a sample, in this order, and its label is its index. One that
 // cannot be read is reported when it is read, so this never refuses.
 std::shared_ptr<const Dataset> open_photos(const Source& source, const std::vector<std::filesystem::path>& files);
+
+// Whether a file of this name is meant to be a photo, even one of a kind that is not read.
+bool has_photo_extension(std::string_view name);
 
 // Runs `read`, and gives the reason if the image is at fault.
 std::optional<SkippedFile> damage_in(const std::filesystem::path& path, const std::function<void()>& read);

@@ -12,10 +12,7 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "engine/data/folder_layout.h"
-#include "engine/data/format.h"
-#include "engine/data/parallel.h"
-#include "engine/data/photo_set.h"
-#include "engine/data/row_converter.h"
+#include "engine/data/photo_files.h"
 
 namespace traind {
 namespace {
@@ -25,9 +22,6 @@ using Kind = Source::Kind;
 
 constexpr int kMaxDepth = 32;
 
-constexpr auto kImageExtensions =
-    std::to_array<std::string_view>({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff",
-                                     ".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm"});
 // Cameras and other programs save these beside their photos. Most raw files start as TIFF files do, and would read as
 // their thumbnails.
 constexpr auto kForeignExtensions = std::to_array<std::string_view>(
@@ -64,7 +58,7 @@ class Listing {
         if (entry.name != "__MACOSX" && entry.name != "@eaDir") inner.push_back(entry.name);
         return;
       }
-      const bool is_named_so = has_extension(entry.name, kImageExtensions);
+      const bool is_named_so = has_photo_extension(entry.name);
       if (!is_named_so && has_extension(entry.name, kForeignExtensions)) {
         tree.foreign_image = entry.name;
       } else if (is_named_so || (entry.kind == Kind::kFile && is_image(source.open(path / entry.name)))) {
@@ -147,27 +141,15 @@ class Listing {
   std::string names_;
 };
 
-PhotoTraits traits_of(const Image::Header& header) {
-  const bool is_turned = header.orientation > 4;
-  return {.width = static_cast<uint16_t>(is_turned ? header.height : header.width),
-          .height = static_cast<uint16_t>(is_turned ? header.width : header.height),
-          .has_alpha = header.alpha != Image::Alpha::kNone,
-          .has_16_bits = header.bits == 16};
-}
-
-class ScannedFolder final : public PhotoSet {
+class ScannedFolder final : public PhotoFiles {
  public:
-  explicit ScannedFolder(const ScanRequest& request) : source_(request.source.share()), top_(request.path) {
-    const FolderTree tree = listing_.add(*source_, top_);
+  explicit ScannedFolder(const ScanRequest& request) : PhotoFiles(request.source, request.path) {
+    const FolderTree tree = listing_.add(source(), folder());
     if (tree.own_photos > 0) refuse_loose_photos(tree);
-    if (request.classes.empty()) check_class_folders(top_, tree);
+    if (request.classes.empty()) check_class_folders(folder(), tree);
     if (request.for_each_earlier_name) listing_.keep_earlier(request);
-    leave_out(read_headers(request), request);
-    if (info_.samples == 0 && !info_.skipped.empty()) {
-      refuse("{} has 0 readable images of {}; for {}, {}", top_.string(), info_.skipped.size(),
-             info_.skipped.front().path, info_.skipped.front().reason);
-    }
-    if (info_.samples == 0) refuse("{} has 0 images; it needs a folder of photos for each class", top_.string());
+    scan_photos(request);
+    if (info_.samples == 0) refuse("{} has 0 images; it needs a folder of photos for each class", folder().string());
     info_.classes = request.classes;
     assign_classes(tree, request.has_checkpoint);
     info_.outputs = std::ssize(info_.classes);
@@ -177,71 +159,15 @@ class ScannedFolder final : public PhotoSet {
   int32_t class_of(int64_t index) const override { return folder_classes_[listing_.photos[index].folder]; }
   PhotoTraits traits(int64_t index) const override { return listing_.photos[index].traits; }
 
-  uint64_t copy_key(int64_t index, Effort effort) const override {
-    if (effort == Effort::kSize) return fingerprints().get(index).stamp.bytes;
-    const File file = open(index);
-    return copy_key_of(file, 0, file.size(), effort);
-  }
-  uint64_t hash_chunk(int64_t chunk) const override { return hash_of(open(chunk)); }
-
-  // A photo that is gone is skipped, but not if its whole set was moved or unmounted, even for a moment.
-  File open(int64_t index) const override {
-    try {
-      return source_->open(path_of(index));
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::kNotFound) throw;
-      const Source::Absence absence = source_->why_absent(path_of(index), top_);
-      if (absence == Source::Absence::kOutOfReach) {
-        fail(ErrorCode::kUnavailable, "{} is out of reach; resume the job once it is back", top_.string());
-      }
-      fail(ErrorCode::kDataLoss, "it is {}", absence == Source::Absence::kBrokenLink ? "a broken link" : "gone");
-    }
-  }
-
  private:
-  using Damage = std::map<int64_t, SkippedFile>;
-
-  fs::path path_of(int64_t index) const override { return top_ / name(index); }
   int64_t listing_bytes() const override { return listing_.bytes(); }
 
   [[noreturn]] void refuse_loose_photos(const FolderTree& tree) const {
     refuse("{} has {} images outside any class folder, such as {}; each must be in a folder named after its class{}",
-           top_.string(), tree.own_photos, name(0),
+           folder().string(), tree.own_photos, name(0),
            tree.all_photos > tree.own_photos
                ? ""
-               : fmt::format(". If {:?} is a class, name {} instead", tree.name, top_.parent_path().string()));
-  }
-
-  // Any photo may be the costliest to decode, whatever the size of its file, and the plan must have room for it.
-  Damage read_headers(const ScanRequest& request) {
-    constexpr int64_t kPhotosPerTask = 64;
-    const int64_t count = std::ssize(listing_.photos);
-    Damage damage;
-    std::mutex mutex;
-    fingerprints().reset(count);
-    for_each_index((count + kPhotosPerTask - 1) / kPhotosPerTask, request.threads, [&](int64_t task) {
-      std::unique_ptr<Source::Folder> folder;
-      for (int64_t index = task * kPhotosPerTask; index < std::min(count, (task + 1) * kPhotosPerTask); ++index) {
-        const uint32_t own = listing_.photos[index].folder;
-        if (!folder || own != listing_.photos[index - 1].folder)
-          folder = source_->open_folder(top_ / listing_.folders[own]);
-        std::optional<SkippedFile> skipped = damage_in({}, [&] { read_header(index, *folder, request.decoding); });
-        if (!skipped) continue;
-        const std::scoped_lock lock(mutex);
-        damage.emplace(index, SkippedFile{path_of(index), std::move(skipped->reason)});
-      }
-    });
-    return damage;
-  }
-
-  void read_header(int64_t index, const Source::Folder& folder, const Decoding& decoding) {
-    std::optional<File> file = folder.open(listing_.name_of(listing_.photos[index]));
-    if (!file) file = open(index);
-    fingerprints().set(index, {stamp_of(*file)});
-    const Image::Header header = open_image(std::move(*file))->header();
-    RowConverter::check(header, decoding);
-    plan_for(header);
-    listing_.photos[index].traits = traits_of(header);
+               : fmt::format(". If {:?} is a class, name {} instead", tree.name, folder().parent_path().string()));
   }
 
   // Where a checkpoint does not list its samples, its scan read the headers of the first and the large photos only.
@@ -249,42 +175,37 @@ class ScannedFolder final : public PhotoSet {
     return position >= 10'000 && stamp.bytes > 0 && stamp.bytes < 256 << 10;
   }
 
-  void leave_out(Damage damage, const ScanRequest& request) {
+  void scan_photos(const ScanRequest& request) {
+    std::vector<Listing::Photo>& photos = listing_.photos;
     const bool is_unlisted = request.has_checkpoint && !request.for_each_earlier_name;
-    for (int64_t index = 0; index < std::ssize(listing_.photos); ++index) {
-      const Listing::Photo photo = listing_.photos[index];
-      Fingerprint fingerprint = fingerprints().get(index);
-      if (const auto found = damage.find(index); found != damage.end()) {
-        info_.skipped.push_back(std::move(found->second));
-        if (!photo.stays && !(is_unlisted && went_unread(info_.samples, fingerprint.stamp))) continue;
-        fingerprint = {};
-      }
-      fingerprints().set(info_.samples, fingerprint);
-      listing_.photos[info_.samples++] = photo;
-    }
-    listing_.photos.resize(info_.samples);
-    fingerprints().truncate(info_.samples);
+    const auto keep = [&](int64_t index, PhotoTraits traits) { photos[index].traits = traits; };
+    const auto stays = [&](int64_t index) {
+      return photos[index].stays || (is_unlisted && went_unread(info_.samples, fingerprints().get(index).stamp));
+    };
+    leave_out(read_headers(std::ssize(photos), request, keep), stays,
+              [&](int64_t from, int64_t to) { photos[to] = photos[from]; });
+    photos.resize(info_.samples);
   }
 
   void assign_classes(const FolderTree& tree, bool has_checkpoint) {
     const bool finds_classes = info_.classes.empty();
     std::multimap<std::string, int32_t> unused;
     for (int32_t label = 0; label < std::ssize(info_.classes); ++label) unused.emplace(info_.classes[label], label);
-    const auto label_for = [&](const std::string& folder) -> int32_t {
-      const std::string name = escaped_utf8(folder);
+    const auto label_for = [&](const std::string& own) -> int32_t {
+      const std::string name = escaped_utf8(own);
       if (finds_classes) {
         info_.classes.push_back(name);
         return std::ssize(info_.classes) - 1;
       }
       // A checkpoint may have left out the bytes that are not UTF-8.
-      const std::string known = unused.contains(name) ? name : valid_utf8(folder);
+      const std::string known = unused.contains(name) ? name : valid_utf8(own);
       if (unused.contains(known)) return unused.extract(unused.lower_bound(known)).mapped();
       if (has_checkpoint) {
         fail(ErrorCode::kFailedPrecondition,
              "the data has changed since the checkpoint: {} has the new class {:?}; put it back, or submit a new job",
-             top_.string(), name);
+             folder().string(), name);
       }
-      refuse(R"({} holds the class "{}", which the training set lacks; its nearest is "{}")", top_.string(), name,
+      refuse(R"({} holds the class "{}", which the training set lacks; its nearest is "{}")", folder().string(), name,
              nearest(name, info_.classes));
     };
 
@@ -292,19 +213,17 @@ class ScannedFolder final : public PhotoSet {
     folder_classes_.assign(listing_.folders.size(), -1);
     for (const Listing::Photo& photo : listing_.photos) {
       if (folder_classes_[photo.folder] >= 0) continue;
-      const std::string folder = *fs::path(listing_.folders[photo.folder]).begin();
-      if (!labels.contains(folder)) labels.emplace(folder, label_for(folder));
-      folder_classes_[photo.folder] = labels.at(folder);
+      const std::string top = *fs::path(listing_.folders[photo.folder]).begin();
+      if (!labels.contains(top)) labels.emplace(top, label_for(top));
+      folder_classes_[photo.folder] = labels.at(top);
     }
-    for (const FolderTree& folder : tree.inner) {
-      if (labels.contains(folder.name) || unused.contains(escaped_utf8(folder.name))) continue;
+    for (const FolderTree& inner : tree.inner) {
+      if (labels.contains(inner.name) || unused.contains(escaped_utf8(inner.name))) continue;
       info_.warnings.push_back(
-          fmt::format("{} has no readable images, so it is not a class", (top_ / folder.name).string()));
+          fmt::format("{} has no readable images, so it is not a class", (folder() / inner.name).string()));
     }
   }
 
-  std::shared_ptr<const Source> source_;
-  fs::path top_;
   Listing listing_;
   // For each of the listing's folders.
   std::vector<int32_t> folder_classes_;

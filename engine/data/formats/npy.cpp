@@ -68,6 +68,9 @@ class Npy final : public Dataset {
   int64_t reader_bytes(const Transform& /*transform*/, int /*readers*/) const override { return 0; }
 
   int32_t class_of(int64_t index) const override { return y_.class_of(index); }
+  void read_targets(int64_t index, const Sample& sample) const override {
+    if (!info_.schema.has(fields::kMask)) y_.read(index, sample);
+  }
   uint64_t copy_key(int64_t index, Effort effort) const override {
     return copy_key_of(x_.file(), x_.offset_of(index * per_sample_), x_.bytes_of(per_sample_), effort);
   }

@@ -12,36 +12,43 @@ namespace {
 constexpr int64_t kUsualOutputs = 1000;
 constexpr int64_t kUsualVoxelClasses = 3;
 
+// Makes each value from 16 random bits.
+template <typename T, typename Make>
+void fill(std::span<T> values, Random& random, Make make) {
+  uint64_t bits = 0;
+  for (size_t i = 0; i < values.size(); ++i, bits >>= 16) {
+    if (i % 4 == 0) bits = random.next();
+    values[i] = make(bits);
+  }
+}
+
+float noise(int16_t bits) {
+  constexpr float kToUnitVariance = std::numbers::sqrt3_v<float> / 32768;
+  return bits * kToUnitVariance;
+}
+
+void fill_targets(int64_t classes, Random& random, const Sample& sample) {
+  for (int32_t& label : sample.view<int32_t>(fields::kLabel)) label = random.below(classes);
+  fill(sample.view<float>(fields::kTags), random, [](uint16_t bits) { return bits >> 15; });
+  fill(sample.view<float>(fields::kValues), random, noise);
+}
+
 class SyntheticReader final : public SampleReader {
  public:
   SyntheticReader(const DatasetInfo& info, uint64_t seed, Transform transform)
       : info_(info), seed_(seed), transform_(std::move(transform)) {}
 
   std::optional<SkippedFile> read(int64_t index, Random& augmentation, const Sample& sample) override {
-    constexpr float kToUnitVariance = std::numbers::sqrt3_v<float> / 32768;
     Random random({seed_, static_cast<uint64_t>(index)});
-    const auto noise = [](int16_t bits) { return bits * kToUnitVariance; };
     const std::span mask = sample.view<uint8_t>(fields::kMask);
-    for (int32_t& label : sample.view<int32_t>(fields::kLabel)) label = random.below(info_.outputs);
+    fill_targets(info_.outputs, random, sample);
     fill(mask, random, [classes = info_.outputs](uint16_t bits) { return bits * classes >> 16; });
-    fill(sample.view<float>(fields::kTags), random, [](uint16_t bits) { return bits >> 15; });
-    fill(sample.view<float>(fields::kValues), random, noise);
-    fill(sample.view<float>(fields::kImage), random, noise);
+    fill(sample.view<float>(fields::kImage), random, [](int16_t bits) { return noise(bits); });
     augment_values(transform_, augmentation, sample.view<float>(fields::kImage), mask);
     return std::nullopt;
   }
 
  private:
-  // Makes each value from 16 random bits.
-  template <typename T, typename Make>
-  static void fill(std::span<T> values, Random& random, Make make) {
-    uint64_t bits = 0;
-    for (size_t i = 0; i < values.size(); ++i, bits >>= 16) {
-      if (i % 4 == 0) bits = random.next();
-      values[i] = make(bits);
-    }
-  }
-
   const DatasetInfo& info_;
   uint64_t seed_;
   Transform transform_;
@@ -53,6 +60,10 @@ class Synthetic final : public Dataset {
 
   std::unique_ptr<SampleReader> reader(const Transform& transform) const override {
     return std::make_unique<SyntheticReader>(info_, seed_, transform);
+  }
+  void read_targets(int64_t index, const Sample& sample) const override {
+    Random random({seed_, static_cast<uint64_t>(index)});
+    fill_targets(info_.outputs, random, sample);
   }
   int64_t reader_bytes(const Transform& /*transform*/, int /*readers*/) const override { return 0; }
 

@@ -1,0 +1,93 @@
+#include "engine/data/photo_files.h"
+
+#include "base/error.h"
+#include "engine/data/parallel.h"
+#include "engine/data/row_converter.h"
+
+namespace traind {
+namespace {
+
+PhotoTraits traits_of(const Image::Header& header) {
+  const bool is_turned = header.orientation > 4;
+  return {.width = static_cast<uint16_t>(is_turned ? header.height : header.width),
+          .height = static_cast<uint16_t>(is_turned ? header.width : header.height),
+          .has_alpha = header.alpha != Image::Alpha::kNone,
+          .has_16_bits = header.bits == 16};
+}
+
+}  // namespace
+
+File PhotoFiles::open(int64_t index) const {
+  try {
+    return source_->open(path_of(index));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+    const Source::Absence absence = source_->why_absent(path_of(index), common_folder());
+    if (absence == Source::Absence::kOutOfReach) {
+      fail(ErrorCode::kUnavailable, "{} is out of reach; resume the job once it is back", common_folder().string());
+    }
+    fail(ErrorCode::kDataLoss, "it is {}", absence == Source::Absence::kBrokenLink ? "a broken link" : "gone");
+  }
+}
+
+uint64_t PhotoFiles::copy_key(int64_t index, Effort effort) const {
+  if (effort == Effort::kSize) return fingerprints().get(index).stamp.bytes;
+  const File file = open(index);
+  return copy_key_of(file, 0, file.size(), effort);
+}
+
+PhotoFiles::Damage PhotoFiles::read_headers(int64_t count, const ScanRequest& request,
+                                            const std::function<void(int64_t, PhotoTraits)>& keep) {
+  constexpr int64_t kPhotosPerTask = 256;
+  Damage damage;
+  std::mutex mutex;
+  fingerprints().reset(count);
+  for_each_index((count + kPhotosPerTask - 1) / kPhotosPerTask, request.threads, [&](int64_t task) {
+    std::unique_ptr<Source::Folder> parent;
+    std::string parent_name;
+    const auto read_header = [&](int64_t index) {
+      const std::string path = name(index);
+      const size_t start = path.rfind('/') + 1;  // 0 if there is no slash.
+      if (!parent || path.compare(0, start, parent_name) != 0) {
+        parent_name = path.substr(0, start);
+        parent = source_->open_folder(folder_ / parent_name);
+      }
+      std::optional<File> file = parent->open(&path[start]);
+      if (!file) file = open_listed(index);
+      fingerprints().set(index, {stamp_of(*file)});
+      const Image::Header header = open_image(std::move(*file))->header();
+      RowConverter::check(header, request.decoding);
+      plan_for(header);
+      keep(index, traits_of(header));
+    };
+    for (int64_t index = task * kPhotosPerTask; index < std::min(count, (task + 1) * kPhotosPerTask); ++index) {
+      std::optional<SkippedFile> skipped = damage_in({}, [&] { read_header(index); });
+      if (!skipped) continue;
+      const std::scoped_lock lock(mutex);
+      damage.emplace(index, SkippedFile{path_of(index), std::move(skipped->reason)});
+    }
+  });
+  return damage;
+}
+
+void PhotoFiles::leave_out(Damage damage, const std::function<bool(int64_t)>& stays,
+                           const std::function<void(int64_t from, int64_t to)>& move) {
+  const int64_t count = fingerprints().size();
+  for (int64_t index = 0; index < count; ++index) {
+    Fingerprint fingerprint = fingerprints().get(index);
+    if (const auto found = damage.find(index); found != damage.end()) {
+      info_.skipped.push_back(std::move(found->second));
+      if (!stays(index)) continue;
+      fingerprint = {};
+    }
+    fingerprints().set(info_.samples, fingerprint);
+    move(index, info_.samples++);
+  }
+  fingerprints().truncate(info_.samples);
+  if (info_.samples == 0 && !info_.skipped.empty()) {
+    refuse("{} has 0 readable images of {}; for {}, {}", folder_.string(), info_.skipped.size(),
+           info_.skipped.front().path, info_.skipped.front().reason);
+  }
+}
+
+}  // namespace traind

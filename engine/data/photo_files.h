@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "engine/data/format.h"
+#include "engine/data/photo_set.h"
+
+namespace traind {
+
+// Photos that are one file each. A sample's name is its path from one folder. A format lists them, and this reads their
+// headers, fingerprints them and leaves out the damaged ones.
+class PhotoFiles : public PhotoSet {
+ public:
+  std::filesystem::path path_of(int64_t index) const final { return folder_ / name(index); }
+  // A photo that is gone is skipped, but not if its whole set was moved or unmounted, even for a moment.
+  File open(int64_t index) const final;
+  uint64_t copy_key(int64_t index, Effort effort) const final;
+  uint64_t hash_chunk(int64_t chunk) const final { return hash_of(open(chunk)); }
+
+ protected:
+  // By the photo's index in the listing.
+  using Damage = std::map<int64_t, SkippedFile>;
+
+  PhotoFiles(const Source& source, std::filesystem::path folder)
+      : source_(source.share()), folder_(std::move(folder)) {}
+
+  // Reads the header of each of the `count` photos that are listed, and gives `keep` its traits, on several threads.
+  // Any photo may be the costliest to decode, whatever the size of its file, and the plan must have room for it.
+  Damage read_headers(int64_t count, const ScanRequest& request, const std::function<void(int64_t, PhotoTraits)>& keep);
+
+  // Numbers the samples, without the damaged photos but for those that `stay`, and refuses a set that has only such.
+  // `move` must move a photo to an earlier place in the listing, or to its own.
+  void leave_out(Damage damage, const std::function<bool(int64_t)>& stays,
+                 const std::function<void(int64_t from, int64_t to)>& move);
+
+  // For read_headers, where a photo does not simply open. It may refuse the set.
+  virtual File open_listed(int64_t index) const { return open(index); }
+  // The deepest folder that holds all the photos.
+  virtual std::filesystem::path common_folder() const { return folder_; }
+
+  const Source& source() const { return *source_; }
+  const std::filesystem::path& folder() const { return folder_; }
+
+ private:
+  std::shared_ptr<const Source> source_;
+  std::filesystem::path folder_;
+};
+
+}  // namespace traind
