@@ -87,6 +87,8 @@ struct FormatDef {
   std::vector<std::string_view> keys;
   // The share that is held out if the job does not say what to validate on.
   double validation_fraction = 0;
+  // Whether a built-in model with a new head regresses its values standardised.
+  bool standardises_values = false;
 
   // Whether `path` looks like a set in this format, judged by names alone. Null if the format reads no files.
   bool (*recognises)(const Source& source, const std::filesystem::path& path) = nullptr;
