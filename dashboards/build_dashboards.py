@@ -143,12 +143,12 @@ def training() -> dashboard.Dashboard:
                 "Of the latest step, and of the latest validation.",
                 each("loss", "training") | each("validation_loss", "validation"),
             ),
-            level(
-                "Validation score",
-                "percentunit",
-                "Top-1 accuracy or, for a segmentation, the mean Dice score.",
-                {"{{job_id}}": f"traind_validation_dice_ratio{{{JOBS}}} or traind_validation_top1_ratio{{{JOBS}}}"},
-            ),
+            graph(
+                "Validation scores",
+                "none",
+                "Whichever scores the job's task has, of the latest validation.",
+                each("validation_score", "{{score}}"),
+            ).line_interpolation(kinds.LineInterpolation.STEP_AFTER),
             graph("Learning rate", "sci", "Of the latest step.", each("learning_rate"), span=8).min(0),
             graph("Samples per second", "none", "Of recent steps.", each("samples_per_second"), span=8).min(0),
             graph(

@@ -59,6 +59,11 @@ void add_memory(const Series& series, const v1::MemoryUsage& memory, int64_t pla
 
 void add_validation(const Series& series, const v1::Validation& latest) {
   series.gauge("traind_validation_loss", latest.loss(), "The latest validation's loss.");
+  for (const auto& [name, value] : latest.scores()) {
+    Series named = series;
+    named.labels["score"] = name;
+    named.gauge("traind_validation_score", value, "Each of the latest validation's scores.");
+  }
   if (latest.has_top1()) series.gauge("traind_validation_top1_ratio", latest.top1(), "The latest top-1 accuracy.");
   if (latest.has_top5()) series.gauge("traind_validation_top5_ratio", latest.top5(), "The latest top-5 accuracy.");
   if (latest.has_dice()) series.gauge("traind_validation_dice_ratio", latest.dice(), "The latest mean Dice score.");

@@ -265,7 +265,10 @@ void Attempt::note_rank(const WorkerMessage& message) {
 }
 
 void Attempt::apply(const v1::Validation& validation) {
-  update(/*commit=*/true, [&] { *job_.mutable_validation() = validation; });
+  update(/*commit=*/false, [&] {
+    components_.store.save_validation(job_, validation);
+    commit_time_ = Clock::now();
+  });
 }
 
 void Attempt::apply(const v1::Plan& plan) {

@@ -58,6 +58,11 @@ v1::Plan make_plan(Planner& planner, const v1::PlanJobRequest& request, const Re
   return plan;
 }
 
+v1::Job with_class_scores(const Store& store, v1::Job job) {
+  store.add_class_scores(job);
+  return job;
+}
+
 }  // namespace
 
 // Counts a call against kMaxLongCalls, and knows when it must end.
@@ -99,7 +104,7 @@ class JobService::LongCall {
 v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& caller) {
   check_name("request_id", request.request_id());
   if (const auto earlier = components_.store.find_request(request.request_id())) {
-    return scheduler_.snapshot(*earlier).job;
+    return with_class_scores(components_.store, scheduler_.snapshot(*earlier).job);
   }
   scheduler_.check_room();
   const LongCall call(*this, caller, Stage::kDraining);
@@ -127,7 +132,9 @@ v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& calle
   return plan;
 }
 
-v1::Job JobService::get(const v1::GetJobRequest& request) const { return scheduler_.snapshot(request.id()).job; }
+v1::Job JobService::get(const v1::GetJobRequest& request) const {
+  return with_class_scores(components_.store, scheduler_.snapshot(request.id()).job);
+}
 
 v1::ListJobsResponse JobService::list(const v1::ListJobsRequest& request) const {
   check_labels(request.labels());
@@ -143,7 +150,8 @@ void JobService::watch(const v1::WatchJobRequest& request, const Caller& caller,
   v1::Job sent;
   while (true) {
     const Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
-    if (seen.settled) return send(seen.job);
+    // Only the last message has the classes, as the others come several times a second.
+    if (seen.settled) return send(with_class_scores(components_.store, seen.job));
     if (!has_ended(seen.job) && !google::protobuf::util::MessageDifferencer::Equals(seen.job, sent)) {
       sent = seen.job;
       send(sent);
@@ -165,12 +173,12 @@ v1::Job JobService::pause(const v1::PauseJobRequest& request, const Caller& call
     scheduler_.wait_for_change(seen, kPollInterval);
     seen = scheduler_.snapshot(request.id());
   }
-  return seen.job;
+  return with_class_scores(components_.store, std::move(seen.job));
 }
 
 v1::Job JobService::resume(const v1::ResumeJobRequest& request) {
   scheduler_.resume(request.id());
-  return scheduler_.snapshot(request.id()).job;
+  return with_class_scores(components_.store, scheduler_.snapshot(request.id()).job);
 }
 
 v1::DeleteJobResponse JobService::remove(const v1::DeleteJobRequest& request) {
@@ -183,7 +191,7 @@ v1::Job JobService::cancel(const v1::CancelJobRequest& request) {
   // The reply waits for the worker to go, so that the caller finds the device free.
   Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
   while (!seen.settled && scheduler_.wait_for_change(seen, kCancelTimeout)) seen = scheduler_.snapshot(request.id());
-  return seen.job;
+  return with_class_scores(components_.store, std::move(seen.job));
 }
 
 v1::History JobService::history(const v1::GetHistoryRequest& request) const {

@@ -12,6 +12,7 @@
 #include "proto/warnings.h"
 #include "server/job_state.h"
 #include "server/log.h"
+#include "server/store/upgrade.h"
 
 namespace traind {
 namespace {
@@ -100,8 +101,9 @@ void Checkpoints::index(const std::string& id, const internal::StagedCheckpoint&
   if (staged.has_validation()) *row.mutable_validation() = staged.validation();
   const auto written = std::chrono::file_clock::to_sys(fs::last_write_time(place / kManifestFile));
   *row.mutable_create_time() = to_timestamp(written);
-  // Only the worker can tell whether a stored job's earlier Dice scores counted absent classes.
-  const bool is_best = row.validation().has_dice() && read_manifest(place).cursor().best().step() == row.step();
+  // Only the worker can tell whether a stored job's earlier scores can be compared with this one.
+  const bool is_best =
+      has_redefined_score(row.validation()) && read_manifest(place).cursor().best().step() == row.step();
   store_.add_checkpoint(id, row, xxh3_of(place / kManifestFile), is_best);
 }
 

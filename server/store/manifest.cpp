@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "proto/json.h"
-#include "server/store/stored_scores.h"
+#include "server/store/upgrade.h"
 
 namespace traind {
 namespace {
@@ -56,10 +56,7 @@ internal::Manifest read_manifest(const fs::path& folder) {
     fail(ErrorCode::kDataLoss, "{} is not a manifest", kManifestFile);
   }
   if (manifest.files().empty()) fail(ErrorCode::kDataLoss, "{} lists no files", kManifestFile);
-  // No job has both. A manifest that does was written before a score could be absent.
-  if (const v1::Validation& scores = manifest.validation(); scores.has_top1() && scores.has_dice()) {
-    mark_applicable_scores(*manifest.mutable_validation(), manifest.spec(), scores.dice() > 0);
-  }
+  if (manifest.has_validation()) upgrade_manifest_validation(*manifest.mutable_validation(), manifest.spec());
   return manifest;
 }
 

@@ -4,9 +4,10 @@
 #include <ranges>
 
 #include "base/error.h"
-#include "proto/stored_spec.h"
 #include "server/job_state.h"
 #include "server/log.h"
+#include "server/store/class_scores.h"
+#include "server/store/upgrade.h"
 
 namespace traind {
 namespace {
@@ -68,11 +69,10 @@ FoundJob read_job(const StateFolder& folder, const std::string& id) {
       found.checkpoints.push_back(as_staged(path, manifest));
       if (!job.has_create_time()) *job.mutable_create_time() = manifest.create_time();
       *job.mutable_spec() = manifest.spec();
-      upgrade_stored_spec(*job.mutable_spec());
       job.set_step(manifest.cursor().step());
       job.set_total_steps(manifest.total_steps());
       job.set_skipped_samples(manifest.cursor().skipped_files_size());
-      if (manifest.has_validation()) *job.mutable_validation() = manifest.validation();
+      if (manifest.has_validation()) *job.mutable_validation() = without_class_scores(manifest.validation());
       job.set_state(manifest.finished() ? v1::JOB_STATE_SUCCEEDED : v1::JOB_STATE_PAUSED);
       job.set_reason(manifest.finished() ? ""
                                          : "it was unfinished when the index was rebuilt; trainctl resume goes on");
@@ -82,6 +82,7 @@ FoundJob read_job(const StateFolder& folder, const std::string& id) {
       log_warning("{} is left out: {}", path.string(), error.what());
     }
   }
+  upgrade_stored_job(job);
   job.add_warnings(
       fmt::format("it was rebuilt from its checkpoints, so the history up to step {} is lost", job.step()));
   return found;
@@ -116,14 +117,14 @@ int rebuild_index(const StateFolder& folder, const std::string& gpu_model) {
   if (has_damaged_database(folder)) set_database_aside(folder.database());
   Store store(folder.database(), [&] { return folder.release_reserve(); });
   Checkpoints checkpoints(folder, store);
-  std::vector<FoundJob> jobs;
-  for (const std::string& id : unindexed_ids(folder, store)) jobs.push_back(read_job(folder, id));
-  std::erase_if(jobs, [](const FoundJob& found) { return found.checkpoints.empty(); });
-  std::ranges::sort(jobs,
-                    [](const FoundJob& a, const FoundJob& b) { return a.job.create_time() < b.job.create_time(); });
-  for (FoundJob& found : jobs) {
-    found.job.set_gpu_model(gpu_model);
-    store.insert({.job = found.job});
+  std::vector<v1::Job> jobs;
+  for (const std::string& id : unindexed_ids(folder, store)) {
+    if (FoundJob found = read_job(folder, id); !found.checkpoints.empty()) jobs.push_back(std::move(found.job));
+  }
+  std::ranges::sort(jobs, [](const v1::Job& a, const v1::Job& b) { return a.create_time() < b.create_time(); });
+  for (v1::Job& job : jobs) {
+    job.set_gpu_model(gpu_model);
+    store.insert({.job = job});
   }
   // A job may have lost its checkpoints' rows to a kill during an earlier rebuild.
   for (const std::string& id : store.all_ids()) {

@@ -10,7 +10,7 @@
 #include "proto/scores.h"
 #include "proto/stored_spec.h"
 #include "server/store/statement.h"
-#include "server/store/stored_scores.h"
+#include "server/store/upgrade.h"
 
 namespace traind {
 namespace {
@@ -43,6 +43,7 @@ void convert_to_schema_4(SQLite::Database& database) {
   while (jobs.next()) {
     const std::string id = jobs[0].getString();
     auto job = jobs.message<v1::Job>(1);
+    upgrade_stored_spec(*job.mutable_spec());
     const bool has_dice = has_any_dice(database, id);
     const auto mark = [&](v1::Validation& validation) { mark_applicable_scores(validation, job.spec(), has_dice); };
     rewrite<v1::Validation>(database, "validations", "validation", id, mark);
@@ -52,7 +53,21 @@ void convert_to_schema_4(SQLite::Database& database) {
       record_merit(database, job, checkpoint);
     });
     if (job.has_validation()) mark(*job.mutable_validation());
-    upgrade_stored_spec(*job.mutable_spec());
+    Statement(database, "UPDATE jobs SET job = ? WHERE id = ?").run(job, id);
+  }
+}
+
+// Gives each validation its map of scores, and each job its task and what Predict takes. The ranking stays as it is.
+void convert_to_schema_5(SQLite::Database& database) {
+  Statement jobs(database, "SELECT id, job FROM jobs");
+  while (jobs.next()) {
+    const std::string id = jobs[0].getString();
+    auto job = jobs.message<v1::Job>(1);
+    rewrite<v1::Validation>(database, "validations", "validation", id, upgrade_stored_validation);
+    rewrite<v1::Checkpoint>(database, "checkpoints", "checkpoint", id, [](v1::Checkpoint& checkpoint) {
+      if (checkpoint.has_validation()) upgrade_stored_validation(*checkpoint.mutable_validation());
+    });
+    upgrade_stored_job(job);
     Statement(database, "UPDATE jobs SET job = ? WHERE id = ?").run(job, id);
   }
 }
@@ -143,7 +158,16 @@ ALTER TABLE steps ADD COLUMN phase INTEGER;
 ALTER TABLE steps ADD COLUMN allocated_bytes INTEGER;
 ALTER TABLE steps ADD COLUMN cached_bytes INTEGER;
 )sql"},
-                                 Migration{"ALTER TABLE checkpoints ADD COLUMN merit REAL", convert_to_schema_4}};
+                                 Migration{"ALTER TABLE checkpoints ADD COLUMN merit REAL", convert_to_schema_4},
+                                 Migration{R"sql(
+CREATE TABLE class_scores (
+  job_id TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  step INTEGER NOT NULL,
+  validation BLOB NOT NULL,
+  PRIMARY KEY (job_id, step)
+);
+)sql",
+                                           convert_to_schema_5}};
 
 }  // namespace
 

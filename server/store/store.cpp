@@ -6,6 +6,7 @@
 #include <array>
 
 #include "proto/job_state.h"
+#include "server/store/class_scores.h"
 #include "server/store/schema.h"
 #include "server/store/statement.h"
 
@@ -52,8 +53,9 @@ int32_t latest_checkpoint_step(SQLite::Database& database, const std::string& id
 
 void rewind(SQLite::Database& database, v1::Job& job) {
   const int32_t step = latest_checkpoint_step(database, job.id());
-  Statement(database, "DELETE FROM steps WHERE job_id = ? AND step > ?").run(job.id(), step);
-  Statement(database, "DELETE FROM validations WHERE job_id = ? AND step > ?").run(job.id(), step);
+  for (const char* table : {"steps", "validations", "class_scores"}) {
+    Statement(database, fmt::format("DELETE FROM {} WHERE job_id = ? AND step > ?", table)).run(job.id(), step);
+  }
   job.clear_validation();
   Statement validated(database, "SELECT validation FROM validations WHERE job_id = ? ORDER BY step DESC", job.id());
   if (validated.next()) *job.mutable_validation() = validated.message<v1::Validation>(0);
@@ -239,6 +241,12 @@ void Store::save(const v1::Job& job) {
   write_job(job, Urgency::kRoutine, [](SQLite::Database&) {});
 }
 
+void Store::save_validation(v1::Job& job, const v1::Validation& validation) {
+  *job.mutable_validation() = without_class_scores(validation);
+  write_job(job, Urgency::kRoutine,
+            [&](SQLite::Database& database) { store_class_scores(database, job.id(), validation); });
+}
+
 void Store::set_pausing(const std::string& id, bool pausing) {
   write(Urgency::kUrgent, [&](SQLite::Database& database) {
     Statement(database, "UPDATE jobs SET pausing = ? WHERE id = ?").run(int{pausing}, id);
@@ -317,12 +325,13 @@ std::vector<std::string> Store::endings_since_checkpoint(const std::string& id, 
 
 void Store::add_checkpoint(const std::string& id, const v1::Checkpoint& checkpoint, const std::string& manifest_xxh3,
                            bool is_best) {
+  v1::Checkpoint row = checkpoint;
+  if (row.has_validation()) *row.mutable_validation() = without_class_scores(checkpoint.validation());
   write(Urgency::kUrgent, [&](SQLite::Database& database) {
-    Statement(database, "INSERT INTO checkpoints VALUES (?, ?, ?, ?, NULL)")
-        .run(id, checkpoint.step(), checkpoint, manifest_xxh3);
+    Statement(database, "INSERT INTO checkpoints VALUES (?, ?, ?, ?, NULL)").run(id, row.step(), row, manifest_xxh3);
     if (!checkpoint.has_validation()) return;
-    Statement(database, "INSERT OR IGNORE INTO validations VALUES (?, ?, ?)")
-        .run(id, checkpoint.step(), checkpoint.validation());
+    Statement(database, "INSERT OR IGNORE INTO validations VALUES (?, ?, ?)").run(id, row.step(), row.validation());
+    store_class_scores(database, id, checkpoint.validation());
     Statement job(database, "SELECT job FROM jobs WHERE id = ?", id);
     job.next();
     record_merit(database, job.message<v1::Job>(0), checkpoint);

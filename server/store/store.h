@@ -64,6 +64,8 @@ class Store {
   int64_t insert(const JobRecord& record, const std::string& request_id = "",
                  const std::vector<std::string>& sources = {});
   std::optional<JobRecord> find(const std::string& id) const;
+  // Gives the job's latest and best validations their `classes`, which everything else that is read here lacks.
+  void add_class_scores(v1::Job& job) const;
   // The id of the job that was inserted with this request id.
   std::optional<std::string> find_request(const std::string& request_id) const;
   std::vector<std::string> ids_in_state(v1::JobState state) const;
@@ -82,6 +84,8 @@ class Store {
   void buffer_steps(const std::string& id, const google::protobuf::RepeatedPtrField<v1::StepRecord>& steps);
   // Writes the job, and adds its latest validation to the history.
   void save(const v1::Job& job);
+  // Like save(), but first makes `validation` the job's latest. Its `classes` go to the database, and not into `job`.
+  void save_validation(v1::Job& job, const v1::Validation& validation);
   // At most `limit` steps after `after_step`. The page token is the last one's number, if more follow.
   v1::History history(const std::string& id, int32_t after_step, int limit) const;
   // At most `points` steps and as many validations, evenly spaced and ending with the latest.

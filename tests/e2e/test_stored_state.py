@@ -62,3 +62,40 @@ def test_schema_1_is_migrated(tmp_path):
     with closing(sqlite3.connect(tmp_path / "state/traind.db")) as database:
         database.executescript(BACK_TO_SCHEMA_1)
     assert_opens_and_resumes(tmp_path)
+
+
+@pytest.mark.parametrize("rebuilds", [False, True], ids=["migrated", "rebuilt"])
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [
+        (
+            "with-data-schema-3",
+            {"finished photos": ("classify", ".jpg", {"top1"}), "finished volumes": ("segment", ".nii", {"dice"})},
+        ),
+        (
+            "schema-4",
+            {
+                "classify": ("classify", ".npy", {"top1", "top5"}),
+                "regress": ("regress", ".npy", set()),
+                "segment": ("segment", ".jpg", {"dice"}),
+            },
+        ),
+    ],
+)
+def test_stored_jobs_get_their_task_and_their_scores_by_name(tmp_path, stored, expected, rebuilds):
+    state = shutil.copytree(STORED / stored, tmp_path / "state")
+    if rebuilds:
+        (state / "traind.db").unlink()
+    with Daemon(tmp_path, *["--rebuild-index"] * rebuilds) as daemon:
+        ctl = daemon.ctl
+        jobs = {job["spec"]["name"]: job for job in ctl.jobs()}
+        for name, (task, extension, scores) in expected.items():
+            job = jobs[name]
+            assert (job["spec"]["task"], job["predicts_masks"]) == (task, task == "segment")
+            assert extension in job["input_extensions"]
+            metric, mode = (job["spec"]["validation"][key] for key in ("metric", "mode"))
+            assert mode == ("min" if metric == "loss" else "max")
+            saved = [checkpoint["validation"] for checkpoint in ctl.json("checkpoints", job["id"])["checkpoints"]]
+            assert job["best_validation"] == {"min": min, "max": max}[mode](saved, key=lambda one: one[metric])
+            for validation in (job["validation"], *saved, *ctl.json("history", job["id"])["validations"]):
+                assert validation["scores"] == {score: validation[score] for score in scores}
