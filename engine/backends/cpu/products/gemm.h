@@ -6,12 +6,12 @@
 #include <cstdint>
 #include <span>
 
+#include "engine/backends/cpu/lookahead.h"
 #include "engine/tensor/arithmetic.h"
 
 namespace traind::cpu {
 
 constexpr int64_t kTileRows = 6;
-constexpr int64_t kLineFloats = 16;  // A cache line, and a multiple of every vector's lanes.
 
 // A stride of an odd number of cache lines, whose multiples fall in different sets of the cache.
 constexpr int64_t spread(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }

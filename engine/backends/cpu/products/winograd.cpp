@@ -81,7 +81,7 @@ struct Plan {
   Triple source_extent;
   Triple target_extent;
   Triple padding;
-  Tiling tiling;
+  TileGrid tiling;
   int64_t points = 1;
   int64_t tiles;
   Blocks sources;  // `sources` and `targets` split the two tensors' channels into blocks.
@@ -97,11 +97,11 @@ class WinogradKernel : public CpuKernel {
         strips_(winograd_ops().algorithm(static_cast<int>(plan.tiling.size[0]), plan.taps[0]),
                 winograd_ops().algorithm(static_cast<int>(plan.tiling.size[1]), plan.taps[1]), gemm_.lanes),
         widest_(round_up(std::max(plan.sources.largest(), plan.targets.largest()), gemm_.lanes)),
-        strip_floats_(Strips::scratch_floats(widest_)) {}
+        strip_floats_(StripTransformer::scratch_floats(widest_)) {}
 
  protected:
   // Each output channel's taps are one tile.
-  static constexpr Tiling kWeightTiling{{1, 3, 3}, {1, 1, 1}};
+  static constexpr TileGrid kWeightTiling{{1, 3, 3}, {1, 1, 1}};
 
   Volume source(const float* data) const {
     return Volume::dense(data, plan_.source_extent, plan_.sources.extent, plan_.padding);
@@ -116,7 +116,7 @@ class WinogradKernel : public CpuKernel {
 
   Gemm gemm_ = gemm();
   Plan plan_;
-  Strips strips_;
+  StripTransformer strips_;
   int64_t widest_;  // The largest block of channels, padded to whole vectors.
   int64_t strip_floats_;
   int64_t batch_ = 0;

@@ -32,11 +32,13 @@ Volume Volume::mirrored() const {
   return result;
 }
 
-int64_t Strips::scratch_floats(int64_t channels) { return kMostPoints * row_floats(round_up(channels, kLineFloats)); }
+int64_t StripTransformer::scratch_floats(int64_t channels) {
+  return kMostPoints * row_floats(round_up(channels, kLineFloats));
+}
 
 // `patch` is how many pixels a tile spans in the volume.
 template <typename Visit>
-void Strips::for_each_strip(const Job& job, int64_t patch, Visit visit) const {
+void StripTransformer::for_each_strip(const Job& job, int64_t patch, Visit visit) const {
   const auto& [size, count] = job.tiling;
   const Volume& volume = job.volume;
   const int64_t channels = round_up(volume.channels, lanes_);
@@ -64,13 +66,13 @@ void Strips::for_each_strip(const Job& job, int64_t patch, Visit visit) const {
 }
 
 // The one place where a tensor is read. It transforms along the depth as it copies.
-void Strips::gather(const Job& job, const Strip& strip, int64_t row, float* to) const {
+void StripTransformer::gather(const Job& job, const Strip& strip, int64_t row, float* to) const {
   const Volume& volume = job.volume;
   const Coefficients& depth = (depth_.*job.stage).coefficients;
   const auto [begin, end] = strip.inside;
   const int64_t y = strip.corner[1] + row;
   const int64_t channels = round_up(volume.channels, lanes_);
-  std::array<Term, kMostPoints> terms;
+  std::array<Summand, kMostPoints> terms;
   size_t count = 0;
   for (int i = 0; i < depth.inputs && begin < end && is_within(y, volume.extent[1]); ++i) {
     const int64_t z = strip.corner[0] + i;
@@ -90,7 +92,8 @@ void Strips::gather(const Job& job, const Strip& strip, int64_t row, float* to) 
 }
 
 // The one place where a tensor is written.
-void Strips::scatter(const Job& job, const Strip& strip, int64_t row, const float* from, bool accumulate) const {
+void StripTransformer::scatter(const Job& job, const Strip& strip, int64_t row, const float* from,
+                               bool accumulate) const {
   const Volume& volume = job.volume;
   const Coefficients& depth = (depth_.*job.stage).coefficients;
   const int64_t y = strip.corner[1] + row;
@@ -101,13 +104,13 @@ void Strips::scatter(const Job& job, const Strip& strip, int64_t row, const floa
         !accumulate && std::all_of(weights.begin(), weights.begin() + job.depth_point, [](float w) { return w == 0; });
     float* to = strip.sample + (strip.corner[0] + i) * volume.strides[0] + y * volume.strides[1] +
                 strip.corner[2] * volume.strides[2];
-    const std::array<Term, 2> terms{
+    const std::array<Summand, 2> terms{
         {{weights[job.depth_point], from, round_up(volume.channels, lanes_)}, {1, to, volume.strides[2]}}};
     ops_.combine(std::span(terms).first(is_first ? 1 : 2), strip.inside.end, volume.channels, to, volume.strides[2]);
   }
 }
 
-void Strips::to_points(const Job& job) const {
+void StripTransformer::to_points(const Job& job) const {
   const Transform& transform = side_.*job.stage;
   const int inputs = transform.coefficients.inputs;
   const int points = transform.coefficients.outputs;
@@ -124,7 +127,7 @@ void Strips::to_points(const Job& job) const {
   });
 }
 
-void Strips::from_points(const Job& job, bool accumulate) const {
+void StripTransformer::from_points(const Job& job, bool accumulate) const {
   const Transform& transform = side_.*job.stage;
   const int points = transform.coefficients.inputs;
   const int outputs = transform.coefficients.outputs;

@@ -27,7 +27,7 @@ struct Volume {
 };
 
 // Tiles are numbered by sample, depth, height and width.
-struct Tiling {
+struct TileGrid {
   Triple size;   // The extents of a tile.
   Triple count;  // The tiles along each axis of a sample.
 
@@ -44,13 +44,14 @@ struct Plane {
 };
 
 // Works on one strip of neighbouring tiles at a time, in scratch memory that stays in L1.
-class Strips {
+class StripTransformer {
  public:
   using Stage = Transform Algorithm::*;
 
   static int64_t scratch_floats(int64_t channels);
 
-  Strips(const Algorithm& depth, const Algorithm& side, int64_t lanes) : depth_(depth), side_(side), lanes_(lanes) {}
+  StripTransformer(const Algorithm& depth, const Algorithm& side, int64_t lanes)
+      : depth_(depth), side_(side), lanes_(lanes) {}
 
   int depth_points() const { return depth_.points(); }
   int plane_points() const { return side_.points() * side_.points(); }
@@ -58,7 +59,7 @@ class Strips {
   struct Job {
     Stage stage;
     const Volume& volume;
-    const Tiling& tiling;
+    const TileGrid& tiling;
     Range tiles;
     int depth_point;
     Plane plane;

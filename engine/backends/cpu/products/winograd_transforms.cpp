@@ -73,7 +73,7 @@ constexpr std::array kAlgorithms{make_algorithm<kOneTap, false>(), make_algorith
 const Algorithm& algorithm(int outputs, int64_t taps) { return kAlgorithms[taps == 1 ? 0 : 1 + outputs / 2]; }
 
 template <int Count, typename Tag>
-HWY_INLINE void combine_at(Tag tag, const Term (&terms)[Count], int64_t at, float* to) {
+HWY_INLINE void combine_at(Tag tag, const Summand (&terms)[Count], int64_t at, float* to) {
   auto sum = hn::Mul(hn::Set(tag, terms[0].weight), hn::LoadU(tag, terms[0].pixels + at));
 #pragma GCC unroll 4
   for (int i = 1; i < Count; ++i) {
@@ -83,8 +83,8 @@ HWY_INLINE void combine_at(Tag tag, const Term (&terms)[Count], int64_t at, floa
 }
 
 template <int Count>
-void combine_terms(const Term* given, int64_t pixels, int64_t channels, float* to, int64_t to_stride) {
-  Term terms[Count];
+void combine_terms(const Summand* given, int64_t pixels, int64_t channels, float* to, int64_t to_stride) {
+  Summand terms[Count];
   bool is_one_run = to_stride == channels;
 #pragma GCC unroll 4
   for (int i = 0; i < Count; ++i) {
@@ -98,11 +98,11 @@ void combine_terms(const Term* given, int64_t pixels, int64_t channels, float* t
 #pragma GCC unroll 1
     for (; at < run; ++at) combine_at(kSingle, terms, at, to);
 #pragma GCC unroll 4
-    for (Term& term : terms) term.pixels += term.stride;
+    for (Summand& term : terms) term.pixels += term.stride;
   }
 }
 
-void combine(std::span<const Term> terms, int64_t pixels, int64_t channels, float* to, int64_t to_stride) {
+void combine(std::span<const Summand> terms, int64_t pixels, int64_t channels, float* to, int64_t to_stride) {
   static constexpr std::array kByCount{combine_terms<1>, combine_terms<2>, combine_terms<3>, combine_terms<4>};
   kByCount[terms.size() - 1](terms.data(), pixels, channels, to, to_stride);
 }

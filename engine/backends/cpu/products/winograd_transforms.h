@@ -43,7 +43,7 @@ struct Algorithm {
 };
 
 // A weighted term of a sum of rows of pixels.
-struct Term {
+struct Summand {
   float weight;
   const float* pixels;
   int64_t stride;
@@ -54,7 +54,7 @@ struct WinogradOps {
   const Algorithm& (*algorithm)(int outputs, int64_t taps);
 
   // Stores the sum of at most four terms, one of which may be `to` itself. It touches no other channels.
-  void (*combine)(std::span<const Term> terms, int64_t pixels, int64_t channels, float* to, int64_t to_stride);
+  void (*combine)(std::span<const Summand> terms, int64_t pixels, int64_t channels, float* to, int64_t to_stride);
 };
 
 // Returns the functions for this processor's best instruction set.
