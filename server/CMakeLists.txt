@@ -1,6 +1,7 @@
 find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
+pkg_check_modules(URIPARSER REQUIRED IMPORTED_TARGET liburiparser)
 find_package(SQLite3 REQUIRED)
 find_package(SQLiteCpp REQUIRED)
 # Its CMake package would also ask for civetweb and curl, which only its other libraries use.
@@ -20,7 +21,7 @@ server_part(metrics PUBLIC traind_server_common PRIVATE PkgConfig::PROMETHEUS)
 server_part(scheduler PUBLIC traind_launcher traind_metrics traind_store)
 server_part(service PUBLIC traind_scheduler PRIVATE OpenSSL::Crypto)
 server_part(grpc PUBLIC traind_service PRIVATE ${GRPC_REFLECTION})
-server_part(http PUBLIC traind_server_common PRIVATE Boost::headers OpenSSL::SSL)
+server_part(http PUBLIC traind_server_common PRIVATE Boost::headers OpenSSL::SSL PkgConfig::URIPARSER)
 server_part(rest PUBLIC traind_http traind_service PRIVATE traind_schema traind_web)
 traind_library(daemon SOURCES daemon.cpp PUBLIC traind_grpc traind_rest)
 
@@ -34,7 +35,8 @@ endforeach()
 
 add_executable(traind main.cpp)
 target_link_libraries(traind PRIVATE traind_daemon CLI11::CLI11)
-# CLI11, Beast and nlohmann/json are slow to optimise, and on no hot path.
+set_source_files_properties(listener.cpp PROPERTIES COMPILE_OPTIONS -O1)
+# CLI11, Asio, Beast and nlohmann/json are slow to optimise, and on no hot path.
 foreach(target traind traind_http traind_rest)
   target_compile_options(${target} PRIVATE -O1)
 endforeach()

@@ -2,12 +2,10 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <string_view>
-#include <thread>
-#include <vector>
 
 #include "base/address.h"
-#include "base/file.h"
 
 namespace traind {
 
@@ -22,7 +20,7 @@ class Listener {
 
   // Listens on every local address that the host resolves to, or throws. The error names `flag` as the remedy.
   Listener(Address address, std::string_view protocol, std::string_view flag);
-  Listener(const Listener&) = delete;
+  ~Listener();
 
   // The listening address, with the port that was really bound.
   const Address& address() const { return address_; }
@@ -31,12 +29,10 @@ class Listener {
   void start(OnConnection on_connection);
 
  private:
-  void accept_until(const std::stop_token& stop, const OnConnection& on_connection) const;
+  struct Acceptors;
 
   Address address_;
-  std::vector<File> sockets_;
-  File wake_;
-  std::jthread thread_;
+  std::unique_ptr<Acceptors> acceptors_;
 };
 
 }  // namespace traind

@@ -1,7 +1,8 @@
 #include "server/http/connection.h"
 
-#include <utility>  // Boost 1.74 uses std::exchange without it.
+#include <poll.h>
 
+#include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/buffer_body.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -16,6 +17,7 @@
 namespace traind {
 namespace {
 
+namespace asio = boost::asio;
 namespace beast = boost::beast;
 namespace http = beast::http;
 using boost::system::error_code;
@@ -25,39 +27,23 @@ constexpr size_t kBufferBytes = 60 << 10;  // Beast throws at a field of 64 KiB.
 
 std::string_view view_of(beast::string_view text) { return {text.data(), text.size()}; }
 
-// A Socket as Beast's SyncReadStream.
-struct Input {
-  Socket& socket;
-  Socket::Clock::time_point deadline;
-
-  template <typename Buffers>
-  size_t read_some(const Buffers& buffers, error_code& error) {
-    const boost::asio::mutable_buffer first = *boost::asio::buffer_sequence_begin(buffers);
-    const size_t count = socket.read({static_cast<char*>(first.data()), first.size()}, deadline);
-    error = count == 0 ? boost::asio::error::connection_aborted : error_code();
-    return count;
-  }
-  template <typename Buffers>
-  size_t read_some(const Buffers& buffers);  // The concept asks for it, and nothing calls it.
-};
-
 class Exchange final : public HttpExchange {
  public:
-  Exchange(Socket& socket, beast::flat_buffer& buffer, const HttpTimeouts& timeouts)
-      : socket_(socket), buffer_(buffer), timeouts_(timeouts) {
+  Exchange(Socket& socket, beast::flat_buffer& buffer) : socket_(socket), buffer_(buffer) {
     parser_.header_limit(kMaxHeaderBytes);
     parser_.body_limit(std::numeric_limits<uint64_t>::max());  // Each route has its own.
   }
 
   // False if there is no request to handle.
-  bool read_headers() {
-    Input input{socket_, Socket::Clock::now() + timeouts_.headers};
+  bool read_headers(bool is_first) {
+    const auto deadline = socket_.shut_down_after(socket_.timeouts.headers, Socket::Tcp::shutdown_both);
+    if (is_first && socket_.tls) socket_.tls->handshake(asio::ssl::stream_base::server);
     error_code error;
-    const size_t bytes = http::read_header(input, buffer_, parser_, error);
+    const size_t bytes = http::read_header(socket_, buffer_, parser_, error);
     // The parser's own limit leaves out the fields that it has already consumed.
     if (error == http::error::header_limit || bytes > kMaxHeaderBytes) {
       respond(error_response({grpc::INVALID_ARGUMENT, "the headers are larger than 16 KiB"}, 431));
-    } else if (error && error != boost::asio::error::connection_aborted) {
+    } else if (error && error != asio::error::connection_aborted) {
       respond(error_response({grpc::INVALID_ARGUMENT, "this is not HTTP/1; gRPC has a port of its own"}));
     } else if (!error) {
       is_valid_ = true;
@@ -72,8 +58,12 @@ class Exchange final : public HttpExchange {
   std::string_view target() const override { return view_of(parser_.get().target()); }
   std::string_view header(const char* name) const override { return view_of(parser_.get()[name]); }
   uint64_t body_size() const override { return parser_.content_length().value_or(0); }
-  bool has_client_left() const override { return has_failed_ || socket_.has_peer_left(); }
   bool has_responded() const override { return has_responded_; }
+
+  bool has_client_left() const override {
+    pollfd watched{socket_.tcp.native_handle(), POLLRDHUP};
+    return has_failed_ || ::poll(&watched, 1, 0) > 0;
+  }
 
   std::string_view read_body() override {
     if (std::exchange(awaits_continue_, false)) send("HTTP/1.1 100 Continue\r\n\r\n");
@@ -81,10 +71,10 @@ class Exchange final : public HttpExchange {
     http::buffer_body::value_type& room = parser_.get().body();
     room = {.data = piece_.data(), .size = piece_.size()};
     while (!parser_.is_done() && room.size == piece_.size()) {
-      Input input{socket_, Socket::Clock::now() + timeouts_.stall};
+      const auto deadline = socket_.shut_down_after(socket_.timeouts.stall, Socket::Tcp::shutdown_receive);
       error_code error;
-      http::read_some(input, buffer_, parser_, error);
-      if (error == boost::asio::error::connection_aborted) refuse("the request's body stops short of its end");
+      http::read_some(socket_, buffer_, parser_, error);
+      if (error == asio::error::connection_aborted) refuse("the request's body stops short of its end");
       if (error && error != http::error::need_buffer) refuse("the request's body is malformed: {}", error.message());
     }
     return {piece_.data(), piece_.size() - room.size};
@@ -111,7 +101,9 @@ class Exchange final : public HttpExchange {
   bool knows_chunks() const { return parser_.get().version() >= 11; }
 
   void send(std::string_view bytes) {
-    has_failed_ = has_failed_ || !socket_.write(bytes, timeouts_.stall);
+    error_code error;
+    if (!has_failed_) asio::write(socket_, asio::buffer(bytes), error);
+    has_failed_ = has_failed_ || error;
     if (has_failed_) fail(ErrorCode::kUnavailable, "the caller has left");
   }
 
@@ -136,7 +128,6 @@ class Exchange final : public HttpExchange {
 
   Socket& socket_;
   beast::flat_buffer& buffer_;
-  const HttpTimeouts& timeouts_;
   http::request_parser<http::buffer_body> parser_;
   std::string piece_;
   bool is_valid_ = false;
@@ -147,19 +138,33 @@ class Exchange final : public HttpExchange {
   bool has_failed_ = false;
 };
 
+// Tells the client that all has been sent, and gives it a second to read that. Closing with input unread would reset
+// the connection, and the client could lose the response.
+void hang_up(Socket& socket) {
+  const auto deadline = socket.shut_down_after(std::chrono::seconds(1), Socket::Tcp::shutdown_both);
+  error_code error;
+  if (socket.tls) {
+    SSL_set_shutdown(socket.tls->native_handle(), SSL_RECEIVED_SHUTDOWN);  // So that no answer is waited for.
+    socket.tls->shutdown(error);
+  }
+  socket.shut_down(Socket::Tcp::shutdown_send);
+  std::array<char, 16 << 10> ignored{};
+  while (socket.tcp.read_some(asio::buffer(ignored), error) > 0) continue;
+}
+
 }  // namespace
 
-void serve_connection(Socket& socket, const HttpHandler& handle, const HttpTimeouts& timeouts) {
+void serve_connection(Socket& socket, const HttpHandler& handle) {
   beast::flat_buffer buffer(kBufferBytes);
   buffer.reserve(kBufferBytes);
   try {
-    for (bool goes_on = true; goes_on;) {
-      Exchange exchange(socket, buffer, timeouts);
-      if (exchange.read_headers()) handle(exchange);
+    for (bool is_first = true, goes_on = true; goes_on; is_first = false) {
+      Exchange exchange(socket, buffer);
+      if (exchange.read_headers(is_first)) handle(exchange);
       if (!exchange.has_responded()) return;
       goes_on = exchange.allows_another();
     }
-    socket.hang_up();
+    hang_up(socket);
   } catch (const std::exception& error) {
     write_log(LogLevel::kDebug, fmt::format("an HTTP connection ended: {}", error.what()));
   }

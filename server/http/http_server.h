@@ -1,14 +1,25 @@
 #pragma once
 
-#include <condition_variable>
-#include <list>
-#include <mutex>
+#include <chrono>
+#include <functional>
+#include <memory>
 #include <optional>
 
-#include "server/http/connection.h"
+#include "server/http/exchange.h"
 #include "server/listener.h"
+#include "server/tls.h"
 
 namespace traind {
+
+// It is called on many threads at once.
+using HttpHandler = std::function<void(HttpExchange&)>;
+
+struct HttpTimeouts {
+  // For the whole of a request's headers, the wait for them and the handshake included.
+  std::chrono::milliseconds headers = std::chrono::seconds(10);
+  // How long a client may send nothing of a body, or take nothing of a response.
+  std::chrono::milliseconds stall = std::chrono::seconds(60);
+};
 
 // Serves HTTP/1 until it is destroyed. Responses that are under way then have a second to end.
 // Each connection has a thread, so a handler may block, and a slow client holds up no other.
@@ -26,24 +37,13 @@ class HttpServer {
   ~HttpServer();
 
   // With the port that was really bound.
-  const Address& address() const { return listener_->address(); }
+  const Address& address() const { return listener_.address(); }
 
  private:
-  struct Client {
-    std::optional<Socket> socket;  // Reset as the thread's last act.
-    bool is_refused = false;
-    std::jthread thread;
-  };
+  class Clients;
 
-  void admit(int descriptor);
-  void serve(Client& client);
-
-  const Options options_;
-  const TlsContext tls_;
-  std::mutex mutex_;
-  std::condition_variable client_left_;
-  std::list<Client> clients_;
-  std::optional<Listener> listener_;
+  std::unique_ptr<Clients> clients_;
+  Listener listener_;  // It is destroyed first, so that no client comes while the others are ended.
 };
 
 }  // namespace traind

@@ -15,10 +15,23 @@ bool starts_with_any_case(std::string_view text, beast::string_view start) {
   return beast::iequals(beast::string_view(text.data(), text.size()).substr(0, start.size()), start);
 }
 
+// Browsers and curl leave a backslash in a file's name as it is, and other clients escape a quote or a backslash with
+// one. This doubles those of the first kind, as Beast knows only the second.
+std::string with_backslashes_escaped(std::string_view header) {
+  std::string text;
+  for (size_t i = 0; i < header.size(); ++i) {
+    text += header[i];
+    if (header[i] != '\\') continue;
+    const bool escapes = i + 1 < header.size() && (header[i + 1] == '\\' || header[i + 1] == '"');
+    text += escapes ? header[++i] : '\\';
+  }
+  return text;
+}
+
 // Of a header such as `form-data; name="a"`.
 std::optional<std::string> parameter(std::string_view header, const char* name) {
-  header.remove_prefix(std::min(header.find(';'), header.size()));
-  for (const auto& [key, value] : beast::http::param_list({header.data(), header.size()})) {
+  const std::string list = with_backslashes_escaped(header.substr(std::min(header.find(';'), header.size())));
+  for (const auto& [key, value] : beast::http::param_list(list)) {
     if (beast::iequals(key, name)) return std::string(value);
   }
   return std::nullopt;

@@ -1,47 +1,51 @@
 #include "server/http/url.h"
 
-#include <fmt/format.h>
+#include <uriparser/Uri.h>
 
-#include <algorithm>
-#include <charconv>
+#include <memory>
+#include <new>
 
 #include "base/error.h"
 #include "base/utf8.h"
 
 namespace traind {
+namespace {
+
+// uriparser gives C strings, which a zero byte would cut short.
+void refuse_zero_bytes(std::string_view escaped) {
+  if (escaped.find("%00") != std::string_view::npos) refuse("the URL holds a zero byte, %00");
+}
+
+std::string utf8_text(const char* bytes) {
+  std::string text = bytes == nullptr ? "" : bytes;
+  if (valid_utf8(text) != text) refuse("the URL holds text that is not UTF-8");
+  return text;
+}
+
+}  // namespace
 
 std::string_view path_of(std::string_view target) { return target.substr(0, target.find('?')); }
 
 Query query_of(std::string_view target) {
+  if (path_of(target) == target) return {};
+  const std::string_view text = target.substr(path_of(target).size() + 1);
+  refuse_zero_bytes(text);
+  UriQueryListA* first = nullptr;
+  if (uriDissectQueryMallocA(&first, nullptr, text.begin(), text.end()) != URI_SUCCESS) throw std::bad_alloc();
+  const std::unique_ptr<UriQueryListA, decltype(&uriFreeQueryListA)> owner(first, uriFreeQueryListA);
   Query query;
-  for (std::string_view rest = target.substr(path_of(target).size()); !rest.empty();) {
-    std::string pair(rest.substr(1, rest.find('&', 1) - 1));
-    rest.remove_prefix(pair.size() + 1);
-    if (pair.empty()) continue;
-    std::ranges::replace(pair, '+', ' ');
-    const size_t equals = pair.find('=');
-    const std::string name = percent_decoded(pair.substr(0, equals));
-    const std::string value = equals == std::string::npos ? "" : percent_decoded(pair.substr(equals + 1));
-    if (!query.emplace(name, value).second) refuse("the parameter {:?} is given twice", name);
+  for (const UriQueryListA* pair = first; pair != nullptr; pair = pair->next) {
+    const std::string name = utf8_text(pair->key);
+    if (!query.emplace(name, utf8_text(pair->value)).second) refuse("the parameter {:?} is given twice", name);
   }
   return query;
 }
 
 std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = text[i];
-    if (byte == '%') {
-      const std::string_view digits = text.substr(i + 1, 2);
-      if (digits.size() != 2 || std::from_chars(digits.begin(), digits.end(), byte, 16).ptr != digits.end()) {
-        refuse("the URL has a % that two hexadecimal digits do not follow; write a percent sign as %25");
-      }
-      i += 2;
-    }
-    decoded += static_cast<char>(byte);
-  }
-  if (valid_utf8(decoded) != decoded) refuse("the URL holds text that is not UTF-8");
-  return decoded;
+  refuse_zero_bytes(text);
+  std::string copy(text);
+  uriUnescapeInPlaceA(copy.data());
+  return utf8_text(copy.c_str());
 }
 
 }  // namespace traind

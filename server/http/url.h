@@ -11,10 +11,10 @@ using Query = std::map<std::string, std::string>;
 // The part of a request's target before any "?", with its escapes still in it.
 std::string_view path_of(std::string_view target);
 
-// Refuses a name that is given twice.
+// Decodes names and values as percent_decoded() does, and "+" as a space. Refuses a name that is given twice.
 Query query_of(std::string_view target);
 
-// Undoes %XX. Refuses a broken escape, and a result that is not UTF-8.
+// Undoes %XX, and keeps any other % as it is. Refuses a zero byte, and a result that is not UTF-8.
 std::string percent_decoded(std::string_view text);
 
 }  // namespace traind

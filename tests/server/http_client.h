@@ -21,9 +21,11 @@ class HttpClient {
     }
   }
 
+  void send(const std::string& request) { socket_.write(std::as_bytes(std::span(request))); }
+
   // Sends `request`, and returns all that arrives until the server closes the connection.
   std::string exchange(const std::string& request) {
-    socket_.write(std::as_bytes(std::span(request)));
+    send(request);
     std::string received;
     std::array<char, 4096> buffer{};
     for (ssize_t count = 0; (count = ::recv(socket_.descriptor(), buffer.data(), buffer.size(), 0)) > 0;) {

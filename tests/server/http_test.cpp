@@ -1,7 +1,9 @@
 #include <atomic>
+#include <future>
 
 #include "server/http/http_server.h"
 #include "server/http/multipart.h"
+#include "server/http/url.h"
 #include "server/metrics/metrics.h"
 #include "server/rest/site.h"
 #include "tests/server/http_client.h"
@@ -94,6 +96,52 @@ TEST_F(HttpTest, AStreamThatIsLeftOpenHasNoLastChunk) {
   EXPECT_THAT(connect().exchange("GET /cut HTTP/1.1\r\n\r\n"), EndsWith("3\r\nabc\r\n"));
 }
 
+TEST_F(HttpTest, DropsAClientThatTakesNothing) {
+  options.timeouts.stall = 50ms;
+  std::promise<std::string> outcome;
+  options.handler = [&](HttpExchange& exchange) {
+    exchange.start_stream({"text/plain"});
+    outcome.set_value(error_of([&] {
+      for (const std::string piece(1 << 20, 'x');;) exchange.write(piece);
+    }));
+  };
+  HttpClient client = connect();
+  client.send("GET / HTTP/1.1\r\n\r\n");
+  EXPECT_THAT(outcome.get_future().get(), HasSubstr("the caller has left"));
+  server.reset();
+}
+
+TEST_F(HttpTest, AHandlerSeesItsClientLeaveAndTheServerEnd) {
+  std::atomic<int> waiting = 0;
+  options.handler = [&](HttpExchange& exchange) {
+    for (++waiting; !exchange.has_client_left();) std::this_thread::sleep_for(1ms);
+    --waiting;
+  };
+  const auto wait_for = [&](int count) {
+    while (waiting != count) std::this_thread::sleep_for(1ms);
+  };
+  HttpClient staying = connect();
+  std::optional<HttpClient> leaving = connect();
+  staying.send("GET / HTTP/1.1\r\n\r\n");
+  leaving->send("GET / HTTP/1.1\r\n\r\n");
+  wait_for(2);
+  leaving.reset();
+  wait_for(1);
+  server.reset();
+  EXPECT_EQ(waiting, 0);
+}
+
+TEST(Url, ReadsAQueryAsBrowsersAndCurlWriteIt) {
+  EXPECT_EQ(query_of("/a?labels[a+b]=c%26d%0A&&flag&x=1=2&y=100%&z=%c3%A9\xc3\xa9&"),
+            (Query{{"labels[a b]", "c&d\n"}, {"flag", ""}, {"x", "1=2"}, {"y", "100%"}, {"z", "éé"}}));
+  EXPECT_EQ(query_of("/a?"), Query());
+  EXPECT_EQ(percent_decoded("a+b%2F"), "a+b/");
+  EXPECT_THAT(error_of([] { query_of("/?a=1&%61=2"); }), HasSubstr("twice"));
+  EXPECT_THAT(error_of([] { query_of("/?a=%ff"); }), HasSubstr("UTF-8"));
+  EXPECT_THAT(error_of([] { query_of("/?a=b%00c"); }), HasSubstr("zero byte"));
+  EXPECT_THAT(error_of([] { percent_decoded("id%00x"); }), HasSubstr("zero byte"));
+}
+
 // The form's files, as "NAME=CONTENT;", when it arrives in pieces of this size.
 std::string files_in(std::string_view form, size_t piece_size) {
   MultipartReader reader(R"(multipart/form-data; boundary="cut")", [&] {
@@ -119,6 +167,17 @@ TEST(Multipart, GivesTheSameFilesWhereverItsInputIsSplit) {
     EXPECT_EQ(files_in(form, size), "a; b=--cut\r\n--cu;empty=;") << size;
     EXPECT_THAT(error_of([&] { files_in(form.substr(0, size - 1), 7); }), HasSubstr("ends before its last boundary"));
   }
+}
+
+TEST(Multipart, ReadsFileNamesAsClientsWriteThem) {
+  const auto name_in = [](const std::string& written) {
+    return files_in("--cut\r\nContent-Disposition: form-data; name=\"f\"; filename=" + written + "\r\n\r\n\r\n--cut--",
+                    9);
+  };
+  EXPECT_EQ(name_in(R"("photos\é 1.jpg")"), R"(photos\é 1.jpg=;)");
+  EXPECT_EQ(name_in(R"("a \"b\" \\.jpg")"), R"(a "b" \.jpg=;)");
+  EXPECT_EQ(name_in(R"("a%22.jpg")"), "a%22.jpg=;");
+  EXPECT_EQ(name_in("a.jpg; filename*=utf-8''a.jpg"), "a.jpg=;");
 }
 
 v1::Job running_job() {
