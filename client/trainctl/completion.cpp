@@ -52,6 +52,12 @@ Words job_ids(const Location& location) {
   return ids;
 }
 
+// The message whose fields follow this field's name. Null for a field that takes a value, as loss.class_weights does.
+const google::protobuf::Descriptor* group_of(const google::protobuf::FieldDescriptor& field) {
+  const google::protobuf::Descriptor* message = field.message_type();
+  return message && message->file() == field.file() ? message : nullptr;
+}
+
 // The fields of the message that `typed` has reached, such as "optimizer.lr=" and "data.augment.".
 Words job_fields(const std::string& typed) {
   const std::string parents = typed.substr(0, typed.rfind('.') + 1);
@@ -60,12 +66,12 @@ Words job_fields(const std::string& typed) {
   for (std::string key; message && std::getline(keys, key, '.');) {
     const auto* field = message->FindFieldByName(key);
     if (field || std::isdigit(static_cast<unsigned char>(key[0])) == 0) {
-      message = field && !field->is_map() ? field->message_type() : nullptr;
+      message = field && !field->is_map() ? group_of(*field) : nullptr;
     }
   }
   Words fields;
   for (int i = 0; message && i < message->field_count(); ++i) {
-    fields.push_back(parents + message->field(i)->name() + (message->field(i)->message_type() ? "." : "="));
+    fields.push_back(parents + message->field(i)->name() + (group_of(*message->field(i)) ? "." : "="));
   }
   return fields;
 }

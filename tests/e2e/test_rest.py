@@ -181,6 +181,7 @@ def test_grpc_has_health_for_all_and_reflection_for_the_token(served):
     assert "traind.v1.JobService" in run(served, *grpcurl, "-H", header, served.grpc, "list")
     refused = subprocess.run([*grpcurl, served.grpc, "list"], capture_output=True, text=True, check=False)
     assert "Unauthenticated" in refused.stderr
+    assert "list_value" in run(served, *grpcurl, "-H", header, served.grpc, "describe", "google.protobuf.Value")
     check = ["-proto", "health.proto", "-import-path", "/usr/share/grpc-proto/grpc/health/v1"]
     assert '"SERVING"' in run(served, *grpcurl, *check, served.grpc, "grpc.health.v1.Health/Check")
 

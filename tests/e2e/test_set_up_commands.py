@@ -52,6 +52,8 @@ def test_the_schema_takes_the_examples_and_resolved_jobs_and_no_near_miss(traine
     validator = jsonschema.Draft7Validator(schema)
     for spec in (job["spec"], *(json.loads(path.read_text()) for path in ROOT.glob("examples/*.json"))):
         validator.validate(spec)
+    for weights in ("balanced", [1, 2], {"cat": 2}):
+        validator.validate(tiny_job(loss={"class_weights": weights}))
     for miss in (tiny_job(epoch=1), tiny_job(batch="4"), tiny_job(optimizer={"name": "adam"}), {"model": {}}):
         assert not validator.is_valid(miss), miss
 
@@ -80,5 +82,7 @@ def test_bash_completes_commands_flags_fields_and_ids(trained):
     assert complete("pre") == ["predict"]
     assert complete("history x --c") == ["--csv"]
     assert complete("run job.json --set optimizer.mo") == ["optimizer.momentum="]
+    assert complete("run job.json --set loss.cl") == ["loss.class_weights="]
+    assert complete("run job.json --set loss.class_weights.") == []
     assert complete("export x --checkpoint ") == ["best", "latest"]
     assert job["id"] in complete(f"--state-dir {ctl.state} status ")
