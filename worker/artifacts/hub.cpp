@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 #include <ranges>
 
@@ -71,7 +70,9 @@ std::string hub_token() {
 
 // Whether it is safe as one step of a path or a URL.
 bool is_plain_name(std::string_view name) {
-  const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) || std::strchr("-_.", letter); };
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) || letter == '-' || letter == '_' || letter == '.';
+  };
   return !name.empty() && name.size() <= kMaxNameBytes && name[0] != '.' && std::ranges::all_of(name, is_plain);
 }
 
