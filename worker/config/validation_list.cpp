@@ -37,7 +37,8 @@ class ListFile {
       rest.remove_prefix(start);
       if (rest.starts_with("./")) rest.remove_prefix(2);  // As `find` writes a path.
       const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-      names.push_back(line.substr(0, line.find_last_not_of(kSpace) + 1));
+      const std::string_view name = line.substr(0, line.find_last_not_of(kSpace) + 1);
+      if (!name.empty()) names.push_back(name);
       rest.remove_prefix(line.size());
     }
     if (names.empty()) refuse("{} has no names", file.path().string());
