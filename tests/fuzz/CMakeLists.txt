@@ -1,50 +1,48 @@
-option(TRAIND_FUZZ "Build the parsers' libFuzzer targets, with Clang; scripts/fuzz runs them" OFF)
-if(NOT TRAIND_FUZZ)
-  # Never built: it gives clang-tidy their compile commands.
-  file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzzer.cpp)
-  add_library(fuzzers_to_tidy OBJECT EXCLUDE_FROM_ALL ${fuzzers})
-  target_link_libraries(fuzzers_to_tidy PRIVATE traind_proto)
-  return()
-endif()
+# Each NAME_fuzzer.cpp makes two programs in tests/bin.
+#   NAME_smoke   runs seeded mutations, for tests/e2e/test_fuzzers.py. It is built as any test is.
+#   NAME_fuzzer  runs libFuzzer, for scripts/fuzz. Clang builds it, with its own copy of the parser's sources under ASan
+#                and UBSan. All else comes from the ordinary libraries, which keeps its build short.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-find_package(ZLIB REQUIRED)
-pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libexif libhwy)
+add_library(smoke_main OBJECT smoke.cpp)
+target_link_libraries(smoke_main PRIVATE traind_base)
+target_compile_options(smoke_main PRIVATE -O0)
 
-# Only the messages that the parsers fill, without the services.
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
-file(MAKE_DIRECTORY ${generated})
-set(protos traind/v1/job_spec traind/v1/job traind/internal/manifest)
-list(TRANSFORM protos REPLACE ".+" "${generated}/\\0.pb.cc" OUTPUT_VARIABLE messages)
-list(TRANSFORM protos REPLACE ".+" "${PROJECT_SOURCE_DIR}/proto/\\0.proto")
-add_custom_command(OUTPUT ${messages} DEPENDS ${protos}
-                   COMMAND ${PROTOC} -I${PROJECT_SOURCE_DIR}/proto --cpp_out=${generated} ${protos})
-traind_library(fuzz_messages SOURCES ${messages} PUBLIC PkgConfig::PROTOBUF)
-target_include_directories(traind_fuzz_messages SYSTEM PUBLIC ${generated})
-target_compile_options(traind_fuzz_messages PRIVATE -O0 -w)
+# CMake knows one compiler, so this launcher puts Clang in its place.
+set(clang sh -c "shift && exec clang++-22 \"$@\"" sh)
+set(checks -fsanitize=fuzzer,address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 
-set(checks -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-add_compile_options(-O1 -g1 -w -D_GLIBCXX_ASSERTIONS -fsanitize=fuzzer-no-link ${checks})
-add_link_options(-fsanitize=fuzzer ${checks})
+# traind_fuzzer(NAME LIBRARY SOURCE...): the sources are the parser's, and LIBRARY holds it.
+function(traind_fuzzer name library)
+  add_executable(${name}_smoke ${name}_fuzzer.cpp)
+  target_link_libraries(${name}_smoke PRIVATE smoke_main ${library})
+  target_compile_options(${name}_smoke PRIVATE -O0)
 
-set(common base/file.cpp base/scratch_folder.cpp base/text.cpp engine/tensor/type.cpp)
-list(TRANSFORM common PREPEND ${PROJECT_SOURCE_DIR}/)
-traind_library(fuzz_common SOURCES ${common} PUBLIC fmt::fmt)
-
-# traind_fuzzer(NAME SOURCES ... LIBRARIES ...) defines NAME_fuzzer from NAME_fuzzer.cpp and these sources of the project.
-function(traind_fuzzer name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
-  list(TRANSFORM ARG_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/)
-  add_executable(${name}_fuzzer ${name}_fuzzer.cpp ${ARG_SOURCES})
-  target_link_libraries(${name}_fuzzer PRIVATE traind_fuzz_common ${ARG_LIBRARIES})
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_executable(${name}_fuzzer EXCLUDE_FROM_ALL ${name}_fuzzer.cpp ${ARGN})
+  target_link_libraries(${name}_fuzzer PRIVATE ${library})
+  target_include_directories(${name}_fuzzer PRIVATE $<TARGET_PROPERTY:${library},INCLUDE_DIRECTORIES>)
+  target_compile_definitions(${name}_fuzzer PRIVATE _GLIBCXX_ASSERTIONS $<TARGET_PROPERTY:${library},COMPILE_DEFINITIONS>)
+  target_compile_options(${name}_fuzzer PRIVATE -O1 -g1 -w ${checks})
+  target_link_options(${name}_fuzzer PRIVATE ${checks})
+  set_target_properties(${name}_fuzzer PROPERTIES
+    CXX_COMPILER_LAUNCHER "${clang}" CXX_LINKER_LAUNCHER "${clang}" EXPORT_COMPILE_COMMANDS OFF)
 endfunction()
 
-traind_fuzzer(safetensors SOURCES engine/checkpoint/safetensors.cpp LIBRARIES PkgConfig::XXHASH)
-traind_fuzzer(npy SOURCES engine/data/npy_array.cpp)
-traind_fuzzer(idx
-  SOURCES engine/data/augment.cpp engine/data/dataset.cpp engine/data/fingerprints.cpp engine/data/idx.cpp
-          engine/data/rand_augment.cpp engine/data/renderer.cpp engine/data/resample.cpp engine/data/roots.cpp
-          engine/data/transform.cpp
-  LIBRARIES ZLIB::ZLIB PkgConfig::IMAGES PkgConfig::XXHASH)
-target_compile_definitions(idx_fuzzer PRIVATE HWY_COMPILE_ONLY_STATIC)
-traind_fuzzer(manifest SOURCES proto/json.cpp server/store/manifest.cpp LIBRARIES traind_fuzz_messages PkgConfig::XXHASH)
-traind_fuzzer(job_file SOURCES proto/job_file.cpp proto/json.cpp LIBRARIES traind_fuzz_messages)
+file(GLOB_RECURSE onnx CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/worker/onnx/*.cpp)
+list(FILTER onnx EXCLUDE REGEX "checksums|weight_summary")
+
+traind_fuzzer(dataset_json traind_data engine/data/volumes/cases.cpp)
+traind_fuzzer(hub_config traind_worker worker/artifacts/weights_file.cpp)
+traind_fuzzer(idx traind_data engine/data/formats/idx.cpp)
+traind_fuzzer(image traind_data engine/data/bmp_gif.cpp engine/data/image.cpp engine/data/jpeg.cpp engine/data/png.cpp
+  engine/data/tiff.cpp engine/data/webp.cpp)
+traind_fuzzer(job_file traind_proto proto/job_file.cpp)
+traind_fuzzer(manifest traind_store server/store/manifest.cpp)
+traind_fuzzer(multipart traind_http server/http/multipart.cpp)
+traind_fuzzer(nifti traind_data engine/data/volumes/nifti.cpp engine/data/volumes/orientation.cpp
+  engine/data/volumes/volume_file.cpp)
+traind_fuzzer(npy traind_data engine/data/npy_array.cpp engine/tensor/type.cpp)
+traind_fuzzer(onnx traind_onnx ${onnx} engine/ops/view.cpp engine/ops/window.cpp engine/tensor/type.cpp)
+traind_fuzzer(safetensors traind_checkpoint engine/checkpoint/safetensors.cpp engine/tensor/type.cpp)
+traind_fuzzer(validation_list traind_worker base/utf8.cpp worker/config/validation_list.cpp)

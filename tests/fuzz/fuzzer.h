@@ -21,7 +21,8 @@ inline const std::filesystem::path& folder() {
 
 // Makes a file in folder(), and opens it for reading.
 inline File file_of(const char* name, std::string_view contents) {
-  File file = File::open(folder() / name, O_RDWR | O_CREAT | O_TRUNC);
+  std::filesystem::remove(folder() / name);  // ext4 would flush a file that is truncated and written again.
+  File file = File::open(folder() / name, O_RDWR | O_CREAT | O_EXCL);
   file.write(std::as_bytes(std::span(contents)));
   return file;
 }
@@ -32,6 +33,10 @@ void require(Check check) noexcept {
   if (!check()) std::abort();
 }
 
+inline int accepted = 0;
+// NOLINTNEXTLINE(misc-definitions-in-headers): each target is one file.
+int accepted_inputs() { return accepted; }
+
 }  // namespace traind::fuzz
 
 // NOLINTNEXTLINE(misc-definitions-in-headers, readability-identifier-naming): each target is one file.
@@ -39,6 +44,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using traind::ErrorCode;
   try {
     traind::fuzz::parse({reinterpret_cast<const char*>(data), size});
+    ++traind::fuzz::accepted;
   } catch (const traind::Error& error) {
     if (error.code() != ErrorCode::kInvalidArgument && error.code() != ErrorCode::kDataLoss) throw;
   }

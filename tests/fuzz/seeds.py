@@ -1,12 +1,22 @@
 """Writes each fuzzer's first inputs into FOLDER/NAME: valid files, and ones that claim a huge size."""
 
 import gzip
+import io
 import json
 import struct
 import sys
 from pathlib import Path
 
+import nibabel
+import numpy as np
+import onnx
+from PIL import Image
+
 ROOT = Path(__file__).resolve().parents[2]
+ONNX_CASES = Path("/usr/share/libonnx-testdata/data/node")
+
+sys.path.append(str(ROOT / "tests/e2e"))
+import graphs  # noqa: E402
 
 
 def safetensors(dtype: str, shape: list[int], size: int) -> bytes:
@@ -26,10 +36,80 @@ def idx(side: int, zipped: bool) -> bytes:
     return bytes([len(labels)]) + labels + images
 
 
+def scans() -> list[bytes]:
+    voxels = np.arange(24).reshape(2, 3, 4)
+    affine = np.array([[0, -2, 0.1, 5], [1, 0, 0, 6], [0, 0.1, 3, 7], [0, 0, 0, 1]])
+    without_sform = nibabel.Nifti1Image(voxels.astype(np.uint8), None)
+    without_sform.set_qform(affine, code=1)
+    images = [
+        without_sform,
+        nibabel.Nifti1Image(voxels.astype(">i2"), affine, nibabel.Nifti1Header(endianness=">")),
+        nibabel.Nifti2Image(voxels.astype(np.float64).reshape(2, 3, 2, 2), affine),
+    ]
+    files = [image.to_bytes() for image in images]
+    return files + [gzip.compress(file, mtime=0) for file in files]
+
+
+def tiled_tiff() -> bytes:
+    """Pillow writes no tiles. This has one grey tile of 16 x 16 pixels."""
+    tags = {256: 9, 257: 7, 258: 8, 259: 1, 262: 1, 277: 1, 284: 1, 322: 16, 323: 16, 324: 8, 325: 256}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I", 264) + bytes(range(256)) + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+def photos() -> list[bytes]:
+    photo = Image.fromarray(np.arange(6 * 5 * 4, dtype=np.uint8).reshape(6, 5, 4))
+    exif = Image.Exif()
+    exif[0x112] = 6
+    files = [tiled_tiff()]
+    for kind, modes, options in (
+        ("BMP", "1 P RGB RGBA", {}),
+        ("GIF", "L", {"transparency": 1}),
+        ("TIFF", "1 P LA I;16 RGB RGBA CMYK YCbCr", {}),
+        ("TIFF", "RGB", {"compression": "tiff_lzw", "strip_size": 32, "save_all": True, "append_images": [photo]}),
+        ("PNG", "P LA I;16 RGB", {"exif": exif}),
+        ("JPEG", "L RGB CMYK", {"exif": exif}),
+        ("JPEG", "RGB", {"progressive": True}),
+        ("WEBP", "RGB RGBA", {"exif": exif}),
+    ):
+        for mode in modes.split():
+            photo.convert("L" if mode == "I;16" else "RGBA").convert(mode).save(file := io.BytesIO(), kind, **options)
+            files.append(file.getvalue())
+    return files
+
+
+def onnx_case(folder: Path) -> onnx.ModelProto:
+    """One of ONNX's own tests of an operator, with all but its first input built in."""
+    model = onnx.load(folder / "model.onnx")
+    for index, port in list(enumerate(model.graph.input))[1:]:
+        if port.type.HasField("tensor_type"):
+            model.graph.initializer.append(onnx.load_tensor(folder / f"test_data_set_0/input_{index}.pb"))
+            model.graph.initializer[-1].name = port.name
+    del model.graph.input[1:]
+    for opset in model.opset_import:
+        opset.version = max(opset.version, 13)
+    return model
+
+
+def onnx_files() -> list[bytes]:
+    models = [graphs.classifier(), graphs.perceptron(), graphs.segmenter()]
+    models.append(graphs.classifier())
+    models[-1].producer_name = "pytorch"
+    models += [onnx_case(path.parent) for path in sorted(ONNX_CASES.glob("*/model.onnx"))]
+    return [model.SerializeToString() for model in models if model.ByteSize() < 2048]
+
+
+def form(*dispositions: str) -> bytes:
+    parts = [f"--cut\r\nContent-Disposition: form-data; {text}\r\nX: y\r\n\r\n--cu\r\n-\r\n" for text in dispositions]
+    return f'multipart/form-data; boundary="cut"\n{"".join(parts)}--cut--\r\n'.encode()
+
+
 def seeds() -> dict[str, list[bytes]]:
     jobs = [path.read_bytes() for path in ROOT.glob("examples/*.json")]
     settings = [b"", b"\foptimizer.lr=0.1", b"\fphases.0.size=64", b"\flabels.team=a", b"\fdata.mean=[1]"]
     empty_weights = {"name": "model.safetensors", "bytes": "0", "xxh3": "2d06800538d394c2"}
+    timm = {"architecture": "deit_tiny_patch16_224", "model_args": {"global_pool": "avg"}, "label_names": ["a", "b"]}
+    trained = {"input_size": [3, 8, 8], "mean": [0.5], "std": [0.5], "interpolation": "bicubic", "crop_pct": 0.9}
     return {
         "safetensors": [safetensors(dtype, [2, 2], size) for dtype, size in (("F32", 16), ("BF16", 8), ("I64", 32))]
         + [safetensors("F32", [2**20, 2**20], 2**42)],
@@ -41,6 +121,13 @@ def seeds() -> dict[str, list[bytes]]:
             for job in jobs
         ],
         "job_file": [job + setting for job in jobs for setting in settings],
+        "nifti": scans(),
+        "dataset_json": [b'{"labels": {"0": "none", "1": "liver"}}', b'{"labels": {"liver": 1, "both": [1, 2]}}'],
+        "image": photos(),
+        "onnx": onnx_files(),
+        "multipart": [form('name="a"; filename="b\\"\\c.jpg"', "name=d"), form('filename=""')],
+        "validation_list": [b"\xef\xbb\xbf./cat/1.jpg\r\n\r\n  dog/\xe9 2.jpg \n", b"case_1", b"a\0b\0"],
+        "hub_config": [json.dumps(timm | {"pretrained_cfg": trained}).encode(), json.dumps(timm | trained).encode()],
     }
 
 
