@@ -5,21 +5,18 @@
 
 #include "base/error.h"
 #include "engine/backends/reference/backend.h"
+#include "engine/conformance/launch_check.h"
 
 namespace traind::conformance {
 namespace {
+
+constexpr int64_t kGuardBytes = 256;
 
 double dot(const std::vector<double>& a, const std::vector<double>& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
 }  // namespace
-
-double tolerance(DType precision) {
-  // For 16 bits, four units in the last place. For fp32, room for the order of a few thousand additions.
-  if (precision == DType::kBF16) return 0x1p-5;
-  return precision == DType::kF16 ? 0x1p-8 : 1e-5;
-}
 
 void compare(const Results& actual, const Results& expected, double tolerance) {
   for (size_t index = 0; index < expected.size(); ++index) {
@@ -35,11 +32,23 @@ void compare(const Results& actual, const Results& expected, double tolerance) {
   }
 }
 
-void check_backend(const Case& subject, Backend& backend, DType precision, Backend& trusted, DType trusted_precision) {
+void check_fp32(const Case& subject, Backend& backend, Backend& trusted) {
   const Trial trial(subject);
-  const Results expected = trial.run(trusted, {.precision = trusted_precision});
-  const Results guarded = trial.run(backend, {.precision = precision, .reuse_buffers = false, .guard_bytes = 256});
-  compare(guarded, expected, tolerance(precision));
+  const Results expected = trial.run(trusted);
+  const Results guarded = trial.run(backend, {.reuse_buffers = false, .guard_bytes = kGuardBytes});
+  compare(guarded, expected, kFp32Tolerance);
+  compare(trial.run(backend), guarded, 0);
+}
+
+void check_16_bits(const Case& subject, Backend& backend, DType precision, reference::Rounding rounding) {
+  const Trial trial(subject);
+  // Without reuse, every launch's inputs and outputs are still there after the run.
+  const Results guarded =
+      trial.run(backend, {.precision = precision, .reuse_buffers = false, .guard_bytes = kGuardBytes},
+                [&](const Launch& launch, const Addresses& addresses) {
+                  check_launch(launch, download(backend, launch.inputs, addresses.inputs),
+                               download(backend, launch.outputs, addresses.outputs), rounding);
+                });
   compare(trial.run(backend, {.precision = precision}), guarded, 0);
 }
 

@@ -29,6 +29,33 @@ void check_guards(const ProgramPlan& plan, std::vector<std::byte> arena) {
   }
 }
 
+// Passes everything on to a back end, and keeps the addresses of the launches that it last loaded.
+class AddressRecorder final : public Backend {
+ public:
+  explicit AddressRecorder(Backend& backend) : backend_(backend) {}
+
+  const Addresses& addresses(size_t launch) const { return launches_[launch]; }
+
+  std::unique_ptr<LoadedProgram> load(const ProgramPlan& plan, Binding binding) override {
+    launches_ = binding.launches;
+    return backend_.load(plan, std::move(binding));
+  }
+
+  int64_t workspace_bytes(const Launch& launch) const override { return backend_.workspace_bytes(launch); }
+  bool stages_inputs() const override { return backend_.stages_inputs(); }
+  double flops_per_byte() const override { return backend_.flops_per_byte(); }
+  std::unique_ptr<Kernel> compile(const Launch& launch) override { return backend_.compile(launch); }
+  void join(Ranks& ranks) override { backend_.join(ranks); }
+  bool isolates_tensors() const override { return backend_.isolates_tensors(); }
+  DeviceMemory allocate(int64_t bytes) override { return backend_.allocate(bytes); }
+  void upload(std::span<const std::byte> from, std::byte* to) override { backend_.upload(from, to); }
+  void download(const std::byte* from, std::span<std::byte> to) override { backend_.download(from, to); }
+
+ private:
+  Backend& backend_;
+  std::vector<Addresses> launches_;
+};
+
 }  // namespace
 
 Value Builder::input(const Shape& shape, double least, double most) {
@@ -73,9 +100,10 @@ Trial::Trial(const Case& subject, DType dtype) {
   inputs_ = builder.inputs();
 }
 
-Results Trial::run(Backend& backend, const PlanOptions& options) const {
+Results Trial::run(Backend& backend, const PlanOptions& options, const Inspector& inspect) const {
   const ProgramPlan plan = make_plan(graph_, backend, options);
-  Allocator allocator(backend);
+  AddressRecorder recorder(backend);
+  Allocator allocator(recorder);
   State state(allocator, {});
   Arena arena(allocator);
   arena.reserve(plan.arena_bytes);
@@ -102,6 +130,9 @@ Results Trial::run(Backend& backend, const PlanOptions& options) const {
   if (options.guard_bytes > 0) {
     backend.download(arena.data(), image);
     check_guards(plan, std::move(image));
+  }
+  if (inspect) {
+    for (size_t index = 0; const Launch& launch : plan.program.launches) inspect(launch, recorder.addresses(index++));
   }
   return results;
 }

@@ -64,7 +64,7 @@ class StandIns:
 
 def require_vendor(device):
     if not (BUILD / f"lib/libtraind-{device.partition(':')[0]}.so").exists() or not LIBRARIES.exists():
-        pytest.skip("scripts/setup --gpu-sdks builds the module and its stand-ins")
+        pytest.skip("needs the GPU module and its stand-ins, which scripts/setup --gpu-sdks builds")
 
 
 def forget(state, *shelves):

@@ -161,7 +161,7 @@ def device(request):
     if request.param == "cpu":
         return "cpu", {}
     if not STAND_INS.exists():
-        pytest.skip("scripts/setup --gpu-sdks builds the stand-ins")
+        pytest.skip("needs the stand-ins, which scripts/setup --gpu-sdks builds")
     return request.param, {"LD_LIBRARY_PATH": str(STAND_INS)}
 
 

@@ -55,7 +55,7 @@ def test_float_targets_are_fitted_with_mse_and_adamw(ctl, tmp_path):
 def test_real_photos_train(alone):
     pets = SHARED / "data/pets"
     if not pets.is_dir():
-        pytest.skip(f"{pets} is absent")
+        pytest.skip("needs ../shared/data/pets")
     data = {"train": str(pets / "train"), "validation": str(pets / "val")}
     job = alone.train({"model": {"name": "resnet18"}, "data": data, "size": 32, "epochs": 1})
     assert (job["step"], job["skipped_samples"], job["validation"]["samples"]) == (600 // 32, 0, 200)

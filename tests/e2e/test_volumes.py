@@ -131,7 +131,7 @@ def test_the_largest_validation_volume_is_in_the_plan(ctl, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not (SHARED / "data/volumes").exists(), reason="the public test data is absent")
+@pytest.mark.skipif(not (SHARED / "data/volumes").exists(), reason="needs ../shared/data/volumes")
 def test_segments_the_hippocampus(alone, tmp_path):
     volumes = SHARED / "data/volumes"
     job = alone.train(

@@ -203,7 +203,7 @@ def test_a_job_starts_from_the_weights_classes_and_preprocessing_of_another(ctl,
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not (SHARED / "data/pets").exists(), reason="the pets are absent")
+@pytest.mark.skipif(not (SHARED / "data/pets").exists(), reason="needs ../shared/data/pets")
 def test_the_defaults_fine_tune_a_real_resnet_on_pets(alone):
     pets = SHARED.resolve() / "data/pets"
     job = {

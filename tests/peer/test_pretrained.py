@@ -26,7 +26,7 @@ def test_position_embeddings_are_resampled_as_in_timm(tmp_path):
         torch.testing.assert_close(resampled, resample_abs_pos_embed(weights["pos_embed"], grid), atol=1e-6, rtol=0)
 
 
-@pytest.mark.skipif(not PETS.exists(), reason="the pets are absent")
+@pytest.mark.skipif(not PETS.exists(), reason="needs ../shared/data/pets")
 def test_a_resnet_from_the_hub_predicts_as_in_timm(tmp_path):
     photos = sorted(PETS.glob("*/*"))[::20]
     ctl = Trainctl(tmp_path)

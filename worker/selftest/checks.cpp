@@ -179,8 +179,12 @@ Outcome Suite::check_all_reduce() {
 }
 
 Outcome Suite::check_op(const conformance::Case& subject, DType precision) {
-  const std::unique_ptr<Backend> trusted = device().gpu ? make_cpu_backend() : make_reference_backend();
-  conformance::check_backend(subject, *device().backend, precision, *trusted, DType::kF32);
+  if (precision == DType::kF32) {
+    conformance::check_fp32(subject, *device().backend,
+                            *(device().gpu ? make_cpu_backend() : make_reference_backend()));
+  } else {
+    conformance::check_16_bits(subject, *device().backend, precision, reference::Rounding::kAlsoInside);
+  }
   return {};
 }
 

@@ -1,1 +1,1 @@
-traind_library(reference SOURCES attention.cpp backend.cpp fused.cpp layers.cpp PUBLIC traind_runtime)
+traind_library(reference SOURCES attention.cpp backend.cpp error_bounds.cpp fused.cpp layers.cpp PUBLIC traind_runtime)

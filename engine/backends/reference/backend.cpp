@@ -17,35 +17,44 @@ namespace {
 
 using Function = void (*)(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 
-// The address of the view's element `index`, counted densely.
-std::byte* element(const View& view, std::byte* start, int64_t index) {
-  return start + offset_of(index, view.layout.shape, view.layout.strides) * size_of(view.dtype);
+Function function_of(const Launch& launch) {
+  static const std::map<const OpDef*, Function> functions{
+      {&kFused, fused},
+      {&kMatmul, matmul},
+      {&kConv, conv},
+      {&kConvInputGradient, conv_input_gradient},
+      {&kConvWeightGradient, conv_weight_gradient},
+      {&kMaxPool, max_pool},
+      {&kMaxPoolGradient, max_pool_gradient},
+      {&kAveragePool, average_pool},
+      {&kAveragePoolGradient, average_pool_gradient},
+      {&kAttention, attention},
+      {&kAttentionGradient, attention_gradient},
+  };
+  const auto found = functions.find(launch.op);
+  if (found == functions.end()) fail(ErrorCode::kUnimplemented, "{} has no reference kernel", launch.op->name);
+  return found->second;
 }
 
-Arrays zeros_like(const std::vector<View>& views) {
-  Arrays arrays;
-  for (const View& view : views) arrays.emplace_back(view.layout.shape.count());
-  return arrays;
+// From the view's start to its element `index`, counted densely.
+int64_t bytes_to(const View& view, int64_t index) {
+  return offset_of(index, view.layout.shape, view.layout.strides) * size_of(view.dtype);
 }
 
 // Unlike real kernels, this one allocates: being obviously right is its only job.
 class ReferenceKernel final : public Kernel {
  public:
-  ReferenceKernel(Launch launch, Function function) : launch_(std::move(launch)), function_(function) {}
+  explicit ReferenceKernel(Launch launch) : launch_(std::move(launch)), function_(function_of(launch_)) {}
 
   void run(const Addresses& addresses) override {
-    Arrays inputs = zeros_like(launch_.inputs);
+    Arrays inputs;
+    for (size_t n = 0; const View& view : launch_.inputs) inputs.push_back(load(view, addresses.inputs[n++]));
     Arrays outputs = zeros_like(launch_.outputs);
-    for (size_t n = 0; n < inputs.size(); ++n) {
-      const View& view = launch_.inputs[n];
-      for (int64_t i = 0; double& value : inputs[n])
-        value = load_element(view.dtype, element(view, addresses.inputs[n], i++));
-    }
     function_(launch_, inputs, outputs);
     for (size_t n = 0; n < outputs.size(); ++n) {
       const View& view = launch_.outputs[n];
       for (int64_t i = 0; const double value : outputs[n])
-        store_element(view.dtype, value, element(view, addresses.outputs[n], i++));
+        store_element(view.dtype, value, addresses.outputs[n] + bytes_to(view, i++));
     }
   }
 
@@ -58,24 +67,7 @@ class ReferenceBackend final : public HostBackend {
  public:
   int64_t workspace_bytes(const Launch& /*launch*/) const override { return 0; }
 
-  std::unique_ptr<Kernel> compile(const Launch& launch) override {
-    static const std::map<const OpDef*, Function> functions{
-        {&kFused, fused},
-        {&kMatmul, matmul},
-        {&kConv, conv},
-        {&kConvInputGradient, conv_input_gradient},
-        {&kConvWeightGradient, conv_weight_gradient},
-        {&kMaxPool, max_pool},
-        {&kMaxPoolGradient, max_pool_gradient},
-        {&kAveragePool, average_pool},
-        {&kAveragePoolGradient, average_pool_gradient},
-        {&kAttention, attention},
-        {&kAttentionGradient, attention_gradient},
-    };
-    const auto found = functions.find(launch.op);
-    if (found == functions.end()) fail(ErrorCode::kUnimplemented, "{} has no reference kernel", launch.op->name);
-    return std::make_unique<ReferenceKernel>(launch, found->second);
-  }
+  std::unique_ptr<Kernel> compile(const Launch& launch) override { return std::make_unique<ReferenceKernel>(launch); }
 };
 
 }  // namespace
@@ -87,6 +79,24 @@ int64_t offset_of(int64_t index, const Shape& shape, const Dims& strides) {
     index /= shape[axis];
   }
   return offset;
+}
+
+Array load(const View& view, const std::byte* start) {
+  Array values(view.layout.shape.count());
+  for (int64_t i = 0; double& value : values) value = load_element(view.dtype, start + bytes_to(view, i++));
+  return values;
+}
+
+Arrays compute(const Launch& launch, const Arrays& inputs) {
+  Arrays outputs = zeros_like(launch.outputs);
+  function_of(launch)(launch, inputs, outputs);
+  return outputs;
+}
+
+Arrays zeros_like(const std::vector<View>& views) {
+  Arrays arrays;
+  for (const View& view : views) arrays.emplace_back(view.layout.shape.count());
+  return arrays;
 }
 
 }  // namespace reference

@@ -3,7 +3,7 @@
 #include <limits>
 #include <numbers>
 
-#include "engine/backends/reference/kernels.h"
+#include "engine/backends/reference/error_bounds.h"
 
 namespace traind::reference {
 namespace {
@@ -82,9 +82,7 @@ void write(const Store& store, const Array& values, const std::vector<int64_t>& 
   }
 }
 
-}  // namespace
-
-void fused(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
+Arrays registers_of(const Launch& launch, const Arrays& inputs) {
   const auto& kernel = launch.get<FusedKernel>();
   Arrays registers;
   for (const Instruction& instruction : kernel.instructions) {
@@ -97,9 +95,109 @@ void fused(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
     }
     registers.push_back(std::move(values));
   }
+  return registers;
+}
+
+// What computing the instruction in fp32 adds to its result's error, given exact operands.
+double own_error(const Instruction& instruction, const Arrays& registers, int64_t position, double result) {
+  const auto size = [&](int index) { return std::abs(registers[instruction.arguments[index]][position]); };
+  const auto error_beside = [&](double cancelling_term) {
+    return kOperationError * (std::abs(result) + cancelling_term) + std::numeric_limits<float>::min();
+  };
+  switch (instruction.op) {
+    case ScalarOp::kLoad:
+    case ScalarOp::kConstant:
+    case ScalarOp::kIndex: return std::isinf(result) ? 0 : std::abs(result - static_cast<float>(result));
+    case ScalarOp::kCopy:
+    case ScalarOp::kMaximum:
+    case ScalarOp::kGreater:
+    case ScalarOp::kEqual:
+    case ScalarOp::kSelect:
+    case ScalarOp::kRandom: return 0;
+    case ScalarOp::kLog:
+    case ScalarOp::kSin: return error_beside(1);
+    case ScalarOp::kGelu: return error_beside(size(0));
+    case ScalarOp::kSiluGradient:
+    case ScalarOp::kGeluGradient: return error_beside((1 + size(0)) * size(1));
+    default: return error_beside(0);
+  }
+}
+
+// What the operands' errors can do to the result, found by moving each by its error. Leaves `registers` as they were.
+double inherited_error(const Instruction& instruction, Arrays& registers, const Arrays& errors, int64_t position) {
+  if (instruction.op == ScalarOp::kEqual) {
+    const int left = instruction.arguments[0];
+    const int right = instruction.arguments[1];
+    const double reach = errors[left][position] + errors[right][position];
+    return reach > 0 && std::abs(registers[left][position] - registers[right][position]) <= reach ? 1 : 0;
+  }
+  double total = 0;
+  for (const int argument : instruction.arguments) {
+    const double error = errors[argument][position];
+    if (error == 0) continue;
+    const double result = evaluate(instruction, registers, position);
+    double& operand = registers[argument][position];
+    const double exact = operand;
+    double change = 0;
+    for (const double moved : {exact - error, exact + error}) {
+      operand = moved;
+      change = std::fmax(change, std::abs(evaluate(instruction, registers, position) - result));
+    }
+    operand = exact;
+    total += change;
+  }
+  return total;
+}
+
+// Like write(), for the errors of the results.
+void write_errors(const Store& store, const Array& values, Array errors, const std::vector<int64_t>& elements,
+                  Arrays& outputs) {
+  if (store.reduction == Reduction::kSum || store.reduction == Reduction::kMoments) {
+    for (size_t i = 0; i < values.size(); ++i) errors[i] += kSumError * std::abs(values[i]);
+  }
+  write(store, errors, elements, outputs);
+  if (store.reduction != Reduction::kMoments) return;
+
+  Arrays moments(2, Array(outputs[store.output].size()));
+  write({.source = store.source, .output = 0, .reduction = Reduction::kMoments}, values, elements, moments);
+  const double share = static_cast<double>(moments[0].size()) / static_cast<double>(values.size());
+  Array& variance_errors = outputs[store.output + 1];
+  std::ranges::transform(moments[1], variance_errors.begin(), [](double variance) { return kSumError * variance; });
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double deviation = std::abs(values[i] - moments[0][elements[i]]);
+    const double error = errors[i] + outputs[store.output][elements[i]];
+    variance_errors[elements[i]] += (2 * deviation + error) * error * share;
+  }
+}
+
+}  // namespace
+
+void fused(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
+  const auto& kernel = launch.get<FusedKernel>();
+  const Arrays registers = registers_of(launch, inputs);
   for (const Store& store : kernel.stores) {
     write(store, registers[store.source], elements_over(kernel.domain, launch.outputs[store.output]), outputs);
   }
+}
+
+Arrays fused_errors(const Launch& launch, const Arrays& inputs) {
+  const auto& kernel = launch.get<FusedKernel>();
+  Arrays registers = registers_of(launch, inputs);
+  Arrays errors;  // By register.
+  for (const Instruction& instruction : kernel.instructions) {
+    const Array& results = registers[errors.size()];
+    Array each(results.size());
+    for (int64_t i = 0; i < std::ssize(each); ++i) {
+      each[i] = own_error(instruction, registers, i, results[i]) + inherited_error(instruction, registers, errors, i);
+    }
+    errors.push_back(std::move(each));
+  }
+  Arrays outputs = zeros_like(launch.outputs);
+  for (const Store& store : kernel.stores) {
+    write_errors(store, registers[store.source], errors[store.source],
+                 elements_over(kernel.domain, launch.outputs[store.output]), outputs);
+  }
+  return outputs;
 }
 
 }  // namespace traind::reference

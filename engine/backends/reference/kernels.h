@@ -11,6 +11,15 @@ using Arrays = std::vector<Array>;
 // Where element `index` of `shape`, counted densely, lies under `strides`.
 int64_t offset_of(int64_t index, const Shape& shape, const Dims& strides);
 
+// The view's elements, from host memory in which the view begins at `start`.
+Array load(const View& view, const std::byte* start);
+
+// The launch's outputs, before they are rounded to their types.
+Arrays compute(const Launch& launch, const Arrays& inputs);
+
+// An array for each view, of its size.
+Arrays zeros_like(const std::vector<View>& views);
+
 void fused(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 void matmul(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 void conv(const Launch& launch, const Arrays& inputs, Arrays& outputs);

@@ -23,8 +23,7 @@ TEST_P(Conformance, CpuMatchesReferenceOnEveryInstructionSet) {
     if ((supported & target) == 0) continue;
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);
-    EXPECT_NO_THROW(
-        check_backend(GetParam(), *make_cpu_backend(), DType::kF32, *make_reference_backend(), DType::kF32));
+    EXPECT_NO_THROW(check_fp32(GetParam(), *make_cpu_backend(), *make_reference_backend()));
   }
   hwy::SetSupportedTargetsForTest(0);
 }
@@ -37,15 +36,6 @@ std::string test_name(const testing::TestParamInfo<Case>& info) {
 
 INSTANTIATE_TEST_SUITE_P(Ops, Conformance, testing::ValuesIn(all_cases()), test_name);
 
-TEST(MixedPrecision, StaysCloseToFp32) {
-  const auto reference = make_reference_backend();
-  for (const Case& subject : layer_cases()) {
-    for (const DType precision : {DType::kBF16, DType::kF16}) {
-      EXPECT_NO_THROW(check_backend(subject, *reference, precision, *reference, DType::kF32)) << subject.name;
-    }
-  }
-}
-
 TEST(RandomGraphs, CpuGivesTheSameValuesWithFusionAndReuseOnAndOff) {
   const auto cpu = make_cpu_backend();
   for (uint64_t seed = 0; seed < 150; ++seed) {
@@ -56,7 +46,7 @@ TEST(RandomGraphs, CpuGivesTheSameValuesWithFusionAndReuseOnAndOff) {
     // Reuse changes no bit. Fusion changes the order of sums, and rounds a multiply-add once.
     EXPECT_NO_THROW(compare(trial.run(*cpu, {.fuse = false}), plain, 0));
     EXPECT_NO_THROW(compare(trial.run(*cpu), fused, 0));
-    EXPECT_NO_THROW(compare(fused, plain, tolerance(DType::kF32)));
+    EXPECT_NO_THROW(compare(fused, plain, kFp32Tolerance));
   }
 }
 

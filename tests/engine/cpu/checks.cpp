@@ -28,7 +28,7 @@ void expect_matches_reference(const Case& subject) {
   on_each_instruction_set([&] {
     const auto backend = make_cpu_backend();
     const Results guarded = trial.run(*backend, {.reuse_buffers = false, .guard_bytes = 256});
-    EXPECT_NO_THROW(compare(guarded, expected, tolerance(DType::kF32)));
+    EXPECT_NO_THROW(compare(guarded, expected, kFp32Tolerance));
     EXPECT_NO_THROW(compare(trial.run(*backend), guarded, 0));
   });
 }

@@ -79,7 +79,7 @@ TEST(Fused, LargeTensorsMatchTheReference) {
   const Results expected = trial.run(*make_reference_backend());
   on_each_instruction_set([&] {
     EXPECT_NO_THROW(conformance::compare(trial.run(*make_cpu_backend(), {.reuse_buffers = false, .guard_bytes = 256}),
-                                         expected, conformance::tolerance(DType::kF32)));
+                                         expected, conformance::kFp32Tolerance));
   });
 }
 

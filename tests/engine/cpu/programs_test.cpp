@@ -117,8 +117,7 @@ TEST(TilePrograms, MatchTheReferenceOnRandomLaunches) {
     const Launch launch = LaunchMaker(seed).make();
     const conformance::Results expected = run(launch, *make_reference_backend());
     on_each_instruction_set([&] {
-      EXPECT_NO_THROW(
-          conformance::compare(run(launch, *make_cpu_backend()), expected, conformance::tolerance(DType::kF32)));
+      EXPECT_NO_THROW(conformance::compare(run(launch, *make_cpu_backend()), expected, conformance::kFp32Tolerance));
     });
   }
 }

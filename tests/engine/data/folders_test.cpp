@@ -74,10 +74,10 @@ TEST_F(Folders, AFolderOpensOnlyItsOwnRegularFilesDirectly) {
   fs::create_symlink(scratch.path / "outside/secret", root / "a/link");
   fs::create_directory_symlink(scratch.path / "outside", root / "away");
   ASSERT_EQ(::mkfifo((root / "a/fifo").c_str(), 0600), 0);
-  const DataRoots::Folder folder(roots, root / "a");
-  EXPECT_EQ(folder.open("plain").value_or(File()).read_all(), "abc");
-  for (const char* name : {"link", "fifo", "absent", "..", "../away/secret"}) EXPECT_FALSE(folder.open(name)) << name;
-  EXPECT_FALSE(DataRoots::Folder(roots, root / "away").open("secret"));
+  const auto folder = roots.open_folder(root / "a");
+  EXPECT_EQ(folder->open("plain").value_or(File()).read_all(), "abc");
+  for (const char* name : {"link", "fifo", "absent", "..", "../away/secret"}) EXPECT_FALSE(folder->open(name)) << name;
+  EXPECT_FALSE(roots.open_folder(root / "away")->open("secret"));
 }
 
 TEST_F(Folders, PhotosThatAreGoneKeepTheirPlaces) {

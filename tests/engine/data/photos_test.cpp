@@ -285,7 +285,7 @@ class SharedFormats : public testing::Test {
   void SetUp() override {
     const char* shared = std::getenv("TRAIND_SHARED");
     folder = fs::path(shared == nullptr ? "" : shared) / "data/formats";
-    if (!fs::exists(folder)) GTEST_SKIP() << "the sample images are not in $TRAIND_SHARED";
+    if (!fs::exists(folder)) GTEST_SKIP() << "needs data/formats in $TRAIND_SHARED";
   }
 
   fs::path folder;

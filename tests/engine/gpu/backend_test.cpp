@@ -190,7 +190,7 @@ TEST(Training, LoadingChangesNoStateAndTheCountsMatchThePlan) {
   EXPECT_EQ(stats.cached, driver.info().memory_bytes - driver.free_bytes());
 
   const auto absent = make_target(driver.info(), gpu.platform.get());
-  const Graph graph = training_graph(job.task, {Sgd{}}, {.lr = 0.05}, job.table);
+  const Graph graph = training_graph(job.config, {Sgd{}}, {.lr = 0.05}, job.table);
   EXPECT_EQ(make_plan(graph, *absent, {DType::kBF16}).offsets, job.training_plan.offsets);
 }
 

@@ -2,9 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "base/environment.h"
 #include "engine/backends/reference/backend.h"
 #include "engine/conformance/check.h"
+#include "engine/conformance/launch_check.h"
 #include "engine/tensor/elements.h"
 
 namespace traind::gpu {
@@ -18,7 +21,7 @@ std::vector<DType> buffer_types(const Program& program) {
   return types;
 }
 
-// Fills every buffer with seeded values, and gives all of each afterwards, so that a stray write shows too.
+// Fills every buffer with seeded values, runs the launch and checks its outputs. Gives all of each buffer afterwards.
 conformance::Results run_launch(Backend& backend, const Program& program) {
   const Launch& launch = program.launches[0];
   const std::vector<DType> types = buffer_types(program);
@@ -37,7 +40,11 @@ conformance::Results run_launch(Backend& backend, const Program& program) {
   };
   std::ranges::transform(launch.inputs, std::back_inserter(addresses.inputs), locate);
   std::ranges::transform(launch.outputs, std::back_inserter(addresses.outputs), locate);
+  const reference::Arrays inputs = conformance::download(backend, launch.inputs, addresses.inputs);
   backend.compile(launch)->run(addresses);
+  EXPECT_NO_THROW(conformance::check_launch(launch, inputs,
+                                            conformance::download(backend, launch.outputs, addresses.outputs),
+                                            reference::Rounding::kAtStores));
 
   conformance::Results results;
   for (size_t buffer = 0; buffer < memory.size(); ++buffer) {
@@ -49,6 +56,17 @@ conformance::Results run_launch(Backend& backend, const Program& program) {
     }
   }
   return results;
+}
+
+// Whole buffers, so that a stray write shows. Two values that agree in fp32 may round to neighbours in 16 bits.
+void expect_same_buffer(const std::vector<double>& actual, const std::vector<double>& expected, DType dtype) {
+  const double in_fp32 = conformance::kFp32Tolerance * std::ranges::max(expected);  // None is negative.
+  const auto agrees = [&](double found, double wanted) {
+    const double step = size_of(dtype) == 2 ? 2 * reference::rounding_error(dtype, wanted) : 0;
+    return std::abs(found - wanted) <= in_fp32 + step;
+  };
+  const auto [found, wanted] = std::ranges::mismatch(actual, expected, agrees);
+  EXPECT_TRUE(found == actual.end()) << "element " << found - actual.begin() << " is " << *found << ", not " << *wanted;
 }
 
 }  // namespace
@@ -66,7 +84,12 @@ void check_cases(GpuBackend& backend, const std::vector<conformance::Case>& case
   backend.compile_ahead(plans);
   const auto reference = make_reference_backend();
   for (const conformance::Case& subject : cases) {
-    EXPECT_NO_THROW(check_backend(subject, backend, precision, *reference, precision)) << subject.name;
+    SCOPED_TRACE(subject.name);
+    if (precision == DType::kF32) {
+      EXPECT_NO_THROW(check_fp32(subject, backend, *reference));
+    } else {
+      EXPECT_NO_THROW(check_16_bits(subject, backend, precision, reference::Rounding::kAtStores));
+    }
   }
 }
 
@@ -76,11 +99,12 @@ void check_launches(GpuBackend& backend, const std::vector<Program>& programs) {
   backend.compile_ahead(plans);
   const auto reference = make_reference_backend();
   for (const Program& program : programs) {
+    SCOPED_TRACE(to_string(program));
     const conformance::Results expected = run_launch(*reference, program);
     const conformance::Results actual = run_launch(backend, program);
     for (size_t buffer = 0; const DType dtype : buffer_types(program)) {
-      EXPECT_NO_THROW(conformance::compare({actual[buffer]}, {expected[buffer]}, conformance::tolerance(dtype)))
-          << to_string(program);
+      SCOPED_TRACE(expected[buffer].first);
+      expect_same_buffer(actual[buffer].second, expected[buffer].second, dtype);
       ++buffer;
     }
   }

@@ -85,7 +85,12 @@ void expect_conformance(const std::vector<Case>& cases, Platform& platform, DTyp
   for (const Case& subject : cases) plans.push_back(make_plan(Trial(subject).graph(), *backend, {precision}));
   backend->compile_ahead(plans);
   for (const Case& subject : cases) {
-    EXPECT_NO_THROW(conformance::check_backend(subject, *backend, precision, *reference, precision)) << subject.name;
+    SCOPED_TRACE(subject.name);
+    if (precision == DType::kF32) {
+      EXPECT_NO_THROW(check_fp32(subject, *backend, *reference));
+    } else {
+      EXPECT_NO_THROW(check_16_bits(subject, *backend, precision, reference::Rounding::kAtStores));
+    }
   }
 }
 

@@ -92,7 +92,7 @@ TEST(Placement, IsWithinAFiftiethOnBuiltInModelsAtAnyBudget) {
 // MiniMalloc's hard problems, as rows of id,lower,upper,size.
 TEST(Placement, IsWithinATenthOnHardProblems) {
   const auto folder = std::filesystem::path(environment_variable("TRAIND_SHARED")) / "data/packing";
-  if (!exists(folder)) GTEST_SKIP() << folder << " is absent";
+  if (!exists(folder)) GTEST_SKIP() << "needs data/packing in $TRAIND_SHARED";
   int problems = 0;
   for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
     if (file.extension() != ".csv") continue;

@@ -27,7 +27,7 @@ std::vector<float> values_of(VolumeFile& volume) {
 
 TEST(RealNifti, ReadsAsNibabelDoes) {
   std::ifstream table(shared_data() / "formats/expected-nifti.tsv");
-  if (!table) GTEST_SKIP() << "the public test data is absent";
+  if (!table) GTEST_SKIP() << "needs data/formats in $TRAIND_SHARED";
   int files = 0;
   std::string line;
   for (std::getline(table, line); std::getline(table, line); ++files) {
@@ -58,7 +58,7 @@ TEST(RealNifti, ReadsAsNibabelDoes) {
 
 TEST(RealNifti, KitsSlicesLieAlongTheFirstAxisOfTheSpacing) {
   const fs::path path = shared_data() / "kits19-label/case_00004/segmentation.nii.gz";
-  if (!fs::exists(path)) GTEST_SKIP() << "the public test data is absent";
+  if (!fs::exists(path)) GTEST_SKIP() << "needs data/kits19-label in $TRAIND_SHARED";
   NiftiVolume labels(File::open(path, O_RDONLY));
   EXPECT_THAT(labels.layout().extent, ElementsAre(64, 512, 512));
   EXPECT_THAT(regridding_of("", labels.geometry(), 1, {.spacing = Spacing{1.6, 1.2, 1.2}}).extent,
