@@ -39,13 +39,13 @@ class Spec : public JobTest {
 
 TEST_F(Spec, FillsInEveryDefault) {
   const v1::JobSpec expected = job(
-      R"("tensorboard": false,
+      R"("tensorboard": false, "task": "classify",
          "priority": 0, "seed": 0, "epochs": 10, "size": 224, "batch": 32, "precision": "fp32", "devices": 1, "nodes": 1,
          "optimizer": {"name": "adamw", "lr": 0.001, "betas": [0.9, 0.999], "weight_decay": 0.01,
                        "decay_norm_and_bias": false, "layer_decay": 1, "clip_norm": 0, "ema": 0},
          "schedule": {"name": "cosine", "warmup_epochs": 0.5, "warmup_lr": 0, "min_lr": 0},
          "loss": {"name": "cross_entropy", "label_smoothing": 0}, "memory": {"empty_cache_on_set_data": true},
-         "validation": {"every_epochs": 1, "skip_until_epoch": 0, "metric": "top1"},
+         "validation": {"every_epochs": 1, "skip_until_epoch": 0, "metric": "top1", "mode": "max"},
          "checkpoint": {"every_steps": 0, "every_seconds": 600, "keep_last": 2, "keep_best": 1})",
       R"("format": "image_folder", "validation_fraction": 0.1, "split_seed": 0, "split_by": "name", "shuffle": true,
          "alpha": "white", "crop_mode": "center", "crop_pct": 0.875,
@@ -141,15 +141,15 @@ TEST_F(Spec, RefusalsNameTheFieldAndTheCause) {
       {job("", npy + R"(, "augment": {"rand_augment": 9})"), "data.augment.rand_augment cannot be used"},
       {job("", R"("format": "volumes", "train": "set")"), "resnet18 takes images"},
       {job(R"("validation": {"overlap": 0.25})", photos), "validation.overlap cannot be used"},
-      {job(R"("validation": {"metric": "dice"})", photos), "has top1, top5 and loss"},
-      {job(R"("loss": {"name": "dice_ce"})", photos), "a label for each voxel"},
+      {job(R"("validation": {"metric": "dice"})", photos), "has top1, top5, macro_f1, loss"},
+      {job(R"("loss": {"name": "dice_ce"})", photos), "a label for each pixel or voxel"},
       {job(R"("shape": [8, 8, 8])", photos), "must be two numbers"},
       {with_model("unet3d", job("", photos)), "unet3d takes volumes"},
       {with_model("unet3d", job("", npy)), "unet3d takes volumes"},
       {with_model("unet3d", job("", R"("format": "volumes", "train": "set", "mean": 1)")), "data.std is missing"},
       {with_model("vit_tiny_patch16_224", job(R"("phases": [{"epochs": 1, "size": 32}, {"epochs": 1}])", photos)),
        "phases[1]: a ViT's position embeddings are for one size"},
-      {job(R"("loss": {"name": "mse"})", photos), "needs float targets"},
+      {job(R"("loss": {"name": "mse"})", photos), "needs values to regress"},
       {job(R"("validation": {"target": 93})", photos), "runs from 0 to 1"},
       {job(R"("validation": {"patience": 2})", synthetic), "no validation set"}};
   for (const auto& [spec, message] : cases) EXPECT_THAT(refusal(spec), HasSubstr(message));

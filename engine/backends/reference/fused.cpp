@@ -116,6 +116,8 @@ double own_error(const Instruction& instruction, const Arrays& registers, int64_
     case ScalarOp::kRandom: return 0;
     case ScalarOp::kLog:
     case ScalarOp::kSin: return error_beside(1);
+    // Its sigmoid may underflow where its result does not.
+    case ScalarOp::kSilu: return error_beside(0) + size(0) * std::numeric_limits<float>::min();
     case ScalarOp::kGelu: return error_beside(size(0));
     case ScalarOp::kSiluGradient:
     case ScalarOp::kGeluGradient: return error_beside((1 + size(0)) * size(1));
