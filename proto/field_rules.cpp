@@ -20,6 +20,7 @@ namespace {
 
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
+using google::protobuf::Value;
 
 constexpr int kMaxPhases = 256;
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
@@ -43,11 +44,16 @@ struct Place {
 
 struct Budget {};
 
-using Rule = std::variant<Range, Choice, Place, Budget>;
+// A list of numbers, a map of them, or "balanced".
+struct ClassWeights {};
+
+using Rule = std::variant<Range, Choice, Place, Budget, ClassWeights>;
 
 constexpr Range kAnyNumber{};
 constexpr Range kNotNegative{0};
 constexpr Range kPositive{.least = 0, .above_least = true};
+constexpr double kMostFloat = std::numeric_limits<float>::max();
+constexpr Range kPositiveFloat{std::numeric_limits<float>::min(), kMostFloat};
 constexpr Range kCount{1};
 constexpr Range kProbability{0, 1};
 constexpr Range kShare{.least = 0, .most = 1, .above_least = true};
@@ -93,6 +99,8 @@ const std::map<std::string, Rule>& rules() {
       {"DataSpec.samples", Range{1, 1e8}},
       {"DataSpec.mean", kAnyNumber},
       {"DataSpec.std", kPositive},
+      {"DataSpec.target_mean", Range{-kMostFloat, kMostFloat}},
+      {"DataSpec.target_std", kPositiveFloat},
       {"DataSpec.interpolation", Choice{{"bilinear", "bicubic"}}},
       {"DataSpec.crop_pct", Range{0.01, 1}},
       {"DataSpec.spacing", kPositive},
@@ -119,7 +127,10 @@ const std::map<std::string, Rule>& rules() {
       {"ScheduleSpec.warmup_epochs", kNotNegative},
       {"ScheduleSpec.warmup_lr", kNotNegative},
       {"ScheduleSpec.min_lr", kNotNegative},
-      {"LossSpec.name", Choice{{"cross_entropy", "dice_ce", "mse"}}},
+      {"LossSpec.name", Choice{{"cross_entropy", "dice_ce", "bce", "focal", "mse", "l1", "huber"}}},
+      {"LossSpec.class_weights", ClassWeights{}},
+      {"LossSpec.gamma", Range{0, 100}},
+      {"LossSpec.delta", kPositiveFloat},
       {"LossSpec.label_smoothing", kProbability},
       {"MemorySpec.budget", Budget{}},
       {"ValidationSpec.every_epochs", kCount},
@@ -161,18 +172,18 @@ struct Setting {
   std::string text() const { return message.GetReflection()->GetString(message, field); }
 };
 
-void check(const Setting& setting, const Range& range) {
-  const double value = setting.number();
+void check_number(const std::string& path, double value, const Range& range) {
   if (std::isfinite(value) && (range.above_least ? value > range.least : value >= range.least) &&
       (range.below_most ? value < range.most : value <= range.most)) {
     return;
   }
-  if (!std::isfinite(value)) refuse("{} must be a finite number, not {}", setting.path, value);
+  if (!std::isfinite(value)) refuse("{} must be a finite number, not {}", path, value);
   const std::string upper =
       range.most == kUnbounded ? "" : fmt::format(" and {} {}", range.below_most ? "below" : "at most", range.most);
-  refuse("{} must be {} {}{}, not {}", setting.path, range.above_least ? "above" : "at least", range.least, upper,
-         value);
+  refuse("{} must be {} {}{}, not {}", path, range.above_least ? "above" : "at least", range.least, upper, value);
 }
+
+void check(const Setting& setting, const Range& range) { check_number(setting.path, setting.number(), range); }
 
 void check(const Setting& setting, const Choice& choice) {
   const std::string value = setting.text();
@@ -197,6 +208,27 @@ void check(const Setting& setting, const Budget& /*rule*/) {
   if (setting.text() != "min") about(setting.path + " must be \"min\" or a size", [&] { parse_bytes(setting.text()); });
 }
 
+void check_weight(const std::string& path, const Value& weight) {
+  if (!weight.has_number_value()) refuse("{} must be a number", path);
+  check_number(path, weight.number_value(), {0, 1e10});
+}
+
+void check(const Setting& setting, const ClassWeights& /*rule*/) {
+  const auto& weights =
+      dynamic_cast<const Value&>(setting.message.GetReflection()->GetMessage(setting.message, setting.field));
+  const auto& list = weights.list_value().values();
+  const auto& by_name = weights.struct_value().fields();
+  const int64_t count = list.size() + std::ssize(by_name);
+  if (count == 0 && !weights.has_null_value() && weights.string_value() != "balanced") {
+    refuse(R"({} must be a list with a number for each class, a map such as {{"cat": 2}}, or "balanced")",
+           setting.path);
+  }
+  if (count > kMaxClassWeights) refuse("{} has {} weights, and the limit is {}", setting.path, count, kMaxClassWeights);
+  for (int index = 0; index < list.size(); ++index)
+    check_weight(fmt::format("{}[{}]", setting.path, index), list[index]);
+  for (const auto& [name, weight] : by_name) check_weight(fmt::format("{}[{:?}]", setting.path, name), weight);
+}
+
 void check_message(const Message& message, const std::string& prefix) {
   const auto& access = *message.GetReflection();
   std::vector<const FieldDescriptor*> fields;
@@ -206,11 +238,11 @@ void check_message(const Message& message, const std::string& prefix) {
     const Rule* rule = rule_for(*field);
     for (int index = 0; index < (list ? access.FieldSize(message, field) : 1) && !field->is_map(); ++index) {
       const Setting setting{message, field, index, prefix + field->name() + (list ? fmt::format("[{}]", index) : "")};
-      if (field->message_type() != nullptr) {
+      if (rule != nullptr) {
+        std::visit([&](const auto& kind) { check(setting, kind); }, *rule);
+      } else if (field->message_type() != nullptr) {
         check_message(list ? access.GetRepeatedMessage(message, field, index) : access.GetMessage(message, field),
                       setting.path + ".");
-      } else if (rule != nullptr) {
-        std::visit([&](const auto& kind) { check(setting, kind); }, *rule);
       }
     }
   }

@@ -9,6 +9,9 @@
 
 namespace traind {
 
+// A resolved spec lists a weight for each class, and every message about the job carries that list.
+inline constexpr int64_t kMaxClassWeights = 10'000;
+
 // Checks each field by itself. Refuses a value that is out of range, and names the field by its path.
 void check_fields(const v1::JobSpec& spec);
 

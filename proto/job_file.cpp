@@ -272,6 +272,11 @@ void assign(Json& object, const Descriptor& message, std::string path, std::opti
     if ((*target)[key].is_null()) target->erase(key);
     return;
   }
+  if (keys && is_free_form(field)) {
+    if (!target->is_object()) *target = Json::object();
+    (*target)[std::string(*keys)] = typed_value(text, false);
+    return;
+  }
   if (keys && field.is_repeated()) {
     const std::string key = take_key(keys);
     const auto index = parse_number<size_t>(key);

@@ -43,6 +43,20 @@ Case classification(std::string name, const Shape& logits, Value (*score)(Value,
           }};
 }
 
+// Class weights from 0.5 to 2. They are no input of the case, as they have no gradient.
+Value rising_weights(Value logits) {
+  const int64_t classes = logits.shape().back();
+  return iota(logits.graph(), classes, logits.dtype()) * (1.5 / static_cast<double>(classes - 1)) + 0.5;
+}
+
+// The targets have `levels` values from 0 to 1.
+Case tagging(std::string name, double most_logit, int64_t levels, Value (*loss)(Value, Value)) {
+  return {std::move(name), [=](Builder& b) {
+            const Value targets = cast(b.integers({9, 21}, levels), b.dtype()) / static_cast<double>(levels - 1);
+            return loss(b.input({9, 21}, -most_logit, most_logit), targets);
+          }};
+}
+
 }  // namespace
 
 std::vector<Case> fused_cases() {
@@ -110,12 +124,29 @@ std::vector<Case> fused_cases() {
          const Value targets = cast(b.integers({9, 10}, 5), b.dtype()) / 16;
          return cross_entropy(b.input({9, 10}, -6, 6), targets, 0.1);
        }},
+      classification("cross-entropy, weighted", {2, 3, 37},
+                     [](Value x, Value y) { return cross_entropy(x, y, 0.1, rising_weights(x)); }),
+      classification("label weights", {2, 3, 37},
+                     [](Value x, Value y) { return label_weights(x, y, rising_weights(x)); }),
+      classification("softmax focal", {9, 10}, [](Value x, Value y) { return softmax_focal_loss(x, y, 2); }),
+      classification("softmax focal, weighted and saturated", {9, 3},
+                     [](Value x, Value y) { return softmax_focal_loss(x * 30, y, 0.5, 0.1, rising_weights(x)); }),
+      tagging("binary cross-entropy", 6, 2, [](Value x, Value y) { return binary_cross_entropy(x, y); }),
+      tagging("binary cross-entropy, weighted and saturated", 200, 5,
+              [](Value x, Value y) { return binary_cross_entropy(x, y, 0, rising_weights(x)); }),
+      tagging("sigmoid focal", 6, 5, [](Value x, Value y) { return binary_cross_entropy(x, y, 2); }),
+      tagging("sigmoid focal, weighted and saturated", 200, 2,
+              [](Value x, Value y) { return binary_cross_entropy(x, y, 0.5, rising_weights(x)); }),
+      classification("dice, weighted", {3, 40, 5},
+                     [](Value x, Value y) { return dice_and_cross_entropy(x, y, 0, rising_weights(x)); }),
       classification("dice", {2, 5, 6, 7, 3}, [](Value x, Value y) { return dice_and_cross_entropy(x, y); }),
       classification("dice, smoothed", {3, 40, 5}, [](Value x, Value y) { return dice_and_cross_entropy(x, y, 0.1); }),
       classification("dice scores", {2, 9, 4}, dice_scores),
       classification("label counts", {2, 9, 4}, label_counts),
       classification("label rank", {9, 10}, label_rank),
       binary("mean squared error", {6, 3}, {6, 3}, mean_squared_error),
+      binary("mean absolute error", {6, 3}, {6, 3}, mean_absolute_error),
+      binary("huber", {6, 30}, {6, 30}, [](Value x, Value y) { return huber_loss(x, y, 0.75); }),
 
       {"permute", [](Builder& b) { return exp(permute(b.input({3, 4, 5, 6}), {2, 0, 3, 1})); }},
       {"reshape of a transpose", [](Builder& b) { return sin(reshape(transpose(b.input({12, 10})), {4, 30})); }},

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -19,6 +20,8 @@ constexpr int64_t kFewValues = 16;
 
 // A float holds every label below kMaxClasses exactly.
 bool is_label(float value) { return value >= 0 && value < kMaxClasses && value == std::floor(value); }
+
+bool is_flag(float value) { return value == 0 || value == 1; }
 
 // What a column of whole numbers holds.
 class Tally {
@@ -75,6 +78,7 @@ NpyTargets::NpyTargets(File file, const ScanRequest& request, int64_t samples, c
   const Shape voxels(std::span(input.begin(), input.end() - 1));
   if (shape.rank() <= 2) {
     kind_ = per_sample_ == 1 ? kind_of_column(request) : kind_of_rows(request);
+    if (request.target == fields::kTags) check_tags();
   } else if (per_sample_ == voxels.count() && shape.rank() > voxels.rank() &&
              (std::equal(voxels.begin(), voxels.end(), shape.end() - voxels.rank()) ||
               std::equal(voxels.begin(), voxels.end(), shape.begin() + 1))) {
@@ -88,8 +92,8 @@ NpyTargets::NpyTargets(File file, const ScanRequest& request, int64_t samples, c
 }
 
 void NpyTargets::describe(const TensorType& image, DatasetInfo& info) const {
-  if (kind_ == Kind::kValues) {
-    info.schema = labelled_image(image, fields::kValues, per_sample_);
+  if (kind_ == Kind::kValues || kind_ == Kind::kTags) {
+    info.schema = labelled_image(image, kind_ == Kind::kTags ? fields::kTags : fields::kValues, per_sample_);
     info.outputs = per_sample_;
   } else if (kind_ == Kind::kMask) {
     info.schema = labelled_image(image, fields::kMask);
@@ -104,6 +108,7 @@ void NpyTargets::describe(const TensorType& image, DatasetInfo& info) const {
 
 NpyTargets::Kind NpyTargets::kind_of_column(const ScanRequest& request) const {
   if (request.target == fields::kValues) return Kind::kValues;
+  if (request.target == fields::kTags) return Kind::kTags;
   if (request.target == fields::kLabel || request.outputs > 1) return Kind::kClass;
   const int64_t samples = array_.shape()[0];
   Tally tally;
@@ -122,14 +127,15 @@ NpyTargets::Kind NpyTargets::kind_of_column(const ScanRequest& request) const {
     if (!are_signs && !could_be_classes) return Kind::kValues;
     refuse(
         "{} holds floats that are all whole numbers from {:.0f} to {:.0f}, so they could be classes or values to "
-        "regress; set loss.name to \"cross_entropy\" for classes, which count from 0, or to \"mse\" for values",
+        "regress; set task to \"classify\" for classes, which count from 0, or to \"regress\" for values (or set "
+        "loss.name to \"cross_entropy\" or \"mse\")",
         array_.name(), tally.least(), tally.most());
   }
   if (tally.are_labels() && tally.are_sparse()) {
     refuse(
         "{0} holds {1} different integers from {2:.0f} to {3:.0f}, so they could be values to regress, or {4:.0f} "
-        "classes of which some never occur; set loss.name to \"mse\" for values, or model.num_classes to {4:.0f} for "
-        "classes",
+        "classes of which some never occur; set task to \"regress\" (or loss.name to \"mse\") for values, or "
+        "model.num_classes to {4:.0f} for classes",
         array_.name(), tally.distinct(), tally.least(), tally.most(), tally.most() + 1);
   }
   return Kind::kClass;
@@ -137,15 +143,33 @@ NpyTargets::Kind NpyTargets::kind_of_column(const ScanRequest& request) const {
 
 NpyTargets::Kind NpyTargets::kind_of_rows(const ScanRequest& request) const {
   if (request.target == fields::kValues) return Kind::kValues;
+  if (request.target == fields::kTags) return Kind::kTags;
   if (request.target == fields::kLabel) return Kind::kOneHot;
-  const bool are_flags = all_runs(0, array_.shape().count(), [](std::span<float> run, int64_t /*first*/) {
-    return std::ranges::all_of(run, [](float value) { return value == 0 || value == 1; });
+  bool is_one_hot = true;
+  float marked = 0;
+  const bool are_flags = all_runs(0, array_.shape().count(), [&](std::span<float> run, int64_t position) {
+    for (const float value : run) {
+      marked += value;
+      if (++position % per_sample_ == 0) is_one_hot = std::exchange(marked, 0) == 1 && is_one_hot;
+    }
+    return std::ranges::all_of(run, is_flag);
   });
   if (!are_flags) return Kind::kValues;
+  if (!is_one_hot) return Kind::kTags;
   refuse(
-      "{} holds rows of 0 and 1, so they could mark classes or be values to regress; set loss.name to "
-      "\"cross_entropy\" if each row marks one class, or to \"mse\" for values",
+      "each row of {} has a single 1, so it could mark the sample's one class, its labels, or values to regress; set "
+      "task to \"classify\", \"multilabel\" or \"regress\" (or loss.name to \"cross_entropy\", \"bce\" or \"mse\")",
       array_.name());
+}
+
+void NpyTargets::check_tags() const {
+  all_runs(0, array_.shape().count(), [&](std::span<float> run, int64_t first) {
+    const auto other = std::ranges::find_if_not(run, is_flag);
+    if (other == run.end()) return true;
+    refuse(R"(row {} of {} holds {}, and several labels need a column of 0 and 1 for each; for one class a sample, )"
+           R"(set task to "classify", and for values to "regress")",
+           (first + (other - run.begin())) / per_sample_, array_.name(), *other);
+  });
 }
 
 void NpyTargets::scan_masks(const ScanRequest& request) {
@@ -177,7 +201,7 @@ int32_t NpyTargets::checked_class(float label, int64_t index) const {
   if (is_label(label) && label < classes_) return static_cast<int32_t>(label);
   refuse(
       R"({} gives sample {} the label {}, and a class is a whole number in the range 0 to {}; for values to regress, )"
-      R"(set loss.name to "mse")",
+      R"(set task to "regress" (or loss.name to "mse"))",
       array_.name(), index, label, classes_ - 1);
 }
 
@@ -198,14 +222,16 @@ int32_t NpyTargets::class_of(int64_t index) const {
     return true;
   });
   if (is_one_hot && marked >= 0) return checked_class(marked, index);
-  refuse(R"(row {} of {} does not mark one class with a 1 and the rest with 0; for values to regress, set loss.name )"
-         R"(to "mse")",
+  refuse(R"(row {} of {} does not mark one class with a 1 and the rest with 0; set task to "multilabel" for )"
+         R"(several labels, or to "regress" (or loss.name to "mse") for values)",
          index, array_.name());
 }
 
 void NpyTargets::read(int64_t index, const Sample& sample) const {
-  if (kind_ == Kind::kValues)
-    return array_.read(index * per_sample_, per_sample_, sample.view<float>(fields::kValues).data());
+  if (kind_ == Kind::kValues || kind_ == Kind::kTags) {
+    const std::span row = sample.view<float>(kind_ == Kind::kTags ? fields::kTags : fields::kValues);
+    return array_.read(index * per_sample_, per_sample_, row.data());
+  }
   if (kind_ != Kind::kMask) return store_label(class_of(index), sample);
   uint8_t* next = sample.view<uint8_t>(fields::kMask).data();
   all_runs(index * per_sample_, per_sample_, [&](std::span<float> run, int64_t /*first*/) {

@@ -7,7 +7,8 @@
 
 namespace traind {
 
-// A set's y.npy: a class for each sample, a mask, or a row of values to regress. Thread-safe.
+// A set's y.npy: a class for each sample, a mask, a row of 0 and 1 for several labels, or a row of values to regress.
+// Thread-safe.
 class NpyTargets {
  public:
   // Scans the array, and settles what it means. `input` is one sample of x.npy, [D,]H,W,C.
@@ -26,10 +27,11 @@ class NpyTargets {
   void read(int64_t index, const Sample& sample) const;
 
  private:
-  enum class Kind { kClass, kOneHot, kMask, kValues };
+  enum class Kind { kClass, kOneHot, kMask, kTags, kValues };
 
   Kind kind_of_column(const ScanRequest& request) const;
   Kind kind_of_rows(const ScanRequest& request) const;
+  void check_tags() const;
   void scan_masks(const ScanRequest& request);
   void count_classes();
   int32_t checked_class(float label, int64_t index) const;

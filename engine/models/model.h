@@ -59,6 +59,7 @@ struct ImportedTraits {
   std::map<std::string, std::string> tied;  // The state that each further name of the state_dict stands for.
   std::vector<WeightSummary> weights;       // Known only at submit.
   std::string final_sigmoid;                // Names the node, if there is one over several outputs.
+  std::string final_softmax;                // Names the node, if it ends in a softmax or its logarithm.
   bool is_scale_invariant = false;          // Its norms are batch norms, which undo the scale of the weights.
 };
 

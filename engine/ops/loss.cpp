@@ -43,6 +43,8 @@ Value with_flat_voxels(Value logits) {
   return reshape(logits, {shape[0], shape.count() / shape[0] / shape.back(), shape.back()});
 }
 
+Value row_mean(Value x) { return mean(x, per_row(x.shape())); }
+
 Value voxel_sum(Value x) { return sum(x, per_sample_and_channel(x.shape())); }
 
 Value classes_of(Value logits) { return iota(logits.graph(), logits.shape().back(), logits.dtype()); }
@@ -58,6 +60,39 @@ Value smoothed(Value probabilities, double smoothing) {
   if (smoothing == 0) return probabilities;
   return probabilities * (1 - smoothing) + smoothing / static_cast<double>(probabilities.shape().back());
 }
+
+Value weighted(Value terms, Value weights) { return weights ? terms * weights : terms; }
+
+// Its gradient at 0 is 0.
+Value absolute(Value x) { return relu(x) + relu(-x); }
+
+// For x up to 1. Where x is about 0, so are the result and its gradient, whatever the exponent.
+Value power(Value x, double exponent) {
+  const Value is_positive = greater(x, constant_like(x, 1e-30));
+  return exp(log(select(is_positive, x, constant_like(x, 1))) * exponent) * is_positive;
+}
+
+void check_same_shape(Value predictions, Value targets) {
+  if (predictions.shape() == targets.shape()) return;
+  refuse("the predictions are {}, but the targets are {}", to_string(predictions.shape()), to_string(targets.shape()));
+}
+
+Values expand_softplus(const Application& op) {
+  const Value x = op.inputs[0];
+  const Value small = exp(-absolute(x));
+  // Adding 1 would round a small number away, so log(1 + small) comes from its series there.
+  const Value series = small * (1.0 - small * (0.5 - small / 3));
+  return {relu(x) + select(greater(small, constant_like(x, 1.0 / 128)), log(small + 1), series)};
+}
+
+// log(1 + exp(x)), which is -log(sigmoid(-x)).
+constexpr OpDef kSoftplus{
+    .name = "softplus",
+    .kind = OpKind::kComposite,
+    .infer = [](const Types& inputs, const std::any&) { return Types{{common_float_type(inputs), inputs[0].shape}}; },
+    .gradient = [](const Application& op, const Values& dy) { return Values{dy[0] * sigmoid(op.inputs[0])}; },
+    .expand = expand_softplus,
+};
 
 constexpr OpDef kLogSoftmax{
     .name = "log_softmax",
@@ -76,8 +111,11 @@ Types infer_cross_entropy(const Types& inputs, const std::any& /*attributes*/) {
   return with_softmax({{inputs[0].dtype, per_row(inputs[0].shape)}}, inputs[0]);
 }
 
+bool has_weights(const Application& op) { return op.inputs.size() > 2; }
+
 Value expected_probabilities(const Application& op) {
-  return smoothed(as_probabilities(op.inputs[1], op.inputs[0]), op.get<double>());
+  const Value expected = smoothed(as_probabilities(op.inputs[1], op.inputs[0]), op.get<double>());
+  return has_weights(op) ? expected * op.inputs[2] : expected;
 }
 
 Values expand_cross_entropy(const Application& op) {
@@ -87,14 +125,14 @@ Values expand_cross_entropy(const Application& op) {
 }
 
 Values cross_entropy_gradient(const Application& op, const Values& dy) {
-  // Only labels are known to sum to 1.
-  const Value mass = is_float(op.inputs[1].dtype()) ? row_sum(expected_probabilities(op)) : Value();
+  // Only unweighted labels are known to sum to 1.
+  const Value mass = is_float(op.inputs[1].dtype()) || has_weights(op) ? row_sum(expected_probabilities(op)) : Value();
   const Value expected = expected_probabilities(op);
   const Value predicted = exp(Softmax::kept_by(op).log_probabilities());
   return {((mass ? predicted * mass : predicted) - expected) * dy[0]};
 }
 
-// logits, targets -> losses, softmax. Attributes: the smoothing.
+// logits, targets, any weights -> losses, softmax. Attributes: the smoothing.
 constexpr OpDef kCrossEntropy{
     .name = "cross_entropy",
     .kind = OpKind::kComposite,
@@ -148,11 +186,34 @@ constexpr OpDef kClassSums{
 
 Value log_softmax(Value logits) { return apply(kLogSoftmax, {logits}); }
 
-Value cross_entropy(Value logits, Value targets, double smoothing) {
-  return apply(kCrossEntropy, {logits, is_float(targets.dtype()) ? targets : as_column(targets, logits)}, smoothing);
+Value cross_entropy(Value logits, Value targets, double smoothing, Value weights) {
+  Values inputs{logits, is_float(targets.dtype()) ? targets : as_column(targets, logits)};
+  if (weights) inputs.push_back(weights);
+  return apply(kCrossEntropy, inputs, smoothing);
 }
 
-Value dice_and_cross_entropy(Value logits, Value labels, double smoothing) {
+Value softmax_focal_loss(Value logits, Value targets, double gamma, double smoothing, Value weights) {
+  if (gamma == 0) return cross_entropy(logits, targets, smoothing, weights);
+  const Value log_predicted = log_softmax(logits);
+  const Value labelled = is_float(targets.dtype()) ? targets : as_probabilities(as_column(targets, logits), logits);
+  const Value expected = weighted(smoothed(labelled, smoothing), weights);
+  return -row_sum(power(1.0 - exp(log_predicted), gamma) * log_predicted * expected);
+}
+
+Value label_weights(Value logits, Value labels, Value weights) {
+  return row_sum(as_probabilities(as_column(labels, logits), logits) * weights);
+}
+
+Value binary_cross_entropy(Value logits, Value targets, double gamma, Value weights) {
+  check_same_shape(logits, targets);
+  const Value terms =
+      weighted(targets, weights) * apply(kSoftplus, {-logits}) + (1.0 - targets) * apply(kSoftplus, {logits});
+  if (gamma == 0) return row_mean(terms);
+  const Value error = targets * sigmoid(-logits) + (1.0 - targets) * sigmoid(logits);
+  return row_mean(power(error, gamma) * terms);
+}
+
+Value dice_and_cross_entropy(Value logits, Value labels, double smoothing, Value weights) {
   constexpr double kEpsilon = 1e-6;
   logits = with_flat_voxels(logits);
   const int64_t voxels = logits.shape()[1];
@@ -163,18 +224,37 @@ Value dice_and_cross_entropy(Value logits, Value labels, double smoothing) {
   const Value dice = (sums[kOverlap] * 2 + kEpsilon) / (sums[kSizes] + kEpsilon);
   const Value is_foreground = greater(classes_of(logits), constant_like(logits, 0));
   const Value dice_terms = (1.0 - dice) * is_foreground / static_cast<double>(classes - 1);
-  const Value terms = dice_terms - sums[kLogLikelihood] / static_cast<double>(voxels);
+  Value log_likelihood;
+  if (weights) {
+    const Value total = row_sum(voxel_sum(as_probabilities(as_column(labels, logits), logits)) * weights);
+    log_likelihood = sums[kLogLikelihood] * weights * reciprocal_or_zero(total);
+  } else {
+    log_likelihood = sums[kLogLikelihood] / static_cast<double>(voxels);
+  }
+  const Value terms = dice_terms - log_likelihood;
   return reshape(row_sum(terms * 0.5), {logits.shape()[0], 1});
 }
 
 Value mean_squared_error(Value predictions, Value targets) {
-  if (predictions.shape() != targets.shape()) {
-    refuse("the predictions are {}, but the targets are {}", to_string(predictions.shape()),
-           to_string(targets.shape()));
-  }
+  check_same_shape(predictions, targets);
   const Value error = predictions - targets;
-  return mean(error * error, per_row(error.shape()));
+  return row_mean(error * error);
 }
+
+Value mean_absolute_error(Value predictions, Value targets) {
+  check_same_shape(predictions, targets);
+  return row_mean(absolute(predictions - targets));
+}
+
+Value huber_loss(Value predictions, Value targets, double delta) {
+  check_same_shape(predictions, targets);
+  const Value distance = absolute(predictions - targets);
+  const Value limit = constant_like(distance, delta);
+  const Value near = select(greater(distance, limit), limit, distance);
+  return row_mean(near * (distance - near * 0.5));
+}
+
+Value reciprocal_or_zero(Value weight) { return select(weight, 1.0 / weight, weight); }
 
 Value argmax(Value logits) {
   const Shape rows = per_row(logits.shape());

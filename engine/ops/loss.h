@@ -10,14 +10,31 @@ namespace traind {
 Value log_softmax(Value logits);
 
 // `targets` are labels, or probabilities of the shape of `logits`, which have no gradient. `smoothing` is the share of
-// the probability that is spread evenly over all classes.
-Value cross_entropy(Value logits, Value targets, double smoothing = 0);
+// the probability that is spread evenly over all classes. Here and below, `weights` is [classes] or unset. It scales
+// each class's term, and has no gradient.
+Value cross_entropy(Value logits, Value targets, double smoothing = 0, Value weights = {});
+
+// The cross-entropy, with each class's term scaled by (1 - its probability)^gamma.
+Value softmax_focal_loss(Value logits, Value targets, double gamma, double smoothing = 0, Value weights = {});
+
+// The weight of each row's label.
+Value label_weights(Value logits, Value labels, Value weights);
+
+// The mean over the classes of the binary cross-entropy, each term scaled by its error^gamma as in torchvision's
+// sigmoid_focal_loss. `targets` are probabilities of the shape of `logits`, and `weights` is PyTorch's pos_weight.
+Value binary_cross_entropy(Value logits, Value targets, double gamma = 0, Value weights = {});
 
 // [samples, voxels..., classes] to [samples, 1]: the mean of the cross-entropy and the soft Dice loss, which leaves out
-// class 0, the background.
-Value dice_and_cross_entropy(Value logits, Value labels, double smoothing = 0);
+// class 0, the background. Both are taken over one sample, so `weights` makes the former a weighted mean of its voxels.
+Value dice_and_cross_entropy(Value logits, Value labels, double smoothing = 0, Value weights = {});
 
+// Each is the mean over the last axis.
 Value mean_squared_error(Value predictions, Value targets);
+Value mean_absolute_error(Value predictions, Value targets);
+Value huber_loss(Value predictions, Value targets, double delta);
+
+// What a weighted sum is multiplied by to give a mean. What weighs nothing has a mean of 0, and no gradient.
+Value reciprocal_or_zero(Value weight);
 
 // The likeliest class. A tie goes to the lower one.
 Value argmax(Value logits);

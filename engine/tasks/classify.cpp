@@ -11,6 +11,32 @@ namespace {
 
 constexpr int64_t kTop = 5;
 
+Loss focal_loss(Value logits, Value targets, const LossOptions& options, StateTable& state) {
+  const Value weights = class_weights(logits.graph(), options, state);
+  const Value rows = softmax_focal_loss(logits, targets, options.gamma, options.label_smoothing, weights);
+  return weighted_by_label(rows, logits, targets, weights);
+}
+
+void check_model(const Model& model, int64_t /*outputs*/) {
+  refuse_final_sigmoid(
+      model, R"(export it without that node, or give each sample a row of 0 and 1 and set task to "multilabel")");
+}
+
+// scikit-learn's, over the classes that occur. Any other weighs 1.
+std::vector<double> balanced_weights(const Subset& train, int64_t outputs) {
+  std::vector<double> counts(outputs);
+  int32_t label = 0;
+  const Sample sample = Sample().add(fields::kLabel, std::span(&label, 1));
+  for (int64_t position = 0; position < train.size(); ++position) {
+    train.dataset().read_targets(train[position], sample);
+    // A label that the model lacks is refused when the set is fed to it.
+    if (label < outputs) ++counts[label];
+  }
+  const auto present = static_cast<double>(outputs - std::ranges::count(counts, 0));
+  for (double& count : counts) count = count > 0 ? train.size() / (present * count) : 1;
+  return counts;
+}
+
 std::vector<NamedValue> statistics(Value logits, Value labels, const LossOptions& /*loss*/) {
   return {{"truth", cast(labels, DType::kF32)}, {"predicted", argmax(logits)}, {"rank", label_rank(logits, labels)}};
 }
@@ -95,10 +121,11 @@ const TaskDef& classify_task() {
       .target = fields::kLabel,
       .has_exclusive_classes = true,
       .may_crop = true,
-      .losses = {cross_entropy_loss()},
+      .losses = {cross_entropy_loss(), {"focal", {"gamma", "label_smoothing", "class_weights"}, focal_loss}},
       .scores = {{"top1"}, {.name = "top5", .least_outputs = kTop + 1}, {"macro_f1"}},
       .metric = "top1",
-      .check_model = [](const Model& model, int64_t /*outputs*/) { refuse_final_sigmoid(model); },
+      .check_model = check_model,
+      .balanced_weights = balanced_weights,
       .statistics = statistics,
       .scorer = [](const ScorerOptions& options) -> std::unique_ptr<Scorer> {
         return std::make_unique<ClassScorer>(options);

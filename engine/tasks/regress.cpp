@@ -10,8 +10,16 @@
 namespace traind {
 namespace {
 
-Loss squared_error(Value outputs, Value targets, const LossOptions& /*options*/, StateTable& /*state*/) {
+Loss mse(Value outputs, Value targets, const LossOptions& /*options*/, StateTable& /*state*/) {
   return {mean_per_sample(mean_squared_error(outputs, targets))};
+}
+
+Loss l1(Value outputs, Value targets, const LossOptions& /*options*/, StateTable& /*state*/) {
+  return {mean_absolute_error(outputs, targets)};
+}
+
+Loss huber(Value outputs, Value targets, const LossOptions& options, StateTable& /*state*/) {
+  return {huber_loss(outputs, targets, options.delta)};
 }
 
 std::vector<NamedValue> statistics(Value outputs, Value targets, const LossOptions& /*loss*/) {
@@ -113,7 +121,7 @@ const TaskDef& regress_task() {
       .name = "regress",
       .target = fields::kValues,
       .takes_logits = false,
-      .losses = {{"mse", {}, squared_error}},
+      .losses = {{"mse", {}, mse}, {"l1", {}, l1}, {"huber", {"delta"}, huber}},
       .scores = {{.name = "mae", .is_error = true}, {.name = "rmse", .is_error = true}, {"r2"}},
       .metric = "loss",
       .statistics = statistics,

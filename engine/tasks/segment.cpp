@@ -12,8 +12,9 @@ namespace {
 
 constexpr std::string_view kDiceLoss = "dice_ce";
 
-Loss dice_loss(Value logits, Value labels, const LossOptions& options, StateTable& /*state*/) {
-  return {dice_and_cross_entropy(logits, labels, options.label_smoothing)};
+Loss dice_loss(Value logits, Value labels, const LossOptions& options, StateTable& state) {
+  const Value weights = class_weights(logits.graph(), options, state);
+  return {dice_and_cross_entropy(logits, labels, options.label_smoothing, weights)};
 }
 
 void check_model(const Model& model, int64_t outputs) {
@@ -21,7 +22,7 @@ void check_model(const Model& model, int64_t outputs) {
     refuse("voxels need from 2 to {} classes, the background included, and model.num_classes is {}", kMaxVoxelClasses,
            outputs);
   }
-  refuse_final_sigmoid(model);
+  refuse_final_sigmoid(model, "export it without that node");
 }
 
 std::vector<NamedValue> statistics(Value logits, Value labels, const LossOptions& /*loss*/) {
@@ -105,9 +106,12 @@ std::optional<Mistake> mistake(const Sample& statistics, const OutputName& name_
 
 std::vector<SkippedFile> validate_whole(const Subset& cases, const Windows& windows, const VolumeScoring& share,
                                         const LossOptions& loss, const PatchModel& model, const TakeSample& take) {
-  return validate_volumes(cases, windows, share, model, [&](CaseScores one) {
-    const double value = loss.name == kDiceLoss ? (one.cross_entropy + one.dice_loss) / 2 : one.cross_entropy;
-    take(one.index, value, 1, Sample().add("dice", std::span(one.dice)).add("labelled", std::span(one.labelled)));
+  VolumeScoring scoring = share;
+  scoring.class_weights = loss.class_weights;
+  return validate_volumes(cases, windows, scoring, model, [&](CaseScores one) {
+    const Sample statistics = Sample().add("dice", std::span(one.dice)).add("labelled", std::span(one.labelled));
+    if (loss.name == kDiceLoss) return take(one.index, (one.cross_entropy + one.dice_loss) / 2, 1, statistics);
+    take(one.index, one.cross_entropy * one.weight, one.weight, statistics);
   });
 }
 
@@ -119,7 +123,7 @@ const TaskDef& segment_task() {
       .target = fields::kMask,
       .has_exclusive_classes = true,
       .may_crop = true,
-      .losses = {{kDiceLoss, {"label_smoothing"}, dice_loss}, cross_entropy_loss()},
+      .losses = {{kDiceLoss, {"label_smoothing", "class_weights"}, dice_loss}, cross_entropy_loss()},
       .scores = {{"dice"}, {"iou"}},
       .metric = "dice",
       .check_model = check_model,

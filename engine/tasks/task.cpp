@@ -45,12 +45,11 @@ std::vector<const TaskDef*> possible_tasks(const Model& model, std::string_view 
   return tasks;
 }
 
-void refuse_final_sigmoid(const Model& model) {
+void refuse_final_sigmoid(const Model& model, std::string_view remedy) {
   if (model.imported.final_sigmoid.empty()) return;
   refuse(
-      "{} ends in a {}, which gives each class a probability of its own, and the data has one class for each label; "
-      "export it without that node, or train it on float targets with the loss \"mse\"",
-      model.name, model.imported.final_sigmoid);
+      "{} ends in a {}, which gives each class a probability of its own, and the data has one class for each label; {}",
+      model.name, model.imported.final_sigmoid, remedy);
 }
 
 }  // namespace traind

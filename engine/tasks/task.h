@@ -66,6 +66,9 @@ struct TaskDef {
   // Refuses a model of `outputs` outputs that cannot learn this task. May be null.
   void (*check_model)(const Model& model, int64_t outputs) = nullptr;
 
+  // The class weights that even out how often the classes occur in `train`. Null if the task cannot count them.
+  std::vector<double> (*balanced_weights)(const Subset& train, int64_t outputs) = nullptr;
+
   // What validation reads back for each sample, as f32 with a leading batch axis.
   std::vector<NamedValue> (*statistics)(Value outputs, Value targets, const LossOptions& loss) = nullptr;
   // The scorer that adds those up, and the most host memory that it and a batch's statistics take.
@@ -85,6 +88,8 @@ struct TaskDef {
   Answer (*interpret)(std::span<const float> predictions) = nullptr;
 
   bool has_masks() const { return target == fields::kMask; }
+  // Whether its outputs are numbers in the targets' own units, which a job may standardise.
+  bool has_values() const { return target == fields::kValues; }
   // Null if it has no such loss or score.
   const LossDef* find_loss(std::string_view loss) const;
   const ScoreDef* find_score(std::string_view score) const;
@@ -101,6 +106,6 @@ const TaskDef& find_task(std::string_view name);
 std::vector<const TaskDef*> possible_tasks(const Model& model, std::string_view task = {}, std::string_view loss = {});
 
 // For a check_model: refuses a graph that gives each class a probability of its own.
-void refuse_final_sigmoid(const Model& model);
+void refuse_final_sigmoid(const Model& model, std::string_view remedy);
 
 }  // namespace traind

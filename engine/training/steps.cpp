@@ -4,6 +4,7 @@
 #include "engine/graph/boundary.h"
 #include "engine/nn/dropout.h"
 #include "engine/ops/elementwise.h"
+#include "engine/ops/loss.h"
 #include "engine/ops/reduction.h"
 #include "engine/optim/loss_scale.h"
 #include "engine/passes/autodiff.h"
@@ -56,6 +57,23 @@ Value read_targets(Graph& graph, const StepConfig& config) {
   return input(graph, field.name, field.type);
 }
 
+// The scale's mean and std.
+std::pair<Value, Value> declare_scale(Graph& graph, const TargetScale& scale, StateTable& state) {
+  return {constant_row(graph, state, "target_mean", scale.mean), constant_row(graph, state, "target_std", scale.std)};
+}
+
+Value standardised(Value targets, const TargetScale& scale, StateTable& state) {
+  if (!scale) return targets;
+  const auto [mean, deviation] = declare_scale(targets.graph(), scale, state);
+  return (targets - mean) / deviation;
+}
+
+Value in_target_units(Value outputs, const TargetScale& scale, StateTable& state) {
+  if (!scale) return outputs;
+  const auto [mean, deviation] = declare_scale(outputs.graph(), scale, state);
+  return outputs * deviation + mean;
+}
+
 Loss loss_of(const TaskDef& task, Value outputs, Value targets, const LossOptions& options, StateTable& state) {
   const LossDef& loss = options.name.empty() ? task.losses.front() : *task.find_loss(options.name);
   return loss.build(outputs, targets, options, state);
@@ -84,7 +102,8 @@ struct TrainingPass {
     network.sample_keys = sample_keys(config.seed, step, first, config.batch.batch_size());
     const Value outputs = forward(network, config);
     check_freezing(network, *config.model);
-    const Loss each = loss_of(*config.task, outputs, read_targets(graph, config), config.loss, state);
+    const Value targets = standardised(read_targets(graph, config), config.target_scale, state);
+    const Loss each = loss_of(*config.task, outputs, targets, config.loss, state);
     loss = mean(each.sum, {});
     if (each.weight) weight = mean(each.weight, {});
   }
@@ -135,8 +154,7 @@ class Update {
  public:
   // `weight` is unset if the loss has none.
   Update(const StepConfig& config, Value loss, Value weight) : buckets_(config.ranks, config.bucket_bytes) {
-    // A batch that weighs nothing has a loss of 0, and no gradient.
-    if (weight) buckets_.add(weight, [this](Value mean) { weight_ = select(mean, mean, constant_like(mean, 1)); });
+    if (weight) buckets_.add(weight, [this](Value mean) { per_weight_ = reciprocal_or_zero(mean); });
     buckets_.add(loss, [this](Value mean) { output(ports::kLoss, normalised(mean)); });
   }
 
@@ -158,10 +176,10 @@ class Update {
   }
 
  private:
-  Value normalised(Value mean) const { return weight_ ? mean / weight_ : mean; }
+  Value normalised(Value mean) const { return per_weight_ ? mean * per_weight_ : mean; }
 
   Buckets buckets_;
-  Value weight_;
+  Value per_weight_;
 };
 
 }  // namespace
@@ -252,10 +270,12 @@ Graph evaluation_graph(const StepConfig& config, StateTable& state) {
   const Value targets = read_targets(graph, config);
   LossOptions unsmoothed = config.loss;
   unsmoothed.label_smoothing = 0;
-  const Loss loss = loss_of(*config.task, outputs, targets, unsmoothed, state);
+  const Loss loss =
+      loss_of(*config.task, outputs, standardised(targets, config.target_scale, state), unsmoothed, state);
   output(ports::kLoss, loss.sum);
   if (loss.weight) output(ports::kLossWeight, loss.weight);
-  for (const auto& [name, value] : config.task->statistics(outputs, targets, config.loss)) output(name, value);
+  const Value answers = in_target_units(outputs, config.target_scale, state);
+  for (const auto& [name, value] : config.task->statistics(answers, targets, config.loss)) output(name, value);
   return graph;
 }
 
@@ -263,7 +283,7 @@ Graph prediction_graph(const StepConfig& config, StateTable& state) {
   Graph graph;
   Network network{graph, state, Mode::kEvaluation};
   const Value outputs = forward(network, config);
-  output(ports::kPredictions, config.task->predict(outputs));
+  output(ports::kPredictions, config.task->predict(in_target_units(outputs, config.target_scale, state)));
   return graph;
 }
 

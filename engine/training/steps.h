@@ -22,6 +22,16 @@ constexpr const char* kLr = "lr";                    // The rate that the step u
 constexpr const char* kPredictions = "predictions";  // N,[D,H,W,]outputs.
 }  // namespace ports
 
+// Standardises the targets of a regression: the model learns (target - mean) / std. The loss is in those units, and the
+// statistics and predictions are in the targets' own.
+struct TargetScale {
+  // One for each output, or none.
+  std::vector<float> mean;
+  std::vector<float> std;
+
+  explicit operator bool() const { return !mean.empty(); }
+};
+
 // All that a phase's graphs are built from, but for the optimiser and the schedule.
 struct StepConfig {
   const Model* model;
@@ -32,6 +42,7 @@ struct StepConfig {
   std::vector<double> mean;  // Per channel, or one for all.
   std::vector<double> std;
   LossOptions loss;
+  TargetScale target_scale;
   DType precision = DType::kF32;  // Plan with the same. kF16 adds dynamic loss scaling.
 
   Freezing freezing;

@@ -12,6 +12,7 @@
 #include "worker/checkpoint/initial_weights.h"
 #include "worker/config/data_defaults.h"
 #include "worker/config/lost_samples.h"
+#include "worker/config/step_config.h"
 
 namespace traind {
 namespace {
@@ -22,10 +23,23 @@ using Type = SafetensorsWriter::Type;
 // What a tensor that has a moving average is called in the optimiser's file.
 std::string raw_name(const std::string& name) { return name + ".raw"; }
 
+// What the optimiser's file calls a tensor of the model file as it was before the targets' scale was folded in.
+std::string unfolded_name(const std::string& name) { return name + ".unfolded"; }
+
+// The tensors that a scale is folded into. There are none if the job does not standardise its targets.
+struct Folding {
+  TargetScale scale;
+  std::string weight;
+  std::string bias;
+
+  bool covers(const std::string& name) const { return scale && (name == weight || name == bias); }
+};
+
 // The tensors of one file: the state's name for each name there.
 using Contents = std::map<std::string, std::string>;
 
-std::pair<Contents, Contents> model_and_optimizer(const StateTable& table, const ImportedTraits& imported) {
+std::pair<Contents, Contents> model_and_optimizer(const StateTable& table, const ImportedTraits& imported,
+                                                  const Folding& folding) {
   Contents model;
   Contents optimizer;
   for (const StateSpec& spec : table.specs()) {
@@ -34,6 +48,7 @@ std::pair<Contents, Contents> model_and_optimizer(const StateTable& table, const
     const bool averaged = table.find(average_name(spec.name)) != nullptr;
     model[spec.name] = averaged ? average_name(spec.name) : spec.name;
     if (averaged) optimizer[raw_name(spec.name)] = spec.name;
+    if (folding.covers(spec.name)) optimizer[unfolded_name(spec.name)] = model[spec.name];
   }
   for (const auto& [alias, name] : imported.tied) model[alias] = model.at(name);
   return {model, optimizer};
@@ -59,8 +74,12 @@ void for_each_stored(const fs::path& folder, const StateTable& table, Visit visi
   for (const StateSpec& spec : table.specs()) {
     if (is_in_model(spec)) {
       const bool was_averaged = optimizer.tensors().contains(raw_name(spec.name));
-      was_averaged ? visit(spec, optimizer, raw_name(spec.name)) : visit(spec, model, spec.name);
-      if (const StateSpec* average = table.find(average_name(spec.name))) visit(*average, model, spec.name);
+      const bool was_folded = optimizer.tensors().contains(unfolded_name(spec.name));
+      const auto visit_used = [&](const StateSpec& target) {
+        was_folded ? visit(target, optimizer, unfolded_name(spec.name)) : visit(target, model, spec.name);
+      };
+      was_averaged ? visit(spec, optimizer, raw_name(spec.name)) : visit_used(spec);
+      if (const StateSpec* average = table.find(average_name(spec.name))) visit_used(*average);
     } else if (spec.role == StateRole::kOptimizer) {
       if (optimizer.tensors().contains(spec.name) || !spec.name.starts_with(kLossScale))
         visit(spec, optimizer, spec.name);
@@ -70,7 +89,7 @@ void for_each_stored(const fs::path& folder, const StateTable& table, Visit visi
 
 // Leaves the file to be finished.
 SafetensorsWriter write_tensors(const fs::path& path, const Contents& contents, const Carried& carried,
-                                const Metadata& metadata, const State& state, int32_t step) {
+                                const Folding& folding, const Metadata& metadata, const State& state, int32_t step) {
   std::vector<SafetensorsWriter::Tensor> tensors;
   for (const auto& [name, source] : contents) {
     const StateSpec& spec = *state.table().find(source);
@@ -87,7 +106,8 @@ SafetensorsWriter write_tensors(const fs::path& path, const Contents& contents, 
       writer.write(tensor.type, std::as_bytes(std::span(bytes)));
       continue;
     }
-    const std::vector<float> values = state.read(contents.at(tensor.name));
+    std::vector<float> values = state.read(contents.at(tensor.name));
+    if (folding.covers(tensor.name)) fold_scale(values, tensor.name == folding.bias, folding.scale);
     if (!all_finite(values)) {
       fail(ErrorCode::kFailedPrecondition, "training diverged: {} is not finite after step {}; lower optimizer.lr",
            tensor.name, step);
@@ -134,7 +154,8 @@ CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest mani
   manifest_.mutable_cursor()->set_epochs(recipe.epochs_in(step()));
   *manifest_.mutable_create_time() = timestamp_now();
 
-  const auto [model, optimizer] = model_and_optimizer(state.table(), recipe.model().imported);
+  const Folding folding{target_scale_of(recipe.spec), recipe.model().head + ".weight", recipe.model().head + ".bias"};
+  const auto [model, optimizer] = model_and_optimizer(state.table(), recipe.model().imported, folding);
   Metadata about_model = model_metadata(recipe.spec, recipe.output_names, phase.preprocessing);
   about_model["step"] = std::to_string(step());
   if (is_trained_on_arrays(recipe, phase)) about_model["trained_on"] = "arrays";
@@ -145,10 +166,10 @@ CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest mani
     overall.clear_omitted_classes();
     about_model["validation"] = to_json(overall);
   }
-  unfinished_.emplace(kModelFile,
-                      write_tensors(folder / kModelFile, model, carried_by(recipe), about_model, state, step()));
+  unfinished_.emplace(
+      kModelFile, write_tensors(folder / kModelFile, model, carried_by(recipe), folding, about_model, state, step()));
   unfinished_.emplace(kOptimizerFile,
-                      write_tensors(folder / kOptimizerFile, optimizer, {}, {{"format", "pt"}}, state, step()));
+                      write_tensors(folder / kOptimizerFile, optimizer, {}, {}, {{"format", "pt"}}, state, step()));
   if (recipe.sets.empty()) return;
   std::vector<Subset> trained;
   trained.reserve(recipe.phases.size());
@@ -237,6 +258,18 @@ internal::Cursor resume_from_cursor(const fs::path& folder, const Recipe& recipe
     }
     return cursor;
   });
+}
+
+void read_model(const fs::path& folder, const SafetensorsReader& model, bool is_folded, State& state) {
+  std::optional<SafetensorsReader> optimizer;
+  if (is_folded) optimizer.emplace(File::open(folder / kOptimizerFile, O_RDONLY));
+  for (const StateSpec& spec : state.table().specs()) {
+    if (spec.role == StateRole::kConstant) continue;
+    const std::string unfolded = unfolded_name(spec.name);
+    const bool was_folded = optimizer && optimizer->tensors().contains(unfolded);
+    state.write(spec.name, was_folded ? optimizer->read(unfolded, spec.stored_shape())
+                                      : model.read(spec.name, spec.stored_shape()));
+  }
 }
 
 void read_state(const fs::path& folder, State& state) {

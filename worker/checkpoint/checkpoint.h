@@ -10,7 +10,8 @@
 
 namespace traind {
 
-// The model file holds the moving averages, where there are any, as they are what a model is used with.
+// The model file holds the moving averages, where there are any, as they are what a model is used with. For the
+// same reason, its head has any scale of the targets folded in. The optimiser's file holds what they were made from.
 
 // A checkpoint that has been handed to the system, and is not yet durable. The page cache is its snapshot of the state,
 // so it takes none of the worker's memory. Its folder goes with it unless it was sealed.
@@ -53,6 +54,10 @@ void check_samples(const std::filesystem::path& folder, const Recipe& recipe);
 // yet. Refuses a checkpoint that lacks what `table` needs, or that leaves the job nothing to do.
 internal::Cursor resume_from_cursor(const std::filesystem::path& folder, const Recipe& recipe, const StateTable& table,
                                     Warnings& warnings);
+
+// Overwrites `state` with the model that the checkpoint's validation scored, for a table that is not trained. `model`
+// is the checkpoint's model file, and `is_folded` says whether the job standardises its targets.
+void read_model(const std::filesystem::path& folder, const SafetensorsReader& model, bool is_folded, State& state);
 
 // Overwrites `state`, but for what resume_from_cursor lets a checkpoint lack.
 void read_state(const std::filesystem::path& folder, State& state);

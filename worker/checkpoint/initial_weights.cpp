@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "worker/checkpoint/positions.h"
+#include "worker/config/fine_tuning.h"
 #include "worker/config/step_config.h"
 
 namespace traind {
@@ -50,20 +51,22 @@ void InitialWeights::match_head(const StateTable& table) {
   const int64_t wanted = weight->shape[0];
   const std::optional<int64_t> found = file_.outputs(head);
   const bool is_missing = !found || (table.find(head + ".bias") && !file_.has(head + ".bias"));
+  const bool is_for_other_task = has_head_of_other_task(recipe_, recipe_.task(), recipe_.output_names);
   RowSources rows;
-  if (!is_missing && *found == std::ssize(file_.classes) && wanted == std::ssize(recipe_.output_names) &&
-      has_rows_like(file_, *weight)) {
+  if (!is_missing && !is_for_other_task && *found == std::ssize(file_.classes) &&
+      wanted == std::ssize(recipe_.output_names) && has_rows_like(file_, *weight)) {
     rows = match_classes(file_.classes, recipe_.output_names);
   }
   const int64_t kept = std::ssize(rows) - std::ranges::count(rows, std::optional<size_t>());
   if (kept == 0) rows.clear();
   // Another program's names for its classes need not be those of the folders.
   const bool has_others = file_.classes != recipe_.output_names && (file_.written_by_traind || kept > 0);
-  if (!is_missing && *found == wanted && !has_others) return;
+  if (!is_missing && *found == wanted && !has_others && !is_for_other_task) return;
 
-  const std::string problem = is_missing         ? "is missing"
-                              : *found != wanted ? fmt::format("was made for {} classes, not {}", *found, wanted)
-                                                 : "was made for other classes";
+  const std::string problem = is_missing          ? "is missing"
+                              : is_for_other_task ? "was made for another task"
+                              : *found != wanted  ? fmt::format("was made for {} classes, not {}", *found, wanted)
+                                                  : "was made for other classes";
   if (kept < wanted && recipe_.total_steps > 0 && freezing_of(recipe_.spec.model()).covers(weight->name)) {
     refuse("its head ({}) {}, and model.freeze would leave the new one untrained; leave the head out of that", head,
            problem);
@@ -159,17 +162,22 @@ void InitialWeights::load(State& state) const {
     const int64_t width = state.table().find(kPositions)->shape.back();
     state.write(kPositions, resample_positions(read(kPositions), width, grids_->first, grids_->second));
   }
+  const TargetScale scale = target_scale_of(recipe_.spec);
   for (const std::string& name : {recipe_.model().head + ".weight", recipe_.model().head + ".bias"}) {
-    if (!head_rows_ || state.table().find(name) == nullptr) continue;
+    if ((!head_rows_ && !scale) || state.table().find(name) == nullptr) continue;
     std::vector<float> values = state.read(name);
-    for (float& value : values) value *= kFreshHeadScale;
-    if (!head_rows_->empty()) {
+    if (head_rows_) {
+      for (float& value : values) value *= kFreshHeadScale;
+    }
+    if (head_rows_ && !head_rows_->empty()) {
       const std::vector<float> stored = read(name);
       if (stored.size() * head_rows_->size() != values.size() * file_.classes.size()) {
         refuse("model.weights: {} in {} does not fit its {} classes", name, file_.name, file_.classes.size());
       }
-      take_rows(values, *head_rows_, stored, file_.classes.size());
+      take_rows(values, *head_rows_, stored, file_.classes.size(), recipe_.task().has_exclusive_classes);
     }
+    // A row that is kept goes on predicting what it did.
+    if (scale) unfold_scale(values, name.ends_with(".bias"), scale, head_rows_ ? &*head_rows_ : nullptr);
     state.write(name, values);
   }
   state.restart_averages();

@@ -245,7 +245,8 @@ void resolve_model(v1::JobSpec& spec, const Model& model, const TaskDef& task, c
   v1::ModelSpec& given = *spec.mutable_model();
   if (model.fixed.classes > 0) take_classes_of_graph(given, model, task, train);
   if (!given.has_num_classes()) {
-    given.set_num_classes(std::clamp(train.outputs, outputs_to_keep(spec, model, weights).value_or(1), kMaxClasses));
+    const int64_t least = task.has_exclusive_classes ? outputs_to_keep(spec, model, weights).value_or(1) : 1;
+    given.set_num_classes(std::clamp(train.outputs, least, kMaxClasses));
   }
   if (task.check_model != nullptr) task.check_model(model, given.num_classes());
   if (!given.has_in_channels()) given.set_in_channels(default_channels(spec, model, train));

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
+#include "worker/artifacts/hub.h"
 #include "worker/config/step_config.h"
 #include "worker/onnx/weight_summary.h"
 
@@ -39,6 +41,11 @@ std::vector<WeightSummary> starting_weights(const Model& model, const WeightsFil
   return weights;
 }
 
+int64_t count_known(const WeightsFile& weights, const std::vector<std::string>& names) {
+  const std::set<std::string_view> known(weights.classes.begin(), weights.classes.end());
+  return std::ranges::count_if(names, [&](const std::string& name) { return known.contains(name); });
+}
+
 }  // namespace
 
 bool looks_pretrained(const std::vector<WeightSummary>& weights) {
@@ -61,6 +68,25 @@ double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, const Weights
   std::ranges::nth_element(sizes, median);
   return std::min(usual,
                   to_one_digit(*median * (model.imported.is_scale_invariant ? kShareWithBatchNorms : kShareOfWeight)));
+}
+
+bool has_head_of_other_task(const Recipe& recipe, const TaskDef& task, const std::vector<std::string>& names) {
+  const WeightsFile& weights = *recipe.weights;
+  // A job that trains nothing can only want its weights as they are.
+  if (recipe.spec.has_max_steps() && recipe.spec.max_steps() == 0) return false;
+  if (weights.written_by_traind) return weights.task.empty() ? !task.has_exclusive_classes : weights.task != task.name;
+  // The hub's models are classifiers, unless they name the job's outputs. A user's own file was made for this job.
+  return !task.has_exclusive_classes && weights.name.starts_with(kHubScheme) && count_known(weights, names) == 0;
+}
+
+bool keeps_whole_head(const Recipe& recipe, const TaskDef& task, const std::vector<std::string>& names) {
+  if (!recipe.weights || has_head_of_other_task(recipe, task, names)) return false;
+  const WeightsFile& weights = *recipe.weights;
+  const int64_t outputs = recipe.spec.model().num_classes();
+  const std::optional<int64_t> stored = weights.outputs(recipe.model().head);
+  if (!stored || !weights.has(recipe.model().head + ".bias")) return false;
+  if (const int64_t known = count_known(weights, names); known > 0) return known == outputs;
+  return stored == outputs && (!weights.written_by_traind || weights.classes == names);
 }
 
 Normalisation usual_normalisation(const v1::ModelSpec& spec, const Model& model) {

@@ -4,6 +4,7 @@
 
 #include "engine/models/model.h"
 #include "worker/artifacts/weights_file.h"
+#include "worker/config/recipe.h"
 
 namespace traind {
 
@@ -16,6 +17,13 @@ inline bool fine_tunes(const v1::ModelSpec& model) { return model.has_weights() 
 // The rate that spares a pretrained graph's weights, which is at most `usual`, the optimiser's rate for fresh ones.
 // `file`, if it is set, replaces the graph's own weights.
 double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, const WeightsFile* file, double usual);
+
+// Whether the head of the recipe's weights was made for another kind of answer than the task's, so that it is of no use
+// even if it has as many outputs. `names` are those of the job's outputs.
+bool has_head_of_other_task(const Recipe& recipe, const TaskDef& task, const std::vector<std::string>& names);
+
+// Whether every output of the job gets its row from the head of the recipe's weights.
+bool keeps_whole_head(const Recipe& recipe, const TaskDef& task, const std::vector<std::string>& names);
 
 struct Normalisation {
   std::vector<double> mean;

@@ -82,6 +82,10 @@ internal::Preprocessing preprocessing_of(const Recipe& recipe, const PhaseSettin
   } else if (recipe.weights && (!phase.format.reads_files() || trains_nothing(phase.job))) {
     preprocessing = recipe.weights->preprocessing;
     preprocessing.clear_input_size();
+    if (!phase.task.may_crop && recipe.weights->task != phase.task.name) {
+      preprocessing.set_crop_mode("squash");
+      preprocessing.set_crop_pct(1);
+    }
   }
   if (preprocessing.label_values_size() != phase.job.model().num_classes() || !phase.data.label_values().empty()) {
     *preprocessing.mutable_label_values() = phase.data.label_values();

@@ -79,6 +79,13 @@ void fit_crop(v1::DataSpec& data, const v1::DataSpec& given, bool is_far, bool k
   if (given.augment().crop_scale().empty()) data.mutable_augment()->mutable_crop_scale()->Resize(2, 1);
 }
 
+// A crop could leave out what is counted or tagged.
+void show_whole_photos(v1::DataSpec& data, const v1::DataSpec& given, bool keeps_inherited) {
+  if (!given.has_crop_mode() && !(keeps_inherited && data.has_crop_mode())) data.set_crop_mode("squash");
+  if (!given.has_crop_pct() && !(keeps_inherited && data.has_crop_pct())) data.set_crop_pct(1);
+  if (given.augment().crop_scale().empty()) data.mutable_augment()->mutable_crop_scale()->Resize(2, 1);
+}
+
 }  // namespace
 
 void check_photo_keys(const v1::DataSpec& data, const std::string& prefix) {
@@ -107,14 +114,16 @@ void keep_photo_keys(v1::JobSpec& job, const Locations& locations) {
   if (!data.has_crop_mode() && trained.crop_mode() == "center") data.set_crop_mode("center");
 }
 
-void fit_to_photos(Recipe& recipe, const v1::DataSpec& given, const PhotoSet& photos, bool is_submission) {
+void fit_to_photos(Recipe& recipe, const TaskDef& task, const v1::DataSpec& given, const PhotoSet& photos,
+                   bool is_submission) {
   const v1::JobSpec& job = recipe.spec;
   v1::DataSpec& data = *recipe.spec.mutable_data();
   const bool keeps_inherited = keeps_weights_as_trained(job);
   // A resolved spec has no range if it had no such photos, and always has `alpha`.
   if (given.pixel_range().empty() && (is_submission || !given.has_alpha())) fit_range(data, photos, keeps_inherited);
   if (!given.has_alpha()) fit_alpha(data, photos, keeps_inherited);
-  fit_crop(data, given, is_far_from(photos, input_aspect(recipe)), keeps_inherited);
+  if (task.may_crop) return fit_crop(data, given, is_far_from(photos, input_aspect(recipe)), keeps_inherited);
+  show_whole_photos(data, given, keeps_inherited && recipe.weights && recipe.weights->task == task.name);
 }
 
 void fit_to_pixels(Recipe& recipe, const DatasetInfo& images) {

@@ -18,8 +18,10 @@ v1::DataSpec inherited_photo_keys(const internal::Preprocessing& trained);
 void keep_photo_keys(v1::JobSpec& job, const Locations& locations);
 
 // Chooses from the photos those that are not `given`. The recipe's spec has what its weights were trained with, which
-// stays where it suits the photos, or where the weights are resumed or not trained.
-void fit_to_photos(Recipe& recipe, const v1::DataSpec& given, const PhotoSet& photos, bool is_submission);
+// stays where it suits the photos, or where the weights are resumed or not trained. If the task may not crop, the model
+// sees all of each photo.
+void fit_to_photos(Recipe& recipe, const TaskDef& task, const v1::DataSpec& given, const PhotoSet& photos,
+                   bool is_submission);
 
 // For a format that stores pixels: squashes images that are far from the input's shape, unless the job says otherwise.
 void fit_to_pixels(Recipe& recipe, const DatasetInfo& images);

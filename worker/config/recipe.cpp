@@ -9,6 +9,7 @@
 #include "worker/config/data_defaults.h"
 #include "worker/config/defaults.h"
 #include "worker/config/job_model.h"
+#include "worker/config/loss_defaults.h"
 #include "worker/config/lost_samples.h"
 #include "worker/config/mask_defaults.h"
 #include "worker/config/phases.h"
@@ -83,12 +84,14 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
     drop_volume_preprocessing(data = given, recipe.warnings);
   }
   if (const auto* photos = dynamic_cast<const PhotoSet*>(set.get())) {
-    fit_to_photos(recipe, given, *photos, locations.is_submission);
+    fit_to_photos(recipe, task, given, *photos, locations.is_submission);
   }
   if (format.preparation == Preparation::kResize && locations.is_submission) fit_to_pixels(recipe, train);
   data = merged_data(usual_data(job, format, recipe.model(), train), data);
   if (!catalog.volumes().empty()) data.set_orientation(catalog.volumes().front()->orientation());
   record_label_values(job, train);
+  resolve_class_weights(job, task, catalog);
+  resolve_target_scale(recipe, task, catalog, locations);
 }
 
 bool trains_head(const Recipe& recipe) {
@@ -114,7 +117,6 @@ void name_classes(Recipe& recipe, const std::vector<std::string>& found) {
   const int64_t outputs = recipe.spec.model().num_classes();
   for (const std::string& name : found) recipe.classes.push_back(valid_utf8(name));
   recipe.output_names = recipe.classes;
-  if (found.empty() && !recipe.task().takes_logits) return;
   // A pretrained head that stays as it is still means its own classes, whatever few the data has.
   const WeightsFile* weights = recipe.weights.get();
   const bool keeps_head = weights != nullptr &&
@@ -124,6 +126,7 @@ void name_classes(Recipe& recipe, const std::vector<std::string>& found) {
   if (keeps_head) {
     recipe.output_names = std::ssize(weights->classes) == outputs ? weights->classes : std::vector<std::string>();
   }
+  if (found.empty() && recipe.task().has_values()) return;
   fill_with_numerals(recipe.output_names, outputs);
   if (found.empty()) {
     fill_with_numerals(recipe.classes, outputs);
@@ -137,7 +140,7 @@ void name_classes(Recipe& recipe, const std::vector<std::string>& found) {
 }
 
 void add_findings(Recipe& recipe, const Catalog& catalog) {
-  recipe.dataset_bytes = catalog.bytes();
+  recipe.dataset_bytes = catalog.bytes() + output_list_bytes(recipe.spec);
   recipe.scan_bytes = catalog.scan_bytes();
   if (format_of(recipe.spec).reads_files()) recipe.sets = catalog.sets();
   recipe.volumes = catalog.volumes();

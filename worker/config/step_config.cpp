@@ -8,6 +8,16 @@ DType precision_of(const v1::JobSpec& job) {
   return job.precision() == "bf16" ? DType::kBF16 : DType::kF16;
 }
 
+LossOptions loss_options(const v1::LossSpec& loss) {
+  LossOptions options{.name = loss.name(), .label_smoothing = loss.label_smoothing()};
+  for (const auto& weight : loss.class_weights().list_value().values()) {
+    options.class_weights.push_back(static_cast<float>(weight.number_value()));
+  }
+  if (loss.has_gamma()) options.gamma = loss.gamma();
+  if (loss.has_delta()) options.delta = loss.delta();
+  return options;
+}
+
 }  // namespace
 
 bool is_vit(const v1::JobSpec& job) { return job.model().name().starts_with("vit_"); }
@@ -23,6 +33,11 @@ ModelOptions model_options(const v1::ModelSpec& model) {
 
 Freezing freezing_of(const v1::ModelSpec& model) {
   return {{model.freeze().begin(), model.freeze().end()}, model.freeze_norm()};
+}
+
+TargetScale target_scale_of(const v1::JobSpec& job) {
+  const v1::DataSpec& data = job.data();
+  return {{data.target_mean().begin(), data.target_mean().end()}, {data.target_std().begin(), data.target_std().end()}};
 }
 
 OptimizerOptions optimizer_options(const v1::OptimizerSpec& optimizer) {
@@ -48,7 +63,8 @@ StepConfig step_config(const PhaseSettings& phase) {
           .batch = batch_of(sample, phase.micro_batch),
           .mean = transform.mean,
           .std = transform.std,
-          .loss = {.name = job.loss().name(), .label_smoothing = job.loss().label_smoothing()},
+          .loss = loss_options(job.loss()),
+          .target_scale = target_scale_of(job),
           .precision = precision_of(job),
           .freezing = freezing_of(job.model()),
           .seed = job.seed()};

@@ -12,6 +12,7 @@ bool is_vit(const v1::JobSpec& job);
 // Only those that the spec sets.
 ModelOptions model_options(const v1::ModelSpec& model);
 Freezing freezing_of(const v1::ModelSpec& model);
+TargetScale target_scale_of(const v1::JobSpec& job);
 OptimizerOptions optimizer_options(const v1::OptimizerSpec& optimizer);
 
 // For `phase.micro_batch` samples at a time: those of `feed`, or else unlabelled floats that need no more preparation.

@@ -59,19 +59,6 @@ const TaskDef& resolve_task(v1::JobSpec& job, const Model& model, const DatasetI
 
 const TaskDef& task_of(const v1::JobSpec& job, const Model& model) { return *tasks_left(job, model).front(); }
 
-void resolve_loss(v1::JobSpec& job, const TaskDef& task, Warnings& warnings) {
-  v1::LossSpec& loss = *job.mutable_loss();
-  if (!loss.has_name()) loss.set_name(std::string(task.losses.front().name));
-  const std::vector<std::string_view>& keys = task.find_loss(loss.name())->keys;
-  const auto reads = [&](const std::string& key, bool is_harmless) {
-    if (std::ranges::count(keys, key) > 0) return true;
-    drop_field(loss, "loss.", key, is_harmless, fmt::format("{} does not take it", loss.name()), warnings);
-    return false;
-  };
-  if (reads("label_smoothing", loss.label_smoothing() == 0)) loss.set_label_smoothing(loss.label_smoothing());
-  for (const char* key : {"class_weights", "gamma", "delta"}) reads(key, false);
-}
-
 void resolve_validation(v1::JobSpec& job, const Model& model, bool has_validation_set, Warnings& warnings) {
   const TaskDef& task = task_of(job, model);
   v1::ValidationSpec& validation = *job.mutable_validation();

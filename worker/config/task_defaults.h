@@ -19,9 +19,6 @@ const TaskDef& resolve_task(v1::JobSpec& job, const Model& model, const DatasetI
 // The task of a resolved spec. A stored one may not name it, and then its loss and its model tell.
 const TaskDef& task_of(const v1::JobSpec& job, const Model& model);
 
-// Fills in `loss`, and drops or refuses the keys that it does not read.
-void resolve_loss(v1::JobSpec& job, const TaskDef& task, Warnings& warnings);
-
 // Fills in `validation`, once the model's outputs are known.
 void resolve_validation(v1::JobSpec& job, const Model& model, bool has_validation_set, Warnings& warnings);
 

@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 #include "worker/artifacts/manifest.h"
+#include "worker/checkpoint/checkpoint.h"
 #include "worker/config/job_model.h"
+#include "worker/config/loss_defaults.h"
 #include "worker/config/step_config.h"
 #include "worker/plan/footprint.h"
 
@@ -32,6 +34,7 @@ int64_t room_for(const internal::Query& query) {
 SavedModel::SavedModel(const internal::Query& query, int cores, Reporter& reporter)
     : spec_(spec_on_device(query)),
       model_(model_of(spec_, query)),
+      folder_(query.checkpoint_folder()),
       manifest_(read_manifest(query.checkpoint_folder())),
       weights_(open_checkpoint_weights("the checkpoint", query.checkpoint_folder())),
       machine_(machine_of(query.device(), cores, query.folders())),
@@ -53,17 +56,15 @@ void SavedModel::load(int64_t most_samples, const Describe& describe, const Bind
   for (phase_.micro_batch = std::clamp<int64_t>(most_samples, least, phase_.micro_batch);; phase_.micro_batch /= 2) {
     const Work work = describe(table);
     program = make_plan(work.graph, *machine_.target, {.precision = step_config(phase_).precision});
-    Demand demand{.data_bytes = work.data_bytes + model_->host_bytes, .classes = std::ssize(output_names())};
+    Demand demand{.data_bytes = work.data_bytes + model_->host_bytes + output_list_bytes(spec_),
+                  .classes = std::ssize(output_names())};
     demand.graph_nodes = 2 * int64_t{work.graph.node_count()};  // It is kept while a copy is planned.
     demand.add(program);
     plan = footprint(demand, table, machine_);
     if (plan.peak_bytes() <= room_ || phase_.micro_batch == least) break;
   }
   device_.enter(plan, table, [&](State& state, Arena& arena) {
-    for (const StateSpec& spec : table.specs()) {
-      if (spec.role == StateRole::kConstant) continue;
-      state.write(spec.name, weights_->reader.read(spec.name, spec.stored_shape()));
-    }
+    read_model(folder_, weights_->reader, !spec_.data().target_mean().empty(), state);
     bind(program, state, arena);
   });
 }

@@ -35,6 +35,7 @@ class SavedModel {
  private:
   v1::JobSpec spec_;
   const std::shared_ptr<const Model> model_;
+  const std::filesystem::path folder_;
   const internal::Manifest manifest_;
   const std::shared_ptr<const WeightsFile> weights_;
   const Machine machine_;

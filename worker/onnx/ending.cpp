@@ -44,6 +44,7 @@ class Tracer {
   Ending ending_of(const Operation& operation) const {
     const std::string& type = operation.type;
     if (type == "Softmax") return {Ending::kSoftmax, &operation, true};
+    if (type == "LogSoftmax") return {Ending::kLogSoftmax, &operation, true};
     if (type == "Sigmoid" || type == "HardSigmoid") return {Ending::kSigmoid, &operation, type == "Sigmoid"};
     if ((type == "Exp" && is_made_by(operation, 0, "LogSoftmax")) ||
         (type == "Div" && is_made_by(operation, 0, "Exp") && is_made_by(operation, 1, "ReduceSum"))) {

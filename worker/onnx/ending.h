@@ -6,7 +6,7 @@ namespace traind::onnx {
 
 // How a graph turns its logits into probabilities, if it does.
 struct Ending {
-  enum Kind { kNone, kSoftmax, kSigmoid } kind = kNone;
+  enum Kind { kNone, kSoftmax, kLogSoftmax, kSigmoid } kind = kNone;
   const Operation* activation = nullptr;
   // Whether the output is that node's result, at most rearranged. Otherwise it has been averaged, resized or clipped.
   bool is_direct = false;

@@ -105,7 +105,8 @@ Value run(const Module& module, Ending ending, Network& network, Value samples, 
   if (ending.kind == Ending::kSoftmax && ending.is_direct)
     check_softmax(importer, *ending.activation, y.shape().back());
   const bool has_probabilities = ending.kind != Ending::kNone && !ending.is_direct;
-  if (!is_binary) return has_probabilities ? log_of(y) : y;
+  if (!is_binary && !has_probabilities) return y;
+  if (!is_binary) return ending.kind == Ending::kSigmoid ? log_of(y) - log_of(1.0 - y) : log_of(y);
   // A single output scores the second of two classes. A softmax over 0 and a logit is that logit's sigmoid.
   const Value first = has_probabilities ? log_of(1.0 - y) : broadcast(constant_like(y, 0), y.shape());
   return concat({first, has_probabilities ? log_of(y) : y}, y.shape().rank() - 1);
@@ -171,10 +172,11 @@ Model model_of(const UserGraph& graph, const std::string& name, const std::vecto
   if (model.segments && model.takes_rows) {
     refuse("it gives {} for inputs of {}, and must give N,classes", describe(declared), describe(input));
   }
-  if (ending.kind == Ending::kSigmoid && model.fixed.classes > 1) {
-    model.imported.final_sigmoid = fmt::format("{} (node {:?})", ending.activation->type, ending.activation->name);
-    ending = {};
+  if (ending.kind != Ending::kNone && model.fixed.classes > 1) {
+    (ending.kind == Ending::kSigmoid ? model.imported.final_sigmoid : model.imported.final_softmax) =
+        fmt::format("{} (node {:?})", ending.activation->type, ending.activation->name);
   }
+  if (ending.kind == Ending::kLogSoftmax) ending = {};  // Its outputs serve as logits.
   model.forward = [graph, ending](const Scope& root, Value samples, const ModelOptions& options) {
     return run(graph.module(), ending, root.network(), samples, options.gives_logits ? options.num_classes : 0);
   };

@@ -213,7 +213,7 @@ void UserGraph::export_to(const std::filesystem::path& path, const SafetensorsRe
   for (pb::TensorProto& tensor : *graph.mutable_initializer()) {
     if (module_->weights.contains(tensor.name())) set_floats(tensor, trained.read(tensor.name(), shape_of(tensor)));
   }
-  for (const char* key : {"classes", "preprocessing", "step", "metric", "validation", "trained_on"}) {
+  for (const char* key : {"task", "classes", "preprocessing", "step", "metric", "validation", "trained_on"}) {
     remove_from(*model.mutable_metadata_props(), [&](const auto& entry) { return entry.key() == key; });
     if (trained.metadata().contains(key)) set_metadata(model, key, trained.metadata().at(key));
   }

@@ -151,7 +151,7 @@ const FormatDef& npy_format() {
   static const FormatDef format{
       .name = "npy",
       .layout = "a folder with x.npy and y.npy",
-      .targets = {fields::kLabel, fields::kValues, fields::kMask},
+      .targets = {fields::kLabel, fields::kTags, fields::kValues, fields::kMask},
       .keys = {"label_values"},
       .recognises = recognises,
       .scan = scan,

@@ -30,6 +30,8 @@ struct VolumeScoring {
   // The ranks take the cases in turn, and this one scores only its own.
   int rank = 0;
   int ranks = 1;
+  // What each class's voxels count for in the cross-entropy. Without any, all count alike.
+  std::span<const float> class_weights;
 };
 
 // One case's results, each taken over its whole volume.
@@ -41,6 +43,8 @@ struct CaseScores {
   // For each class: its Dice score, which is 1 if neither side has it, and the voxels that are labelled with it.
   std::vector<float> dice;
   std::vector<float> labelled;
+  // The mean of its voxels' class weights.
+  double weight = 1;
 };
 
 // Gives `take` the scores of each case that can be read, and returns the files of the others. `cases` is all or part of

@@ -15,7 +15,7 @@ constexpr double kDiceSmoothing = 1e-6;
 // The sums over one case from which its scores follow.
 class CaseScore {
  public:
-  explicit CaseScore(int64_t classes) : classes_(classes) {}
+  CaseScore(int64_t classes, std::span<const float> weights) : classes_(classes), weights_(weights) {}
 
   void add(std::span<const float> probabilities, std::span<const float> labels) {
     const size_t count = classes_.size();
@@ -27,14 +27,17 @@ class CaseScore {
       ++classes_[predicted].predicted;
       classes_[label].agreed += predicted == label;
       classes_[label].soft_agreed += p[label];
-      cross_entropy_ -= std::log(std::max(p[label], std::numeric_limits<float>::min()));
+      const double weight = weights_.empty() ? 1 : weights_[label];
+      weight_ += weight;
+      cross_entropy_ -= weight * std::log(std::max(p[label], std::numeric_limits<float>::min()));
       for (size_t k = 0; k < count; ++k) classes_[k].soft_predicted += p[k];
     }
     voxels_ += std::ssize(labels);
   }
 
   CaseScores scores(int64_t index) const {
-    CaseScores scores{.index = index, .cross_entropy = cross_entropy_ / voxels_};
+    CaseScores scores{
+        .index = index, .cross_entropy = weight_ > 0 ? cross_entropy_ / weight_ : 0, .weight = weight_ / voxels_};
     const int64_t count = std::ssize(classes_);
     for (int64_t k = 0; k < count; ++k) {
       const Sums& c = classes_[k];
@@ -57,7 +60,9 @@ class CaseScore {
   };
 
   std::vector<Sums> classes_;
+  std::span<const float> weights_;
   double cross_entropy_ = 0;
+  double weight_ = 0;
   int64_t voxels_ = 0;
 };
 
@@ -95,7 +100,7 @@ std::vector<SkippedFile> validate_volumes(const Subset& cases, const Windows& wi
     }
     PreparedCase source = set.open(cases[i]);
     const std::span labels = std::span(label_plane).first(layouts[i].plane_voxels());
-    CaseScore score(windows.classes);
+    CaseScore score(windows.classes, scoring.class_weights);
     sliding.run(source.image, layouts[i], model, [&](std::span<float> probabilities) {
       source.labels.read_next(labels);
       score.add(probabilities, labels);

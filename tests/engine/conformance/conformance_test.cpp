@@ -1,3 +1,4 @@
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
@@ -65,6 +66,52 @@ TEST(Cpu, KeepsADivergedLossNonFinite) {
   EXPECT_FALSE(std::isfinite(losses[0]));
   EXPECT_FALSE(std::isfinite(losses[1]));
   EXPECT_TRUE(std::isfinite(losses[2]));
+}
+
+// The result and its gradient for one row with these contents, on the CPU.
+std::pair<double, std::vector<double>> loss_at(const std::vector<double>& row,
+                                               const std::function<Value(Value)>& loss) {
+  Trial trial({"loss", [&](Builder& b) { return loss(b.input({1, std::ssize(row)})); }});
+  trial.inputs().front().contents = row;
+  trial.inputs().back().contents = {1};
+  const Results results = trial.run(*make_cpu_backend());
+  return {results[0].second[0], results[1].second};
+}
+
+// 1 in the first place of a row, and 0 in the others.
+Value first_of(Value row) {
+  return broadcast(equal(iota(row.graph(), row.shape().back()), constant_like(row, 0)), row.shape());
+}
+
+auto is_near(double loss, const std::vector<double>& gradient) {
+  return testing::Pair(testing::DoubleNear(loss, 1e-6 * loss), testing::Pointwise(testing::DoubleNear(1e-6), gradient));
+}
+
+TEST(Losses, HaveTheRightGradientsAtZero) {
+  const double ln2 = std::log(2);
+  const auto bce = [](Value x) { return binary_cross_entropy(x, first_of(x)); };
+  EXPECT_THAT(loss_at({0, 0}, bce), is_near(ln2, {-0.25, 0.25}));
+  const double slope = (2 * ln2 + 1) / 16;
+  const auto focal = [](Value x) { return binary_cross_entropy(x, first_of(x), 2); };
+  EXPECT_THAT(loss_at({0, 0}, focal), is_near(ln2 / 4, {-slope, slope}));
+  EXPECT_THAT(loss_at({1, -3}, [](Value x) { return mean_absolute_error(x, first_of(x)); }), is_near(1.5, {0, -0.5}));
+  EXPECT_THAT(loss_at({1, 2}, [](Value x) { return huber_loss(x, first_of(x), 2); }), is_near(1, {0, 1}));
+}
+
+TEST(Losses, AreStableAtExtremeLogits) {
+  for (const double gamma : {0.0, 0.5, 2.0}) {
+    for (const double far : {150.0, 1e4, 1e30}) {
+      SCOPED_TRACE(testing::Message() << "gamma " << gamma << ", logit " << far);
+      const auto sigmoids = [&](Value x) { return binary_cross_entropy(x, first_of(x), gamma); };
+      const auto softmax = [&](Value x) { return softmax_focal_loss(x, first_of(x), gamma); };
+      EXPECT_THAT(loss_at({far, -far}, sigmoids), is_near(0, {0, 0}));
+      EXPECT_THAT(loss_at({-far, far}, sigmoids), is_near(far, {-0.5, 0.5}));
+      EXPECT_THAT(loss_at({far, -far}, softmax), is_near(0, {0, 0}));
+      EXPECT_THAT(loss_at({-far, far}, softmax), is_near(2 * far, {-1, 1}));
+    }
+  }
+  const auto bce = [](Value x) { return binary_cross_entropy(x, first_of(x)); };
+  EXPECT_THAT(loss_at({20, -20}, bce), is_near(std::log1p(std::exp(-20.0)), {0, 0}));
 }
 
 // The checks must be able to fail.

@@ -107,6 +107,31 @@ Scores validate(const Subset& cases, const Windows& windows, const std::string& 
   return scores;
 }
 
+TEST_F(Inference, ClassWeightsScaleTheCrossEntropy) {
+  const auto along = [](const std::vector<float>& values) { return [=](auto, auto, auto w) { return values[w]; }; };
+  add_case("a", {1, 1, 4}, along({0, 1, 1, 2}), along({0, 1, 0, 2}));
+  add_case("b", {1, 1, 2}, along({1, 1}), along({1, 2}));
+  const Subset cases(prepared());
+  const auto loss_of = [&](const LossOptions& loss) {
+    double total = 0;
+    double weights = 0;
+    const auto take = [&](int64_t, double value, double weight, const Sample&) {
+      total += value;
+      weights += weight;
+    };
+    find_task("segment").validate_volumes(cases, {.patch = {2, 2, 4}, .classes = 3}, {}, loss, reads_labels, take);
+    return total / weights;
+  };
+  const double right = -std::log(0.8);
+  const double wrong = -std::log(0.1);
+  const std::vector<float> weights{1, 2, 5};
+  const double a = 8 * right + wrong;
+  const double b = 2 * right + 5 * wrong;
+  EXPECT_NEAR(loss_of({"cross_entropy", 0, weights}), (a / 4 + b / 2) / (9.0 / 4 + 7.0 / 2), 1e-6);
+  const double dice = 2 * loss_of({"dice_ce"}) - loss_of({"cross_entropy"});
+  EXPECT_NEAR(2 * loss_of({"dice_ce", 0, weights}), dice + (a / 9 + b / 7) / 2, 1e-6);
+}
+
 TEST_F(Inference, ScoresAreMeansOverCasesAndForegroundClasses) {
   const auto along = [](const std::vector<float>& values) { return [=](auto, auto, auto w) { return values[w]; }; };
   add_case("a", {1, 1, 6}, along({0, 1, 1, 1, 2, 0}), along({0, 1, 0, 0, 2, 2}));
