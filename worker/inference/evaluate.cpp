@@ -1,8 +1,10 @@
 #include <cmath>
 
+#include "engine/data/thumbnail.h"
 #include "worker/config/catalog.h"
 #include "worker/config/fields.h"
 #include "worker/config/graphs.h"
+#include "worker/config/photo_defaults.h"
 #include "worker/config/skipped_files.h"
 #include "worker/config/step_config.h"
 #include "worker/config/volume_defaults.h"
@@ -12,6 +14,30 @@
 
 namespace traind {
 namespace {
+
+// A message may have 4 MiB.
+constexpr int64_t kMostAnswerBytes = 3 << 20;
+
+// The most that the mistakes take while they are ranked, listed and sent.
+int64_t mistakes_bytes(const internal::EvaluateTask& task, const Dataset& dataset) {
+  constexpr int64_t kPerMistake = 2 << 10;
+  constexpr int64_t kCopies = 3;
+  const int64_t each = kPerMistake + (task.thumbnails() ? kMostThumbnailBytes : 0);
+  return kCopies * std::min(task.mistakes() * each, kMostAnswerBytes) +
+         (task.thumbnails() ? thumbnail_making_bytes(dataset) : 0);
+}
+
+// The thumbnails share what the rest of the answer leaves, and fit that in base64 too.
+void add_thumbnails(Validator::Result& result, const Dataset& dataset, const Decoding& decoding, Reporter& reporter) {
+  int64_t room = (kMostAnswerBytes - static_cast<int64_t>(result.validation.ByteSizeLong())) * 7 / 10;
+  for (int place = 0; place < result.validation.mistakes_size(); ++place) {
+    const int64_t share = room / (result.validation.mistakes_size() - place);
+    std::string jpeg = make_thumbnail(dataset, result.mistaken[place], decoding, share);
+    room -= std::ssize(jpeg);
+    result.validation.mutable_mistakes(place)->set_thumbnail(std::move(jpeg));
+    reporter.count_batch();
+  }
+}
 
 Subset samples_to_score(Catalog& catalog, const v1::DataSpec& data, const std::string& path) {
   if (!path.empty() && !find_format(data.format()).reads_files()) {
@@ -54,7 +80,8 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
   std::optional<Validator> validator;
   const auto describe = [&](StateTable& table) {
     feed = validation_feed(phase, samples, task.path().empty() ? "the validation set" : task.path(), cores);
-    int64_t bytes = std::max(validation_bytes(*feed, step_config(phase, *feed), true), catalog.scan_bytes());
+    int64_t bytes = validation_bytes(*feed, step_config(phase, *feed), true) + mistakes_bytes(task, samples.dataset());
+    bytes = std::max(bytes, catalog.scan_bytes());
     for (const auto& volumes : catalog.volumes()) bytes = std::max(bytes, volumes->preparation_bytes());
     return SavedModel::Work{validation_graph(*feed, step_config(phase, *feed), table), catalog.bytes() + bytes};
   };
@@ -71,8 +98,11 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
     for (const SkippedFile& file : files) skipped.add(file);
   };
   note(data.skipped);
-  v1::Validation result = validator->run(note).validation;
+  Validator::Result found = validator->run(note);
+  validator.reset();
   if (!task.path().empty()) skipped.check_limit(ErrorCode::kInvalidArgument);
+  if (task.thumbnails()) add_thumbnails(found, samples.dataset(), decoding_of(phase.data), reporter);
+  v1::Validation result = std::move(found.validation);
   const internal::Cursor& cursor = model.manifest().cursor();
   result.set_step(cursor.step());
   result.set_epoch(std::ceil(cursor.epochs()));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/utf8.h"
@@ -34,13 +35,15 @@ class WorstMistakes {
   }
 
   void list(const Dataset& dataset, Validator::Result& result) const {
-    for (const auto& [key, mistake] : kept_) {
+    for (int64_t bytes = 0; const auto& [key, mistake] : kept_) {
+      if (bytes > kMostListBytes) break;
       v1::Mistake& listed = *result.validation.add_mistakes();
       listed.set_path(escaped_utf8(dataset.name(key.second)));
       listed.set_label(mistake.label);
       listed.set_predicted(mistake.predicted);
       listed.set_loss(-key.first);
       result.mistaken.push_back(key.second);
+      bytes += listed.ByteSizeLong();
     }
   }
 
@@ -115,7 +118,8 @@ Validator::Result Validator::run(const Progress& progress) {
   const TakeSample take = [&](int64_t index, double loss, double weight, const Sample& statistics) {
     sums = {sums.samples + 1, sums.loss + loss, sums.weight + weight};
     scorer->add(statistics);
-    const double own = weight > 0 ? loss / weight : 0;
+    double own = weight > 0 ? loss / weight : 0;
+    if (std::isnan(own)) own = INFINITY;  // NaN has no place in an order.
     if (!worst.would_keep(own)) return;
     if (const std::optional<Mistake> mistake = task.mistake(statistics, name_of)) worst.add(index, own, *mistake);
   };
