@@ -4,5 +4,6 @@ traind_library(tasks SOURCES loss.cpp task.cpp ${segmentation} PUBLIC traind_col
 # Of the tasks that a job could have, the first is its default.
 traind_records(traind_tasks task TaskDef .
   classify
+  multilabel
   regress
   segment)
