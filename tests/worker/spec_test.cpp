@@ -1,3 +1,4 @@
+#include "proto/field_rules.h"
 #include "proto/json.h"
 #include "tests/worker/jobs.h"
 
@@ -36,6 +37,15 @@ class Spec : public JobTest {
 
   const std::string idx = R"("format": "idx", "train": "a-images-idx3-ubyte")";
 };
+
+TEST(Tasks, HaveAllTheLossesThatAJobMayNameAndNoOthers) {
+  std::set<std::string> losses;
+  for (const TaskDef* task : all_tasks()) {
+    for (const LossDef& loss : task->losses) losses.emplace(loss.name);
+  }
+  EXPECT_THAT(choices_of(*v1::LossSpec::descriptor()->FindFieldByName("name")),
+              testing::UnorderedElementsAreArray(losses));
+}
 
 TEST_F(Spec, FillsInEveryDefault) {
   const v1::JobSpec expected = job(
