@@ -14,6 +14,11 @@ from host import Json, NotRunError
 Verdict = Literal["ok", "FAILED", "not run", "skipped"]
 
 
+def as_cell(value: object) -> object:
+    """Puts an apostrophe before text that a spreadsheet would run, such as a layer's name from an ONNX graph."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" \n").startswith(tuple("=+-@\t\r")) else value
+
+
 def mib(size: int) -> str:
     return f"{size / 2**20:,.0f} MiB"
 
@@ -85,4 +90,4 @@ class SavedReport(Report):
         with (self._folder / name).open("w", newline="") as file:
             writer = csv.DictWriter(file, table[0].keys())
             writer.writeheader()
-            writer.writerows(table)
+            writer.writerows({key: as_cell(value) for key, value in record.items()} for record in table)

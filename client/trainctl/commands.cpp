@@ -204,7 +204,11 @@ ExitStatus logs(const Arguments& arguments) {
 }
 
 ExitStatus checkpoints(const Arguments& arguments) {
-  return query(arguments, [&](const Client& client) { return client.checkpoints(arguments.id); });
+  Connection connection(arguments.location, Purpose::kQuery);
+  const auto list = connection.call([&](const Client& client) { return client.checkpoints(arguments.id); });
+  const v1::Job job = connection.call([&](const Client& client) { return client.job(arguments.id); });
+  arguments.json ? print_json(list) : print_result(describe_checkpoints(list, job));
+  return kDone;
 }
 
 ExitStatus devices(const Arguments& arguments) {

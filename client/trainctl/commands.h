@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct Arguments {
   std::string shell;
   int points = 0;
   int phase = 0;
+  std::optional<int> mistakes;
   bool wait = false;
   bool follow = false;
   bool csv = false;

@@ -30,6 +30,12 @@ std::optional<fs::path> first_in(const fs::path& folder, const Test& passes) {
   return first;
 }
 
+bool is_photo(const std::string& name) {
+  const auto ends_in = [&](const char* extension) { return name.ends_with(extension); };
+  return !is_passed_over(name) &&
+         std::ranges::any_of(std::array{".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"}, ends_in);
+}
+
 bool is_nifti(const std::string& name, const fs::path& /*path*/) {
   return name.ends_with(".nii") || name.ends_with(".nii.gz");
 }
@@ -82,9 +88,8 @@ std::optional<DataSurvey> as_idx(const fs::path& folder) {
 
 bool is_class_folder(const std::string& name, const fs::path& path) {
   std::error_code unreadable;
-  return !is_passed_over(name) &&
-         std::ranges::any_of(fs::recursive_directory_iterator(path, unreadable),
-                             [](const fs::path& file) { return is_input_for("image_folder", lower_name(file)); });
+  return !is_passed_over(name) && std::ranges::any_of(fs::recursive_directory_iterator(path, unreadable),
+                                                      [](const fs::path& file) { return is_photo(lower_name(file)); });
 }
 
 std::optional<DataSurvey> as_set(const fs::path& folder) {
@@ -104,7 +109,7 @@ Stems stems_in(const fs::path& folder) {
   std::error_code unreadable;
   for (const fs::path& file : fs::directory_iterator(folder, unreadable)) {
     const fs::path name = lower_name(file);
-    if (!is_passed_over(name) && is_input_for("image_folder", name)) stems.emplace(name.stem(), name.extension());
+    if (!is_passed_over(name) && is_photo(name)) stems.emplace(name.stem(), name.extension());
   }
   return stems;
 }

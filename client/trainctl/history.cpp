@@ -1,13 +1,18 @@
 // `trainctl history`, in each of its forms. They hold one page at a time.
 
 #include <map>
+#include <set>
 
 #include "client/trainctl/commands.h"
+#include "client/trainctl/csv.h"
 #include "client/trainctl/results.h"
 #include "proto/tensorboard.h"
 
 namespace traind::trainctl {
 namespace {
+
+// The validations that are read to learn which scores a job has.
+constexpr int kValidationsSampled = 200;
 
 // What a page has on one step. A sampled history may lack either part, and so does a job that trains nothing.
 struct Row {
@@ -28,24 +33,46 @@ std::string csv_cells(const v1::StepRecord* step) {
                      step->allocated_bytes(), step->cached_bytes());
 }
 
-std::string csv_cells(const v1::Validation* scores) {
-  if (scores == nullptr) return ",,,";
-  const auto cell = [](bool applies, double score) { return applies ? fmt::format("{}", score) : ""; };
-  return fmt::format("{},{},{},{}", scores->loss(), cell(scores->has_top1(), scores->top1()),
-                     cell(scores->has_top5(), scores->top5()), cell(scores->has_dice(), scores->dice()));
+std::string csv_cells(const v1::Validation* validation, const std::vector<std::string>& scores) {
+  std::string cells = validation == nullptr ? "" : fmt::format("{}", validation->loss());
+  for (const std::string& name : scores) {
+    const bool applies = validation != nullptr && validation->scores().contains(name);
+    cells += applies ? fmt::format(",{}", validation->scores().at(name)) : ",";
+  }
+  return cells;
+}
+
+// Every history has the first three columns, which scripts may find by position. The job's other scores follow by name.
+std::vector<std::string> score_columns(Connection& connection, const std::string& id) {
+  v1::GetHistoryRequest request;
+  request.set_id(id);
+  request.set_max_points(kValidationsSampled);
+  const v1::History sample = connection.call([&](const Client& client) { return client.page(request); });
+  std::set<std::string> others;
+  for (const v1::Validation& validation : sample.validations()) {
+    for (const auto& [name, value] : validation.scores()) others.insert(name);
+  }
+  std::vector<std::string> columns{"top1", "top5", "dice"};
+  for (const std::string& name : columns) others.erase(name);
+  columns.insert(columns.end(), others.begin(), others.end());
+  return columns;
 }
 
 void print_csv(Connection& connection, const v1::GetHistoryRequest& request) {
-  std::string text = "step,loss,lr,elapsed_seconds,phase,allocated_bytes,cached_bytes,validation_loss,top1,top5,dice\n";
+  const std::vector<std::string> scores = score_columns(connection, request.id());
+  std::string text = "step,loss,lr,elapsed_seconds,phase,allocated_bytes,cached_bytes,validation_loss";
+  for (const std::string& name : scores) text += ',' + csv_cell(name);
+  text += '\n';
   connection.for_each_page(request, [&](const v1::History& page) {
     for (const auto& [step, row] : rows_of(page)) {
-      text += fmt::format("{},{},{}\n", step, csv_cells(row.trained), csv_cells(row.validated));
+      text += fmt::format("{},{},{}\n", step, csv_cells(row.trained), csv_cells(row.validated, scores));
     }
     print_result(std::exchange(text, ""));
   });
 }
 
 void print_table(Connection& connection, const v1::GetHistoryRequest& request) {
+  const v1::Job job = connection.call([&](const Client& client) { return client.job(request.id()); });
   Table table;
   table.add({"STEP", "LOSS", "LR", "SECONDS", "VALIDATION"});
   connection.for_each_page(request, [&](const v1::History& page) {
@@ -54,7 +81,7 @@ void print_table(Connection& connection, const v1::GetHistoryRequest& request) {
       table.add({std::to_string(step), trained ? format_loss(trained->loss()) : "",
                  trained ? format_rate(trained->lr()) : "",
                  trained ? fmt::format("{:.1f}", trained->elapsed_seconds()) : "",
-                 row.validated ? describe_scores(*row.validated) : ""});
+                 row.validated ? describe_scores(*row.validated, job) : ""});
     }
     print_result(table.to_string());
   });

@@ -18,25 +18,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string_view> endings_of(const std::string& format) {
-  if (format == "volumes") return {".nii", ".nii.gz", ".npy"};
-  if (format == "npy") return {".npy"};
-  return {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"};
-}
-
-std::vector<fs::path> files_in(const fs::path& folder, const std::string& format) {
+std::vector<fs::path> files_in(const fs::path& folder, std::span<const std::string> extensions) {
   std::vector<fs::path> files;
   std::set<fs::path> visited{fs::canonical(folder)};
   fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink);
   for (; entry != fs::recursive_directory_iterator(); ++entry) {
     const std::string name = lower_name(entry->path());
+    const auto ends_in = [&](const std::string& extension) { return name.ends_with(extension); };
     if (is_passed_over(name) || (entry->is_directory() && !visited.insert(fs::canonical(*entry)).second)) {
       entry.disable_recursion_pending();
-    } else if (entry->is_regular_file() && is_input_for(format, name)) {
+    } else if (entry->is_regular_file() && std::ranges::any_of(extensions, ends_in)) {
       files.push_back(*entry);
     }
   }
-  if (files.empty()) refuse("{} has no file that ends in {}", folder.string(), fmt::join(endings_of(format), ", "));
+  if (files.empty()) refuse("{} has no file that ends in {}", folder.string(), fmt::join(extensions, ", "));
   std::ranges::sort(files);
   return files;
 }
@@ -80,17 +75,12 @@ bool is_passed_over(const std::string& name) {
          name == "labelsts" || name.ends_with("_y.npy") || name == "y.npy";
 }
 
-bool is_input_for(const std::string& format, const std::string& name) {
-  return !is_passed_over(name) &&
-         std::ranges::any_of(endings_of(format), [&](std::string_view ending) { return name.ends_with(ending); });
-}
-
-std::vector<Input> find_inputs(std::span<const std::string> paths, const std::string& format) {
+std::vector<Input> find_inputs(std::span<const std::string> paths, std::span<const std::string> extensions) {
   std::vector<Input> inputs;
   for (const std::string& named : paths) {
     const fs::path path = named;
     if (fs::is_directory(path)) {
-      for (const fs::path& file : files_in(path, format))
+      for (const fs::path& file : files_in(path, extensions))
         inputs.push_back(make_input(file, file.lexically_relative(path)));
     } else if (fs::is_regular_file(path)) {
       inputs.push_back(make_input(path, path.filename()));

@@ -17,16 +17,14 @@ struct Input {
   std::filesystem::path mask_name;
 };
 
-// The path's file name in lower case, which is the form that is_passed_over() and is_input_for() take.
+// The path's file name in lower case, which is the form that is_passed_over() takes.
 std::string lower_name(const std::filesystem::path& path);
 // Whether a search of folders skips this entry, because it is hidden or holds a data set's labels.
 bool is_passed_over(const std::string& name);
-// Whether a file of this name holds samples of `format`, as in data.format.
-bool is_input_for(const std::string& format, const std::string& name);
 
-// The named files, and those in the named folders that hold samples of `format`, as in data.format. Folders are
-// searched in the order of their names, to any depth, passing over hidden files and data sets' labels. Refuses what is
-// missing, is no regular file, or is too large to upload.
-std::vector<Input> find_inputs(std::span<const std::string> paths, const std::string& format);
+// The named files, and those in the named folders that end in one of `extensions`, from Job.input_extensions. Folders
+// are searched in the order of their names, to any depth, passing over hidden files and data sets' labels. Refuses what
+// is missing, is no regular file, or is too large to upload.
+std::vector<Input> find_inputs(std::span<const std::string> paths, std::span<const std::string> extensions);
 
 }  // namespace traind::trainctl

@@ -205,16 +205,25 @@ class CommandLine {
             {"trainctl export ID -o model.safetensors", "trainctl export ID -o early.safetensors --checkpoint 500"})),
         "The file to write; one that ends in .onnx gets the graph")
         ->required();
-    with_checkpoint(add_command("evaluate", evaluate, "Score a job's weights on labelled data",
-                                {"trainctl evaluate ID pets/test", "trainctl evaluate ID --checkpoint latest --json"}))
+    CLI::App& evaluating = with_checkpoint(
+        add_command("evaluate", evaluate, "Score a job's weights on labelled data, and show what they get wrong",
+                    {"trainctl evaluate ID pets/test", "trainctl evaluate ID --mistakes 100 -o report.html",
+                     "trainctl evaluate ID --checkpoint latest --json"}));
+    evaluating
         .add_option("PATH", arguments_.path,
                     "The daemon's path to data in the job's format; default its validation set")
         ->type_name("");
+    evaluating.add_option("--mistakes", arguments_.mistakes, "List this many of the worst; default 20, at most 1000")
+        ->option_text("N")
+        ->check(unless_empty);
+    add_output(evaluating, "Also write a report, with thumbnails of the mistakes, into this HTML file");
     CLI::App& predicting = with_checkpoint(
         add_command("predict", predict, "Upload photos or volumes, and label them with a job's weights",
-                    {"trainctl predict ID photo.jpg more-photos/", "trainctl predict ID scans/ -o labels/"}));
+                    {"trainctl predict ID photo.jpg more-photos/", "trainctl predict ID photos/ --csv > labels.csv",
+                     "trainctl predict ID scans/ -o labels/"}));
     predicting.add_option("PATH", arguments_.paths, "Files, and folders to search")->required()->type_name("");
-    add_output(predicting, "The folder for volumes' labels, or for predictions.json")->type_name("DIR");
+    add_output(predicting, "The folder for masks, or for predictions.json")->type_name("DIR");
+    predicting.add_flag("--csv", arguments_.csv, "Print a row for each sample or, with -o, write predictions.csv");
     CLI::App& profiling =
         with_id(add_command("profile", profile, "Time each kernel of one training step",
                             {"trainctl profile ID", "trainctl profile ID --phase 2 --trace step.json"}));

@@ -35,8 +35,7 @@ v1::Job fetch_job(Connection& connection, const std::string& id) {
 }
 
 // A damaged checkpoint is found when it is used, and another is used instead.
-void warn_of_damage(Connection& connection, const std::string& id) {
-  const v1::Job job = fetch_job(connection, id);
+void warn_of_damage(const v1::Job& job) {
   for (const std::string& warning : job.warnings()) {
     if (warning.starts_with(kDamageWarning)) print_warning(warning);
   }
@@ -79,11 +78,10 @@ std::span<const Input> next_call(std::span<const Input> inputs, int64_t channels
 // Uploads the inputs in as many calls as they take, and passes the answers on as they come.
 class Predictor {
  public:
-  // `json_file` gets the predictions as JSON, unless it is empty or the predictions are masks.
-  Predictor(Connection& connection, const Arguments& arguments, fs::path json_file)
+  Predictor(Connection& connection, const Arguments& arguments, PredictionOutput::Options options)
       : connection_(connection),
         arguments_(arguments),
-        json_file_(std::move(json_file)),
+        options_(std::move(options)),
         checkpoint_(arguments.checkpoint) {}
 
   // Returns false if some input could not be read.
@@ -118,7 +116,7 @@ class Predictor {
     std::optional<OutputFile> mask;
     const auto take = [&](v1::PredictResponse answer) {
       if (!output_) {
-        output_.emplace(without_lists(answer), arguments_.json, json_file_);
+        output_.emplace(without_lists(answer), options_);
         checkpoint_ = std::to_string(answer.step());  // The job may make a better one meanwhile.
       }
       for (v1::Prediction& prediction : *answer.mutable_predictions()) {
@@ -145,7 +143,7 @@ class Predictor {
 
   Connection& connection_;
   const Arguments& arguments_;
-  const fs::path json_file_;
+  const PredictionOutput::Options options_;
   std::string checkpoint_;
   std::optional<PredictionOutput> output_;
   // How many of the current call's predictions have been passed on. A retried call sends these again.
@@ -176,7 +174,7 @@ int64_t download_weights(Connection& connection, const std::string& id, const Ar
     client.export_weights(request, [&](std::string_view bytes) { file.write(bytes); }, interrupt.token());
     return file.commit();
   });
-  warn_of_damage(connection, id);
+  warn_of_damage(fetch_job(connection, id));
   return size;
 }
 
@@ -191,31 +189,48 @@ ExitStatus export_weights(const Arguments& arguments) {
 
 ExitStatus evaluate(const Arguments& arguments) {
   if (valid_utf8(arguments.path) != arguments.path) refuse("{}: the path is not UTF-8", arguments.path);
+  if (!arguments.output.empty()) {
+    const std::string ending = fs::path(lower_name(arguments.output)).extension();
+    if (ending != ".html" && ending != ".htm") {
+      refuse("-o {}: the report is HTML, so name a .html file; --json prints the numbers", arguments.output);
+    }
+    const OutputFile trial(arguments.output);  // A bad path is found now, not after the evaluation.
+  }
   v1::EvaluateJobRequest request;
+  if (arguments.mistakes) request.set_mistakes(*arguments.mistakes);
+  request.set_report(!arguments.output.empty());
   request.set_id(arguments.id);
   request.set_checkpoint(arguments.checkpoint);
   request.set_path(arguments.path);
   request.set_working_folder(valid_utf8(fs::current_path()));
   Connection connection(arguments.location, Purpose::kCompute, data_roots_for(fs::path(arguments.path)));
-  const v1::Validation result = connection.call([&](const Client& client) { return client.evaluate(request); });
-  warn_of_damage(connection, arguments.id);
-  print_reply(arguments, result);
+  v1::Validation result = connection.call([&](const Client& client) { return client.evaluate(request); });
+  const v1::Job job = fetch_job(connection, arguments.id);
+  warn_of_damage(job);
+  if (request.report()) write_text(arguments.output, result.report());
+  result.clear_report();
+  arguments.json ? print_json(result) : print_result(describe_evaluation(result, job));
   return kDone;
 }
 
 ExitStatus predict(const Arguments& arguments) {
+  if (arguments.csv && arguments.json && arguments.output.empty()) refuse("give --csv or --json, not both");
   Connection connection(arguments.location, Purpose::kCompute);
-  const v1::JobSpec spec = fetch_job(connection, arguments.id).spec();
-  const std::string& format = spec.data().format();
-  const std::vector<Input> inputs = find_inputs(arguments.paths, format);
-  if (format == "volumes") check_room_for_masks(inputs, arguments.output);  // For arrays, only the answer tells.
+  const v1::Job job = fetch_job(connection, arguments.id);
+  const std::vector<std::string> extensions(job.input_extensions().begin(), job.input_extensions().end());
+  const std::vector<Input> inputs = find_inputs(arguments.paths, extensions);
+  if (job.predicts_masks()) check_room_for_masks(inputs, arguments.output);
   if (!arguments.output.empty()) make_folder(arguments.output);
 
-  const bool writes_json = format != "volumes" && !arguments.output.empty();
-  const bool read_all =
-      Predictor(connection, arguments, writes_json ? fs::path(arguments.output) / "predictions.json" : "")
-          .run(inputs, spec.model().in_channels());
-  warn_of_damage(connection, arguments.id);
+  const std::string& separator = job.spec().data().label_separator();
+  Predictor predictor(connection, arguments,
+                      {.prints_json = arguments.json,
+                       .writes_csv = arguments.csv,
+                       .folder = arguments.output,
+                       .has_masks = job.predicts_masks(),
+                       .label_separator = separator.empty() ? ";" : separator});
+  const bool read_all = predictor.run(inputs, job.spec().model().in_channels());
+  warn_of_damage(fetch_job(connection, arguments.id));
   return read_all ? kDone : kRefused;
 }
 

@@ -16,30 +16,42 @@ std::vector<std::string> row_of(const v1::Prediction& one, bool is_numbered) {
   const std::string path = is_numbered ? fmt::format("{}[{}]", one.path(), one.index()) : one.path();
   if (!one.mask().empty()) return {path, one.mask()};
   if (one.probabilities().empty()) return {path, fmt::format("{:.6g}", fmt::join(one.values(), " "))};
-  return {path, one.label(), fmt::format("{:.4f}", std::ranges::max(one.probabilities()))};
+  if (!one.label().empty()) return {path, one.label(), fmt::format("{:.4f}", std::ranges::max(one.probabilities()))};
+  return {path, one.labels().empty() ? "(none)" : fmt::format("{}", fmt::join(one.labels(), ", "))};
+}
+
+std::filesystem::path file_of(const PredictionOutput::Options& options) {
+  if (options.folder.empty() || (options.has_masks && !options.writes_csv)) return {};
+  return options.folder / (options.writes_csv ? "predictions.csv" : "predictions.json");
 }
 
 }  // namespace
 
-PredictionOutput::PredictionOutput(const v1::PredictResponse& frame, bool prints_json,
-                                   const std::filesystem::path& file)
-    : prints_json_(prints_json), path_(file), json_(frame, std::bind_front(&PredictionOutput::write_json, this)) {
-  if (!file.empty()) file_.emplace(file);
+PredictionOutput::PredictionOutput(const v1::PredictResponse& frame, const Options& options)
+    : prints_json_(options.prints_json),
+      prints_table_(!options.prints_json && !(options.writes_csv && options.folder.empty())),
+      path_(file_of(options)),
+      json_(frame, std::bind_front(&PredictionOutput::write_json, this)) {
+  if (!path_.empty()) file_.emplace(path_);
+  if (!options.writes_csv) return;
+  csv_.emplace(frame, options.label_separator,
+               [this](std::string_view text) { file_ ? file_->write(text) : print_result(text); });
 }
 
 void PredictionOutput::write_json(std::string_view text) {
   if (prints_json_) print_result(text);
-  if (file_) file_->write(text);
+  if (file_ && !csv_) file_->write(text);
 }
 
 void PredictionOutput::add(const v1::Prediction& prediction) {
-  if (!prediction.mask().empty()) file_.reset();
-  if (prints_json_ || file_) json_.add("predictions", prediction);
+  if (!prediction.mask().empty() && !csv_) file_.reset();  // A job from an old state directory may not have said so.
+  if (prints_json_ || (file_ && !csv_)) json_.add("predictions", prediction);
+  if (csv_) csv_->add(prediction);
   release_row(/*has_successor=*/prediction.index() > 0);
   if (!prediction.error().empty()) {
     print_note("trainctl: {}: {}", printable(prediction.path()), printable(prediction.error()));
     has_errors_ = true;
-  } else if (!prints_json_) {
+  } else if (prints_table_) {
     held_ = prediction;
   }
 }
@@ -59,6 +71,7 @@ void PredictionOutput::finish() {
   release_row(/*has_successor=*/false);
   print_result(table_.to_string());
   json_.finish();
+  if (csv_) csv_->finish();
   if (file_) print_note_text(describe_file(path_, file_->commit()));
 }
 

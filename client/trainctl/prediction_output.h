@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "client/trainctl/output_file.h"
+#include "client/trainctl/prediction_csv.h"
 #include "client/trainctl/terminal.h"
 #include "proto/json.h"
 #include "traind/v1/job_service.pb.h"
@@ -13,8 +14,18 @@ namespace traind::trainctl {
 // Prints predictions as they come, and writes them to a file. It holds about a mebibyte of them at most.
 class PredictionOutput {
  public:
-  // `frame` has the classes and the step. `file` gets the JSON, unless it is empty or the predictions are masks.
-  PredictionOutput(const v1::PredictResponse& frame, bool prints_json, const std::filesystem::path& file);
+  struct Options {
+    bool prints_json = false;
+    // The CSV goes into `folder` in place of the JSON or, without a folder, is printed.
+    bool writes_csv = false;
+    // Gets predictions.csv or predictions.json; masks have no JSON. May be empty.
+    std::filesystem::path folder;
+    bool has_masks = false;
+    std::string label_separator;
+  };
+
+  // `frame` has the classes and the step.
+  PredictionOutput(const v1::PredictResponse& frame, const Options& options);
   PredictionOutput(const PredictionOutput&) = delete;
 
   // A prediction that has an error is also reported on standard error.
@@ -29,8 +40,10 @@ class PredictionOutput {
   void release_row(bool has_successor);
 
   const bool prints_json_;
+  const bool prints_table_;
   const std::filesystem::path path_;
   std::optional<OutputFile> file_;
+  std::optional<PredictionCsv> csv_;
   JsonStream json_;
   Table table_;
   size_t table_bytes_ = 0;

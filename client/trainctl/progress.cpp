@@ -64,7 +64,7 @@ void Progress::note_news(const v1::Job& job) {
   }
   const v1::Validation& validation = job.validation();
   if (job.has_validation() && std::exchange(validated_step_, validation.step()) < validation.step()) {
-    print_note("epoch {} validation: {}", validation.epoch(), describe_scores(validation));
+    print_note("epoch {} validation: {}", validation.epoch(), describe_scores(validation, job));
   }
   const bool waits = !has_ended(job);  // A running one may wait for its GPU.
   const std::string note =

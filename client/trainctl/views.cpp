@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 #include "client/trainctl/terminal.h"
+#include "proto/evaluation.h"
 #include "proto/job_state.h"
 #include "proto/scores.h"
 
@@ -29,19 +30,15 @@ std::string format_time(const Timestamp& time) {
 
 std::string format_steps(const v1::Job& job) { return fmt::format("{}/{}", job.step(), job.total_steps()); }
 
+std::string format_metric(const v1::Validation& validation, const v1::Job& job) {
+  const std::string& metric = job.spec().validation().metric();
+  return fmt::format("{} {}", metric, format_score(metric_of(validation, metric).value_or(NAN)));
+}
+
 // The job's own metric, and the step that reached it.
 std::string format_best(const v1::Job& job) {
   if (!job.has_best_validation()) return "";
-  const std::string& metric = job.spec().validation().metric();
-  return fmt::format("{} {:.4f} at step {}", metric, metric_of(job.best_validation(), metric).value_or(NAN),
-                     job.best_validation().step());
-}
-
-std::string headline_score(const v1::Validation& validation) {
-  if (validation.samples() == 0) return "";
-  const std::vector<Score> scores = scores_of(validation);
-  const Score first = scores.empty() ? Score{"loss", validation.loss()} : scores.front();
-  return fmt::format("{} {:.4f}", first.name, first.value);
+  return fmt::format("{} at step {}", format_metric(job.best_validation(), job), job.best_validation().step());
 }
 
 std::string format_labels(const v1::JobSpec& spec) {
@@ -95,9 +92,11 @@ std::string model_name(const v1::JobSpec& spec) {
   return onnx.empty() ? spec.model().name() : std::filesystem::path(onnx).filename().string();
 }
 
-std::string describe_scores(const v1::Validation& validation) {
+std::string describe_scores(const v1::Validation& validation, const v1::Job& job) {
   std::string text;
-  for (const Score& score : scores_of(validation)) text += fmt::format("{} {:.4f}  ", score.name, score.value);
+  for (const Score& score : scores_of(validation, job.spec().validation().metric())) {
+    text += fmt::format("{} {}  ", printable(score.name), format_score(score.value));
+  }
   return fmt::format("{}loss {}  ({} samples)", text, format_loss(validation.loss()), validation.samples());
 }
 
@@ -138,7 +137,7 @@ std::string describe(const v1::Job& job) {
     table.add_field("speed", format_speed(job.samples_per_second()));
     table.add_field("time left", format_duration(job.eta_seconds()));
   }
-  if (job.has_validation()) table.add_field("validation", describe_scores(job.validation()));
+  if (job.has_validation()) table.add_field("validation", describe_scores(job.validation(), job));
   if (job.has_best_validation()) table.add_field("best validation", format_best(job) + ", which export gives");
   if (job.skipped_samples() > 0)
     table.add_field("skipped", fmt::format("{} files; see the log", job.skipped_samples()));
@@ -174,18 +173,16 @@ std::string describe(const v1::ListJobsResponse& list, Table& table) {
   return table.to_string();
 }
 
-std::string describe(const v1::ListCheckpointsResponse& list) {
+std::string describe_checkpoints(const v1::ListCheckpointsResponse& list, const v1::Job& job) {
   Table table;
   table.add({"STEP", "SIZE", "VALIDATION", "SAVED", "PATH"});
   for (const v1::Checkpoint& checkpoint : list.checkpoints()) {
-    table.add({to_string(checkpoint.step()), format_bytes(checkpoint.bytes()), headline_score(checkpoint.validation()),
+    std::string score = checkpoint.has_validation() ? format_metric(checkpoint.validation(), job) : "";
+    if (job.has_best_validation() && job.best_validation().step() == checkpoint.step()) score += " (best)";
+    table.add({to_string(checkpoint.step()), format_bytes(checkpoint.bytes()), score,
                format_time(checkpoint.create_time()), checkpoint.path()});
   }
   return table.to_string();
-}
-
-std::string describe(const v1::Validation& validation) {
-  return fmt::format("step {}: {}\n", validation.step(), describe_scores(validation));
 }
 
 std::string describe(const v1::ListDevicesResponse& list) {

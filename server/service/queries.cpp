@@ -10,6 +10,7 @@
 #include "server/launcher/query.h"
 #include "server/launcher/restarts.h"
 #include "server/log.h"
+#include "server/service/evaluation_reply.h"
 #include "server/service/metered_reservation.h"
 #include "server/service/uploads.h"
 
@@ -17,6 +18,9 @@ namespace traind {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int32_t kUsualMistakes = 20;
+constexpr int32_t kMostMistakes = 1000;
 
 // The device with the most free memory, among those of the job's own model if there are any.
 v1::Device choose_device(const std::vector<v1::Device>& devices, const v1::Job& job) {
@@ -31,6 +35,11 @@ v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Ch
   const v1::Job job = scheduler_.snapshot(request.id()).job;
   internal::DaemonMessage message;
   internal::EvaluateTask& task = *message.mutable_evaluate();
+  task.set_mistakes(request.has_mistakes() ? request.mistakes() : kUsualMistakes);
+  if (task.mistakes() < 0 || task.mistakes() > kMostMistakes) {
+    refuse("mistakes is {}, and must be from 0 to {}", task.mistakes(), kMostMistakes);
+  }
+  task.set_thumbnails(request.thumbnails() || request.report());
   if (!request.path().empty()) {
     const fs::path near = fs::path(request.working_folder()) / request.path();
     std::error_code absent;
@@ -41,7 +50,7 @@ v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Ch
   const int32_t step = link_weights(job, request.checkpoint(), workspace, *task.mutable_query());
   v1::Validation result = run(job, message, *task.mutable_query(), "evaluated the job", check_wanted).evaluation();
   result.set_step(step);
-  return result;
+  return evaluation_reply(request, job, std::move(result));
 }
 
 void Queries::predict(const Source<v1::PredictRequest>& receive, const Check& check_wanted,

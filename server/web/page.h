@@ -6,9 +6,10 @@
 namespace traind {
 
 // The Content-Security-Policy of the page: it runs and reaches nothing but the daemon's own files and routes.
+// Thumbnails come inside a reply, as data URLs.
 inline constexpr std::string_view kPagePolicy =
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'none'";
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 struct PageFile {
   std::string_view content_type;

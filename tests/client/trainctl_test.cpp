@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "client/trainctl/csv.h"
 #include "client/trainctl/progress.h"
 #include "client/trainctl/terminal.h"
 
@@ -13,6 +14,18 @@ TEST(Terminal, ControlCodesAndInvalidBytesBecomeText) {
   EXPECT_EQ(printable(std::string{'\xe2', '\x80', '\xae'}), R"(\xe2\x80\xae)");  // Right-to-left override.
   EXPECT_EQ(printable("café 猫"), "café 猫");
   EXPECT_EQ(printable_lines("a\tb\r\n"), "a\tb\\x0d\n");
+}
+
+TEST(Csv, TextStaysTextAndNegativeNumbersStayNumbers) {
+  for (const char* plain : {"", "cat", "a=b", "-1", "-0.5", "café"}) EXPECT_EQ(csv_cell(plain), plain);
+  for (const std::string formula : {"=1+1", "+1", "-1+2", "-", "-inf", "-1.2.3", "@SUM(A1)", "  =1"}) {
+    EXPECT_EQ(csv_cell(formula), "'" + formula);
+  }
+  EXPECT_EQ(csv_cell("\t=1"), "\"'\t=1\"");
+  EXPECT_EQ(csv_cell("\r=1"), "\"'\r=1\"");
+  EXPECT_EQ(csv_cell("a,\"b\"\nc"), "\"a,\"\"b\"\"\nc\"");
+  EXPECT_EQ(csv_cell("a;=1"), "\"a;=1\"");
+  EXPECT_EQ(csv_cell("\x1b[2J"), R"(\x1b[2J)");
 }
 
 TEST(Terminal, WideCharactersTakeTwoColumns) {

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 from safetensors import safe_open
 
 import traind
@@ -14,6 +15,7 @@ from sample_data import write_npy
 from test_memory import job_metrics
 from test_tensorboard import scalars
 
+# These also have a field, a column and a series of their own.
 SCORES = {"top1", "top5", "dice"}
 
 
@@ -33,29 +35,39 @@ def noise(classes):
 @pytest.mark.parametrize(
     ("make_job", "expected"),
     [
-        pytest.param(lambda _: noise(5), {"top1"}, id="five classes"),
-        pytest.param(lambda _: noise(6), {"top1", "top5"}, id="six classes"),
-        pytest.param(lambda folder: tiny_job(data=arrays(folder, float_targets=True)), set(), id="regression"),
-        pytest.param(lambda _: light_job(data=noise(2)["data"]), {"dice"}, id="segmentation"),
+        pytest.param(lambda _: noise(5), {"top1", "macro_f1"}, id="five classes"),
+        pytest.param(lambda _: noise(6), {"top1", "top5", "macro_f1"}, id="six classes"),
+        pytest.param(
+            lambda folder: tiny_job(data=arrays(folder, float_targets=True)), {"mae", "rmse", "r2"}, id="regression"
+        ),
+        pytest.param(lambda _: light_job(data=noise(2)["data"]), {"dice", "iou"}, id="segmentation"),
     ],
 )
 def test_a_score_that_does_not_apply_is_absent_everywhere(daemon, tmp_path, make_job, expected):
     ctl = daemon.ctl
     job = ctl.train(make_job(tmp_path))
     job_id = job["id"]
-    assert {name for name in SCORES if f"traind_validation_{name}_ratio" in job_metrics(daemon, job_id)} == expected
+    scores, named = job["validation"]["scores"], SCORES & expected
+    assert {name for name in SCORES if f"traind_validation_{name}_ratio" in job_metrics(daemon, job_id)} == named
+    samples = [sample for family in text_string_to_metric_families(daemon.get("/metrics")) for sample in family.samples]
+    series = {sample.labels["score"]: sample.value for sample in samples if sample.name == "traind_validation_score"}
+    assert series == pytest.approx(scores)
     (checkpoint,) = ctl.json("checkpoints", job_id)["checkpoints"]
     (recorded,) = ctl.json("history", job_id)["validations"]
     for validation in (job["validation"], job["best_validation"], checkpoint["validation"], recorded):
-        assert SCORES & set(validation) == expected
+        assert (SCORES & set(validation), set(validation["scores"])) == (named, expected)
     over_rest = traind.Client(state_dir=ctl.state).evaluate(job_id)
-    assert {name for name in SCORES if getattr(over_rest, name) is not None} == expected
-    *_, last_row = csv.DictReader(ctl("history", job_id, "--csv").stdout.splitlines())
-    assert {name for name in SCORES if last_row[name]} == expected
+    assert {name for name in SCORES if getattr(over_rest, name) is not None} == named
+    assert set(over_rest.scores) == expected
+    header, *_, last_row = csv.reader(ctl("history", job_id, "--csv").stdout.splitlines())
+    assert header[7:] == ["validation_loss", "top1", "top5", "dice", *sorted(expected - SCORES)]
+    assert {name: float(cell) for name, cell in zip(header[8:], last_row[8:], strict=True) if cell} == scores
     ctl("history", job_id, "--tensorboard", tmp_path / "events")
-    assert {name for name in SCORES if f"validation/{name}" in scalars(tmp_path / "events")} == expected
+    tags = {tag for tag in scalars(tmp_path / "events") if tag.startswith("validation/")}
+    assert tags == {f"validation/{name}" for name in (*expected, "loss")}
     for command in ("status", "history", "logs"):
-        assert set(re.findall(r"\b(top1|top5|dice) \d", ctl(command, job_id).stdout)) == expected
+        shown = re.findall(r"\b(top1|top5|macro_f1|dice|iou|mae|rmse|r2) -?\d", ctl(command, job_id).stdout)
+        assert set(shown) == expected
 
 
 def test_the_best_validation_is_that_of_the_exported_file_and_a_true_zero_stays(ctl, tmp_path):

@@ -7,9 +7,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
+import evaluated
 from harness import TIMEOUT, phased_job, state_of, tiny_job
-from sample_data import write_npy
+from sample_data import COLOURS, write_npy
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 
@@ -44,6 +46,20 @@ class Visit:
     def sign_in(self, token=None):
         self.page.get_by_label("Token").fill(token or f" {self.token} ")
         self.click("Sign in")
+
+    def open(self, job):
+        self.page.goto(f"{self.home}#/jobs/{job['id']}")
+        self.sign_in()
+
+    def drop(self, path):
+        """Drops the file on the page's title, as from a file manager."""
+        script = """([name, bytes]) => {
+          const dataTransfer = new DataTransfer();
+          dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+          const event = new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true });
+          document.querySelector("main h1").dispatchEvent(event);
+        }"""
+        self.page.evaluate(script, [path.name, list(path.read_bytes())])
 
     def click(self, title):
         self.page.get_by_role("button", name=title, exact=True).first.click()
@@ -88,7 +104,7 @@ def test_a_live_job_is_followed_paused_resumed_compared_and_cancelled(daemon, vi
     data = {"format": "npy", "train": write_npy(ctl.folder / "a", 16), "validation": write_npy(ctl.folder / "b", 4)}
     first = ctl.train(tiny_job(name="first", data=data, epochs=3))["id"]
     best = ctl.json("status", first)["best_validation"]
-    visit.see("tbody td", f"top-1at step {best['step']}")
+    visit.see("tbody td", f"top1 {best['top1']:.4f}at step {best['step']}")
     phases = [{"epochs": 2}, {"epochs": 100_000, "batch": 8}]
     job_id = ctl.submit(phased_job(phases, name=MARKUP, labels={"<b>": "</span>"}, data=data))
     visit.see(".devices .legend", MARKUP)
@@ -101,9 +117,9 @@ def test_a_live_job_is_followed_paused_resumed_compared_and_cancelled(daemon, vi
     step = visit.see(".figures dd").text_content()
     page.locator(".figures dd").first.filter(has_not_text=step).wait_for()
     visit.see(".log", "phase 2 of 2")
-    visit.see(".plot svg .peak", "peak")
+    visit.see(".plan svg .peak", "peak")
     page.get_by_label("Phase").select_option("Phase 1")
-    visit.see(".plot svg", "of phase 1")
+    visit.see(".plan svg", "of phase 1")
 
     visit.click("Pause")
     visit.see(".state", "paused")
@@ -154,7 +170,7 @@ def test_failures_are_told_in_words(daemon, visit):
     page.goto(f"{visit.home}#/jobs/{job['id']}")
     visit.sign_in()
     assert visit.see(".note.error").text_content() == job["reason"]
-    visit.see(".picture", "could not be planned again")
+    visit.see(".plan", "could not be planned again")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     visit.shoot("phone")
 
@@ -164,3 +180,73 @@ def test_failures_are_told_in_words(daemon, visit):
     visit.see("#trouble:visible", "does not answer")
     visit.click("Sign out")
     assert page.evaluate("sessionStorage.length + localStorage.length") == 0
+
+
+@pytest.mark.slow
+def test_a_classifiers_mistakes_are_shown_and_a_dropped_photo_is_predicted(daemon, visit, tmp_path):
+    ctl, page = daemon.ctl, visit.page
+    job = ctl.train(evaluated.classifier(tmp_path))
+    visit.open(job)
+    visit.see(".mistakes li", "path/@stray.png")
+    assert page.locator(".matrix tbody td").all_inner_texts() == list("300030103")
+    assert page.locator(".matrix th[scope=row]").all_text_contents() == evaluated.NAMES
+    page.wait_for_function("() => document.querySelector('.mistakes img').naturalWidth > 0")
+    assert visit.see(".checkpoints td:has(.best)").text_content() == f"best{job['best_validation']['step']}"
+    assert visit.card("Validation").locator(".legend span").all_text_contents() == [
+        f"{name}{job['validation']['scores'][name]:.4f}" for name in ("top1", "macro_f1")
+    ]
+    names = page.locator(".classes td:first-child")
+    assert names.all_text_contents() == evaluated.NAMES
+    visit.click("recall")
+    assert names.first.text_content() == "path"
+    visit.click("recall ↑")
+    assert names.last.text_content() == "path"
+
+    Image.new("RGB", (30, 20), COLOURS["blue"]).save(tmp_path / "bleu é.jpg")
+    visit.drop(tmp_path / "bleu é.jpg")
+    assert visit.see(".verdict").text_content() == evaluated.MARKUP
+    (tmp_path / "broken.png").write_text("no photo")
+    with page.expect_file_chooser() as chooser:
+        visit.click("Choose photos")
+    chooser.value.set_files([tmp_path / "broken.png", tmp_path / "val/path/2.jpg"])
+    visit.see(".answer:has(.error)", "broken.png")
+    assert visit.see(".answer:has(.verdict)", "2.jpg").locator(".verdict").text_content() == "path"
+
+    with page.expect_download() as download:
+        visit.click("Save report")
+    ctl("evaluate", job["id"], "-o", "report.html")
+    assert download.value.path().read_bytes() == (tmp_path / "report.html").read_bytes()
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert visit.dialogs == []
+
+
+@pytest.mark.slow
+def test_a_thousand_classes_are_filtered_and_their_confusion_is_drawn(daemon, visit, tmp_path):
+    visit.open(daemon.ctl.train(evaluated.many_classes(tmp_path, 1000)))
+    visit.see(".confusion figcaption", "1000 classes")
+    names = visit.page.locator(".classes td:first-child")
+    assert names.count() == 1000
+    visit.page.get_by_label("Filter by name").fill("SS 012")
+    assert names.all_text_contents() == [f"class 012{digit}" for digit in range(10)]
+    assert visit.page.locator(".mistakes li").count() == 20
+
+
+@pytest.mark.slow
+def test_tags_and_values_are_predicted_and_errors_have_curves_of_their_own(daemon, visit, tmp_path):
+    ctl = daemon.ctl
+    visit.open(ctl.train(evaluated.tagger(tmp_path)))
+    visit.see(".classes th", "precision")
+    visit.drop(tmp_path / "2.png")
+    assert visit.see(".verdict").text_content() == "warm, +loud"
+
+    job = ctl.train(evaluated.regressor(tmp_path))
+    visit.page.goto(f"{visit.home}#/jobs/{job['id']}")
+    visit.see(".classes td", "degrees")
+    visit.card("Validation").get_by_role("button", name="rmse").click()
+    assert (
+        visit.card("Validation").locator(".legend").text_content() == f"rmse{job['validation']['scores']['rmse']:.4f}"
+    )
+    visit.drop(tmp_path / "0.png")
+    expected = ctl.json("predict", job["id"], "0.png")["predictions"][0]["values"][0]
+    assert float(visit.see(".answer .row", "degrees").locator("b").text_content()) == pytest.approx(expected, rel=1e-3)

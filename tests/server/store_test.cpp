@@ -3,6 +3,8 @@
 #include <SQLiteCpp/Database.h>
 #include <fcntl.h>
 
+#include "proto/scores.h"
+#include "proto/stored_spec.h"
 #include "server/store/checkpoints.h"
 #include "server/store/job_log.h"
 #include "tests/server/stand_in_checkpoint.h"
@@ -39,6 +41,10 @@ class StoreTest : public testing::Test {
 
   void publish(int step, const std::string& validation = "") {
     auto staged = parse<internal::StagedCheckpoint>(fmt::format("step: {} {}", step, validation));
+    if (staged.has_validation()) {
+      staged.mutable_validation()->set_step(step);
+      upgrade_stored_validation(*staged.mutable_validation());
+    }
     staged.set_folder(folder.staging() / "staged");
     write_stand_in_checkpoint(staged.folder(), step, fmt::format("weights {}", step));
     checkpoints.publish(job.id(), staged);
@@ -223,15 +229,95 @@ TEST(Schema, StoredScoresStayOnlyWhereTheyApply) {
       store.add_checkpoint("j", parse<v1::Checkpoint>("step: 1 " + validation), "");
     }
     SQLite::Database(path.string(), SQLite::OPEN_READWRITE)
-        .exec("ALTER TABLE checkpoints DROP COLUMN merit; PRAGMA user_version = 3");
+        .exec("DROP TABLE class_scores; ALTER TABLE checkpoints DROP COLUMN merit; PRAGMA user_version = 3");
 
     const Store store(path);
     const v1::Job job = store.find("j")->job;
     for (const v1::Validation& found : {job.validation(), job.best_validation(), store.checkpoints("j")[0].validation(),
                                         v1::Validation(store.history("j", 0, 9).validations(0))}) {
-      EXPECT_EQ(found.ShortDebugString(), "step: 1 " + migrated) << spec;
+      auto expected = parse<v1::Validation>("step: 1 " + migrated);
+      upgrade_stored_validation(expected);
+      EXPECT_EQ(to_json(found), to_json(expected)) << spec;
     }
   }
+}
+
+TEST(Schema, AStoredJobGetsItsTaskWhereItShows) {
+  const std::string graph = "model { onnx: 'net.onnx' } loss { name: 'cross_entropy' } ";
+  const std::vector<std::tuple<std::string, std::string, std::string>> cases{
+      {"spec { model { name: 'resnet18' } data { format: 'npy' } }", "classify", ".npy"},
+      {"spec { model { name: 'resnet18' } data { format: 'npy' } loss { name: 'mse' } }", "regress", ".npy"},
+      {"spec { model { name: 'unet3d' } data { format: 'volumes' } }", "segment", ".nii"},
+      {"spec { " + graph + "data { format: 'image_folder' } }", "classify", ".jpg"},
+      {"spec { " + graph + "data { format: 'npy' } validation { metric: 'top1' } }", "classify", ".npy"},
+      {"spec { " + graph + "data { format: 'npy' } } validation { dice: 0 }", "segment", ".npy"},
+      {"spec { " + graph + "data { format: 'npy' } }", "", ".npy"},
+  };
+  const ScratchFolder scratch;
+  const fs::path path = scratch.path / "traind.db";
+  {
+    Store store(path);
+    for (const auto& [text, task, extension] : cases) {
+      auto job = parse<v1::Job>(text);
+      job.set_id(text);
+      store.insert({.job = job});
+    }
+  }
+  SQLite::Database(path.string(), SQLite::OPEN_READWRITE).exec("DROP TABLE class_scores; PRAGMA user_version = 4");
+
+  const Store store(path);
+  for (const auto& [text, task, extension] : cases) {
+    const v1::Job job = store.find(text)->job;
+    EXPECT_EQ(job.spec().task(), task) << text;
+    EXPECT_EQ(job.spec().has_task(), !task.empty()) << text;
+    EXPECT_EQ(job.predicts_masks(), task == "segment") << text;
+    EXPECT_EQ(job.input_extensions(0), extension) << text;
+  }
+}
+
+TEST_F(StoreTest, OnlyTheClassScoresThatAJobCanShowAreKept) {
+  const auto text_at = [](int step) {
+    return fmt::format("step: {0} top1: {1} classes {{ name: 'at {0}' }} omitted_classes: 7", step, step == 2 ? 1 : 0);
+  };
+  for (int step = 1; step <= 20; ++step) {
+    take_steps(step, step);
+    if (step != 11) store.save_validation(job, parse<v1::Validation>(text_at(step)));
+    if (step == 2) publish(step, "validation { " + text_at(step) + " }");
+    if (step == 11) publish(step);
+  }
+  v1::Job found = store.find("j")->job;
+  for (const v1::Validation& plain : {job.validation(), found.validation(), found.best_validation(),
+                                      v1::Validation(store.checkpoints("j")[0].validation()),
+                                      v1::Validation(store.history("j", 0, 9).validations(1))}) {
+    EXPECT_THAT(plain.classes(), IsEmpty());
+    EXPECT_EQ(plain.omitted_classes(), 0);
+  }
+  store.add_class_scores(found);
+  EXPECT_EQ(found.validation().classes(0).name(), "at 20");
+  EXPECT_EQ(found.best_validation().classes(0).name(), "at 2");
+  EXPECT_EQ(found.validation().omitted_classes(), 7);
+  SQLite::Database database(folder.database().string());
+  EXPECT_EQ(
+      database.execAndGet("SELECT group_concat(step) FROM (SELECT step FROM class_scores ORDER BY step)").getString(),
+      "2,10,19,20");
+
+  job.set_state(v1::JOB_STATE_QUEUED);
+  store.end_attempt(job, {Ending::kCrashed});
+  store.add_class_scores(job);
+  EXPECT_EQ(job.validation().classes(0).name(), "at 10");
+  store.mark_deleted("j");
+  store.purge("j");
+  EXPECT_EQ(database.execAndGet("SELECT count(*) FROM class_scores").getInt(), 0);
+}
+
+TEST_F(StoreTest, AnErrorIsBestAtItsLeast) {
+  *job.mutable_spec() = parse<v1::JobSpec>("validation { metric: 'mae' mode: 'min' } checkpoint { keep_best: 1 }");
+  store.save(job);
+  for (int step = 0; const double mae : {3, 1, 2, 4}) {
+    publish(++step, fmt::format("validation {{ scores {{ key: 'mae' value: {} }} }}", mae));
+  }
+  EXPECT_THAT(kept(), ElementsAre(2, 4));
+  EXPECT_EQ(metric_of(store.find("j")->job.best_validation(), "mae"), 1);
 }
 
 TEST_F(StoreTest, RetentionKeepsTheLastAndTheEarliestBest) {
@@ -250,7 +336,8 @@ TEST_F(StoreTest, RetentionKeepsTheLastAndTheEarliestBest) {
 }
 
 TEST_F(StoreTest, TheBestLossIsTheLowestAndTheLatestAlwaysStays) {
-  *job.mutable_spec() = parse<v1::JobSpec>("validation { metric: 'loss' } checkpoint { keep_last: 0 keep_best: 1 }");
+  *job.mutable_spec() =
+      parse<v1::JobSpec>("validation { metric: 'loss' mode: 'min' } checkpoint { keep_last: 0 keep_best: 1 }");
   store.save(job);
   publish(1, "validation { loss: nan }");
   publish(2, "validation { loss: 1 top1: 0.1 }");

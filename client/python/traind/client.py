@@ -19,6 +19,7 @@ from .messages import Checkpoint, Device, Job, JobState, Plan, Prediction, Profi
 from .progress import ProgressBar
 from .replies import History, Predictions, decode
 from .spool import Spool
+from .tables import write_csv
 from .transport import Transport, lines_in
 
 Spec = Mapping[str, Any] | StrPath
@@ -74,9 +75,13 @@ class Client:
         example: Any = None,
         for_device: str | None = None,
         picture: bool = False,
+        draft: bool = False,
     ) -> Plan:
-        """What a job would take, here or on a GPU such as "h100". With `picture`, it is also drawn, as SVG."""
-        query = {"for_device": for_device, "picture": picture}
+        """What a job would take, here or on a GPU such as "h100". With `picture`, it is also drawn, as SVG.
+
+        With `draft`, the spec needs only `data.train`. The rest is chosen as by `trainctl init`, and is in Plan.draft.
+        """
+        query = {"for_device": for_device, "picture": picture, "draft": draft}
         return decode(Plan, self._send_job("jobs:plan", spec, model, example, query))
 
     def upload_model(self, path: StrPath) -> str:
@@ -184,10 +189,28 @@ class Client:
         self._warn_of_damage(job)
         return path
 
-    def evaluate(self, job: JobOrId, path: StrPath | None = None, *, checkpoint: CheckpointChoice = None) -> Validation:
-        """Scores the weights on labelled data at a path of the daemon's, or on the job's validation set."""
-        body = _to_json({"path": path, "working_folder": os.getcwd()})
-        reply = self._transport.call("POST", _path(job, ":evaluate"), {"checkpoint": checkpoint}, body=body)
+    def evaluate(
+        self,
+        job: JobOrId,
+        path: StrPath | None = None,
+        *,
+        checkpoint: CheckpointChoice = None,
+        mistakes: int | None = None,
+        thumbnails: bool = False,
+        report: StrPath | None = None,
+    ) -> Validation:
+        """Scores the weights on labelled data at a path of the daemon's, or on the job's validation set.
+
+        The result lists the worst `mistakes`, 20 by default, each with a JPEG if `thumbnails` is true. `report` names
+        an HTML file to write it all into.
+        """
+        options = {"mistakes": mistakes, "thumbnails": thumbnails, "report": report is not None}
+        body = _to_json({"path": path, "working_folder": os.getcwd(), **options})
+        with ExitStack() as stack:  # The file is opened first, so that a bad path costs no evaluation.
+            file = None if report is None else stack.enter_context(files.whole_file(Path(report)))
+            reply = self._transport.call("POST", _path(job, ":evaluate"), {"checkpoint": checkpoint}, body=body)
+            if file:
+                file.write(reply.pop("report").encode())
         self._warn_of_damage(job)
         return decode(Validation, reply)
 
@@ -198,20 +221,25 @@ class Client:
         *,
         output: StrPath | None = None,
         checkpoint: CheckpointChoice = None,
+        csv: StrPath | None = None,
     ) -> Predictions:
         """Uploads files, or those in folders, and labels them. Masks are written into the folder `output`.
 
-        A file that the daemon cannot read has an `error` in its prediction.
+        A file that the daemon cannot read has an `error` in its prediction. `csv` names a file that gets a row for
+        each sample.
         """
-        spec = self.job(job).spec
-        data_format = spec["data"]["format"]
-        inputs = files.find_inputs([paths] if isinstance(paths, str | os.PathLike) else paths, data_format)
-        masks = files.mask_paths(inputs, output) if output is not None or data_format == "volumes" else {}
+        found = self.job(job)
+        spec = found.spec
+        inputs = files.find_inputs([paths] if isinstance(paths, str | os.PathLike) else paths, found.input_extensions)
+        masks = files.mask_paths(inputs, output) if output is not None or found.predicts_masks else {}
         predictions = Spool[Prediction]()
         for some in files.split_into_calls(inputs, spec["model"].get("in_channels", 1)):
             classes, checkpoint = self._predict_once(job, some, masks, checkpoint, predictions)
         self._warn_of_damage(job)
-        return Predictions(classes, cast(int, checkpoint), predictions.plainest())
+        answer = Predictions(classes, cast(int, checkpoint), predictions.plainest())
+        if csv is not None:
+            write_csv(answer, Path(csv), spec["data"].get("label_separator") or ";")
+        return answer
 
     def profile(self, job: JobOrId, *, phase: int | None = None) -> Profile:
         """Times each kernel of one training step."""

@@ -15,8 +15,6 @@ FILES_PER_CALL = 1000
 BYTES_PER_CALL = 256 << 20  # The daemon keeps a call's files on its disk until the call ends.
 MAX_UPLOAD_BYTES = 1 << 30
 
-ENDINGS = {"volumes": (".nii", ".nii.gz", ".npy"), "npy": (".npy",)}
-PHOTO_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 # The programs that open such files read neither safetensors nor ONNX. trainctl has the same list.
 OTHER_FORMAT = re.compile(
     r"\.(pt|pth|pt2|ptl|pte|jit|ts|torchscript|torch|bin|ckpt|pkl|pickle|joblib|npy|npz|h5|hdf5|keras|pb|tflite|msgpack"
@@ -25,11 +23,11 @@ OTHER_FORMAT = re.compile(
 CHANNEL_FILE = re.compile(r"(.*)_([0-9]{4})(\.nii(?:\.gz)?)", re.IGNORECASE | re.DOTALL)
 
 
-def find_inputs(paths: Iterable[StrPath], data_format: str) -> list[Path]:
-    """The files themselves, and those in the folders that are of the format's kind."""
+def find_inputs(paths: Iterable[StrPath], extensions: Iterable[str]) -> list[Path]:
+    """The files themselves, and those in the folders that end in one of the job's `input_extensions`."""
     inputs: list[Path] = []
     for path in map(Path, paths):
-        inputs += _files_in(path, ENDINGS.get(data_format, PHOTO_ENDINGS)) if path.is_dir() else [path]
+        inputs += _files_in(path, tuple(extensions)) if path.is_dir() else [path]
     if not inputs:
         raise ValueError("there are no files to predict on")
     for path in inputs:
@@ -95,7 +93,7 @@ def split_into_calls(inputs: Iterable[Path], channels: int) -> Iterator[list[Pat
 def mask_paths(inputs: Sequence[Path], output: StrPath | None) -> dict[Path, Path]:
     """Each is named like its input, with as much of the inputs' folders as they do not share."""
     if output is None:
-        raise ValueError("a volume's prediction is a file of labels; name a folder for them with `output`")
+        raise ValueError("this job's prediction is a file of labels; name a folder for them with `output`")
     common = os.path.commonpath([os.path.abspath(path.parent) for path in inputs])
     masks = {path: Path(output, os.path.relpath(path, common)) for path in with_scans(inputs)}
     for path in inputs:

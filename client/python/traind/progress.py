@@ -6,7 +6,6 @@ from .messages import Job, JobState
 
 # The speed and the time left are the daemon's: they hold from the first update, and across pauses.
 LAYOUT = "{desc}: {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{postfix}"
-METRICS = ("top1", "top5", "dice", "loss")
 
 
 class ProgressBar:
@@ -24,8 +23,9 @@ class ProgressBar:
     def show(self, job: Job) -> None:
         notes = [f"loss {job.loss:.4g}"] if job.step else []
         metric = job.spec.get("validation", {}).get("metric")
-        if metric in METRICS and (score := getattr(job.validation, metric, None)) is not None:
-            notes.append(f"validation {metric} {score:.4g}")
+        scores = {"loss": job.validation.loss} | job.validation.scores if job.validation else {}
+        if metric in scores:
+            notes.append(f"validation {metric} {scores[metric]:.4g}")
         if job.state != JobState.RUNNING:
             notes.append(job.state)
         elif job.samples_per_second:

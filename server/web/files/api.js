@@ -16,11 +16,13 @@ export class ApiError extends Error {
   }
 }
 
-// Returns a successful Response. A refused token is also announced to the window, as a "refused" event.
+// Returns a successful Response. `body` is a FormData, or else is sent as JSON.
+// A refused token is also announced to the window, as a "refused" event.
 export async function request(path, { method = "GET", query = {}, body, signal } = {}) {
   const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const headers = { Authorization: `Bearer ${token.get()}`, ...(body && { "Content-Type": "application/json" }) };
-  const options = { method, headers, body: JSON.stringify(body), signal, cache: "no-store" };
+  const isJson = body && !(body instanceof FormData);
+  const headers = { Authorization: `Bearer ${token.get()}`, ...(isJson && { "Content-Type": "application/json" }) };
+  const options = { method, headers, body: isJson ? JSON.stringify(body) : body, signal, cache: "no-store" };
   const response = await fetch(`v1/${path}?${search}`, options).catch(() => {
     signal?.throwIfAborted();
     throw new ApiError(0, "The daemon does not answer.");
@@ -47,6 +49,7 @@ export function historyReader(signal) {
 }
 
 // Runs `refresh` every second while the tab shows, until `signal` aborts. Returns a function that runs it at once.
+// A slow refresh, as of jobs with thousands of classes, is repeated less often.
 export function poll(signal, refresh) {
   const trouble = document.getElementById("trouble");
   let wake, isDue;
@@ -58,6 +61,7 @@ export function poll(signal, refresh) {
   (async () => {
     while (!signal.aborted) {
       isDue = false;
+      const start = performance.now();
       try {
         if (!document.hidden) await refresh();
         trouble.hidden = true;
@@ -66,7 +70,8 @@ export function poll(signal, refresh) {
         trouble.textContent = `${error.message} What you see may be out of date; trying again.`;
         trouble.hidden = false;
       }
-      if (!isDue) await new Promise((resolve) => setTimeout((wake = resolve), 1000));
+      const pause = Math.min(Math.max(5 * (performance.now() - start), 1000), 5000);
+      if (!isDue) await new Promise((resolve) => setTimeout((wake = resolve), pause));
     }
   })();
   return hurry;

@@ -13,6 +13,9 @@ export const SECONDS = { format: duration, tick: (seconds) => `${count(seconds)}
 export const pointsOf = (records, field, x = (record) => record.step) =>
   records.map((record) => [x(record), Number(record[field])]).filter(([, y]) => Number.isFinite(y));
 
+export const scorePoints = (validations, name, x) =>
+  pointsOf(validations.map(({ step, scores }) => ({ step, value: scores[name] })), "value", x);
+
 // An exponential moving average, corrected for its start, whose reach grows with the number of points.
 export function smoothed(points) {
   const decay = 1 - 1 / Math.max(points.length / 50, 1);
@@ -67,6 +70,11 @@ export class Chart {
       this.#isLogarithmic = value;
       this.draw(series, { x, marks });
     }));
+  }
+
+  // Shows a button for each of `names` beside the title, if there are several.
+  offer(names, chosen, choose) {
+    patch(this.#tools, names.length > 1 && switcher(names.map((name) => [name, name]), chosen, choose, "div.switcher.verbatim"));
   }
 
   #lastingOptions() {

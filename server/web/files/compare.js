@@ -1,10 +1,10 @@
 // Several jobs' curves overlaid, and the settings in which they differ.
 
 import { call, historyReader, jobPath, poll } from "./api.js";
-import { Chart, SECONDS, STEPS, pointsOf, smoothed } from "./charts.js";
+import { Chart, SECONDS, STEPS, pointsOf, scorePoints, smoothed } from "./charts.js";
 import { card, h, patch, swatch, switcher, table } from "./dom.js";
 import {
-  NONE, bestOf, bestStepOf, bytes, colourAt, count, jobLink, lossOf, nameOf, percent, scoresOf, stateBadge,
+  NONE, bestOf, bestStepOf, bytes, colourAt, count, jobLink, lossOf, nameOf, number, score, scoreNames, stateBadge,
 } from "./format.js";
 import { allJobsLink } from "./job.js";
 
@@ -43,7 +43,7 @@ export function showComparison(root, signal, ids) {
   const unvalidated = "None of these has been validated.";
   const charts = {
     loss: new Chart("Training loss, smoothed", signal, { offersLog: true }),
-    score: new Chart("Validation score", signal, { format: percent, empty: unvalidated }),
+    score: new Chart("Validation score", signal, { format: score, tick: number, empty: unvalidated }),
     validationLoss: new Chart("Validation loss", signal, { offersLog: true, empty: unvalidated }),
     rate: new Chart("Learning rate", signal, { axis: { includeZero: true } }),
   };
@@ -53,6 +53,7 @@ export function showComparison(root, signal, ids) {
     card("Results, and the settings that differ", null, details));
   document.title = "Comparison · traind";
   let x = STEPS;
+  let chosenScore;
 
   async function read(id, index) {
     try {
@@ -74,7 +75,13 @@ export function showComparison(root, signal, ids) {
         return { name: label(run), colour: run.colour, dots, points: points(run, x === SECONDS ? timeOf : undefined) };
       }), { x });
     overlay(charts.loss, (run, at) => smoothed(pointsOf(run.steps, "loss", at)));
-    overlay(charts.score, (run, at) => pointsOf(run.validations, scoresOf(run.job.validation)[0]?.[0], at), true);
+    const names = [...new Set(runs.flatMap(({ job, validations }) => scoreNames(job, validations)))];
+    const name = chosenScore ?? names[0];
+    overlay(charts.score, (run, at) => scorePoints(run.validations, name, at), true);
+    charts.score.offer(names, name, (value) => {
+      chosenScore = value;
+      drawCurves(runs);
+    });
     overlay(charts.validationLoss, (run, at) => pointsOf(run.validations, "loss", at), true);
     overlay(charts.rate, (run, at) => pointsOf(run.steps, "lr", at));
   }

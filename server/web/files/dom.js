@@ -49,8 +49,8 @@ export const table = (columns, rows) =>
       h("tbody", null, rows)));
 
 // A row of buttons, of which the one for `chosen` is pressed. `options` are pairs of a value and its title.
-export const switcher = (options, chosen, choose) =>
-  h("div.switcher", null,
+export const switcher = (options, chosen, choose, selector = "div.switcher") =>
+  h(selector, null,
     options.map(([value, title]) =>
       h("button", { ariaPressed: String(value === chosen), onclick: () => choose(value) }, title)));
 

@@ -52,16 +52,24 @@ export const labelsOf = (job) =>
 
 export const lossOf = (job) => (job.step > 0 ? number(job.loss) : NONE);
 
-const SCORES = [["top1", "top-1"], ["top5", "top-5"], ["dice", "Dice"]];
+// As the report and trainctl write a score.
+export function score(value) {
+  const size = Math.abs(value);
+  return size === 0 || (size >= 1e-3 && size < 1e6) ? Number(value).toFixed(4) : Number(value).toExponential(3);
+}
 
-// The scores that a validation has, with their titles.
-export const scoresOf = (validation) => SCORES.filter(([field]) => validation?.[field] !== undefined);
+// The names of the scores that any of the validations has: the job's metric, and then the others.
+export const scoreNames = (job, validations) =>
+  [...new Set(validations.flatMap(({ scores }) => Object.keys(scores)))]
+    .sort((one, other) => (other === metricOf(job)) - (one === metricOf(job)) || one.localeCompare(other));
+
+const metricOf = (job) => job.spec.validation?.metric;
 
 // The job's own metric, which chooses its best checkpoint.
 export function headline(job, validation) {
   if (!validation) return NONE;
-  const [field, title] = scoresOf(validation).find(([name]) => name === job.spec.validation?.metric) ?? [];
-  return field ? `${percent(validation[field])} ${title}` : `loss ${number(validation.loss)}`;
+  const value = validation.scores[metricOf(job)];
+  return value === undefined ? `loss ${score(validation.loss)}` : `${metricOf(job)} ${score(value)}`;
 }
 
 export const bestOf = (job) => headline(job, job.best_validation);

@@ -1,20 +1,25 @@
-// One job: its state, curves, memory plan, checkpoints and log.
+// One job: its state, curves, scores, mistakes, memory plan, checkpoints and log.
 
 import { call, historyReader, jobPath, poll, request } from "./api.js";
-import { Chart, pointsOf, smoothed } from "./charts.js";
+import { Chart, pointsOf, scorePoints, smoothed } from "./charts.js";
+import { ClassTable } from "./classes.js";
 import { bar, card, h, patch, save, table } from "./dom.js";
+import { Evaluation } from "./evaluation.js";
 import {
-  ago, bestOf, bestStepOf, bytes, colourAt, count, duration, headline, labelsOf, lossOf, modelOf, nameOf, percent,
-  scoresOf, stateBadge, stateOf,
+  ago, bestOf, bestStepOf, bytes, colourAt, count, duration, headline, labelsOf, lossOf, modelOf, nameOf, number,
+  score, scoreNames, stateBadge, stateOf,
 } from "./format.js";
 import { Log } from "./log.js";
 import { Plot } from "./plot.js";
+import { Predictor } from "./predict.js";
 
 const ACTIONS = [
   { verb: "pause", title: "Pause", busy: "Pausing…", from: ["queued", "running"] },
   { verb: "resume", title: "Resume", busy: "Resuming…", from: ["paused", "failed"] },
   { verb: "cancel", title: "Cancel", busy: "Cancelling…", from: ["queued", "running", "paused"] },
 ];
+
+const BEST = "The checkpoint that export, evaluate and predict use by default";
 
 export const allJobsLink = () => h("a.back", { href: "#/" }, "← All jobs");
 
@@ -35,9 +40,11 @@ function figures(job, history) {
 }
 
 class Curves {
+  #chosenScore;
+
   constructor(signal) {
     this.loss = new Chart("Loss", signal, { offersLog: true });
-    this.scores = new Chart("Validation", signal, { format: percent });
+    this.scores = new Chart("Validation", signal, { format: score, tick: number });
     this.rate = new Chart("Learning rate", signal, { axis: { includeZero: true } });
     this.memory = new Chart("Memory", signal, { format: bytes, axis: { includeZero: true, labelsKMG2: true } });
     this.element = h("div.pair", null, [this.loss, this.scores, this.rate, this.memory].map((chart) => chart.element));
@@ -56,8 +63,8 @@ class Curves {
 
     this.scores.empty = job.validation_samples === 0 ? "This job has no validation set."
       : job.validation ? "This job's only score is its loss." : "Not validated yet.";
-    this.scores.draw(scoresOf(job.validation).map(([field, name], index) =>
-      ({ name, points: pointsOf(validations, field), colour: colourAt(index + 1), dots: true })), { marks });
+    this.#drawScores(scoreNames(job, validations).map((name, index) =>
+      ({ name, points: scorePoints(validations, name), colour: colourAt(index + 1), dots: true })), marks);
 
     this.rate.draw([{ name: "rate", points: pointsOf(steps, "lr"), colour: colourAt(4) }], { marks });
 
@@ -70,6 +77,17 @@ class Curves {
       { name: "planned", points: planned, colour: "#8a93a3", dashes: true, width: 1.25 },
     ], { marks });
   }
+
+  // Scores from 0 to 1 share an axis. Others may have any unit, and are shown one at a time.
+  #drawScores(series, marks) {
+    const isShared = series.every(({ points }) => points.every(([, value]) => value >= 0 && value <= 1));
+    const chosen = this.#chosenScore ?? series[0]?.name;
+    this.scores.draw(series.filter(({ name }) => isShared || name === chosen), { marks });
+    this.scores.offer(isShared ? [] : series.map(({ name }) => name), chosen, (name) => {
+      this.#chosenScore = name;
+      this.#drawScores(series, marks);
+    });
+  }
 }
 
 function checkpointTable(job, checkpoints, download) {
@@ -77,7 +95,9 @@ function checkpointTable(job, checkpoints, download) {
   const columns = [["th.number", "Step"], ["th.number", "Validation"], ["th.number", "Size"], ["th", "Saved"], ["th", ""]];
   return table(columns, checkpoints.toReversed().map((checkpoint) =>
     h("tr", { title: checkpoint.path },
-      h("td.number", null, count(checkpoint.step)),
+      h("td.number", null,
+        checkpoint.step === job.best_validation?.step && h("span.state.succeeded.best", { title: BEST }, "best"),
+        count(checkpoint.step)),
       h("td.number", null, headline(job, checkpoint.validation)),
       h("td.number", null, bytes(checkpoint.bytes)),
       h("td.muted", null, ago(checkpoint.create_time)),
@@ -93,6 +113,7 @@ export function showJob(root, signal, id) {
   const saved = h("div.checkpoints");
   const jobFile = h("pre");
   const [curves, plot, log] = [new Curves(signal), new Plot(signal), new Log(id, signal)];
+  const [classes, evaluation, predictor] = [new ClassTable(), new Evaluation(signal), new Predictor(id, signal)];
   const readHistory = historyReader(signal);
   const busy = new Set();
   let job, history, checkpoints, failure;
@@ -137,6 +158,9 @@ export function showJob(root, signal, id) {
         job.warnings.map((warning) => h("p.note.warning", null, warning))),
       h(`section.card.${state}`, null, figures(job, history), bar([{ share: job.step / Math.max(job.total_steps, 1) }])));
     patch(saved, checkpointTable(job, checkpoints, downloadButton));
+    classes.show(job);
+    evaluation.show(job, history, checkpoints);
+    predictor.show(job);
     patch(jobFile, asJobFile(job.spec));
   }
 
@@ -150,7 +174,8 @@ export function showJob(root, signal, id) {
     job = fresh;
     if (isFirst) {
       document.title = `${nameOf(job)} · traind`;
-      root.replaceChildren(allJobsLink(), summary, curves.element, plot.element,
+      root.replaceChildren(allJobsLink(), summary, curves.element,
+        h("div.pair", null, classes.element, predictor.element), evaluation.element, plot.element,
         h("div.pair", null, card("Checkpoints", null, saved), card("Log", null, log.element)),
         h("details.card", null, h("summary", null, "The job file, with every default"), jobFile));
       plot.show(job);

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { card, h, patch, save } from "./dom.js";
 
 export class Plot {
-  #figure = h("div.plot");
+  #figure = h("div.plan");
   #tools = h("div.tools");
   element = card("Memory plan", this.#tools, this.#figure);
   #request;

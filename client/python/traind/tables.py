@@ -1,0 +1,37 @@
+"""Predictions as a table for spreadsheets. trainctl's `predict --csv` has the same columns."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from .files import whole_file
+from .replies import Predictions
+
+FORMULA = re.compile(r"[ \n]*(?!-(\d+\.?\d*|\.\d+)\Z)[=+\-@\t\r]")
+CONTROL_CODE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+
+
+def text_cell(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would run. A plain negative number stays a number."""
+    shown = CONTROL_CODE.sub(lambda code: f"\\x{ord(code[0]):02x}", text)
+    return f"'{shown}" if FORMULA.match(text) else shown
+
+
+def write_csv(answer: Predictions, path: Path, label_separator: str) -> None:
+    """Writes a row for each sample. The first prediction without an error shows which columns apply."""
+    example = next((one for one in answer.predictions if not one.error), None)
+    columns = []
+    if example and not example.values:
+        columns = ["mask" if example.mask else "label" if example.label else "labels"]
+    classes = [] if example and example.mask else answer.classes
+    own = {"path", "index", *columns, "error"}
+    with whole_file(path) as file, io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as text:
+        writer = csv.writer(text)
+        titles = [text_cell(f"{name}_" if name in own else name) for name in classes]
+        writer.writerow(["path", "index", *columns, *titles, "error"])
+        for one in answer.predictions:
+            verdict = [text_cell(one.mask or one.label or label_separator.join(one.labels))] if columns else []
+            numbers: Sequence[object] = one.values or one.probabilities or ("",) * len(classes)
+            writer.writerow([text_cell(one.path), one.index, *verdict, *numbers, text_cell(one.error)])

@@ -1,0 +1,62 @@
+#include "client/trainctl/prediction_csv.h"
+
+#include <fmt/format.h>
+
+#include <set>
+#include <utility>
+
+#include "client/trainctl/csv.h"
+
+namespace traind::trainctl {
+namespace {
+
+constexpr size_t kMostUnwrittenBytes = 64 << 10;
+
+std::string answer_column_of(const v1::Prediction& example) {
+  if (!example.mask().empty()) return "mask";
+  if (!example.label().empty()) return "label";
+  return example.probabilities().empty() ? "" : "labels";
+}
+
+}  // namespace
+
+PredictionCsv::PredictionCsv(const v1::PredictResponse& frame, std::string separator, Write write)
+    : classes_(frame.classes().begin(), frame.classes().end()),
+      separator_(std::move(separator)),
+      write_(std::move(write)) {}
+
+void PredictionCsv::add(const v1::Prediction& prediction) {
+  if (!answer_column_ && !prediction.error().empty()) return early_errors_.push_back(prediction);
+  if (!answer_column_) begin(prediction);
+  add_row(prediction);
+}
+
+void PredictionCsv::finish() {
+  if (!answer_column_) begin({});
+  write_(std::exchange(unwritten_, ""));
+}
+
+void PredictionCsv::begin(const v1::Prediction& example) {
+  answer_column_ = answer_column_of(example);
+  if (!example.mask().empty()) classes_.clear();
+  unwritten_ = answer_column_->empty() ? "path,index" : "path,index," + *answer_column_;
+  const std::set<std::string> own{"path", "index", *answer_column_, "error"};
+  for (const std::string& name : classes_) unwritten_ += ',' + csv_cell(own.contains(name) ? name + '_' : name);
+  unwritten_ += ",error\n";
+  for (const v1::Prediction& error : std::exchange(early_errors_, {})) add_row(error);
+}
+
+void PredictionCsv::add_row(const v1::Prediction& prediction) {
+  unwritten_ += fmt::format("{},{}", csv_cell(prediction.path()), prediction.index());
+  if (!answer_column_->empty()) {
+    // A prediction has at most one of the three.
+    unwritten_ += ',' + csv_cell(fmt::format("{}{}{}", prediction.mask(), prediction.label(),
+                                             fmt::join(prediction.labels(), separator_)));
+  }
+  const auto& numbers = prediction.values().empty() ? prediction.probabilities() : prediction.values();
+  unwritten_ += numbers.empty() ? std::string(classes_.size(), ',') : fmt::format(",{}", fmt::join(numbers, ","));
+  unwritten_ += ',' + csv_cell(prediction.error()) + '\n';
+  if (unwritten_.size() >= kMostUnwrittenBytes) write_(std::exchange(unwritten_, ""));
+}
+
+}  // namespace traind::trainctl

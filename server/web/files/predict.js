@@ -1,0 +1,97 @@
+// Predicts the photos that are dropped anywhere on a job's page, or chosen with a button.
+
+import { call, jobPath } from "./api.js";
+import { bar, card, h } from "./dom.js";
+import { count, number, percent } from "./format.js";
+
+const MOST_PHOTOS = 20;
+const MOST_ROWS = 5;
+const PREVIEW_PIXELS = 240;
+
+// A canvas needs no URL, so the page's policy need not allow one. It stays empty for a format that the browser lacks.
+function preview(file) {
+  const canvas = h("canvas", { width: PREVIEW_PIXELS, height: PREVIEW_PIXELS });
+  createImageBitmap(file).then((image) => {
+    const scale = PREVIEW_PIXELS / Math.max(image.width, image.height);
+    const [width, height] = [image.width * scale, image.height * scale];
+    canvas.getContext("2d").drawImage(image, (PREVIEW_PIXELS - width) / 2, (PREVIEW_PIXELS - height) / 2, width, height);
+    image.close();
+  }, () => {});
+  return canvas;
+}
+
+function answerOf({ error, label, labels, probabilities, values }, classes) {
+  if (error) return h("p.error", null, error);
+  const row = (name, ...cells) => h("div.row", null, h("span", { title: name }, name), cells);
+  if (values.length) {
+    const shown = values.slice(0, 4 * MOST_ROWS);
+    return [
+      shown.map((value, index) => row(classes[index], h("b", null, number(value)))),
+      shown.length < values.length && h("p.muted.small", null, `and ${count(values.length - shown.length)} more`),
+    ];
+  }
+  const likeliest = probabilities.map((share, index) => [classes[index], share]).sort((one, other) => other[1] - one[1]);
+  return [
+    h("p.verdict", null, label || labels.join(", ") || "No label"),
+    likeliest.slice(0, MOST_ROWS).map(([name, share]) => row(name, bar([{ share }]), h("b", null, percent(share)))),
+  ];
+}
+
+export class Predictor {
+  #input = h("input", { type: "file", multiple: true, hidden: true });
+  #status = h("p.empty", { role: "status" }, "Drop a photo anywhere on this page.");
+  #answers = h("div.answers");
+  element = card("Predict", h("button", { onclick: () => this.#input.click() }, "Choose photos"), this.#input,
+    this.#answers, this.#status);
+  #request;
+
+  constructor(id, signal) {
+    this.path = `${jobPath(id)}:predict`;
+    this.element.classList.add("predictor");
+    this.element.hidden = true;
+    signal.addEventListener("abort", () => this.#request?.abort());
+    this.#input.onchange = () => {
+      this.#predict([...this.#input.files]);
+      this.#input.value = ""; // Or the same photo could not be chosen again.
+    };
+    const onDrag = (event) => {
+      if (this.element.hidden || !event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      this.element.classList.toggle("target", event.type === "dragover");
+      if (event.type === "drop") this.#predict([...event.dataTransfer.files]);
+    };
+    for (const type of ["dragover", "dragleave", "drop"]) document.addEventListener(type, onDrag, { signal });
+  }
+
+  show(job) {
+    this.element.hidden = job.predicts_masks || !job.input_extensions.includes(".jpg");
+    this.#input.accept = job.input_extensions.join();
+  }
+
+  #say(selector, text) {
+    Object.assign(this.#status, { className: selector, textContent: text });
+  }
+
+  async #predict(chosen) {
+    const files = chosen.slice(0, MOST_PHOTOS);
+    if (files.length === 0) return;
+    this.#request?.abort();
+    const { signal } = (this.#request = new AbortController());
+    const body = new FormData();
+    for (const file of files) body.append("file", file);
+    this.#answers.replaceChildren();
+    this.#say("empty", "Predicting…");
+    this.element.scrollIntoView({ block: "nearest" });
+    try {
+      const { classes, step, predictions } = await call(this.path, { method: "POST", body, signal });
+      // A file's first sample has the index 0, and a photo has no other.
+      this.#answers.replaceChildren(...predictions.filter(({ index }) => index === 0).map((prediction, place) =>
+        h("div.answer", null, preview(files[place]),
+          h("div", null, h("p.muted.small", null, files[place].name), answerOf(prediction, classes)))));
+      const rest = chosen.length > files.length ? ` These are the first ${files.length}; trainctl predict takes more.` : "";
+      this.#say("muted small", `By the checkpoint of step ${count(step)}.${rest}`);
+    } catch (error) {
+      if (!signal.aborted) this.#say("note error", error.message);
+    }
+  }
+}
