@@ -68,6 +68,11 @@ def state_of(job):
     return job["state"].removeprefix("JOB_STATE_")
 
 
+def figures_of(validation):
+    """A validation's numbers in one flat dict, which pytest.approx can compare."""
+    return {key: validation[key] for key in ("step", "epoch", "samples", "loss")} | validation["scores"]
+
+
 class Trainctl:
     """trainctl with a state directory of its own, run in `folder`. A dict among its arguments becomes a job file."""
 

@@ -30,7 +30,9 @@ def test_a_dict_becomes_a_model_that_predicts(client, ctl, tmp_path, capsys):
     assert "2/2" in capsys.readouterr().err
     assert (job.state, job.validation.samples) == ("succeeded", 3)  # One of each class.
     assert job.planned_bytes == client.plan(spec).peak_bytes
-    assert client.jobs(labels={"team": "a&b"}, state="succeeded") == [job]
+    brief = dataclasses.replace(job.validation, classes=[])
+    listed = dataclasses.replace(job, validation=brief, best_validation=brief)
+    assert client.jobs(labels={"team": "a&b"}, state="succeeded") == [listed]
     assert [(step.step, step.loss) for step in client.history(job).steps] == ctl.losses(job.id)
     assert list(client.logs(job)) == ctl("logs", job.id).stdout.splitlines()
     assert client.export(job, tmp_path / "model.safetensors").read_bytes() == ctl.weights(job.id)

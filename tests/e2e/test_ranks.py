@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load
 
-from harness import BIN, Daemon, light_job, process_status, state_of, tiny_job, until
+from harness import BIN, Daemon, figures_of, light_job, process_status, state_of, tiny_job, until
 from sample_data import write_image_folder, write_npy
 from test_volumes import volume_job, write_kits
 
@@ -32,7 +32,7 @@ def assert_same_update(ctl, start, alone, together):
     update = np.sqrt(sum(np.sum((one[name] - first[name]) ** 2) for name in one))
     assert np.sqrt(sum(np.sum((one[name] - other[name]) ** 2) for name in one)) < update / 1000
     np.testing.assert_allclose(ctl.losses(together["id"]), ctl.losses(alone["id"]), rtol=1e-4)
-    assert together["validation"] == pytest.approx(alone["validation"], rel=1e-3)
+    assert figures_of(together["validation"]) == pytest.approx(figures_of(alone["validation"]), rel=1e-3)
     assert "the weights of all 2 ranks are identical" in ctl("logs", together["id"]).stdout
 
 

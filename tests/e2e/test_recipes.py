@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load, load_file
 
-from harness import ROOT, Daemon, tiny_job
+from harness import ROOT, Daemon, figures_of, tiny_job
 from mock_hub import hub_environment
 from sample_data import write_image_folder, write_npy
 
@@ -36,11 +36,11 @@ def test_slices_of_any_size_add_up_to_the_batch(ctl):
     optimizer = {"name": "sgd", "lr": 0.1, "clip_norm": 0.1}
     whole, sliced = (ctl.train(unet_job(optimizer=optimizer, **more)) for more in ({}, {"micro_batch": 2}))
     np.testing.assert_allclose(ctl.losses(sliced["id"]), ctl.losses(whole["id"]), rtol=1e-5)
-    assert sliced["validation"] == pytest.approx(whole["validation"], rel=1e-3)
+    assert figures_of(sliced["validation"]) == pytest.approx(figures_of(whole["validation"]), rel=1e-3)
     expected = load(ctl.weights(whole["id"]))
     for name, tensor in load(ctl.weights(sliced["id"])).items():
         np.testing.assert_allclose(tensor, expected[name], atol=1e-5)
-    assert "batch 5 in slices of 2" in ctl("logs", sliced["id"]).stdout
+    assert "batch 5 in micro-batches of 2" in ctl("logs", sliced["id"]).stdout
 
 
 def test_the_moving_average_is_what_is_validated_exported_and_evaluated(ctl):
@@ -57,7 +57,7 @@ def test_the_moving_average_is_what_is_validated_exported_and_evaluated(ctl):
     for name, tensor in load(ctl.weights(constant["id"])).items():
         np.testing.assert_allclose(tensor, 0.75 * before[name] + 0.25 * after[name], atol=1e-6)
     assert averaged["validation"]["loss"] != pytest.approx(plain["validation"]["loss"], rel=1e-3)
-    assert ctl.json("evaluate", averaged["id"]) == pytest.approx(averaged["validation"])
+    assert figures_of(ctl.json("evaluate", averaged["id"])) == pytest.approx(figures_of(averaged["validation"]))
 
 
 def test_resume_from_ends_as_one_longer_job_would(ctl):

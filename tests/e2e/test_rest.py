@@ -64,7 +64,8 @@ def test_every_reply_is_what_trainctl_prints(served):
     *_, ended = map(json.loads, request(served, "GET", f"/v1/jobs/{job_id}:watch"))
     assert state_of(ended) == "SUCCEEDED"
     assert ended == call(served, "GET", f"jobs/{job_id}") == ctl.json("status", job_id)
-    assert call(served, "GET", "jobs?labels.a+b=c%26d")["jobs"] == [ended]
+    without_classes = {key: ended[key] | {"classes": []} for key in ("validation", "best_validation")}
+    assert call(served, "GET", "jobs?labels.a+b=c%26d")["jobs"] == [ended | without_classes]
     for command in ("history", "checkpoints"):
         assert call(served, "GET", f"jobs/{job_id}/{command}") == ctl.json(command, job_id)
     assert call(served, "GET", "devices") == ctl.json("devices")
