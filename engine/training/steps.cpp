@@ -57,22 +57,22 @@ Value read_targets(Graph& graph, const StepConfig& config) {
   return input(graph, field.name, field.type);
 }
 
-// The scale's mean and std.
-std::pair<Value, Value> declare_scale(Graph& graph, const TargetScale& scale, StateTable& state) {
-  return {constant_row(graph, state, "target_mean", scale.mean), constant_row(graph, state, "target_std", scale.std)};
-}
+// A TargetScale in one graph. If that is empty, it changes nothing.
+class Scaler {
+ public:
+  Scaler(Graph& graph, const TargetScale& scale, StateTable& state) {
+    if (!scale) return;
+    mean_ = constant_row(graph, state, "target_mean", scale.mean);
+    std_ = constant_row(graph, state, "target_std", scale.std);
+  }
 
-Value standardised(Value targets, const TargetScale& scale, StateTable& state) {
-  if (!scale) return targets;
-  const auto [mean, deviation] = declare_scale(targets.graph(), scale, state);
-  return (targets - mean) / deviation;
-}
+  Value standardised(Value targets) const { return mean_ ? (targets - mean_) / std_ : targets; }
+  Value in_target_units(Value outputs) const { return mean_ ? outputs * std_ + mean_ : outputs; }
 
-Value in_target_units(Value outputs, const TargetScale& scale, StateTable& state) {
-  if (!scale) return outputs;
-  const auto [mean, deviation] = declare_scale(outputs.graph(), scale, state);
-  return outputs * deviation + mean;
-}
+ private:
+  Value mean_;
+  Value std_;
+};
 
 Loss loss_of(const TaskDef& task, Value outputs, Value targets, const LossOptions& options, StateTable& state) {
   const LossDef& loss = options.name.empty() ? task.losses.front() : *task.find_loss(options.name);
@@ -102,7 +102,7 @@ struct TrainingPass {
     network.sample_keys = sample_keys(config.seed, step, first, config.batch.batch_size());
     const Value outputs = forward(network, config);
     check_freezing(network, *config.model);
-    const Value targets = standardised(read_targets(graph, config), config.target_scale, state);
+    const Value targets = Scaler(graph, config.target_scale, state).standardised(read_targets(graph, config));
     const Loss each = loss_of(*config.task, outputs, targets, config.loss, state);
     loss = mean(each.sum, {});
     if (each.weight) weight = mean(each.weight, {});
@@ -268,13 +268,13 @@ Graph evaluation_graph(const StepConfig& config, StateTable& state) {
   Network network{graph, state, Mode::kEvaluation};
   const Value outputs = forward(network, config);
   const Value targets = read_targets(graph, config);
+  const Scaler scaler(graph, config.target_scale, state);
   LossOptions unsmoothed = config.loss;
   unsmoothed.label_smoothing = 0;
-  const Loss loss =
-      loss_of(*config.task, outputs, standardised(targets, config.target_scale, state), unsmoothed, state);
+  const Loss loss = loss_of(*config.task, outputs, scaler.standardised(targets), unsmoothed, state);
   output(ports::kLoss, loss.sum);
   if (loss.weight) output(ports::kLossWeight, loss.weight);
-  const Value answers = in_target_units(outputs, config.target_scale, state);
+  const Value answers = scaler.in_target_units(outputs);
   for (const auto& [name, value] : config.task->statistics(answers, targets, config.loss)) output(name, value);
   return graph;
 }
@@ -283,7 +283,7 @@ Graph prediction_graph(const StepConfig& config, StateTable& state) {
   Graph graph;
   Network network{graph, state, Mode::kEvaluation};
   const Value outputs = forward(network, config);
-  output(ports::kPredictions, config.task->predict(in_target_units(outputs, config.target_scale, state)));
+  output(ports::kPredictions, config.task->predict(Scaler(graph, config.target_scale, state).in_target_units(outputs)));
   return graph;
 }
 
