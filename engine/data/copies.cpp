@@ -72,6 +72,47 @@ std::vector<int32_t> find_copies(const std::vector<const Dataset*>& sets, int th
   return next;
 }
 
+std::vector<int32_t> find_companions(const Dataset& dataset, int threads) {
+  std::vector<int32_t> next = find_copies({&dataset}, threads);
+  if (!dataset.group_of(0)) return next;
+  // Swapping two samples' successors joins their rings, but would split one ring. So a union-find tracks the rings.
+  std::vector<int32_t> parents(next.size(), -1);
+  for (int32_t first = 0; first < std::ssize(next); ++first) {
+    for (int32_t copy = first; parents[copy] < 0; copy = next[copy]) parents[copy] = first;
+  }
+  const auto ring_of = [&](int32_t index) {
+    for (; parents[index] != index; index = parents[index]) parents[index] = parents[parents[index]];
+    return index;
+  };
+  std::vector<Candidate> members(next.size());
+  for (int32_t index = 0; index < std::ssize(next); ++index) members[index] = {*dataset.group_of(index), index};
+  std::ranges::sort(members);
+  for (size_t i = 1; i < members.size(); ++i) {
+    const int32_t one = ring_of(members[i - 1].number);
+    const int32_t other = ring_of(members[i].number);
+    if (members[i].key != members[i - 1].key || one == other) continue;
+    std::swap(next[one], next[other]);
+    parents[other] = one;
+  }
+  return next;
+}
+
+std::optional<std::pair<int64_t, int64_t>> find_shared_group(const Subset& train, const Subset& validation) {
+  if (!train.dataset().group_of(0) || !validation.dataset().group_of(0)) return std::nullopt;
+  std::vector<Candidate> members(validation.size());
+  for (int64_t position = 0; position < validation.size(); ++position) {
+    members[position] = {*validation.dataset().group_of(validation[position]),
+                         static_cast<int32_t>(validation[position])};
+  }
+  std::ranges::sort(members);
+  for (int64_t position = 0; position < train.size(); ++position) {
+    const auto found =
+        std::ranges::equal_range(members, *train.dataset().group_of(train[position]), {}, &Candidate::key);
+    if (!found.empty()) return std::pair(train[position], int64_t{found.front().number});
+  }
+  return std::nullopt;
+}
+
 int64_t count_in_both(const Subset& train, const Subset& validation, int threads) {
   std::vector sets{&train.dataset()};
   if (&validation.dataset() != sets[0]) sets.push_back(&validation.dataset());

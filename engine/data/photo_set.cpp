@@ -1,7 +1,5 @@
 #include "engine/data/photo_set.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
 
@@ -101,9 +99,9 @@ bool has_photo_extension(std::string_view name) {
       std::to_array<std::string_view>({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif",
                                        ".tiff", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm"});
   const std::string_view own = name.substr(std::min(name.rfind('.'), name.size()));
-  return std::ranges::any_of(kExtensions, [&](std::string_view known) {
-    return known.size() == own.size() && ::strncasecmp(known.data(), own.data(), own.size()) == 0;
-  });
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return std::ranges::any_of(kExtensions,
+                             [&](std::string_view known) { return std::ranges::equal(own, known, {}, lower); });
 }
 
 std::optional<SkippedFile> damage_in(const fs::path& path, const std::function<void()>& read) {

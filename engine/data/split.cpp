@@ -20,37 +20,31 @@ Subset samples_with(const std::shared_ptr<const Dataset>& dataset, const std::ve
   return {dataset, std::move(indices)};
 }
 
-// One class's part in a split.
-struct Stratum {
-  int32_t samples = 0;
-  int32_t wanted = 0;
-  int32_t held_out = 0;
-
-  // A group of copies may overshoot by half its size, and the first by more if it leaves most of the class.
-  bool has_room_for(int64_t group) const {
-    return held_out + group < samples &&
-           (2 * (held_out + group - wanted) <= group || (held_out == 0 && 2 * group <= samples));
-  }
-};
-
 std::vector<Stratum> strata_of(const Dataset& dataset, double fraction) {
   std::vector<Stratum> strata(std::max<int64_t>(dataset.info().outputs, 1));
   for (int64_t index = 0; index < dataset.info().samples; ++index) ++strata.at(dataset.class_of(index)).samples;
-  for (Stratum& stratum : strata) {
-    if (stratum.samples < 2) continue;
-    stratum.wanted = std::clamp<int64_t>(std::llround(stratum.samples * fraction), 1, stratum.samples - 1);
-  }
+  for (Stratum& stratum : strata) stratum = {stratum.samples, fraction};
   return strata;
 }
 
 }  // namespace
 
+Stratum::Stratum(int32_t samples, double fraction)
+    : samples(samples),
+      wanted(samples < 2 ? 0 : std::clamp<int64_t>(std::llround(samples * fraction), 1, samples - 1)) {}
+
+bool Stratum::has_room_for(int64_t group) const {
+  return held_out + group < samples &&
+         (2 * (held_out + group - wanted) <= group || (held_out == 0 && 2 * group <= samples));
+}
+
 Split::Split(const std::shared_ptr<const Dataset>& dataset, const std::vector<bool>& is_held_out)
     : kept(samples_with(dataset, is_held_out, false)), held_out(samples_with(dataset, is_held_out, true)) {}
 
 std::vector<bool> hold_out_by_name(const Dataset& dataset, const SplitOptions& options) {
+  if (dataset.info().schema.has(fields::kTags)) return hold_out_by_tags(dataset, options);
   const int64_t samples = dataset.info().samples;
-  const std::vector<int32_t> next_copy = find_copies({&dataset}, options.threads);
+  const std::vector<int32_t> next = find_companions(dataset, options.threads);
   std::vector<Stratum> strata = strata_of(dataset, options.fraction);
   std::vector<std::pair<uint64_t, int32_t>> ranking(samples);
   for (int32_t index = 0; index < samples; ++index)
@@ -63,7 +57,7 @@ std::vector<bool> hold_out_by_name(const Dataset& dataset, const SplitOptions& o
     if (const Stratum& own = strata[dataset.class_of(first)]; is_settled[first] || own.held_out >= own.wanted) continue;
     std::vector<int32_t> group;
     std::map<int32_t, int32_t> by_class;
-    for (int32_t copy = first; !is_settled[copy]; copy = next_copy[copy]) {
+    for (int32_t copy = first; !is_settled[copy]; copy = next[copy]) {
       is_settled[copy] = true;
       group.push_back(copy);
       ++by_class[dataset.class_of(copy)];

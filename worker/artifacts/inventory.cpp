@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "engine/collectives/process_group.h"
+#include "engine/data/photo_set.h"
 #include "engine/tensor/arithmetic.h"
 #include "worker/artifacts/weights_file.h"
 
@@ -110,6 +111,19 @@ Inventory::Choose first_at(const std::string& path) {
   };
 }
 
+// Where a set keeps its targets apart from its files, their hash takes the upper half of a chunk's stored version. So
+// an edited label shows even if its photo was never read, and the chunk's own hash stays that of the photo.
+uint64_t stored_version(uint64_t version, std::optional<uint32_t> targets) {
+  return targets ? uint64_t{*targets} << 32 | static_cast<uint32_t>(version) : version;
+}
+
+// As the cursor lists a file that was skipped.
+std::string path_of(const UsedSet& set, int64_t chunk) {
+  const auto* photos = dynamic_cast<const PhotoSet*>(set.dataset.get());
+  return escaped_utf8(photos != nullptr ? photos->path_of(chunk).string()
+                                        : set.path + "/" + chunk_name(*set.dataset, chunk));
+}
+
 // A file that was only touched or moved has another stamp too, so its content decides.
 bool was_edited(const Dataset& dataset, int64_t chunk, const Fingerprint& before, const Fingerprint& now) {
   if (before.stamp == now.stamp || before.stamp == Stamp()) return false;
@@ -129,7 +143,7 @@ internal::StoredFile write_inventory(File& file, std::span<const UsedSet> sets, 
       const Fingerprint fingerprint = chunk < fingerprints.size() ? fingerprints.get(chunk) : Fingerprint();
       stored.set_name(chunk_name(*set.dataset, chunk));
       stored.set_bytes(fingerprint.stamp.bytes);
-      stored.set_version(fingerprint.stamp.version);
+      stored.set_version(stored_version(fingerprint.stamp.version, set.dataset->hash_targets(chunk)));
       stored.set_xxh3(fingerprint.hash);
       writer.add(stored);
     }
@@ -236,10 +250,16 @@ void Inventory::restore(const UsedSet& set, const std::set<std::string>& skipped
   read(first_at(set.path), [&](const InventorySet& stored, const InventoryChunk& chunk, int64_t first) {
     const int64_t index = first / stored.samples_per_chunk();
     if (index >= fingerprints.size()) return;
-    const Fingerprint before{{chunk.bytes(), chunk.version()}, chunk.xxh3()};
+    Fingerprint before{{chunk.bytes(), chunk.version()}, chunk.xxh3()};
     const Fingerprint now = fingerprints.get(index);
-    if (now.stamp == Stamp() ||
-        (now.stamp != before.stamp && skipped.contains(escaped_utf8(set.path + "/" + chunk.name())))) {
+    if (const std::optional<uint32_t> targets = dataset.hash_targets(index)) {
+      if (chunk.version() >> 32 != *targets) {
+        fail_data_changed(set, fmt::format("gives {:?} other labels or values than it did", chunk.name()));
+      }
+      const bool is_same = chunk.version() == stored_version(now.stamp.version, targets);
+      before.stamp.version = is_same ? now.stamp.version : static_cast<uint32_t>(chunk.version());
+    }
+    if (now.stamp == Stamp() || (now.stamp != before.stamp && skipped.contains(path_of(set, index)))) {
       fingerprints.set(index, before);  // It is checked if it can ever be read again.
     } else if (was_edited(dataset, index, before, now)) {
       fail_data_changed(set,

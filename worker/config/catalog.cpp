@@ -10,6 +10,7 @@
 #include "worker/config/mask_defaults.h"
 #include "worker/config/photo_defaults.h"
 #include "worker/config/stand_in.h"
+#include "worker/config/table_keys.h"
 #include "worker/config/task_defaults.h"
 #include "worker/config/validation_list.h"
 #include "worker/config/volume_defaults.h"
@@ -30,11 +31,32 @@ std::string field_naming(const v1::JobSpec& job, const std::string& path) {
 // Checkpoints store it, so what it hashes must stay.
 uint64_t split_key(const v1::DataSpec& data) {
   if (data.validation_list().empty()) {
-    return hash_of(fmt::format("{} {} {}", data.split_by(), data.validation_fraction(), data.split_seed()));
+    std::string text = fmt::format("{} {} {}", data.split_by(), data.validation_fraction(), data.split_seed());
+    if (data.has_folds()) text += fmt::format(" fold {} of {}", data.fold(), data.folds());
+    if (data.has_group_column()) text += " groups " + data.group_column();
+    return hash_of(text);
   }
   uint64_t key = 0;
   for (const std::string& name : data.validation_list()) key = hash_of(name, key);
   return key;
+}
+
+// Photos are photos however they are listed, so a set other than the training set may list them in another way.
+const FormatDef& format_for(const FormatDef& own, const Source& source, const std::string& path) {
+  if (!own.decodes() || own.recognises(source, path)) return own;
+  const auto reads_it = [&](const FormatDef* other) { return other->decodes() && other->recognises(source, path); };
+  const auto found = std::ranges::find_if(all_formats(), reads_it);
+  return found == all_formats().end() ? own : **found;
+}
+
+// A split that the job gives cannot be changed to keep a group together.
+void check_groups(const Subset& train, const Subset& validation) {
+  const auto shared = find_shared_group(train, validation);
+  if (!shared) return;
+  refuse(
+      "{:?} is trained on and {:?} is validated on, and data.group_column puts them in one group; move that group to "
+      "one side, or remove data.group_column",
+      train.dataset().name(shared->first), validation.dataset().name(shared->second));
 }
 
 }  // namespace
@@ -66,13 +88,17 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
                       .outputs = given_outputs(job_, model_),
                       .has_checkpoint = !locations_.own_checkpoint.empty(),
                       .decoding = decoding_of(data),
+                      .table = table_keys_of(data),
                       .label_values = {data.label_values().begin(), data.label_values().end()},
                       .preprocessing = volume_preprocessing(data),
                       .cache = locations_.folders.cache(),
                       .samples = data.samples(),
                       .seed = job_.seed()};
   if (inventory_) request.for_each_earlier_name = [&](const auto& take) { inventory_->for_each_name(path, take); };
-  std::shared_ptr<const Dataset> set = format_.scan(request);
+  const std::string& rooted = data.root() == job_.data().root() ? job_.data().train() : data.train();
+  if (path != rooted) request.root_belongs_to = rooted;
+  const FormatDef& format = path == data.train() ? format_ : format_for(format_, locations_.roots, path);
+  std::shared_ptr<const Dataset> set = format.scan(request);
   if (format_.resamples()) {
     volumes_.push_back(std::dynamic_pointer_cast<const VolumeSet>(set));
     if (locations_.is_submission) check_same_kind(*volumes_.back(), volumes_.front()->is_nifti());
@@ -101,17 +127,24 @@ std::shared_ptr<const Dataset> Catalog::open(const v1::DataSpec& data, const std
 
 Catalog::Sets Catalog::open(const v1::DataSpec& data) {
   const auto train = about("data.train", [&] { return open(data, data.train()); });
+  if (data.has_group_column() && !train->group_of(0) && !locations_.stand_in_data) {
+    refuse("{} has no column {:?}, which data.group_column names", data.train(), data.group_column());
+  }
+  // A checkpoint knows a set by its path alone.
+  if (data.root() != job_.data().root() && data.root() != train->info().table.root && !locations_.stand_in_data) {
+    refuse("data.root differs from that with which {} is read already; give this phase a copy of it", data.train());
+  }
   if (data.has_validation()) {
     const auto validation = about("data.validation", [&] { return open(data, data.validation()); });
-    if (compared_.emplace(train.get(), validation.get()).second) warn_of_overlap(Subset(train), Subset(validation));
+    if (compared_.emplace(train.get(), validation.get()).second) check_overlap(Subset(train), Subset(validation));
     return {Subset(train), Subset(validation)};
   }
-  if (data.validation_fraction() == 0 && data.validation_list().empty()) return {Subset(train), std::nullopt};
+  if (!splits_train(data)) return {Subset(train), std::nullopt};
   UsedSet& set = use(data, data.train());
   const uint64_t key = split_key(data);
   if (!set.splits.contains(key)) {
     const Split& made = set.splits.emplace(key, Split(train, choose_held_out(set, data, key))).first->second;
-    if (!data.validation_list().empty() || data.split_by() == "position") warn_of_overlap(made.kept, made.held_out);
+    if (!data.validation_list().empty() || data.split_by() == "position") check_overlap(made.kept, made.held_out);
   }
   const Split& split = set.splits.at(key);
   return {split.kept, split.held_out.size() > 0 ? std::optional(split.held_out) : std::nullopt};
@@ -143,24 +176,31 @@ std::vector<bool> Catalog::choose_by_name(const UsedSet& set, const v1::DataSpec
       return was_trained_on;
     };
   }
-  scan_bytes_ =
-      std::max(scan_bytes_, set.dataset->info().samples * kComparingBytesPerSample + (lineage ? lineage->bytes() : 0));
-  std::vector<bool> is_held_out = about(set.field, [&] { return hold_out_by_name(*set.dataset, options); });
+  scan_bytes_ = std::max(scan_bytes_, splitting_bytes(*set.dataset, data.folds()) + (lineage ? lineage->bytes() : 0));
+  std::vector<bool> is_held_out = about(set.field, [&] {
+    return data.has_folds() ? hold_out_fold(*set.dataset, data.folds(), data.fold(), options)
+                            : hold_out_by_name(*set.dataset, options);
+  });
   if (locations_.is_submission && std::find(is_held_out.begin(), is_held_out.end(), true) == is_held_out.end()) {
-    const std::string message = fmt::format("nothing is validated, as {}; give data.validation a set of its own",
-                                            has_met_trained ? "the weights were trained on all that could be held out"
-                                                            : "no class has two samples that differ");
+    const char* why = data.has_group_column() ? "no group can be held out without most of a class"
+                                              : "no class has two samples that differ";
+    if (has_met_trained) why = "the weights were trained on all that could be held out";
+    const std::string message = fmt::format("nothing is validated, as {}; give data.validation a set of its own", why);
     const bool needs_scores = job_.validation().has_target() || job_.validation().has_patience();
     if (needs_scores && std::ranges::none_of(job_.phases(), &v1::PhaseSpec::has_data)) {
       refuse("{}, or remove validation.{}", message, job_.validation().has_target() ? "target" : "patience");
     }
     warnings_.push_back(message);
+  } else if (locations_.is_submission && data.has_folds() && has_met_trained) {
+    warnings_.push_back(fmt::format(
+        "the weights were trained on some of fold {}, so only the rest of it is validated on", data.fold()));
   }
   return is_held_out;
 }
 
-void Catalog::warn_of_overlap(const Subset& train, const Subset& validation) {
+void Catalog::check_overlap(const Subset& train, const Subset& validation) {
   if (!locations_.is_submission || !format_.reads_files()) return;
+  check_groups(train, validation);
   const int64_t count = count_in_both(train, validation, cores_);
   if (count == 0) return;
   warnings_.push_back(fmt::format(

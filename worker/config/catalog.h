@@ -50,7 +50,7 @@ class Catalog {
   UsedSet& use(const v1::DataSpec& data, const std::string& path);
   std::vector<bool> choose_held_out(const UsedSet& set, const v1::DataSpec& data, uint64_t key);
   std::vector<bool> choose_by_name(const UsedSet& set, const v1::DataSpec& data);
-  void warn_of_overlap(const Subset& train, const Subset& validation);
+  void check_overlap(const Subset& train, const Subset& validation);
 
   const v1::JobSpec& job_;
   const Model& model_;

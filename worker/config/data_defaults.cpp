@@ -9,6 +9,7 @@
 #include "worker/config/mask_defaults.h"
 #include "worker/config/photo_defaults.h"
 #include "worker/config/step_config.h"
+#include "worker/config/table_keys.h"
 #include "worker/config/task_defaults.h"
 #include "worker/config/validation_list.h"
 #include "worker/config/volume_defaults.h"
@@ -98,6 +99,7 @@ void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSp
   check_photo_keys(data, prefix);
   resolve_volume_keys(data, prefix, warnings);
   resolve_label_values(data, prefix, warnings);
+  resolve_table_keys(data, prefix, locations, warnings);
   if (data.has_train()) data.set_train(absolute_path(locations.base, data.train()));
   if (data.has_validation()) {
     data.set_validation(absolute_path(locations.base, data.validation()));
@@ -105,8 +107,27 @@ void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSp
   }
   about(prefix + "validation_list", [&] { resolve_validation_list(data, locations); });
   if (data.has_validation() || !data.validation_list().empty()) {
-    drop_field(data, prefix, "validation_fraction", data.validation_fraction() == 0,
-               prefix + (data.has_validation() ? "validation is given" : "validation_list is given"), warnings);
+    const std::string why = prefix + (data.has_validation() ? "validation is given" : "validation_list is given");
+    drop_field(data, prefix, "validation_fraction", data.validation_fraction() == 0, why, warnings);
+    drop_field(data, prefix, "folds", false, why, warnings);
+  }
+  if (data.has_folds()) {
+    drop_field(data, prefix, "validation_fraction", data.validation_fraction() == 0, prefix + "folds is given",
+               warnings);
+    data.set_fold(data.fold());
+  }
+}
+
+// For the job's `data`, or that with a phase's laid over it.
+void check_split(const v1::DataSpec& data, const std::string& prefix) {
+  if (data.has_fold() && !data.has_folds()) refuse("{0}fold needs {0}folds, the number of parts", prefix);
+  if (data.has_folds() && data.fold() >= data.folds()) {
+    refuse("{}fold is {}, and the {} folds are numbered from 0 to {}", prefix, data.fold(), data.folds(),
+           data.folds() - 1);
+  }
+  if (data.split_by() == "position" && draws_split(data) && (data.has_folds() || data.has_group_column())) {
+    refuse(R"({}split_by is "position", which cannot be used with data.{}; remove it)", prefix,
+           data.has_folds() ? "folds" : "group_column");
   }
 }
 
@@ -129,7 +150,7 @@ void check_format(const FormatDef& format, const Model& model) {
 }
 
 bool chooses_validation(const v1::DataSpec& data) {
-  return data.has_validation() || data.has_validation_fraction() || !data.validation_list().empty();
+  return data.has_validation() || data.has_validation_fraction() || !data.validation_list().empty() || data.has_folds();
 }
 
 void drop_split_keys(v1::DataSpec& data, const std::string& prefix, Warnings& warnings) {
@@ -189,7 +210,9 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& loc
   if (!chooses_validation(data)) data.set_validation_fraction(format.validation_fraction);
   if (!data.has_shuffle()) data.set_shuffle(true);
 
-  bool splits = data.validation_fraction() > 0;
+  check_split(data, "data.");
+  bool splits = draws_split(data);
+  bool has_folds = data.has_folds();
   bool mixes = data.augment().mixup() > 0 || data.augment().cutmix() > 0;
   for (int index = 0; index < spec.phases_size(); ++index) {
     if (!spec.phases(index).has_data()) continue;
@@ -197,7 +220,9 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& loc
     const std::string prefix = fmt::format("phases[{}].data.", index);
     resolve_keys(own, prefix, spec, model, locations, warnings);
     const v1::DataSpec merged = merged_data(data, own);
-    if (merged.validation_fraction() > 0) {
+    check_split(merged, prefix);
+    has_folds = has_folds || merged.has_folds();
+    if (draws_split(merged)) {
       splits = true;
     } else {
       drop_split_keys(own, prefix, warnings);
@@ -213,7 +238,7 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& loc
   }
   if (splits) {
     data.set_split_seed(data.split_seed());
-    if (!data.has_split_by()) data.set_split_by(format.reads_files() ? "name" : "position");
+    if (!data.has_split_by()) data.set_split_by(format.reads_files() || has_folds ? "name" : "position");
   } else {
     drop_split_keys(data, "data.", warnings);
   }
@@ -271,6 +296,8 @@ v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase) {
     merged.clear_validation();
     merged.clear_validation_list();
     merged.clear_validation_fraction();
+    merged.clear_folds();
+    merged.clear_fold();
   }
   merged.MergeFrom(phase);
   return merged;

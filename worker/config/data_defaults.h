@@ -24,6 +24,11 @@ v1::DataSpec inherited_data(const v1::JobSpec& spec, const FormatDef& format, co
 // The format's usual normalisation, resizing and augmentation, once model.in_channels is known.
 v1::DataSpec usual_data(const v1::JobSpec& spec, const FormatDef& format, const Model& model, const DatasetInfo& train);
 
+// Whether some of `data.train` is held out by a fraction or a fold, and so by the seed.
+inline bool draws_split(const v1::DataSpec& data) { return data.validation_fraction() > 0 || data.has_folds(); }
+// Whether some of it is held out in any way.
+inline bool splits_train(const v1::DataSpec& data) { return draws_split(data) || !data.validation_list().empty(); }
+
 // The job's data with a phase's keys laid over it.
 v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase);
 

@@ -15,6 +15,7 @@
 #include "worker/config/phases.h"
 #include "worker/config/photo_defaults.h"
 #include "worker/config/step_config.h"
+#include "worker/config/table_keys.h"
 #include "worker/config/task_defaults.h"
 #include "worker/config/volume_defaults.h"
 
@@ -90,6 +91,7 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   data = merged_data(usual_data(job, format, recipe.model(), train), data);
   if (!catalog.volumes().empty()) data.set_orientation(catalog.volumes().front()->orientation());
   record_label_values(job, train);
+  record_table_keys(data, train);
   resolve_class_weights(job, task, catalog);
   resolve_target_scale(recipe, task, catalog, locations);
 }

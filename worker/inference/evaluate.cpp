@@ -2,6 +2,7 @@
 
 #include "engine/data/thumbnail.h"
 #include "worker/config/catalog.h"
+#include "worker/config/data_defaults.h"
 #include "worker/config/fields.h"
 #include "worker/config/graphs.h"
 #include "worker/config/photo_defaults.h"
@@ -46,8 +47,7 @@ Subset samples_to_score(Catalog& catalog, const v1::DataSpec& data, const std::s
   if (!path.empty()) return Subset(about("the data", [&] { return catalog.open(data, path); }));
   if (data.has_validation())
     return Subset(about("data.validation", [&] { return catalog.open(data, data.validation()); }));
-  const bool splits = data.validation_fraction() > 0 || !data.validation_list().empty();
-  if (splits) {
+  if (splits_train(data)) {
     if (const auto opened = catalog.open(data); opened.validation) return *opened.validation;
   }
   refuse("the job has no validation set; name the data to score it on");

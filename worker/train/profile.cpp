@@ -23,6 +23,8 @@ v1::JobSpec training_alone(v1::JobSpec spec) {
   const auto keep_all_for_training = [](v1::DataSpec& data) {
     data.clear_validation();
     data.clear_validation_list();
+    data.clear_folds();
+    data.clear_fold();
     data.set_validation_fraction(0);
   };
   keep_all_for_training(*spec.mutable_data());
