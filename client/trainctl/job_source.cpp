@@ -39,7 +39,7 @@ void in_context(const std::string& context, const Step& step) {
 std::vector<std::string> named_paths(const v1::JobSpec& spec) {
   std::vector<std::string> paths{spec.model().weights(), spec.model().onnx()};
   const auto add_data = [&](const v1::DataSpec& data) {
-    paths.insert(paths.end(), {data.train(), data.validation()});
+    paths.insert(paths.end(), {data.train(), data.validation(), data.root()});
     if (data.validation_list_size() == 1 && data.validation_list(0).ends_with(".txt"))
       paths.push_back(data.validation_list(0));
   };

@@ -1,0 +1,329 @@
+#include "engine/data/target_columns.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "base/error.h"
+#include "base/utf8.h"
+
+namespace traind {
+namespace {
+
+using Kind = ColumnSummary::Kind;
+
+constexpr size_t kMostNamesShown = 8;
+
+bool holds_split(std::string_view name, const ColumnSummary& summary) {
+  const std::vector<std::string> words = words_in(name);
+  if (summary.names_splits()) return true;
+  if (words.size() == 2 && is_among(words[0], "is in for use") &&
+      is_among(words[1], "train training val valid validation test")) {
+    return true;
+  }
+  return !words.empty() && is_among(words.back(), "split fold kfold subset partition validation");
+}
+
+// Whether the column keeps track of the rows, and says nothing that a photo shows.
+bool is_bookkeeping(std::string_view name, const ColumnSummary& summary) {
+  const std::vector<std::string> words = words_in(name);
+  if (name.empty() || summary.kind() == Kind::kEmpty || summary.names_photos() || holds_split(name, summary))
+    return true;
+  if (words.empty()) return summary.counts_rows();  // Such as "#".
+  const auto has = [&](std::string_view list) {
+    return std::ranges::any_of(words, [&](const std::string& word) { return is_among(word, list); });
+  };
+  if (words.front() == "unnamed") return true;  // What pandas calls its index once it has read it back.
+  // A tag may have any name, such as "date".
+  if (summary.kind() == Kind::kFlags || has("label labels class classes category target")) return false;
+  if (summary.counts_rows() && is_among(words.back(), "n no nr num number row line serial sample")) return true;
+  return is_among(words.back(),
+                  "id ids uid uuid guid patientid imageid idx patient subject participant session group "
+                  "date timestamp url path file filename source license licence author annotator "
+                  "note notes comment comments remark remarks") ||
+         (words.size() == 1 && words.front() == "index");
+}
+
+}  // namespace
+
+TargetColumns::TargetColumns(const ScanRequest& request, const PhotoSheet& sheet, Summaries summaries,
+                             std::optional<size_t> group)
+    : sheet_(sheet),
+      separator_(request.table.label_separator),
+      field_(request.target),
+      are_given_(!request.table.target_columns.empty()) {
+  for (const std::string& name : request.table.target_columns) {
+    const size_t column = sheet.require(name, "data.target_columns");
+    if (column == sheet.image_column()) refuse("data.target_columns names {:?}, which holds the photos", name);
+    if (std::ranges::count(columns_, column) > 0) refuse("data.target_columns names {:?} twice", name);
+    columns_.push_back(column);
+  }
+  if (!are_given_) find_columns(summaries, group);
+  for (const std::string& name : names()) {
+    if (valid_utf8(name) != name) refuse("its header is not UTF-8; save it as CSV in UTF-8");
+    sheet.find(name);  // Refuses one that comes twice.
+  }
+
+  if (!separator_.empty() && field_.empty()) field_ = fields::kTags;
+  if (!separator_.empty() && field_ != fields::kTags) {
+    refuse("data.label_separator gives {}, and the job needs {}", describe_target(fields::kTags),
+           describe_target(field_));
+  }
+  if (field_.empty()) choose_field(summaries);
+  const auto holds_flags = [&](size_t column) { return summaries[column].kind() == Kind::kFlags; };
+  const bool are_flags = std::ranges::all_of(columns_, holds_flags);
+  if (columns_.size() > 1 && (!separator_.empty() || (field_ == fields::kLabel && !are_flags))) {
+    refuse("the labels could be in any of the columns {}; set data.target_columns to one of them", listed(columns_));
+  }
+  const bool is_one_tag =
+      request.classes.empty() ? are_flags : request.classes.size() == 1 && sheet.find(request.classes[0]);
+  hold_labels_ = columns_.size() == 1 && field_ != fields::kValues &&
+                 (field_ == fields::kLabel || !separator_.empty() || !is_one_tag);
+  if (hold_labels_) {
+    // One word among numbers is a slip, and no class.
+    const ColumnSummary& summary = summaries[columns_[0]];
+    constexpr int64_t kLeastNumbers = 4;
+    if (separator_.empty() && summary.words() == 1 && summary.numbers() >= kLeastNumbers && request.classes.empty()) {
+      check_numbers(columns_[0], summary, "");
+    }
+    return;
+  }
+
+  output_names_ = request.classes.empty() ? names() : request.classes;
+  if (!request.classes.empty()) {
+    columns_.clear();
+    for (const std::string& name : request.classes) columns_.push_back(sheet.require(name, "the training set"));
+  }
+  if (field_ == fields::kValues) choose_decimal_marks(summaries);
+}
+
+std::vector<std::string> TargetColumns::names() const {
+  std::vector<std::string> all;
+  all.reserve(columns_.size());
+  for (const size_t column : columns_) all.push_back(sheet_.names()[column]);
+  return all;
+}
+
+std::string TargetColumns::listed(std::span<const size_t> columns) const {
+  std::vector<std::string> shown;
+  for (const size_t column : columns.first(std::min(columns.size(), kMostNamesShown))) {
+    shown.push_back(sheet_.names()[column]);
+  }
+  return fmt::format("{:?}{}", fmt::join(shown, ", "), columns.size() > shown.size() ? ", ..." : "");
+}
+
+void TargetColumns::find_columns(Summaries summaries, std::optional<size_t> group) {
+  std::vector<size_t> left_out;
+  std::set<std::string> last_words;
+  for (size_t column = 0; column < summaries.size(); ++column) {
+    const std::string& name = sheet_.names()[column];
+    if (column == sheet_.image_column() || column == group) continue;
+    if (!is_bookkeeping(name, summaries[column])) {
+      columns_.push_back(column);
+      if (const std::vector<std::string> words = words_in(name); !words.empty()) last_words.insert(words.back());
+    } else if (holds_split(name, summaries[column])) {
+      warnings_.push_back(fmt::format(
+          "the column {:?} does not decide the split; to keep its split, give data.validation a table of its own, and "
+          "take the rows to validate or test on out of this one",
+          name));
+    } else if (!name.empty()) {
+      left_out.push_back(column);
+    }
+  }
+  // The same word in every row is a remark, unless it is the only label.
+  const auto is_remark = [&](size_t column) {
+    return summaries[column].kind() == Kind::kText && summaries[column].is_constant();
+  };
+  if (!std::ranges::all_of(columns_, is_remark)) {
+    std::ranges::copy_if(columns_, std::back_inserter(left_out), is_remark);
+    std::erase_if(columns_, is_remark);
+  }
+  if (columns_.empty()) {
+    if (left_out.empty()) refuse("it has no column of targets beside {:?}", sheet_.names()[sheet_.image_column()]);
+    refuse("none of its columns looks like a target; if one of {} is, name it in data.target_columns",
+           listed(left_out));
+  }
+  if (!left_out.empty()) {
+    warnings_.push_back(fmt::format("the model learns {}, and not {}; data.target_columns chooses otherwise",
+                                    listed(columns_), listed(left_out)));
+  }
+  const auto counts_rows = [&](size_t column) { return summaries[column].counts_rows(); };
+  if (const auto counter = std::ranges::find_if(columns_, counts_rows);
+      counter != columns_.end() && columns_.size() > 1) {
+    refuse(
+        "the column {:?} may only number the rows; set data.target_columns to those of {} that the model is to learn",
+        sheet_.names()[*counter], listed(columns_));
+  }
+  if (last_words.contains("width") && last_words.contains("height")) {
+    refuse(
+        "its width and height may be those of the photos; set data.target_columns to those of {} that the model is "
+        "to learn",
+        listed(columns_));
+  }
+}
+
+void TargetColumns::choose_field(Summaries summaries) {
+  const auto count = [&](Kind kind) -> size_t {
+    return std::ranges::count(columns_, kind, [&](size_t column) { return summaries[column].kind(); });
+  };
+  const ColumnSummary& first = summaries[columns_[0]];
+  if (columns_.size() == 1 && first.kind() != Kind::kNumbers && first.words() >= first.numbers()) {
+    field_ = fields::kLabel;
+    return;
+  }
+  if (columns_.size() > 1 && count(Kind::kFlags) + count(Kind::kEmpty) == columns_.size()) {
+    field_ = fields::kTags;
+    return;
+  }
+  const auto holds_words = [&](size_t column) {
+    return summaries[column].kind() != Kind::kNumbers && summaries[column].words() > summaries[column].numbers();
+  };
+  const auto refuse_mixed = [&] {
+    refuse("the columns {} hold different things, or several hold text; set data.target_columns to {}",
+           listed(columns_), "one column of labels, or to columns that all hold numbers or flags");
+  };
+  if (std::ranges::any_of(columns_, holds_words)) refuse_mixed();
+  for (const size_t column : columns_) {
+    check_numbers(column, summaries[column],
+                  columns_.size() == 1 ? R"(; if the column holds classes, set task to "classify")" : "");
+  }
+  choose_decimal_marks(summaries);
+  size_t fractions = 0;
+  for (size_t position = 0; position < columns_.size(); ++position) {
+    fractions += summaries[columns_[position]].mark(decimal_marks_[position]).gives_fraction ? 1 : 0;
+  }
+  if (fractions == 0) {
+    refuse(
+        R"({} whole numbers, which could be classes or values; set task to "regress" for values, or to "classify"{})",
+        fmt::format(fmt::runtime(columns_.size() == 1 ? "the column {} holds" : "the columns {} hold"),
+                    listed(columns_)),
+        columns_.size() == 1 ? " for classes" : " with one of them in data.target_columns");
+  }
+  if (fractions < columns_.size() && !are_given_) {
+    refuse(
+        R"(of the columns {}, some hold fractions and some whole numbers; set data.target_columns to those that the )"
+        R"(model is to learn, or task to "regress" for all of them)",
+        listed(columns_));
+  }
+  field_ = fields::kValues;
+}
+
+void TargetColumns::check_numbers(size_t column, const ColumnSummary& summary, std::string_view remedy) const {
+  if (const auto& word = summary.first_word()) {
+    refuse("{}: {:?} is no number{}", sheet_.place(word->row, column), word->text, remedy);
+  }
+}
+
+// A cell such as 1,234 is read only where other cells show what its comma means.
+void TargetColumns::choose_decimal_marks(Summaries summaries) {
+  const auto is_proven = [&](char mark) {
+    return std::ranges::any_of(columns_, [&](size_t column) { return summaries[column].mark(mark).proofs > 0; });
+  };
+  const bool has_points = is_proven('.');
+  const bool has_commas = is_proven(',');
+  decimal_marks_.clear();
+  for (const size_t column : columns_) {
+    const ColumnSummary& summary = summaries[column];
+    const int64_t points = summary.mark('.').proofs;
+    const int64_t commas = summary.mark(',').proofs;
+    const char decimal = commas > points || (points == 0 && has_commas && !has_points) ? ',' : '.';
+    decimal_marks_.push_back(decimal);
+    // Spreadsheets save semicolons where the point separates thousands, and commas where it does not.
+    const bool is_usual = sheet_.separator() == ',' || (sheet_.separator() != ';' && !summary.has_plain_numbers());
+    const bool is_sure = decimal == ',' || points > 0 || (!has_commas && (has_points || is_usual));
+    for (const char mark : {'.', ','}) {
+      const auto& cell = summary.mark(mark).ambiguous;
+      if (!cell || (mark == decimal ? is_sure : summary.mark(mark).separates_thousands)) continue;
+      refuse(
+          "{}: {:?} could have a decimal {} or a thousands separator; save the table with commas between its cells, "
+          "decimal points, and no thousands separators",
+          sheet_.place(cell->row, column), cell->text, mark == '.' ? "point" : "comma");
+    }
+  }
+}
+
+void TargetColumns::read_cell(size_t position, std::string_view cell, int64_t row, LabelNames& labels,
+                              std::vector<uint32_t>& words) const {
+  if (!separator_.empty()) {
+    for (const std::string_view label : split_labels(cell, separator_)) words.push_back(labels.add(label, row));
+    return;
+  }
+  if (cell.empty()) refuse("the cell is empty; fill it in, or remove the row");
+  if (hold_labels_) return words.push_back(labels.add(cell, row));
+  const auto remedy = [&] {
+    return are_given_ || columns_.size() == 1 ? ""
+                                              : "; to leave the column out, name the others in data.target_columns";
+  };
+  if (field_ != fields::kValues) {
+    const std::optional<bool> flag = parse_flag(cell);
+    if (!flag) refuse("{:?} is neither 0 nor 1{}", cell, remedy());
+    if (*flag) words.push_back(position);
+    return;
+  }
+  const char mark = decimal_marks_[position];
+  const std::optional<double> value = parse_number(cell, mark);
+  if (!value && parse_number(cell)) {
+    refuse("{:?} has a decimal {}, unlike other numbers in its column", cell, mark == '.' ? "comma" : "point");
+  }
+  if (!value) refuse("{:?} is no number{}", cell, remedy());
+  if (std::abs(*value) > std::numeric_limits<float>::max()) refuse("{:?} is too large for a float", cell);
+  words.push_back(std::bit_cast<uint32_t>(*value == 0 ? 0.0F : static_cast<float>(*value)));  // -0 hashes as 0.
+}
+
+void TargetColumns::read(const PhotoSheet::Row& row, LabelNames& labels, std::vector<uint32_t>& words) const {
+  // An unquoted decimal comma pushes its digits into the next column. If that is not read, only the length tells.
+  const size_t last = sheet_.names().size() - 1;
+  if (field_ == fields::kValues && sheet_.separator() == ',' && row.cells.size() > last + 1 &&
+      parse_number(row[last]) && std::ranges::count(columns_, last) == 0) {
+    refuse("row {} has more cells than the header; put quotes around a number with a decimal comma", row.number);
+  }
+  for (size_t position = 0; position < columns_.size(); ++position) {
+    try {
+      read_cell(position, row[columns_[position]], row.number, labels, words);
+    } catch (const Error& error) {
+      refuse("{}: {}", sheet_.place(row.number, columns_[position]), error.what());
+    }
+  }
+  if (field_ == fields::kLabel && words.size() != 1) {
+    refuse(R"(row {} marks {} of the columns {}, and a photo has one class; if it may have any number, set task to )"
+           R"("multilabel")",
+           row.number, words.size(), listed(columns_));
+  }
+}
+
+LabelNames::Classes TargetColumns::classes_of(const LabelNames& labels, const ScanRequest& request,
+                                              int64_t rows) const {
+  if (!request.classes.empty()) {
+    try {
+      return labels.match_classes(request.classes);
+    } catch (const Error& error) {
+      if (!request.has_checkpoint) throw;
+      fail(ErrorCode::kFailedPrecondition,
+           "the data has changed since the checkpoint: {}; put it back, or submit a new job", error.what());
+    }
+  }
+  // The names of classes often share words, so spaces are suspect only between tags.
+  if (separator_.empty() && request.target != fields::kLabel) {
+    if (const auto list = labels.find_list(field_ == fields::kTags ? ";|, " : ";|,")) {
+      refuse("{}: {:?} looks like several labels; set data.label_separator to \"{}\", or if it is one, {}",
+             sheet_.place(list->row, columns_[0]), list->text, list->separator,
+             field_ == fields::kTags ? "to something that no label holds" : R"(set task to "classify")");
+    }
+  }
+  LabelNames::Classes classes = labels.find_classes(!request.target.empty());
+  if (classes.names.empty()) refuse("the column {} has no labels", listed(columns_));
+  constexpr int64_t kLeastRows = 8;
+  if (!are_given_ && separator_.empty() && rows >= kLeastRows && 10 * std::ssize(classes.names) > 9 * rows) {
+    refuse(
+        "the column {} has {} different values in {} rows, as names or ids have; if they are classes, name it in "
+        "data.target_columns",
+        listed(columns_), classes.names.size(), rows);
+  }
+  return classes;
+}
+
+}  // namespace traind
