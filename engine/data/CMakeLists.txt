@@ -21,6 +21,7 @@ traind_records(traind_data format FormatDef formats
   idx
   npy
   volumes
+  table
   image_folder
   synthetic)
 
