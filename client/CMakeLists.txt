@@ -2,8 +2,7 @@ traind_library(client SOURCES client.cpp private_daemon.cpp state_directory.cpp 
 
 file(GLOB commands CONFIGURE_DEPENDS trainctl/*.cpp)
 list(FILTER commands EXCLUDE REGEX "/main\\.cpp$")
-traind_library(trainctl SOURCES ${commands} PUBLIC traind_client PRIVATE traind_schema Threads::Threads ${NIFTI_LIBRARY})
-target_include_directories(traind_trainctl SYSTEM PRIVATE ${NIFTI_INCLUDE})
+traind_library(trainctl SOURCES ${commands} PUBLIC traind_client PRIVATE traind_schema Threads::Threads)
 
 add_executable(trainctl trainctl/main.cpp)
 target_link_libraries(trainctl PRIVATE traind_trainctl CLI11::CLI11)

@@ -27,6 +27,7 @@
 #include "worker/device/probe.h"
 #include "worker/inference/queries.h"
 #include "worker/link/log.h"
+#include "worker/plan/draft.h"
 #include "worker/selftest/command.h"
 #include "worker/train/profile.h"
 #include "worker/train/trainer.h"
@@ -171,7 +172,7 @@ WorkerMessage perform(Link& link, int cores) {
     if (task.has_probe()) {
       *outcome.mutable_probe() = probe_gpus(task.probe());
     } else if (task.has_plan()) {
-      *outcome.mutable_plan() = plan_job(task.plan(), cores);
+      *outcome.mutable_plan() = (task.plan().draft() ? plan_draft : plan_job)(task.plan(), cores);
     } else if (task.has_evaluate()) {
       *outcome.mutable_evaluation() = evaluate(task.evaluate(), cores, link);
     } else if (task.has_predict()) {

@@ -1,12 +1,12 @@
 #include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
-#include <bit>
+#include <cctype>
 
 #include "base/text.h"
 #include "base/utf8.h"
+#include "base/wide_folders.h"
 #include "client/trainctl/commands.h"
-#include "client/trainctl/data_survey.h"
 #include "client/trainctl/job_source.h"
 #include "client/trainctl/output_file.h"
 #include "client/trainctl/results.h"
@@ -16,96 +16,61 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kPhotoWeights = "hf://timm/resnet18.a1_in1k";
-constexpr size_t kNameBytes = 100;
-constexpr int kLeastBatch = 2;  // Batch norm needs more than one value.
-constexpr int kLeastStepsPerEpoch = 4;
-
-// A U-Net that is small enough to try on a CPU. Its patches fit into the volumes, and arrays are taken whole.
-void choose_unet(const DataSurvey& data, v1::JobSpec& spec) {
-  const uint64_t shortest = data.extents.empty() ? 64 : std::ranges::min(data.extents);
-  int levels = std::clamp(static_cast<int>(std::bit_width(shortest)) - 3, 2, 4);
-  if (data.format == "volumes") {
-    spec.set_size(static_cast<int>(std::clamp<uint64_t>(std::bit_floor(shortest), 8, 64)));
-  } else {
-    for (const uint64_t extent : data.extents) levels = std::min(levels, std::countr_zero(extent) + 1);
-  }
-  spec.mutable_model()->set_name("unet3d");
-  for (int level = 0; level < levels; ++level) spec.mutable_model()->add_filters(16 << level);
-  spec.set_epochs(20);
-  spec.mutable_optimizer()->set_lr(0.003);
-}
-
-v1::JobSpec first_draft(const DataSurvey& data, const fs::path& folder) {
-  for (const std::string& path : {data.train.string(), data.validation.string()}) {
-    if (valid_utf8(path) != path) refuse("{}: the path is not UTF-8, so a job file cannot hold it", path);
-  }
+// What the user has chosen. Paths become absolute, as a relative one would start elsewhere if the job file lay under no
+// data root.
+v1::JobSpec choices_in(const Arguments& arguments) {
+  if (!fs::exists(arguments.path)) refuse("{}: there is no such folder or file", arguments.path);
+  // A table's photos lie beside it, even where it is a link.
+  const fs::path named = fs::absolute(arguments.path);
+  const std::string data =
+      fs::is_directory(named) ? fs::canonical(named) : fs::canonical(named.parent_path()) / named.filename();
+  if (valid_utf8(data) != data) refuse("{}: the path is not UTF-8, so a job file cannot hold it", data);
   v1::JobSpec spec;
-  spec.set_name(valid_utf8(fs::canonical(folder).filename().string().substr(0, kNameBytes)));
-  spec.mutable_data()->set_format(data.format);
-  // Absolute, as a relative path would start elsewhere if the job file lay under no data root.
-  spec.mutable_data()->set_train(data.train);
-  if (data.validation.empty()) {
-    spec.mutable_data()->set_validation_fraction(0.1);
-  } else {
-    spec.mutable_data()->set_validation(data.validation);
+  spec.mutable_data()->set_train(data);
+  for (const std::string& assignment : arguments.assignments) {
+    apply_assignments(spec, {&assignment, 1});
+    // Weights that are left out would be chosen.
+    if (assignment.starts_with("model.weights=")) spec.mutable_model()->set_weights(spec.model().weights());
   }
-  if (data.format == "volumes" || !data.extents.empty()) {
-    choose_unet(data, spec);
-  } else {
-    spec.mutable_model()->set_name("resnet18");
-    spec.set_epochs(5);
-  }
-  return spec;
-}
-
-// The user's choices replace the guesses, and those that were made for another model.
-v1::JobSpec with_choices(v1::JobSpec spec, std::span<const std::string> assignments) {
-  v1::JobSpec chosen;
-  apply_assignments(chosen, assignments);
-  if (chosen.model().has_onnx() || (chosen.model().has_name() && chosen.model().name() != spec.model().name())) {
-    spec.clear_model();
-    spec.clear_optimizer();
-  }
-  if (!chosen.phases().empty()) spec.clear_epochs();
-  if (!chosen.shape().empty()) spec.clear_size();
-  apply_assignments(spec, assignments);
-  v1::ModelSpec& model = *spec.mutable_model();
-  const auto anchored = [](const std::string& path) {
-    return path.find("://") == std::string::npos ? fs::absolute(path).string() : path;
+  const auto anchor = [](std::string* path) {
+    if (!path->empty() && path->find("://") == std::string::npos) *path = fs::absolute(*path);
   };
-  if (!model.onnx().empty()) model.set_onnx(anchored(model.onnx()));
-  if (!model.weights().empty()) model.set_weights(anchored(model.weights()));
+  if (spec.model().has_onnx()) anchor(spec.mutable_model()->mutable_onnx());
+  if (spec.model().has_weights()) anchor(spec.mutable_model()->mutable_weights());
+  if (spec.data().has_validation()) anchor(spec.mutable_data()->mutable_validation());
+  if (spec.data().has_root()) anchor(spec.mutable_data()->mutable_root());
   return spec;
 }
 
-v1::Plan plan_of(Connection& connection, const v1::JobSpec& spec) {
+// The folder's training and validation sets may be links, which the job will then name.
+std::vector<fs::path> roots_for(const v1::JobSpec& chosen) {
+  std::vector<fs::path> roots = data_roots_for(JobSource{chosen});
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(chosen.data().train(), absent)) {
+    std::string name = entry.path().filename();
+    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    if (!entry.is_symlink(absent) || !(name.starts_with("train") || name.starts_with("val"))) continue;
+    if (const fs::path target = fs::canonical(entry, absent); !absent && !is_wide_folder(target))
+      roots.push_back(target);
+  }
+  return roots;
+}
+
+v1::Plan plan_of(Connection& connection, const v1::JobSpec& spec, bool drafts) {
   v1::PlanJobRequest request;
   *request.mutable_spec() = spec;
+  request.set_draft(drafts);
   v1::Plan plan = connection.call([&](const Client& client) { return client.plan(request); });
   check_accepted(plan);
   return plan;
 }
 
-// The usual one, unless the data or the device's memory is too small for it.
-int choose_batch(Connection& connection, v1::JobSpec spec) {
-  spec.set_batch(kLeastBatch);
-  int batch = spec.model().name() == "unet3d" || spec.data().format() == "volumes" ? kLeastBatch : 32;
-  const v1::Plan plan = plan_of(connection, spec);
-  for (const v1::PhasePlan& phase : plan.phases()) {
-    batch = std::min({batch, phase.train_samples() / kLeastStepsPerEpoch, phase.max_batch()});
+// A spec cannot say that a field is to stay unset, so those that --set clears are taken out of the draft here.
+v1::JobSpec without_cleared(v1::JobSpec draft, std::span<const std::string> assignments) {
+  for (const std::string& assignment : assignments) {
+    if (assignment.ends_with("=null")) apply_assignments(draft, {&assignment, 1});
   }
-  return static_cast<int>(std::bit_floor<unsigned>(std::max(batch, kLeastBatch)));
-}
-
-void try_pretrained_weights(Connection& connection, v1::JobSpec& spec) {
-  spec.mutable_model()->set_weights(kPhotoWeights);
-  try {
-    plan_of(connection, spec);
-  } catch (const Error& error) {
-    spec.mutable_model()->clear_weights();
-    print_warning(fmt::format("the job starts from random weights, which need far more photos: {}", error.what()));
-  }
+  return draft;
 }
 
 // With only the fields that are set.
@@ -126,21 +91,16 @@ ExitStatus init(const Arguments& arguments) {
     if (fs::exists(fs::symlink_status(path))) refuse("{} is there already; remove it, or name another with -o", path);
     const OutputFile trial(path);  // A bad path is found now, not after the scan.
   }
-  v1::JobSpec spec = with_choices(first_draft(survey_data(arguments.path), arguments.path), arguments.assignments);
-  Connection connection(arguments.location, Purpose::kPlan, data_roots_for(JobSource{spec}));
-  if (!spec.has_batch()) spec.set_batch(choose_batch(connection, spec));
-  const bool has_chosen_weights = std::ranges::any_of(
-      arguments.assignments, [](const std::string& assignment) { return assignment.starts_with("model.weights="); });
-  if (spec.data().format() == "image_folder" && spec.model().name() == "resnet18" && !spec.model().has_weights() &&
-      !has_chosen_weights) {
-    try_pretrained_weights(connection, spec);
-  }
-
-  const v1::Plan plan = plan_of(connection, spec);
+  const v1::JobSpec chosen = choices_in(arguments);
+  Connection connection(arguments.location, Purpose::kPlan, roots_for(chosen));
+  v1::Plan plan = plan_of(connection, chosen, true);
+  const v1::JobSpec spec = without_cleared(plan.draft(), arguments.assignments);
+  if (job_file_text(spec) != job_file_text(plan.draft())) plan = plan_of(connection, spec, false);
   for (const std::string& warning : plan.warnings()) print_warning(warning);
-  print_note("{}: {} samples to train on and {} to validate on; {} takes {} steps and {} on {}", spec.data().format(),
-             plan.phases(0).train_samples(), plan.phases(0).validation_samples(), printable(model_name(spec)),
-             plan.total_steps(), format_bytes(plan.peak_bytes()), plan.device());
+  const std::string length = plan.total_steps() > 0 ? fmt::format("{} steps and ", plan.total_steps()) : "";
+  print_note("{}: {} samples to train on and {} to validate on; {} takes {}{} on {}", plan.spec().data().format(),
+             plan.phases(0).train_samples(), plan.phases(0).validation_samples(), printable(model_name(spec)), length,
+             format_bytes(plan.peak_bytes()), plan.device());
   if (path == "-") {
     arguments.json ? print_json(spec) : print_result(job_file_text(spec));
     return kDone;

@@ -234,10 +234,13 @@ class CommandLine {
   }
 
   void add_set_up_commands() {
-    CLI::App& drafting =
-        with_assignments(add_command("init", init, "Look at a folder of data, and write a job file that trains on it",
-                                     {"trainctl init photos", "trainctl init scans -o scans.json --set epochs=100"}));
-    drafting.add_option("DIR", arguments_.path, "Photos, arrays, idx files or volumes")->required()->type_name("");
+    CLI::App& drafting = with_assignments(
+        add_command("init", init, "Look at a folder or a table, and write a job file that trains on it",
+                    {"trainctl init photos", "trainctl init counts.csv --set task=regress",
+                     "trainctl init scans -o scans.json --set epochs=100"}));
+    drafting.add_option("PATH", arguments_.path, "Photos, a table of them, arrays, idx files or volumes")
+        ->required()
+        ->type_name("");
     add_output(drafting, "The job file, which must not exist yet; default job.json, and - prints it");
     add_command("schema", schema, "Print the job file's JSON Schema, for editors",
                 {"trainctl schema > job.schema.json"});

@@ -105,6 +105,7 @@ v1::Plan Planner::plan(const v1::PlanJobRequest& request, internal::PlanTask tas
   task.set_base_folder(base_folder(request.job_file()));
   task.mutable_data_roots()->Assign(options_.data_roots.begin(), options_.data_roots.end());
   task.set_for_device(request.for_device());
+  task.set_draft(request.draft());
   task.set_picture(request.picture());
   task.set_picture_phase(request.picture_phase());
   if (request.picture_phase() != 0 && !request.picture()) refuse("picture_phase is set, but picture is not");

@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/data/cells.h"
 #include "engine/data/format.h"
 #include "engine/data/renderer.h"
 
@@ -194,9 +196,25 @@ class Idx final : public Dataset {
   Image::Header header_;
 };
 
+bool holds_word(const std::string& name, std::string_view word) { return folded(name).find(word) != std::string::npos; }
+bool is_named_for_images(const std::string& name) { return holds_word(name, "images") && holds_word(name, "idx3"); }
+
 bool recognises(const Source& source, const fs::path& path) {
-  const std::string name = path.filename();
-  return !source.is_folder(path) && name.find("images") != std::string::npos && name.find("idx3") != std::string::npos;
+  return !source.is_folder(path) && is_named_for_images(path.filename());
+}
+
+std::optional<Survey> survey(const Source& source, const fs::path& folder) {
+  std::set<std::string> names;
+  source.visit(folder, [&](const Source::Entry& entry) {
+    if (is_named_for_images(entry.name)) names.insert(entry.name);
+  });
+  if (names.empty()) return std::nullopt;
+  const auto first_with = [&](std::string_view word) {
+    const auto found = std::ranges::find_if(names, [&](const std::string& name) { return holds_word(name, word); });
+    return found == names.end() ? fs::path() : folder / *found;
+  };
+  const fs::path train = first_with("train");
+  return train.empty() ? Survey{folder / *names.begin()} : Survey{train, first_with("val")};
 }
 
 }  // namespace
@@ -209,6 +227,7 @@ const FormatDef& idx_format() {
       .targets = {fields::kLabel},
       .spatial_axes = 2,
       .recognises = recognises,
+      .survey = survey,
       .scan = [](const ScanRequest& request) -> std::shared_ptr<const Dataset> {
         return std::make_shared<Idx>(request.source, request.path);
       },

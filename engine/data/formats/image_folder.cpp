@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "engine/data/folder_layout.h"
+#include "engine/data/folder_survey.h"
 #include "engine/data/photo_files.h"
 
 namespace traind {
@@ -240,6 +241,7 @@ const FormatDef& image_folder_format() {
       .spatial_axes = 2,
       .validation_fraction = 0.1,
       .recognises = [](const Source& source, const fs::path& path) { return source.is_folder(path); },
+      .survey = survey_class_folders,
       .scan = [](const ScanRequest& request) -> std::shared_ptr<const Dataset> {
         return std::make_shared<ScannedFolder>(request);
       },

@@ -138,6 +138,13 @@ bool recognises(const Source& source, const fs::path& path) {
   return arrays > 0;
 }
 
+std::optional<Survey> survey(const Source& source, const fs::path& folder) {
+  if (!recognises(source, folder)) return std::nullopt;
+  const Shape shape = NpyArray(source.open(folder / "x.npy")).shape();
+  if (shape.rank() < 5) return Survey{folder};
+  return Survey{.train = folder, .extents = {shape.end() - 3, shape.end()}};
+}
+
 std::shared_ptr<const Dataset> scan(const ScanRequest& request) {
   if (request.source.list(request.path).empty()) {
     refuse("{} is empty; it must hold x.npy and y.npy", request.path.string());
@@ -154,6 +161,7 @@ const FormatDef& npy_format() {
       .targets = {fields::kLabel, fields::kTags, fields::kValues, fields::kMask},
       .keys = {"label_values"},
       .recognises = recognises,
+      .survey = survey,
       .scan = scan,
   };
   return format;
