@@ -104,6 +104,19 @@ def form(*dispositions: str) -> bytes:
     return f'multipart/form-data; boundary="cut"\n{"".join(parts)}--cut--\r\n'.encode()
 
 
+def tables() -> list[bytes]:
+    """The first byte chooses the task, the separator of labels and the group column."""
+    texts = [
+        (0, 'Pets,\r\n\r\nimage,label\r\na.gif,cat\r\n"b.gif"," Dog"\r\nphotos\\c,dog\r\n'),
+        (0, "sep=;\nid;x;y\n;mm;mm\na;1,5;1.234,5\nb;\u22122;1e3\nTotal;3;4\n"),
+        (0, "file\tp\tq\ra.gif\tTRUE\t0\rb.gif\tFALSE\t1.0\r"),
+        (1, "image,digit\na,10\nb,2.0\n./a.gif,10\n"),
+        (2, "image,tag\na.gif,x\nb.gif,x\na.gif,y\n"),
+        (12, "image,tags,patient\na.gif,x|y,1\nb.gif,,2\n"),
+    ]
+    return [bytes([mode]) + text.encode(encoding) for mode, text in texts for encoding in ("utf-8-sig", "utf-16")]
+
+
 def seeds() -> dict[str, list[bytes]]:
     jobs = [path.read_bytes() for path in ROOT.glob("examples/*.json")]
     settings = [b"", b"\foptimizer.lr=0.1", b"\fphases.0.size=64", b"\flabels.team=a", b"\fdata.mean=[1]"]
@@ -127,6 +140,7 @@ def seeds() -> dict[str, list[bytes]]:
         "onnx": onnx_files(),
         "multipart": [form('name="a"; filename="b\\"\\c.jpg"', "name=d"), form('filename=""')],
         "validation_list": [b"\xef\xbb\xbf./cat/1.jpg\r\n\r\n  dog/\xe9 2.jpg \n", b"case_1", b"a\0b\0"],
+        "table": tables(),
         "hub_config": [json.dumps(timm | {"pretrained_cfg": trained}).encode(), json.dumps(timm | trained).encode()],
     }
 
