@@ -16,7 +16,9 @@ OutputFile::OutputFile(const fs::path& path) {
   path_ = fs::weakly_canonical(fs::absolute(path));
   const fs::path folder = path_.parent_path();
   if (!fs::is_directory(folder)) refuse("cannot write {}: there is no folder {}", path.string(), folder.string());
-  partial_ = File::open(folder / fmt::format(".trainctl-{}.partial", ::getpid()), O_WRONLY | O_CREAT | O_EXCL, 0666);
+  static int count = 0;  // A table of masks is open while the masks are written beside it.
+  partial_ = File::open(folder / fmt::format(".trainctl-{}-{}.partial", ::getpid(), ++count),
+                        O_WRONLY | O_CREAT | O_EXCL, 0666);
 }
 
 OutputFile::~OutputFile() {

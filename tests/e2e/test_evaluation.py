@@ -17,8 +17,9 @@ from PIL import Image
 import evaluated
 import traind
 from evaluated import FORMULA, MARKUP, NAMES
-from harness import Daemon
+from harness import Daemon, light_job
 from sample_data import COLOURS
+from test_memory_bounds import write_arrays
 
 
 @pytest.fixture(scope="module")
@@ -173,3 +174,16 @@ def test_a_thousand_classes_are_in_one_job_and_in_no_list(daemon, tmp_path):
     daemon.start("--rebuild-index")
     assert ctl.json("status", job["id"])["best_validation"] == job["best_validation"]
     assert "class 0" not in ctl("list", "--json").stdout
+
+
+def test_a_segmenter_has_a_report_and_a_table_of_its_masks(ctl, tmp_path):
+    x = np.random.default_rng(0).normal(size=(8, 1, 8, 8, 8)).astype(np.float32)
+    job = ctl.train(light_job(data=write_arrays(tmp_path, x, (x[:, 0] > 0).astype(np.uint8))))
+    assert (job["predicts_masks"], job["input_extensions"]) == (True, [".npy"])
+    ctl("evaluate", job["id"], "-o", "report.html")
+    assert {"dice", "iou", "Scores in detail", "Worst mistakes"} <= set(Report(tmp_path / "report.html").texts)
+    np.save(tmp_path / "scan.npy", x[0])
+    assert "name a folder" in ctl.refusal("predict", job["id"], "scan.npy", "--csv")
+    ctl("predict", job["id"], "scan.npy", "--csv", "-o", "out")
+    rows = rows_of((tmp_path / "out/predictions.csv").read_text())
+    assert rows == [["path", "index", "mask", "error"], ["scan.npy", "0", "out/scan.npy", ""]]
