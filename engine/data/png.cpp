@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <new>
+#include <string_view>
 #include <vector>
 
 #include "base/error.h"
@@ -81,6 +82,16 @@ class Png final : public Image {
     if (std::ssize(into) > size_ - offset_) fail_truncated();
     file_.read_at(offset_, std::as_writable_bytes(into));
     offset_ += std::ssize(into);
+    if (png_get_io_state(png_) == (PNG_IO_READING | PNG_IO_CHUNK_HDR)) check_chunk_header(into);
+  }
+
+  // libpng allocates and clears all that an EXIF chunk claims, before it reads any.
+  static void check_chunk_header(std::span<const uint8_t> header) {
+    constexpr uint32_t kMostExifBytes = 1 << 20;
+    const uint32_t bytes = png_get_uint_32(header.data());
+    if (bytes > kMostExifBytes && std::ranges::equal(header.subspan(4), std::string_view("eXIf"))) {
+      fail(ErrorCode::kDataLoss, "it is a damaged PNG image (its EXIF data claims {} bytes)", bytes);
+    }
   }
 
   int orientation() const {

@@ -156,6 +156,13 @@ TEST_F(Data, AHugeImageIsRefusedFromItsHeader) {
   EXPECT_THAT(error_of([&] { render(root / "huge", {8, 8, 3}); }), HasSubstr("20000 x 20000 pixels"));
 }
 
+TEST_F(Data, AHugeExifChunkIsRefusedBeforeItIsAllocated) {
+  constexpr size_t kSignatureAndHeader = 33;
+  write_photos(root / "a", 1);
+  write_file(root / "huge", roots.open(root / "a/000.png").read_all().insert(kSignatureAndHeader, "\x25\1\1\1eXIf"));
+  EXPECT_THAT(error_of([&] { render(root / "huge", {8, 8, 3}); }), HasSubstr("claims 620822785 bytes"));
+}
+
 TEST_F(Data, DecodingPartOfAJpegMatchesDecodingAll) {
   write_file(root / "jpeg", jpeg_file(643, 483));
   write_file(root / "png", png_file(643, 483, packed(render(root / "jpeg", {483, 643, 3}))));
