@@ -47,4 +47,4 @@ traind_fuzzer(onnx traind_onnx ${onnx} engine/ops/view.cpp engine/ops/window.cpp
 traind_fuzzer(safetensors traind_checkpoint engine/checkpoint/safetensors.cpp engine/tensor/type.cpp)
 traind_fuzzer(table traind_data engine/data/cells.cpp engine/data/delimited_text.cpp engine/data/formats/table.cpp
   engine/data/label_names.cpp engine/data/photo_finder.cpp engine/data/photo_sheet.cpp engine/data/target_columns.cpp)
-traind_fuzzer(validation_list traind_worker base/utf8.cpp worker/config/validation_list.cpp)
+traind_fuzzer(validation_list traind_worker worker/config/validation_list.cpp)

@@ -43,11 +43,12 @@ def scans() -> list[bytes]:
     without_sform.set_qform(affine, code=1)
     images = [
         without_sform,
-        nibabel.Nifti1Image(voxels.astype(">i2"), affine, nibabel.Nifti1Header(endianness=">")),
+        nibabel.Nifti1Image(voxels.astype(">f4"), affine, nibabel.Nifti1Header(endianness=">")),
         nibabel.Nifti2Image(voxels.astype(np.float64).reshape(2, 3, 2, 2), affine),
     ]
-    files = [image.to_bytes() for image in images]
-    return files + [gzip.compress(file, mtime=0) for file in files]
+    # libFuzzer would drop a plain file for its smaller gzipped form, so this one has a type of its own.
+    zipped = gzip.compress(nibabel.Nifti1Image(voxels.astype(np.uint16), None).to_bytes(), mtime=0)
+    return [*(image.to_bytes() for image in images), zipped]
 
 
 def tiled_tiff() -> bytes:
