@@ -260,18 +260,6 @@ internal::Cursor resume_from_cursor(const fs::path& folder, const Recipe& recipe
   });
 }
 
-void read_model(const fs::path& folder, const SafetensorsReader& model, bool is_folded, State& state) {
-  std::optional<SafetensorsReader> optimizer;
-  if (is_folded) optimizer.emplace(File::open(folder / kOptimizerFile, O_RDONLY));
-  for (const StateSpec& spec : state.table().specs()) {
-    if (spec.role == StateRole::kConstant) continue;
-    const std::string unfolded = unfolded_name(spec.name);
-    const bool was_folded = optimizer && optimizer->tensors().contains(unfolded);
-    state.write(spec.name, was_folded ? optimizer->read(unfolded, spec.stored_shape())
-                                      : model.read(spec.name, spec.stored_shape()));
-  }
-}
-
 void read_state(const fs::path& folder, State& state) {
   for_each_stored(folder, state.table(),
                   [&](const StateSpec& spec, const SafetensorsReader& file, const std::string& name) {

@@ -55,10 +55,6 @@ void check_samples(const std::filesystem::path& folder, const Recipe& recipe);
 internal::Cursor resume_from_cursor(const std::filesystem::path& folder, const Recipe& recipe, const StateTable& table,
                                     Warnings& warnings);
 
-// Overwrites `state` with the model that the checkpoint's validation scored, for a table that is not trained. `model`
-// is the checkpoint's model file, and `is_folded` says whether the job standardises its targets.
-void read_model(const std::filesystem::path& folder, const SafetensorsReader& model, bool is_folded, State& state);
-
 // Overwrites `state`, but for what resume_from_cursor lets a checkpoint lack.
 void read_state(const std::filesystem::path& folder, State& state);
 

@@ -80,10 +80,11 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
   std::optional<Validator> validator;
   const auto describe = [&](StateTable& table) {
     feed = validation_feed(phase, samples, task.path().empty() ? "the validation set" : task.path(), cores);
-    int64_t bytes = validation_bytes(*feed, step_config(phase, *feed), true) + mistakes_bytes(task, samples.dataset());
+    const StepConfig config = step_config(phase, *feed);
+    int64_t bytes = validation_bytes(*feed, config, true) + mistakes_bytes(task, samples.dataset());
     bytes = std::max(bytes, catalog.scan_bytes());
     for (const auto& volumes : catalog.volumes()) bytes = std::max(bytes, volumes->preparation_bytes());
-    return SavedModel::Work{validation_graph(*feed, step_config(phase, *feed), table), catalog.bytes() + bytes};
+    return SavedModel::Work{validation_graph(*feed, config, table), catalog.bytes() + bytes, config.target_scale};
   };
   model.load(phase.micro_batch, describe, [&](const ProgramPlan& program, State& state, Arena& arena) {
     const Validator::Options options{model.output_names(), true, task.mistakes()};

@@ -67,7 +67,8 @@ class RowPredictor {
   int64_t outputs_per_sample() const { return model_.phase().job.model().num_classes(); }
 
   SavedModel::Work describe(StateTable& table) const {
-    const StepConfig config = step_config(model_.phase());
+    StepConfig config = step_config(model_.phase());
+    config.target_scale = {};  // The model file's head has it folded in.
     const int64_t output_bytes = config.batch.batch_size() * outputs_per_sample() * size_of(DType::kF32);
     const int64_t photo_bytes =
         photos_ ? photos_->bytes() + photos_->reader_bytes(transform_, 1) + transform_.elements() : 0;

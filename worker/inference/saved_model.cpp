@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "worker/artifacts/manifest.h"
-#include "worker/checkpoint/checkpoint.h"
+#include "worker/checkpoint/head.h"
 #include "worker/config/job_model.h"
 #include "worker/config/loss_defaults.h"
 #include "worker/config/step_config.h"
@@ -34,7 +34,6 @@ int64_t room_for(const internal::Query& query) {
 SavedModel::SavedModel(const internal::Query& query, int cores, Reporter& reporter)
     : spec_(spec_on_device(query)),
       model_(model_of(spec_, query)),
-      folder_(query.checkpoint_folder()),
       manifest_(read_manifest(query.checkpoint_folder())),
       weights_(open_checkpoint_weights("the checkpoint", query.checkpoint_folder())),
       machine_(machine_of(query.device(), cores, query.folders())),
@@ -52,9 +51,11 @@ void SavedModel::load(int64_t most_samples, const Describe& describe, const Bind
   StateTable table;
   ProgramPlan program;
   v1::PhasePlan plan;
+  TargetScale scale;
   const int64_t least = std::max<int64_t>(model_->fixed.batch, 1);
   for (phase_.micro_batch = std::clamp<int64_t>(most_samples, least, phase_.micro_batch);; phase_.micro_batch /= 2) {
     const Work work = describe(table);
+    scale = work.applied_scale;
     program = make_plan(work.graph, *machine_.target, {.precision = step_config(phase_).precision});
     Demand demand{.data_bytes = work.data_bytes + model_->host_bytes + output_list_bytes(spec_),
                   .classes = std::ssize(output_names())};
@@ -64,7 +65,14 @@ void SavedModel::load(int64_t most_samples, const Describe& describe, const Bind
     if (plan.peak_bytes() <= room_ || phase_.micro_batch == least) break;
   }
   device_.enter(plan, table, [&](State& state, Arena& arena) {
-    read_model(folder_, weights_->reader, !spec_.data().target_mean().empty(), state);
+    for (const StateSpec& spec : table.specs()) {
+      if (spec.role == StateRole::kConstant) continue;
+      std::vector<float> values = weights_->reader.read(spec.name, spec.stored_shape());
+      if (scale && spec.name.starts_with(model_->head + ".")) {
+        unfold_scale(values, spec.name.ends_with(".bias"), scale, nullptr);
+      }
+      state.write(spec.name, values);
+    }
     bind(program, state, arena);
   });
 }

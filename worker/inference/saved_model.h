@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/training/steps.h"
 #include "worker/artifacts/weights_file.h"
 #include "worker/config/feeds.h"
 #include "worker/device/machine.h"
@@ -14,6 +15,8 @@ class SavedModel {
   struct Work {
     Graph graph;
     int64_t data_bytes = 0;
+    // If the graph applies the targets' scale itself, that is taken back out of the model file's head.
+    TargetScale applied_scale;
   };
   using Describe = std::function<Work(StateTable&)>;
   using Bind = std::function<void(const ProgramPlan&, State&, Arena&)>;
@@ -35,7 +38,6 @@ class SavedModel {
  private:
   v1::JobSpec spec_;
   const std::shared_ptr<const Model> model_;
-  const std::filesystem::path folder_;
   const internal::Manifest manifest_;
   const std::shared_ptr<const WeightsFile> weights_;
   const Machine machine_;
