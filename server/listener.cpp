@@ -6,6 +6,7 @@
 #include <boost/asio/thread_pool.hpp>
 #include <set>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #include "base/error.h"
@@ -23,10 +24,10 @@ struct Listener::Acceptors {
         // Out of descriptors, most likely: trying again at once would spin.
         std::this_thread::sleep_for(std::chrono::milliseconds(100));
       } else {
-        socket.set_option(tcp::no_delay(true), error);
+        std::ignore = socket.set_option(tcp::no_delay(true), error);
         // Without this, a quiet stream to a lost machine would never end.
-        socket.set_option(tcp::socket::keep_alive(true), error);
-        socket.native_non_blocking(true, error);
+        std::ignore = socket.set_option(tcp::socket::keep_alive(true), error);
+        std::ignore = socket.native_non_blocking(true, error);
         on_connection(socket.release());
       }
       accept_next(acceptor);

@@ -10,6 +10,7 @@
 #include <boost/beast/http/write.hpp>
 #include <limits>
 #include <sstream>
+#include <tuple>
 
 #include "base/error.h"
 #include "server/log.h"
@@ -145,7 +146,7 @@ void hang_up(Socket& socket) {
   error_code error;
   if (socket.tls) {
     SSL_set_shutdown(socket.tls->native_handle(), SSL_RECEIVED_SHUTDOWN);  // So that no answer is waited for.
-    socket.tls->shutdown(error);
+    std::ignore = socket.tls->shutdown(error);
   }
   socket.shut_down(Socket::Tcp::shutdown_send);
   std::array<char, 16 << 10> ignored{};
