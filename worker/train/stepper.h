@@ -19,7 +19,7 @@ class Stepper {
 
   // Starts a step, which may return before it is done. `on_slice` is called as each part of the batch is handed over.
   template <typename OnSlice>
-  Ticket queue(const Batch& batch, int32_t steps_before, OnSlice on_slice) {
+  Ticket queue(const Batch& batch, int32_t steps_before, const OnSlice& on_slice) {
     Ticket ticket{};
     for (size_t index = 0; index < executors_.size(); ++index) {
       for (int64_t run = 0; run < runs_per_step(phase_, index); ++run) {
