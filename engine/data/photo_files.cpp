@@ -32,6 +32,7 @@ File PhotoFiles::open(int64_t index) const {
 
 uint64_t PhotoFiles::copy_key(int64_t index, Effort effort) const {
   if (effort == Effort::kSize) return fingerprints().get(index).stamp.bytes;
+  if (small_keys_[index] != 0) return small_keys_[index];
   const File file = open(index);
   return copy_key_of(file, 0, file.size(), effort);
 }
@@ -39,9 +40,11 @@ uint64_t PhotoFiles::copy_key(int64_t index, Effort effort) const {
 PhotoFiles::Damage PhotoFiles::read_headers(int64_t count, const ScanRequest& request,
                                             const std::function<void(int64_t, PhotoTraits)>& keep) {
   constexpr int64_t kPhotosPerTask = 256;
+  constexpr int64_t kPageBytes = 4096;  // A probe reads all of such a file, so its key is the same at both efforts.
   Damage damage;
   std::mutex mutex;
   fingerprints().reset(count);
+  small_keys_.assign(count, 0);
   for_each_index((count + kPhotosPerTask - 1) / kPhotosPerTask, request.threads, [&](int64_t task) {
     std::unique_ptr<Source::Folder> parent;
     std::string parent_name;
@@ -54,7 +57,9 @@ PhotoFiles::Damage PhotoFiles::read_headers(int64_t count, const ScanRequest& re
       }
       std::optional<File> file = parent->open(&path[start]);
       if (!file) file = open_listed(index);
-      fingerprints().set(index, {stamp_of(*file)});
+      const Stamp stamp = stamp_of(*file);
+      fingerprints().set(index, {stamp});
+      if (stamp.bytes <= kPageBytes) small_keys_[index] = copy_key_of(*file, 0, stamp.bytes, Effort::kWhole);
       const Image::Header header = open_image(std::move(*file))->header();
       RowConverter::check(header, request.decoding);
       plan_for(header);
@@ -79,8 +84,10 @@ void PhotoFiles::leave_out(Damage damage, const std::function<bool(int64_t)>& st
       info_.skipped.push_back(std::move(found->second));
       if (!stays(index)) continue;
       fingerprint = {};
+      small_keys_[index] = 0;
     }
     fingerprints().set(info_.samples, fingerprint);
+    small_keys_[info_.samples] = small_keys_[index];
     move(index, info_.samples++);
   }
   fingerprints().truncate(info_.samples);

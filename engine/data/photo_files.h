@@ -39,12 +39,18 @@ class PhotoFiles : public PhotoSet {
   // The deepest folder that holds all the photos.
   virtual std::filesystem::path common_folder() const { return folder_; }
 
+  // What this holds for each photo, which a format counts with its listing.
+  int64_t key_bytes() const { return small_keys_.capacity() * sizeof(uint64_t); }
+
   const Source& source() const { return *source_; }
   const std::filesystem::path& folder() const { return folder_; }
 
  private:
   std::shared_ptr<const Source> source_;
   std::filesystem::path folder_;
+  // The copy key of each photo that is so small that reading its header has brought in all of it; otherwise 0. Such
+  // photos often have one size, and finding their copies would open each twice more.
+  std::vector<uint64_t> small_keys_;
 };
 
 }  // namespace traind

@@ -161,7 +161,7 @@ class ScannedFolder final : public PhotoFiles {
   PhotoTraits traits(int64_t index) const override { return listing_.photos[index].traits; }
 
  private:
-  int64_t listing_bytes() const override { return listing_.bytes(); }
+  int64_t listing_bytes() const override { return listing_.bytes() + key_bytes(); }
 
   [[noreturn]] void refuse_loose_photos(const FolderTree& tree) const {
     refuse("{} has {} images outside any class folder, such as {}; each must be in a folder named after its class{}",

@@ -196,7 +196,7 @@ class Table final : public PhotoFiles {
   static constexpr int64_t kParserBytes = 2 << 20;
 
   // The heap may keep what the scan has freed.
-  int64_t listing_bytes() const override { return listing_.bytes() + scan_bytes_; }
+  int64_t listing_bytes() const override { return listing_.bytes() + key_bytes() + scan_bytes_; }
 
   fs::path common_folder() const override {
     const std::string first = name(0);
