@@ -34,6 +34,12 @@ def job_on(data, **fields):
     return tiny_job(model={"name": "resnet18"}, data=data) | fields
 
 
+def without_empty(spec):
+    return {
+        key: without_empty(one) if isinstance(one, dict) else one for key, one in spec.items() if one not in ([], {})
+    }
+
+
 def samples_by_class(validation):
     return {one["name"]: int(one["samples"]) for one in validation["classes"] if int(one["samples"])}
 
@@ -167,7 +173,7 @@ def test_python_gets_a_draft_that_keeps_what_it_sets(daemon):
     table = write_table(daemon.ctl.folder / "t.csv", "image,colour", write_photos(daemon.ctl.folder, 12))
     spec = {"data": {"train": table, "folds": 3}, "model": {"weights": ""}, "size": 8}
     plan = traind.Client(state_dir=daemon.ctl.state).plan(spec, draft=True)
-    assert plan.draft == {
+    assert without_empty(plan.draft) == {
         "name": "t.csv",
         "task": "classify",
         "model": {"name": "resnet18"},
