@@ -70,7 +70,7 @@ void declare_flags(CLI::App& app, Flags& flags) {
   };
   flag("--state-dir", "DIR", flags.state_dir, "Where jobs and checkpoints are kept (default $XDG_STATE_HOME/traind)");
   flag("--grpc", "HOST:PORT", flags.grpc, "Where trainctl connects (default 127.0.0.1:7070)");
-  flag("--http", "HOST:PORT", flags.http, "Serves /metrics, /healthz and /readyz (default 127.0.0.1:7071)");
+  flag("--http", "HOST:PORT", flags.http, "Serves REST, the page, /metrics and health (default 127.0.0.1:7071)");
   flag("--data-root", "DIR", flags.data_roots,
        "A folder that jobs may read; repeatable (default the working directory, unless that is / or a home)");
   flag("--devices", "LIST", flags.devices,

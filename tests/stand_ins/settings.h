@@ -1,6 +1,24 @@
 #pragma once
 
-// What a test tells the stand-ins, through files in their folder. docs/gpu-testing.md lists the files.
+// What a test tells the stand-ins, through files in their folder:
+//   context    The bytes that a context takes. By default 128 MiB.
+//   kernels    The bytes that each library's kernels take at their first use. By default 16 MiB.
+//   foreign    The bytes that other programs hold.
+//   exclusive  1 if a GPU takes one process at a time.
+//   cudnn      The version that cuDNN reports, such as 91300. By default that of its headers.
+//   calls      If it exists, a line is added for each use of a function or an engine.
+//   faults     Lines of NAME KIND [USE], read as a process starts. With USE, only that use fails, counted from 1.
+//
+// KIND is `error` or `memory` (the call returns that), `crash` (SIGSEGV) or `hang`. For an engine it may also be
+// `poison` (the context is spoiled for good), `nan`, or `large` (a NaN only on large inputs).
+//
+// NAME is a function such as cudaGraphLaunch, cudnn:compile for the building of an engine, or an engine:
+//   cudnn:0, cublasLt:0  The fastest. It is not deterministic, so traind must not use it.
+//   cudnn:1              Wants a terabyte of workspace.
+//   cudnn:2              Declines every graph.
+//   cudnn:3, cublasLt:1  Runs on tensor cores. cuDNN's rounds fp32 to TF32.
+//   cudnn:4              Is compiled at run time.
+//   cudnn:5, cublasLt:2  The slow fallback.
 
 #include <filesystem>
 #include <string>

@@ -9,6 +9,7 @@
 #include "base/scratch_folder.h"
 #include "base/text.h"
 #include "engine/backends/gpu/platform.h"
+#include "worker/config/records.h"
 #include "worker/device/probe.h"
 #include "worker/selftest/checks.h"
 
@@ -27,6 +28,7 @@ struct Flags {
   std::vector<std::string> filters;
   int timeout_seconds = 300;
   bool no_fork = false;
+  bool prints_records = false;
 };
 
 void declare_flags(CLI::App& app, Flags& flags) {
@@ -34,6 +36,7 @@ void declare_flags(CLI::App& app, Flags& flags) {
   CLI::App& modes = *app.add_option_group("Modes")->require_option(1);
   modes.add_option("--selftest", flags.suite.device, "Check this device: cpu, cuda:N or hip:N")->type_name("DEVICE");
   modes.add_option("--describe", flags.described, "Print this GPU's properties as JSON")->type_name("DEVICE");
+  modes.add_flag("--records", flags.prints_records, "Print the tasks and the data formats as JSON");
   modes.add_option("--hold", flags.held)->group("");
   app.add_option("--gpu-disable", flags.disabled, "Do without these, to find which is at fault")
       ->type_name("WHAT,...")
@@ -155,7 +158,8 @@ int run_command(int argc, char** argv) {
     flags.suite.disabled.insert(flags.disabled.begin(), flags.disabled.end());
     if (!flags.held.empty()) hold_gpu(flags.held, flags.suite.disabled);
     if (!flags.described.empty()) describe_gpu(flags.described, flags.suite.disabled);
-    if (!flags.held.empty() || !flags.described.empty()) return EXIT_SUCCESS;
+    if (flags.prints_records) fmt::print("{}\n", records_as_json());
+    if (!flags.held.empty() || !flags.described.empty() || flags.prints_records) return EXIT_SUCCESS;
     return test_device(std::move(flags)) ? EXIT_SUCCESS : EXIT_FAILURE;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? EXIT_SUCCESS : kBadUsage;
