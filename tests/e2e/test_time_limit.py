@@ -35,6 +35,8 @@ def test_a_timed_job_records_its_steps_and_its_spec_gives_the_same_bits(tmp_path
         assert timed["spec"]["schedule"]["warmup_epochs"] == pytest.approx(steps / 4 / 20)
         again = ctl.train(timed["spec"])
         assert (again["spec"], again["attempt"]) == (timed["spec"], 1)
+        assert timed["input_extensions"] == again["input_extensions"] != []
+        assert timed["predicts_masks"]
         assert ctl.weights(again["id"], "--checkpoint", "latest") == ctl.weights(timed["id"], "--checkpoint", "latest")
 
 

@@ -202,6 +202,9 @@ v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& t
   if (depth == PlanDepth::kFit && plan.peak_bytes() > plan.budget_bytes()) {
     return plan_recipe(recipe, machine, table, PlanDepth::kMinimum, first_programs);
   }
+  for (const std::string_view ending : format_of(recipe.spec).input_extensions())
+    plan.add_input_extensions(std::string(ending));
+  plan.set_predicts_masks(recipe.task().interpret == nullptr);
   return plan;
 }
 
@@ -220,9 +223,6 @@ v1::Plan plan_job(const internal::PlanTask& task, int cores) {
   std::ranges::copy(StartingPoint(recipe, locations, table).warnings(), std::back_inserter(recipe.warnings));
   for (const std::string& warning : recipe.warnings) plan.add_warnings(valid_utf8(warning));
   *plan.mutable_spec() = recipe.spec;
-  for (const std::string_view ending : format_of(recipe.spec).input_extensions())
-    plan.add_input_extensions(std::string(ending));
-  plan.set_predicts_masks(recipe.task().interpret == nullptr);
   return plan;
 }
 
