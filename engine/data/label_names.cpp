@@ -30,6 +30,16 @@ bool case_may_matter(const std::string& label) {
   return letters <= 2 && !label.ends_with('.') && !parse_number(label) && !is_among(folded(label), "no ok");
 }
 
+bool is_quote(char letter) { return letter == '\'' || letter == '"'; }
+
+// What is between the brackets, if the cell is a list of strings or of numbers.
+std::optional<std::string_view> items_of(std::string_view cell) {
+  if (cell.size() < 2 || !is_among(std::string{cell.front(), cell.back()}, "[] () {}")) return std::nullopt;
+  const std::string_view items = stripped(cell.substr(1, cell.size() - 2));
+  const bool is_list = items.find_first_not_of("0123456789, ") == std::string_view::npos || is_quote(items.front());
+  return is_list ? std::optional(items) : std::nullopt;
+}
+
 }  // namespace
 
 std::string label_key(std::string_view label) {
@@ -40,10 +50,18 @@ std::string label_key(std::string_view label) {
 }
 
 std::vector<std::string_view> split_labels(std::string_view cell, std::string_view separator) {
+  // Nobody means "a, b" to be two labels and "a,b" to be one.
+  if (is_among(stripped(separator), ", ; |")) separator = stripped(separator);
+  const std::optional<std::string_view> items = items_of(cell);
+  cell = items.value_or(cell);
   std::vector<std::string_view> parts;
   for (size_t start = 0; start < cell.size();) {
     const size_t end = std::min(cell.find(separator, start), cell.size());
-    if (const std::string_view part = stripped(cell.substr(start, end - start)); !part.empty()) parts.push_back(part);
+    std::string_view part = stripped(cell.substr(start, end - start));
+    if (items && part.size() > 1 && is_quote(part.front()) && part.back() == part.front()) {
+      part = stripped(part.substr(1, part.size() - 2));
+    }
+    if (!part.empty()) parts.push_back(part);
     start = end + separator.size();
   }
   return parts;
@@ -123,7 +141,7 @@ LabelNames::Classes LabelNames::match_classes(const std::vector<std::string>& kn
   return classes;
 }
 
-std::optional<LabelNames::List> LabelNames::find_list(std::string_view separators) const {
+std::optional<LabelNames::List> LabelNames::find_list(std::string_view separators, std::string_view weak) const {
   for (const char& separator : separators) {
     const auto parts_of = [&](const Spelling& one) {
       const std::vector<std::string_view> parts = split_labels(one.text, {&separator, 1});
@@ -133,9 +151,13 @@ std::optional<LabelNames::List> LabelNames::find_list(std::string_view separator
     for (const Spelling& spelling : spellings_) {
       for (const std::string_view part : parts_of(spelling)) ++uses[part];
     }
+    const bool is_weak = weak.find(separator) != std::string_view::npos;
+    const auto recurs = [&](std::string_view part) {
+      return is_weak ? numbers_.contains(std::string(part)) : uses[part] > 1;
+    };
     for (const Spelling& spelling : spellings_) {
       const std::set<std::string_view> parts = parts_of(spelling);
-      if (parts.size() > 1 && std::ranges::all_of(parts, [&](std::string_view part) { return uses[part] > 1; })) {
+      if (parts.size() > 1 && std::ranges::all_of(parts, recurs)) {
         return List{spelling.first_row, spelling.text, separator};
       }
     }

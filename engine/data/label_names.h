@@ -36,8 +36,9 @@ class LabelNames {
   // Matches the labels with classes that are known, and refuses one that is not among them.
   Classes match_classes(const std::vector<std::string>& known) const;
 
-  // A label that one of `separators` splits into parts which all occur in other labels too.
-  std::optional<List> find_list(std::string_view separators) const;
+  // A label that one of `separators` splits into parts which all occur in other labels too. Those that are also in
+  // `weak` join the words of many a name, so their parts must be whole labels.
+  std::optional<List> find_list(std::string_view separators, std::string_view weak) const;
 
   int64_t bytes() const;
 
@@ -55,7 +56,8 @@ class LabelNames {
 // The same for all the spellings of one label.
 std::string label_key(std::string_view label);
 
-// The parts between the separators, without the spaces around them and without empty ones.
+// The parts between the separators, without the spaces around them and without empty ones. A list as Python or JSON
+// writes it, such as ['sun', 'sea'], loses its brackets and quotes.
 std::vector<std::string_view> split_labels(std::string_view cell, std::string_view separator);
 
 }  // namespace traind

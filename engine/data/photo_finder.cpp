@@ -13,6 +13,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kNone = std::string::npos;
 constexpr size_t kMostFoldersTried = 64;
+constexpr int kMostLevelsUp = 3;
 // Words that say what a folder or a list holds, and not which set it is.
 constexpr std::string_view kPhotoWords = "image images img imgs photo photos picture pictures pics jpeg jpegimages";
 constexpr std::string_view kListWords = "label labels annotation annotations classes data metadata list set";
@@ -152,7 +153,16 @@ PhotoSearch::Result PhotoSearch::find(std::span<const std::string> names) {
     const fs::path step = root_.lexically_relative(other);
     if (own == other || (!step.empty() && *step.begin() != "..")) {
       const fs::path same_place = step == "." ? own : (own == other ? root_ : own / step);
-      if (same_place != own && settles(named_like_list(folders_in(same_place.parent_path())))) return best;
+      // As images/val is to images/train, or val/images to train/images.
+      fs::path above = same_place;
+      for (int level = 0; level < kMostLevelsUp && above != own && above.has_relative_path(); ++level) {
+        Folders twins = named_like_list(folders_in(above.parent_path()));
+        if (level > 0) {
+          for (fs::path& twin : twins) twin /= same_place.lexically_relative(above);
+        }
+        if (settles(twins)) return best;
+        above = above.parent_path();
+      }
       if (settles({same_place})) return best;
     }
   }

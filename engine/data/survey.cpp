@@ -81,6 +81,16 @@ void warn_of_other_sets(const Source& source, const fs::path& root, FoundData& f
   }
 }
 
+// One folder of photos, such as train/images, is no set of classes. A file beside `train` may then list them.
+std::optional<FoundData> list_beside(const Source& source, const fs::path& root, const FoundData& found) {
+  if (!found.format->decodes() || !source.is_folder(found.sets.train)) return std::nullopt;
+  if (std::ranges::count(source.list(found.sets.train), Source::Kind::kFolder, &Source::Entry::kind) > 1) {
+    return std::nullopt;
+  }
+  std::optional<FoundData> list = or_nothing([&] { return set_at(source, root); });
+  return list && !source.is_folder(list->sets.train) ? list : std::nullopt;
+}
+
 FoundData survey_file(const Source& source, const fs::path& file) {
   FoundData found{&recognise_format(source, file), {file}};
   if (found.format->survey == nullptr) return found;
@@ -95,6 +105,7 @@ FoundData survey_data(const Source& source, const fs::path& path) {
   if (!source.is_folder(path)) return survey_file(source, path);
   std::optional<FoundData> found = set_in(source, path, {"train", "training"});
   if (found) {
+    if (std::optional<FoundData> list = list_beside(source, path, *found)) return std::move(*list);
     refuse_if_class(source, path, *found);
     // A test set must not choose the checkpoint that it is to score, so a share of `train` is held out instead.
     const std::optional<FoundData> second = set_in(source, path, {"val", "valid", "validation"});

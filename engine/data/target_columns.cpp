@@ -25,7 +25,28 @@ bool holds_split(std::string_view name, const ColumnSummary& summary) {
       is_among(words[1], "train training val valid validation test")) {
     return true;
   }
-  return !words.empty() && is_among(words.back(), "split fold kfold subset partition validation");
+  if (words.empty() || !is_among(words.back(), "split fold kfold subset partition validation")) return false;
+  // A "tissue fold" or a "skin split" is something that a photo shows.
+  return words.size() == 1 || summary.kind() == Kind::kText || is_among(words.back(), "kfold subset validation") ||
+         is_among(words[words.size() - 2],
+                  "k cv data dataset train training val valid validation test strat "
+                  "stratified group random official") ||
+         parse_number(words[words.size() - 2]);
+}
+
+bool has_word(std::string_view name, std::string_view list) {
+  return std::ranges::any_of(words_in(name), [&](const std::string& word) { return is_among(word, list); });
+}
+
+bool has_fractions(const ColumnSummary& summary) {
+  return summary.kind() == Kind::kNumbers && (summary.mark('.').gives_fraction || summary.mark(',').gives_fraction);
+}
+
+// Words, and not numbers with a unit or in a form that is not understood.
+bool is_prose(const ColumnSummary& summary) {
+  const auto& word = summary.first_word();
+  return summary.kind() == Kind::kText && summary.numbers() == 0 && word &&
+         word->text.find_first_of("0123456789") == std::string::npos;
 }
 
 // Whether the column keeps track of the rows, and says nothing that a photo shows.
@@ -34,18 +55,15 @@ bool is_bookkeeping(std::string_view name, const ColumnSummary& summary) {
   if (name.empty() || summary.kind() == Kind::kEmpty || summary.names_photos() || holds_split(name, summary))
     return true;
   if (words.empty()) return summary.counts_rows();  // Such as "#".
-  const auto has = [&](std::string_view list) {
-    return std::ranges::any_of(words, [&](const std::string& word) { return is_among(word, list); });
-  };
-  if (words.front() == "unnamed") return true;  // What pandas calls its index once it has read it back.
+  if (words.front() == "unnamed") return true;      // What pandas calls its index once it has read it back.
   // A tag may have any name, such as "date".
-  if (summary.kind() == Kind::kFlags || has("label labels class classes category target")) return false;
+  if (summary.kind() == Kind::kFlags || has_word(name, "label labels class classes category target")) return false;
   if (summary.counts_rows() && is_among(words.back(), "n no nr num number row line serial sample")) return true;
   return is_among(words.back(),
-                  "id ids uid uuid guid patientid imageid idx patient subject participant session group "
+                  "id ids uid uuid guid patientid imageid idx patient subject participant session "
                   "date timestamp url path file filename source license licence author annotator "
                   "note notes comment comments remark remarks") ||
-         (words.size() == 1 && words.front() == "index");
+         (words.size() == 1 && is_among(words.front(), "index group"));
 }
 
 }  // namespace
@@ -63,6 +81,16 @@ TargetColumns::TargetColumns(const ScanRequest& request, const PhotoSheet& sheet
     columns_.push_back(column);
   }
   if (!are_given_) find_columns(summaries, group);
+  for (size_t column = 0; column < summaries.size() && request.root_belongs_to.empty(); ++column) {
+    const std::string& name = sheet.names()[column];
+    if (column == sheet.image_column() || column == group || std::ranges::count(columns_, column) > 0) continue;
+    if (holds_split(name, summaries[column]) && !summaries[column].is_constant()) {
+      warnings_.push_back(fmt::format(
+          "the column {:?} does not decide the split; to keep its split, give data.validation a table of its own, and "
+          "take the rows to validate or test on out of this one",
+          name));
+    }
+  }
   for (const std::string& name : names()) {
     if (valid_utf8(name) != name) refuse("its header is not UTF-8; save it as CSV in UTF-8");
     sheet.find(name);  // Refuses one that comes twice.
@@ -125,12 +153,7 @@ void TargetColumns::find_columns(Summaries summaries, std::optional<size_t> grou
     if (!is_bookkeeping(name, summaries[column])) {
       columns_.push_back(column);
       if (const std::vector<std::string> words = words_in(name); !words.empty()) last_words.insert(words.back());
-    } else if (holds_split(name, summaries[column])) {
-      warnings_.push_back(fmt::format(
-          "the column {:?} does not decide the split; to keep its split, give data.validation a table of its own, and "
-          "take the rows to validate or test on out of this one",
-          name));
-    } else if (!name.empty()) {
+    } else if (!name.empty() && !holds_split(name, summaries[column])) {
       left_out.push_back(column);
     }
   }
@@ -141,6 +164,24 @@ void TargetColumns::find_columns(Summaries summaries, std::optional<size_t> grou
   if (!std::ranges::all_of(columns_, is_remark)) {
     std::ranges::copy_if(columns_, std::back_inserter(left_out), is_remark);
     std::erase_if(columns_, is_remark);
+  }
+  // Beside columns that the task can learn, those that it cannot are remarks too.
+  const auto is_unfit = [&](size_t column) {
+    return field_ == fields::kValues ? is_prose(summaries[column])
+                                     : field_ == fields::kLabel && has_fractions(summaries[column]);
+  };
+  if (!std::ranges::all_of(columns_, is_unfit)) {
+    std::ranges::copy_if(columns_, std::back_inserter(left_out), is_unfit);
+    std::erase_if(columns_, is_unfit);
+  }
+  // With nothing else to learn, a column such as "breed_id" or "author" holds the classes.
+  if (columns_.empty() && left_out.size() == 1) {
+    const std::string& name = sheet_.names()[left_out[0]];
+    const ColumnSummary& summary = summaries[left_out[0]];
+    if ((summary.kind() == Kind::kText || field_ == fields::kLabel) && !summary.names_photos() &&
+        has_word(name, "id group subject source author") && !has_word(name, "patient participant session image")) {
+      std::swap(columns_, left_out);
+    }
   }
   if (columns_.empty()) {
     if (left_out.empty()) refuse("it has no column of targets beside {:?}", sheet_.names()[sheet_.image_column()]);
@@ -189,9 +230,16 @@ void TargetColumns::choose_field(Summaries summaries) {
   if (std::ranges::any_of(columns_, holds_words)) refuse_mixed();
   for (const size_t column : columns_) {
     check_numbers(column, summaries[column],
-                  columns_.size() == 1 ? R"(; if the column holds classes, set task to "classify")" : "");
+                  columns_.size() == 1 ? R"(; if the column holds classes, set task to "classify", and if it holds )"
+                                         "lists of them, data.label_separator"
+                                       : "");
   }
   choose_decimal_marks(summaries);
+  if (columns_.size() == 1 && decimal_marks_[0] == ',' && has_word(names()[0], "tags labels classes categories")) {
+    refuse(R"(the commas in the column {} could be decimal, or separate labels; set task to "regress", or )"
+           R"(data.label_separator to ",")",
+           listed(columns_));
+  }
   size_t fractions = 0;
   for (size_t position = 0; position < columns_.size(); ++position) {
     fractions += summaries[columns_[position]].mark(decimal_marks_[position]).gives_fraction ? 1 : 0;
@@ -306,9 +354,10 @@ LabelNames::Classes TargetColumns::classes_of(const LabelNames& labels, const Sc
            "the data has changed since the checkpoint: {}; put it back, or submit a new job", error.what());
     }
   }
-  // The names of classes often share words, so spaces are suspect only between tags.
+  // The names of classes often share words, so spaces are more suspect between tags.
   if (separator_.empty() && request.target != fields::kLabel) {
-    if (const auto list = labels.find_list(field_ == fields::kTags ? ";|, " : ";|,")) {
+    const bool are_tags = field_ == fields::kTags || has_word(names()[0], "tags keywords");
+    if (const auto list = labels.find_list(";|,/+& ", are_tags ? "/+&" : "/+& ")) {
       refuse("{}: {:?} looks like several labels; set data.label_separator to \"{}\", or if it is one, {}",
              sheet_.place(list->row, columns_[0]), list->text, list->separator,
              field_ == fields::kTags ? "to something that no label holds" : R"(set task to "classify")");

@@ -338,13 +338,17 @@ class Table final : public PhotoFiles {
 
   std::string advice_on_missing(int64_t index, bool has_others) const {
     if (valid_utf8(name(index)) != name(index)) return "its name is not UTF-8, so save the table as CSV in UTF-8";
+    if (name(index).find(":/") != std::string::npos) {
+      return "it is a URL or a path on another computer, so write the path from the table's folder or from data.root";
+    }
     std::string advice =
         has_others ? "correct the row, or remove it" : "set data.root to the folder where its path starts";
     const fs::path path = path_of(index);
     try {
       source().visit(path.parent_path(), [&, wanted = folded(path.filename().native())](const Source::Entry& entry) {
         if (entry.name == path.filename()) return;
-        if (folded(entry.name) == wanted) advice = fmt::format("there is {:?}, which differs in case", entry.name);
+        if (folded(entry.name) == wanted)
+          advice = fmt::format("there is {:?}, which differs in case or in how its accents are encoded", entry.name);
       });
     } catch (const Error&) {
       return advice;  // Its folder is missing too.
@@ -381,12 +385,16 @@ bool names_photos(const Source& source, const fs::path& table) {
   }
 }
 
-// Folders of photos that are not called after splits, or after what they hold, may be classes.
+// Folders of photos that are not called after splits, batches or what they hold may be classes.
 bool may_hold_classes(const Source& source, const fs::path& folder, std::span<const Source::Entry> entries) {
   int classes = 0;
   for (const Source::Entry& entry : entries) {
     if (entry.kind != Source::Kind::kFolder) continue;
     if (has_word(entry.name, "train training val valid validation test image images img imgs photos jpegimages"))
+      continue;
+    if (const std::vector<std::string> words = words_in(entry.name);
+        words.size() > 1 && parse_number(words[1]) &&
+        is_among(words[0], "batch part session patient subject case slide plate folder upload"))
       continue;
     bool has_photos = false;
     source.visit(folder / entry.name,

@@ -101,6 +101,49 @@ TEST_F(Tables, TheColumnsTellTheTargets) {
   EXPECT_EQ(read("image,tag\na,x\nb,y\na.png,y\na,x\n", learning(fields::kTags)), "tags x/y: a=1/1 b=0/1");
 }
 
+TEST_F(Tables, ColumnsNeedNoNamingWhereOnlyOneReadingFits) {
+  const std::string mixed = "image,pet,weight\na,cat,1.5\nb,dog,2\n";
+  EXPECT_EQ(read(mixed, learning(fields::kValues)), "values weight: a=1.5 b=2");
+  EXPECT_EQ(read(mixed, learning(fields::kLabel)), "label cat/dog: a=cat b=dog");
+  EXPECT_THAT(read("image,x,y\na,3kg,1\nb,4kg,2\n", learning(fields::kValues)), HasSubstr("is no number"));
+  EXPECT_EQ(read("Image,Id\na,w_1\nb,w_2\nc,w_1\n"), "label w_1/w_2: a=w_1 b=w_2 c=w_1");
+  EXPECT_EQ(read("image,breed_id\na,7\nb,9\n", learning(fields::kLabel)), "label 7/9: a=7 b=9");
+  EXPECT_EQ(read("image,blur,tissue_fold,cv_fold\na,0,1,0\nb,1,0,1\n"), "tags blur/tissue_fold: a=0/1 b=1/0");
+  EXPECT_EQ(read("image,car\na,red van\nb,red bus\nc,old van\n"),
+            "label old van/red bus/red van: a=red van b=red bus c=old van");
+  EXPECT_THAT(open("image,pet,split\na,cat,train\nb,dog,test\n", learning("", {"pet"}))->info().warnings,
+              ElementsAre(HasSubstr("does not decide the split")));
+}
+
+TEST_F(Tables, ListsOfTagsAreReadAsPeopleAndProgramsWriteThem) {
+  const auto commas = [](ScanRequest& request) { request.table.label_separator = ", "; };
+  for (const char* text : {"image;tags\na;sun,sea\nb;\nc;sea, \n", "image;tags\na;['sun', 'sea']\nb;[]\nc;['sea']\n",
+                           "image;tags\na;[\"sun\",\"sea\"]\nb;()\nc;('sea',)\n"}) {
+    EXPECT_EQ(read(text, commas), "tags sea/sun: a=1/1 b=0/0 c=1/0") << text;
+  }
+  EXPECT_EQ(read("image;tags\na;[3, 12]\nb;[3]\n", commas), "tags 3/12: a=1/1 b=1/0");
+  EXPECT_EQ(read("image;tags\na;[old], x\nb;[old]\n", commas), "tags [old]/x: a=1/1 b=1/0");
+}
+
+TEST_F(Tables, SetsWhosePhotosAreNumberedAlikeKeepTheirOwn) {
+  for (const std::string set : {"train", "val"}) {
+    write_file(root / "set" / (set + ".csv"), "image,pet\n1.png,cat\n2.png,dog\n");
+    for (const char* name : {"1.png", "2.png"}) add_photo(fmt::format("set/{}/images/{}", set, name));
+  }
+  const FoundData found = survey_data(roots, root / "set");
+  ASSERT_EQ(found.sets.train, root / "set/train.csv");
+  ASSERT_EQ(found.sets.validation, root / "set/val.csv");
+  const auto validation = scan("table", found.sets.validation, [&](ScanRequest& request) {
+    request.table = scan("table", found.sets.train)->info().table;
+    request.root_belongs_to = found.sets.train;
+  });
+  EXPECT_EQ(validation->info().table.root, root / "set/val/images");
+
+  for (const char* name : {"lab/batch1/1.png", "lab/batch2/2.png"}) add_photo(name);
+  write_file(root / "lab/labels.csv", "image,pet\nbatch1/1.png,cat\nbatch2/2.png,dog\n");
+  EXPECT_EQ(survey_data(roots, root / "lab").sets.train, root / "lab/labels.csv");
+}
+
 TEST_F(Tables, WhatCouldMeanTwoThingsIsRefusedWithTheKeyThatChooses) {
   for (const auto& [text, key] : std::vector<std::pair<std::string, std::string>>{
            {"image,n\na,1\nb,2\n", "set task"},
@@ -112,6 +155,14 @@ TEST_F(Tables, WhatCouldMeanTwoThingsIsRefusedWithTheKeyThatChooses) {
            {"image,width,height,score\na,4,4,0.5\nb,4,4,1.5\n", "data.target_columns"},
            {"image,id\na,7\nb,9\n", "data.target_columns"},
            {"image,tags\na,x;y\nb,x\nc,y\n", "data.label_separator"},
+           {"image,pet\na,cat dog\nb,cat\nc,dog\n", "data.label_separator"},
+           {"image,pet\na,cat/dog\nb,cat\nc,dog\n", "data.label_separator"},
+           {"image,tags\na,haze road\nb,haze water\nc,road water\n", "data.label_separator"},
+           {"image,tags\na,\"['x', 'y']\"\nb,['x']\nc,['y']\n", "data.label_separator"},
+           {"image,labels\na,\"1,2\"\nb,3\nc,\"0,4\"\n", "data.label_separator"},
+           {"image,target\na,16 0\nb,3\nc,7 1 2\n", "data.label_separator"},
+           {"image,age_group,sex\na,young,f\nb,old,m\n", "data.target_columns"},
+           {"image,patient_id\na,p1\nb,p2\n", "data.target_columns"},
            {"image,letter\na,q\nb,Q\n", "set task"},
            {"left,right,pet\na.png,b.png,cat\nb.png,c.png,dog\n", "data.image_column"},
        }) {
@@ -160,6 +211,7 @@ TEST_F(Tables, AMissingPhotoIsRefusedAndADamagedOneIsSkipped) {
   EXPECT_THAT(read("foto,pet\nz,cat\na,cat\nb,dog\nd,dog\nc,dog\n"),
               AllOf(HasSubstr(R"(row 2, column "foto")"), HasSubstr("photos/z")));
   EXPECT_THAT(read("image,pet\na.png,cat\nb.png,dog\nC.PNG,dog\n"), HasSubstr(R"("c.png", which differs in case)"));
+  EXPECT_THAT(read("image,pet\nC:\\photos\\a.png,cat\nC:\\photos\\b.png,dog\n"), HasSubstr("another computer"));
   write_file(scratch.path / "outside.png", png_file(4, 4, noise(48, 0)));
   fs::create_symlink(scratch.path / "outside.png", root / "link.png");
   for (const std::string& path : {"../outside.png"s, "link.png"s, (scratch.path / "outside.png").string()}) {
