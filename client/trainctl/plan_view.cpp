@@ -34,7 +34,8 @@ std::string phases_of(const v1::Plan& plan) {
   int number = 0;
   for (const v1::PhasePlan& phase : plan.phases()) {
     const bool is_sliced = phase.micro_batch() > 0 && phase.micro_batch() < phase.batch();
-    table.add({to_string(++number), to_string(phase.epochs()), to_string(phase.steps()),
+    const auto length = [&](int64_t count) { return phase.steps() > 0 ? to_string(count) : "-"; };
+    table.add({to_string(++number), length(phase.epochs()), length(phase.steps()),
                fmt::format("{}+{}", phase.train_samples(), phase.validation_samples()),
                fmt::format("{}", fmt::join(phase.shape(), "x")),
                to_string(phase.batch()) + (is_sliced ? fmt::format(" by {}", phase.micro_batch()) : ""),

@@ -282,7 +282,9 @@ void Attempt::apply(const v1::Plan& plan) {
                               plan.total_steps(), format_bytes(plan.peak_bytes()), job_.total_steps(),
                               format_bytes(job_.planned_bytes())));
     }
+    const int64_t min_bytes = job_.min_bytes();
     set_planned_amounts(job_, plan);
+    if (plan.has_spec()) job_.set_min_bytes(min_bytes);  // Such a plan has not searched for the minimum.
     // Offering it this device again would only bring the same answer.
     if (plan.peak_bytes() > devices_[0].capacity_bytes()) job_.set_min_bytes(plan.peak_bytes());
   });

@@ -65,4 +65,5 @@ def test_a_job_whose_data_grew_in_the_queue_is_planned_again(ctl, tmp_path):
     ctl("cancel", blocker)
     job = ctl.json("wait", job_id)
     assert (job["step"], job["total_steps"]) == (4, 4)
+    assert ".png" in job["input_extensions"]
     assert any("planned again" in warning for warning in job["warnings"])

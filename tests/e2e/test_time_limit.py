@@ -34,6 +34,9 @@ def test_a_timed_job_records_its_steps_and_its_spec_gives_the_same_bits(tmp_path
         assert (state_of(timed), timed["step"], timed["total_steps"]) == ("SUCCEEDED", steps, steps)
         assert timed["spec"]["schedule"]["warmup_epochs"] == pytest.approx(steps / 4 / 20)
         again = ctl.train(timed["spec"])
+        for key in ("input_extensions", "predicts_masks", "min_bytes"):
+            assert timed[key] == again[key]
+            assert timed[key]
         assert (again["spec"], again["attempt"]) == (timed["spec"], 1)
         assert timed["input_extensions"] == again["input_extensions"] != []
         assert timed["predicts_masks"]
@@ -50,6 +53,11 @@ def test_epochs_cap_a_timed_job_and_one_step_is_the_least(ctl):
 def test_a_job_goes_on_from_another_for_the_time_that_it_is_given(ctl):
     first = ctl.train(job_with(epochs=2))
     assert ctl.train(job_with(max_seconds=1e-6, resume_from=f"job://{first['id']}"))["step"] == 9
+
+
+def test_steps_that_are_all_warm_up_can_be_profiled(ctl):
+    job = ctl.train(job_with(steps=8, schedule={"warmup_epochs": 2}))
+    assert ctl.json("profile", job["id"])["kernels"]
 
 
 def test_two_lengths_are_refused(ctl):

@@ -20,6 +20,8 @@ v1::JobSpec training_alone(v1::JobSpec spec) {
   spec.clear_resume_from();
   spec.clear_max_steps();
   spec.clear_validation();
+  // With more samples to train on, `steps` make fewer epochs, which the warm-up may then exceed.
+  if (spec.has_steps() && spec.schedule().warmup_epochs() > 0) spec.mutable_schedule()->clear_warmup_epochs();
   const auto keep_all_for_training = [](v1::DataSpec& data) {
     data.clear_validation();
     data.clear_validation_list();
