@@ -39,6 +39,8 @@ void PredictionCsv::finish() {
 void PredictionCsv::begin(const v1::Prediction& example) {
   answer_column_ = answer_column_of(example);
   if (!example.mask().empty()) classes_.clear();
+  // An array's targets have no names, so they go by their numbers.
+  while (std::ssize(classes_) < example.values_size()) classes_.push_back(std::to_string(classes_.size()));
   unwritten_ = answer_column_->empty() ? "path,index" : "path,index," + *answer_column_;
   const std::set<std::string> own{"path", "index", *answer_column_, "error"};
   for (const std::string& name : classes_) unwritten_ += ',' + csv_cell(own.contains(name) ? name + '_' : name);

@@ -17,9 +17,11 @@ from PIL import Image
 import evaluated
 import traind
 from evaluated import FORMULA, MARKUP, NAMES
+from graphs import save
 from harness import Daemon, light_job
-from sample_data import COLOURS
+from sample_data import COLOURS, write_npy
 from test_memory_bounds import write_arrays
+from test_onnx_meaning import linear
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +153,24 @@ def test_a_regression_is_ranked_by_its_least_error_and_its_values_stay_numbers(c
     assert {"degrees", "mae", "r2"} <= set(report.texts)
     assert "Confusion matrix" not in report.texts
     assert len(report.images()) == 3
+
+
+def test_targets_without_names_have_numbered_columns(ctl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_npy(tmp_path / "set", 8)
+    np.save("set/y.npy", np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32))
+    job = ctl.train({"model": save(linear(), tmp_path / "net.onnx"), "data": {"train": "set"}, "batch": 4, "epochs": 1})
+    names = ["empty.npy", "a;=b.npy"]
+    (tmp_path / names[0]).touch()
+    np.save(names[1], np.load("set/x.npy")[:1])
+    values = ctl.json("predict", job["id"], names[1])["predictions"][0]["values"]
+    traind.Client(state_dir=ctl.state).predict(job["id"], names, csv="python.csv")
+    for text in (ctl("predict", job["id"], *names, "--csv", status=2).stdout, (tmp_path / "python.csv").read_text()):
+        header, bad, good = rows_of(text)
+        assert header == ["path", "index", "0", "1", "2", "error"]
+        assert (bad[2:5], len(bad), good[5]) == (["", "", ""], 6, "")
+        assert np.array_equal(np.float32(good[2:5]), np.float32(values))
+        assert '\n"a;=b.npy",' in text
 
 
 def test_a_thousand_classes_are_in_one_job_and_in_no_list(daemon, tmp_path):

@@ -1,6 +1,5 @@
 """Predictions as a table for spreadsheets. trainctl's `predict --csv` has the same columns."""
 
-import csv
 import io
 import re
 from collections.abc import Sequence
@@ -11,12 +10,15 @@ from .replies import Predictions
 
 FORMULA = re.compile(r"[ \n]*(?!-(\d+\.?\d*|\.\d+)\Z)[=+\-@\t\r]")
 CONTROL_CODE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+# Spreadsheets may also split at semicolons and tabs, which the csv module would not quote.
+NEEDS_QUOTES = re.compile(r'[,;"\t\r\n]')
 
 
 def text_cell(text: str) -> str:
     """Puts an apostrophe before text that a spreadsheet would run. A plain negative number stays a number."""
     shown = CONTROL_CODE.sub(lambda code: f"\\x{ord(code[0]):02x}", text)
-    return f"'{shown}" if FORMULA.match(text) else shown
+    cell = f"'{shown}" if FORMULA.match(text) else shown
+    return '"' + cell.replace('"', '""') + '"' if NEEDS_QUOTES.search(cell) else cell
 
 
 def write_csv(answer: Predictions, path: Path, label_separator: str) -> None:
@@ -26,12 +28,13 @@ def write_csv(answer: Predictions, path: Path, label_separator: str) -> None:
     if example and not example.values:
         columns = ["mask" if example.mask else "label" if example.label else "labels"]
     classes = [] if example and example.mask else answer.classes
+    if example and not classes:  # An array's targets have no names, so they go by their numbers.
+        classes = [str(target) for target in range(len(example.values))]
     own = {"path", "index", *columns, "error"}
     with whole_file(path) as file, io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as text:
-        writer = csv.writer(text)
         titles = [text_cell(f"{name}_" if name in own else name) for name in classes]
-        writer.writerow(["path", "index", *columns, *titles, "error"])
+        print("path", "index", *columns, *titles, "error", sep=",", file=text)
         for one in answer.predictions:
             verdict = [text_cell(one.mask or one.label or label_separator.join(one.labels))] if columns else []
             numbers: Sequence[object] = one.values or one.probabilities or ("",) * len(classes)
-            writer.writerow([text_cell(one.path), one.index, *verdict, *numbers, text_cell(one.error)])
+            print(text_cell(one.path), one.index, *verdict, *numbers, text_cell(one.error), sep=",", file=text)
