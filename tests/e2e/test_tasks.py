@@ -195,6 +195,12 @@ def test_a_budget_a_resume_and_the_resolved_spec_change_no_bit(ctl, regression, 
         assert ctl.weights(ctl.train(again)["id"], "--checkpoint", "latest") == expected
 
 
+def test_resume_from_keeps_the_task(ctl):
+    first = ctl.train(graph_job(ctl, linear(), {"train": "classes"}, batch=4))
+    job = graph_job(ctl, linear(), arrays(ctl, "resumed", TAGS), epochs=2, resume_from=f"job://{first['id']}")
+    assert "its task is classify, and this job's is multilabel" in ctl.refusal("plan", job)
+
+
 def test_resume_from_keeps_the_scale_whatever_the_data_now_gives(ctl, regression):
     job = table_job(data={"validation_list": ["9.png"]}, epochs=3, resume_from=f"job://{regression['id']}")
     assert ctl.json("plan", job)["spec"]["data"]["target_std"] == regression["spec"]["data"]["target_std"]

@@ -234,6 +234,11 @@ internal::Cursor resume_from_cursor(const fs::path& folder, const Recipe& recipe
     require_same("model.filters", fmt::to_string(fmt::join(before.model().filters(), "/")),
                  fmt::to_string(fmt::join(recipe.spec.model().filters(), "/")));
     check_classes(manifest, recipe);
+    if (before.has_task()) require_same("task", before.task(), recipe.spec.task());
+    // An older checkpoint tells its task only by its loss.
+    if (recipe.task().find_loss(before.loss().name()) == nullptr) {
+      require_same("loss.name", before.loss().name(), recipe.spec.loss().name());
+    }
     for_each_stored(folder, table, [&](const StateSpec& spec, const SafetensorsReader& file, const std::string& name) {
       const auto found = file.tensors().find(name);
       if (found == file.tensors().end()) refuse("it lacks {}, as it trained less or otherwise; {}", name, kRemedy);
