@@ -169,6 +169,19 @@ def test_init_knows_a_table_and_a_private_daemon_reads_its_photos(alone, tmp_pat
     assert ctl.json("plan", "job.json", "--set", f"data.root={photos}")["phases"][0]["validation_samples"] == 3
 
 
+def test_init_finds_a_table_in_a_folder_beside_its_photos(alone, tmp_path):
+    data = tmp_path / "pets"
+    rows = write_photos(data / "images", 12)
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    ctl = Trainctl(elsewhere, alone.state)
+    assert "if the labels are in a table" in ctl.refusal("plan", job_on({"train": str(data)}))
+    (data / "annotations").mkdir()
+    table = write_table(data / "annotations/labels.csv", "image,colour", rows)
+    ctl("init", data, "--set", "size=8", "--set", "model.weights=null")
+    found = ctl.json("plan", "job.json")["spec"]["data"]
+    assert (found["train"], found["root"]) == (table, str(data / "images"))
+
+
 def test_python_gets_a_draft_that_keeps_what_it_sets(daemon):
     table = write_table(daemon.ctl.folder / "t.csv", "image,colour", write_photos(daemon.ctl.folder, 12))
     spec = {"data": {"train": table, "folds": 3}, "model": {"weights": ""}, "size": 8}

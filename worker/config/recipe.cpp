@@ -39,8 +39,10 @@ std::shared_ptr<const WeightsFile> starting_weights(const v1::JobSpec& job, cons
 void check_several_classes(const v1::JobSpec& job, const DatasetInfo& train) {
   const bool trains = !job.has_max_steps() || job.max_steps() > 0;
   if (!trains || train.outputs > 1 || !train.schema.has(fields::kLabel) || !job.data().has_train()) return;
-  refuse("data.train: {} has only one class{}, so there is nothing to learn", job.data().train(),
-         train.classes.empty() ? "" : fmt::format(", {:?}", train.classes.front()));
+  const bool may_have_table = format_of(job).decodes() && train.table.target_columns.empty();
+  refuse("data.train: {} has only one class{}, so there is nothing to learn{}", job.data().train(),
+         train.classes.empty() ? "" : fmt::format(", {:?}", train.classes.front()),
+         may_have_table ? "; if the labels are in a table, name that file instead" : "");
 }
 
 // A module that returns its features before its logits would have the features trained as classes.

@@ -126,6 +126,11 @@ v1::Plan plan_draft(const internal::PlanTask& task, int cores) {
     *plan.mutable_draft()->mutable_data()->mutable_target_columns() = columns;
     plan.mutable_draft()->set_task(plan.spec().task());
   }
+  // Without a daemon, a job may read only in and below the folders that its file names.
+  const fs::path root = plan.spec().data().root();
+  if (root.lexically_relative(data.sets.train.parent_path()).native().starts_with("..")) {
+    plan.mutable_draft()->mutable_data()->set_root(root);
+  }
   return plan;
 }
 

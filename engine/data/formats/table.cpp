@@ -410,6 +410,14 @@ std::optional<Survey> survey(const Source& source, const fs::path& folder) {
   source.visit(folder, [&](Source::Entry entry) {
     if (entry.kind == Source::Kind::kFolder || has_table_extension(entry.name)) entries.push_back(std::move(entry));
   });
+  for (const Source::Entry& entry : std::vector(entries)) {
+    if (entry.kind != Source::Kind::kFolder || !is_among(folded(entry.name), "annotations labels metadata csv"))
+      continue;
+    source.visit(folder / entry.name, [&](Source::Entry inner) {
+      inner.name = entry.name + "/" + inner.name;
+      if (inner.kind == Source::Kind::kFile && has_table_extension(inner.name)) entries.push_back(std::move(inner));
+    });
+  }
   std::ranges::sort(entries, {}, &Source::Entry::name);
   std::vector<fs::path> training;
   std::vector<fs::path> validation;
