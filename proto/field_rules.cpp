@@ -92,7 +92,7 @@ const std::map<std::string, Rule>& rules() {
       {"DataSpec.folds", Range{2, 1000}},
       {"DataSpec.fold", kNotNegative},
       {"DataSpec.root", Place{}},
-      {"DataSpec.split_by", Choice{{"name", "position"}}},
+      {"DataSpec.split_by", Choice{{"name", "position", "column"}}},
       {"DataSpec.alpha", Choice{{"white", "black", "gray", "drop"}}},
       {"DataSpec.pixel_range", Range{INT16_MIN, UINT16_MAX}},
       {"DataSpec.crop_mode", Choice{{"center", "squash"}}},

@@ -29,6 +29,8 @@ struct TableKeys {
   std::string root;
   std::string label_separator;
   std::string group_column;
+  // Whether a column such as "split" decides what is validated on, and leaves the test rows out.
+  bool follows_split = false;
 };
 
 // What opening a data set found.
@@ -50,6 +52,8 @@ struct DatasetInfo {
   std::vector<std::string> warnings;
   // A chunk is the run of samples that has one fingerprint. The last may be shorter.
   int64_t samples_per_chunk = 1;
+  // For each sample, whether the set itself marks it for validation. Empty if it marks none.
+  std::vector<bool> held_out;
   // For a table: the keys that it was read with, whether they were given or found.
   TableKeys table;
 };

@@ -89,6 +89,8 @@ struct FormatDef {
   double validation_fraction = 0;
   // Whether a built-in model with a new head regresses its values standardised.
   bool standardises_values = false;
+  // Whether a set may say which of its samples are for validation and for testing.
+  bool may_hold_split = false;
 
   // Whether `path` looks like a set in this format, judged by names alone. Null if the format reads no files.
   bool (*recognises)(const Source& source, const std::filesystem::path& path) = nullptr;

@@ -81,13 +81,14 @@ TargetColumns::TargetColumns(const ScanRequest& request, const PhotoSheet& sheet
     columns_.push_back(column);
   }
   if (!are_given_) find_columns(summaries, group);
-  for (size_t column = 0; column < summaries.size() && request.root_belongs_to.empty(); ++column) {
+  const bool may_ignore_split = request.root_belongs_to.empty() && !request.table.follows_split;
+  for (size_t column = 0; column < summaries.size() && may_ignore_split; ++column) {
     const std::string& name = sheet.names()[column];
     if (column == sheet.image_column() || column == group || std::ranges::count(columns_, column) > 0) continue;
     if (holds_split(name, summaries[column]) && !summaries[column].is_constant()) {
       warnings_.push_back(fmt::format(
-          "the column {:?} does not decide the split; to keep its split, give data.validation a table of its own, and "
-          "take the rows to validate or test on out of this one",
+          "the column {:?} does not decide the split; one that says train, val or test does, unless the job chooses "
+          "what to validate on",
           name));
     }
   }

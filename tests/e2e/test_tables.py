@@ -211,3 +211,27 @@ def test_the_example_reads_the_blood_cells_counts(alone):
     counts = np.loadtxt(table, delimiter=",", skiprows=1, usecols=(1, 2, 3))
     assert plan["spec"]["data"]["target_columns"] == ["RBC", "WBC", "Platelets"]
     assert plan["spec"]["data"]["target_mean"] == pytest.approx(counts.mean(axis=0), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [("Split", ["train", "Train", "val", "test"]), ("is_valid", ["False", "False", "True", "False"])],
+)
+def test_a_tables_own_split_is_followed_unless_the_job_chooses_one(ctl, tmp_path, column, cells):
+    photos = write_photos(tmp_path / "photos", 12)
+    parts = [cells[index % 4] for index in range(12)]
+    rows = [
+        (stem, "" if part == "test" else index + 0.5, part)
+        for index, ((stem, _), part) in enumerate(zip(photos, parts, strict=True))
+    ]
+    table = write_table(tmp_path / "split.csv", f"image,size,{column}", rows)
+    job = ctl.train(job_on({"train": table}))
+    assert (job["spec"]["data"]["split_by"], job["train_samples"]) == ("column", 9 - parts.count("test"))
+    assert sorted(labels_scored(ctl, job)) == [f"p{index:02}.png" for index in range(2, 12, 4)]
+    assert ctl.weights(ctl.train(job["spec"])["id"]) == ctl.weights(job["id"])
+
+    labelled = write_table(
+        tmp_path / "all.csv", f"image,size,{column}", [(row[0], 1.5 + index, row[2]) for index, row in enumerate(rows)]
+    )
+    (phase,) = ctl.json("plan", job_on({"train": labelled, "validation_fraction": 0.5}))["phases"]
+    assert (phase["train_samples"], phase["validation_samples"]) == (6, 6)

@@ -144,7 +144,7 @@ Catalog::Sets Catalog::open(const v1::DataSpec& data) {
   const uint64_t key = split_key(data);
   if (!set.splits.contains(key)) {
     const Split& made = set.splits.emplace(key, Split(train, choose_held_out(set, data, key))).first->second;
-    if (!data.validation_list().empty() || data.split_by() == "position") check_overlap(made.kept, made.held_out);
+    if (!data.validation_list().empty() || data.split_by() != "name") check_overlap(made.kept, made.held_out);
   }
   const Split& split = set.splits.at(key);
   return {split.kept, split.held_out.size() > 0 ? std::optional(split.held_out) : std::nullopt};
@@ -158,7 +158,9 @@ std::vector<bool> Catalog::choose_held_out(const UsedSet& set, const v1::DataSpe
     scan_bytes_ = std::max(scan_bytes_, listed.bytes);
     return std::move(listed.is_held_out);
   }
-  if (data.split_by() == "name") return choose_by_name(set, data);
+  const std::vector<bool>& marked = set.dataset->info().held_out;
+  if (data.split_by() == "column" && !data.has_folds() && !marked.empty()) return marked;
+  if (data.split_by() != "position") return choose_by_name(set, data);
   if (!locations_.own_checkpoint.empty() && format_.reads_files()) check_same_names(locations_.own_checkpoint, set);
   return hold_out_by_position(set.dataset->info().samples, data.validation_fraction(), data.split_seed());
 }

@@ -207,6 +207,8 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& loc
   check_format(format, model);
   resolve_keys(data, "data.", spec, model, locations, warnings);
   if (!format.reads_files() && !data.has_samples()) data.set_samples(kGeneratedSamples);
+  // Only the scan can tell whether the data brings a split of its own.
+  const bool scan_decides = !chooses_validation(data) && format.may_hold_split;
   if (!chooses_validation(data)) data.set_validation_fraction(format.validation_fraction);
   if (!data.has_shuffle()) data.set_shuffle(true);
 
@@ -238,7 +240,8 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& loc
   }
   if (splits) {
     data.set_split_seed(data.split_seed());
-    if (!data.has_split_by()) data.set_split_by(format.reads_files() || has_folds ? "name" : "position");
+    if (!data.has_split_by() && !scan_decides)
+      data.set_split_by(format.reads_files() || has_folds ? "name" : "position");
   } else {
     drop_split_keys(data, "data.", warnings);
   }

@@ -93,7 +93,7 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   data = merged_data(usual_data(job, format, recipe.model(), train), data);
   if (!catalog.volumes().empty()) data.set_orientation(catalog.volumes().front()->orientation());
   record_label_values(job, train);
-  record_table_keys(data, train);
+  record_table_keys(data, train, locations.is_submission);
   resolve_class_weights(job, task, catalog);
   resolve_target_scale(recipe, task, catalog, locations);
 }

@@ -24,15 +24,20 @@ TableKeys table_keys_of(const v1::DataSpec& data) {
           .target_columns = {data.target_columns().begin(), data.target_columns().end()},
           .root = data.root(),
           .label_separator = data.label_separator(),
-          .group_column = data.group_column()};
+          .group_column = data.group_column(),
+          .follows_split = data.split_by() == "column" || (data.has_split_seed() && !data.has_split_by())};
 }
 
-void record_table_keys(v1::DataSpec& data, const DatasetInfo& train) {
+void record_table_keys(v1::DataSpec& data, const DatasetInfo& train, bool is_submission) {
   // What a spec cannot hold is found again by each scan.
   const auto can_be_held = [](const std::string& text) { return !text.empty() && valid_utf8(text) == text; };
   const TableKeys& found = train.table;
   if (!data.has_image_column() && can_be_held(found.image_column)) data.set_image_column(found.image_column);
   if (!data.has_root() && can_be_held(found.root)) data.set_root(found.root);
+  if (data.has_split_seed() && !data.has_split_by()) data.set_split_by(found.follows_split ? "column" : "name");
+  if (is_submission && data.split_by() == "column" && !found.follows_split) {
+    refuse(R"(data.split_by is "column", and data.train has no column that says train, val or test)");
+  }
   if (data.target_columns().empty()) {
     data.mutable_target_columns()->Assign(found.target_columns.begin(), found.target_columns.end());
   }

@@ -14,6 +14,6 @@ void resolve_table_keys(v1::DataSpec& data, const std::string& prefix, const Loc
 TableKeys table_keys_of(const v1::DataSpec& data);
 
 // Writes what the scan of the training set found into the spec, so that the job keeps reading the same columns.
-void record_table_keys(v1::DataSpec& data, const DatasetInfo& train);
+void record_table_keys(v1::DataSpec& data, const DatasetInfo& train, bool is_submission);
 
 }  // namespace traind

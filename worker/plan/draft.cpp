@@ -46,10 +46,10 @@ v1::JobSpec first_draft(const FoundData& data, const fs::path& named) {
   spec.mutable_data()->set_format(std::string(data.format->name));
   // Absolute, as a relative path would start elsewhere if the job file lay under no data root.
   spec.mutable_data()->set_train(data.sets.train);
-  if (data.sets.validation.empty()) {
-    spec.mutable_data()->set_validation_fraction(0.1);
-  } else {
+  if (!data.sets.validation.empty()) {
     spec.mutable_data()->set_validation(data.sets.validation);
+  } else if (!data.format->may_hold_split) {
+    spec.mutable_data()->set_validation_fraction(0.1);
   }
   if (data.format->resamples() || !data.sets.extents.empty()) {
     choose_unet(data, spec);

@@ -15,6 +15,7 @@
 #include "engine/data/label_names.h"
 #include "engine/data/photo_files.h"
 #include "engine/data/photo_sheet.h"
+#include "engine/data/split_column.h"
 #include "engine/data/target_columns.h"
 
 namespace traind {
@@ -35,6 +36,7 @@ class Listing {
     PhotoTraits traits;
     // It stays a sample even if it is gone or damaged.
     bool stays = false;
+    Part part = Part::kTrain;
   };
 
   void reserve(int64_t rows, int64_t name_bytes) {
@@ -112,19 +114,16 @@ class Table final : public PhotoFiles {
  public:
   Table(const ScanRequest& request, const PhotoSheet& sheet) : PhotoFiles(request.source, sheet.finder().folder()) {
     const std::optional<size_t> group = group_column(request, sheet);
-    std::vector<ColumnSummary> summaries(sheet.names().size());
-    int64_t rows = 0;
-    int64_t name_bytes = 0;
-    sheet.for_each_row([&](const Row& row) {
-      ++rows;
-      name_bytes += row[sheet.image_column()].size();
-      for (size_t column = 0; column < summaries.size(); ++column) {
-        if (column != sheet.image_column()) summaries[column].add(row.number, row[column]);
-      }
-    });
-    if (rows == 0) refuse("it has 0 samples; it needs a row for each photo below its header");
-    const TargetColumns targets(request, sheet, summaries, group);
-    listing_.reserve(rows, name_bytes);
+    Contents contents = summarise(sheet);
+    if (request.table.follows_split && request.root_belongs_to.empty())
+      split_ = SplitColumn::find(sheet, contents.columns);
+    const int64_t all_rows = contents.rows;
+    if (split_) contents = summarise(sheet);  // Test rows may have no targets.
+    if (contents.rows == 0) refuse("it has 0 samples; it needs a row for each photo below its header");
+    ScanRequest found = request;
+    found.table.follows_split = split_.has_value();
+    const TargetColumns targets(found, sheet, contents.columns, group);
+    listing_.reserve(contents.rows, contents.name_bytes);
     LabelNames labels;
     read_rows(sheet, targets, group, labels);
     info_.classes = targets.output_names();
@@ -134,16 +133,17 @@ class Table final : public PhotoFiles {
     if (request.for_each_earlier_name) keep_earlier(request);
     merge_repeats(targets);
     scan_photos(request, sheet);
+    if (split_) record_split(sheet, all_rows - contents.rows);
 
     target_ = targets.field();
     info_.outputs = std::ssize(info_.classes);
     info_.schema = labelled_image(info_.schema.image(), target_, info_.outputs);
-    info_.table = request.table;
+    info_.table = found.table;
     info_.table.image_column = sheet.names()[sheet.image_column()];
     info_.table.target_columns = targets.names();
     info_.table.root = folder();
     for (std::string& warning : info_.warnings) warning = fmt::format("{}: {}", request.path.string(), warning);
-    scan_bytes_ = sheet.bytes() + labels.bytes() + std::ssize(summaries) * kBytesPerColumn + kParserBytes;
+    scan_bytes_ = sheet.bytes() + labels.bytes() + std::ssize(contents.columns) * kBytesPerColumn + kParserBytes;
   }
 
   std::string name(int64_t index) const override { return listing_.name_of(listing_.photos[index]); }
@@ -195,6 +195,41 @@ class Table final : public PhotoFiles {
   static constexpr int64_t kBytesPerColumn = 4 << 10;  // Its summary, and its cells in the first rows.
   static constexpr int64_t kParserBytes = 2 << 20;
 
+  struct Contents {
+    std::vector<ColumnSummary> columns;
+    int64_t rows = 0;
+    int64_t name_bytes = 0;
+  };
+
+  Part part_of(const PhotoSheet& sheet, const Row& row) const {
+    return split_ ? split_->part_of(sheet, row) : Part::kTrain;
+  }
+
+  Contents summarise(const PhotoSheet& sheet) const {
+    Contents contents{std::vector<ColumnSummary>(sheet.names().size())};
+    sheet.for_each_row([&](const Row& row) {
+      if (part_of(sheet, row) == Part::kTest) return;
+      ++contents.rows;
+      contents.name_bytes += row[sheet.image_column()].size();
+      for (size_t column = 0; column < contents.columns.size(); ++column) {
+        if (column != sheet.image_column()) contents.columns[column].add(row.number, row[column]);
+      }
+    });
+    return contents;
+  }
+
+  void record_split(const PhotoSheet& sheet, int64_t test_rows) {
+    const std::string& name = sheet.names()[split_->column()];
+    const int64_t held_out = std::ranges::count(listing_.photos, Part::kValidation, &Listing::Photo::part);
+    if (held_out == info_.samples) refuse("the column {:?} leaves no row to train on", name);
+    if (test_rows > 0) {
+      info_.warnings.push_back(
+          fmt::format("{} rows are left out, as the column {:?} keeps them for testing", test_rows, name));
+    }
+    if (held_out == 0) return;
+    for (const Listing::Photo& photo : listing_.photos) info_.held_out.push_back(photo.part == Part::kValidation);
+  }
+
   // The heap may keep what the scan has freed.
   int64_t listing_bytes() const override { return listing_.bytes() + key_bytes() + scan_bytes_; }
 
@@ -217,6 +252,8 @@ class Table final : public PhotoFiles {
                  LabelNames& labels) {
     std::vector<uint32_t> words;
     sheet.for_each_row([&](const Row& row) {
+      const Part part = part_of(sheet, row);
+      if (part == Part::kTest) return;
       std::string name;
       try {
         name = sheet.finder().name_of(row[sheet.image_column()]);
@@ -229,6 +266,7 @@ class Table final : public PhotoFiles {
       words.clear();
       targets.read(row, labels, words);
       listing_.add(name, row.number, group ? std::optional(hash_of(label_key(row[*group]))) : std::nullopt, words);
+      listing_.photos.back().part = part;
     });
   }
 
@@ -274,6 +312,8 @@ class Table final : public PhotoFiles {
         if (listing_.group_of(other) != listing_.group_of(photo)) {
           refuse("rows {} and {} put {:?} in two groups", photo.row, other.row, name);
         }
+        if (other.part != photo.part)
+          refuse("rows {} and {} put {:?} on both sides of the split", photo.row, other.row, name);
         if (std::ranges::equal(listing_.words_of(photo), listing_.words_of(other))) continue;
         if (!targets.hold_labels() || targets.field() != fields::kTags || photo.count != 1 || other.count != 1) {
           refuse("rows {} and {} both name {:?}, and give it different targets; keep one of them{}", photo.row,
@@ -357,6 +397,7 @@ class Table final : public PhotoFiles {
   }
 
   Listing listing_;
+  std::optional<SplitColumn> split_;
   std::string_view target_;
   int64_t scan_bytes_ = 0;
 };
@@ -453,6 +494,7 @@ const FormatDef& table_format() {
       .keys = {"image_column", "target_columns", "root", "label_separator", "group_column"},
       .validation_fraction = 0.1,
       .standardises_values = true,
+      .may_hold_split = true,
       .recognises = [](const Source& source,
                        const fs::path& path) { return has_table_extension(path) && !source.is_folder(path); },
       .survey = survey,
