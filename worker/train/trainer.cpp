@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "engine/data/photo_set.h"
 #include "proto/scores.h"
 #include "worker/checkpoint/starting_point.h"
 #include "worker/config/defaults.h"
@@ -15,6 +14,7 @@
 #include "worker/device/job_device.h"
 #include "worker/link/log.h"
 #include "worker/train/divergence.h"
+#include "worker/train/hash_ahead.h"
 #include "worker/train/saver.h"
 #include "worker/train/stage.h"
 #include "worker/train/stopping.h"
@@ -53,7 +53,7 @@ class Trainer {
         saver_(task.staging_folder(), recipe_, telemetry_, task.resume_folder().empty() ? -1 : cursor_.step()) {}
 
   internal::Finished run() {
-    if (!is_done() && recipe_.volumes.empty()) hash_ahead();
+    if (!is_done() && recipe_.volumes.empty()) hash_ahead(recipe_.sets, reporter_);
     const double startup_seconds = seconds_since(start_time_);
     if (!is_done() || is_unsaved()) prepare_volumes();
     if (awaits_timing(recipe_.spec) && !suspended_) choose_steps(startup_seconds);
@@ -83,24 +83,6 @@ class Trainer {
       throw PlanChanged(plan_recipe(recipe_, machine_, table_, PlanDepth::kMinimum));
     }
     return plan;
-  }
-
-  // A sample is hashed when it is first read. Hashing a bounded amount before that makes an edit to any sample of a
-  // small set show, however early the job is paused.
-  void hash_ahead() {
-    constexpr int64_t kLeastBytesPerFile = 16 << 10;
-    int64_t bytes_left = 256 << 20;
-    for (const UsedSet& set : recipe_.sets) {
-      const Fingerprints& fingerprints = set.dataset->fingerprints();
-      for (int64_t chunk = 0; chunk < fingerprints.size() && !reporter_.suspend_requested(); ++chunk) {
-        const Fingerprint known = fingerprints.get(chunk);
-        if (known.hash != 0 || known.stamp == Stamp()) continue;
-        bytes_left -= std::max(known.stamp.bytes, kLeastBytesPerFile);
-        if (bytes_left < 0) return;
-        damage_in({}, [&] { set.dataset->check_unchanged(chunk, known.stamp); });  // Reading it will report that.
-        reporter_.count_batch();
-      }
-    }
   }
 
   void prepare_volumes() {
