@@ -28,6 +28,7 @@ def test_an_export_holds_the_history_once_however_often_it_is_made(trained, tmp_
         **{f"train/{field}": column(history["steps"], field) for field in ("loss", "lr")},
         **{f"memory/{field}": column(history["steps"], field) for field in ("allocated_bytes", "cached_bytes")},
         **{f"validation/{field}": column(history["validations"], field) for field in ("loss", "top1")},
+        "validation/macro_f1": column([one | one["scores"] for one in history["validations"]], "macro_f1"),
     }
 
 
