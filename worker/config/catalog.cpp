@@ -42,11 +42,11 @@ uint64_t split_key(const v1::DataSpec& data) {
 }
 
 // Photos are photos however they are listed, so a set other than the training set may list them in another way.
-const FormatDef& format_for(const FormatDef& own, const Source& source, const std::string& path) {
-  if (!own.decodes() || own.recognises(source, path)) return own;
+const FormatDef* format_for(const FormatDef* own, const Source& source, const std::string& path) {
+  if (!own->decodes() || own->recognises(source, path)) return own;
   const auto reads_it = [&](const FormatDef* other) { return other->decodes() && other->recognises(source, path); };
   const auto found = std::ranges::find_if(all_formats(), reads_it);
-  return found == all_formats().end() ? own : **found;
+  return found == all_formats().end() ? own : *found;
 }
 
 // A split that the job gives cannot be changed to keep a group together.
@@ -97,7 +97,7 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
   if (inventory_) request.for_each_earlier_name = [&](const auto& take) { inventory_->for_each_name(path, take); };
   const std::string& rooted = data.root() == job_.data().root() ? job_.data().train() : data.train();
   if (path != rooted) request.root_belongs_to = rooted;
-  const FormatDef& format = path == data.train() ? format_ : format_for(format_, locations_.roots, path);
+  const FormatDef& format = path == data.train() ? format_ : *format_for(&format_, locations_.roots, path);
   std::shared_ptr<const Dataset> set = format.scan(request);
   if (format_.resamples()) {
     volumes_.push_back(std::dynamic_pointer_cast<const VolumeSet>(set));

@@ -20,6 +20,7 @@ void resolve_metric(v1::ValidationSpec& validation, const TaskDef& task) {
   const ScoreDef* score = task.find_score(metric);
   if (score == nullptr && metric != "loss") {
     std::vector<std::string> names;
+    names.reserve(task.scores.size() + 1);
     for (const ScoreDef& other : task.scores) names.emplace_back(other.name);
     names.emplace_back("loss");
     refuse("validation.metric cannot be {:?}; did you mean {:?}? The task {:?} has {}", metric, nearest(metric, names),

@@ -16,6 +16,8 @@ constexpr double kTimingShare = 0.08;
 constexpr double kMostTimingSeconds = 60;
 // The first steps fault pages in, and find their batches prefetched.
 constexpr int kUntimedSteps = 2;
+// Sealing checkpoints and recording steps take a little from the steps beside them, which the timing does not see.
+constexpr double kPlannedShare = 0.97;
 // Unless the job says how often to validate. Each validation may bring a checkpoint, which cannot be foreseen.
 constexpr int64_t kMostValidations = 20;
 constexpr double kMostValidatingShare = 0.15;
@@ -118,7 +120,7 @@ v1::JobSpec fit_to_time(const Recipe& recipe, const Costs& costs, double seconds
     spec.mutable_validation()->set_every_epochs(epochs_between_validations(costs, per_epoch * costs.step, training));
   }
   const Forecast forecast(spec, phase, costs, first_step);
-  const int64_t steps = forecast.last_step_within(seconds, phase.steps);
+  const int64_t steps = forecast.last_step_within(kPlannedShare * seconds, phase.steps);
   if (forecast.seconds_until(steps) > seconds) {
     warnings.push_back(fmt::format("max_seconds is {}, which is too short for a single step; the job takes one anyway",
                                    spec.max_seconds()));

@@ -65,8 +65,8 @@ TEST_F(Tables, AreReadAlikeHoweverTheyWereSaved) {
            "pet\timage\rcat\ta.png\rdog\tb.png\rcat\tc.png\r",
            "sep=|\r\nimage|pet\r\na|cat\r\nb|dog\r\nc|cat\r\n",
            "Our pets,,\n,,\nExported:,today,\n,Foto,Tier,\n,a,cat,\n,b,dog,\n,c,cat,\n,,,\n",
-           "\"image\" , \"pet\",notes\n \"a.png\" , cat\u00A0,\"two\nlines, \"\"quoted\"\"\"\nb.png,dog,5\" "
-           "tall\nc.png,cat,\n",
+           ("\"image\" , \"pet\",notes\n \"a.png\" , cat\u00A0,\"two\nlines, \"\"quoted\"\"\"\n"
+            "b.png,dog,5\" tall\nc.png,cat,\n"),
            ",id,image,pet,split\n0,7,a.png,cat,train\n1,8,b.png,dog,test\n2,9,c.png,cat,train\n",
            ",pet\na.png,cat\nb.png,dog\nc.png,cat\n",
            "image,pet\na.png,cat\nb.png,dog\nimage,pet\nc.png,cat\na,CAT \n",
