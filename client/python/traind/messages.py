@@ -173,8 +173,8 @@ class Validation:
     scores: dict[str, float]
     """The scores that apply to the job's task, by name."""
     classes: list[ClassScores]
-    """The scores of each class, label or target, in the model's order. Lists of jobs and of checkpoints, and histories,
-    leave them out.
+    """The scores of each class, label or target, in the model's order. Lists of jobs and of checkpoints, histories, and
+    all but the last message of WatchJob leave them out.
     """
     omitted_classes: int
     """How many of the last classes did not fit into `classes`, which lists 4,096 at most."""
