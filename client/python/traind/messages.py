@@ -96,10 +96,22 @@ class Job:
     """The extensions of the files that Predict takes for this job, in lower case."""
     predicts_masks: bool
     """Whether Predict answers with a mask for each file."""
+    data_wait: DataWait | None
+    """Set while a running job waits for data for a tenth of its time or more."""
 
     @property
     def has_ended(self) -> bool:
         return self.state in (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
+
+
+@dataclass(frozen=True)
+class DataWait:
+    """How much a job is held up by its data."""
+
+    share: float
+    """The share of its recent training time that the job spent waiting for data, from 0 to 1."""
+    advice: str
+    """Where the time went, and what would help."""
 
 
 @dataclass(frozen=True)
@@ -284,6 +296,10 @@ class Plan:
     """The extensions of the files that Predict takes for this job, in lower case. Clients search folders by them."""
     predicts_masks: bool
     """Whether Predict answers with a mask for each file."""
+    estimated_seconds: float
+    """An estimate of the job's running time: every phase's steps and validations, if data keeps up. 0 where the phases
+    have no `estimated_step_seconds`.
+    """
 
 
 @dataclass(frozen=True)
@@ -315,7 +331,9 @@ class PhasePlan:
     step_flops: float
     """Floating-point operations of one step's convolutions and matrix products."""
     kernels: int
-    """Kernel launches in one step."""
+    """The kernels that one step launches on each device, over all its micro-batches. On a GPU, this is for the case
+    that traind's kernel wins wherever the tuner races it against a library's product plus separate passes.
+    """
     train_samples: int
     """The size of the training set."""
     validation_samples: int
@@ -332,6 +350,26 @@ class PhasePlan:
     """What other budgets would give, from the most memory to the least."""
     max_batch: int
     """The largest batch that fits the budget, or 0 if none does."""
+    moved_bytes: int
+    """The bytes that those `kernels` read and write."""
+    estimated_step_seconds: float
+    """An estimate of a step's time, from a roofline. 0 on a CPU, and on a GPU whose peaks are not known."""
+    estimated_validation_seconds: float
+    """The same for one pass over the validation set."""
+    if_libraries_win: StepCost | None
+    """A step if the libraries win every race. Unset on a CPU."""
+
+
+@dataclass(frozen=True)
+class StepCost:
+    """What one training step takes of a GPU."""
+
+    kernels: int
+    """The kernels that the step launches."""
+    moved_bytes: int
+    """The bytes that they read and write."""
+    estimated_step_seconds: float
+    """An estimate of their time, from a roofline. 0 on a GPU whose peaks are not known."""
 
 
 @dataclass(frozen=True)
