@@ -1,7 +1,7 @@
 find_package(Boost REQUIRED COMPONENTS context)
 
 traind_library(emulator
-  SOURCES emulator.cpp host_compiler.cpp multiprocessor.cpp
+  SOURCES emulator.cpp host_compiler.cpp matrix_instructions.cpp multiprocessor.cpp
   PUBLIC traind_gpu
   PRIVATE Boost::context ${CMAKE_DL_LIBS})
 traind_embed(traind_emulator abi.h builtins.cuh)
@@ -12,5 +12,5 @@ set_target_properties(traind_emulator PROPERTIES POSITION_INDEPENDENT_CODE ON)
 traind_gpu_module(emulated FOR_TESTS SOURCES module.cpp LIBRARIES $<TARGET_FILE:traind_emulator> Boost::context)
 add_dependencies(traind_emulated traind_emulator)
 
-traind_test(emulator SOURCES emulator_test.cpp LIBRARIES traind_emulator traind_gpu_platform)
+traind_test(emulator SOURCES emulator_test.cpp mma_test.cpp LIBRARIES traind_emulator traind_gpu_layers traind_gpu_platform)
 add_dependencies(emulator_test traind_emulated)

@@ -82,3 +82,68 @@ __attribute__((visibility("hidden"))) void __ubsan_handle_type_mismatch_v1_abort
   __builtin_trap();
 }
 }
+
+// The PTX instructions that mma_nvidia.cuh writes as inline assembly.
+namespace ptx {
+
+using traind::emulator::context;
+using traind::emulator::Instruction;
+
+template <bool kIsBf16>
+void mma_m16n8k16(float* d, const unsigned* a, const unsigned* b) {
+  context->execute(*context, kIsBf16 ? Instruction::kMmaBf16 : Instruction::kMmaF16, d, a, b);
+}
+
+template <bool kTransposes>
+void ldmatrix_x4(unsigned* d, const void* row) {
+  context->execute(*context, kTransposes ? Instruction::kLdmatrixTrans : Instruction::kLdmatrix, d, row, nullptr);
+}
+
+// The source is read here, where a sanitizer sees it.
+inline void cp_async_16(void* to, const void* from, unsigned source_bytes) {
+  struct alignas(16) Bytes {
+    unsigned words[4];
+  };
+  const Bytes bytes = source_bytes == 0 ? Bytes{} : *static_cast<const Bytes*>(from);
+  *static_cast<Bytes*>(to) = {~0u, ~0u, ~0u, ~0u};
+  context->copy_async(*context, to, &bytes);
+}
+
+inline void cp_async_commit_group() { context->commit_copies(*context); }
+
+template <int kPending>
+void cp_async_wait_group() {
+  context->wait_for_copies(*context, kPending);
+}
+
+template <bool kIsBf16>
+unsigned cvt_rn_x2(float high, float low) {
+  const auto round = [](float x) -> unsigned {
+    if (!kIsBf16) return __builtin_bit_cast(unsigned short, static_cast<_Float16>(x));
+    const unsigned bits = __float_as_uint(x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return round(high) << 16 | round(low);
+}
+
+}  // namespace ptx
+
+// AMD's builtins. MFMA's last three arguments broadcast between lanes, and only their default of 0 is modelled.
+#define AMD_PRODUCT(instruction, a, b, c)                                                                      \
+  ({                                                                                                           \
+    const auto first = a;                                                                                      \
+    const auto second = b;                                                                                     \
+    auto result = c;                                                                                           \
+    traind::emulator::context->execute(*traind::emulator::context, traind::emulator::Instruction::instruction, \
+                                       &result, &first, &second);                                              \
+    result;                                                                                                    \
+  })
+#define AMD_MFMA(instruction, a, b, c, cbsz, abid, blgp) \
+  ({                                                     \
+    static_assert(cbsz == 0 && abid == 0 && blgp == 0);  \
+    AMD_PRODUCT(instruction, a, b, c);                   \
+  })
+#define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(...) AMD_MFMA(kMfmaBf16, __VA_ARGS__)
+#define __builtin_amdgcn_mfma_f32_16x16x16f16(...) AMD_MFMA(kMfmaF16, __VA_ARGS__)
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(...) AMD_PRODUCT(kWmmaBf16, __VA_ARGS__)
+#define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(...) AMD_PRODUCT(kWmmaF16, __VA_ARGS__)

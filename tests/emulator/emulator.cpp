@@ -180,9 +180,12 @@ class EmulatedCommunicator final : public gpu::Communicator {
 };
 
 gpu::DeviceInfo describe(const Options& options) {
-  return {"Emulator",           fmt::format("emulated{}", options.lanes),
-          options.lanes,        options.multiprocessors,
-          options.memory_bytes, true};
+  return {"Emulator",
+          options.architecture.empty() ? fmt::format("emulated{}", options.lanes) : options.architecture,
+          options.lanes,
+          options.multiprocessors,
+          options.memory_bytes,
+          true};
 }
 
 class EmulatedDriver final : public gpu::Driver {
@@ -276,7 +279,8 @@ class EmulatedDriver final : public gpu::Driver {
 
   const Options& options_;
   gpu::DeviceInfo info_ = describe(options_);
-  std::unique_ptr<Multiprocessor> multiprocessor_ = make_multiprocessor(options_.lanes, options_.reversed);
+  std::unique_ptr<Multiprocessor> multiprocessor_ =
+      make_multiprocessor(options_.lanes, options_.reversed, options_.has_wrong_layout);
   Streams streams_{options_.eager_copies};
   std::vector<gpu::Library> libraries_;
   Heap device_;

@@ -4,6 +4,7 @@
 //
 // - Fresh device memory, and each block's shared memory, hold garbage.
 // - A warp runs as far as it can before the next one starts, so a missing barrier gives a wrong result.
+// - An asynchronous copy spoils its target at once, and its data lands only when its thread waits for it.
 // - Queued work runs only when the host waits for it, and only what that wait depends on; see Options::eager_copies.
 // - Divergent barriers and shuffles, misaligned accesses, bad grids and misuse by the host throw kInternal. As on a
 //   GPU, a kernel's fault is reported by a later wait, and by all after it.
@@ -22,6 +23,8 @@ struct Options {
   bool reversed = false;      // Blocks, warps and lanes run from the last to the first.
   bool eager_copies = false;  // The copy and exchange streams run as early as their events allow, not as late.
   int devices = 1;
+  std::string architecture;       // Such as "sm_80", for its matrix instructions. By default, one that has none.
+  bool has_wrong_layout = false;  // Matrix instructions lay out their results otherwise than the manuals say.
 
   // Stand-ins for a vendor's libraries.
   std::function<std::vector<gpu::Candidate>(gpu::Driver& driver, const Launch& launch)> candidates;

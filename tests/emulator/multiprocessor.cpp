@@ -1,8 +1,10 @@
 #include "tests/emulator/multiprocessor.h"
 
 #include <boost/context/fiber.hpp>
+#include <cstring>
 
 #include "base/error.h"
+#include "tests/emulator/matrix_instructions.h"
 
 namespace traind::emulator {
 namespace {
@@ -21,23 +23,65 @@ struct Stack {
 
 // Why a thread gave way.
 struct Stop {
-  enum Kind { kEnd, kBarrier, kShuffle, kMisaligned } kind = kEnd;
+  enum Kind { kEnd, kBarrier, kShuffle, kMatrix, kMisaligned } kind = kEnd;
   int line = 0;
+  Instruction instruction{};
 
   bool operator==(const Stop&) const = default;
 };
 
 std::string to_string(const Stop& stop) {
   if (stop.kind == Stop::kBarrier) return fmt::format("at the barrier in line {}", stop.line);
+  if (stop.kind == Stop::kMatrix) return fmt::format("at matrix instruction {}", static_cast<int>(stop.instruction));
   return stop.kind == Stop::kShuffle ? "at a shuffle" : "finished";
 }
 
+// A thread's asynchronous copies that have not landed.
+class Copies {
+ public:
+  void start(void* to, const void* bytes) {
+    pending_.push_back({to, {}, groups_});
+    std::memcpy(pending_.back().bytes.data(), bytes, sizeof(Copy::bytes));
+  }
+
+  void commit() { ++groups_; }
+
+  void wait(int pending_groups) {
+    auto copy = pending_.begin();
+    for (; copy != pending_.end() && copy->group < groups_ - pending_groups; ++copy) {
+      std::memcpy(copy->to, copy->bytes.data(), sizeof copy->bytes);
+    }
+    pending_.erase(pending_.begin(), copy);
+  }
+
+  void forget() { pending_.clear(); }
+
+ private:
+  struct Copy {
+    void* to;
+    std::array<std::byte, 16> bytes;
+    int64_t group;
+  };
+
+  std::vector<Copy> pending_;
+  int64_t groups_ = 0;
+};
+
 class Fibers final : public Multiprocessor, private Context {
  public:
-  Fibers(int lanes, bool reversed) : Context{}, lanes_(lanes), reversed_(reversed) {
+  Fibers(int lanes, bool reversed, bool has_wrong_layout)
+      : Context{}, lanes_(lanes), reversed_(reversed), has_wrong_layout_(has_wrong_layout), registers_(lanes) {
     barrier = [](Context& self, int line) { static_cast<Fibers&>(self).give_way({Stop::kBarrier, line}); };
     misaligned = [](Context& self, int line) { static_cast<Fibers&>(self).give_way({Stop::kMisaligned, line}); };
     shuffle_xor = [](Context& self, float value, int mask) { return static_cast<Fibers&>(self).shuffle(value, mask); };
+    execute = [](Context& self, Instruction instruction, void* d, const void* a, const void* b) {
+      auto& fibers = static_cast<Fibers&>(self);
+      fibers.registers_[self.thread_index.x & (fibers.lanes_ - 1)] = {d, a, b};
+      fibers.give_way({Stop::kMatrix, 0, instruction});
+    };
+    copy_async = [](Context& self, void* to, const void* bytes) { copies_of(self).start(to, bytes); };
+    commit_copies = [](Context& self) { copies_of(self).commit(); };
+    wait_for_copies = [](Context& self, int pending_groups) { copies_of(self).wait(pending_groups); };
   }
 
   void run(const LoadedKernel& kernel, const gpu::Grid& grid, void* const* arguments) override {
@@ -64,7 +108,10 @@ class Fibers final : public Multiprocessor, private Context {
     int mask = 0;
     float offered = 0;
     float received = 0;
+    Copies copies;
   };
+
+  static Copies& copies_of(Context& self) { return static_cast<Fibers&>(self).threads_[self.thread_index.x].copies; }
 
   uint64_t in_order(uint64_t turn, uint64_t count) const { return reversed_ ? count - 1 - turn : turn; }
 
@@ -82,7 +129,12 @@ class Fibers final : public Multiprocessor, private Context {
     while (true) {
       for (unsigned turn = 0; turn < lanes_; ++turn) resume(first + in_order(turn, lanes_));
       for (unsigned lane = 1; lane < lanes_; ++lane) expect_together(first, first + lane);
-      if (threads_[first].stop.kind != Stop::kShuffle) return;
+      const Stop& stop = threads_[first].stop;
+      if (stop.kind == Stop::kMatrix) {
+        if (const char* misuse = emulator::execute(stop.instruction, registers_, has_wrong_layout_)) fault(misuse);
+        continue;
+      }
+      if (stop.kind != Stop::kShuffle) return;
       for (unsigned lane = 0; lane < lanes_; ++lane) {
         Thread& thread = threads_[first + lane];
         const unsigned partner = lane ^ thread.mask;
@@ -100,6 +152,7 @@ class Fibers final : public Multiprocessor, private Context {
         scheduler_ = std::move(scheduler);
         kernel_->entry.run(*this, arguments_);
         thread.stop = {};
+        thread.copies.forget();
         return std::move(scheduler_);
       });
     }
@@ -136,6 +189,8 @@ class Fibers final : public Multiprocessor, private Context {
 
   unsigned lanes_;
   bool reversed_;
+  bool has_wrong_layout_;
+  std::vector<Registers> registers_;  // Of the warp that is running.
   const LoadedKernel* kernel_ = nullptr;
   void* const* arguments_ = nullptr;
   fiber scheduler_;
@@ -159,8 +214,8 @@ void check_launch(const LoadedKernel& kernel, const gpu::Grid& grid, int lanes) 
   }
 }
 
-std::unique_ptr<Multiprocessor> make_multiprocessor(int lanes, bool reversed) {
-  return std::make_unique<Fibers>(lanes, reversed);
+std::unique_ptr<Multiprocessor> make_multiprocessor(int lanes, bool reversed, bool has_wrong_layout) {
+  return std::make_unique<Fibers>(lanes, reversed, has_wrong_layout);
 }
 
 }  // namespace traind::emulator

@@ -18,6 +18,7 @@ class Multiprocessor {
 // Throws if a GPU would refuse to start the kernel so.
 void check_launch(const LoadedKernel& kernel, const gpu::Grid& grid, int lanes);
 
-std::unique_ptr<Multiprocessor> make_multiprocessor(int lanes, bool reversed);
+// The arguments are as in Options.
+std::unique_ptr<Multiprocessor> make_multiprocessor(int lanes, bool reversed, bool has_wrong_layout);
 
 }  // namespace traind::emulator

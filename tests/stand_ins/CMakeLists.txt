@@ -6,7 +6,8 @@ add_custom_target(stand_ins ALL)
 # Any program may load it, so it has its own copy of the little that it needs of traind.
 add_library(stand_in_core SHARED
   calls.cpp context.cpp memory_ledger.cpp settings.cpp streams.cpp tensor.cpp
-  ../emulator/host_compiler.cpp ../emulator/multiprocessor.cpp ../../base/environment.cpp ../../base/file.cpp)
+  ../emulator/host_compiler.cpp ../emulator/matrix_instructions.cpp ../emulator/multiprocessor.cpp
+  ../../base/environment.cpp ../../base/file.cpp)
 traind_embed(stand_in_core ../emulator/abi.h ../emulator/builtins.cuh)
 target_compile_definitions(stand_in_core PRIVATE TRAIND_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
 target_link_libraries(stand_in_core PUBLIC fmt::fmt ${CMAKE_DL_LIBS} PRIVATE Boost::context)

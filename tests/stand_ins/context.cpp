@@ -37,7 +37,7 @@ Handles<Stream>& streams() {
 Context::Context(Vendor vendor, int bus)
     : vendor_(vendor),
       ledger_(fmt::format("{}-{}", architecture_of(vendor), bus)),
-      multiprocessor_(emulator::make_multiprocessor(lanes_of(vendor), /*reversed=*/false)) {
+      multiprocessor_(emulator::make_multiprocessor(lanes_of(vendor), /*reversed=*/false, setting("layout", 0) != 0)) {
   if (setting("exclusive", 0) != 0 && ledger_.free_bytes() < kDeviceBytes) {
     throw Failure(Cause::kNoDevice, "another process has the GPU");
   }

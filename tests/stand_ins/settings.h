@@ -5,6 +5,7 @@
 //   kernels    The bytes that each library's kernels take at their first use. By default 16 MiB.
 //   foreign    The bytes that other programs hold.
 //   exclusive  1 if a GPU takes one process at a time.
+//   layout     1 if matrix instructions lay out their results otherwise than the manuals say.
 //   cudnn      The version that cuDNN reports, such as 91300. By default that of its headers.
 //   calls      If it exists, a line is added for each use of a function or an engine.
 //   faults     Lines of NAME KIND [USE], read as a process starts. With USE, only that use fails, counted from 1.

@@ -1,5 +1,5 @@
-// The dialect of all kernels: CUDA C++17 with no #include, which NVRTC, hipRTC and the tests' emulator accept. It is
-// the only file that tells vendors apart. kLanes, the width of a warp, is defined before it.
+// The dialect of all kernels: CUDA C++17 with no #include, which NVRTC, hipRTC and the tests' emulator accept. Only
+// it and the files behind mma.cuh tell vendors apart. kLanes, the width of a warp, is defined before it.
 
 using i32 = int;
 using u32 = unsigned int;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "engine/backends/gpu/layers/families.h"
+#include "engine/backends/gpu/layers/mma.h"
 #include "engine/ops/attention.h"
 #include "engine/ops/convolution.h"
 #include "engine/ops/matmul.h"
@@ -26,6 +27,17 @@ Recipe layer_recipe(const Launch& launch, const DeviceInfo& device) {
   const auto found = recipes.find(launch.op);
   if (found == recipes.end()) fail(ErrorCode::kUnimplemented, "{} has no GPU kernel", launch.op->name);
   return found->second(launch, device);
+}
+
+std::optional<Recipe> matrix_recipe(const Launch& launch, const DeviceInfo& device) {
+  using Maker = std::optional<Recipe> (*)(const Launch&, const DeviceInfo&, MatrixFamily);
+  static const std::map<const OpDef*, Maker> recipes{
+      // Attention.
+  };
+  const auto found = recipes.find(launch.op);
+  if (found == recipes.end()) return std::nullopt;
+  const std::optional<MatrixFamily> family = matrix_family(device, launch.inputs[0].dtype);
+  return family ? found->second(launch, device, *family) : std::nullopt;
 }
 
 }  // namespace traind::gpu
