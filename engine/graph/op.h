@@ -60,6 +60,10 @@ struct OpDef {
   // For kKernel: whether its kernels read any strides. Otherwise they are given dense inputs.
   bool reads_strided = false;
 
+  // For kKernel: whether its kernels write any strides, given that the last axis is contiguous. Such an output can be a
+  // slice of a concat. Otherwise they are given dense outputs.
+  bool writes_strided = false;
+
   // For kKernel: the index of an output that stays in fp32 under mixed precision, also where other kernels read it.
   std::optional<int> fp32_output = std::nullopt;
 

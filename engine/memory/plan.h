@@ -18,6 +18,11 @@ class Target {
 
   // The FLOPs that take as long as moving one byte. This weighs a kernel's arithmetic against its traffic.
   virtual double flops_per_byte() const { return 8; }
+
+  // These methods let a device merge launches into compound ones. combine() comes before the planner chooses what to
+  // recompute, so it may change how values are rounded. batch() comes after, and may change no bit and raise no peak.
+  virtual void combine(Program& /*program*/) const {}
+  virtual void batch(Program& /*program*/) const {}
 };
 
 // How many of a program's latest runs have their outputs kept.

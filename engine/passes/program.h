@@ -31,7 +31,8 @@ struct View {
   bool operator==(const View&) const = default;
 };
 
-// The outputs of a kKernel op are dense, and share no memory with its inputs. A collective's input is its output.
+// The outputs of a kKernel op share no memory with its inputs, and are dense unless the op `writes_strided`. A
+// collective's input is its output.
 struct Launch {
   const OpDef* op;
   std::any attributes;
