@@ -43,6 +43,13 @@ Value packed_attention(Builder& b) {
   return attention(qkv[0], qkv[1], qkv[2]);
 }
 
+// As ONNX has a ViT: q, k and v lie along an axis of their own.
+Value stacked_attention(Builder& b) {
+  Values qkv = split(b.input({2, 17, 3, 3, 16}, -2, 2), 2, 3);
+  for (Value& part : qkv) part = reshape(part, {2, 17, 3, 16});
+  return attention(qkv[0], qkv[1], qkv[2]);
+}
+
 // The tokens are innermost, and the head size is odd.
 Value transposed_attention(Builder& b) {
   const Value x = permute(b.input({2, 3, 5, 7}, -2, 2), {0, 3, 1, 2});
@@ -108,6 +115,7 @@ std::vector<Case> layer_cases() {
       pool("average pool 3D, padded", average_pool, {1, 4, 5, 6, 5}, {.kernel = 3, .stride = 2, .padding = 1}),
 
       {"attention, packed", packed_attention},
+      {"attention, stacked", stacked_attention},
       cross_attention("attention, several blocks", {1, 101, 2, 72}, {1, 70, 2, 72}),
       cross_attention("attention, wide heads", {1, 5, 1, 128}, {1, 50, 1, 128}),
       {"attention, transposed", transposed_attention},

@@ -52,6 +52,7 @@ const OpDef kAttentionGradient{
     .infer = [](const Types& inputs, const std::any&) { return Types(inputs.begin(), inputs.begin() + 3); },
     .gradient = no_gradient,
     .reads_strided = true,
+    .writes_strided = true,
     .flops = attention_flops<5>,
     .describe = describe_attention,
 };

@@ -43,6 +43,12 @@ class FusedLaunch {
   std::vector<View> outputs_;
 };
 
+// For views of one shape. The stride of an axis of extent 1 means nothing.
+bool is_same_memory(const View& a, const View& b) {
+  return a.buffer == b.buffer && a.layout.offset == b.layout.offset &&
+         a.layout.strides_over(a.layout.shape) == b.layout.strides_over(a.layout.shape);
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, const std::vector<Group>& groups, const Storage& storage)
@@ -126,13 +132,31 @@ class Lowering {
 
   void lower_kernel(const Node& node) {
     Launch launch{.op = node.op, .attributes = node.attributes, .outputs = homes(node), .label = node.label};
-    for (const ValueId input : node.inputs) {
-      const std::optional<View> view = twins_.contains(input) ? twins_[input] : views_[input];
-      const DType dtype = storage_.as_operand[input];
-      const bool fits = view && view->dtype == dtype && (node.op->reads_strided || view->layout.is_dense());
-      launch.inputs.push_back(fits ? *view : dense_copy(input, dtype, node));
-    }
+    for (const ValueId input : node.inputs) launch.inputs.push_back(operand(input, node));
     program_.launches.push_back(std::move(launch));
+  }
+
+  // The value in a type and a layout that the kernel reads.
+  View operand(ValueId value, const Node& kernel) {
+    const std::optional<View> view = twins_.contains(value) ? twins_[value] : views_[value];
+    const DType dtype = storage_.as_operand[value];
+    if (view && view->dtype == dtype && (kernel.op->reads_strided || view->layout.is_dense())) return *view;
+    if (!kernel.op->reads_strided || !is_permutation_of_base(value)) return dense_copy(value, dtype, kernel);
+    // A transposed weight is converted in the order that it lies in, and its copy is read transposed. Other views of
+    // the weight make their own copies: one that lasted until the backward pass would raise the least budget.
+    const ValueId base = graph_.base(value);
+    const auto [entry, is_new] = copies_of_base_.try_emplace(value);
+    if (is_new) copy(base, entry->second = temporary(base, dtype, kernel), kernel);
+    return {entry->second.buffer, dtype, views_[value]->layout};
+  }
+
+  // Whether the value is all of a dense tensor that starts its buffer, in another order.
+  bool is_permutation_of_base(ValueId value) const {
+    const std::optional<View>& view = views_[value];
+    const std::optional<View>& base = views_[graph_.base(value)];
+    return view && base && view->buffer == base->buffer && !view->layout.is_dense() &&
+           base->layout == Layout::dense(base->layout.shape) &&
+           base->layout.shape.count() == view->layout.shape.count();
   }
 
   void lower_collective(const Node& node) {
@@ -154,16 +178,33 @@ class Lowering {
   }
 
   void reserve_slices(const Node& concat) {
-    for_each_slice(concat, [&](ValueId part, const View& target) {
-      const OpKind kind = graph_.node(graph_.producer(part)).op->kind;
-      const bool writes_strided = kind == OpKind::kElementwise || kind == OpKind::kConcat;
-      if (!views_[part] && writes_strided && storage_.of_value[part] == target.dtype) views_[part] = target;
-    });
+    for_each_slice(concat, [&](ValueId part, const View& target) { reserve(part, target); });
+  }
+
+  // Has the value, or the one that it is a reshape of, written to `target` if its producer can do that.
+  void reserve(ValueId value, const View& target) {
+    if (views_[value] || is_constant(graph_, value) || storage_.of_value[value] != target.dtype) return;
+    const Node& node = graph_.node(graph_.producer(value));
+    if (node.op != &kReshape) {
+      if (can_write(node, target)) views_[value] = target;
+    } else if (const auto layout = kReshape.view(target.layout, graph_.type(node.inputs[0]).shape)) {
+      reserve(node.inputs[0], {target.buffer, target.dtype, *layout});
+    }
+  }
+
+  // A kernel's inputs are live beside all of the buffer that it writes. If that is larger than its outputs together,
+  // copying them there afterwards takes less memory.
+  bool can_write(const Node& node, const View& target) const {
+    if (node.op->kind == OpKind::kElementwise || node.op->kind == OpKind::kConcat) return true;
+    if (!node.op->writes_strided || target.layout.strides_over(target.layout.shape).back() > 1) return false;
+    int64_t count = 0;
+    for (const ValueId output : node.outputs) count += graph_.type(output).shape.count();
+    return program_.buffers[target.buffer].bytes <= count * size_of(target.dtype);
   }
 
   void lower_concat(const Node& concat) {
     for_each_slice(concat, [&](ValueId part, const View& target) {
-      if (views_[part] != target) copy(part, target, concat);
+      if (!views_[part] || !is_same_memory(*views_[part], target)) copy(part, target, concat);
     });
   }
 
@@ -218,6 +259,7 @@ class Lowering {
   const std::vector<Group>& groups_;
   const Storage& storage_;
   std::map<std::pair<ValueId, DType>, View> copies_;
+  std::unordered_map<ValueId, View> copies_of_base_;
   std::unordered_map<ValueId, View> twins_;  // What kernels read in place of the twinned values and their views.
   std::vector<std::optional<View>> views_;   // By value.
   std::vector<bool> escapes_;                // By value: whether a node outside its group reads it.

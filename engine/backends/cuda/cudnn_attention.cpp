@@ -142,7 +142,7 @@ class GradientGraph {
   CudnnGraph graph_;
 };
 
-// Fused attention reads its operands 16 bytes at a time.
+// Fused attention reads and writes 16 bytes at a time.
 bool is_vectorized(const View& view) {
   const auto& [shape, strides, offset] = view.layout;
   const auto is_whole = [](int64_t stride) { return stride > 0 && stride % 8 == 0; };
@@ -163,7 +163,10 @@ bool attention_is_supported(const Launch& launch) {
     if (index == kLogSums ? !view.layout.is_dense() || view.layout.offset % 4 != 0 : !is_vectorized(view)) return false;
   }
   const Shape& keys = launch.inputs[kK].layout.shape;
-  if (launch.op == &kAttentionGradient && has_faulty_gradient(launch.inputs[kQ].layout.shape[1], keys[1])) return false;
+  if (launch.op == &kAttentionGradient) {
+    if (has_faulty_gradient(launch.inputs[kQ].layout.shape[1], keys[1])) return false;
+    if (!std::ranges::all_of(launch.outputs, is_vectorized)) return false;
+  }
   return keys[1] > 1 && keys[3] <= 128;
 }
 

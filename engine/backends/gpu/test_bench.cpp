@@ -28,6 +28,25 @@ Layout in_four_axes(const Layout& layout) {
   return padded;
 }
 
+// Fills `to` with the view's elements from `first` on, counted densely. The view begins at `start`.
+void download_elements(Transfers& transfers, const View& view, const std::byte* start, int64_t first,
+                       std::span<std::byte> to) {
+  const auto& [shape, strides, offset] = view.layout;
+  const int64_t size = size_of(view.dtype);
+  int outer_axes = shape.rank();
+  int64_t run = 1;  // The elements that lie side by side.
+  while (outer_axes > 0 && (shape[outer_axes - 1] == 1 || strides[outer_axes - 1] == run)) run *= shape[--outer_axes];
+  while (!to.empty()) {
+    int64_t position = first % run;
+    int64_t rest = first / run;
+    for (int axis = outer_axes - 1; axis >= 0; rest /= shape[axis--]) position += rest % shape[axis] * strides[axis];
+    const int64_t length = std::min(run - first % run, std::ssize(to) / size);
+    transfers.download(start + position * size, to.first(length * size));
+    to = to.subspan(length * size);
+    first += length;
+  }
+}
+
 double root_mean_square(const std::vector<float>& values) {
   double total = 0;
   for (const double value : values) total += value * value;
@@ -148,9 +167,13 @@ TestBench::Results TestBench::results_of(Kernel& kernel, Scale scale) {
   constexpr uint8_t kNan = 0xff;  // Poisons the outputs, so that no kernel passes with an earlier kernel's results.
   Driver& driver = tools_.driver;
   seed(scale);
-  for (size_t output = 0; output < launch_.outputs.size(); ++output) {
+  for (int output = 0; output < std::ssize(launch_.outputs); ++output) {
     const View& view = launch_.outputs[output];
-    driver.fill(addresses_.outputs[output], kNan, TensorType{view.dtype, view.layout.shape}.bytes());
+    if (view.layout.is_dense()) {
+      driver.fill(addresses_.outputs[output], kNan, TensorType{view.dtype, view.layout.shape}.bytes());
+    } else {
+      tools_.own_kernels.make(seed_recipe(view, output, NAN, NAN, driver.info()))->run({.inputs = addresses_.outputs});
+    }
   }
   if (launch_.workspace) driver.fill(addresses_.workspace, kNan, program_.buffers[*launch_.workspace].bytes);
   const std::array marks{driver.make_event(), driver.make_event()};
@@ -176,7 +199,7 @@ std::vector<float> TestBench::sample(int output) {
   std::vector<float> values;
   for (int64_t piece = 0; piece < (is_whole ? 1 : kPieces); ++piece) {
     const int64_t first = (count - kPieceElements) * piece / (kPieces - 1);
-    tools_.transfers.download(addresses_.outputs[output] + first * size, bytes);
+    download_elements(tools_.transfers, view, addresses_.outputs[output], first, bytes);
     for (size_t at = 0; at < bytes.size(); at += size) values.push_back(load_element(view.dtype, &bytes[at]));
   }
   return values;

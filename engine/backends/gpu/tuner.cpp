@@ -7,14 +7,18 @@ namespace {
 
 constexpr std::string_view kOwn = "traind";  // The name of our kernel among the choices.
 
+std::string signature_of(const View& view) {
+  const Layout& layout = view.layout;
+  const std::string type = to_string(TensorType{view.dtype, layout.shape});
+  if (layout == Layout::dense(layout.shape)) return type;
+  return fmt::format("{}+{}*{}", type, layout.offset, to_string(layout.strides));
+}
+
 // Jobs store signatures as the keys of their choices, so the format must not change.
 std::string signature_of(const Launch& launch) {
   std::string text(launch.op->name);
-  for (const auto& [buffer, dtype, layout] : launch.inputs) {
-    text += " " + to_string(TensorType{dtype, layout.shape});
-    if (layout != Layout::dense(layout.shape)) text += fmt::format("+{}*{}", layout.offset, to_string(layout.strides));
-  }
-  for (const View& view : launch.outputs) text += " >" + to_string(TensorType{view.dtype, view.layout.shape});
+  for (const View& view : launch.inputs) text += " " + signature_of(view);
+  for (const View& view : launch.outputs) text += " >" + signature_of(view);
   return launch.op->describe == nullptr ? text : fmt::format("{} {{{}}}", text, launch.op->describe(launch.attributes));
 }
 

@@ -72,6 +72,18 @@ TEST(ResidualStream, OfAViTIsFp32BothWaysWithNoKernelToConvertIt) {
   EXPECT_EQ(wide_writes["blocks.5."], 4);
 }
 
+TEST(WeightCasts, KeepTheWeightsOwnLayout) {
+  int casts = 0;
+  for (const Launch& launch : bf16_step("vit_tiny_patch16_224")) {
+    if (launch.op != &kFused || launch.inputs.size() != 1 || launch.inputs[0].layout.shape.count() != 192 * 768)
+      continue;
+    if (launch.inputs[0].dtype != DType::kF32 || launch.outputs[0].dtype != DType::kBF16) continue;
+    EXPECT_TRUE(launch.inputs[0].layout.is_dense()) << launch.label;
+    ++casts;
+  }
+  EXPECT_GE(casts, 2 * 12);
+}
+
 TEST(ResidualStream, StaysNarrowWhereThereIsNoLayerNorm) {
   for (const char* model : {"resnet18", "efficientnet_b0", "densenet121"}) {
     for (const Launch& launch : bf16_step(model)) {

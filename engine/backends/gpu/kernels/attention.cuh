@@ -1,5 +1,6 @@
 // Attention with an online softmax: a block owns queries, and rescales what it has gathered whenever a larger score
-// appears. See attention_tiles.cuh; also needs the size `scale` and the sequences Queries, Keys and Values.
+// appears. See attention_tiles.cuh; also needs `scale`, the strides of the `result`, and the sequences Queries, Keys
+// and Values.
 
 RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __restrict__ k, const T* __restrict__ v,
                                            T* __restrict__ y, float* __restrict__ log_sums, const Sizes sizes) {
@@ -38,5 +39,5 @@ RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __r
     output.scale_row(i, 1 / sum);
     if (work.speaks_for(i)) head_log_sums[work.token(i)] = largest[i] + logf(sum);
   }
-  output.store(y, work);
+  output.store(y, sizes.result, work);
 }

@@ -1,8 +1,8 @@
 // Attention's gradient, in two launches so that every sum has one owner. In the first, blocks own queries and give dq;
 // in the second (kOwnsKeys) they own keys and give dk and dv. The first also leaves `means` for the second: for each
 // query, dy . y, which is the mean of dy . v under its probabilities.
-// See attention_tiles.cuh; also needs `scale`, the strides of `log_sums`, and the sequences Queries, Keys, Values,
-// Outputs and OutputGradients.
+// See attention_tiles.cuh; also needs `scale`, the strides of `log_sums`, the `result` and `dv`, and the sequences
+// Queries, Keys, Values, Outputs and OutputGradients.
 
 DEVICE Index query_tokens(const Work& work) { return work.sizes.layout_of_Queries.tokens; }
 
@@ -75,6 +75,6 @@ RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __r
       owned_gradient.add(tiles, keys, first);
     }
   }
-  owned_gradient.store(d_owned, work);
-  if constexpr (kOwnsKeys) value_gradient.store(dv, work);
+  owned_gradient.store(d_owned, sizes.result, work);
+  if constexpr (kOwnsKeys) value_gradient.store(dv, sizes.dv, work);
 }

@@ -165,11 +165,11 @@ class Blend {
 
   DEVICE void scale_row(int i, float factor) { UNROLL for (int e = 0; e < 4 * kChunks; ++e) sums_[i][e] *= factor; }
 
-  // `result` is dense.
-  DEVICE void store(T* __restrict__ result, const Work& work) const {
+  // `strides` is the member of Sizes that describes `result`.
+  template <typename Strides>
+  DEVICE void store(T* __restrict__ result, const Strides& strides, const Work& work) const {
     UNROLL for (int i = 0; i < kTeamRows; ++i) {
-      const Index start =
-          ((work.sample * work.sizes.owned_tokens + work.token(i)) * work.sizes.heads.value + work.head) * kHeadSize;
+      const Index start = work.sample * strides.sample + work.token(i) * strides.token + work.head * strides.head;
       UNROLL for (int e = 0; e < 4 * kChunks; e += kResultVector) {
         const int element = e / 4 * kChunk + 4 * team_member() + e % 4;
         if (work.token(i) < work.sizes.owned_tokens && element < kHeadSize)

@@ -34,7 +34,13 @@ void define_sequence(Source& source, std::string_view name, const View& view) {
   source.type(name, fmt::format("Sequence<&Sizes::{}, {}>", layout, strides[3] == 1 ? vector : 1));
 }
 
-// A kernel whose blocks own the tokens of one input, stream those of another, and write `results` tensors.
+void define_result(Source& source, std::string_view name, const View& view) {
+  const Dims& strides = view.layout.strides;
+  source.indices(name, {{"sample", strides[0]}, {"token", strides[1]}, {"head", strides[2]}});
+}
+
+// A kernel whose blocks own the tokens of one input, stream those of another, and write `results` tensors. The first of
+// those is the output that has the owned input's index.
 class Pass {
  public:
   Pass(const Launch& launch, Input owned, Input streamed, int results) : source(launch) {
@@ -51,7 +57,11 @@ class Pass {
     blocks_ = shape[0] * shape[2] * head_blocks;
 
     int vector = 4;
-    for (const View& view : launch.outputs) vector = widest_vector(view.dtype, {vector, head_size, view.layout.offset});
+    for (const auto& [buffer, dtype, layout] : std::span(launch.outputs).subspan(owned, results)) {
+      const Dims strides = layout.strides_over(layout.shape);
+      vector = widest_vector(dtype, {vector, head_size, layout.offset, strides[0], strides[1], strides[2]});
+    }
+    define_result(source, "result", launch.outputs[owned]);
     const int64_t streamed_tokens = launch.inputs[streamed].layout.shape[1];
     source.radix("heads", shape[2]).radix("head_blocks", head_blocks);
     source.number("kHeadSize", head_size).real("scale", launch.get<double>());
@@ -79,6 +89,7 @@ Dispatch gradient_dispatch(const Launch& launch, bool owns_keys) {
   const Dims& strides = launch.inputs[kLogSums].layout.strides;
   pass.source.flag("kOwnsKeys", owns_keys);
   pass.source.indices("log_sums", {{"sample", strides[0]}, {"head", strides[1]}, {"token", strides[2]}});
+  define_result(pass.source, "dv", launch.outputs[kV]);
   define_sequence(pass.source, "Outputs", launch.inputs[kY]);
   define_sequence(pass.source, "OutputGradients", launch.inputs[kDy]);
   return pass.dispatch(embedded::attention_gradient, {input(kQ), input(kK), input(kV), input(kY), input(kLogSums),

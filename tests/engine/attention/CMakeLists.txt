@@ -1,0 +1,1 @@
+traind_test(attention SOURCES slices_test.cpp LIBRARIES traind_gpu_checks traind_training traind_cpu)
