@@ -44,6 +44,8 @@ class AddressRecorder final : public Backend {
   int64_t workspace_bytes(const Launch& launch) const override { return backend_.workspace_bytes(launch); }
   bool stages_inputs() const override { return backend_.stages_inputs(); }
   double flops_per_byte() const override { return backend_.flops_per_byte(); }
+  void combine(Program& program) const override { backend_.combine(program); }
+  void batch(Program& program) const override { backend_.batch(program); }
   std::unique_ptr<Kernel> compile(const Launch& launch) override { return backend_.compile(launch); }
   void join(Ranks& ranks) override { backend_.join(ranks); }
   bool isolates_tensors() const override { return backend_.isolates_tensors(); }

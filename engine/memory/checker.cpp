@@ -6,6 +6,7 @@
 #include "engine/memory/footprint.h"
 #include "engine/memory/placement.h"
 #include "engine/ops/collective.h"
+#include "engine/passes/compound.h"
 
 namespace traind {
 namespace {
@@ -137,13 +138,35 @@ class Replay {
   }
 
   static bool is_in_place(const Launch& launch, const Access& write, const Access& read) {
-    if (launch.op != &kFused || write.bytes.begin != read.bytes.begin) return false;
+    const auto output = std::ranges::find(launch.outputs, write.view, [](const View& view) { return &view; });
+    if (write.bytes.begin != read.bytes.begin || output == launch.outputs.end()) return false;
+    const auto written = static_cast<int>(output - launch.outputs.begin());
+    const Compound* const compound = compound_of(launch);
+    if (compound == nullptr) return stores_where_it_reads(launch, written, *read.view);
+
+    // The step that first writes the bytes must be the only one to read them, or follow one that has the same rows.
+    const Argument to{Argument::kOutput, written};
+    const Argument from{Argument::kInput, static_cast<int>(read.view - launch.inputs.data())};
+    const Step& writer = *std::ranges::find_if(
+        compound->steps, [&](const Step& step) { return std::ranges::count(step.outputs, to) > 0; });
+    const auto own = static_cast<int>(std::ranges::find(writer.outputs, to) - writer.outputs.begin());
+    return std::ranges::all_of(compound->steps, [&](const Step& step) {
+      const auto found = std::ranges::find(step.inputs, from);
+      if (found == step.inputs.end()) return true;
+      return (&step == &writer || (launch.op == &kFusedRows && &step < &writer)) &&
+             stores_where_it_reads(writer.launch, own, step.launch.inputs[found - step.inputs.begin()]);
+    });
+  }
+
+  static bool stores_where_it_reads(const Launch& launch, int output, const View& read) {
+    if (launch.op != &kFused) return false;
     const auto& [domain, instructions, stores] = launch.get<FusedKernel>();
     const auto stores_elements = [&](const Store& store) {
-      return &launch.outputs[store.output] == write.view && store.reduction == Reduction::kNone;
+      return store.output == output && store.reduction == Reduction::kNone;
     };
-    return std::ranges::any_of(stores, stores_elements) && size_of(write.view->dtype) == size_of(read.view->dtype) &&
-           write.view->layout.strides_over(domain) == read.view->layout.strides_over(domain);
+    const View& write = launch.outputs[output];
+    return std::ranges::any_of(stores, stores_elements) && size_of(write.dtype) == size_of(read.dtype) &&
+           write.layout.strides_over(domain) == read.layout.strides_over(domain);
   }
 
   std::vector<Access> accesses(const std::vector<View>& views) const {

@@ -2,8 +2,48 @@
 
 #include <numeric>
 
+#include "engine/passes/compound.h"
+
 namespace traind {
 namespace {
+
+// Whether every read of the input's buffer is at the position that `output` has there.
+bool reads_in_step(const Launch& pass, const std::vector<View>& reads, const View& output) {
+  const Shape& domain = pass.get<FusedKernel>().domain;
+  return std::ranges::all_of(reads, [&](const View& view) {
+    return view.dtype == output.dtype && view.layout.strides_over(domain) == output.layout.strides_over(domain);
+  });
+}
+
+bool is_plainly_stored(const Launch& pass, int64_t output) {
+  return std::ranges::any_of(pass.get<FusedKernel>().stores, [&](const Store& store) {
+    return store.output == output && store.reduction == Reduction::kNone;
+  });
+}
+
+// The output must be written by one pass. The input may be read only by it, and by a pass over the same domain that
+// comes just before it: a product reads at other positions, and so does its prologue.
+bool compound_can_overwrite(const Launch& launch, const Compound& compound, BufferId input, int output) {
+  const Argument place{Argument::kOutput, output};
+  const auto writes = [&](const Step& step) { return std::ranges::count(step.outputs, place) > 0; };
+  const auto writer = std::ranges::find_if(compound.steps, writes);
+  if (writer->launch.op != &kFused || launch.op == &kFusedBatch) return false;
+  const auto own = std::ranges::find(writer->outputs, place) - writer->outputs.begin();
+  if (!is_plainly_stored(writer->launch, own)) return false;
+  for (auto step = compound.steps.begin(); step != compound.steps.end(); ++step) {
+    std::vector<View> reads;
+    for (size_t i = 0; const auto& [kind, index, offset] : step->inputs) {
+      if (kind == Argument::kInput && launch.inputs[index].buffer == input) reads.push_back(step->launch.inputs[i]);
+      ++i;
+    }
+    const bool may_read = step == writer || (step + 1 == writer && launch.op == &kFusedRows);
+    if (!reads.empty() && !(may_read && reads_in_step(writer->launch, reads, writer->launch.outputs[own])))
+      return false;
+  }
+  return true;
+}
+
+}  // namespace
 
 bool is_whole_temporary(const Program& program, const View& view) {
   const Buffer& buffer = program.buffers[view.buffer];
@@ -11,22 +51,16 @@ bool is_whole_temporary(const Program& program, const View& view) {
          TensorType{view.dtype, view.layout.shape}.bytes() == buffer.bytes;
 }
 
-}  // namespace
-
-// Every read of the input's buffer must be at the position that is being written.
 bool can_overwrite(const Program& program, const Launch& launch, const View& input, const View& output) {
-  if (launch.op != &kFused || !is_whole_temporary(program, input) || !is_whole_temporary(program, output)) return false;
-  const auto& kernel = launch.get<FusedKernel>();
-  const auto is_its_plain_store = [&](const Store& store) {
-    return store.reduction == Reduction::kNone && launch.outputs[store.output] == output;
-  };
-  const auto is_safe = [&](const View& view) {
-    return view.buffer != input.buffer || (view.dtype == output.dtype && view.layout.strides_over(kernel.domain) ==
-                                                                             output.layout.strides_over(kernel.domain));
-  };
-  const auto is_written = [&](const View& view) { return view.buffer == input.buffer; };
-  return std::ranges::any_of(kernel.stores, is_its_plain_store) && std::ranges::all_of(launch.inputs, is_safe) &&
-         std::ranges::none_of(launch.outputs, is_written);
+  const Compound* const compound = compound_of(launch);
+  if (launch.op != &kFused && compound == nullptr) return false;
+  if (!is_whole_temporary(program, input) || !is_whole_temporary(program, output)) return false;
+  if (std::ranges::count(launch.outputs, input.buffer, &View::buffer) > 0) return false;
+  const auto index = static_cast<int>(std::ranges::find(launch.outputs, output) - launch.outputs.begin());
+  if (compound != nullptr) return compound_can_overwrite(launch, *compound, input.buffer, index);
+  std::vector<View> reads = launch.inputs;
+  std::erase_if(reads, [&](const View& view) { return view.buffer != input.buffer; });
+  return is_plainly_stored(launch, index) && reads_in_step(launch, reads, output);
 }
 
 std::vector<Lifetime> find_lifetimes(const Program& program) {

@@ -16,7 +16,10 @@ struct Lifetime {
 // Returns the live range of each buffer, indexed by BufferId.
 std::vector<Lifetime> find_lifetimes(const Program& program);
 
-// Whether a fused launch may write `output` over `input`, provided that no later launch reads `input`.
+// Whether the view is all of a temporary buffer, densely.
+bool is_whole_temporary(const Program& program, const View& view);
+
+// Whether a fused or compound launch may write `output` over `input`, provided that no later launch reads `input`.
 bool can_overwrite(const Program& program, const Launch& launch, const View& input, const View& output);
 
 // Lets each fused kernel write its outputs over inputs of the same layout that no later launch reads. Returns the

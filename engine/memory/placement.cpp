@@ -98,6 +98,14 @@ Placement place(const std::vector<Request>& requests) {
   return result;
 }
 
+std::vector<Request> requests_of(const Program& program) {
+  std::vector<Request> requests;
+  for (const Lifetime& lifetime : find_lifetimes(program)) {
+    requests.push_back({program.buffers[requests.size()].bytes, lifetime});
+  }
+  return requests;
+}
+
 std::vector<int64_t> live_bytes_over_time(const std::vector<Request>& requests) {
   std::vector<int64_t> changes(1);
   for (const auto& [bytes, lifetime] : requests) {

@@ -12,6 +12,9 @@ struct Request {
   Lifetime lifetime;
 };
 
+// By buffer.
+std::vector<Request> requests_of(const Program& program);
+
 struct Placement {
   std::vector<int64_t> offsets;  // By request.
   int64_t bytes = 0;

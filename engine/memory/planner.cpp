@@ -1,8 +1,11 @@
 #include "engine/memory/planner.h"
 
+#include <ranges>
+
 #include "engine/memory/checker.h"
 #include "engine/memory/order.h"
 #include "engine/memory/placement.h"
+#include "engine/passes/compound.h"
 #include "engine/passes/lower.h"
 #include "engine/passes/rederive.h"
 #include "engine/passes/simplify.h"
@@ -52,6 +55,8 @@ std::vector<Request> arena_requests(const Program& program, const PlanOptions& o
   return requests;
 }
 
+bool has_batches(const Program& program) { return std::ranges::count(program.launches, &kFusedBatch, &Launch::op) > 0; }
+
 // A pass at a time, so that no more than two graphs are ever held.
 Program lower_all(Graph graph, const PlanOptions& options) {
   graph = expand_composites(graph);
@@ -66,6 +71,7 @@ Program lower_all(Graph graph, const PlanOptions& options) {
 
 Program compile(Graph graph, const Target& target, const PlanOptions& options) {
   Program program = lower_all(std::move(graph), options);
+  if (options.fuse) target.combine(program);
   for (Launch& launch : program.launches) grant_workspace(program, launch, target);
   if (target.stages_inputs()) add_slots(program);
   order_for_low_peak(program);
@@ -86,8 +92,19 @@ const ProgramPlan& ProgramPlanner::fastest() {
 }
 
 const ProgramPlan& ProgramPlanner::smallest() {
-  if (!smallest_ && descent().size() > 1) smallest_ = finish(descent().back());
-  return smallest_ && smallest_->arena_bytes < fastest().arena_bytes ? *smallest_ : fastest();
+  if (smallest_) return *smallest_;
+  smallest_ = fastest();
+  // Fragmentation decides between choices that are close, and batches can add to it.
+  for (const recompute::Choice& choice : descent() | std::views::reverse) {
+    for (const bool batches : {true, false}) {
+      if (choice.peak_bytes >= smallest_->arena_bytes) return *smallest_;
+      ProgramPlan plan = finish(choice, batches);
+      const bool is_settled = plan.arena_bytes == plan.peak_live_bytes() || !has_batches(plan.program);
+      if (plan.arena_bytes < smallest_->arena_bytes) smallest_ = std::move(plan);
+      if (is_settled) break;
+    }
+  }
+  return *smallest_;
 }
 
 ProgramPlan ProgramPlanner::within(int64_t bytes) {
@@ -121,9 +138,10 @@ std::optional<ProgramPlan> ProgramPlanner::try_within(recompute::Choice start, i
   return std::nullopt;
 }
 
-ProgramPlan ProgramPlanner::finish(const recompute::Choice& choice) {
+ProgramPlan ProgramPlanner::finish(const recompute::Choice& choice, bool batches) {
   ProgramPlan plan{.program = timeline_.realize(choice.policies), .recompute_fraction = choice.extra_cost};
   if (options_.reuse_buffers) work_in_place(plan.program, target_);
+  if (options_.fuse && batches) target_.batch(plan.program);
   const std::vector<Request> requests = arena_requests(plan.program, options_);
   Placement placement = place(requests);
   plan.offsets = std::move(placement.offsets);

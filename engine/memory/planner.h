@@ -24,7 +24,7 @@ class ProgramPlanner {
 
  private:
   std::optional<ProgramPlan> try_within(recompute::Choice start, int64_t bytes);
-  ProgramPlan finish(const recompute::Choice& choice);
+  ProgramPlan finish(const recompute::Choice& choice, bool batches = true);
 
   const Target& target_;
   const PlanOptions options_;

@@ -1,3 +1,5 @@
 traind_library(passes
-  SOURCES autodiff.cpp fuse.cpp loop_nest.cpp lower.cpp narrow.cpp precision.cpp program.cpp rederive.cpp simplify.cpp
+  SOURCES
+    autodiff.cpp compound.cpp fuse.cpp loop_nest.cpp lower.cpp narrow.cpp precision.cpp program.cpp rederive.cpp
+    simplify.cpp
   PUBLIC traind_ops)

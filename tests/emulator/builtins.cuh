@@ -62,8 +62,17 @@ struct Exported<kBody, void (*)(Types...)> {
 #define gridDim (traind::emulator::context->grid_size)
 #define __syncthreads() traind::emulator::context->barrier(*traind::emulator::context, __LINE__)
 #define __shfl_xor(value, mask, width) traind::emulator::context->shuffle_xor(*traind::emulator::context, value, mask)
+#define __device__
+#define __threadfence()
 #define __uint_as_float(bits) __builtin_bit_cast(float, bits)
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, value)
+
+// Blocks run one at a time.
+inline unsigned atomicInc(unsigned* counter, unsigned limit) {
+  const unsigned before = *counter;
+  *counter = before >= limit ? 0 : before + 1;
+  return before;
+}
 
 extern "C" {
 float erff(float) noexcept;

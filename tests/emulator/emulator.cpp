@@ -301,7 +301,7 @@ class EmulatedPlatform final : public gpu::Platform {
   }
 
   int64_t library_workspace_bytes(const Launch& launch, const gpu::DeviceInfo& /*device*/) const override {
-    return launch.op == &kFused ? 0 : options_.library_workspace_bytes;
+    return is_only_passes(launch) ? 0 : options_.library_workspace_bytes;
   }
 
  private:

@@ -56,6 +56,8 @@ class OpenDevice final : public GpuBackend {
   bool stages_inputs() const override { return target_->stages_inputs(); }
   double flops_per_byte() const override { return target_->flops_per_byte(); }
   int64_t workspace_bytes(const Launch& launch) const override { return target_->workspace_bytes(launch); }
+  void combine(Program& program) const override { target_->combine(program); }
+  void batch(Program& program) const override { target_->batch(program); }
 
   void compile_ahead(std::span<const ProgramPlan> plans) override {
     std::vector<const Launch*> launches;

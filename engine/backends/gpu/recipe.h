@@ -3,16 +3,9 @@
 // How a launch runs on our own kernels. A recipe is a pure function of the launch and the device's description.
 
 #include "engine/backends/gpu/device.h"
-#include "engine/passes/program.h"
+#include "engine/passes/compound.h"
 
 namespace traind::gpu {
-
-// A pointer that a kernel is passed.
-struct Argument {
-  enum Kind { kInput, kOutput, kWorkspace } kind;
-  int index = 0;
-  int64_t byte_offset = 0;  // From the start of the view, whose own offset is already in its address.
-};
 
 struct Grid {
   std::array<uint32_t, 3> blocks{1, 1, 1};
@@ -33,7 +26,13 @@ struct Recipe {
   int64_t workspace_bytes = 0;
 };
 
+// Each of these is one kernel: for kFused, kFusedRows and kFusedBatch.
 Recipe fused_recipe(const Launch& launch, const DeviceInfo& device);
+Recipe fused_rows_recipe(const Launch& launch, const DeviceInfo& device);
+Recipe fused_batch_recipe(const Launch& launch, const DeviceInfo& device);
+
+// Runs a compound launch's steps one after another, each by its recipe in `steps`.
+Recipe sequence_recipe(const Compound& compound, std::vector<Recipe> steps);
 
 // For every other op of kind kKernel.
 Recipe layer_recipe(const Launch& launch, const DeviceInfo& device);

@@ -25,6 +25,11 @@ class Sizes {
   std::string radix(std::string_view name, int64_t value) { return radices("Radix<Index>", name, {&value, 1}); }
   std::string radices(std::string_view type, std::string_view name, std::span<const int64_t> values);
 
+  // Adds a member of `type`, which is the definition of `other` in some namespace.
+  std::string nest(std::string_view type, std::string_view name, const Sizes& other) {
+    return add(type, name, other.words_);
+  }
+
   // The definition uses the type Index. Every number is aligned to 8 bytes, so words() is the same for any Index.
   std::string definition() const { return "struct Sizes {\n" + members_ + "};\n"; }
   const std::vector<uint64_t>& words() const { return words_; }

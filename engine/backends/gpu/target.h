@@ -4,7 +4,7 @@
 
 namespace traind::gpu {
 
-// How our own kernels run a launch of any op.
+// How our own plain kernels run a launch of any op. A product with fused passes runs step by step.
 Recipe recipe_for(const Launch& launch, const DeviceInfo& device);
 
 // Plans for a device, which need not be there. Without its vendor's platform, which must outlive the target, the

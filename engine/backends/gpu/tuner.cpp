@@ -72,7 +72,7 @@ std::vector<std::shared_ptr<Kernel>> Tuner::choose(const Program& program, const
   for (size_t index = 0; index < program.launches.size(); ++index) {
     const Launch& launch = program.launches[index];
     if (launch.op->kind == OpKind::kCollective) continue;
-    if (launch.op == &kFused) {
+    if (is_only_passes(launch)) {
       fused.push_back(&launch);
       continue;
     }

@@ -25,14 +25,20 @@ bool may_use_winograd(const Launch& launch) {
   return conv != nullptr && conv->window.taps() > 1 && std::ranges::all_of(conv->window.axes, is_dense);
 }
 
-Arrays errors_before_stores(const Launch& launch, const Arrays& inputs, const Arrays& exact, Rounding rounding) {
-  if (launch.op == &kFused) return fused_errors(launch, inputs);
+Arrays errors_before_stores(const Launch& launch, const Arrays& inputs, const Arrays& exact, Rounding rounding,
+                            const Arrays& input_errors) {
+  if (launch.op == &kFused) return fused_errors(launch, inputs, input_errors);
   const DType inside = rounding == Rounding::kAlsoInside ? launch.outputs[0].dtype : DType::kF32;
   if (launch.op == &kAttention) return attention_errors(launch, inputs, exact[1], inside);
   if (launch.op == &kAttentionGradient) return attention_gradient_errors(launch, inputs, inside);
 
   // Each other op sums its inputs or their products, so on their magnitudes it sums its terms' magnitudes.
   Arrays errors = mapped(compute(launch, magnitudes(inputs)), [](double sum) { return kSumError * sum; });
+  for (size_t input = 0; input < input_errors.size(); ++input) {
+    Arrays factors = magnitudes(inputs);
+    factors[input] = input_errors[input];
+    std::ranges::transform(errors[0], compute(launch, factors).front(), errors[0].begin(), std::plus{});
+  }
   if (rounding == Rounding::kAlsoInside && may_use_winograd(launch)) {
     const Array squares = compute(launch, mapped(inputs, [](double x) { return x * x; })).front();
     for (size_t i = 0; i < squares.size(); ++i) {
@@ -56,8 +62,9 @@ double rounding_error(DType dtype, double magnitude) {
   return (dtype == DType::kBF16 ? 0x1p-8 : 0x1p-24) * power_of_two + std::numeric_limits<float>::min();
 }
 
-Arrays error_bounds(const Launch& launch, const Arrays& inputs, const Arrays& exact, Rounding rounding) {
-  Arrays bounds = errors_before_stores(launch, inputs, exact, rounding);
+Arrays error_bounds(const Launch& launch, const Arrays& inputs, const Arrays& exact, Rounding rounding,
+                    const Arrays& input_errors) {
+  Arrays bounds = errors_before_stores(launch, inputs, exact, rounding, input_errors);
   const int stores = rounding == Rounding::kAlsoInside && launch.flops() > 0 ? 2 : 1;
   for (size_t output = 0; output < bounds.size(); ++output) {
     for (size_t i = 0; double& bound : bounds[output]) {

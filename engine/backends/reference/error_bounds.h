@@ -19,8 +19,10 @@ enum class Rounding {
 // The most that rounding to the type changes a value of this magnitude: half a unit in the last place.
 double rounding_error(DType dtype, double magnitude);
 
-// For each element of `exact`, which is compute(launch, inputs).
-Arrays error_bounds(const Launch& launch, const Arrays& inputs, const Arrays& exact, Rounding rounding);
+// For each element of `exact`, which is compute(launch, inputs). A fused pass or a product may have `input_errors`: how
+// far each element that its kernel reads may be from that of `inputs`.
+Arrays error_bounds(const Launch& launch, const Arrays& inputs, const Arrays& exact, Rounding rounding,
+                    const Arrays& input_errors = {});
 
 // The rest are the parts of error_bounds().
 
@@ -33,7 +35,7 @@ constexpr double kOperationError = 0x1p-21;
 constexpr double kSumError = 0x1p-16;
 
 // Each gives the errors before the results are stored. `inside` is the type that intermediate operands are rounded to.
-Arrays fused_errors(const Launch& launch, const Arrays& inputs);
+Arrays fused_errors(const Launch& launch, const Arrays& inputs, const Arrays& input_errors);
 Arrays attention_errors(const Launch& launch, const Arrays& inputs, const Array& log_sums, DType inside);
 Arrays attention_gradient_errors(const Launch& launch, const Arrays& inputs, DType inside);
 

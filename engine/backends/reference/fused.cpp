@@ -182,15 +182,19 @@ void fused(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
   }
 }
 
-Arrays fused_errors(const Launch& launch, const Arrays& inputs) {
+Arrays fused_errors(const Launch& launch, const Arrays& inputs, const Arrays& input_errors) {
   const auto& kernel = launch.get<FusedKernel>();
   Arrays registers = registers_of(launch, inputs);
+  const Arrays load_errors = input_errors.empty() ? Arrays() : registers_of(launch, input_errors);
   Arrays errors;  // By register.
   for (const Instruction& instruction : kernel.instructions) {
     const Array& results = registers[errors.size()];
     Array each(results.size());
     for (int64_t i = 0; i < std::ssize(each); ++i) {
       each[i] = own_error(instruction, registers, i, results[i]) + inherited_error(instruction, registers, errors, i);
+    }
+    if (instruction.op == ScalarOp::kLoad && !load_errors.empty()) {
+      std::ranges::transform(each, load_errors[errors.size()], each.begin(), std::plus{});
     }
     errors.push_back(std::move(each));
   }

@@ -20,12 +20,15 @@ class Search {
     adopt(play());
   }
 
-  Choice run() && {
+  Choice run(bool is_thorough) && {
     for (double before = 2 * excess_; excess_ > 0 && excess_ < 0.8 * before && !is_spent();) {
       before = excess_;
       drop_round();
+      if (!is_thorough) continue;
+      nest_round();
+      change_round();
     }
-    take_back_needless_drops();
+    take_back_needless_drops(/*keeps_slack=*/is_thorough);
     return {std::move(policies_), current_.peak_bytes, current_.extra_cost};
   }
 
@@ -118,18 +121,55 @@ class Search {
     }
   }
 
-  // Tries to undo each drop, the most expensive first.
-  void take_back_needless_drops() {
+  // Dropping a checkpoint alone joins two segments, which then are both in memory. So this also frees the earlier
+  // segment again once it has given the checkpoint.
+  void nest_round() {
+    std::priority_queue<Move> moves;
+    for (int pause = 0; pause < std::ssize(policies_); ++pause) {
+      if (policies_[pause] == Policy::kKept) moves.push({promise_of(pause), pause, Policy::kDropped});
+    }
+    for (; !moves.empty() && moves.top().worth > 0 && excess_ > 0 && !is_spent(); moves.pop()) {
+      Policies before = policies_;
+      for (const int ancestor : timeline_.dropped_ancestors(policies_, moves.top().pause)) {
+        policies_[ancestor] = policies_[ancestor] == Policy::kDropped ? Policy::kNested : Policy::kTransient;
+      }
+      policies_[moves.top().pause] = Policy::kDropped;
+      if (const Outcome& outcome = play(); is_worthwhile(worth_of(outcome))) {
+        adopt(outcome);
+      } else {
+        policies_ = std::move(before);
+      }
+    }
+  }
+
+  // Recomputation can itself make the peak. Keeping a tensor may then lower it, or dropping one that waits meanwhile.
+  void change_round() {
+    for (int pause = 0; pause < std::ssize(policies_) && excess_ > 0 && !is_spent(); ++pause) {
+      if (policies_[pause] == Policy::kKept && current_.live_bytes[timeline_.pauses()[pause].end] <= cap_) continue;
+      for (const Policy policy : {Policy::kKept, Policy::kDropped, Policy::kNested, Policy::kTransient}) {
+        if (policy == policies_[pause]) continue;
+        if (const Outcome& outcome = play_with(pause, policy); is_worthwhile(worth_of(outcome))) {
+          policies_[pause] = policy;
+          adopt(outcome);
+        }
+      }
+    }
+  }
+
+  // Tries to undo each drop, the most expensive first. With many moments at the peak an arena is hard to pack, which
+  // `keeps_slack` avoids.
+  void take_back_needless_drops(bool keeps_slack) {
     const int64_t allowed = std::max(cap_, current_.peak_bytes);
     std::priority_queue<Move> moves;
     for (int pause = 0; pause < std::ssize(policies_); ++pause) {
       if (policies_[pause] == Policy::kKept) continue;
       moves.push({timeline_.pauses()[pause].least_cost, pause,
-                  policies_[pause] == Policy::kTransient ? Policy::kDropped : Policy::kKept});
+                  policies_[pause] == Policy::kDropped ? Policy::kKept : Policy::kDropped});
     }
     for (; !moves.empty() && !is_spent(); moves.pop()) {
       const Outcome& outcome = play_with(moves.top().pause, moves.top().policy);
       if (outcome.extra_cost >= current_.extra_cost || outcome.peak_bytes > allowed) continue;
+      if (keeps_slack && excess_of(outcome) > excess_) continue;
       policies_[moves.top().pause] = moves.top().policy;
       adopt(outcome);
     }
@@ -151,17 +191,18 @@ Choice keep_everything(Timeline& timeline) {
 }
 
 Choice shrink(Timeline& timeline, Choice start, int64_t cap) {
-  return Search(timeline, std::move(start.policies), cap).run();
+  return Search(timeline, std::move(start.policies), cap).run(/*is_thorough=*/false);
 }
 
 std::vector<Choice> descend(Timeline& timeline) {
   std::vector<Choice> choices{keep_everything(timeline)};
-  for (const double share : {0.6, 0.9}) {
+  for (const auto& [share, is_thorough] : {std::pair{0.6, false}, {0.9, false}, {0.9, true}}) {
     for (bool reached = true; reached;) {
+      const int64_t peak_bytes = choices.back().peak_bytes;
       const auto cap =
-          std::max<int64_t>(static_cast<double>(choices.back().peak_bytes) * share, timeline.floor_bytes());
-      Choice next = shrink(timeline, choices.back(), cap);
-      if (next.peak_bytes >= choices.back().peak_bytes) break;
+          std::max<int64_t>(static_cast<double>(peak_bytes) * share, is_thorough ? 0 : timeline.floor_bytes());
+      Choice next = Search(timeline, choices.back().policies, cap).run(is_thorough);
+      if (next.peak_bytes >= peak_bytes + (is_thorough ? 1 : 0)) break;
       reached = next.peak_bytes <= cap;
       choices.push_back(std::move(next));
     }

@@ -5,21 +5,21 @@
 
 #include "engine/memory/lifetimes.h"
 #include "engine/memory/placement.h"
+#include "engine/passes/compound.h"
 
 namespace traind::recompute {
 namespace {
 
 // A tensor is large if it takes at least 1 / kLargeShare of the peak. Smaller tensors are never dropped.
 constexpr int64_t kLargeShare = 2048;
+// The 16-bit copies of weights are many, and cost little to make again.
+constexpr int64_t kCopyShare = 16 * kLargeShare;
 // Past this many dropped ancestors in a row, the next one is kept after all.
 constexpr int kDeepestChain = 512;
 
-std::vector<Request> requests_of(const Program& program) {
-  std::vector<Request> requests;
-  for (const Lifetime& lifetime : find_lifetimes(program)) {
-    requests.push_back({program.buffers[requests.size()].bytes, lifetime});
-  }
-  return requests;
+bool is_cast_of_state(const Program& program, const Launch& launch) {
+  return launch.inputs.size() == 1 && program.buffers[launch.inputs[0].buffer].kind == BufferKind::kState &&
+         launch.outputs[0].dtype != launch.inputs[0].dtype;
 }
 
 }  // namespace
@@ -27,9 +27,13 @@ std::vector<Request> requests_of(const Program& program) {
 Timeline::Timeline(const Program& program, const Target& target)
     : program_(program), tensor_of_(program.buffers.size(), kNone) {
   std::vector<Request> others = requests_of(program);
-  const int64_t least_bytes = std::ranges::max(live_bytes_over_time(others)) / kLargeShare;
+  const int64_t peak_bytes = std::ranges::max(live_bytes_over_time(others));
+  std::vector<int64_t> least_bytes(others.size(), peak_bytes / kLargeShare);
+  for (const Launch& launch : program.launches) {
+    if (is_cast_of_state(program, launch)) least_bytes[launch.outputs[0].buffer] = peak_bytes / kCopyShare;
+  }
   for (BufferId buffer = 0; buffer < std::ssize(others); ++buffer) {
-    if (program.buffers[buffer].kind != BufferKind::kTemporary || others[buffer].bytes < least_bytes) continue;
+    if (program.buffers[buffer].kind != BufferKind::kTemporary || others[buffer].bytes < least_bytes[buffer]) continue;
     tensor_of_[buffer] = static_cast<int>(tensors_.size());
     tensors_.push_back({.buffer = buffer, .bytes = std::exchange(others[buffer].bytes, 0)});
   }
@@ -38,45 +42,68 @@ Timeline::Timeline(const Program& program, const Target& target)
   other_bytes.resize(program.launches.size());
   double total_cost = 0;
   for (int index = 0; index < std::ssize(program.launches); ++index) {
-    const Launch& launch = program.launches[index];
-    const double cost = launch.flops() + target.flops_per_byte() * static_cast<double>(launch.bytes());
-    total_cost += cost;
-    add_task(index, other_bytes[index], cost);
+    Task task = make_task(index, program.launches[index], target);
+    total_cost += task.cost;
+    task.other_bytes = other_bytes[index];
+    if (!task.uses.empty()) add_task(std::move(task));
   }
+  own_tasks_ = static_cast<int>(tasks_.size());
+  add_last_steps(target);
   for (Task& task : tasks_) task.cost /= total_cost;
   find_restorable_spans();
   link_uses();
 }
 
-void Timeline::add_task(int launch_index, int64_t other_bytes, double cost) {
-  const Launch& launch = program_.launches[launch_index];
-  Task task{launch_index, cost, other_bytes};
+Timeline::Task Timeline::make_task(int index, const Launch& work, const Target& target) const {
+  Task task{index, &work, work.flops() + target.flops_per_byte() * static_cast<double>(work.bytes())};
   const auto find_use = [&](BufferId buffer) {
     return static_cast<int>(std::ranges::find(task.uses, tensor_of_[buffer], &Use::tensor) - task.uses.begin());
   };
   const auto use = [&](BufferId buffer, bool written) {
     const int tensor = tensor_of_[buffer];
-    if (tensor == kNone || find_use(buffer) < std::ssize(task.uses)) return;
-    task.uses.push_back({tensor, written});
-    if (written) tensors_[tensor].writers.push_back(static_cast<int>(tasks_.size()));
+    if (tensor != kNone && find_use(buffer) == std::ssize(task.uses)) task.uses.push_back({tensor, written});
   };
-  for (const View& view : launch.outputs) use(view.buffer, true);
-  if (launch.workspace) use(*launch.workspace, true);
-  for (const View& view : launch.inputs) use(view.buffer, false);
-  if (task.uses.empty()) return;
+  for (const View& view : work.outputs) use(view.buffer, true);
+  if (work.workspace) use(*work.workspace, true);
+  for (const View& view : work.inputs) use(view.buffer, false);
 
-  for (const View& output : launch.outputs) {
-    for (const View& input : launch.inputs) {
-      if (tensor_of_[input.buffer] != kNone && can_overwrite(program_, launch, input, output)) {
+  for (const View& output : work.outputs) {
+    for (const View& input : work.inputs) {
+      if (tensor_of_[input.buffer] != kNone && can_overwrite(program_, work, input, output)) {
         task.overwrites.emplace_back(find_use(input.buffer), find_use(output.buffer));
       }
     }
   }
-  int64_t own_bytes = other_bytes;
-  for (const Use& each : task.uses)
-    own_bytes += each.written && !task.overwrites.empty() ? 0 : tensors_[each.tensor].bytes;
+  return task;
+}
+
+void Timeline::add_task(Task task) {
+  int64_t own_bytes = task.other_bytes;
+  for (const Use& use : task.uses) {
+    if (use.written) tensors_[use.tensor].writers.push_back(static_cast<int>(tasks_.size()));
+    own_bytes += use.written && !task.overwrites.empty() ? 0 : tensors_[use.tensor].bytes;
+  }
   floor_bytes_ = std::max(floor_bytes_, own_bytes);
   tasks_.push_back(std::move(task));
+}
+
+// An elementwise step gives the same bits alone. So the output of a layer norm is restored from its input, without the
+// steps that made that.
+void Timeline::add_last_steps(const Target& target) {
+  for (int whole = 0; whole < own_tasks_; ++whole) {
+    const Launch& launch = *tasks_[whole].work;
+    const Compound* const compound = compound_of(launch);
+    if (compound == nullptr) continue;
+    std::optional<Launch> last = step_alone(launch, compound->steps.back());
+    if (!last || last->op != &kFused || last->outputs.size() != 1) continue;
+    const BufferId output = last->outputs[0].buffer;
+    const bool is_elementwise = last->get<FusedKernel>().stores[0].reduction == Reduction::kNone;
+    if (!is_elementwise || tensor_of_[output] == kNone || std::ranges::count(last->inputs, output, &View::buffer) > 0) {
+      continue;
+    }
+    std::ranges::replace(tensors_[tensor_of_[output]].writers, whole, static_cast<int>(tasks_.size()));
+    tasks_.push_back(make_task(tasks_[whole].launch, last_steps_.emplace_back(std::move(*last)), target));
+  }
 }
 
 // A launch can be recomputed until a state that it reads is written. One that writes state or an output runs only once.
@@ -107,18 +134,42 @@ void Timeline::find_restorable_spans() {
 
 void Timeline::link_uses() {
   std::vector<std::pair<int, Use*>> latest(tensors_.size());
-  for (int index = 0; index < std::ssize(tasks_); ++index) {
+  for (int index = 0; index < own_tasks_; ++index) {
     for (Use& use : tasks_[index].uses) {
       const auto [earlier_task, earlier] = std::exchange(latest[use.tensor], {index, &use});
       if (earlier == nullptr) continue;
       earlier->is_last = false;
       if (!use.written && earlier_task + 1 < index && tasks_[index].launch <= tensors_[use.tensor].restorable_until) {
         earlier->pause = static_cast<int>(pauses_.size());
-        Pause& pause = pauses_.emplace_back(Pause{earlier_task + 1, index, tensors_[use.tensor].bytes, 0});
+        tensors_[use.tensor].pauses.push_back(earlier->pause);
+        Pause& pause = pauses_.emplace_back(Pause{earlier_task + 1, index, use.tensor, tensors_[use.tensor].bytes, 0});
         for (const int writer : tensors_[use.tensor].writers) pause.least_cost += tasks_[writer].cost;
       }
     }
   }
+}
+
+std::vector<int> Timeline::dropped_ancestors(const Policies& policies, int pause) const {
+  const int now = pauses_[pause].begin;
+  std::vector<int> found;
+  std::vector<bool> is_seen(tensors_.size());
+  is_seen[pauses_[pause].tensor] = true;
+  for (std::vector<int> open{pauses_[pause].tensor}; !open.empty();) {
+    const Tensor& tensor = tensors_[open.back()];
+    open.pop_back();
+    for (const int writer : tensor.writers) {
+      for (const Use& use : tasks_[writer].uses) {
+        if (is_seen[use.tensor]) continue;
+        is_seen[use.tensor] = true;
+        const std::vector<int>& own = tensors_[use.tensor].pauses;
+        const auto current = std::ranges::find_if(own, [&](int each) { return pauses_[each].end > now; });
+        if (current != own.end() && policies[*current] == Policy::kKept) continue;
+        if (current != own.end()) found.push_back(*current);
+        open.push_back(use.tensor);
+      }
+    }
+  }
+  return found;
 }
 
 const Outcome& Timeline::play(const Policies& policies, double cost_limit) {
@@ -132,7 +183,7 @@ bool Timeline::schedule(const Policies& policies, double cost_limit) {
   steps_.clear();
   step_lives_.clear();
   outcome_.extra_cost = 0;
-  for (current_task_ = 0; current_task_ < std::ssize(tasks_); ++current_task_) {
+  for (current_task_ = 0; current_task_ < own_tasks_; ++current_task_) {
     const Task& task = tasks_[current_task_];
     restored_.clear();
     for (const Use& use : task.uses) {
@@ -141,11 +192,15 @@ bool Timeline::schedule(const Policies& policies, double cost_limit) {
     if (outcome_.extra_cost > cost_limit) return false;
     add_step(current_task_, kNone);
 
-    for (const int tensor : restored_) presences_[tensor].resident = presences_[tensor].stays;
+    for (const int tensor : restored_) {
+      Presence& presence = presences_[tensor];
+      presence.resident = presence.policy < Policy::kNested;
+      if (presence.policy == Policy::kNested) presence.policy = Policy::kDropped;
+    }
     for (const Use& use : task.uses) {
       const Policy policy = use.is_last ? Policy::kTransient : use.pause == kNone ? Policy::kKept : policies[use.pause];
       presences_[use.tensor].resident = policy == Policy::kKept;
-      presences_[use.tensor].stays = policy != Policy::kTransient;
+      presences_[use.tensor].policy = policy;
     }
   }
   return true;
@@ -204,7 +259,7 @@ void Timeline::measure() {
     changes_[life.first_step] += tensors_[life.tensor].bytes;
     changes_[life.last_step + 1] -= tensors_[life.tensor].bytes;
   }
-  outcome_.live_bytes.assign(tasks_.size(), 0);
+  outcome_.live_bytes.assign(own_tasks_, 0);
   outcome_.peak_bytes = 0;
   int64_t live = 0;
   for (int index = 0; index < std::ssize(steps_); ++index) {
@@ -251,7 +306,7 @@ Program Timeline::realize(const Policies& policies) {
         buffer = result.add_buffer(program_.buffers[buffer]);
       }
     };
-    Launch& launch = result.launches.emplace_back(program_.launches[task.launch]);
+    Launch& launch = result.launches.emplace_back(*task.work);
     for (View& view : launch.inputs) relocate(view.buffer, false);
     for (View& view : launch.outputs) relocate(view.buffer, true);
     if (launch.workspace) relocate(*launch.workspace, true);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "engine/memory/plan.h"
 
 namespace traind::recompute {
@@ -8,6 +10,7 @@ namespace traind::recompute {
 enum class Policy : uint8_t {
   kKept,
   kDropped,    // Recomputed when it is first needed, and kept from then on.
+  kNested,     // Freed again after the first recomputation that passes through it, and kept from the second.
   kTransient,  // Recomputed each time that restoring another tensor needs it, and freed again.
 };
 
@@ -16,6 +19,7 @@ using Policies = std::vector<Policy>;  // By pause.
 struct Pause {
   int begin;  // The pause spans the tasks [begin, end).
   int end;
+  int tensor;
   int64_t bytes;
   double least_cost;  // The cost of recomputing the tensor if all its inputs are in memory.
 };
@@ -36,6 +40,9 @@ class Timeline {
   // The pauses in which a tensor can be dropped.
   const std::vector<Pause>& pauses() const { return pauses_; }
 
+  // The pauses of the tensors that are not kept, and that recomputing this pause's tensor brings back.
+  std::vector<int> dropped_ancestors(const Policies& policies, int pause) const;
+
   // A lower bound on the peak, for any choice of policies.
   int64_t floor_bytes() const { return floor_bytes_; }
 
@@ -43,7 +50,8 @@ class Timeline {
   // simulation stops, and only `extra_cost` is meaningful.
   const Outcome& play(const Policies& policies, double cost_limit);
 
-  // Returns the program with its recomputations inserted. Each is a whole launch, which writes buffers of its own.
+  // Returns the program with its recomputations inserted. Each is a whole launch, or the last step of a compound one,
+  // and writes buffers of its own.
   Program realize(const Policies& policies);
 
  private:
@@ -53,7 +61,8 @@ class Timeline {
     BufferId buffer;
     int64_t bytes;
     std::vector<int> writers;  // The tasks that write the tensor. A concat has several.
-    int restorable_until;      // The last launch before which its writers can be repeated.
+    std::vector<int> pauses;
+    int restorable_until;  // The last launch before which its writers can be repeated.
   };
   struct Use {
     int tensor;
@@ -63,6 +72,7 @@ class Timeline {
   };
   struct Task {
     int launch;
+    const Launch* work;  // That launch, or its last step.
     double cost;
     int64_t other_bytes;  // The live bytes of all buffers but the large tensors.
     std::vector<Use> uses;
@@ -83,10 +93,12 @@ class Timeline {
   struct Presence {
     int life = kNone;  // The tensor's latest live range.
     bool resident = false;
-    bool stays = false;  // Whether it remains resident once it is restored.
+    Policy policy = Policy::kTransient;
   };
 
-  void add_task(int launch, int64_t other_bytes, double cost);
+  Task make_task(int index, const Launch& work, const Target& target) const;
+  void add_task(Task task);
+  void add_last_steps(const Target& target);
   void link_uses();
   void find_restorable_spans();
 
@@ -99,7 +111,9 @@ class Timeline {
   const Program& program_;
   std::vector<int> tensor_of_;  // By buffer.
   std::vector<Tensor> tensors_;
-  std::vector<Task> tasks_;
+  std::vector<Task> tasks_;  // The program's own, and then last steps, which run only to restore a tensor.
+  int own_tasks_ = 0;
+  std::deque<Launch> last_steps_;
   std::vector<Pause> pauses_;
   int64_t floor_bytes_ = 0;
 

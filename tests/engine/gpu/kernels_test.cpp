@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "engine/backends/gpu/fused_mapping.h"
+#include "engine/backends/gpu/fused/mapping.h"
 #include "engine/conformance/trial.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/reduction.h"

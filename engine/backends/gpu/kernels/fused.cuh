@@ -1,16 +1,27 @@
-// What generated fused kernels are built from. Every unit holds it once, after the prelude.
+// What generated passes are built from. Every unit holds it once, after the prelude.
 
 namespace fused {
+
+// Each fused multiply-add is written out, and no other is allowed. Left to itself, a compiler would round one pass
+// differently in each kernel that it is part of.
+DEVICE float multiply(float a, float b) {
+#ifdef __CUDACC__
+  return __fmul_rn(a, b);
+#else
+#pragma clang fp contract(off)
+  return a * b;
+#endif
+}
 
 DEVICE float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
 
 DEVICE float silu_slope(float x) {
   const float gate = sigmoid(x);
-  return gate + x * gate * (1.0f - gate);
+  return fmaf(multiply(x, gate), 1.0f - gate, gate);
 }
 
-DEVICE float normal_cdf(float x) { return 0.5f + 0.5f * erff(x * 0.70710678f); }
-DEVICE float gelu_slope(float x) { return normal_cdf(x) + x * 0.39894228f * expf(-0.5f * x * x); }
+DEVICE float normal_cdf(float x) { return fmaf(0.5f, erff(multiply(x, 0.70710678f)), 0.5f); }
+DEVICE float gelu_slope(float x) { return fmaf(x * 0.39894228f, expf(multiply(-0.5f * x, x)), normal_cdf(x)); }
 
 // As ScalarOp::kRandom defines them.
 DEVICE u32 scramble(u32 x) {
@@ -70,15 +81,15 @@ struct Moments {
   static DEVICE Moments empty() { return {0.0f, 0.0f, 0.0f}; }
   DEVICE void add(float x, float seen, float weight) {
     const float deviation = x - value;
-    value += deviation * weight;
-    squares += deviation * (x - value);
+    value = fmaf(deviation, weight, value);
+    squares = fmaf(deviation, x - value, squares);
     count = seen;
   }
   DEVICE void merge(Moments other) {
     const float share = other.count / fmaxf(count + other.count, 1.0f);
     const float deviation = other.value - value;
-    value += deviation * share;
-    squares += other.squares + deviation * share * count * deviation;
+    value = fmaf(deviation, share, value);
+    squares += fmaf(deviation * share * count, deviation, other.squares);
     count += other.count;
   }
   DEVICE Moments of_lane(int mask) const {
@@ -87,49 +98,21 @@ struct Moments {
   DEVICE float variance() const { return squares / count; }
 };
 
-// The merges below are called by all threads of a block, and go in a fixed order.
+// Where a reduction's results go.
+template <typename T, typename Variance = T>
+struct Results {
+  T* values;
+  Variance* variances;
 
-// The block is [rows][columns], and each thread has N results of its own column. Thread i gets the block's result i,
-// for i < columns * N.
-template <int kThreads, typename Accumulator, int N>
-DEVICE Accumulator merge_down(const Accumulator (&mine)[N], u32 columns) {
-  __shared__ Accumulator all[kThreads * N];
-  UNROLL for (int i = 0; i < N; ++i) all[threadIdx.x * N + i] = mine[i];
-  __syncthreads();
-  Accumulator total = Accumulator::empty();
-  if (threadIdx.x < columns * N) {
-    UNROLL_BY(4) for (u32 i = threadIdx.x; i < kThreads * N; i += columns * N) total.merge(all[i]);
+  template <typename Index, typename Accumulator>
+  DEVICE void write(Index index, Accumulator total) const {
+    values[index] = from_float<T>(total.value);
   }
-  __syncthreads();
-  return total;
-}
-
-// Each `group` consecutive threads, a power of two, share one result, which the first of them gets.
-template <int kThreads, typename Accumulator, int N>
-DEVICE Accumulator merge_across(const Accumulator (&mine)[N], u32 group) {
-  Accumulator total = mine[0];
-  UNROLL for (int i = 1; i < N; ++i) total.merge(mine[i]);
-  UNROLL_BY(1) for (u32 mask = 1; mask < minimum<u32>(group, kLanes); mask *= 2) total.merge(total.of_lane(mask));
-  if (group > kLanes) {
-    __shared__ Accumulator warps[kThreads / kLanes];
-    if (threadIdx.x % kLanes == 0) warps[threadIdx.x / kLanes] = total;
-    __syncthreads();
-    if ((threadIdx.x & (group - 1)) == 0) {
-      UNROLL_BY(1) for (u32 i = 1; i < group / kLanes; ++i) total.merge(warps[threadIdx.x / kLanes + i]);
-    }
-    __syncthreads();
+  template <typename Index>
+  DEVICE void write(Index index, Moments total) const {
+    values[index] = from_float<T>(total.value);
+    variances[index] = from_float<Variance>(total.variance());
   }
-  return total;
-}
-
-// A reduction's second stage: a group of threads merges the `count` parts of one result.
-template <int kThreads, typename Accumulator>
-DEVICE Accumulator merge_parts(const Accumulator* parts, u32 result, u32 count, u32 group) {
-  Accumulator mine[1] = {Accumulator::empty()};
-  UNROLL_BY(4) for (u32 part = threadIdx.x & (group - 1); part < count; part += group) {
-    mine[0].merge(parts[result * count + part]);
-  }
-  return merge_across<kThreads>(mine, group);
-}
+};
 
 }  // namespace fused

@@ -1,6 +1,7 @@
 traind_library(gpu_layers
   SOURCES attention.cpp convolution.cpp depthwise.cpp gemm.cpp layers.cpp matmul.cpp pooling.cpp source.cpp ../sizes.cpp
     mma.cpp
+    ../fused/mapping.cpp ../fused/pass_code.cpp
   PUBLIC traind_passes)
 
 set(kernels

@@ -1,7 +1,8 @@
-#include "engine/backends/gpu/fused_mapping.h"
+#include "engine/backends/gpu/fused/mapping.h"
 
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "engine/backends/gpu/occupancy.h"
 #include "engine/tensor/arithmetic.h"
@@ -11,6 +12,7 @@ namespace {
 
 constexpr int64_t kAccessBytes = 16;
 constexpr int64_t kRowsPerThread = 8;  // Enough to pay for what a thread does before and after its loop.
+constexpr int64_t kLeastSampleRows = 32;
 
 const View& view_of(const Launch& launch, int operand) {
   const auto inputs = std::ssize(launch.inputs);
@@ -56,7 +58,7 @@ int choose_block_columns(int64_t columns) {
   return static_cast<int>(std::min<uint64_t>(tile, std::bit_ceil<uint64_t>(columns)));
 }
 
-int full_batch(const Launch& launch, const FusedMapping& mapping) {
+int full_batch(const Launch& launch, const PassShape& mapping) {
   constexpr int64_t kBytesInFlight = 64;
   int64_t row_bytes = 0;
   for (int input = 0; input < mapping.nest.input_count; ++input) {
@@ -65,19 +67,13 @@ int full_batch(const Launch& launch, const FusedMapping& mapping) {
   return row_bytes == 0 ? 1 : static_cast<int>(std::clamp<int64_t>(kBytesInFlight / row_bytes, 1, 4));
 }
 
-// A thread holds a batch of rows as they were loaded and, in fp32, its accumulators and what is the same in all rows.
-int64_t reduction_registers(const Launch& launch, const FusedMapping& mapping) {
-  int64_t registers = 20;  // For addresses and arithmetic.
-  for (int input = 0; input < mapping.nest.input_count; ++input) {
-    const int count = mapping.accesses[input].count;
-    const int64_t words = ceil_div(count * size_of(launch.inputs[input].dtype), 4);
-    registers += mapping.rows.moves(input) ? words * mapping.batch : count;
+// Whether an input has a value for each sample and channel, as in an instance norm, which is then worth hoisting.
+bool has_values_by_sample(const LoopNest& nest) {
+  if (nest.loops.size() != 3 || nest.loops[1].extent < kLeastSampleRows) return false;
+  for (int input = 0; input < nest.input_count; ++input) {
+    if (nest.loops[0].strides[input] != 0 && nest.loops[1].strides[input] == 0) return true;
   }
-  for (const Store& store : launch.get<FusedKernel>().stores) {
-    if (store.reduction != Reduction::kNone) registers += mapping.width;
-    if (store.reduction == Reduction::kMoments) registers += mapping.width;
-  }
-  return registers;
+  return false;
 }
 
 void share_reduction(const Launch& launch, FusedMapping& mapping, const DeviceInfo& device) {
@@ -94,7 +90,7 @@ void share_reduction(const Launch& launch, FusedMapping& mapping, const DeviceIn
     mapping.block_rows = rows > device.lanes * kRowsPerThread ? kFusedThreads : std::min(useful_rows, device.lanes);
     mapping.block_columns = kFusedThreads / mapping.block_rows;
   }
-  mapping.resident_blocks = resident_blocks(kFusedThreads, reduction_registers(launch, mapping));
+  mapping.resident_blocks = resident_blocks(kFusedThreads, mapping.registers(launch));
   const int64_t to_fill = device.multiprocessors * mapping.resident_blocks / ceil_div(columns, mapping.block_columns);
   mapping.parts = std::max<int64_t>(std::min(rows / (mapping.block_rows * kRowsPerThread), to_fill), 1);
   mapping.row_step = mapping.parts * mapping.block_rows;
@@ -119,29 +115,98 @@ bool Axis::moves(int operand) const {
   return std::ranges::any_of(loops, [&](const Loop& loop) { return loop.strides[operand] != 0; });
 }
 
-FusedMapping::FusedMapping(const Launch& launch, const DeviceInfo& device)
-    : nest(launch), needs_64_bits(needs_64_bit_indices(nest)), width(choose_width(launch, nest)) {
-  for (int operand = 0; operand < nest.operand_count; ++operand) {
-    accesses.push_back(choose_access(launch, nest, operand, width));
-  }
+PassShape::PassShape(const Launch& pass) : nest(pass) {
   if (nest.result_count > 0) kind = nest.loops.empty() || nest.loops.back().reduced ? kRowReduction : kColumnReduction;
+  std::vector<bool> is_row;
+  for (const Loop& loop : nest.loops) is_row.push_back(kind == kElementwise || loop.reduced);
+  if (kind == kElementwise && nest.loops.size() > 1) is_row.back() = false;
+  if (kind == kElementwise && has_values_by_sample(nest)) {
+    is_row.front() = false;
+    samples = nest.loops.front().extent;
+  }
+  arrange(pass, is_row);
+}
 
+std::optional<PassShape> PassShape::over_channels(const Launch& pass) {
+  const Shape& domain = pass.get<FusedKernel>().domain;
+  if (domain.rank() == 0 || domain.back() == 1) return std::nullopt;
+  PassShape shape{LoopNest(pass)};
+  std::vector<Loop>& loops = shape.nest.loops;
+  const int64_t channels = domain.back();
+  const bool reduces = shape.nest.result_count > 0;
+  if (loops.back().reduced || (reduces && loops.back().extent != channels)) return std::nullopt;
+  if (Loop outer = loops.back(); outer.extent > channels) {
+    loops.back().extent = channels;
+    outer.extent /= channels;
+    for (int64_t& stride : outer.strides) stride *= channels;
+    loops.insert(loops.end() - 1, std::move(outer));
+  }
+
+  std::vector<bool> is_row(loops.size(), true);
+  is_row.back() = false;
+  if (reduces && shape.nest.result_count > channels) {
+    const Loop& first = loops.front();
+    const bool is_outermost = first.extent * first.strides[shape.nest.index_operand()] == domain.count();
+    if (!is_outermost || first.extent * channels != shape.nest.result_count) return std::nullopt;
+    is_row.front() = false;
+    shape.samples = first.extent;
+  }
+  if (reduces) shape.kind = kColumnReduction;
+  shape.arrange(pass, is_row);
+  return shape;
+}
+
+void PassShape::arrange(const Launch& pass, const std::vector<bool>& is_row) {
+  needs_64_bits = needs_64_bit_indices(nest);
+  width = choose_width(pass, nest);
+  for (int operand = 0; operand < nest.operand_count; ++operand) {
+    accesses.push_back(choose_access(pass, nest, operand, width));
+  }
   for (size_t i = 0; i < nest.loops.size(); ++i) {
     Loop loop = nest.loops[i];
-    const bool is_last = i + 1 == nest.loops.size();
-    if (is_last) {
+    if (i + 1 == nest.loops.size()) {
       loop.extent /= width;
       for (int64_t& stride : loop.strides) stride *= width;
     }
-    const bool is_row = kind == kElementwise ? !is_last || i == 0 : loop.reduced;
-    if (loop.extent > 1) (is_row ? rows : columns).loops.push_back(std::move(loop));
+    if (loop.extent > 1) (is_row[i] ? rows : columns).loops.push_back(std::move(loop));
   }
+  for (const auto& [op, arguments, input, constant] : pass.get<FusedKernel>().instructions) {
+    bool moves = std::ranges::any_of(arguments, [&](int argument) { return varies[argument]; });
+    if (op == ScalarOp::kLoad) moves = rows.moves(input);
+    if (op == ScalarOp::kIndex) moves = rows.moves(nest.index_operand());
+    varies.push_back(moves);
+  }
+  batch = full_batch(pass, *this);
+}
 
-  batch = full_batch(launch, *this);
+int64_t PassShape::registers(const Launch& pass) const {
+  const auto& kernel = pass.get<FusedKernel>();
+  int64_t total = 20;  // For addresses and arithmetic.
+  for (int input = 0; input < nest.input_count; ++input) {
+    if (rows.moves(input)) total += ceil_div(accesses[input].count * size_of(pass.inputs[input].dtype), 4) * batch;
+  }
+  std::vector<int> counts;  // By register: its distinct values in a vector, until it has been counted.
+  for (size_t i = 0; const auto& [op, arguments, input, constant] : kernel.instructions) {
+    int count = op == ScalarOp::kLoad ? accesses[input].count : op == ScalarOp::kIndex ? width : 0;
+    for (const int argument : arguments) {
+      if (varies[i] && !varies[argument]) total += std::exchange(counts[argument], 0);
+      count = std::max(count, counts[argument]);
+    }
+    counts.push_back(count);
+    ++i;
+  }
+  for (const Store& store : kernel.stores) {
+    if (store.reduction != Reduction::kNone) total += width;
+    if (store.reduction == Reduction::kMoments) total += width;
+  }
+  return total;
+}
+
+FusedMapping::FusedMapping(const Launch& pass, const DeviceInfo& device) : PassShape(pass) {
   if (kind == kElementwise) {
     share_elementwise(*this, device);
   } else {
-    share_reduction(launch, *this, device);
+    share_reduction(pass, *this, device);
   }
   if (rows.extent() <= row_step) batch = 1;
 }

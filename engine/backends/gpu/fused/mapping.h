@@ -1,6 +1,6 @@
 #pragma once
 
-// How a fused launch's positions are shared among threads.
+// How a fused pass's positions are shared among threads.
 //
 // Each thread stays in one column and walks some of the rows, so what depends only on the column, such as a channel's
 // scale, is computed once. A reduction's rows are its reduced loops. One of the loops is taken `width` elements at a
@@ -28,16 +28,22 @@ struct Access {
   int64_t step;  // Between accesses, in elements.
 };
 
-struct FusedMapping {
+// A pass's positions as columns and rows.
+struct PassShape {
   enum Kind {
     kElementwise,
     kColumnReduction,  // Neighbouring elements belong to different results, as in batch norm.
     kRowReduction,     // Neighbouring elements belong to the same result, as in softmax.
   };
 
-  FusedMapping(const Launch& launch, const DeviceInfo& device);
+  explicit PassShape(const Launch& pass);
 
-  int64_t blocks() const;
+  // The shape in which a column is a vector of the domain's last axis, and rows are in the domain's order, as in the
+  // result of a product. Nothing if the pass has reductions other than for each channel, or each sample and channel.
+  static std::optional<PassShape> over_channels(const Launch& pass);
+
+  // What a thread holds: a batch of rows as they were loaded and, in fp32, its accumulators and its column's values.
+  int64_t registers(const Launch& pass) const;
 
   LoopNest nest;
   Kind kind = kElementwise;
@@ -45,13 +51,26 @@ struct FusedMapping {
 
   Axis columns;  // `columns` and `rows` count whole vectors.
   Axis rows;
+  int64_t samples = 1;  // If above 1, each sample has columns of its own, and `rows` are those of one sample.
   int width = 1;
   std::vector<Access> accesses;  // By operand.
+  std::vector<bool> varies;      // By register: whether it depends on the row.
+  int batch = 1;                 // The rows that a thread loads before it computes any, to keep the memory busy.
+
+ private:
+  explicit PassShape(LoopNest loops) : nest(std::move(loops)) {}
+  void arrange(const Launch& pass, const std::vector<bool>& is_row);
+};
+
+// The threads of a pass that runs on its own.
+struct FusedMapping : PassShape {
+  FusedMapping(const Launch& pass, const DeviceInfo& device);
+
+  int64_t blocks() const;
 
   int64_t row_step = 1;  // The threads that share a column.
-  int batch = 1;         // The rows that a thread loads before it computes any, to keep the memory busy.
 
-  // The remaining fields are for reductions. `parts` blocks share each result; if several do, a second kernel merges.
+  // The remaining fields are for reductions. `parts` blocks share each result.
   int block_columns = 1;
   int block_rows = 1;
   int64_t parts = 1;
