@@ -52,11 +52,12 @@ class CudaCompiler final : public Compiler {
   std::string compile(const std::string& source, const DeviceInfo& device) const override {
     open_nvrtc_builtins();
     return compile_source<nvrtcGetCUBINSize, nvrtcGetCUBIN>(
-        source, {"--gpu-architecture=" + device.architecture, kStandard}, "nvrtcGetCUBIN");
+        source, {"--gpu-architecture=" + device.architecture, kStandard, kAllOnDevice}, "nvrtcGetCUBIN");
   }
 
  private:
   static constexpr const char* kStandard = "--std=c++17";
+  static constexpr const char* kAllOnDevice = "-default-device";  // Generic lambdas cannot be annotated.
 };
 
 class CudaModule final : public Module {

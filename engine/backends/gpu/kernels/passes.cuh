@@ -116,8 +116,8 @@ DEVICE Accumulator* totals_in(float*& workspace, const Accumulator (&)[N], u64 c
 // Writes the results of reductions that one block has all of.
 template <typename Pass, typename Team>
 DEVICE void finish(Pass& pass, const Team& team, float* scratch) {
-  pass.each_reduction([&] __device__(auto& mine, auto results) {
-    team.merge(mine, scratch, [&] __device__(auto result, auto total) { results.write(result, total); });
+  pass.each_reduction([&](auto& mine, auto results) {
+    team.merge(mine, scratch, [&](auto result, auto total) { results.write(result, total); });
   });
 }
 
@@ -134,9 +134,9 @@ DEVICE void finish(Pass& pass, const Team& team, float* scratch, u32 tile, u32 p
   u32 first_slot = 0;
   UNROLL_BY(1) for (u32 parts = sharing.parts;;) {
     float* next = workspace;
-    pass.each_reduction([&] __device__(auto& mine, auto results) {
+    pass.each_reduction([&](auto& mine, auto results) {
       auto* const totals = totals_in(next, mine, totals_count) + (first_slot + part) * stride;
-      team.merge(mine, scratch, [&] __device__(auto result, auto total) {
+      team.merge(mine, scratch, [&](auto result, auto total) {
         if (parts == 1) {
           results.write(result, total);
         } else {
@@ -151,7 +151,7 @@ DEVICE void finish(Pass& pass, const Team& team, float* scratch, u32 tile, u32 p
     if (!is_last(ticket + part, blocks, scratch)) return;
     pass.clear();
     next = workspace;
-    pass.each_reduction([&] __device__(auto& mine, auto) {
+    pass.each_reduction([&](auto& mine, auto) {
       team.gather(mine, totals_in(next, mine, totals_count) + (first_slot + part * fan_in) * stride, blocks, stride);
     });
     first_slot += parts;
@@ -195,7 +195,7 @@ DEVICE void run_reduction(Pass& pass, u32 block, float* scratch, Workspace... wo
     walk(pass, row, sizes.rows, sizes.row_step);
   }
 
-  const auto finish_with = [&] __device__(const auto& team) {
+  const auto finish_with = [&](const auto& team) {
     if constexpr (sizeof...(Workspace) == 0) {
       finish(pass, team, scratch);
     } else {
