@@ -26,6 +26,15 @@ def test_the_shipped_modules_pass(gpus, device):
     assert REFUSAL not in output
 
 
+@pytest.mark.parametrize("device", ["cuda:0", "hip:0"])
+def test_matrix_kernels_pass_unless_the_instructions_differ_from_the_manuals(gpus, device):
+    check = "bf16 matrix matmul, linear layer"
+    assert "2 passed, 0 failed and 0 skipped" in gpus.selftest(device, "--filter", check)
+    gpus.set(layout=1)
+    assert re.search(f"FAILED +{check}.*traind-matrix.*disagrees", gpus.selftest(device, "--filter", check, status=1))
+    assert "0 failed" in gpus.selftest(device, "--filter", MATMUL, "--gpu-disable", "matrix")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_every_layer_passes_on_the_libraries(gpus, precision):

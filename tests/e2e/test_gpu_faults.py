@@ -167,6 +167,28 @@ def test_a_faulty_candidate_is_excluded_and_remembered(gpus, spec, fault, attemp
     assert fault.split()[0] not in gpus.take_calls()
 
 
+@pytest.mark.parametrize(("device", "off"), [("cuda:0", "cudnn,cublaslt"), ("hip:0", "graphs")])
+def test_a_job_ends_right_and_warns_where_matrix_instructions_have_another_layout(gpus, spec, device, off):
+    """With no library, our kernels on those instructions win, so the job would train on them but for the check."""
+    with gpus.daemon(device, "--gpu-disable", f"{off},matrix") as daemon:
+        plain = daemon.ctl.train(spec)["id"]
+        losses, weights = daemon.ctl.losses(plain), daemon.ctl.weights(plain)
+
+    with gpus.daemon(device, "--gpu-disable", off) as daemon:
+        ctl = daemon.ctl
+        sound = ctl.train(spec)
+        assert sound["warnings"] == []
+        assert re.search("tuned conv .*}: traind-matrix:", ctl("logs", sound["id"]).stdout)
+        assert_tracks(ctl.losses(sound["id"]), losses)
+
+        forget(ctl.state, "choices")
+        gpus.set(layout=1)
+        job = outcome_of(ctl, spec)
+        assert (state_of(job), job["attempt"]) == ("SUCCEEDED", 1)
+        assert re.search(r"traind-matrix:\w+ is excluded: it disagrees with traind's kernel", words_of(job))
+        assert (ctl.losses(job["id"]), ctl.weights(job["id"])) == (losses, weights)
+
+
 def test_a_step_that_fails_halfway_ends_its_attempt(gpus, spec):
     """Running it again would apply some updates twice."""
     with gpus.daemon("hip:0") as daemon:

@@ -45,7 +45,9 @@ def test_every_models_check_is_steady_enough_for_the_cpu_to_pass():
 def test_a_gpu_is_checked_in_every_precision(options):
     output = selftest("emulated:0", "--filter", "matmul, one row", *options, **EMULATOR).stdout
     names = ["libraries", *(f"{precision} op matmul, one row" for precision in ("fp32", "bf16", "fp16"))]
-    assert rows(output) == dict.fromkeys(names, ("ok", ""))
+    lacking = ("skipped", "traind has no kernel on this device's matrix instructions for it")
+    matrix = {f"{precision} matrix matmul, one row": lacking for precision in ("bf16", "fp16")}
+    assert rows(output) == dict.fromkeys(names, ("ok", "")) | matrix
 
 
 @pytest.mark.slow

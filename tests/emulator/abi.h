@@ -46,6 +46,7 @@ struct Entry {
   unsigned struct_bytes;
   unsigned thread_limit;
   const bool* is_read_only;  // By parameter.
+  double pace;               // What a thread adds to a device's clock, beside one of a plain kernel.
 };
 
 }  // namespace traind::emulator

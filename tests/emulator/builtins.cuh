@@ -35,20 +35,27 @@ struct Exported<kBody, void (*)(Types...)> {
 
   static constexpr bool kIsReadOnly[] = {Parameter<Types>::kIsReadOnly..., true};
 
-  static constexpr Entry entry(unsigned thread_limit) {
-    return {run<__integer_pack(int{sizeof...(Types)})...>, (Parameter<Types>::kPointers + ... + 0),
-            (Parameter<Types>::kStructBytes + ... + 0), thread_limit, kIsReadOnly};
+  static constexpr Entry entry(unsigned thread_limit, bool has_matrix_tiles) {
+    return {run<__integer_pack(int{sizeof...(Types)})...>,
+            (Parameter<Types>::kPointers + ... + 0),
+            (Parameter<Types>::kStructBytes + ... + 0),
+            thread_limit,
+            kIsReadOnly,
+            has_matrix_tiles ? 1.0 / 16 : 1.0};
   }
 };
 
 }  // namespace traind::emulator
+
+// A source with mma.cuh hides this with its own. The tuner then finds it quicker than a plain one, as on a GPU.
+constexpr int kLaneSums = 0;
 
 #define KERNEL(threads)                      \
   constexpr unsigned kThreadLimit = threads; \
   static void kernel_body
 #define END_KERNEL                                                                              \
   extern "C" __attribute__((visibility("default"))) const traind::emulator::Entry KERNEL_NAME = \
-      traind::emulator::Exported<kernel_body>::entry(kThreadLimit);
+      traind::emulator::Exported<kernel_body>::entry(kThreadLimit, kLaneSums > 0);
 #define DEVICE inline
 #define UNROLL
 #define UNROLL_BY(factor)

@@ -244,7 +244,7 @@ class EmulatedDriver final : public gpu::Driver {
       std::vector<void*> arguments = addresses;
       arguments.push_back(const_cast<uint64_t*>(words.data()));
       multiprocessor_->run(kernel, grid, arguments.data());
-      clock_ += 1e-9 * grid.threads * grid.blocks[0] * grid.blocks[1] * grid.blocks[2];
+      clock_ += 1e-9 * kernel.entry.pace * grid.threads * grid.blocks[0] * grid.blocks[1] * grid.blocks[2];
     };
     streams_.push(Stream::kCompute, std::move(run), {});
   }

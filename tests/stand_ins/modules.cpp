@@ -60,7 +60,8 @@ void launch_kernel(const void* handle, const dim3& blocks, const dim3& threads, 
 
   // The parameters' values are copied now, and the caller's may go.
   const emulator::Entry& entry = kernel->loaded.entry;
-  Work work{.name = kernel->loaded.name, .seconds = kSecondsPerThread * threads.x * blocks.x * blocks.y * blocks.z};
+  Work work{.name = kernel->loaded.name,
+            .seconds = kSecondsPerThread * entry.pace * threads.x * blocks.x * blocks.y * blocks.z};
   std::vector<void*> pointers(entry.pointer_count);
   for (int index = 0; index < entry.pointer_count; ++index) {
     pointers[index] = *static_cast<void**>(parameters[index]);

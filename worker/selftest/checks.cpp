@@ -8,8 +8,11 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/backends/cpu/backend.h"
+#include "engine/backends/gpu/known_devices.h"
+#include "engine/backends/gpu/layers/mma.h"
 #include "engine/backends/gpu/platform.h"
 #include "engine/backends/gpu/stream_exchange.h"
+#include "engine/backends/gpu/target.h"
 #include "engine/backends/reference/backend.h"
 #include "engine/collectives/ranks.h"
 #include "engine/conformance/check.h"
@@ -49,6 +52,12 @@ Outcome tracks(const TrainingRun& run, const TrainingRun& trusted, DType precisi
           fmt::format("losses {}, expected {}", losses_of(run), losses_of(trusted))};
 }
 
+bool has_matrix_kernel(const conformance::Case& subject, const gpu::DeviceInfo& device, DType precision) {
+  const ProgramPlan plan = make_plan(conformance::Trial(subject).graph(), *gpu::make_target(device), {precision});
+  return std::ranges::any_of(plan.program.launches,
+                             [&](const Launch& launch) { return gpu::matrix_recipe(launch, device).has_value(); });
+}
+
 }  // namespace
 
 Check Suite::opening() {
@@ -81,6 +90,16 @@ std::vector<Check> Suite::checks() {
   }
   for (const conformance::Case& subject : conformance::all_cases())
     add("op " + subject.name, &Suite::check_op, subject);
+  if (!is_cpu && !options_.disabled.contains("matrix")) {
+    for (const conformance::Case& subject : conformance::layer_cases()) {
+      // The device is not open yet, so one that has the instructions stands for it.
+      if (!has_matrix_kernel(subject, gpu::find_known_device("a100").info, DType::kBF16)) continue;
+      for (const DType precision : {DType::kBF16, DType::kF16}) {
+        checks.push_back(in_precision(precision, "matrix " + subject.name,
+                                      std::bind_front(&Suite::check_matrix_op, this, subject, precision)));
+      }
+    }
+  }
   if (!is_cpu && !options_.small) {
     add("replay " + models.front().name, &Suite::check_replay, models.front());
     add("exchange " + models.front().name, &Suite::check_exchange, models.front());
@@ -185,6 +204,21 @@ Outcome Suite::check_op(const conformance::Case& subject, DType precision) {
   } else {
     conformance::check_16_bits(subject, *device().backend, precision, reference::Rounding::kAlsoInside);
   }
+  return {};
+}
+
+// check_op() holds only the winner of each race to the error bounds, and at these sizes any candidate may win.
+Outcome Suite::check_matrix_op(const conformance::Case& subject, DType precision) {
+  if (!has_matrix_kernel(subject, device().gpu->driver().info(), precision)) {
+    return {Verdict::kSkipped, "traind has no kernel on this device's matrix instructions for it"};
+  }
+  if (!on_matrix_kernels_) {
+    gpu::BackendOptions options = backend_options();
+    options.prefers_matrix = true;
+    on_matrix_kernels_ = open_device(options_.device, std::move(options));
+    warnings_.clear();  // check_libraries() reports the warnings from opening a device.
+  }
+  conformance::check_16_bits(subject, *on_matrix_kernels_->backend, precision, reference::Rounding::kAlsoInside);
   return {};
 }
 

@@ -40,6 +40,7 @@ class Suite {
   Outcome check_libraries();
   Outcome check_all_reduce();
   Outcome check_op(const conformance::Case& subject, DType precision);
+  Outcome check_matrix_op(const conformance::Case& subject, DType precision);
   Outcome check_replay(const Model& model, DType precision);
   Outcome check_exchange(const Model& model, DType precision);
   Outcome check_training(const Model& model, DType precision);
@@ -47,6 +48,7 @@ class Suite {
   Options options_;
   std::vector<std::string> warnings_;  // The warnings since the current check began.
   std::optional<OpenedDevice> device_;
+  std::optional<OpenedDevice> on_matrix_kernels_;    // The same device, where those kernels win every race.
   std::map<std::string, TrainingRun> trusted_runs_;  // By model.
 };
 

@@ -67,6 +67,7 @@ class OpenDevice final : public GpuBackend {
       }
     }
     kernels_.prepare(launches);
+    if (options_.prefers_matrix) tuner_.compile_matrix_kernels(launches);
   }
 
   std::unique_ptr<Kernel> compile(const Launch& launch) override { return kernels_.make(launch); }

@@ -26,6 +26,8 @@ struct BackendOptions {
   Report abandon = [](const std::string&) { std::abort(); };
 
   GpuFeatures disabled;
+  // For tests of our kernels on matrix instructions: each that passes its check is used, whether or not it is fastest.
+  bool prefers_matrix = false;
   bool isolate_tensors = false;  // See Backend::isolates_tensors().
 };
 
@@ -38,7 +40,7 @@ struct BackendStats {
   int64_t loaded_kernels = 0;
   int64_t compiled_kernels = 0;  // The loaded kernels that were not in the disk cache.
   int64_t tuned_launches = 0;
-  int64_t wrong_candidates = 0;  // Libraries' kernels that failed or disagreed with ours, and were excluded.
+  int64_t wrong_candidates = 0;  // Kernels that failed or disagreed with our plain one, and were excluded.
 };
 
 // Loading a program compiles, tunes and captures it. Load it after its state has been filled: see Tuner.

@@ -85,6 +85,12 @@ void OwnKernels::prepare(std::span<const Launch* const> launches) {
   load(dispatches);
 }
 
+void OwnKernels::prepare(std::span<const Recipe* const> recipes) {
+  std::vector<Dispatch> dispatches;
+  for (const Recipe* recipe : recipes) std::ranges::copy(recipe->dispatches, std::back_inserter(dispatches));
+  load(dispatches);
+}
+
 std::unique_ptr<Kernel> OwnKernels::make(const Launch& launch) { return make(recipe_for(launch, driver_.info())); }
 
 std::unique_ptr<Kernel> OwnKernels::make(const Recipe& recipe) {

@@ -15,6 +15,7 @@ class OwnKernels {
 
   // Loads the kernels that the launches need and that are not yet loaded, compiling them in batches on all cores.
   void prepare(std::span<const Launch* const> launches);
+  void prepare(std::span<const Recipe* const> recipes);
 
   // Compiles the launch's kernels if prepare() has not, which is much slower than in a batch.
   std::unique_ptr<Kernel> make(const Launch& launch);

@@ -82,6 +82,31 @@ Recipe seed_recipe(const View& view, int input, double low, double high, const D
             sizes.words()}}};
 }
 
+void TestBench::find_zero_state() {
+  std::vector<std::byte> piece;
+  for (size_t input = 0; input < launch_.inputs.size(); ++input) {
+    const View& view = launch_.inputs[input];
+    const Buffer& buffer = program_.buffers[view.buffer];
+    if (buffer.kind != BufferKind::kState) continue;
+    std::byte* const start = addresses_.inputs[input] - view.layout.offset * size_of(view.dtype);
+    bool is_zero = true;
+    for (int64_t done = 0; is_zero && done < buffer.bytes; done += std::ssize(piece)) {
+      piece.resize(std::min<int64_t>(buffer.bytes - done, 256 << 10));
+      tools_.transfers.download(start + done, piece);
+      is_zero = std::ranges::count(piece, std::byte{0}) == std::ssize(piece);
+    }
+    if (is_zero) zero_state_[view.buffer] = start;
+  }
+}
+
+void TestBench::restore_state() {
+  try {
+    for (const auto& [buffer, start] : zero_state_) tools_.driver.fill(start, 0, program_.buffers[buffer].bytes);
+  } catch (const Error& error) {
+    throw DeviceError(error.what());  // Even for a lack of memory, as trying again would train from wrong weights.
+  }
+}
+
 void TestBench::seed(Scale scale) {
   const bool is_fp16 = launch_.outputs[0].dtype == DType::kF16;
   // This bound keeps the longest sums of products finite. Except in fp16, one large product is beyond fp16's range.
@@ -100,7 +125,7 @@ void TestBench::seed(Scale scale) {
 
 void TestBench::fill(int input, double low, double high) {
   const View& view = launch_.inputs[input];
-  if (program_.buffers[view.buffer].kind == BufferKind::kState) return;
+  if (program_.buffers[view.buffer].kind == BufferKind::kState && !zero_state_.contains(view.buffer)) return;
   tools_.own_kernels.make(seed_recipe(view, input, low, high, tools_.driver.info()))->run(addresses_);
 }
 
@@ -115,6 +140,7 @@ void TestBench::attend() {
 }
 
 bool TestBench::trust(Kernel& kernel) {
+  find_zero_state();
   for (const Scale scale : {kLarge, kSmall}) {
     Results& results = expected_[scale] = results_of(kernel, scale);
     const auto tells = [](const std::vector<float>& values) { return std::isnormal(root_mean_square(values)); };

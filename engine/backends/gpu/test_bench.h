@@ -19,12 +19,16 @@ struct BenchTools {
 // Tries kernels for one launch of a kKernel op, in the launch's own buffers. It takes no device memory, and a few MiB
 // of the host's whatever the tensors' size.
 //
-// The inputs get seeded values, except those that are state, which are used as they are. Each kernel is tried on large
-// values, which show overflow inside it, and then on small ones.
+// The inputs get seeded values, except those that are state, which are used as they are. State that is all zero would
+// hide any fault, so it is seeded too, until restore_state(). Each kernel is tried on large values, which show overflow
+// inside it, and then on small ones.
 class TestBench {
  public:
   TestBench(BenchTools tools, const Program& program, const Launch& launch, const Addresses& addresses)
       : tools_(tools), program_(program), launch_(launch), addresses_(addresses) {}
+
+  // Must be called after trust(), before the state is used. If it throws, the state is lost.
+  void restore_state();
 
   // Runs the kernel and keeps its results as the reference. Returns false if they are all zero or not finite.
   bool trust(Kernel& kernel);
@@ -43,6 +47,7 @@ class TestBench {
   enum Scale { kLarge, kSmall };
   using Results = std::vector<std::vector<float>>;  // By output.
 
+  void find_zero_state();
   void seed(Scale scale);
   void fill(int input, double low, double high);
   void attend();
@@ -53,7 +58,8 @@ class TestBench {
   const Program& program_;
   const Launch& launch_;
   const Addresses& addresses_;
-  std::array<Results, 2> expected_;  // By scale. Empty where our own results are of no use.
+  std::map<BufferId, std::byte*> zero_state_;  // Where each such buffer starts.
+  std::array<Results, 2> expected_;            // By scale. Empty where our own results are of no use.
   double rough_seconds_ = 0;
 };
 

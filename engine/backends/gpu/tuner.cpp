@@ -2,10 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <deque>
+
+#include "engine/backends/gpu/layers/mma.h"
+#include "engine/backends/gpu/unit.h"
+
 namespace traind::gpu {
 namespace {
 
-constexpr std::string_view kOwn = "traind";  // The name of our kernel among the choices.
+constexpr std::string_view kOwn = "traind";  // The name of our plain kernel among the choices.
 
 std::string signature_of(const View& view) {
   const Layout& layout = view.layout;
@@ -48,17 +53,22 @@ struct Tuner::Tuning {
   const Addresses& addresses;
   std::string signature;
   int64_t workspace_bytes;
+  std::optional<Recipe> matrix;
   std::string cache_key;
+  std::string pinned;  // The names of the pinned and the cached choice, or empty.
+  std::string cached;
+  std::string cached_rejection;  // Every job reports it.
   bool is_decided = false;
-  std::shared_ptr<Kernel> library_kernel;  // Null while our own kernel is the best.
-  std::string rejection;                   // The last library or kernel that was rejected, and why.
-  bool is_complete = true;  // Whether every working library was asked and had memory. If not, nothing is cached.
+  std::shared_ptr<Kernel> winner;  // Null while our plain kernel is the best.
+  std::string rejection;           // The last library or kernel that was rejected, and why.
+  bool is_complete = true;         // Whether every working library was asked and had memory. If not, nothing is cached.
 };
 
 Tuner::Tuner(BenchTools tools, const BackendOptions& options)
     : tools_(tools),
       options_(options),
       identity_(identity_of(tools.driver)),
+      matrix_name_("traind-matrix:" + tools.driver.info().architecture),
       cache_(options.cache_folder, "choices"),
       exclusions_(options.cache_folder, identity_),
       choices_(options.pinned_choices) {}
@@ -68,7 +78,6 @@ std::vector<std::shared_ptr<Kernel>> Tuner::choose(const Program& program, const
   std::map<std::string, Tuning> tunings;
   std::vector<const Tuning*> tuning_of(program.launches.size());
   std::vector<const Launch*> fused;
-  std::vector<const Launch*> need_our_kernel;
   for (size_t index = 0; index < program.launches.size(); ++index) {
     const Launch& launch = program.launches[index];
     if (launch.op->kind == OpKind::kCollective) continue;
@@ -77,11 +86,20 @@ std::vector<std::shared_ptr<Kernel>> Tuner::choose(const Program& program, const
       continue;
     }
     const std::string signature = signature_of(launch);
-    const int64_t workspace = launch.workspace ? program.buffers[*launch.workspace].bytes : 0;
-    const auto [entry, is_new] = tunings.try_emplace(signature, Tuning{launch, addresses[index], signature, workspace});
-    if (is_new) entry->second.is_decided = recall(entry->second);
-    tuning_of[index] = &entry->second;
-    if (!entry->second.library_kernel) need_our_kernel.push_back(&launch);
+    if (!tunings.contains(signature)) tunings.emplace(signature, begin_tuning(program, launch, addresses[index]));
+    tuning_of[index] = &tunings.at(signature);
+  }
+
+  std::vector<const Recipe*> need_matrix_kernel;
+  for (const auto& [signature, tuning] : tunings) {
+    const std::string& known = tuning.pinned.empty() ? tuning.cached : tuning.pinned;
+    if (tuning.matrix && (known.empty() || known == matrix_name_)) need_matrix_kernel.push_back(&*tuning.matrix);
+  }
+  compile_in_batches(need_matrix_kernel);
+  std::vector<const Launch*> need_our_kernel;
+  for (auto& [signature, tuning] : tunings) {
+    tuning.is_decided = recall(tuning);
+    if (!tuning.winner) need_our_kernel.push_back(&tuning.launch);
   }
 
   // Kernels are cached in batches. Fused kernels get their own, whose keys do not depend on what the libraries run.
@@ -94,35 +112,81 @@ std::vector<std::shared_ptr<Kernel>> Tuner::choose(const Program& program, const
   std::vector<std::shared_ptr<Kernel>> kernels;
   for (const Launch& launch : program.launches) {
     const Tuning* tuning = tuning_of[kernels.size()];
-    kernels.push_back(tuning ? tuning->library_kernel : nullptr);
+    kernels.push_back(tuning ? tuning->winner : nullptr);
     if (!kernels.back() && launch.op->kind != OpKind::kCollective) kernels.back() = tools_.own_kernels.make(launch);
   }
   return kernels;
 }
 
+void Tuner::compile_matrix_kernels(std::span<const Launch* const> launches) {
+  std::deque<Recipe> recipes;
+  std::vector<const Recipe*> wanted;
+  for (const Launch* launch : launches) {
+    if (auto recipe = matrix_recipe_for(*launch)) wanted.push_back(&recipes.emplace_back(std::move(*recipe)));
+  }
+  compile_in_batches(wanted);
+}
+
+Tuner::Tuning Tuner::begin_tuning(const Program& program, const Launch& launch, const Addresses& addresses) {
+  const int64_t workspace = launch.workspace ? program.buffers[*launch.workspace].bytes : 0;
+  Tuning tuning{launch, addresses, signature_of(launch), workspace, matrix_recipe_for(launch)};
+  tuning.cache_key =
+      fmt::format("{}\n{}\n{}\n{}", identity_, fmt::join(options_.disabled, ","), tuning.signature, workspace);
+  if (tuning.matrix) {
+    for (const Dispatch& dispatch : tuning.matrix->dispatches) tuning.cache_key += "\n" + digest(dispatch.source);
+    if (options_.prefers_matrix) tuning.pinned = matrix_name_;
+  }
+  if (const auto pinned = choices_.find(tuning.signature); pinned != choices_.end()) tuning.pinned = pinned->second;
+  if (const std::optional<std::string> cached = cache_.find(tuning.cache_key)) {
+    const size_t line_end = cached->find('\n');
+    tuning.cached = cached->substr(0, line_end);
+    tuning.cached_rejection = cached->substr(line_end + 1);
+  }
+  return tuning;
+}
+
+std::optional<Recipe> Tuner::matrix_recipe_for(const Launch& launch) const {
+  return options_.disabled.contains("matrix") ? std::nullopt : matrix_recipe(launch, tools_.driver.info());
+}
+
+// If a batch fails, each kernel is compiled as its candidate is built, and only the one at fault is excluded.
+void Tuner::compile_in_batches(const std::vector<const Recipe*>& recipes) {
+  try {
+    tools_.own_kernels.prepare(recipes);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kResourceExhausted) throw;
+    const std::string_view message = error.what();
+    options_.log(std::string(message));
+    options_.warn(fmt::format("matrix kernels are compiled one by one, as {}", message.substr(0, message.find('\n'))));
+  }
+}
+
 // Adopts the pinned or the cached choice. Returns false if the launch must be benchmarked.
 bool Tuner::recall(Tuning& tuning) {
-  if (const auto pinned = choices_.extract(tuning.signature)) {
-    if (adopt(tuning, pinned.mapped())) return true;
-    options_.log(fmt::format("{}: the job's kernel {:?} is no longer available", tuning.signature, pinned.mapped()));
-    options_.warn("kernels that the job began with are no longer available, so results may differ in the last bits");
+  if (!tuning.pinned.empty()) {
+    // The job may have begun with another release's matrix kernel, or on another machine.
+    const bool is_unchecked = tuning.cached != matrix_name_ && !checked_.contains(tuning.signature);
+    if (tuning.pinned == matrix_name_ && tuning.matrix && is_unchecked) return false;
+    if (adopt(tuning, tuning.pinned)) return true;
+    give_up_pinned(tuning);
   }
-  tuning.cache_key = fmt::format("{}\n{}\n{}\n{}", identity_, fmt::join(options_.disabled, ","), tuning.signature,
-                                 tuning.workspace_bytes);
-  const std::optional<std::string> cached = cache_.find(tuning.cache_key);
-  if (!cached) return false;
-  // Line one names the fastest kernel. The rest is a rejection, which every job reports.
-  const size_t line_end = cached->find('\n');
-  if (!adopt(tuning, cached->substr(0, line_end))) return false;
-  if (line_end + 1 < cached->size()) report(tuning, cached->substr(line_end + 1));
+  if (tuning.cached.empty() || !adopt(tuning, tuning.cached)) return false;
+  if (!tuning.cached_rejection.empty()) report(tuning, tuning.cached_rejection);
   return true;
+}
+
+void Tuner::give_up_pinned(Tuning& tuning) {
+  const std::string name = std::exchange(tuning.pinned, {});
+  if (choices_.erase(tuning.signature) == 0) return;  // It was only preferred.
+  options_.log(fmt::format("{}: the job's kernel {:?} is no longer available", tuning.signature, name));
+  options_.warn("kernels that the job began with are no longer available, so results may differ in the last bits");
 }
 
 bool Tuner::adopt(Tuning& tuning, const std::string& name) {
   if (name != kOwn) {
-    const std::vector<Candidate> offered = ask_libraries(tuning, std::bind_front(std::equal_to(), name));
+    const std::vector<Candidate> offered = candidates_for(tuning, std::bind_front(std::equal_to(), name));
     if (offered.empty()) return false;
-    if (const auto error = attempt(tuning, name, [&] { tuning.library_kernel = start(tuning, offered[0]); })) {
+    if (const auto error = attempt(tuning, name, [&] { tuning.winner = start(tuning, offered[0]); })) {
       exclude(tuning, name, *error);
       return false;
     }
@@ -132,17 +196,43 @@ bool Tuner::adopt(Tuning& tuning, const std::string& name) {
 }
 
 void Tuner::benchmark(Tuning& tuning, const Program& program) {
-  const std::vector<Candidate> candidates = ask_libraries(tuning, [](const std::string&) { return true; });
+  TestBench bench(tools_, program, tuning.launch, tuning.addresses);
+  try {
+    if (!tuning.pinned.empty()) confirm_pinned(tuning, bench);
+    if (!tuning.winner) race(tuning, bench);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kResourceExhausted) bench.restore_state();  // Other errors end the process.
+    throw;
+  }
+  bench.restore_state();
+}
+
+// Adopts the pinned matrix kernel if it passes its check.
+void Tuner::confirm_pinned(Tuning& tuning, TestBench& bench) {
+  const std::vector<Candidate> offered = candidates_for(tuning, std::bind_front(std::equal_to(), matrix_name_));
+  if (!offered.empty() && bench.trust(*tools_.own_kernels.make(tuning.launch))) {
+    const auto error = attempt(tuning, matrix_name_, [&] { tuning.winner = start_checked(tuning, bench, offered[0]); });
+    if (!error) {
+      choices_[tuning.signature] = matrix_name_;
+      return;
+    }
+    exclude(tuning, matrix_name_, *error);
+  }
+  tuning.matrix.reset();
+  give_up_pinned(tuning);
+}
+
+void Tuner::race(Tuning& tuning, TestBench& bench) {
+  const std::vector<Candidate> candidates = candidates_for(tuning, [](const std::string&) { return true; });
   choices_[tuning.signature] = kOwn;
   if (candidates.empty()) {
     if (!tools_.driver.libraries().empty()) options_.log(tuning.signature + ": no library has a kernel for it");
     return;
   }
 
-  TestBench bench(tools_, program, tuning.launch, tuning.addresses);
   TimedKernel ours{std::string(kOwn), tools_.own_kernels.make(tuning.launch)};
   if (!bench.trust(*ours.kernel)) {
-    options_.log(tuning.signature + ": its weights give nothing to check the libraries against, so none is used");
+    options_.log(tuning.signature + ": its weights give nothing to check the candidates against, so none is used");
     return;
   }
   ours.seconds = bench.rough_seconds();
@@ -152,10 +242,7 @@ void Tuner::benchmark(Tuning& tuning, const Program& program) {
   double best_seconds = ours.seconds;
   for (const Candidate& candidate : candidates) {
     const std::optional<Error> error = attempt(tuning, candidate.name, [&] {
-      std::unique_ptr<Kernel> kernel = start(tuning, candidate);
-      if (const auto difference = bench.find_difference(*kernel)) {
-        fail(ErrorCode::kDataLoss, "it disagrees with traind's kernel: {}", *difference);
-      }
+      std::unique_ptr<Kernel> kernel = start_checked(tuning, bench, candidate);
       const double rough = bench.rough_seconds();
       const double seconds = may_beat(rough, best_seconds) ? bench.seconds(*kernel, /*is_trusted=*/false) : rough;
       best_seconds = std::min(best_seconds, seconds);
@@ -176,13 +263,16 @@ void Tuner::benchmark(Tuning& tuning, const Program& program) {
   ++tuned_count_;
   TimedKernel& winner = timed.front();
   choices_[tuning.signature] = winner.name;
-  if (winner.name != kOwn) tuning.library_kernel = std::move(winner.kernel);
+  if (winner.name != kOwn) tuning.winner = std::move(winner.kernel);
   if (tuning.is_complete) cache_.store(tuning.cache_key, winner.name + "\n" + tuning.rejection);
 }
 
-std::vector<Candidate> Tuner::ask_libraries(Tuning& tuning, const Wanted& wanted) {
+std::vector<Candidate> Tuner::candidates_for(Tuning& tuning, const Wanted& wanted) {
   std::vector<Candidate> result;
   const Wanted allowed = [&](const std::string& name) { return wanted(name) && !is_excluded(tuning, name); };
+  if (tuning.matrix && tuning.matrix->workspace_bytes <= tuning.workspace_bytes && allowed(matrix_name_)) {
+    result.push_back({matrix_name_, [&] { return tools_.own_kernels.make(*tuning.matrix); }});
+  }
   for (const Library& library : tools_.driver.libraries()) {
     if (!library.candidates || is_excluded(tuning, library.name)) continue;
     const std::optional<Error> error = attempt(tuning, library.name, [&] {
@@ -201,6 +291,15 @@ std::unique_ptr<Kernel> Tuner::start(const Tuning& tuning, const Candidate& cand
   std::unique_ptr<Kernel> kernel = candidate.build();
   kernel->run(tuning.addresses);
   tools_.transfers.finish();
+  return kernel;
+}
+
+std::unique_ptr<Kernel> Tuner::start_checked(const Tuning& tuning, TestBench& bench, const Candidate& candidate) {
+  std::unique_ptr<Kernel> kernel = start(tuning, candidate);
+  if (const auto difference = bench.find_difference(*kernel)) {
+    fail(ErrorCode::kDataLoss, "it disagrees with traind's kernel: {}", *difference);
+  }
+  if (candidate.name == matrix_name_) checked_.insert(tuning.signature);
   return kernel;
 }
 

@@ -5,9 +5,9 @@
 
 namespace traind::gpu {
 
-// Chooses between our kernel and the vendor's libraries'. A launch gets the pinned choice, else the cached one, else
-// the fastest candidate that agrees with our kernel. State is only ever read, so where it is all zero nothing can be
-// checked, and our kernel is used. All that a tuner is given must outlive it.
+// Chooses between our plain kernel and the candidates: our kernel on matrix instructions, and the vendor's libraries'.
+// A launch gets the pinned choice, else the cached one, else the fastest candidate that agrees with the plain kernel.
+// State ends as it began. All that a tuner is given must outlive it.
 //
 // A candidate that fails or disagrees is excluded from that launch. One that hangs, crashes or corrupts the context is
 // excluded from its whole op, and the process must end: see RestartNeeded.
@@ -19,6 +19,9 @@ class Tuner {
   // buffers but its state.
   std::vector<std::shared_ptr<Kernel>> choose(const Program& program, const std::vector<Addresses>& addresses);
 
+  // Compiles the launches' kernels on matrix instructions in batches, as choose() would for one program.
+  void compile_matrix_kernels(std::span<const Launch* const> launches);
+
   const Choices& choices() const { return choices_; }
   void pin(const Choices& choices) { choices_.insert(choices.begin(), choices.end()); }
   int64_t tuned_count() const { return tuned_count_; }
@@ -27,10 +30,17 @@ class Tuner {
  private:
   struct Tuning;
 
+  Tuning begin_tuning(const Program& program, const Launch& launch, const Addresses& addresses);
+  std::optional<Recipe> matrix_recipe_for(const Launch& launch) const;
+  void compile_in_batches(const std::vector<const Recipe*>& recipes);
   bool recall(Tuning& tuning);
+  void give_up_pinned(Tuning& tuning);
   bool adopt(Tuning& tuning, const std::string& name);
   void benchmark(Tuning& tuning, const Program& program);
-  std::vector<Candidate> ask_libraries(Tuning& tuning, const Wanted& wanted);
+  void confirm_pinned(Tuning& tuning, TestBench& bench);
+  void race(Tuning& tuning, TestBench& bench);
+  std::unique_ptr<Kernel> start_checked(const Tuning& tuning, TestBench& bench, const Candidate& candidate);
+  std::vector<Candidate> candidates_for(Tuning& tuning, const Wanted& wanted);
   std::unique_ptr<Kernel> start(const Tuning& tuning, const Candidate& candidate);
 
   std::optional<Error> attempt(const Tuning& tuning, const std::string& suspect, const std::function<void()>& work);
@@ -42,9 +52,11 @@ class Tuner {
   BenchTools tools_;
   const BackendOptions& options_;
   std::string identity_;
+  std::string matrix_name_;  // Names the architecture, as the bits depend on it.
   DiskCache cache_;
   Exclusions exclusions_;
   Choices choices_;
+  std::set<std::string> checked_;  // The signatures whose matrix kernel has passed its check in this process.
   std::set<std::string> warned_of_;
   int64_t tuned_count_ = 0;
   int64_t wrong_count_ = 0;

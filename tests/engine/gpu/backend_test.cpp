@@ -373,7 +373,8 @@ class Tuning : public testing::Test {
   };
 
   // Runs (x w) w, checks the result and the weight, and tells what the tuner did.
-  Outcome run(const std::vector<Offer>& offers, const Choices& pinned = {}, double weight_scale = 1) {
+  Outcome run(const std::vector<Offer>& offers, const Choices& pinned = {},
+              Initializer weights = {Initializer::kNormal, 1}) {
     const auto candidates = [&](Driver& driver, const Launch& /*launch*/) {
       std::vector<Candidate> result(offers.size());
       std::ranges::transform(offers, result.begin(), [&](const Offer& offer) {
@@ -385,8 +386,7 @@ class Tuning : public testing::Test {
       return result;
     };
     const auto twice = [&](Value x, StateTable& table) {
-      const Value w =
-          table.declare(x.graph(), {"w", {8, 8}, StateRole::kParameter, {Initializer::kNormal, weight_scale}});
+      const Value w = table.declare(x.graph(), {"w", {8, 8}, StateRole::kParameter, weights});
       return matmul(matmul(x, w), w);
     };
     log_.clear();
@@ -439,9 +439,10 @@ TEST_F(Tuning, APinnedChoiceBeatsTheCacheWhileItIsOnOffer) {
   EXPECT_THAT(log_, testing::Contains(HasSubstr("\"withdrawn\" is no longer available")));
 }
 
-TEST_F(Tuning, TrustsNobodyOnWeightsOfZero) {
-  EXPECT_THAT(run(offers_, {}, 0).choices, ElementsAre(Pair(_, "traind")));
-  EXPECT_THAT(run(offers_).choices, ElementsAre(Pair(_, "quick")));
+// On zeros the wrong kernel would agree, and win. run() sees that the weights are zero again afterwards.
+TEST_F(Tuning, ChecksOnSeededWeightsInPlaceOfZeros) {
+  EXPECT_THAT(run(offers_, {}, {Initializer::kConstant, 0}).choices, ElementsAre(Pair(_, "quick")));
+  EXPECT_THAT(log_, testing::Contains(HasSubstr("wrong is excluded: it disagrees")));
 }
 
 }  // namespace

@@ -1,1 +1,2 @@
-traind_test(gpu_layers SOURCES gpu_layers_test.cpp LIBRARIES traind_conformance traind_emulator traind_reference)
+traind_test(gpu_layers SOURCES gpu_layers_test.cpp matrix_kernels_test.cpp random_convolution.cpp
+  LIBRARIES traind_gpu_layers traind_conformance traind_emulator traind_reference)

@@ -16,6 +16,7 @@
 #include "engine/ops/matmul.h"
 #include "engine/ops/pooling.h"
 #include "tests/emulator/emulator.h"
+#include "tests/engine/gpu_layers/random_convolution.h"
 
 namespace traind::gpu {
 namespace {
@@ -92,33 +93,6 @@ void expect_conformance(const std::vector<Case>& cases, Platform& platform, DTyp
       EXPECT_NO_THROW(check_16_bits(subject, *backend, precision, reference::Rounding::kAtStores));
     }
   }
-}
-
-Case random_convolution(uint64_t seed) {
-  return {fmt::format("seed {}", seed), [seed](Builder& b) {
-            Random random{seed};
-            const auto between = [&](int64_t least, int64_t most) { return least + random.below(most - least + 1); };
-            const bool is_depthwise = random.below(3) == 0;
-            const int64_t unit = int64_t{1} << random.below(4);
-            const int64_t groups = is_depthwise ? unit * between(1, 11) : between(1, 2);
-            const auto channels = [&] { return is_depthwise ? 1 : unit * between(1, 5); };
-            Shape x{between(1, 3)};
-            Shape weight{groups * channels()};
-            Dims stride;
-            Dims padding;
-            Dims dilation;
-            for (int64_t axis = between(1, 3); axis > 0; --axis) {
-              weight.push_back(between(1, 4));
-              stride.push_back(between(1, 4));
-              dilation.push_back(between(1, 3));
-              padding.push_back(between(0, weight.back() / 2));
-              x.push_back((weight.back() - 1) * dilation.back() + between(3, 9));
-            }
-            weight.push_back(channels());
-            x.push_back(groups * weight.back());
-            const Value images = b.input(x);
-            return conv(images, b.input(weight), {stride, padding, dilation, groups});
-          }};
 }
 
 TEST(GpuLayers, ConformanceCasesReachEveryTile) {
@@ -212,7 +186,7 @@ TEST(GpuLayers, RandomConvolutions) {
   if (std::getenv("TRAIND_SLOW") == nullptr) GTEST_SKIP() << "set TRAIND_SLOW=1 to run it";
   for (uint64_t seed = 0; const DType precision : {DType::kF32, DType::kF16}) {
     std::vector<Case> cases(30);
-    std::ranges::generate(cases, [&] { return random_convolution(seed++); });
+    std::ranges::generate(cases, [&] { return conformance::random_convolution(seed++); });
     const auto platform = emulator::make_platform({.multiprocessors = precision == DType::kF32 ? 132 : 1});
     expect_conformance(cases, *platform, precision);
   }

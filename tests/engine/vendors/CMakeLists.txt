@@ -9,7 +9,7 @@ set_target_properties(traind_stranded PROPERTIES SKIP_BUILD_RPATH ON)
 traind_test(modules SOURCES modules_test.cpp LIBRARIES traind_gpu_platform)
 add_dependencies(modules_test traind_probe traind_stranded)
 
-traind_library(workloads SOURCES workloads.cpp PUBLIC traind_conformance traind_gpu traind_training)
+traind_library(workloads SOURCES workloads.cpp PUBLIC traind_conformance traind_gpu traind_gpu_layers traind_training)
 target_compile_definitions(traind_workloads PRIVATE
   TRAIND_KERNELS_FOLDER="${PROJECT_SOURCE_DIR}/engine/backends/gpu/kernels")
 
@@ -28,7 +28,7 @@ else()
 endif()
 
 traind_test(compilers
-  SOURCES compiled.cpp compilers_test.cpp gates_test.cpp sass.cpp
+  SOURCES compiled.cpp compilers_test.cpp disassembly.cpp gates_test.cpp matrix_gates_test.cpp
   LIBRARIES traind_gpu_platform traind_workloads)
 add_dependencies(compilers_test gpu_modules)
 target_compile_definitions(compilers_test PRIVATE TRAIND_BUILD_FOLDER="${PROJECT_BINARY_DIR}")
@@ -36,7 +36,11 @@ target_compile_definitions(compilers_test PRIVATE TRAIND_BUILD_FOLDER="${PROJECT
 # scripts/setup puts cuobjdump and ROCm 6's hipRTC among the tools.
 file(GLOB wheel_tools ${PROJECT_BINARY_DIR}/tools/cuobjdump/lib/python*/site-packages/nvidia/cu13/bin)
 find_program(cuobjdump cuobjdump HINTS ${wheel_tools} $ENV{CUDA_HOME}/bin /usr/local/cuda/bin NO_CACHE)
-set_source_files_properties(gates_test.cpp PROPERTIES COMPILE_DEFINITIONS TRAIND_CUOBJDUMP="${cuobjdump}")
+# HIP's compiler brings an LLVM that knows AMD's GPUs.
+find_path(llvm_folder llvm-objdump HINTS $ENV{ROCM_PATH}/llvm/bin /opt/rocm/llvm/bin /usr/lib/llvm-15/bin
+  NO_DEFAULT_PATH NO_CACHE)
+set_source_files_properties(gates_test.cpp matrix_gates_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS "TRAIND_CUOBJDUMP=\"${cuobjdump}\";TRAIND_LLVM_FOLDER=\"${llvm_folder}\"")
 set(rocm6 ${PROJECT_BINARY_DIR}/tools/rocm6/lib)
 if(EXISTS ${rocm6}/libhiprtc.so.6)
   add_test(NAME compilers_rocm6 COMMAND compilers_test --gtest_also_run_disabled_tests --gtest_filter=*Rocm6*)

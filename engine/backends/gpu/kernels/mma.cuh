@@ -9,6 +9,7 @@
 //   as_left(sums)                        The sums, rounded to T, as a left operand whose depth is their columns.
 //   kRowMasks                            The bits of a lane's number that differ among the lanes that share a row.
 //   kHasAsyncCopies                      Whether copy_async() returns before its data has come.
+//   kReadsAcrossQuickly                  Whether a fragment loads as quickly where D is false.
 //
 // All lanes of a warp must call these functions together.
 

@@ -12,6 +12,7 @@ using Native = typename NativeOf<Element, N>::Type;
 
 constexpr int kLaneRows = 1;
 constexpr bool kHasAsyncCopies = false;
+constexpr bool kReadsAcrossQuickly = false;
 
 // N neighbours in depth, of one row of a left operand or one column of a right one.
 template <int N, bool DepthIsColumns, typename Tile>

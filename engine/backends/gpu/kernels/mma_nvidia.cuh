@@ -67,6 +67,7 @@ constexpr int kLaneRows = 2;
 constexpr int kRun = 2;
 constexpr int kRowMasks = 1 | 2;
 constexpr bool kHasAsyncCopies = true;
+constexpr bool kReadsAcrossQuickly = true;
 
 struct Accumulator {
   DEVICE static constexpr int lane_row(int n) { return n / 2 % 2; }

@@ -4,7 +4,6 @@
 
 #include "embedded/patches.h"
 #include "embedded/phases.h"
-#include "engine/backends/gpu/layers/families.h"
 #include "engine/backends/gpu/layers/gemm.h"
 #include "engine/tensor/arithmetic.h"
 
@@ -55,59 +54,59 @@ int64_t dilation_inverse(const WindowAxis& axis) {
 
 }  // namespace
 
-Recipe conv_recipe(const Launch& launch, const DeviceInfo& device) {
+Product conv_product(const Launch& launch) {
   Matrices m(launch);
   const Matrix patches = m.patches(launch.inputs[0]);
-  return gemm_recipe(launch, device, m.source,
-                     {.rows = m.pixels,
-                      .columns = m.outputs,
-                      .depth = m.filter,
-                      .parts = m.conv.groups,
-                      .left = {patches, true},
-                      .right = {m.filters(launch.inputs[1]), true},
-                      .result = m.output_pixels(launch.outputs[0])});
+  return {.source = m.source,
+          .rows = m.pixels,
+          .columns = m.outputs,
+          .depth = m.filter,
+          .parts = m.conv.groups,
+          .left = {patches, true},
+          .right = {m.filters(launch.inputs[1]), true},
+          .result = m.output_pixels(launch.outputs[0])};
 }
 
-Recipe conv_weight_gradient_recipe(const Launch& launch, const DeviceInfo& device) {
+Product conv_weight_gradient_product(const Launch& launch) {
   Matrices m(launch);
   const Matrix patches = m.patches(launch.inputs[0]);
-  return gemm_recipe(launch, device, m.source,
-                     {.rows = m.outputs,
-                      .columns = m.filter,
-                      .depth = m.pixels,
-                      .parts = m.conv.groups,
-                      .left = {m.output_pixels(launch.inputs[1]), false},
-                      .right = {patches, false},
-                      .result = m.filters(launch.outputs[0]),
-                      .left_input = 1});
+  return {.source = m.source,
+          .rows = m.outputs,
+          .columns = m.filter,
+          .depth = m.pixels,
+          .parts = m.conv.groups,
+          .left = {m.output_pixels(launch.inputs[1]), false},
+          .right = {patches, false},
+          .result = m.filters(launch.outputs[0]),
+          .left_input = 1};
 }
 
-Recipe conv_input_gradient_recipe(const Launch& launch, const DeviceInfo& device) {
+Product conv_input_gradient_product(const Launch& launch) {
   Matrices m(launch);
   const Window& window = m.conv.window;
   if (window.is_pointwise()) {
-    return gemm_recipe(launch, device, m.source,
-                       {.rows = m.pixels,
-                        .columns = m.inputs,
-                        .depth = m.outputs,
-                        .parts = m.conv.groups,
-                        .left = {m.output_pixels(launch.inputs[0]), true},
-                        .right = {m.filters(launch.inputs[1]), false},
-                        .result = m.input_pixels(launch.outputs[0])});
+    return {.source = m.source,
+            .rows = m.pixels,
+            .columns = m.inputs,
+            .depth = m.outputs,
+            .parts = m.conv.groups,
+            .left = {m.output_pixels(launch.inputs[0]), true},
+            .right = {m.filters(launch.inputs[1]), false},
+            .result = m.input_pixels(launch.outputs[0])};
   }
   const Box pixels = box_of(window, [](const WindowAxis& a) { return ceil_div(a.input, a.stride); });
   const Box taps = box_of(window, [](const WindowAxis& a) { return ceil_div(a.kernel, tap_step(a)); });
   m.source.box("TapStep", box_of(window, tap_step)).box("DilationInverse", box_of(window, dilation_inverse));
   m.source.image("phase_pixels", window.rank, pixels);
-  return gemm_recipe(launch, device, m.source.code(embedded::phases),
-                     {.rows = m.conv.batch * volume(pixels),
-                      .columns = m.inputs,
-                      .depth = volume(taps) * m.outputs,
-                      .parts = m.conv.groups * volume(box_of(window, &WindowAxis::stride)),
-                      .left = {Matrices::gathered("PhaseReaders", launch.inputs[0], m.outputs), true},
-                      .right = {Matrices::gathered("PhaseWeights", launch.inputs[1], m.inputs), false},
-                      .result = Matrices::gathered("PhaseInputs", launch.outputs[0], m.inputs),
-                      .depth_of_part = "Phase(part).depth(sizes)"});
+  return {.source = m.source.code(embedded::phases),
+          .rows = m.conv.batch * volume(pixels),
+          .columns = m.inputs,
+          .depth = volume(taps) * m.outputs,
+          .parts = m.conv.groups * volume(box_of(window, &WindowAxis::stride)),
+          .left = {Matrices::gathered("PhaseReaders", launch.inputs[0], m.outputs), true},
+          .right = {Matrices::gathered("PhaseWeights", launch.inputs[1], m.inputs), false},
+          .result = Matrices::gathered("PhaseInputs", launch.outputs[0], m.inputs),
+          .depth_of_part = "Phase(part).depth(sizes)"};
 }
 
 }  // namespace traind::gpu

@@ -1,17 +1,10 @@
 #pragma once
 
-// The recipes behind layer_recipe().
+// The recipes behind layer_recipe(), but for gemm.h's.
 
 #include "engine/backends/gpu/recipe.h"
 
 namespace traind::gpu {
-
-Recipe matmul_recipe(const Launch& launch, const DeviceInfo& device);
-
-// Implicit GEMM, for any convolution.
-Recipe conv_recipe(const Launch& launch, const DeviceInfo& device);
-Recipe conv_input_gradient_recipe(const Launch& launch, const DeviceInfo& device);
-Recipe conv_weight_gradient_recipe(const Launch& launch, const DeviceInfo& device);
 
 // Whether the launch is a pass of a convolution that depthwise_recipe() can run.
 bool is_depthwise(const Launch& launch);

@@ -38,49 +38,41 @@ constexpr std::array<Tile, 8> kTiles{{
     {32, 32, 4, 4},
 }};
 
-struct Tiling {
+struct Plan {
   Tile tile;
-  int64_t blocks;  // The blocks in one split.
-  int64_t split_depth;
-  int64_t splits;
+  Tiling tiling;
   int64_t cost;  // An estimate of the busiest multiprocessor's time, in multiplications.
 };
 
-// Narrow accesses are many, and their addresses take the registers that the most sums would need.
-bool is_narrow(const Product& product) { return std::min(product.left.matrix.vector, product.right.matrix.vector) < 4; }
-
 // The blocks that the compiler must fit on a multiprocessor. Threads that load many values each get more registers.
 int resident_blocks(const Tile& tile, const Product& product) {
-  const bool loads_many = is_narrow(product) || (tile.sums() == kMostSums && tile.threads() < 256);
+  const bool loads_many = product.is_narrow() || (tile.sums() == kMostSums && tile.threads() < 256);
   return (loads_many ? kBusyThreads * 3 / 4 : kBusyThreads) / tile.threads();
 }
 
-Tiling tiling_with(const Tile& tile, const Product& product, const DeviceInfo& device) {
-  const int64_t blocks = product.parts * ceil_div(product.rows, tile.rows) * ceil_div(product.columns, tile.columns);
-  const int64_t room = device.multiprocessors * resident_blocks(tile, product) / blocks;
-  const int64_t wanted = std::max<int64_t>(std::min(room, product.depth / kLeastSplitDepth), 1);
-  const int64_t split_depth = round_up(ceil_div(product.depth, wanted), kSlice);
-  const int64_t splits = ceil_div(product.depth, split_depth);
+Plan plan_with(const Tile& tile, const Product& product, const DeviceInfo& device) {
+  const Tiling tiling = split(product, tile.rows, tile.columns, kSlice,
+                              {device.multiprocessors * resident_blocks(tile, product), kLeastSplitDepth});
 
   // Bringing an element to shared memory and reading it there costs about as much as 24 multiplications, and starting
   // and ending a block about as much as two slices.
   const int64_t step_cost = tile.rows * tile.columns + 24 * (tile.rows + tile.columns);
-  const int64_t cost = ceil_div(blocks * splits, device.multiprocessors) * (split_depth + 2 * kSlice) * step_cost;
-  return {tile, blocks, split_depth, splits, cost};
+  const int64_t waves = ceil_div(tiling.blocks * tiling.splits, device.multiprocessors);
+  return {tile, tiling, waves * (tiling.split_depth + 2 * kSlice) * step_cost};
 }
 
 // On NVIDIA's GPUs, two blocks of the largest tile leave a thread 128 registers, and it then spills its prefetch.
 bool fits_in_registers(const Tile& tile, const Product& product, const DeviceInfo& device) {
   if (tile.sums() < kMostSums) return true;
-  return !is_narrow(product) && (tile.threads() < 256 || !device.architecture.starts_with("sm_"));
+  return !product.is_narrow() && (tile.threads() < 256 || !device.architecture.starts_with("sm_"));
 }
 
-Tiling best_tiling(const Product& product, const DeviceInfo& device) {
-  std::vector<Tiling> tilings;
+Plan best_plan(const Product& product, const DeviceInfo& device) {
+  std::vector<Plan> plans;
   for (const Tile& tile : kTiles) {
-    if (fits_in_registers(tile, product, device)) tilings.push_back(tiling_with(tile, product, device));
+    if (fits_in_registers(tile, product, device)) plans.push_back(plan_with(tile, product, device));
   }
-  return std::ranges::min(tilings, {}, &Tiling::cost);
+  return std::ranges::min(plans, {}, &Plan::cost);
 }
 
 // With the most sums in its registers, a thread has room to prefetch only 32 bytes of depth.
@@ -117,32 +109,49 @@ Matrix strided_matrix(const View& view, int64_t columns, int64_t row_stride, int
 
 Source gemm_source(const Launch& launch) { return Source(launch).code(embedded::matrix); }
 
-Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, Source source, const Product& product) {
-  const Tiling tiling = best_tiling(product, device);
-  const Tile& tile = tiling.tile;
-  const SplitResult result(launch, tiling.splits);
+Tiling split(const Product& product, int rows, int columns, int64_t slice, const SplitLimits& limits) {
+  const int64_t blocks = product.parts * ceil_div(product.rows, rows) * ceil_div(product.columns, columns);
+  const int64_t wanted = std::min({limits.blocks / blocks, product.depth / limits.least_depth, limits.splits});
+  const int64_t split_depth = round_up(ceil_div(product.depth, std::max<int64_t>(wanted, 1)), slice);
+  return {rows, columns, slice, blocks, split_depth, ceil_div(product.depth, split_depth)};
+}
 
+int64_t plain_splits(const Product& product, const DeviceInfo& device) {
+  return best_plan(product, device).tiling.splits;
+}
+
+Source tiled_source(const Launch& launch, const Product& product, const Tiling& tiling) {
+  Source source = product.source;
   source.index("rows", product.rows).index("columns", product.columns).index("depth", product.depth);
-  source.radix("row_tiles", ceil_div(product.rows, tile.rows)).radix("parts", product.parts);
-  source.radix("column_tiles", ceil_div(product.columns, tile.columns));
+  source.radix("row_tiles", ceil_div(product.rows, tiling.rows)).radix("parts", product.parts);
+  source.radix("column_tiles", ceil_div(product.columns, tiling.columns));
+  source.index("splits", tiling.splits).index("split_depth", tiling.split_depth);
+  source.index("result_count", launch.outputs[0].layout.shape.count());
   source.code(
       fmt::format("DEVICE Index depth_of(const Sizes& sizes, Index part) {{ return {}; }}\n", product.depth_of_part));
   define_operand(source, "Left", product.left);
   define_operand(source, "Right", product.right);
   define_matrix(source, "Result", product.result);
-  source.number("kResultVector", std::min(product.result.vector, tile.thread_columns));
-  source.number("kTileRows", tile.rows).number("kTileColumns", tile.columns);
-  source.number("kSlice", slice_of(tile, launch.inputs[0].dtype));
-  source.number("kResidentBlocks", resident_blocks(tile, product));
-  source.number("kThreadRows", tile.thread_rows).number("kThreadColumns", tile.thread_columns);
-  source.index("splits", tiling.splits)
-      .index("split_depth", tiling.split_depth)
-      .index("result_count", launch.outputs[0].layout.shape.count());
+  source.number("kTileRows", tiling.rows).number("kTileColumns", tiling.columns).number("kSlice", tiling.slice);
+  return source;
+}
 
-  Recipe recipe = result.recipe(source.code(embedded::gemm), tiling.blocks, tile.threads());
+Recipe tiled_recipe(const Launch& launch, const Product& product, const Tiling& tiling, const Source& source,
+                    int threads) {
+  Recipe recipe = SplitResult(launch, tiling.splits).recipe(source, tiling.blocks, threads);
   std::vector<Argument>& arguments = recipe.dispatches.front().arguments;
   std::swap(arguments[0], arguments[product.left_input]);
   return recipe;
+}
+
+Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, const Product& product) {
+  auto [tile, tiling, cost] = best_plan(product, device);
+  tiling.slice = slice_of(tile, launch.inputs[0].dtype);
+  Source source = tiled_source(launch, product, tiling);
+  source.number("kResultVector", std::min(product.result.vector, tile.thread_columns));
+  source.number("kResidentBlocks", resident_blocks(tile, product));
+  source.number("kThreadRows", tile.thread_rows).number("kThreadColumns", tile.thread_columns);
+  return tiled_recipe(launch, product, tiling, source.code(embedded::gemm), tile.threads());
 }
 
 }  // namespace traind::gpu

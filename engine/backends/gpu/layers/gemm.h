@@ -1,8 +1,8 @@
 #pragma once
 
-// The host side of kernels/gemm.cuh, which matmul and convolution share.
+// The host side of the product kernels, which matmul and convolution share.
 
-#include "engine/backends/gpu/layers/source.h"
+#include "engine/backends/gpu/layers/mma.h"
 
 namespace traind::gpu {
 
@@ -29,6 +29,10 @@ struct Operand {
 
 // The left operand is the launch's input `left_input`, the right one is the other, and the result is its output.
 struct Product {
+  // Narrow accesses are many, and their addresses take the registers that the most sums would need.
+  bool is_narrow() const { return std::min(left.matrix.vector, right.matrix.vector) < 4; }
+
+  Source source;  // From gemm_source(), with the definitions of the matrices' types.
   int64_t rows;
   int64_t columns;
   int64_t depth;  // The largest depth of any part.
@@ -43,6 +47,41 @@ struct Product {
 // A Source with matrix.cuh, for the definitions of further matrices.
 Source gemm_source(const Launch& launch);
 
-Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, Source source, const Product& product);
+Product matmul_product(const Launch& launch);
+
+// Implicit GEMM, for any convolution.
+Product conv_product(const Launch& launch);
+Product conv_input_gradient_product(const Launch& launch);
+Product conv_weight_gradient_product(const Launch& launch);
+
+// The plain kernel, and the one on matrix instructions, which splits the depth no more than the plain one does.
+Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, const Product& product);
+Recipe gemm_mma_recipe(const Launch& launch, const DeviceInfo& device, const Product& product, MatrixFamily family);
+
+// The rest is what those two share.
+
+struct Tiling {
+  int rows;
+  int columns;
+  int64_t slice;
+  int64_t blocks;  // The blocks in one split.
+  int64_t split_depth;
+  int64_t splits;
+};
+
+struct SplitLimits {
+  int64_t blocks;  // Those that the device runs at once.
+  int64_t least_depth;
+  int64_t splits = INT64_MAX;
+};
+
+// Splits the depth, in whole slices, as far as fills the device with such tiles.
+Tiling split(const Product& product, int rows, int columns, int64_t slice, const SplitLimits& limits);
+int64_t plain_splits(const Product& product, const DeviceInfo& device);
+
+// The product's source with its sizes, matrices and tile, and the recipe for a kernel that has been added to that.
+Source tiled_source(const Launch& launch, const Product& product, const Tiling& tiling);
+Recipe tiled_recipe(const Launch& launch, const Product& product, const Tiling& tiling, const Source& source,
+                    int threads);
 
 }  // namespace traind::gpu

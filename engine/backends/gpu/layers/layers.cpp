@@ -2,28 +2,37 @@
 
 #include "base/error.h"
 #include "engine/backends/gpu/layers/families.h"
-#include "engine/backends/gpu/layers/mma.h"
+#include "engine/backends/gpu/layers/gemm.h"
 #include "engine/ops/attention.h"
 #include "engine/ops/convolution.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/pooling.h"
 
 namespace traind::gpu {
+namespace {
+
+std::optional<Product> product_of(const Launch& launch) {
+  static const std::map<const OpDef*, Product (*)(const Launch&)> products{
+      {&kMatmul, matmul_product},
+      {&kConv, conv_product},
+      {&kConvInputGradient, conv_input_gradient_product},
+      {&kConvWeightGradient, conv_weight_gradient_product},
+  };
+  const auto found = products.find(launch.op);
+  if (found == products.end() || is_depthwise(launch)) return std::nullopt;
+  return found->second(launch);
+}
+
+}  // namespace
 
 Recipe layer_recipe(const Launch& launch, const DeviceInfo& device) {
   static const std::map<const OpDef*, Recipe (*)(const Launch&, const DeviceInfo&)> recipes{
-      {&kMatmul, matmul_recipe},
-      {&kConv, conv_recipe},
-      {&kConvInputGradient, conv_input_gradient_recipe},
-      {&kConvWeightGradient, conv_weight_gradient_recipe},
-      {&kMaxPool, pooling_recipe},
-      {&kMaxPoolGradient, pooling_recipe},
-      {&kAveragePool, pooling_recipe},
-      {&kAveragePoolGradient, pooling_recipe},
-      {&kAttention, attention_recipe},
-      {&kAttentionGradient, attention_gradient_recipe},
+      {&kMaxPool, pooling_recipe},     {&kMaxPoolGradient, pooling_recipe},
+      {&kAveragePool, pooling_recipe}, {&kAveragePoolGradient, pooling_recipe},
+      {&kAttention, attention_recipe}, {&kAttentionGradient, attention_gradient_recipe},
   };
   if (is_depthwise(launch)) return depthwise_recipe(launch, device);
+  if (const auto product = product_of(launch)) return gemm_recipe(launch, device, *product);
   const auto found = recipes.find(launch.op);
   if (found == recipes.end()) fail(ErrorCode::kUnimplemented, "{} has no GPU kernel", launch.op->name);
   return found->second(launch, device);
@@ -34,10 +43,12 @@ std::optional<Recipe> matrix_recipe(const Launch& launch, const DeviceInfo& devi
   static const std::map<const OpDef*, Maker> recipes{
       // Attention.
   };
-  const auto found = recipes.find(launch.op);
-  if (found == recipes.end()) return std::nullopt;
+  if (launch.inputs.empty()) return std::nullopt;
   const std::optional<MatrixFamily> family = matrix_family(device, launch.inputs[0].dtype);
-  return family ? found->second(launch, device, *family) : std::nullopt;
+  if (!family) return std::nullopt;
+  if (const auto product = product_of(launch)) return gemm_mma_recipe(launch, device, *product, *family);
+  const auto found = recipes.find(launch.op);
+  return found == recipes.end() ? std::nullopt : found->second(launch, device, *family);
 }
 
 }  // namespace traind::gpu

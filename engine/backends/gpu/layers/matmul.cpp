@@ -1,4 +1,3 @@
-#include "engine/backends/gpu/layers/families.h"
 #include "engine/backends/gpu/layers/gemm.h"
 
 namespace traind::gpu {
@@ -14,15 +13,15 @@ Operand operand(const View& view, int depth_axis) {
 
 }  // namespace
 
-Recipe matmul_recipe(const Launch& launch, const DeviceInfo& device) {
+Product matmul_product(const Launch& launch) {
   const Shape& result = launch.outputs[0].layout.shape;
-  return gemm_recipe(launch, device, gemm_source(launch),
-                     {.rows = result[0],
-                      .columns = result[1],
-                      .depth = launch.inputs[0].layout.shape[1],
-                      .left = operand(launch.inputs[0], 1),
-                      .right = operand(launch.inputs[1], 0),
-                      .result = strided_matrix(launch.outputs[0], result[1], result[1])});
+  return {.source = gemm_source(launch),
+          .rows = result[0],
+          .columns = result[1],
+          .depth = launch.inputs[0].layout.shape[1],
+          .left = operand(launch.inputs[0], 1),
+          .right = operand(launch.inputs[1], 0),
+          .result = strided_matrix(launch.outputs[0], result[1], result[1])};
 }
 
 }  // namespace traind::gpu

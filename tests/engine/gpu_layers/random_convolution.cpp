@@ -1,0 +1,36 @@
+#include "tests/engine/gpu_layers/random_convolution.h"
+
+#include <fmt/core.h>
+
+#include "engine/ops/convolution.h"
+
+namespace traind::conformance {
+
+Case random_convolution(uint64_t seed) {
+  return {fmt::format("seed {}", seed), [seed](Builder& b) {
+            Random random{seed};
+            const auto between = [&](int64_t least, int64_t most) { return least + random.below(most - least + 1); };
+            const bool is_depthwise = random.below(3) == 0;
+            const int64_t unit = int64_t{1} << random.below(4);
+            const int64_t groups = is_depthwise ? unit * between(1, 11) : between(1, 2);
+            const auto channels = [&] { return is_depthwise ? 1 : unit * between(1, 5); };
+            Shape x{between(1, 3)};
+            Shape weight{groups * channels()};
+            Dims stride;
+            Dims padding;
+            Dims dilation;
+            for (int64_t axis = between(1, 3); axis > 0; --axis) {
+              weight.push_back(between(1, 4));
+              stride.push_back(between(1, 4));
+              dilation.push_back(between(1, 3));
+              padding.push_back(between(0, weight.back() / 2));
+              x.push_back((weight.back() - 1) * dilation.back() + between(3, 9));
+            }
+            weight.push_back(channels());
+            x.push_back(groups * weight.back());
+            const Value images = b.input(x);
+            return conv(images, b.input(weight), {stride, padding, dilation, groups});
+          }};
+}
+
+}  // namespace traind::conformance
