@@ -1,4 +1,5 @@
 // Counts the kernels of a bf16 training step on an H100 and the bytes that they move. It needs no GPU.
+// The columns named `libraries` are for the case that those win every race.
 //
 // The floor is a step in which all fused work is free, as if it were folded into the layers: one kernel for each
 // convolution, matmul, attention and pooling, moving only its operands, and one for the optimiser, which reads each
@@ -10,6 +11,8 @@
 #include <set>
 
 #include "engine/backends/gpu/known_devices.h"
+#include "engine/backends/gpu/layers/mma.h"
+#include "engine/backends/gpu/step_counts.h"
 #include "engine/backends/gpu/target.h"
 #include "engine/training/steps.h"
 
@@ -30,6 +33,12 @@ struct Tally {
   const Launch* example = nullptr;
 };
 
+Tally tally_of(const std::vector<KernelCount>& kernels) {
+  Tally tally;
+  for (const KernelCount& kernel : kernels) tally.add(1, kernel.bytes);
+  return tally;
+}
+
 // With the GPU kit's batches and optimisers.
 Graph step_of(const Model& model, StateTable& table) {
   const int64_t size = model.default_size;
@@ -43,17 +52,19 @@ Graph step_of(const Model& model, StateTable& table) {
   return training_graph(config, is_vit ? OptimizerOptions{AdamW{}} : OptimizerOptions{}, {.lr = 0.1}, table);
 }
 
+// The launch without the passes that it carries.
+const Launch& bare_layer(const Launch& launch) {
+  const Compound* const compound = compound_of(launch);
+  if (compound == nullptr) return launch;
+  return std::ranges::find_if(compound->steps, [](const Step& step) { return step.launch.op != &kFused; })->launch;
+}
+
 void print_fused(const std::map<std::string, Tally>& by_source) {
   for (const auto& [source, tally] : by_source) {
     const Launch& launch = *tally.example;
-    const auto& kernel = launch.get<FusedKernel>();
-    const auto count_large = [&](const std::vector<View>& views) {
-      return std::ranges::count(views, kernel.domain, [](const View& view) { return view.layout.shape; });
-    };
-    fmt::print(
-        "  {:>6.2f} GB in {:>4} kernels like {}: {} instructions over {} that read {} and write {} such tensors\n",
-        tally.gigabytes(), tally.kernels, launch.label, kernel.instructions.size(), to_string(kernel.domain),
-        count_large(launch.inputs), count_large(launch.outputs));
+    fmt::print("  {:>6.2f} GB in {:>4} kernels like {}: {}, which read {} tensors and write {}: {}\n",
+               tally.gigabytes(), tally.kernels, launch.label, launch.op->name, launch.inputs.size(),
+               launch.outputs.size(), launch.op->describe(launch.attributes));
   }
 }
 
@@ -62,28 +73,27 @@ void report(const Model& model, bool lists_fused) {
   StateTable table;
   const ProgramPlan plan = make_plan(step_of(model, table), *make_target(device), {DType::kBF16});
 
-  Tally all;
+  const Tally all = tally_of(count_kernels(plan.program, device, Winner::kOurs));
+  const Tally libraries = tally_of(count_kernels(plan.program, device, Winner::kLibraries));
   Tally small;
   Tally floor{1, 2 * table.bytes() + table.parameter_count() * size_of(DType::kBF16)};
   std::set<std::string> sources;
   std::map<std::string, Tally> by_source;
   for (const Launch& launch : plan.program.launches) {
-    const Recipe recipe = recipe_for(launch, device);
+    const std::optional<Recipe> matrix = is_only_passes(launch) ? std::nullopt : matrix_recipe(launch, device);
+    const Recipe recipe = matrix ? *matrix : recipe_for(launch, device);
     for (const Dispatch& dispatch : recipe.dispatches) sources.insert(dispatch.source);
-    if (launch.op != &kFused) {
-      all.add(1, launch.bytes());  // As a library runs it.
-      floor.add(1, launch.bytes());
+    if (!is_only_passes(launch)) {
+      floor.add(1, bare_layer(launch).bytes());
       continue;
     }
-    const int64_t kernels = std::ssize(recipe.dispatches);
-    all.add(kernels, launch.bytes());
-    small.add(launch.bytes() < kSmallBytes ? kernels : kernels - 1, 0);
+    if (launch.bytes() < kSmallBytes) small.add(1, 0);
     Tally& alike = by_source[recipe.dispatches.front().source];
-    alike.add(kernels, launch.bytes());
+    alike.add(1, launch.bytes());
     alike.example = &launch;
   }
-  fmt::print("{:<24}{:>8}{:>8}{:>8}{:>9.1f}{:>9.1f}{:>9}\n", model.name, all.kernels, small.kernels, floor.kernels,
-             all.gigabytes(), floor.gigabytes(), sources.size());
+  fmt::print("{:<24}{:>8}{:>10}{:>8}{:>8}{:>9.1f}{:>10.1f}{:>9.1f}{:>9}\n", model.name, all.kernels, libraries.kernels,
+             small.kernels, floor.kernels, all.gigabytes(), libraries.gigabytes(), floor.gigabytes(), sources.size());
   if (lists_fused) print_fused(by_source);
 }
 
@@ -94,6 +104,7 @@ int main(int argc, char** argv) {
   std::vector<std::string> models(argv + 1, argv + argc);
   const bool lists_fused = std::erase(models, "--fused") > 0;
   if (models.empty()) models = {"resnet50", "efficientnet_b0", "densenet121", "vit_base_patch16_224", "unet3d"};
-  fmt::print("{:<24}{:>8}{:>8}{:>8}{:>9}{:>9}{:>9}\n", "model", "kernels", "small", "floor", "GB", "floor", "sources");
+  fmt::print("{:<24}{:>8}{:>10}{:>8}{:>8}{:>9}{:>10}{:>9}{:>9}\n", "model", "kernels", "libraries", "small", "floor",
+             "GB", "libraries", "floor", "sources");
   for (const std::string& name : models) traind::gpu::report(traind::find_model(name), lists_fused);
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/backends/gpu/library_attention.h"
 #include "engine/ops/convolution.h"
 
 namespace traind::gpu::cuda {
@@ -117,11 +118,11 @@ Cudnn::Cudnn(std::string_view device_properties) : absent_device_(CUDNN_BACKEND_
 
 int64_t Cudnn::workspace_bytes(const Launch& launch) {
   if (is_convolution(launch)) return convolution_workspace_bytes(launch);
-  return attention_is_supported(launch) ? attention_workspace_bytes(launch) : 0;
+  return cudnn_takes_attention(launch) ? attention_workspace_bytes(launch) : 0;
 }
 
 bool Cudnn::takes(const Launch& launch) const {
-  return is_convolution(launch) || (attention_is_supported(launch) && !disabled_.contains("cudnn-attention"));
+  return is_convolution(launch) || (cudnn_takes_attention(launch) && !disabled_.contains("cudnn-attention"));
 }
 
 std::vector<Candidate> Cudnn::offer(const Launch& launch, int64_t workspace_bytes, const Wanted& wanted) const {

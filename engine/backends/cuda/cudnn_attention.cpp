@@ -142,33 +142,7 @@ class GradientGraph {
   CudnnGraph graph_;
 };
 
-// Fused attention reads and writes 16 bytes at a time.
-bool is_vectorized(const View& view) {
-  const auto& [shape, strides, offset] = view.layout;
-  const auto is_whole = [](int64_t stride) { return stride > 0 && stride % 8 == 0; };
-  return size_of(view.dtype) == 2 && offset % 8 == 0 && shape[3] % 8 == 0 && strides[3] == 1 &&
-         std::all_of(strides.begin(), strides.end() - 1, is_whole);
-}
-
-// For these shapes cuDNN's gradient is reported to be NaN once all of a query's scores are below about -89, which
-// training can reach long after the tuner has passed the kernel: NVIDIA/cudnn-frontend#1072 and #628.
-bool has_faulty_gradient(int64_t queries, int64_t keys) { return queries == 1 || keys % 128 == 64; }
-
 }  // namespace
-
-bool attention_is_supported(const Launch& launch) {
-  if (launch.op != &kAttention && launch.op != &kAttentionGradient) return false;
-  for (size_t index = 0; index < launch.inputs.size(); ++index) {
-    const View& view = launch.inputs[index];
-    if (index == kLogSums ? !view.layout.is_dense() || view.layout.offset % 4 != 0 : !is_vectorized(view)) return false;
-  }
-  const Shape& keys = launch.inputs[kK].layout.shape;
-  if (launch.op == &kAttentionGradient) {
-    if (has_faulty_gradient(launch.inputs[kQ].layout.shape[1], keys[1])) return false;
-    if (!std::ranges::all_of(launch.outputs, is_vectorized)) return false;
-  }
-  return keys[1] > 1 && keys[3] <= 128;
-}
 
 CudnnGraph attention_graph(const Launch& launch) {
   return launch.op == &kAttention ? forward_graph(launch) : GradientGraph(launch).build();

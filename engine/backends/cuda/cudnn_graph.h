@@ -79,8 +79,7 @@ Layout permuted(const Layout& layout, const Dims& order);
 CudnnGraph convolution_graph(const Launch& launch);
 int64_t convolution_workspace_bytes(const Launch& launch);
 
-// The next three functions take attention or its gradient.
-bool attention_is_supported(const Launch& launch);
+// The next two functions take a launch of which cudnn_takes_attention() holds.
 CudnnGraph attention_graph(const Launch& launch);
 int64_t attention_workspace_bytes(const Launch& launch);
 
