@@ -55,6 +55,13 @@ class StandIns:
         path.write_text("")
         return dict(sorted((name, int(use)) for name, use in uses))  # The largest count of a name comes last.
 
+    def take_launches(self):
+        """How many kernels have been queued since this was last called."""
+        path = self._settings / "launches"
+        count = path.stat().st_size if path.exists() else 0
+        path.write_text("")
+        return count
+
     def break_library(self, name):
         """Puts a file that cannot be loaded in its place. Taking it away would uncover the real one."""
         (broken := self.folder / "broken").mkdir()

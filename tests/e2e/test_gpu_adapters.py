@@ -10,6 +10,7 @@ from stand_ins import REFUSAL, StandIns, require_vendor
 
 CUDA = "engine/backends/cuda"
 DRIVER = "engine/backends/gpu/vendor/runtime_driver.h"
+GRAPH = "engine/backends/gpu/vendor/runtime_graph.h"
 CONV, MATMUL, SUM = "bf16 op conv, dilated", "bf16 op matmul, linear layer", "exchange all-reduce"
 ATTENTION = "bf16 op attention, packed"
 
@@ -140,16 +141,16 @@ MISTAKES = {
         "before it had run|sum \\d+ is",
     ),
     "wait during a capture": (
-        f"{CUDA}/platform.cpp",
+        GRAPH,
         "      queue_work();",
         "queue_work(); cudaDeviceSynchronize();",
         MATMUL,
         "being captured",
     ),
     "graph used after release": (
-        f"{CUDA}/platform.cpp",
-        "    CALL(cudaGraphInstantiate",
-        "cudaGraphDestroy(graph.get()); CALL(cudaGraphInstantiate",
+        GRAPH,
+        "    CALL(RUNTIME(GraphInstantiateWithFlags)",
+        "cudaGraphDestroy(graph.get()); CALL(RUNTIME(GraphInstantiateWithFlags)",
         MATMUL,
         "has been released",
     ),

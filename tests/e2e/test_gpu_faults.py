@@ -48,7 +48,7 @@ def words_of(job):
 @pytest.mark.parametrize("share", [None, *(pytest.param(share, marks=pytest.mark.slow) for share in (0, 0.5, 1))])
 @pytest.mark.parametrize(
     ("devices", "calls", "least"),
-    [("cuda:0", "(cuda|cudnn|cublasLt|nvrtc)[A-Z]", 60), ("hip:0", "hip", 25), ("cuda:0,cuda:1", "nccl", 6)],
+    [("cuda:0", "(cuda|cudnn|cublasLt|nvrtc)[A-Z]", 60), ("hip:0", "hip", 31), ("cuda:0,cuda:1", "nccl", 6)],
     ids=["cuda", "hip", "nccl"],
 )
 def test_each_call_that_fails_leads_to_a_warning_or_a_remedy(gpus, spec, devices, calls, least, share):
@@ -191,7 +191,7 @@ def test_a_job_ends_right_and_warns_where_matrix_instructions_have_another_layou
 
 def test_a_step_that_fails_halfway_ends_its_attempt(gpus, spec):
     """Running it again would apply some updates twice."""
-    with gpus.daemon("hip:0") as daemon:
+    with gpus.daemon("hip:0", "--gpu-disable", "graphs") as daemon:
         gpus.take_calls()
         daemon.ctl.train(spec)
         gpus.fail(f"hipModuleLaunchKernel error {gpus.take_calls()['hipModuleLaunchKernel'] // 2}")
@@ -200,14 +200,39 @@ def test_a_step_that_fails_halfway_ends_its_attempt(gpus, spec):
     assert "hipModuleLaunchKernel failed" in words_of(job)
 
 
-def test_plain_launches_after_a_failed_capture_give_the_same_bits(gpus, spec):
-    with gpus.daemon("cuda:0") as daemon:
+@pytest.mark.parametrize("vendor", ["cuda", "hip"])
+def test_plain_launches_after_a_failed_capture_give_the_same_bits(gpus, spec, vendor):
+    """The last capture fails, which is that of a program and not of a trial."""
+    with gpus.daemon(f"{vendor}:0") as daemon:
         ctl = daemon.ctl
+        ctl.train(spec)  # The next jobs tune nothing.
+        gpus.take_calls()
         captured = ctl.train(spec)
-        gpus.fail("cudaStreamEndCapture error")
+        call = f"{vendor}StreamEndCapture"
+        gpus.fail(f"{call} error {gpus.take_calls()[call]}")
         launched = ctl.train(spec)
         assert "its kernels are launched one by one" in words_of(launched)
         assert ctl.weights(launched["id"]) == ctl.weights(captured["id"])
+
+
+def test_hip_graphs_that_cannot_be_trusted_are_not_used(gpus, spec):
+    sound = {"hip": 60342134, "eager": 0, "shared": 0}
+    unsound = [
+        ({"hip": 50221153, "eager": 1}, "HIP 5.2.21153 runs a module's kernels instead of capturing them"),
+        ({"hip": 70226015}, "HIP 7.2.26015 is reported to give wrong results"),
+        ({"eager": 1}, "in a trial, kernels ran while they were being captured"),
+        ({"shared": 1}, "in a trial, a graph gave another result"),
+    ]
+    with gpus.daemon("hip:0") as daemon:
+        ctl = daemon.ctl
+        captured = ctl.train(spec)
+        assert captured["warnings"] == []
+        for settings, reason in unsound:
+            gpus.set(**sound | settings)
+            job = outcome_of(ctl, spec)
+            (warning,) = job["warnings"]
+            assert re.search(f"launched one by one.*{reason}.*{REMEDY}", warning)
+            assert ctl.weights(job["id"]) == ctl.weights(captured["id"])
 
 
 @pytest.mark.parametrize("device", ["cuda:0", "hip:0"])

@@ -24,7 +24,7 @@ def scores_of(ctl, job_id, samples):
     ("devices", "used"),
     [
         ("cuda:0", {"cudnnBackendExecute", "cublasLtMatmul", "cudaGraphLaunch"}),
-        ("hip:0", {"hipModuleLaunchKernel"}),
+        ("hip:0", {"hipModuleLaunchKernel", "hipGraphLaunch"}),
         ("cuda:0,cuda:1", {"ncclAllReduce", "cudnnBackendExecute", "cudaGraphLaunch"}),
     ],
 )

@@ -87,10 +87,11 @@ void Context::load_kernels_of(const std::string& library) {
 
 Clock Context::submit(const Stream& stream, Work work) {
   queues_.check();
-  if (capture_ && capture_->stream == stream.number) {
+  if (capture_ && capture_->stream == stream.number && !capture_->is_eager) {
     capture_->work.push_back(std::move(work));
     return {};
   }
+  if (work.is_kernel) count_launch();
   // A graph may be launched long after its memory was freed.
   work.run = [this, accesses = work.accesses, run = std::move(work.run)] {
     for (const auto& [start, bytes, writes] : accesses) {
@@ -106,12 +107,13 @@ Clock Context::launch(const Stream& stream, Work work) {
   for (const auto& [start, bytes, writes] : work.accesses) {
     require(is_on_device(start, bytes), "an argument of {} is not within one allocation on this GPU", work.name);
   }
+  work.is_kernel = true;
   return submit(stream, std::move(work));
 }
 
 void Context::begin_capture(const Stream& stream) {
   forbid_in_capture();
-  capture_ = Capture{stream.number};
+  capture_ = Capture{stream.number, setting("eager", 0) != 0};
 }
 
 std::vector<Work> Context::end_capture(const Stream& stream) {

@@ -48,6 +48,7 @@ class Context {
 
   void begin_capture(const Stream& stream);
   std::vector<Work> end_capture(const Stream& stream);
+  bool is_capturing() const { return capture_.has_value(); }
   // During a capture, throws and invalidates it.
   void forbid_in_capture();
 
@@ -57,6 +58,7 @@ class Context {
  private:
   struct Capture {
     int stream;
+    bool is_eager;
     std::vector<Work> work;
     bool is_valid = true;
   };

@@ -109,7 +109,7 @@ struct Call {
   Work work() const {
     Work work{.name = fmt::format("cublasLt:{}", static_cast<int>(algorithm)),
               .accesses = {{a, product.a.bytes(), false}, {b, product.b.bytes(), false}, {d, product.d.bytes(), true}},
-              .seconds = 5e-7 * static_cast<double>(1 + algorithm)};
+              .seconds = time_setting("library_us", 5e-7 * static_cast<double>(1 + algorithm))};
     if (algorithm == kTensorCores) {
       for (const Access& access : work.accesses) {
         require(reinterpret_cast<uintptr_t>(access.start) % 16 == 0,

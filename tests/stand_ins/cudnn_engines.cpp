@@ -102,7 +102,7 @@ int64_t workspace_bytes(const Configuration& plan) {
 Work work_of(const Configuration& plan, const VariantPack& pack) {
   const std::string name = fmt::format("cudnn:{}", static_cast<int>(plan.engine));
   const int64_t scratch = workspace_bytes(plan);
-  Work work{.name = name, .seconds = 1e-6 * static_cast<double>(1 + plan.engine)};
+  Work work{.name = name, .seconds = time_setting("library_us", 1e-6 * static_cast<double>(1 + plan.engine))};
   std::map<int64_t, Values> by_value;
   for_each_bound(plan.graph, [&](const Operand& operand, bool is_written) {
     require(pack.pointers.contains(operand.id), "the variant pack lacks tensor {}", operand.id);

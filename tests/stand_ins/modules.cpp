@@ -12,9 +12,15 @@ namespace {
 // The tuner is to find these kernels slower than the libraries', as it would on a GPU.
 constexpr double kSecondsPerThread = 1e-6;
 
+struct Arguments {
+  std::vector<void*> pointers;
+  std::vector<uint64_t> sizes;
+};
+
 struct Kernel {
   std::weak_ptr<gpu::Module> module;
   emulator::LoadedKernel loaded;
+  std::shared_ptr<Arguments> last_captured = std::make_shared<Arguments>();
 };
 
 Handles<gpu::Module> modules("module");
@@ -60,8 +66,8 @@ void launch_kernel(const void* handle, const dim3& blocks, const dim3& threads, 
 
   // The parameters' values are copied now, and the caller's may go.
   const emulator::Entry& entry = kernel->loaded.entry;
-  Work work{.name = kernel->loaded.name,
-            .seconds = kSecondsPerThread * entry.pace * threads.x * blocks.x * blocks.y * blocks.z};
+  const double seconds = kSecondsPerThread * entry.pace * threads.x * blocks.x * blocks.y * blocks.z;
+  Work work{.name = kernel->loaded.name, .seconds = time_setting(entry.pace < 1 ? "matrix_us" : "plain_us", seconds)};
   std::vector<void*> pointers(entry.pointer_count);
   for (int index = 0; index < entry.pointer_count; ++index) {
     pointers[index] = *static_cast<void**>(parameters[index]);
@@ -70,10 +76,14 @@ void launch_kernel(const void* handle, const dim3& blocks, const dim3& threads, 
   std::vector<uint64_t> sizes((entry.struct_bytes + 7) / 8);
   if (!sizes.empty()) std::memcpy(sizes.data(), parameters[entry.pointer_count], entry.struct_bytes);
 
-  work.run = [&context = stream->context, kernel, grid, pointers, sizes]() mutable {
+  const bool is_shared = stream->context.is_capturing() && setting("shared", 0) != 0;
+  const auto kept = is_shared ? kernel->last_captured : std::make_shared<Arguments>();
+  *kept = {std::move(pointers), std::move(sizes)};
+
+  work.run = [&context = stream->context, kernel, grid, kept] {
     require(!kernel->module.expired(), "its module was unloaded before it ran");
-    std::vector<void*> arguments = pointers;
-    arguments.push_back(sizes.data());
+    std::vector<void*> arguments = kept->pointers;
+    arguments.push_back(kept->sizes.data());
     context.multiprocessor().run(kernel->loaded, grid, arguments.data());
   };
   stream->context.launch(*stream, std::move(work));

@@ -76,11 +76,11 @@ const char* RUNTIME(GetErrorString)(Status status) {
 const char* RUNTIME(GetErrorName)(Status status) { return RUNTIME(GetErrorString)(status); }
 
 Status RUNTIME(DriverGetVersion)(int* version) {
-  return answer(__func__, [&] { *version = kVersion; });
+  return answer(__func__, [&] { *version = reported_version(); });
 }
 
 Status RUNTIME(RuntimeGetVersion)(int* version) {
-  return answer(__func__, [&] { *version = kVersion; });
+  return answer(__func__, [&] { *version = reported_version(); });
 }
 
 Status RUNTIME(GetDeviceCount)(int* count) {

@@ -10,6 +10,7 @@
 
 #include "engine/backends/gpu/vendor/api.h"
 #include "tests/stand_ins/context.h"
+#include "tests/stand_ins/settings.h"
 
 namespace traind::stand_ins::TRAIND_VENDOR {
 
@@ -17,11 +18,11 @@ using Status = RUNTIME(Error_t);
 
 #ifdef __HIP_PLATFORM_AMD__
 constexpr Vendor kVendor = Vendor::kAmd;
-constexpr int kVersion = HIP_VERSION;
+inline int reported_version() { return static_cast<int>(setting("hip", 60'342'134)); }
 using Properties = hipDeviceProp_t;
 #else
 constexpr Vendor kVendor = Vendor::kNvidia;
-constexpr int kVersion = CUDART_VERSION;
+inline int reported_version() { return CUDART_VERSION; }
 using Properties = cudaDeviceProp;
 #endif
 

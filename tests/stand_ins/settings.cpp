@@ -46,6 +46,16 @@ int64_t setting(const char* name, int64_t fallback) {
   return std::ifstream(folder() / name) >> value ? value : fallback;
 }
 
+double time_setting(const char* name, double fallback) {
+  double microseconds = 0;
+  return std::ifstream(folder() / name) >> microseconds ? microseconds / 1e6 : fallback;
+}
+
+void count_launch() {
+  static const bool is_counting = std::filesystem::exists(folder() / "launches");
+  if (is_counting) std::ofstream(folder() / "launches", std::ios::app) << '.';
+}
+
 std::string next_fault(const std::string& name) {
   static const std::map<std::string, Fault> faults = read_faults();
   static const bool is_listing = std::filesystem::exists(folder() / "calls");

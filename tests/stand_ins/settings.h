@@ -7,6 +7,13 @@
 //   exclusive  1 if a GPU takes one process at a time.
 //   layout     1 if matrix instructions lay out their results otherwise than the manuals say.
 //   cudnn      The version that cuDNN reports, such as 91300. By default that of its headers.
+//   hip        The version that HIP reports, such as 50221153. By default that of ROCm 6.3.
+//   eager      1 if work runs at once even while its stream is being captured, as HIP 5.2's kernels do.
+//   shared     1 if a captured kernel runs with the arguments of its latest captured launch.
+//   launches   If it exists, a byte is added for each kernel or fill that is queued, alone or in a graph.
+//   plain_us, matrix_us, library_us
+//              The microseconds that each kernel takes on the device's clock, which decides the tuner's races: traind's
+//              plain ones, traind's on matrix instructions, and the libraries'. They may be negative.
 //   calls      If it exists, a line is added for each use of a function or an engine.
 //   faults     Lines of NAME KIND [USE], read as a process starts. With USE, only that use fails, counted from 1.
 //
@@ -31,6 +38,11 @@ const std::filesystem::path& folder();
 
 // The number in the file of this name, as it is now, or `fallback` if there is no such file.
 int64_t setting(const char* name, int64_t fallback);
+
+// The same for a file of microseconds. The result and `fallback` are seconds.
+double time_setting(const char* name, double fallback);
+
+void count_launch();
 
 // Counts one use of a function or an engine, and returns the kind of fault that is due at this use, or nothing.
 std::string next_fault(const std::string& name);

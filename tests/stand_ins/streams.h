@@ -20,6 +20,7 @@ struct Work {
   std::vector<Access> accesses;
   std::function<void()> run;
   double seconds = 0;  // On the device's clock, which is the same in every run.
+  bool is_kernel = false;
 };
 
 // A vector clock: by stream, how much of its work comes before some point.

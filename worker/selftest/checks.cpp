@@ -223,7 +223,11 @@ Outcome Suite::check_matrix_op(const conformance::Case& subject, DType precision
 }
 
 Outcome Suite::check_replay(const Model& model, DType precision) {
-  const TrainingRun replayed = train_briefly(model, *device().backend, {.precision = precision});
+  if (options_.disabled.contains("graphs")) return {Verdict::kSkipped, "graphs are turned off"};
+  // A device that has given up its graphs says so only once, which may have been in an earlier check.
+  OpenedDevice fresh = open_again();
+  const TrainingRun replayed = train_briefly(model, *fresh.backend, {.precision = precision});
+  device().gpu->pin(fresh.gpu->choices());
   const TrainingRun launched = train_briefly(model, *open_again({"graphs"}).backend, {.precision = precision});
   if (replayed == launched) return {.detail = "the same bits as plain launches"};
   return {Verdict::kFailed, fmt::format("the bits differ: losses {} from the graph, {} from plain launches",

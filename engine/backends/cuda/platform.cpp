@@ -9,7 +9,7 @@
 #include "engine/backends/cuda/cudnn.h"
 #include "engine/backends/cuda/nccl.h"
 #include "engine/backends/gpu/vendor/rtc_compiler.h"
-#include "engine/backends/gpu/vendor/runtime_driver.h"
+#include "engine/backends/gpu/vendor/runtime_graph.h"
 
 namespace traind::gpu::cuda {
 namespace {
@@ -80,30 +80,6 @@ class CudaModule final : public Module {
   OWNED(cudaLibrary_t, cudaLibraryUnload) library_;
 };
 
-class CudaGraph final : public CapturedGraph {
- public:
-  CudaGraph(cudaStream_t stream, const std::function<void()>& queue_work) : stream_(stream) {
-    OWNED(cudaGraph_t, cudaGraphDestroy) graph;
-    CALL(cudaStreamBeginCapture, stream, cudaStreamCaptureModeThreadLocal);
-    try {
-      queue_work();
-    } catch (...) {
-      cudaStreamEndCapture(stream, Into(graph));  // The call fails, but leaves the stream usable.
-      cudaGetLastError();                         // Clears the error, which a library would blame on its next launch.
-      throw;
-    }
-    CALL(cudaStreamEndCapture, stream, Into(graph));
-    CALL(cudaGraphInstantiate, Into(executable_), graph.get(), 0);
-    CALL(cudaGraphUpload, executable_.get(), stream);
-  }
-
-  void replay() override { CALL(cudaGraphLaunch, executable_.get(), stream_); }
-
- private:
-  cudaStream_t stream_;
-  OWNED(cudaGraphExec_t, cudaGraphExecDestroy) executable_;
-};
-
 class CudaDriver final : public RuntimeDriver {
  public:
   CudaDriver(int index, DeviceInfo info, const GpuFeatures& disabled) : RuntimeDriver(index, std::move(info)) {
@@ -141,7 +117,9 @@ class CudaDriver final : public RuntimeDriver {
   std::unique_ptr<Module> load(const std::string& binary) override { return std::make_unique<CudaModule>(binary); }
 
   std::unique_ptr<CapturedGraph> capture(const std::function<void()>& queue_work) override {
-    return std::make_unique<CudaGraph>(compute_stream(), queue_work);
+    auto graph = std::make_unique<RuntimeGraph>(compute_stream(), queue_work);
+    CALL(cudaGraphUpload, graph->executable(), compute_stream());
+    return graph;
   }
 
   std::span<const Library> libraries() const override { return libraries_; }

@@ -122,8 +122,11 @@ class Driver {
   virtual std::unique_ptr<Module> load(const std::string& binary) = 0;
   virtual std::unique_ptr<Event> make_event() = 0;
 
-  // Records what `queue_work` puts on the compute stream, without running it. Null if the vendor cannot.
+  // Records what `queue_work` puts on the compute stream, without running it.
   virtual std::unique_ptr<CapturedGraph> capture(const std::function<void()>& queue_work) = 0;
+
+  // Whether releases of this vendor's runtime have got graphs wrong without a word: see graph_trial.h.
+  virtual bool graphs_need_trial() const { return false; }
 
   // The libraries of kernels that have not been turned off, whether or not they work.
   virtual std::span<const Library> libraries() const { return {}; }

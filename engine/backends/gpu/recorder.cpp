@@ -1,5 +1,9 @@
 #include "engine/backends/gpu/recorder.h"
 
+#include <utility>
+
+#include "engine/backends/gpu/graph_trial.h"
+
 namespace traind::gpu {
 
 Work Recorder::record(Work work) {
@@ -12,9 +16,9 @@ Work Recorder::record(Work work) {
 }
 
 Work Recorder::record_or_throw(Work work) {
+  if (captures_ && std::exchange(awaits_trial_, false)) hold_trial();
   if (!captures_) return work;
   const std::shared_ptr<CapturedGraph> graph = driver_.capture(work);
-  if (!graph) return work;
   return [this, work = std::move(work), graph] {
     try {
       if (captures_) return graph->replay();
@@ -23,6 +27,14 @@ Work Recorder::record_or_throw(Work work) {
     }
     work();
   };
+}
+
+void Recorder::hold_trial() {
+  try {
+    try_graphs(driver_, kernels_, transfers_);
+  } catch (const Error& error) {
+    give_up(error);
+  }
 }
 
 void Recorder::give_up(const Error& error) {

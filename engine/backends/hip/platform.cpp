@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "engine/backends/gpu/vendor/rtc_compiler.h"
-#include "engine/backends/gpu/vendor/runtime_driver.h"
+#include "engine/backends/gpu/vendor/runtime_graph.h"
 
 namespace traind::gpu::hip {
 namespace {
@@ -58,6 +58,26 @@ class HipModule final : public Module {
   OWNED(hipModule_t, hipModuleUnload) module_;
 };
 
+class HipGraph final : public RuntimeGraph {
+ public:
+  using RuntimeGraph::RuntimeGraph;
+  ~HipGraph() override { RELEASE(hipDeviceSynchronize)()(); }  // The graph holds its queued kernels' arguments.
+};
+
+// Throws for the releases whose graphs are known to go wrong in ways that no trial can be relied on to show.
+void require_sound_graphs(int version) {
+  const int release = version / 100'000;
+  if (release <= 502) {
+    fail(ErrorCode::kUnimplemented, "HIP {} runs a module's kernels instead of capturing them; update ROCm",
+         version_text(version));
+  }
+  if (release == 702) {  // ROCm/clr#279 and ROCm/hip#3902.
+    fail(ErrorCode::kUnimplemented,
+         "HIP {} is reported to give wrong results from a graph now and then; install another release of ROCm",
+         version_text(version));
+  }
+}
+
 class HipDriver final : public RuntimeDriver {
  public:
   using RuntimeDriver::RuntimeDriver;
@@ -76,8 +96,12 @@ class HipDriver final : public RuntimeDriver {
 
   std::unique_ptr<Module> load(const std::string& binary) override { return std::make_unique<HipModule>(binary); }
 
-  // HIP 5.2 runs a module's kernels at once even while their stream is being captured.
-  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& /*queue_work*/) override { return nullptr; }
+  std::unique_ptr<CapturedGraph> capture(const std::function<void()>& queue_work) override {
+    require_sound_graphs(runtime_number());
+    return std::make_unique<HipGraph>(compute_stream(), queue_work);
+  }
+
+  bool graphs_need_trial() const override { return true; }
 
   std::unique_ptr<Communicator> connect(Ranks& /*ranks*/) override {
     fail(ErrorCode::kUnimplemented, "traind does not use RCCL");
