@@ -10,6 +10,7 @@
 #include "engine/memory/placement.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/view.h"
+#include "engine/passes/compound.h"
 
 namespace traind {
 namespace {
@@ -76,6 +77,25 @@ TEST_F(SmallPlan, CannotReduceOrMultiplyInPlace) {
   expect_rejection(plan, "writes b5 (y) while it reads b2 (both)");
   std::any_cast<FusedKernel&>(launches[2].attributes).stores[0].reduction = Reduction::kSum;
   expect_rejection(plan, "at launch 2");
+}
+
+TEST_F(SmallPlan, AnEpilogueOverwritesOnlyWhatItAloneReads) {
+  const BufferId product = plan.program.add_buffer({BufferKind::kTemporary, 256, "product"});
+  plan.offsets.push_back(0);
+  Launch epilogue = copy(dense(kX, {8, 8}), dense(kY, {8, 8}));
+  epilogue.inputs.push_back(dense(product, {8, 8}));
+  Launch matmul = launches[3];
+  matmul.outputs[0].buffer = product;
+  const auto carry = [&] {
+    launches[3] = make_compound(*fused_product_op(kMatmul), {matmul, epilogue}, plan.program, {product});
+    launches[3].workspace = kScratch;
+  };
+  carry();
+  ASSERT_EQ(plan.offsets[kY], plan.offsets[kX]);
+  EXPECT_NO_THROW(check_plan(plan));
+  matmul.inputs[0] = dense(kX, {8, 8});
+  carry();
+  expect_rejection(plan, "writes b5 (y) while it reads b0 (x)");
 }
 
 TEST_F(SmallPlan, CannotShareAWorkspace) {
