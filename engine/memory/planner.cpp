@@ -92,6 +92,7 @@ const ProgramPlan& ProgramPlanner::fastest() {
 }
 
 const ProgramPlan& ProgramPlanner::smallest() {
+  constexpr double kTight = 1.002;
   if (smallest_) return *smallest_;
   smallest_ = fastest();
   // Fragmentation decides between choices that are close, and batches can add to it.
@@ -99,7 +100,7 @@ const ProgramPlan& ProgramPlanner::smallest() {
     for (const bool batches : {true, false}) {
       if (choice.peak_bytes >= smallest_->arena_bytes) return *smallest_;
       ProgramPlan plan = finish(choice, batches);
-      const bool is_settled = plan.arena_bytes == plan.peak_live_bytes() || !has_batches(plan.program);
+      const bool is_settled = plan.arena_bytes <= plan.peak_live_bytes() * kTight || !has_batches(plan.program);
       if (plan.arena_bytes < smallest_->arena_bytes) smallest_ = std::move(plan);
       if (is_settled) break;
     }

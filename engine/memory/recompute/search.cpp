@@ -7,28 +7,31 @@ namespace traind::recompute {
 namespace {
 
 constexpr double kLeastCost = 1e-6;
+// Past this, nested checkpoints would buy little memory with much time and many launches.
+constexpr double kMostThoroughCost = 0.75;
 // A search stops with what it has once it has simulated this many tasks. Its work grows with the square of a program's
 // length, and the largest built-in models take an eighth of this.
 constexpr int64_t kMostTasksPlayed = 10'000'000;
 
 // A lazy greedy search for the drop that removes the most excess over the cap for its cost. A drop's worth seldom rises
-// as others are made, so only the best-ranked one is simulated again before it is taken.
+// as others are made, so only the best-ranked one is simulated again before it is taken. A thorough search also tries
+// the changes that get it out of a dead end.
 class Search {
  public:
-  Search(Timeline& timeline, Policies policies, int64_t cap)
-      : timeline_(timeline), policies_(std::move(policies)), cap_(cap) {
+  Search(Timeline& timeline, Policies policies, int64_t cap, bool is_thorough)
+      : timeline_(timeline), policies_(std::move(policies)), cap_(cap), is_thorough_(is_thorough) {
     adopt(play());
   }
 
-  Choice run(bool is_thorough) && {
+  Choice run() && {
     for (double before = 2 * excess_; excess_ > 0 && excess_ < 0.8 * before && !is_spent();) {
       before = excess_;
       drop_round();
-      if (!is_thorough) continue;
+      if (!is_thorough_) continue;
       nest_round();
       change_round();
     }
-    take_back_needless_drops(/*keeps_slack=*/is_thorough);
+    take_back_needless_drops();
     return {std::move(policies_), current_.peak_bytes, current_.extra_cost};
   }
 
@@ -73,7 +76,7 @@ class Search {
   }
 
   double worth_of(const Outcome& outcome) const {
-    if (outcome.extra_cost > kMostExtraCost) return 0;
+    if (outcome.extra_cost > (is_thorough_ ? kMostThoroughCost : kMostExtraCost)) return 0;
     return (excess_ - excess_of(outcome)) / std::max(outcome.extra_cost - current_.extra_cost, kLeastCost);
   }
 
@@ -157,8 +160,8 @@ class Search {
   }
 
   // Tries to undo each drop, the most expensive first. With many moments at the peak an arena is hard to pack, which
-  // `keeps_slack` avoids.
-  void take_back_needless_drops(bool keeps_slack) {
+  // a thorough search avoids.
+  void take_back_needless_drops() {
     const int64_t allowed = std::max(cap_, current_.peak_bytes);
     std::priority_queue<Move> moves;
     for (int pause = 0; pause < std::ssize(policies_); ++pause) {
@@ -169,7 +172,7 @@ class Search {
     for (; !moves.empty() && !is_spent(); moves.pop()) {
       const Outcome& outcome = play_with(moves.top().pause, moves.top().policy);
       if (outcome.extra_cost >= current_.extra_cost || outcome.peak_bytes > allowed) continue;
-      if (keeps_slack && excess_of(outcome) > excess_) continue;
+      if (is_thorough_ && excess_of(outcome) > excess_) continue;
       policies_[moves.top().pause] = moves.top().policy;
       adopt(outcome);
     }
@@ -178,6 +181,7 @@ class Search {
   Timeline& timeline_;
   Policies policies_;
   int64_t cap_;
+  bool is_thorough_;
   Outcome current_;
   double excess_ = 0;
   int64_t tasks_played_ = 0;
@@ -191,7 +195,7 @@ Choice keep_everything(Timeline& timeline) {
 }
 
 Choice shrink(Timeline& timeline, Choice start, int64_t cap) {
-  return Search(timeline, std::move(start.policies), cap).run(/*is_thorough=*/false);
+  return Search(timeline, std::move(start.policies), cap, /*is_thorough=*/false).run();
 }
 
 std::vector<Choice> descend(Timeline& timeline) {
@@ -201,8 +205,8 @@ std::vector<Choice> descend(Timeline& timeline) {
       const int64_t peak_bytes = choices.back().peak_bytes;
       const auto cap =
           std::max<int64_t>(static_cast<double>(peak_bytes) * share, is_thorough ? 0 : timeline.floor_bytes());
-      Choice next = Search(timeline, choices.back().policies, cap).run(is_thorough);
-      if (next.peak_bytes >= peak_bytes + (is_thorough ? 1 : 0)) break;
+      Choice next = Search(timeline, choices.back().policies, cap, is_thorough).run();
+      if (next.peak_bytes > peak_bytes || (next.peak_bytes == peak_bytes && !is_thorough)) break;
       reached = next.peak_bytes <= cap;
       choices.push_back(std::move(next));
     }

@@ -19,7 +19,8 @@ Choice keep_everything(Timeline& timeline);
 // peak does not need.
 Choice shrink(Timeline& timeline, Choice start, int64_t cap);
 
-// Returns choices with decreasing peaks, from keeping everything to the smallest that the search finds.
+// Returns choices with decreasing peaks, from keeping everything to the smallest that the search finds. The last may
+// only be easier to place than the one before.
 std::vector<Choice> descend(Timeline& timeline);
 
 }  // namespace traind::recompute

@@ -1,6 +1,6 @@
 #pragma once
 
-// Changes to a GPU's program that save launches and traffic. See "Combining launches" in docs/architecture.md.
+// Changes to a GPU's program that save launches and traffic. See "A GPU" in docs/architecture.md.
 
 #include <set>
 
