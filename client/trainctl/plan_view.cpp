@@ -11,6 +11,19 @@ using std::to_string;
 
 std::string format_percent(double fraction) { return fmt::format("{:.1f}%", 100 * fraction); }
 
+std::string format_estimate(double seconds) {
+  if (seconds <= 0) return "-";
+  if (seconds < 0.9995) return fmt::format("{:.3g} ms", seconds * 1e3);
+  return seconds < 60 ? fmt::format("{:.3g} s", seconds) : format_duration(seconds);
+}
+
+std::string job_time_of(const v1::Plan& plan) {
+  const bool has_ranks = plan.spec().devices() > 1 || plan.spec().nodes() > 1;
+  return fmt::format("{}, by a roofline of the card's published peaks, if {}",
+                     format_estimate(plan.estimated_seconds()),
+                     has_ranks ? "data and the all-reduce keep up" : "data keeps up");
+}
+
 std::string summary_of(const v1::Plan& plan) {
   Table table;
   table.add_field("model", fmt::format("{}, {} parameters", printable(model_name(plan.spec())), plan.parameters()));
@@ -19,6 +32,7 @@ std::string summary_of(const v1::Plan& plan) {
   table.add_field("steps", plan.phases(0).steps() > 0
                                ? to_string(plan.total_steps())
                                : fmt::format("as many as fit into {} s", plan.spec().max_seconds()));
+  if (plan.estimated_seconds() > 0) table.add_field("estimated time", job_time_of(plan));
   if (plan.budget_bytes() > 0) table.add_field("budget", format_bytes(plan.budget_bytes()));
   table.add_field("peak memory", format_bytes(plan.peak_bytes()));
   table.add_field("least memory", format_bytes(plan.min_bytes()));
@@ -42,6 +56,26 @@ std::string phases_of(const v1::Plan& plan) {
                format_bytes(phase.peak_bytes()), format_bytes(phase.state_bytes()), format_bytes(phase.arena_bytes()),
                format_bytes(phase.data_bytes()), format_bytes(phase.reserve_bytes()),
                fmt::format("{:.2f}", phase.step_flops() / 1e9), format_percent(phase.recompute_fraction())});
+  }
+  return table.to_string();
+}
+
+// A phase has a second row if the tuner's choices would change its counts.
+std::string step_costs_of(const v1::Plan& plan) {
+  Table table;
+  table.add({"PHASE", "TUNER PICKS", "KERNELS/STEP", "GB/STEP", "EST. STEP", "EST. SAMPLES/S", "EST. VALIDATION"});
+  int number = 0;
+  for (const v1::PhasePlan& phase : plan.phases()) {
+    const auto add = [&](std::string label, std::string winner, const auto& cost, std::string validation) {
+      const double seconds = cost.estimated_step_seconds();
+      table.add({std::move(label), std::move(winner), to_string(cost.kernels()),
+                 fmt::format("{:.2f}", static_cast<double>(cost.moved_bytes()) / 1e9), format_estimate(seconds),
+                 seconds > 0 ? fmt::format("{:.1f}", phase.batch() / seconds) : "-", std::move(validation)});
+    };
+    const v1::StepCost& other = phase.if_libraries_win();
+    const bool differs = other.kernels() != phase.kernels() || other.moved_bytes() != phase.moved_bytes();
+    add(to_string(++number), differs ? "fused" : "any", phase, format_estimate(phase.estimated_validation_seconds()));
+    if (differs) add("", "libraries", other, "");
   }
   return table.to_string();
 }
@@ -71,6 +105,7 @@ std::string details_of(const v1::PhasePlan& phase, int number) {
 
 std::string describe(const v1::Plan& plan) {
   std::string text = summary_of(plan) + '\n' + phases_of(plan);
+  if (plan.phases(0).has_if_libraries_win()) text += '\n' + step_costs_of(plan);
   for (int index = 0; index < plan.phases_size(); ++index) {
     if (!plan.phases(index).largest_tensors().empty()) text += '\n' + details_of(plan.phases(index), index + 1);
   }

@@ -13,6 +13,7 @@
 #include "worker/config/defaults.h"
 #include "worker/config/graphs.h"
 #include "worker/plan/advice.h"
+#include "worker/plan/estimate.h"
 #include "worker/plan/plot.h"
 
 namespace traind {
@@ -48,7 +49,6 @@ void describe_work(const Phase& phase, const PhasePrograms& programs, v1::PhaseP
   for (size_t index = 0; index < programs.training.size(); ++index) {
     const Program& program = programs.training[index].program;
     plan.set_step_flops(plan.step_flops() + runs_per_step(phase, index) * program.flops());
-    plan.set_kernels(plan.kernels() + runs_per_step(phase, index) * std::ssize(program.launches));
   }
   if (!programs.training.empty()) plan.set_recompute_fraction(programs.training.front().recompute_fraction);
   plan.set_train_samples(phase.train.samples.size());
@@ -135,6 +135,7 @@ class JobPlanner {
     part.set_arena_bytes(demand.arena_bytes);
     part.set_live_bytes(demand.live_bytes);
     describe_work(recipe_.phases[index], programs, part);
+    if (depth_ != PlanDepth::kFit) estimate_phase(recipe_.phases[index], programs, machine_, part);
     plan_.set_peak_bytes(std::max(plan_.peak_bytes(), part.peak_bytes()));
     plan_.set_host_bytes(std::max(plan_.host_bytes(), part.host_bytes()));
     if (depth_ != PlanDepth::kDetails || programs.training.empty()) return programs;
@@ -220,7 +221,9 @@ v1::Plan plan_job(const internal::PlanTask& task, int cores) {
   StateTable table;
   plan.MergeFrom(plan_recipe(recipe, machine, table, task.details() ? PlanDepth::kDetails : PlanDepth::kMinimum));
   if (task.picture()) plan.set_picture(draw_plan(recipe, plan, task.picture_phase(), machine, table));
-  std::ranges::copy(StartingPoint(recipe, locations, table).warnings(), std::back_inserter(recipe.warnings));
+  const StartingPoint start(recipe, locations, table);
+  plan.set_estimated_seconds(estimate_job_seconds(recipe, plan, start.cursor().step()));
+  std::ranges::copy(start.warnings(), std::back_inserter(recipe.warnings));
   for (const std::string& warning : recipe.warnings) plan.add_warnings(valid_utf8(warning));
   *plan.mutable_spec() = recipe.spec;
   return plan;

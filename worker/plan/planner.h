@@ -20,7 +20,7 @@ PhasePrograms plan_programs(const Recipe& recipe, const v1::Plan& plan, size_t i
 // Whether the arena is handed back before the phase at `index` takes its own.
 bool releases_arena(const Recipe& recipe, size_t index);
 
-// How much a plan tells: what fits, also the smallest budget, or also what PlanTask.details asks for.
+// How much a plan tells: what fits, also the smallest budget and the estimates, or also what PlanTask.details asks for.
 enum class PlanDepth { kFit, kMinimum, kDetails };
 
 // The memory and work of every phase. Leaves the job's state in `table`. Takes no device memory.

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "engine/tensor/arithmetic.h"
+
 namespace traind {
 namespace {
 
@@ -14,6 +16,12 @@ Extent slab_extent(const Windows& windows, const VolumeLayout& volume) {
   Extent stored = volume.stored();
   stored[0] = std::min(stored[0], volume.stored(windows.patch)[0]);
   return volume.stored(stored);
+}
+
+// The fewest windows along an axis that overlap enough.
+int64_t windows_along(int64_t extent, int64_t side, double overlap) {
+  const int64_t step = std::max<int64_t>(1, static_cast<int64_t>(side * (1 - overlap)));
+  return extent <= side ? 1 : ceil_div(extent - side, step) + 1;
 }
 
 // The floats of each buffer.
@@ -38,13 +46,12 @@ struct Sizes {
 
 }  // namespace
 
-// The fewest windows that overlap enough, spread evenly from one end to the other.
+// The windows are spread evenly from one end to the other.
 SlidingWindows::Axis::Axis(int64_t extent, int64_t side, double overlap) : bell(side), total(extent), held(extent) {
   if (extent <= side) {
     starts = {centred_start(extent, side)};
   } else {
-    const int64_t step = std::max<int64_t>(1, static_cast<int64_t>(side * (1 - overlap)));
-    const int64_t steps = (extent - side + step - 1) / step;
+    const int64_t steps = windows_along(extent, side, overlap) - 1;
     starts.resize(steps + 1);
     for (int64_t i = 0; i <= steps; ++i) starts[i] = (extent - side) * i / steps;
   }
@@ -69,6 +76,12 @@ int64_t SlidingWindows::bytes(const Windows& windows, std::span<const VolumeLayo
   const Sizes sizes(windows, volumes);
   return (sizes.patches + sizes.probabilities + sizes.slab + sizes.plane + sizes.axes) * int64_t{sizeof(float)} +
          ArrayVolume::scratch_bytes(windows.patch);
+}
+
+int64_t SlidingWindows::batches(const Windows& windows, const VolumeLayout& volume) {
+  int64_t count = 1;
+  for (int a = 0; a < 3; ++a) count *= windows_along(volume.extent[a], windows.patch[a], windows.overlap);
+  return ceil_div(count, windows.batch);
 }
 
 // A weight is a product over the axes, and so is the sum of the weights at a voxel. Each can then be divided by that

@@ -16,6 +16,9 @@ class SlidingWindows {
   SlidingWindows(const Windows& windows, std::span<const VolumeLayout> volumes);
   static int64_t bytes(const Windows& windows, std::span<const VolumeLayout> volumes);
 
+  // How often run() calls the model for this volume.
+  static int64_t batches(const Windows& windows, const VolumeLayout& volume);
+
   // `order` is one of those volumes. It has the image's extent, and says along which axis the planes lie. `sink` gets
   // each finished plane's rows, with a voxel's probabilities side by side.
   void run(const PreparedImage& image, const VolumeLayout& order, const PatchModel& model, const PlaneSink& sink);
