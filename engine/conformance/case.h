@@ -50,6 +50,9 @@ std::vector<Case> layer_cases();
 
 std::vector<Case> all_cases();
 
+// Products with passes around them, which a GPU's kernel carries. They are not among all_cases(), as they add no op.
+std::vector<Case> carried_cases();
+
 // A random mix of broadcasts, views, reductions, concats and matmuls, with shared values.
 Case random_graph(uint64_t seed);
 

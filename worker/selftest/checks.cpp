@@ -91,7 +91,9 @@ std::vector<Check> Suite::checks() {
   for (const conformance::Case& subject : conformance::all_cases())
     add("op " + subject.name, &Suite::check_op, subject);
   if (!is_cpu && !options_.disabled.contains("matrix")) {
-    for (const conformance::Case& subject : conformance::layer_cases()) {
+    std::vector<conformance::Case> cases = conformance::layer_cases();
+    std::ranges::move(conformance::carried_cases(), std::back_inserter(cases));
+    for (const conformance::Case& subject : cases) {
       // The device is not open yet, so one that has the instructions stands for it.
       if (!has_matrix_kernel(subject, gpu::find_known_device("a100").info, DType::kBF16)) continue;
       for (const DType precision : {DType::kBF16, DType::kF16}) {

@@ -1,7 +1,7 @@
 traind_library(gpu
   SOURCES
-    backend.cpp disk_cache.cpp exclusions.cpp graph_trial.cpp own_kernels.cpp queued_program.cpp
-    recorder.cpp step_counts.cpp stream_exchange.cpp target.cpp test_bench.cpp transfers.cpp tuner.cpp unit.cpp
+    backend.cpp disk_cache.cpp exclusions.cpp graph_trial.cpp own_kernels.cpp queued_program.cpp recorder.cpp
+    step_counts.cpp steps.cpp stream_exchange.cpp target.cpp test_bench.cpp transfers.cpp tuner.cpp unit.cpp
     combine/batch.cpp combine/combine.cpp combine/dependencies.cpp combine/pass_builder.cpp combine/passes.cpp
     fused/kernels.cpp
   PUBLIC traind_runtime

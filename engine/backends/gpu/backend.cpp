@@ -101,7 +101,7 @@ class OpenDevice final : public GpuBackend {
   OwnKernels kernels_;
   Transfers transfers_{*driver_};
   Recorder recorder_{*driver_, kernels_, transfers_, !options_.disabled.contains("graphs"), options_.warn};
-  Tuner tuner_{{*driver_, kernels_, transfers_, recorder_}, options_};
+  Tuner tuner_{{*driver_, kernels_, transfers_, recorder_}, *target_, options_};
   const LoadedProgram* last_user_ = nullptr;
   std::unique_ptr<Exchange> exchange_;
 };

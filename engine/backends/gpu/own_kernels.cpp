@@ -40,12 +40,6 @@ void for_each_in_parallel(std::vector<Batch>& batches, const std::function<void(
   for (std::future<void>& worker : workers) worker.get();
 }
 
-std::byte* locate(const Argument& argument, const Addresses& addresses) {
-  if (argument.kind == Argument::kWorkspace) return addresses.workspace + argument.byte_offset;
-  const auto& views = argument.kind == Argument::kInput ? addresses.inputs : addresses.outputs;
-  return views[argument.index] + argument.byte_offset;
-}
-
 class RecipeKernel final : public Kernel {
  public:
   explicit RecipeKernel(Driver& driver) : driver_(driver) {}
@@ -76,6 +70,12 @@ class RecipeKernel final : public Kernel {
 };
 
 }  // namespace
+
+std::byte* locate(const Argument& argument, const Addresses& addresses) {
+  if (argument.kind == Argument::kWorkspace) return addresses.workspace + argument.byte_offset;
+  const auto& views = argument.kind == Argument::kInput ? addresses.inputs : addresses.outputs;
+  return views[argument.index] + argument.byte_offset;
+}
 
 void OwnKernels::prepare(std::span<const Launch* const> launches) {
   std::vector<Dispatch> dispatches;

@@ -7,6 +7,8 @@
 
 namespace traind::gpu {
 
+std::byte* locate(const Argument& argument, const Addresses& addresses);
+
 // Compiles and loads the kernels of recipes, each distinct source once. It must outlive the kernels that it makes.
 class OwnKernels {
  public:

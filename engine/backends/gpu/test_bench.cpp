@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <set>
 
 #include "embedded/seed.h"
+#include "engine/backends/gpu/layers/mma.h"
 #include "engine/backends/gpu/sizes.h"
 #include "engine/ops/attention.h"
 #include "engine/tensor/arithmetic.h"
@@ -17,15 +19,41 @@ enum AttentionInput { kQueries, kKeys, kValues, kAttended, kLogSums };
 
 bool is_attention(const Launch& launch) { return launch.op == &kAttention || launch.op == &kAttentionGradient; }
 
-// Only matrices and attention's operands are ever strided, so four axes are enough.
+// Neighbouring axes merge where they can. Then only attention's operands have as many as four.
 Layout in_four_axes(const Layout& layout) {
-  if (layout.is_dense()) return Layout::dense({1, 1, 1, layout.shape.count()});
-  Layout padded;
-  for (int axis = layout.shape.rank() - 4; axis < layout.shape.rank(); ++axis) {
-    padded.shape.push_back(axis < 0 ? 1 : layout.shape[axis]);
-    padded.strides.push_back(axis < 0 ? 0 : layout.strides[axis]);
+  Layout merged = Layout::dense({1, 1, 1, 1});
+  for (int axis = layout.shape.rank() - 1, last = 3; axis >= 0; --axis) {
+    if (layout.shape[axis] == 1) continue;
+    if (merged.shape[last] > 1 && layout.strides[axis] != merged.shape[last] * merged.strides[last] && --last < 0)
+      break;
+    if (merged.shape[last] == 1) merged.strides[last] = layout.strides[axis];
+    merged.shape[last] *= layout.shape[axis];
   }
-  return padded;
+  return merged;
+}
+
+// The inputs of a compound launch that a pass takes a root or a logarithm of, or divides by, such as variances.
+std::set<int> inputs_to_keep_positive(const Compound& compound) {
+  std::set<int> inputs;
+  for (const Step& step : compound.steps) {
+    if (step.launch.op != &kFused) continue;
+    const std::vector<Instruction>& instructions = step.launch.get<FusedKernel>().instructions;
+    std::vector<bool> matters(instructions.size());
+    for (size_t index = instructions.size(); index-- > 0;) {
+      const auto& [op, arguments, input, constant] = instructions[index];
+      if (op == ScalarOp::kSqrt || op == ScalarOp::kLog || op == ScalarOp::kDivide) matters[arguments.back()] = true;
+      if (!matters[index]) continue;
+      for (const int argument : arguments) matters[argument] = true;
+      if (op == ScalarOp::kLoad && step.inputs[input].kind == Argument::kInput) inputs.insert(step.inputs[input].index);
+    }
+  }
+  return inputs;
+}
+
+// The type in which the launch's kernels round what they multiply.
+DType precision_of(const Launch& launch) {
+  const Step* const product = product_step(launch);
+  return (product == nullptr ? launch : product->launch).outputs[0].dtype;
 }
 
 // Fills `to` with the view's elements from `first` on, counted densely. The view begins at `start`.
@@ -108,6 +136,7 @@ void TestBench::restore_state() {
 }
 
 void TestBench::seed(Scale scale) {
+  if (compound_of(launch_) != nullptr) return seed_compound();
   const bool is_fp16 = launch_.outputs[0].dtype == DType::kF16;
   // This bound keeps the longest sums of products finite. Except in fp16, one large product is beyond fp16's range.
   const double largest = scale == kSmall ? 0.5 : is_fp16 || is_attention(launch_) ? 4 : 1024;
@@ -121,6 +150,17 @@ void TestBench::seed(Scale scale) {
     }
   }
   if (launch_.op == &kAttentionGradient) attend();
+}
+
+void TestBench::seed_compound() {
+  const std::set<int> positive = inputs_to_keep_positive(launch_.get<Compound>());
+  for (int input = 0; input < std::ssize(launch_.inputs); ++input) {
+    if (!is_float(launch_.inputs[input].dtype)) {
+      fill(input, 0, 2);  // Such as a mask.
+    } else {
+      fill(input, positive.contains(input) ? 0.25 : -0.5, 0.5);
+    }
+  }
 }
 
 void TestBench::fill(int input, double low, double high) {
@@ -142,6 +182,7 @@ void TestBench::attend() {
 bool TestBench::trust(Kernel& kernel) {
   find_zero_state();
   for (const Scale scale : {kLarge, kSmall}) {
+    if (scale == kLarge && compound_of(launch_) != nullptr) continue;
     Results& results = expected_[scale] = results_of(kernel, scale);
     const auto tells = [](const std::vector<float>& values) { return std::isnormal(root_mean_square(values)); };
     if (!std::ranges::all_of(results, tells)) results.clear();
@@ -154,7 +195,7 @@ std::optional<std::string> TestBench::find_difference(Kernel& kernel) {
     if (expected_[scale].empty()) continue;
     const Results results = results_of(kernel, scale);
     // Large scores pass their rounding errors through an exponential.
-    const double share = tolerance(launch_.outputs[0].dtype) * (scale == kLarge && is_attention(launch_) ? 8 : 1);
+    const double share = tolerance(precision_of(launch_)) * (scale == kLarge && is_attention(launch_) ? 8 : 1);
     for (size_t output = 0; output < results.size(); ++output) {
       const double typical = root_mean_square(expected_[scale][output]);
       const auto agrees = [&](double found, double wanted) {
@@ -192,7 +233,6 @@ double TestBench::seconds(Kernel& kernel, bool is_trusted) {
 TestBench::Results TestBench::results_of(Kernel& kernel, Scale scale) {
   constexpr uint8_t kNan = 0xff;  // Poisons the outputs, so that no kernel passes with an earlier kernel's results.
   Driver& driver = tools_.driver;
-  seed(scale);
   for (int output = 0; output < std::ssize(launch_.outputs); ++output) {
     const View& view = launch_.outputs[output];
     if (view.layout.is_dense()) {
@@ -201,7 +241,8 @@ TestBench::Results TestBench::results_of(Kernel& kernel, Scale scale) {
       tools_.own_kernels.make(seed_recipe(view, output, NAN, NAN, driver.info()))->run({.inputs = addresses_.outputs});
     }
   }
-  if (launch_.workspace) driver.fill(addresses_.workspace, kNan, program_.buffers[*launch_.workspace].bytes);
+  if (workspace_bytes_ > 0) driver.fill(addresses_.workspace, kNan, workspace_bytes_);
+  seed(scale);  // After the poison, as an epilogue may write over one of its inputs.
   const std::array marks{driver.make_event(), driver.make_event()};
   marks[0]->record(Stream::kCompute);
   kernel.run(addresses_);

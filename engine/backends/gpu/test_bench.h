@@ -21,11 +21,13 @@ struct BenchTools {
 //
 // The inputs get seeded values, except those that are state, which are used as they are. State that is all zero would
 // hide any fault, so it is seeded too, until restore_state(). Each kernel is tried on large values, which show overflow
-// inside it, and then on small ones.
+// inside it, and then on small ones. A product with fused passes gets only the small ones, as an activation may magnify
+// the rounding of a large sum without bound.
 class TestBench {
  public:
-  TestBench(BenchTools tools, const Program& program, const Launch& launch, const Addresses& addresses)
-      : tools_(tools), program_(program), launch_(launch), addresses_(addresses) {}
+  TestBench(BenchTools tools, const Program& program, const Launch& launch, const Addresses& addresses,
+            int64_t workspace_bytes)
+      : tools_(tools), program_(program), launch_(launch), addresses_(addresses), workspace_bytes_(workspace_bytes) {}
 
   // Must be called after trust(), before the state is used. If it throws, the state is lost.
   void restore_state();
@@ -49,6 +51,7 @@ class TestBench {
 
   void find_zero_state();
   void seed(Scale scale);
+  void seed_compound();
   void fill(int input, double low, double high);
   void attend();
   Results results_of(Kernel& kernel, Scale scale);
@@ -58,6 +61,7 @@ class TestBench {
   const Program& program_;
   const Launch& launch_;
   const Addresses& addresses_;
+  int64_t workspace_bytes_;
   std::map<BufferId, std::byte*> zero_state_;  // Where each such buffer starts.
   std::array<Results, 2> expected_;            // By scale. Empty where our own results are of no use.
   double rough_seconds_ = 0;

@@ -3,14 +3,16 @@
 #include <fmt/format.h>
 
 #include <deque>
+#include <ranges>
 
 #include "engine/backends/gpu/layers/mma.h"
+#include "engine/backends/gpu/steps.h"
 #include "engine/backends/gpu/unit.h"
 
 namespace traind::gpu {
 namespace {
 
-constexpr std::string_view kOwn = "traind";  // The name of our plain kernel among the choices.
+constexpr std::string_view kOwn = "traind";  // The name of default_kernel() among the choices.
 
 std::string signature_of(const View& view) {
   const Layout& layout = view.layout;
@@ -49,8 +51,8 @@ bool may_beat(double rough_seconds, double best_seconds) { return rough_seconds 
 
 // The tuning of one launch signature, which runs in the buffers of its first launch in the program.
 struct Tuner::Tuning {
-  const Launch& launch;
-  const Addresses& addresses;
+  Launch launch;
+  Addresses addresses;
   std::string signature;
   int64_t workspace_bytes;
   std::optional<Recipe> matrix;
@@ -58,14 +60,17 @@ struct Tuner::Tuning {
   std::string pinned;  // The names of the pinned and the cached choice, or empty.
   std::string cached;
   std::string cached_rejection;  // Every job reports it.
+  Tuning* product = nullptr;     // Of the bare product, if the launch has fused passes around one.
+  bool is_needed = false;        // A bare product is not, where only a kernel that carries its passes runs it.
   bool is_decided = false;
-  std::shared_ptr<Kernel> winner;  // Null while our plain kernel is the best.
+  std::shared_ptr<Kernel> winner;  // Null while the default kernel is the best.
   std::string rejection;           // The last library or kernel that was rejected, and why.
   bool is_complete = true;         // Whether every working library was asked and had memory. If not, nothing is cached.
 };
 
-Tuner::Tuner(BenchTools tools, const BackendOptions& options)
+Tuner::Tuner(BenchTools tools, const Target& target, const BackendOptions& options)
     : tools_(tools),
+      target_(target),
       options_(options),
       identity_(identity_of(tools.driver)),
       matrix_name_("traind-matrix:" + tools.driver.info().architecture),
@@ -75,63 +80,109 @@ Tuner::Tuner(BenchTools tools, const BackendOptions& options)
 
 std::vector<std::shared_ptr<Kernel>> Tuner::choose(const Program& program, const std::vector<Addresses>& addresses) {
   tools_.transfers.finish();  // An error from earlier work must not be blamed on a library.
-  std::map<std::string, Tuning> tunings;
+  Tunings tunings;
   std::vector<const Tuning*> tuning_of(program.launches.size());
-  std::vector<const Launch*> fused;
+  std::vector<const Launch*> passes;
   for (size_t index = 0; index < program.launches.size(); ++index) {
     const Launch& launch = program.launches[index];
     if (launch.op->kind == OpKind::kCollective) continue;
     if (is_only_passes(launch)) {
-      fused.push_back(&launch);
+      passes.push_back(&launch);
       continue;
     }
-    const std::string signature = signature_of(launch);
-    if (!tunings.contains(signature)) tunings.emplace(signature, begin_tuning(program, launch, addresses[index]));
-    tuning_of[index] = &tunings.at(signature);
+    const int64_t workspace = launch.workspace ? program.buffers[*launch.workspace].bytes : 0;
+    Tuning& tuning = tuning_for(tunings, launch, addresses[index], workspace);
+    tuning.is_needed = true;
+    tuning_of[index] = &tuning;
+    const Step* const product = product_step(launch);
+    if (product == nullptr || tuning.product != nullptr) continue;
+    const auto& compound = launch.get<Compound>();
+    tuning.product =
+        &tuning_for(tunings, step_launch(launch, *product), step_addresses(compound, *product, addresses[index]),
+                    target_.workspace_bytes(product->launch));
+    for (const Step& step : compound.steps) {
+      if (&step != product) passes.push_back(&step.launch);
+    }
   }
 
-  std::vector<const Recipe*> need_matrix_kernel;
+  // Kernels are cached in batches. These two kinds get their own, whose keys do not depend on who wins.
+  tools_.own_kernels.prepare(passes);
+  std::vector<const Recipe*> matrix_kernels;
   for (const auto& [signature, tuning] : tunings) {
-    const std::string& known = tuning.pinned.empty() ? tuning.cached : tuning.pinned;
-    if (tuning.matrix && (known.empty() || known == matrix_name_)) need_matrix_kernel.push_back(&*tuning.matrix);
+    if (tuning.matrix) matrix_kernels.push_back(&*tuning.matrix);
   }
-  compile_in_batches(need_matrix_kernel);
-  std::vector<const Launch*> need_our_kernel;
-  for (auto& [signature, tuning] : tunings) {
-    tuning.is_decided = recall(tuning);
-    if (!tuning.winner) need_our_kernel.push_back(&tuning.launch);
-  }
-
-  // Kernels are cached in batches. Fused kernels get their own, whose keys do not depend on what the libraries run.
-  tools_.own_kernels.prepare(fused);
-  tools_.own_kernels.prepare(need_our_kernel);
-  for (auto& [signature, tuning] : tunings) {
-    if (!tuning.is_decided) benchmark(tuning, program);
-  }
+  compile_in_batches(matrix_kernels);
+  decide(tunings, program);
 
   std::vector<std::shared_ptr<Kernel>> kernels;
   for (const Launch& launch : program.launches) {
-    const Tuning* tuning = tuning_of[kernels.size()];
-    kernels.push_back(tuning ? tuning->winner : nullptr);
-    if (!kernels.back() && launch.op->kind != OpKind::kCollective) kernels.back() = tools_.own_kernels.make(launch);
+    if (const Tuning* const tuning = tuning_of[kernels.size()]) {
+      kernels.push_back(tuning->winner ? tuning->winner : default_kernel(*tuning));
+    } else {
+      kernels.push_back(launch.op->kind == OpKind::kCollective ? nullptr : tools_.own_kernels.make(launch));
+    }
   }
   return kernels;
+}
+
+// Products with passes recall their choice before the other launches, and are benchmarked after them.
+void Tuner::decide(Tunings& tunings, const Program& program) {
+  std::deque<Tuning*> needed;
+  for (auto& [signature, tuning] : tunings) {
+    if (tuning.product == nullptr) continue;
+    tuning.is_decided = recall(tuning);
+    tuning.product->is_needed |= !tuning.winner;
+    needed.push_back(&tuning);
+  }
+  for (auto& [signature, tuning] : tunings | std::views::reverse) {
+    if (tuning.product != nullptr || !tuning.is_needed) continue;
+    tuning.is_decided = recall(tuning);
+    needed.push_front(&tuning);
+  }
+
+  std::vector<const Launch*> need_plain_kernel;
+  for (const Tuning* tuning : needed) {
+    if (!tuning->is_decided || (!tuning->winner && tuning->product == nullptr))
+      need_plain_kernel.push_back(&tuning->launch);
+  }
+  tools_.own_kernels.prepare(need_plain_kernel);
+  for (Tuning* tuning : needed) {
+    if (!tuning->is_decided) benchmark(*tuning, program);
+  }
+}
+
+// The plain kernel or, for a product with passes, the steps one by one on the bare product's winner.
+std::unique_ptr<Kernel> Tuner::default_kernel(const Tuning& tuning) {
+  if (tuning.product == nullptr || !tuning.product->winner) return tools_.own_kernels.make(tuning.launch);
+  const auto& compound = tuning.launch.get<Compound>();
+  std::vector<std::shared_ptr<Kernel>> kernels;
+  kernels.reserve(compound.steps.size());
+  for (const Step& step : compound.steps) {
+    kernels.push_back(step.launch.op == &kFused ? tools_.own_kernels.make(step.launch) : tuning.product->winner);
+  }
+  return make_steps_kernel(compound, std::move(kernels));
 }
 
 void Tuner::compile_matrix_kernels(std::span<const Launch* const> launches) {
   std::deque<Recipe> recipes;
   std::vector<const Recipe*> wanted;
+  const auto add = [&](const Launch& launch) {
+    if (auto recipe = matrix_recipe_for(launch)) wanted.push_back(&recipes.emplace_back(std::move(*recipe)));
+  };
   for (const Launch* launch : launches) {
-    if (auto recipe = matrix_recipe_for(*launch)) wanted.push_back(&recipes.emplace_back(std::move(*recipe)));
+    add(*launch);
+    if (const Step* const product = product_step(*launch)) add(product->launch);
   }
   compile_in_batches(wanted);
 }
 
-Tuner::Tuning Tuner::begin_tuning(const Program& program, const Launch& launch, const Addresses& addresses) {
-  const int64_t workspace = launch.workspace ? program.buffers[*launch.workspace].bytes : 0;
-  Tuning tuning{launch, addresses, signature_of(launch), workspace, matrix_recipe_for(launch)};
+Tuner::Tuning& Tuner::tuning_for(Tunings& tunings, const Launch& launch, const Addresses& addresses,
+                                 int64_t workspace_bytes) {
+  const std::string signature = signature_of(launch);
+  if (const auto known = tunings.find(signature); known != tunings.end()) return known->second;
+  Tuning tuning{launch, addresses, signature, workspace_bytes, matrix_recipe_for(launch)};
   tuning.cache_key =
-      fmt::format("{}\n{}\n{}\n{}", identity_, fmt::join(options_.disabled, ","), tuning.signature, workspace);
+      fmt::format("{}\n{}\n{}\n{}", identity_, fmt::join(options_.disabled, ","), signature, workspace_bytes);
   if (tuning.matrix) {
     for (const Dispatch& dispatch : tuning.matrix->dispatches) tuning.cache_key += "\n" + digest(dispatch.source);
     if (options_.prefers_matrix) tuning.pinned = matrix_name_;
@@ -142,7 +193,7 @@ Tuner::Tuning Tuner::begin_tuning(const Program& program, const Launch& launch, 
     tuning.cached = cached->substr(0, line_end);
     tuning.cached_rejection = cached->substr(line_end + 1);
   }
-  return tuning;
+  return tunings.emplace(signature, std::move(tuning)).first->second;
 }
 
 std::optional<Recipe> Tuner::matrix_recipe_for(const Launch& launch) const {
@@ -196,7 +247,7 @@ bool Tuner::adopt(Tuning& tuning, const std::string& name) {
 }
 
 void Tuner::benchmark(Tuning& tuning, const Program& program) {
-  TestBench bench(tools_, program, tuning.launch, tuning.addresses);
+  TestBench bench(tools_, program, tuning.launch, tuning.addresses, tuning.workspace_bytes);
   try {
     if (!tuning.pinned.empty()) confirm_pinned(tuning, bench);
     if (!tuning.winner) race(tuning, bench);
@@ -226,7 +277,8 @@ void Tuner::race(Tuning& tuning, TestBench& bench) {
   const std::vector<Candidate> candidates = candidates_for(tuning, [](const std::string&) { return true; });
   choices_[tuning.signature] = kOwn;
   if (candidates.empty()) {
-    if (!tools_.driver.libraries().empty()) options_.log(tuning.signature + ": no library has a kernel for it");
+    const bool has_asked = tuning.product == nullptr && !tools_.driver.libraries().empty();
+    if (has_asked) options_.log(tuning.signature + ": no library has a kernel for it");
     return;
   }
 
@@ -237,6 +289,11 @@ void Tuner::race(Tuning& tuning, TestBench& bench) {
   }
   ours.seconds = bench.rough_seconds();
   tools_.recorder.record([&] { ours.kernel->run(tuning.addresses); });  // If graphs fail, no candidate is to blame.
+  const bool is_timed = tuning.product != nullptr;
+  if (is_timed) {
+    ours.kernel = default_kernel(tuning);
+    ours.seconds = bench.seconds(*ours.kernel, /*is_trusted=*/true);
+  }
 
   std::vector<TimedKernel> timed;
   double best_seconds = ours.seconds;
@@ -250,7 +307,7 @@ void Tuner::race(Tuning& tuning, TestBench& bench) {
     });
     if (error) exclude(tuning, candidate.name, *error);
   }
-  if (!timed.empty() && may_beat(ours.seconds, best_seconds)) {
+  if (!is_timed && !timed.empty() && may_beat(ours.seconds, best_seconds)) {
     ours.seconds = bench.seconds(*ours.kernel, /*is_trusted=*/true);
   }
   timed.insert(timed.begin(), std::move(ours));
@@ -273,6 +330,7 @@ std::vector<Candidate> Tuner::candidates_for(Tuning& tuning, const Wanted& wante
   if (tuning.matrix && tuning.matrix->workspace_bytes <= tuning.workspace_bytes && allowed(matrix_name_)) {
     result.push_back({matrix_name_, [&] { return tools_.own_kernels.make(*tuning.matrix); }});
   }
+  if (tuning.product != nullptr) return result;
   for (const Library& library : tools_.driver.libraries()) {
     if (!library.candidates || is_excluded(tuning, library.name)) continue;
     const std::optional<Error> error = attempt(tuning, library.name, [&] {

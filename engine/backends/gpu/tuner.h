@@ -9,11 +9,14 @@ namespace traind::gpu {
 // A launch gets the pinned choice, else the cached one, else the fastest candidate that agrees with the plain kernel.
 // State ends as it began. All that a tuner is given must outlive it.
 //
+// A product with fused passes has two choices. Its product is tuned as a launch of its own. The winner of that, with a
+// kernel for each pass, is then raced against our kernel that carries the passes.
+//
 // A candidate that fails or disagrees is excluded from that launch. One that hangs, crashes or corrupts the context is
 // excluded from its whole op, and the process must end: see RestartNeeded.
 class Tuner {
  public:
-  Tuner(BenchTools tools, const BackendOptions& options);
+  Tuner(BenchTools tools, const Target& target, const BackendOptions& options);
 
   // Returns a kernel for each launch, ready to be captured; null for a collective. May overwrite any of the program's
   // buffers but its state.
@@ -29,8 +32,11 @@ class Tuner {
 
  private:
   struct Tuning;
+  using Tunings = std::map<std::string, Tuning>;  // By signature.
 
-  Tuning begin_tuning(const Program& program, const Launch& launch, const Addresses& addresses);
+  Tuning& tuning_for(Tunings& tunings, const Launch& launch, const Addresses& addresses, int64_t workspace_bytes);
+  void decide(Tunings& tunings, const Program& program);
+  std::unique_ptr<Kernel> default_kernel(const Tuning& tuning);
   std::optional<Recipe> matrix_recipe_for(const Launch& launch) const;
   void compile_in_batches(const std::vector<const Recipe*>& recipes);
   bool recall(Tuning& tuning);
@@ -50,6 +56,7 @@ class Tuner {
   void report(Tuning& tuning, const std::string& rejection);
 
   BenchTools tools_;
+  const Target& target_;
   const BackendOptions& options_;
   std::string identity_;
   std::string matrix_name_;  // Names the architecture, as the bits depend on it.

@@ -9,7 +9,9 @@
 #include "engine/backends/gpu/layers/mma.h"
 #include "engine/backends/gpu/target.h"
 #include "engine/conformance/check.h"
+#include "engine/ops/convolution.h"
 #include "engine/ops/matmul.h"
+#include "engine/passes/loop_nest.h"
 #include "tests/emulator/emulator.h"
 #include "tests/engine/gpu_layers/random_convolution.h"
 
@@ -101,6 +103,56 @@ TEST_P(Families, RandomConvolutionsConform) {
   }
 }
 
+TEST_P(Families, CarriedPassesConform) {
+  const MatrixGpu gpu(device());
+  gpu.expect_conformance(conformance::carried_cases(), DType::kBF16);
+  EXPECT_THAT(gpu.warnings, IsEmpty());
+  EXPECT_THAT(gpu.backend->choices(), Each(Pair(_, "traind-matrix:" + GetParam())));
+}
+
+// Many blocks then share each result, and end in the other order.
+TEST_P(Families, CarriedPassesConformInFp16OnALargeDevice) {
+  std::vector<Case> cases = conformance::carried_cases();
+  if (!is_slow_run()) cases.resize(1);
+  emulator::Options large = device(132);
+  large.reversed = !large.reversed;
+  expect_conformance(large, cases, DType::kF16);
+}
+
+TEST_P(Families, TheCasesReachEveryWayOfCarrying) {
+  const DeviceInfo small = emulator::make_platform(device())->devices().front();
+  std::vector<std::string> sources;
+  bool has_samples = false;
+  for (const Case& subject : conformance::carried_cases()) {
+    const ProgramPlan plan = make_plan(Trial(subject).graph(), *make_target(small), {DType::kBF16});
+    for (const Launch& launch : plan.program.launches) {
+      if (product_step(launch) == nullptr) continue;
+      const Recipe recipe = matrix_recipe(launch, small).value_or(Recipe());
+      ASSERT_FALSE(recipe.dispatches.empty());
+      sources.push_back(recipe.dispatches.front().source);
+      const Launch& last = launch.get<Compound>().steps.back().launch;
+      has_samples |= last.op == &kFused && LoopNest(last).result_count > last.get<FusedKernel>().domain.back();
+    }
+  }
+  for (const auto& [first, second] : std::initializer_list<std::pair<const char*, const char*>>{
+           {"kMakesLeft = true", "kReduces = true"},
+           {"kMakesRight = true", "kIsSplit = true"},
+           {"kReduces = true", "using Result = PhaseInputs"},
+           {"kReduces = true", "kLeftVector = 1"},
+           {"kReduces = true", "kWidth = 1"},
+           {"kReduces = true", "kWidth = 4"},
+           {"kHasEpilogue = true", "kReduces = false"},
+           {"kHasEpilogue = true", "kStoresProduct = true"},
+           {"kHasEpilogue = true", "kStoresProduct = false"},
+       }) {
+    const auto has_both = [&](const std::string& source) {
+      return source.find(first) != std::string::npos && source.find(second) != std::string::npos;
+    };
+    EXPECT_TRUE(std::ranges::any_of(sources, has_both)) << first << ", " << second;
+  }
+  EXPECT_TRUE(has_samples);
+}
+
 Launch matmul_launch(int64_t rows, int64_t depth, int64_t columns) {
   const auto dense = [](const Shape& shape) { return View{0, DType::kBF16, Layout::dense(shape)}; };
   return {&kMatmul, {}, {dense({rows, depth}), dense({depth, columns})}, {dense({rows, columns})}};
@@ -156,6 +208,47 @@ TEST(MatrixTuning, AWrongLayoutIsCaughtEvenWhereTheKernelIsPinned) {
     EXPECT_THAT(gpu.backend->choices(), Each(Pair(_, "traind")));
     EXPECT_THAT(gpu.warnings, Contains(HasSubstr("traind-matrix:sm_80 is excluded: it disagrees")));
   }
+}
+
+const Case kStem = conformance::carried_cases()[1];
+
+TEST(MatrixTuning, AWrongLayoutIsCaughtInKernelsThatCarryPasses) {
+  const MatrixGpu gpu({.architecture = "sm_80", .has_wrong_layout = true}, {});
+  gpu.expect_conformance({kStem}, DType::kBF16);
+  EXPECT_THAT(gpu.backend->choices(), Each(Pair(_, "traind")));
+  EXPECT_THAT(gpu.warnings, Contains(testing::ContainsRegex("^fused_conv .* is excluded: it disagrees")));
+}
+
+TEST(MatrixTuning, WhereCarryingLosesThePassesRunAroundTheBareProductsWinner) {
+  const MatrixGpu carrying({.architecture = "sm_80"});
+  carrying.expect_conformance({kStem}, DType::kBF16);
+  Choices pinned = carrying.backend->choices();
+  for (auto& [signature, name] : pinned) name = signature.starts_with("fused_") ? "traind" : "library";
+  ASSERT_THAT(pinned, Contains(Pair(_, "traind")));
+
+  struct Counted final : Kernel {
+    Counted(std::unique_ptr<Kernel> counted, int& count) : kernel(std::move(counted)), runs(count) {}
+    void run(const Addresses& addresses) override {
+      ++runs;
+      kernel->run(addresses);
+    }
+    std::unique_ptr<Kernel> kernel;
+    int& runs;
+  };
+  std::map<const OpDef*, int> runs;
+  GpuBackend* backend = nullptr;
+  const auto library = [&](Driver& /*driver*/, const Launch& launch) {
+    return std::vector<Candidate>{
+        {"library", [&, launch] { return std::make_unique<Counted>(backend->compile(launch), runs[launch.op]); }}};
+  };
+  const MatrixGpu gpu({.architecture = "sm_80", .candidates = library},
+                      {.pinned_choices = pinned, .disabled = {"graphs"}});
+  backend = gpu.backend.get();
+  gpu.expect_conformance({kStem}, DType::kBF16);
+  EXPECT_EQ(gpu.backend->choices(), pinned);
+  EXPECT_THAT(gpu.warnings, IsEmpty());
+  // Two convolutions run as each of two programs loads, and as it runs. The first is a step of a compound launch.
+  EXPECT_EQ(runs[&kConv], 8);
 }
 
 TEST(MatrixTuning, ThePlainKernelStaysWhereMatrixIsOffOrAJobBeganWithIt) {

@@ -1,4 +1,4 @@
-// The product of gemm.cuh on matrix instructions, which the gemm_mma_*.cuh make kernels of. See matrix.cuh and mma.cuh.
+// The product of gemm.cuh on matrix instructions, for gemm_mma_block.cuh. See matrix.cuh and mma.cuh.
 //
 // A block computes a tile of the result, and each of its warps a part of that tile. The operands pass through a ring of
 // kStages slices in shared memory: while one is multiplied, the next ones are on their way, and there is one barrier a
@@ -129,9 +129,6 @@ class Loader {
   Place kept_[kKept];  // The shares of the places that are the same in every slice.
   Fetched<T, Vector> loaded_[Target::kRuns][kPieces] = {};
 };
-
-using LeftLoader = Loader<Left, kLeftVector, LeftStage>;
-using RightLoader = Loader<Right, kRightVector, RightStage>;
 
 // The block's tile of the result.
 struct Corner {

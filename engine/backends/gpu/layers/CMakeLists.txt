@@ -1,12 +1,12 @@
 traind_library(gpu_layers
   SOURCES attention.cpp convolution.cpp depthwise.cpp gemm.cpp layers.cpp matmul.cpp pooling.cpp source.cpp ../sizes.cpp
-    gemm_mma.cpp mma.cpp
+    carried.cpp gemm_mma.cpp mma.cpp
     ../fused/mapping.cpp ../fused/pass_code.cpp
   PUBLIC traind_passes)
 
 set(kernels
   access attention attention_gradient attention_tiles depthwise depthwise_weight_gradient gemm matrix patches phases
   pooling strips sum_splits window
-  gemm_mma gemm_mma_bare mma mma_amd mma_cdna mma_nvidia mma_rdna)
+  gemm_mma gemm_mma_block mma mma_amd mma_cdna mma_nvidia mma_rdna)
 list(TRANSFORM kernels REPLACE .+ ${CMAKE_CURRENT_SOURCE_DIR}/../kernels/\\0.cuh)
 traind_embed(traind_gpu_layers ${kernels})

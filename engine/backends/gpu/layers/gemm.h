@@ -54,9 +54,8 @@ Product conv_product(const Launch& launch);
 Product conv_input_gradient_product(const Launch& launch);
 Product conv_weight_gradient_product(const Launch& launch);
 
-// The plain kernel, and the one on matrix instructions, which splits the depth no more than the plain one does.
+// The plain kernel. See carried.h for the one on matrix instructions.
 Recipe gemm_recipe(const Launch& launch, const DeviceInfo& device, const Product& product);
-Recipe gemm_mma_recipe(const Launch& launch, const DeviceInfo& device, const Product& product, MatrixFamily family);
 
 // The rest is what those two share.
 

@@ -1,8 +1,8 @@
 #include <map>
 
 #include "base/error.h"
+#include "engine/backends/gpu/layers/carried.h"
 #include "engine/backends/gpu/layers/families.h"
-#include "engine/backends/gpu/layers/gemm.h"
 #include "engine/ops/attention.h"
 #include "engine/ops/convolution.h"
 #include "engine/ops/matmul.h"
@@ -21,6 +21,15 @@ std::optional<Product> product_of(const Launch& launch) {
   const auto found = products.find(launch.op);
   if (found == products.end() || is_depthwise(launch)) return std::nullopt;
   return found->second(launch);
+}
+
+std::optional<Recipe> carrying_recipe(const Compound& compound, const Step& step, const DeviceInfo& device) {
+  const std::optional<MatrixFamily> family = matrix_family(device, step.launch.inputs[0].dtype);
+  if (!family) return std::nullopt;
+  const std::optional<Product> product = product_of(step.launch);
+  if (!product) return std::nullopt;
+  const std::optional<Carried> carried = passes_to_carry(compound, step, *product);
+  return carried ? gemm_mma_recipe(step.launch, device, *product, *family, *carried) : std::nullopt;
 }
 
 }  // namespace
@@ -43,6 +52,7 @@ std::optional<Recipe> matrix_recipe(const Launch& launch, const DeviceInfo& devi
   static const std::map<const OpDef*, Maker> recipes{
       // Attention.
   };
+  if (const Step* const step = product_step(launch)) return carrying_recipe(launch.get<Compound>(), *step, device);
   if (launch.inputs.empty()) return std::nullopt;
   const std::optional<MatrixFamily> family = matrix_family(device, launch.inputs[0].dtype);
   if (!family) return std::nullopt;

@@ -63,6 +63,12 @@ Source& Source::image(std::string_view name, int rank, const Box& extents) {
   return *this;
 }
 
+Source& Source::nest(std::string_view definitions, std::string_view type, std::string_view name, const Sizes& other) {
+  head_ += definitions;
+  sizes_.nest(type, name, other);
+  return *this;
+}
+
 Source& Source::number(std::string_view name, int64_t value) {
   return code(fmt::format("constexpr int {} = {};\n", name, value));
 }

@@ -35,6 +35,9 @@ class Source {
   Source& real(std::string_view name, double value);
   Source& image(std::string_view name, int rank, const Box& extents);
 
+  // A member that holds `other`, whose struct `type` is among the `definitions`.
+  Source& nest(std::string_view definitions, std::string_view type, std::string_view name, const Sizes& other);
+
   // These methods add compile-time constants, so each distinct value is another kernel to compile.
   Source& number(std::string_view name, int64_t value);
   Source& flag(std::string_view name, bool value);
