@@ -74,13 +74,13 @@ Origin origin_of(int64_t number, const Subset& samples, const LoaderOptions& opt
   return {number, Loader::batches_per_epoch(samples, options), group_size(options)};
 }
 
-Batch allocate(const Schema& schema) {
+Batch allocate(const Schema& schema, std::pmr::memory_resource* memory = std::pmr::new_delete_resource()) {
   Batch batch{.indices = std::vector<int64_t>(schema.batch_size())};
-  for (const Field& field : schema.fields) batch.tensors[field.name].resize(field.type.bytes());
+  for (const Field& field : schema.fields) batch.tensors.try_emplace(field.name, field.type.bytes(), memory);
   return batch;
 }
 
-std::span<std::byte> part_at(std::vector<std::byte>& tensor, const Batch& batch, int64_t place) {
+std::span<std::byte> part_at(Batch::Tensor& tensor, const Batch& batch, int64_t place) {
   const size_t bytes = tensor.size() / batch.indices.size();
   return std::span(tensor).subspan(place * bytes, bytes);
 }
@@ -235,7 +235,7 @@ Loader::Loader(Subset samples, const LoaderOptions& options)
       released_(std::min(next_out_, origin_of(next_out_, samples_, options).partner)),
       unclaimed_batch_(released_) {
   check(samples_, options);
-  for (Slot& slot : slots_) slot.batch = allocate(schema_);
+  for (Slot& slot : slots_) slot.batch = allocate(schema_, options.memory);
   try {
     for (int thread = 0; thread < options.threads; ++thread) {
       fillers_.push_back(std::make_unique<Filler>(*this));

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <map>
+#include <memory_resource>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -31,13 +32,17 @@ struct LoaderOptions {
   // ranks, are what one loader of the whole batch would give.
   int rank = 0;
   int ranks = 1;
+  // Where the batches lie. Only the loader's constructor and destructor call it.
+  std::pmr::memory_resource* memory = std::pmr::new_delete_resource();
 
   int64_t whole_batch() const { return batch * ranks; }
 };
 
 struct Batch {
+  using Tensor = std::pmr::vector<std::byte>;
+
   // By name: the fields of Loader::batch_schema.
-  std::map<std::string, std::vector<std::byte>, std::less<>> tensors;
+  std::map<std::string, Tensor, std::less<>> tensors;
   // Each real sample's index in its data set.
   std::vector<int64_t> indices;
   // The real samples come first, and zeros follow them.
@@ -63,7 +68,7 @@ class Loader {
   // f32, and mixing makes a label f32[classes].
   static Schema batch_schema(const Subset& samples, const LoaderOptions& options);
 
-  // Valid until the next call. Throws what reading this batch threw.
+  // Valid and unchanged until the next call. Throws what reading this batch threw.
   const Batch& next();
   // The time that `next` has spent blocked.
   double wait_seconds() const { return wait_seconds_; }

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <memory_resource>
 
 #include "engine/memory/plan.h"
 
@@ -65,6 +66,10 @@ class LoadedProgram {
 
   virtual void write(int input, std::span<const std::byte> bytes) = 0;
 
+  // See Executor for both.
+  virtual void write_pinned(int input, std::span<const std::byte> bytes) { write(input, bytes); }
+  virtual void wait_for_uploads() {}
+
   // Runs the program, and reports its live bytes to `allocator`. If `seconds` is empty, this may return before the work
   // is done. Otherwise it waits, and stores each launch's time there.
   virtual void run(int turn, Allocator& allocator, std::span<double> seconds) = 0;
@@ -91,6 +96,9 @@ class Backend : public Target {
 
   // Returns zeroed memory that is already committed, so using it cannot fail later. Throws kResourceExhausted.
   virtual DeviceMemory allocate(int64_t bytes) = 0;
+
+  // Host memory that the device reads without a staging copy. It is not counted as the device's.
+  virtual std::pmr::memory_resource* pinned_memory() { return std::pmr::new_delete_resource(); }
 
   // upload() and download() block until the copy is done.
   virtual void upload(std::span<const std::byte> from, std::byte* to) = 0;

@@ -70,6 +70,10 @@ void Executor::write(std::string_view input, std::span<const std::byte> bytes) {
   program_->write(find_port(inputs_, input, std::ssize(bytes)), bytes);
 }
 
+void Executor::write_pinned(std::string_view input, std::span<const std::byte> bytes) {
+  program_->write_pinned(find_port(inputs_, input, std::ssize(bytes)), bytes);
+}
+
 Ticket Executor::run() {
   program_->run(static_cast<int>(runs_ % kRunsKept), allocator_, {});
   return {runs_++};

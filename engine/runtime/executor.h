@@ -27,6 +27,12 @@ class Executor {
   // `bytes` must be exactly the tensor's size, and may be reused as soon as this returns.
   void write(std::string_view input, std::span<const std::byte> bytes);
 
+  // Like write(), but a GPU uploads straight from `bytes`. They must lie in the back end's pinned_memory(), and stay
+  // unchanged until wait_for_uploads() has returned.
+  void write_pinned(std::string_view input, std::span<const std::byte> bytes);
+  // Waits until all inputs so far have left the host, which is before their run starts.
+  void wait_for_uploads() { program_->wait_for_uploads(); }
+
   template <typename Scalar>
   void write_scalar(std::string_view input, Scalar value) {
     write(input, std::as_bytes(std::span(&value, 1)));

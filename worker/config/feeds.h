@@ -16,9 +16,10 @@ struct Feed {
   // Set for volumes that are validated whole, through windows of the transform's shape. They take no loader.
   std::optional<Windows> windows;
 
-  LoaderOptions options_of(int rank) const {
+  LoaderOptions options_of(int rank, std::pmr::memory_resource* memory) const {
     LoaderOptions own = options;
     own.rank = rank;
+    own.memory = memory;
     return own;
   }
   int64_t batches_per_epoch() const { return Loader::batches_per_epoch(samples, options); }

@@ -97,7 +97,7 @@ Validator::Validator(const Feed& feed, StepConfig config, const Options& options
                      Arena& arena, ProcessGroup group)
     : feed_(feed), config_(std::move(config)), options_(options), group_(group), executor_(plan, state, arena) {
   if (feed.windows) return;
-  loader_.emplace(feed.samples, feed.options_of(group.rank()));
+  loader_.emplace(feed.samples, feed.options_of(group.rank(), arena.allocator().backend().pinned_memory()));
   for (const Buffer& buffer : plan.program.buffers) {
     if (buffer.kind == BufferKind::kOutput) outputs_[buffer.name].resize(buffer.bytes / sizeof(float));
   }
@@ -192,9 +192,10 @@ void Validator::run_batches(const Progress& progress, const TakeSample& take) {
   };
   std::optional<Queued> latest;
   for (int64_t done = 0; done < feed_.batches_per_epoch(); ++done) {
+    executor_.wait_for_uploads();
     const Batch& batch = loader_->next();
     progress(batch.skipped);
-    for (const auto& [name, tensor] : batch.tensors) executor_.write(name, tensor);
+    for (const auto& [name, tensor] : batch.tensors) executor_.write_pinned(name, tensor);
     Queued queued{executor_.run(), {batch.indices.begin(), batch.indices.begin() + batch.count}};
     if (const auto earlier = std::exchange(latest, std::move(queued))) collect(*earlier);
   }

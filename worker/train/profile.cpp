@@ -36,8 +36,8 @@ v1::JobSpec training_alone(v1::JobSpec spec) {
 
 // By program and launch: the least time that it took.
 std::vector<std::vector<double>> time_launches(const Phase& phase, size_t programs, Stepper& stepper,
-                                               Reporter& reporter) {
-  Loader loader(phase.train.samples, phase.train.options);
+                                               std::pmr::memory_resource* pinned, Reporter& reporter) {
+  Loader loader(phase.train.samples, phase.train.options_of(0, pinned));
   const Batch& batch = loader.next();
   std::vector<std::vector<double>> least(programs);
   const auto deadline = std::chrono::steady_clock::now() + kEnoughTime;
@@ -74,11 +74,13 @@ v1::Profile profile(const internal::ProfileTask& task, int cores, Reporter& repo
 
   QueryDevice device(query, reporter);
   std::optional<Stepper> stepper;
+  std::pmr::memory_resource* pinned = nullptr;
   device.enter(plan, table, [&](State& state, Arena& arena) {
     state.initialize(recipe.spec.seed());
     stepper.emplace(phase, programs, state, arena);
+    pinned = arena.allocator().backend().pinned_memory();
   });
-  const std::vector<std::vector<double>> seconds = time_launches(phase, programs.size(), *stepper, reporter);
+  const std::vector<std::vector<double>> seconds = time_launches(phase, programs.size(), *stepper, pinned, reporter);
 
   v1::Profile result;
   result.set_device(query.device().name());

@@ -39,6 +39,12 @@ struct Stage {
     }
   }
 
+  // The loader refills the batch before this one, so the device must have taken that.
+  const Batch& next_batch() {
+    stepper.wait_for_uploads();
+    return loader.next();
+  }
+
   double wait_seconds() const { return loader.wait_seconds() + (validator ? validator->wait_seconds() : 0); }
 
   // Whether the next validation may outlast the time that a daemon gives its workers to stop. It errs towards yes.

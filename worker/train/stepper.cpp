@@ -19,9 +19,13 @@ Executor& Stepper::with_inputs(size_t index, int64_t run, const Batch& batch, in
   if (phase_.train_step.ranks > 1) executor.write_scalar(ports::kShareBegin, share_begin_);
   for (const auto& [name, tensor] : batch.tensors) {
     const int64_t each = std::ssize(tensor) / phase_.share();
-    executor.write(name, std::span(tensor).subspan(first * each, count * each));
+    executor.write_pinned(name, std::span(tensor).subspan(first * each, count * each));
   }
   return executor;
+}
+
+void Stepper::wait_for_uploads() {
+  for (Executor& executor : executors_) executor.wait_for_uploads();
 }
 
 Stepper::Result Stepper::result(Ticket ticket) const {

@@ -18,6 +18,7 @@ class Stepper {
   Stepper(const Phase& phase, const std::vector<ProgramPlan>& programs, State& state, Arena& arena, int rank = 0);
 
   // Starts a step, which may return before it is done. `on_slice` is called as each part of the batch is handed over.
+  // The batch must lie in the back end's pinned memory, and stay unchanged until wait_for_uploads() has returned.
   template <typename OnSlice>
   Ticket queue(const Batch& batch, int32_t steps_before, const OnSlice& on_slice) {
     Ticket ticket{};
@@ -29,6 +30,8 @@ class Stepper {
     }
     return ticket;
   }
+
+  void wait_for_uploads();
 
   // Waits for one of the last kRunsKept steps.
   Result result(Ticket ticket) const;

@@ -27,7 +27,7 @@ double seconds_since(Clock::time_point start) { return std::chrono::duration<dou
 // As in training, a step is queued before the one before it is read.
 std::optional<double> time_step(Stage& stage, double seconds, const ProcessGroup& group,
                                 const std::function<bool()>& is_wanted) {
-  const auto queue = [&] { return stage.stepper.queue(stage.loader.next(), 0, is_wanted); };
+  const auto queue = [&] { return stage.stepper.queue(stage.next_batch(), 0, is_wanted); };
   for (int step = 0; step < kUntimedSteps; ++step) stage.stepper.result(queue());
   const Clock::time_point start = Clock::now();
   Ticket latest = queue();

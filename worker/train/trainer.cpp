@@ -215,8 +215,6 @@ class Trainer {
       arena_->release();
       ++status_.cache_releases;
     }
-    LoaderOptions options = phase.train.options_of(group_.rank());
-    options.first_batch = cursor_.step() - phase.first_step;
     std::optional<PhasePrograms> programs = std::exchange(first_programs_, std::nullopt);
     if (index > 0) {
       programs.reset();
@@ -228,6 +226,8 @@ class Trainer {
       set_waiting("");
       if (!state_) load_state();
       arena_->reserve(planned.arena_bytes());
+      LoaderOptions options = phase.train.options_of(group_.rank(), device_.allocator().backend().pinned_memory());
+      options.first_batch = cursor_.step() - phase.first_step;
       stage = std::make_unique<Stage>(phase, recipe_.output_names, *programs, options, *state_, *arena_, group_);
     };
     enter_phase(planned, load);
@@ -311,7 +311,7 @@ class Trainer {
   // Data that is out of reach or was edited can be put back, so the steps until here are saved first.
   const Batch& next_batch(Stage& stage) {
     try {
-      return stage.loader.next();
+      return stage.next_batch();
     } catch (const Error&) {
       if (group_.size() > 1) throw;  // The others may be in the next step already.
       if (stage.queued) finish_step(stage);

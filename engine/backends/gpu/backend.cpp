@@ -30,6 +30,25 @@ class ReleaseWatch {
   Report warn_;
 };
 
+// The vendors align pinned memory to pages, which suits any type.
+class PinnedMemory final : public std::pmr::memory_resource {
+ public:
+  explicit PinnedMemory(Driver& driver) : driver_(driver) {}
+
+ private:
+  void* do_allocate(size_t bytes, size_t /*alignment*/) override {
+    DeviceMemory block = driver_.allocate_pinned(std::max<int64_t>(bytes, 1));
+    void* const start = block.get();
+    blocks_.emplace(start, std::move(block));
+    return start;
+  }
+  void do_deallocate(void* start, size_t /*bytes*/, size_t /*alignment*/) override { blocks_.erase(start); }
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+  Driver& driver_;
+  std::map<void*, DeviceMemory> blocks_;
+};
+
 class OpenDevice final : public GpuBackend {
  public:
   OpenDevice(Platform& platform, int index, BackendOptions options)
@@ -90,6 +109,8 @@ class OpenDevice final : public GpuBackend {
     return memory;
   }
 
+  std::pmr::memory_resource* pinned_memory() override { return &pinned_memory_; }
+
   void upload(std::span<const std::byte> from, std::byte* to) override { transfers_.upload(from, to); }
   void download(const std::byte* from, std::span<std::byte> to) override { transfers_.download(from, to); }
 
@@ -99,6 +120,7 @@ class OpenDevice final : public GpuBackend {
   std::unique_ptr<Driver> driver_;
   std::unique_ptr<Target> target_;
   OwnKernels kernels_;
+  PinnedMemory pinned_memory_{*driver_};
   Transfers transfers_{*driver_};
   Recorder recorder_{*driver_, kernels_, transfers_, !options_.disabled.contains("graphs"), options_.warn};
   Tuner tuner_{{*driver_, kernels_, transfers_, recorder_}, *target_, options_};

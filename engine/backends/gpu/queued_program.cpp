@@ -27,15 +27,22 @@ class QueuedProgram final : public LoadedProgram {
   }
 
   void write(int input, std::span<const std::byte> bytes) override {
-    // Another program's tensors may overlap these slots, so after a switch of programs, uploads wait for its work.
-    if (std::exchange(last_user_, this) != this) slots_free_->record(Stream::kCompute);
-    const BoundInput& port = inputs_[input];
-    std::byte* const staged = staging_.get() + port.staging_offset;
+    std::byte* const staged = staging_.get() + inputs_[input].staging_offset;
     uploaded_[input]->wait();
     std::ranges::copy(bytes, staged);
+    write_pinned(input, {staged, bytes.size()});
+  }
+
+  void write_pinned(int input, std::span<const std::byte> bytes) override {
+    // Another program's tensors may overlap these slots, so after a switch of programs, uploads wait for its work.
+    if (std::exchange(last_user_, this) != this) slots_free_->record(Stream::kCompute);
     slots_free_->hold(Stream::kCopy);
-    driver_.copy(Stream::kCopy, staged, port.slot, port.bytes);
+    driver_.copy(Stream::kCopy, bytes.data(), inputs_[input].slot, inputs_[input].bytes);
     uploaded_[input]->record(Stream::kCopy);
+  }
+
+  void wait_for_uploads() override {
+    for (const auto& event : uploaded_) event->wait();
   }
 
   void run(int turn, Allocator& allocator, std::span<double> seconds) override {

@@ -11,6 +11,8 @@ namespace traind::gpu {
 //   copy               staging -> slots, during the run before
 //   compute                                    slots -> inputs, kernels, outputs -> staging
 //
+// write_pinned() leaves out the staging: the copy stream reads the caller's memory.
+//
 // Collectives are not captured: they split the kernels into several graphs, and run on `exchange` if it is set by then.
 // `last_user` is shared by all of a device's programs, and must be cleared after any other use of their arena.
 std::unique_ptr<LoadedProgram> make_queued_program(Driver& driver, const ProgramPlan& plan, Binding binding,

@@ -114,6 +114,21 @@ TEST_F(Data, BatchesDependOnNeitherThreadsNorTheStartingStep) {
   }
 }
 
+TEST_F(Data, BatchesAreFilledInTheGivenMemory) {
+  std::array<std::byte, 1024> block{};
+  std::pmr::monotonic_buffer_resource memory(block.data(), block.size(), std::pmr::null_memory_resource());
+  const Subset samples(numbered(9));
+  Loader plain(samples, {.transform = {6, 6, 1}, .batch = 3});
+  Loader loader(samples, {.transform = {6, 6, 1}, .batch = 3, .memory = &memory});
+  for (int step = 0; step < 20; ++step) {
+    const Batch& batch = loader.next();
+    EXPECT_TRUE(batch.tensors == plain.next().tensors);
+    for (const auto& [name, tensor] : batch.tensors) {
+      EXPECT_THAT(tensor.data(), AllOf(testing::Ge(block.begin()), testing::Lt(block.end()))) << name;
+    }
+  }
+}
+
 TEST_F(Data, ValidationPadsItsLastBatch) {
   Loader loader(Subset(numbered(5)), {.transform = {6, 6, 1}, .batch = 3, .training = false, .threads = 2});
   for (int pass = 0; pass < 2; ++pass) {

@@ -12,8 +12,8 @@
 
 namespace traind {
 
-template <typename T>
-std::string packed(const std::vector<T>& values) {
+template <typename T, typename Allocator = std::allocator<T>>
+std::string packed(const std::vector<T, Allocator>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 

@@ -21,16 +21,16 @@ using testing::HasSubstr;
 using Pixels = std::vector<uint8_t>;
 
 template <typename T>
-std::vector<T> values_of(const std::vector<std::byte>& bytes) {
+std::vector<T> values_of(const Batch::Tensor& bytes) {
   std::vector<T> values(bytes.size() / sizeof(T));
   std::ranges::copy(bytes, std::as_writable_bytes(std::span(values)).begin());
   return values;
 }
 
-inline const std::vector<std::byte>& images_of(const Batch& batch) { return batch.tensors.at(fields::kImage); }
+inline const Batch::Tensor& images_of(const Batch& batch) { return batch.tensors.at(fields::kImage); }
 
 // For a batch that has one tensor beside its images.
-inline const std::vector<std::byte>& targets_of(const Batch& batch) {
+inline const Batch::Tensor& targets_of(const Batch& batch) {
   return std::ranges::find_if(batch.tensors, [](const auto& tensor) { return tensor.first != fields::kImage; })->second;
 }
 

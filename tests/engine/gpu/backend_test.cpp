@@ -282,6 +282,20 @@ TEST(Tickets, ProgramsMayTakeTurnsInOneArenaWithoutWaiting) {
   }
 }
 
+// The emulator copies as late as it may, so a change before the wait shows that the bytes were not staged.
+TEST(Backend, UploadsStraightFromPinnedMemory) {
+  const EmulatedGpu gpu({}, {.cache_folder = kKernelCache.path});
+  Function function(*gpu.backend, {1}, doubled);
+  Executor executor(function.plan, *function.state, function.arena);
+  std::pmr::vector<float> x(1, gpu.backend->pinned_memory());
+  executor.write_pinned("x", std::as_bytes(std::span(x)));
+  const Ticket ticket = executor.run();
+  x[0] = 3;
+  executor.wait_for_uploads();
+  x[0] = 5;
+  EXPECT_EQ(executor.read_scalar(ticket, "y"), 6);
+}
+
 TEST(Backend, MovesMoreThanItsPinnedBufferHolds) {
   const EmulatedGpu gpu;
   std::vector<int32_t> values(2'500'001);
