@@ -8,11 +8,15 @@
 
 namespace traind {
 
+class BandReader;
+
 // An image that is read once, a row at a time, so that a large one need not be held whole.
 // Damage throws kDataLoss with a message that goes after the file's name; the image is then of no further use.
 class Image {
  public:
   enum class Alpha { kNone, kStraight, kPremultiplied };
+  // Planes of Y, Cb and Cr, by their chroma subsampling.
+  enum class Planes : uint8_t { kNone, k444, k422, k420 };
 
   struct Header {
     // As stored, before the orientation is applied.
@@ -33,6 +37,8 @@ class Image {
     int most_shrink = 1;
     // What the decoder holds beyond a few rows: many formats cannot be streamed.
     int64_t buffer_bytes = 0;
+    // What read_planes gives.
+    Planes planes = Planes::kNone;
 
     int bands() const { return channels + (alpha == Alpha::kNone ? 0 : 1); }
     int pixel_bytes() const { return bands() * bits / 8; }
@@ -60,6 +66,10 @@ class Image {
   virtual const uint8_t* next_row() = 0;
   // Throws if the file is truncated, whichever rows were read.
   virtual void finish() = 0;
+
+  // Takes the place of `start` and `next_row`, for the whole image at full size. Null if the header has no planes. The
+  // reader may also throw kDataLoss for damage that `next_row` would get over.
+  virtual BandReader* read_planes() { return nullptr; }
 
  protected:
   Header header_;

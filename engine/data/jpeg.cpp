@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -8,6 +9,8 @@
 
 #include "base/error.h"
 #include "engine/data/image.h"
+#include "engine/data/jpeg_kernels.h"
+#include "engine/data/jpeg_scan.h"
 
 namespace traind {
 namespace {
@@ -26,6 +29,10 @@ class FileSource : public jpeg_source_mgr {
     skip_input_data = [](j_decompress_ptr jpeg, long count) { static_cast<FileSource*>(jpeg->src)->skip(count); };
     resync_to_restart = jpeg_resync_to_restart;
   }
+
+  const File& file() const { return file_; }
+  // Of the next byte that libjpeg takes.
+  int64_t position() const { return offset_ - bytes_in_buffer; }
 
   bool ends_with_end_marker() const {
     std::array<uint8_t, 2> tail{};
@@ -58,6 +65,7 @@ class FileSource : public jpeg_source_mgr {
   std::array<JOCTET, 1 << 16> buffer_;
 };
 
+// Where it can, it decodes with a JpegScan. If that meets anything irregular, libjpeg takes over from the next row.
 class Jpeg final : public Image {
  public:
   explicit Jpeg(File file) : source_(std::move(file)) {
@@ -81,11 +89,101 @@ class Jpeg final : public Image {
                .channels = jpeg_.out_color_space == JCS_GRAYSCALE ? 1 : 3,
                .orientation = orientation(),
                .most_shrink = DCTSIZE,
-               .buffer_bytes = jpeg_has_multiple_scans(&jpeg_) ? coefficient_bytes() : 0};
+               .buffer_bytes = jpeg_has_multiple_scans(&jpeg_) ? coefficient_bytes() : 0,
+               .planes = planes()};
     if (jpeg_.out_color_space == JCS_UNKNOWN) fail(ErrorCode::kDataLoss, "its JPEG colour space is unknown");
   }
 
   void start(const Window& window) override {
+    window_ = window;
+    if (BandLayout::of(header_, window.shrink).is_packed()) return start_libjpeg();
+    try {
+      rows_.emplace(BandLayout::of(header_, 1), *read_planes(), window);
+    } catch (const IrregularScan&) {
+      start_libjpeg();
+    }
+  }
+
+  const uint8_t* next_row() override {
+    if (rows_) {
+      try {
+        const uint8_t* row = rows_->next_row();
+        ++window_.top;
+        return row;
+      } catch (const IrregularScan&) {
+        start_libjpeg();
+      }
+    }
+    JSAMPROW row = row_.data();
+    jpeg_read_scanlines(&jpeg_, &row, 1);
+    if (jpeg_.out_color_space == JCS_CMYK) ink_to_rgb();
+    return row_.data() + margin_ * header_.channels;
+  }
+
+  void finish() override {
+    if (source_.ends_with_end_marker()) return;
+    // Either it is truncated or other data follows the image, and only decoding the rest tells which.
+    if (scan_) {
+      try {
+        return scan_->finish();
+      } catch (const IrregularScan&) {
+        window_ = {.width = 1};
+        start_libjpeg();
+      }
+    }
+    while (jpeg_.output_scanline < jpeg_.output_height) next_row();
+    jpeg_finish_decompress(&jpeg_);
+  }
+
+  BandReader* read_planes() override {
+    if (header_.planes == Planes::kNone) return nullptr;
+    const auto code = [](const JHUFF_TBL* table) {
+      return ScanHeader::HuffmanCode{std::span(table->bits).subspan<1>(), table->huffval};
+    };
+    const auto component = [&](int index) {
+      const jpeg_component_info& info = jpeg_.comp_info[index];
+      return ScanHeader::Component{code(jpeg_.dc_huff_tbl_ptrs[info.dc_tbl_no]),
+                                   code(jpeg_.ac_huff_tbl_ptrs[info.ac_tbl_no]),
+                                   jpeg_.quant_tbl_ptrs[info.quant_tbl_no]->quantval};
+    };
+    scan_ = open_scan(source_.file(), {.layout = BandLayout::of(header_, 1),
+                                       .components = {component(0), component(1), component(2)},
+                                       .restart_interval = jpeg_.restart_interval,
+                                       .offset = source_.position()});
+    return scan_.get();
+  }
+
+ private:
+  // kNone for all that a JpegScan does not decode.
+  Planes planes() const {
+    // libjpeg does not interpolate the chroma of a narrower image.
+    constexpr JDIMENSION kLeastWidth = 5;
+    if (jpeg_.jpeg_color_space != JCS_YCbCr || jpeg_.num_components != 3 || jpeg_.comps_in_scan != 3 ||
+        jpeg_.progressive_mode || jpeg_.arith_code || jpeg_.data_precision != 8 || jpeg_.image_width < kLeastWidth ||
+        !has_jpeg_kernels()) {
+      return Planes::kNone;
+    }
+    const auto has = [](const auto& tables, int index) {
+      return index >= 0 && index < std::ssize(tables) && tables[index] != nullptr;
+    };
+    for (int index = 0; index < 3; ++index) {
+      const jpeg_component_info& info = jpeg_.comp_info[index];
+      if (jpeg_.cur_comp_info[index] != &info || (index > 0 && info.h_samp_factor * info.v_samp_factor != 1) ||
+          !has(jpeg_.dc_huff_tbl_ptrs, info.dc_tbl_no) || !has(jpeg_.ac_huff_tbl_ptrs, info.ac_tbl_no) ||
+          !has(jpeg_.quant_tbl_ptrs, info.quant_tbl_no)) {
+        return Planes::kNone;
+      }
+    }
+    const std::pair luma(jpeg_.comp_info[0].h_samp_factor, jpeg_.comp_info[0].v_samp_factor);
+    if (luma == std::pair(1, 1)) return Planes::k444;
+    if (luma == std::pair(2, 1)) return Planes::k422;
+    return luma == std::pair(2, 2) ? Planes::k420 : Planes::kNone;
+  }
+
+  void start_libjpeg() {
+    rows_.reset();
+    scan_.reset();
+    const Window& window = window_;
     jpeg_.scale_denom = window.shrink;
     jpeg_start_decompress(&jpeg_);
     // Chroma is interpolated from neighbours, so the margin keeps the window's pixels what a whole decode gives.
@@ -98,21 +196,6 @@ class Jpeg final : public Image {
     row_.resize(size_t{jpeg_.output_width} * jpeg_.output_components);
   }
 
-  const uint8_t* next_row() override {
-    JSAMPROW row = row_.data();
-    jpeg_read_scanlines(&jpeg_, &row, 1);
-    if (jpeg_.out_color_space == JCS_CMYK) ink_to_rgb();
-    return row_.data() + margin_ * header_.channels;
-  }
-
-  void finish() override {
-    if (source_.ends_with_end_marker()) return;
-    // Either it is truncated or other data follows the image, and only decoding the rest tells which.
-    while (jpeg_.output_scanline < jpeg_.output_height) next_row();
-    jpeg_finish_decompress(&jpeg_);
-  }
-
- private:
   int orientation() const {
     for (jpeg_saved_marker_ptr marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
       if (std::string_view(reinterpret_cast<const char*>(marker->data), marker->data_length).starts_with("Exif")) {
@@ -145,6 +228,11 @@ class Jpeg final : public Image {
   FileSource source_;
   jpeg_error_mgr errors_{};
   jpeg_decompress_struct jpeg_{};
+  // What is left of the window.
+  Window window_;
+  std::unique_ptr<JpegScan> scan_;
+  std::optional<BandRows> rows_;
+  // For libjpeg.
   std::vector<uint8_t> row_;
   int64_t margin_ = 0;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -33,68 +32,19 @@ constexpr std::array<Orientation, 8> kExifOrientations{{{false, false, false},
                                                         {true, true, true},
                                                         {true, false, true}}};
 
-float kernel(Interpolation interpolation, float x) {
-  x = std::abs(x);
-  if (interpolation == Interpolation::kBilinear) return std::max(1 - x, 0.0F);
-  if (x < 1) return (1.5F * x - 2.5F) * x * x + 1;
-  return x < 2 ? ((2.5F - 0.5F * x) * x - 4) * x + 2 : 0;
-}
-
-// For each output along one axis, the inputs that it is a weighted sum of.
-struct Filter {
-  Filter(Interpolation interpolation, Interval crop, int64_t inputs, int64_t outputs)
-      : firsts(outputs), counts(outputs) {
-    const double scale = crop.length / outputs;
-    const double spread = std::max(scale, 1.0);
-    const double support = spread * (interpolation == Interpolation::kBilinear ? 1 : 2);
-    const auto centre = [&](int64_t output) { return crop.start + (output + 0.5) * scale; };
-    for (int64_t output = 0; output < outputs; ++output) {
-      const int64_t first = std::clamp<int64_t>(std::lround(centre(output) - support), 0, inputs - 1);
-      if (output == 0) begin = first;
-      end = std::clamp<int64_t>(std::lround(centre(output) + support), first + 1, inputs);
-      firsts[output] = first - begin;
-      counts[output] = end - first;
-    }
-    taps = std::ranges::max(counts);
-    weights.resize(outputs * taps);
-    for (int64_t output = 0; output < outputs; ++output) {
-      const std::span own(&weights[output * taps], counts[output]);
-      float total = 0;
-      for (size_t tap = 0; tap < own.size(); ++tap) {
-        total += own[tap] = kernel(interpolation, (begin + firsts[output] + tap + 0.5 - centre(output)) / spread);
-      }
-      for (float& weight : own) weight /= total;
-    }
-  }
-
-  void reverse_outputs() {
-    std::ranges::reverse(firsts);
-    std::ranges::reverse(counts);
-    std::ranges::reverse(weights);
-    for (auto own = weights.begin(); own != weights.end(); own += taps) std::reverse(own, own + taps);
-  }
-
-  // The inputs that any output needs. `firsts` count from `begin`.
-  int64_t begin = 0;
-  int64_t end = 0;
-  std::vector<int32_t> firsts;
-  std::vector<int32_t> counts;
-  // `taps` for each output, padded with zeros.
-  std::vector<float> weights;
-  int64_t taps = 0;
-};
-
 // Calls take(y, row) with each row of the result, in RGB.
 template <typename Take>
 void resample(Image& image, const Decoding& decoding, int shrink, const Filter& across, const Filter& down, Take take) {
   const int64_t columns = across.end - across.begin;
-  const int64_t pitch = 3 * std::ssize(across.firsts) + kRowSlack;
+  const int64_t bytes = 3 * across.outputs();
+  const int64_t pitch = bytes + kRowSlack;
   RowConverter converter(image.header(), decoding, columns);
-  std::vector<float> scratch(3 * (columns + across.taps) + kRowSlack);
-  // The latest rows, already narrowed.
-  std::vector<float> ring(down.taps * pitch);
-  std::vector<const float*> rows(down.taps);
-  std::vector<uint8_t> result(3 * across.firsts.size());
+  RowResampler resampler(across);
+  // The latest rows, already narrowed. `rows` goes round the ring twice, so that any run of them is in one piece.
+  std::vector<uint8_t> ring(down.taps * pitch);
+  std::vector<uint8_t*> rows(2 * down.taps);
+  for (int64_t row = 0; row < std::ssize(rows); ++row) rows[row] = &ring[row % down.taps * pitch];
+  std::vector<uint8_t> result(pitch);
 
   image.start({.shrink = shrink,
                .left = across.begin,
@@ -102,14 +52,12 @@ void resample(Image& image, const Decoding& decoding, int shrink, const Filter& 
                .top = down.begin,
                .drops_alpha = !decoding.background});
   int64_t read = 0;
-  for (int64_t y = 0; y < std::ssize(down.firsts); ++y) {
+  for (int64_t y = 0; y < down.outputs(); ++y) {
     for (; read < down.firsts[y] + down.counts[y]; ++read) {
-      resample_across(converter.to_rgb(image.next_row()), across.firsts, across.weights.data(), across.taps,
-                      scratch.data(), &ring[read % down.taps * pitch]);
+      resampler.resample(converter.to_rgb(image.next_row()), rows[read % down.taps]);
     }
-    for (int32_t tap = 0; tap < down.counts[y]; ++tap) rows[tap] = &ring[(down.firsts[y] + tap) % down.taps * pitch];
-    resample_down(std::span(rows).first(down.counts[y]), &down.weights[y * down.taps], result);
-    take(y, std::span(result));
+    resample_down(down, y, &rows[down.firsts[y] % down.taps], bytes, result.data());
+    take(y, std::span(result).first(bytes));
   }
   image.finish();
 }
@@ -147,7 +95,7 @@ int64_t Renderer::bytes(const Image::Header& header) {
 int64_t Renderer::squashing_bytes(const Transform& transform, int64_t longest_side) {
   if (transform.crop_mode != CropMode::kSquash) return 0;
   const auto [shorter, longer] = std::minmax(transform.height, transform.width);
-  return 4 * longest_side * 3 * int64_t{sizeof(float)} * longer / shorter;
+  return 4 * longest_side * 3 * longer / shorter;
 }
 
 void Renderer::render(Image& image, Random& random, std::span<uint8_t> out) {

@@ -1,21 +1,55 @@
 #pragma once
 
-// The two passes of resizing, over rows of packed RGB. Like Pillow, each rounds its result to whole levels.
+// The two passes of resizing, over rows of packed RGB. Like Pillow's, they work in fixed point, and each rounds its
+// result to whole levels. Every processor gives the same bits.
 
 #include <cstdint>
 #include <span>
+#include <vector>
+
+#include "engine/data/transform.h"
 
 namespace traind {
 
-// The elements past the end of a row of floats that these may touch.
-inline constexpr int64_t kRowSlack = 16;
+// The bytes past the end of a row that the passes may read or write.
+inline constexpr int64_t kRowSlack = 32;
 
-// Output pixel i is the sum of `taps` input pixels from firsts[i] on, with the weights from weights[i * taps] on.
-// `scratch` takes the row as floats. Where weights of zero reach past the row's end, it must hold finite values.
-void resample_across(std::span<const uint8_t> row, std::span<const int32_t> firsts, const float* weights, int64_t taps,
-                     float* scratch, float* out);
+// For each output along one axis, the inputs that it is a weighted sum of.
+struct Filter {
+  Filter(Interpolation interpolation, Interval crop, int64_t inputs, int64_t outputs);
 
-// The weighted sum of `rows`.
-void resample_down(std::span<const float* const> rows, const float* weights, std::span<uint8_t> out);
+  int64_t outputs() const { return std::ssize(firsts); }
+  void reverse_outputs();
+
+  // The inputs that any output needs. `firsts` count from `begin`.
+  int64_t begin = 0;
+  int64_t end = 0;
+  std::vector<int32_t> firsts;
+  std::vector<int32_t> counts;
+  // `taps` for each output, padded with zeros. `taps` is even, and an output's weights add up to 1 << `precision`.
+  std::vector<int16_t> weights;
+  int64_t taps = 0;
+  int precision = 0;
+};
+
+// Applies a filter along rows.
+class RowResampler {
+ public:
+  // The filter must outlive this.
+  explicit RowResampler(const Filter& filter);
+
+  // `row` has the filter's inputs from `begin` to `end`, and needs no slack.
+  void resample(std::span<const uint8_t> row, uint8_t* out);
+
+ private:
+  const Filter& filter_;
+  // The filter's `firsts` in bytes, and its weights in the order in which vectors take them.
+  std::vector<int32_t> offsets_;
+  std::vector<int32_t> weight_pairs_;
+  std::vector<uint8_t> padded_row_;
+};
+
+// Writes `bytes` of one output of a filter across rows. `rows` has its inputs, and one more if they are an odd number.
+void resample_down(const Filter& filter, int64_t output, const uint8_t* const* rows, int64_t bytes, uint8_t* out);
 
 }  // namespace traind
