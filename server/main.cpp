@@ -46,6 +46,7 @@ struct Flags {
   std::string grpc = "127.0.0.1:7070";
   std::string http = "127.0.0.1:7071";
   std::vector<std::string> data_roots;
+  std::optional<std::string> cache_limit;
   std::vector<std::string> devices;
   std::optional<std::string> device_memory;
   std::vector<std::string> gpu_disable;
@@ -73,6 +74,9 @@ void declare_flags(CLI::App& app, Flags& flags) {
   flag("--http", "HOST:PORT", flags.http, "Serves REST, the page, /metrics and health (default 127.0.0.1:7071)");
   flag("--data-root", "DIR", flags.data_roots,
        "A folder that jobs may read; repeatable (default the working directory, unless that is / or a home)");
+  flag("--cache-limit", "BYTES", flags.cache_limit,
+       "The disk space for decoded photos and preprocessed volumes (default $TRAIND_CACHE_LIMIT, else 50GiB)")
+      ->envname("TRAIND_CACHE_LIMIT");
   flag("--devices", "LIST", flags.devices,
        "cuda:0,cuda:1 | hip:0 | cpu | cpu:0,cpu:1 (default $TRAIND_DEVICES, else every GPU, else cpu)")
       ->delimiter(',')
@@ -190,7 +194,11 @@ void serve(const Flags& flags) {
   const File signals = catch_stop_signals();
   DeviceRequest request = device_request_from(flags);
   Daemon::Options options = options_from(flags);
-  StateFolder folder(flags.state_dir.empty() ? default_state_directory() : fs::path(flags.state_dir));
+  const int64_t cache_limit =
+      flags.cache_limit ? about("--cache-limit", [&] { return parse_bytes(*flags.cache_limit); }) : kUsualCacheLimit;
+  StateFolder folder(flags.state_dir.empty() ? default_state_directory() : fs::path(flags.state_dir), cache_limit);
+  // A private daemon may only be answering a query, and does not know what limit the last daemon had.
+  if (!options.is_private) folder.data_cache().trim();
   start_log(options.is_private ? folder.daemon_log() : fs::path());
   request.cache = folder.cache();
   const FoundDevices found = find_devices(request, [&](const internal::ProbeTask& task) {

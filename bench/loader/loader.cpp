@@ -2,9 +2,11 @@
 
 #include "engine/data/loader.h"
 
+#include <fmt/format.h>
 #include <malloc.h>
 
 #include <chrono>
+#include <ctime>
 #include <fstream>
 #include <string>
 
@@ -49,34 +51,51 @@ LoaderOptions options_of(const std::string& recipe, int threads, int64_t classes
   return options;
 }
 
-void measure(const std::filesystem::path& folder, const std::string& recipe, int threads, int batches) {
+double processor_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
+// The first epoch includes starting the loader, hashing the files and filling the cache.
+void measure(const std::filesystem::path& folder, const std::string& recipe, int threads, int epochs,
+             const DataCache& cache) {
   const int64_t at_start = peak_resident_bytes();
   const Clock::time_point scan = Clock::now();
   const auto set = find_format("image_folder").scan({DataRoots({folder}), folder, threads});
   const double scan_seconds = seconds_since(scan);
 
-  const LoaderOptions options = options_of(recipe, threads, set->info().outputs);
+  LoaderOptions options = options_of(recipe, threads, set->info().outputs);
+  options.cache = cache;
   if (set->info().samples < options.batch) refuse("{} has less than a batch of {}", folder.string(), options.batch);
-  const Clock::time_point start = Clock::now();
+  const int64_t batches = Loader::batches_per_epoch(Subset(set), options);
+  std::vector<double> rates;
+  std::vector<double> processor_rates;
+  Clock::time_point start = Clock::now();
+  double processor_start = processor_seconds();
   Loader loader(Subset(set), options);
-  for (int batch = 0; batch < batches; ++batch) loader.next();
-  fmt::print(R"({{"files": {}, "skipped": {}, "scan_seconds": {:.2f}, "images_per_second": {:.0f}, )"
+  for (int epoch = 0; epoch < epochs; ++epoch) {
+    for (int64_t batch = 0; batch < batches; ++batch) loader.next();
+    rates.push_back(batches * options.batch / seconds_since(std::exchange(start, Clock::now())));
+    const double earlier = std::exchange(processor_start, processor_seconds());
+    processor_rates.push_back(batches * options.batch / (processor_start - earlier));
+  }
+  const CacheStatus status = loader.cache_status();
+  fmt::print(R"({{"files": {}, "skipped": {}, "scan_seconds": {:.2f}, "images_per_second": [{:.0f}], )"
+             R"("images_per_processor_second": [{:.0f}], "cache_bytes": {}, "cache_hits": {}, )"
              R"("planned_bytes": {}, "resident_bytes": {}}})"
              "\n",
-             set->info().samples, set->info().skipped.size(), scan_seconds,
-             batches * options.batch / seconds_since(start), set->bytes() + Loader::bytes(Subset(set), options),
-             peak_resident_bytes() - at_start);
+             set->info().samples, set->info().skipped.size(), scan_seconds, fmt::join(rates, ", "),
+             fmt::join(processor_rates, ", "), status.bytes, status.hits,
+             set->bytes() + Loader::bytes(Subset(set), options), peak_resident_bytes() - at_start);
 }
 
 }  // namespace
 }  // namespace traind
 
 int main(int count, char** words) try {
-  if (count != 5) traind::refuse("usage: loader_bench FOLDER train|validate|mae THREADS BATCHES");
+  if (count != 5 && count != 6) traind::refuse("usage: loader_bench FOLDER train|validate|mae THREADS EPOCHS [CACHE]");
   // As in the worker.
   ::mallopt(M_ARENA_MAX, 1);
   ::mallopt(M_MMAP_THRESHOLD, 256 << 10);
-  traind::measure(words[1], words[2], std::max(std::stoi(words[3]), 1), std::stoi(words[4]));
+  traind::measure(words[1], words[2], std::max(std::stoi(words[3]), 1), std::stoi(words[4]),
+                  {count == 6 ? words[5] : "", INT64_MAX});
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
   return 2;

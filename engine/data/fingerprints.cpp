@@ -2,6 +2,9 @@
 
 #include <sys/stat.h>
 #include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>  // The same hashes, with the widest vectors that the processor has.
+#endif
 
 #include <algorithm>
 #include <array>

@@ -50,6 +50,8 @@ class Image {
     int64_t left = 0;
     int64_t width = 0;
     int64_t top = 0;
+    // Only a hint of how many rows will be read.
+    int64_t height = 0;
     // If so, transparent pixels must keep their colours, and their alpha does not matter.
     bool drops_alpha = false;
   };

@@ -1,12 +1,16 @@
 #include "engine/data/loader.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <chrono>
 #include <cstring>
+#include <fstream>
 
 #include "base/error.h"
 #include "engine/data/augment.h"
+#include "engine/data/photo_cache.h"
 
 namespace traind {
 namespace {
@@ -74,6 +78,15 @@ Origin origin_of(int64_t number, const Subset& samples, const LoaderOptions& opt
   return {number, Loader::batches_per_epoch(samples, options), group_size(options)};
 }
 
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::unique_ptr<PhotoCache> open_cache(const Subset& samples, const LoaderOptions& options) {
+  const auto* photos = dynamic_cast<const PhotoSet*>(&samples.dataset());
+  return photos ? std::make_unique<PhotoCache>(*photos, samples, options.transform, options.cache) : nullptr;
+}
+
 Batch allocate(const Schema& schema, std::pmr::memory_resource* memory = std::pmr::new_delete_resource()) {
   Batch batch{.indices = std::vector<int64_t>(schema.batch_size())};
   for (const Field& field : schema.fields) batch.tensors.try_emplace(field.name, field.type.bytes(), memory);
@@ -118,7 +131,8 @@ class Loader::Filler {
       : loader_(loader),
         samples_(loader.samples_),
         options_(loader.options_),
-        reader_(samples_.dataset().reader(options_.transform)),
+        reader_(loader.cache_ ? loader.cache_->photos().reader(options_.transform, *loader.cache_)
+                              : samples_.dataset().reader(options_.transform)),
         pixels_(pixel_bytes(samples_, options_)),
         borrowed_(borrows_partners(options_) ? allocate(loader.schema_.with_batch_size(1)) : Batch()) {}
 
@@ -235,6 +249,7 @@ Loader::Loader(Subset samples, const LoaderOptions& options)
       released_(std::min(next_out_, origin_of(next_out_, samples_, options).partner)),
       unclaimed_batch_(released_) {
   check(samples_, options);
+  cache_ = open_cache(samples_, options);
   for (Slot& slot : slots_) slot.batch = allocate(schema_, options.memory);
   try {
     for (int thread = 0; thread < options.threads; ++thread) {
@@ -312,6 +327,23 @@ int64_t Loader::batches_per_epoch(const Subset& samples, const LoaderOptions& op
   return (samples.size() + (options.training ? 0 : options.whole_batch() - 1)) / options.whole_batch();
 }
 
+CacheStatus Loader::cache_status() const { return cache_ ? cache_->status() : CacheStatus(); }
+
+Loader::Times Loader::times() const {
+  std::unique_lock lock(mutex_);
+  Times times{.busy = busy_seconds_};
+  const std::vector<pid_t> ids = thread_ids_;
+  lock.unlock();
+  for (const pid_t id : ids) {
+    double running_nanoseconds = 0;
+    double queued_nanoseconds = 0;
+    std::ifstream(fmt::format("/proc/self/task/{}/schedstat", id)) >> running_nanoseconds >> queued_nanoseconds;
+    times.running += running_nanoseconds * 1e-9;
+    times.queued += queued_nanoseconds * 1e-9;
+  }
+  return times;
+}
+
 Loader::Slot& Loader::slot_of(int64_t number) { return slots_[number % slots_.size()]; }
 
 const Batch& Loader::next() {
@@ -329,7 +361,7 @@ const Batch& Loader::next() {
     }
     slot_freed_.notify_all();
     slot_filled_.wait(lock, [&] { return slot.ready; });
-    wait_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    wait_seconds_ += seconds_since(start);
   }
   ++next_out_;
   if (slot.error) std::rethrow_exception(slot.error);
@@ -377,6 +409,7 @@ void Loader::complete(const Task& task, const std::exception_ptr& error) {
 
 void Loader::work(Filler& filler) {
   std::unique_lock lock(mutex_);
+  thread_ids_.push_back(::gettid());
   while (true) {
     slot_freed_.wait(lock, [&] {
       return stopping_ || origin_of(unclaimed_batch_, samples_, options_).partner < released_ + std::ssize(slots_);
@@ -384,6 +417,7 @@ void Loader::work(Filler& filler) {
     if (stopping_) return;
     const Task task = claim();
     lock.unlock();
+    const auto start = std::chrono::steady_clock::now();
     std::exception_ptr error;
     try {
       filler.run(task);
@@ -391,6 +425,7 @@ void Loader::work(Filler& filler) {
       error = std::current_exception();
     }
     lock.lock();
+    busy_seconds_ += seconds_since(start);
     complete(task, error);
   }
 }

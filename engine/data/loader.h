@@ -10,10 +10,14 @@
 #include <thread>
 #include <vector>
 
+#include "base/data_cache.h"
+#include "engine/data/cache_status.h"
 #include "engine/data/dataset.h"
 #include "engine/data/mixing.h"
 
 namespace traind {
+
+class PhotoCache;
 
 struct LoaderOptions {
   Transform transform;
@@ -34,6 +38,8 @@ struct LoaderOptions {
   int ranks = 1;
   // Where the batches lie. Only the loader's constructor and destructor call it.
   std::pmr::memory_resource* memory = std::pmr::new_delete_resource();
+  // Where decoded photos are kept, if they fit. It changes no batch.
+  DataCache cache;
 
   int64_t whole_batch() const { return batch * ranks; }
 };
@@ -72,6 +78,17 @@ class Loader {
   const Batch& next();
   // The time that `next` has spent blocked.
   double wait_seconds() const { return wait_seconds_; }
+  CacheStatus cache_status() const;
+
+  // The threads' time at work so far, added up. The rest of `busy` was spent waiting for storage or for each other.
+  // The other two stay 0 on a kernel that does not tell them.
+  struct Times {
+    double busy = 0;
+    double running = 0;
+    // Ready to run, while other threads had the cores.
+    double queued = 0;
+  };
+  Times times() const;
 
  private:
   class Filler;
@@ -90,13 +107,15 @@ class Loader {
   const Subset samples_;
   const LoaderOptions options_;
   const Schema schema_;
+  // Null unless the samples are photos.
+  std::unique_ptr<PhotoCache> cache_;
   std::vector<Slot> slots_;
   std::vector<std::unique_ptr<Filler>> fillers_;
   // Batches are numbered from the start of epoch 0.
   int64_t next_out_;
   double wait_seconds_ = 0;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable slot_freed_;
   std::condition_variable slot_filled_;
   // The consumer is done with the batches before this.
@@ -104,6 +123,8 @@ class Loader {
   // Where the next task starts.
   int64_t unclaimed_batch_;
   int64_t unclaimed_place_ = 0;
+  double busy_seconds_ = 0;
+  std::vector<pid_t> thread_ids_;
   bool stopping_ = false;
   std::vector<std::thread> threads_;
 };

@@ -5,17 +5,6 @@
 #include "engine/data/row_converter.h"
 
 namespace traind {
-namespace {
-
-PhotoTraits traits_of(const Image::Header& header) {
-  const bool is_turned = header.orientation > 4;
-  return {.width = static_cast<uint16_t>(is_turned ? header.height : header.width),
-          .height = static_cast<uint16_t>(is_turned ? header.width : header.height),
-          .has_alpha = header.alpha != Image::Alpha::kNone,
-          .has_16_bits = header.bits == 16};
-}
-
-}  // namespace
 
 File PhotoFiles::open(int64_t index) const {
   try {
@@ -63,7 +52,7 @@ PhotoFiles::Damage PhotoFiles::read_headers(int64_t count, const ScanRequest& re
       const Image::Header header = open_image(std::move(*file))->header();
       RowConverter::check(header, request.decoding);
       plan_for(header);
-      keep(index, traits_of(header));
+      keep(index, PhotoTraits::of(header));
     };
     for (int64_t index = task * kPhotosPerTask; index < std::min(count, (task + 1) * kPhotosPerTask); ++index) {
       std::optional<SkippedFile> skipped = damage_in({}, [&] { read_header(index); });

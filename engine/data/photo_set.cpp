@@ -5,11 +5,23 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "engine/data/renderer.h"
+#include "engine/data/cached_renderer.h"
 
 namespace traind {
 
 namespace fs = std::filesystem;
+
+PhotoTraits PhotoTraits::of(const Image::Header& header) {
+  const bool is_turned = header.orientation > 4;
+  return {.width = static_cast<uint16_t>(is_turned ? header.height : header.width),
+          .height = static_cast<uint16_t>(is_turned ? header.width : header.height),
+          .planes = header.planes,
+          .pixel_bytes = static_cast<uint8_t>(header.pixel_bytes()),
+          .has_alpha = header.alpha != Image::Alpha::kNone,
+          .has_16_bits = header.bits == 16,
+          .is_turned = is_turned,
+          .shrinks = header.most_shrink > 1};
+}
 
 // Takes bytes from the pool for as long as it lives, or lends them if they are negative.
 class PhotoSet::Lease {
@@ -34,27 +46,26 @@ class PhotoSet::Lease {
 
 class PhotoSet::Reader final : public SampleReader {
  public:
-  Reader(const PhotoSet& set, const Transform& transform)
-      : set_(set), share_(set, -set.share_bytes()), renderer_(transform) {}
+  Reader(const PhotoSet& set, const Transform& transform, PhotoCache* cache)
+      : set_(set), cache_(cache), share_(set, -set.share_bytes()), renderer_(transform) {}
 
   std::optional<SkippedFile> read(int64_t index, Random& random, const Sample& sample) override {
     set_.read_targets(index, sample);
     Stamp stamp;
     std::optional<SkippedFile> skipped = damage_in(set_.path_of(index), [&] {
-      File file = set_.open(index);
+      const File file = set_.open(index);
       stamp = stamp_of(file);
       std::optional<Lease> lease;  // Outlives the image and its buffers.
-      const std::unique_ptr<Image> image = open_image(std::move(file));
-      const int64_t needed = Renderer::bytes(image->header());
+      OpenPhoto photo{.index = index, .file = file};
+      photo.reopen();
+      const int64_t needed = Renderer::bytes(photo.image->header());
       if (needed > set_.most_bytes_) {
         if (set_.fingerprints().size() > 0) set_.check_unchanged(index, stamp);
         fail(ErrorCode::kDataLoss, "it has changed since the scan: it takes {} to decode, and the plan allows {}",
              format_bytes(needed), format_bytes(set_.most_bytes_));
       }
       lease.emplace(set_, needed);
-      renderer_.render(*image, random, sample.view<uint8_t>(fields::kImage));
-      // This comes last, as a file that was damaged meanwhile is only skipped.
-      if (set_.fingerprints().size() > 0) set_.check_unchanged(index, stamp);
+      render(photo, stamp, random, sample.view<uint8_t>(fields::kImage));
     });
     // If what was hashed is itself damaged, repairing it is no edit.
     Fingerprints& fingerprints = set_.fingerprints();
@@ -63,13 +74,33 @@ class PhotoSet::Reader final : public SampleReader {
   }
 
  private:
+  void render(OpenPhoto& photo, Stamp stamp, Random& random, std::span<uint8_t> out) {
+    Fingerprints& fingerprints = set_.fingerprints();
+    if (fingerprints.size() == 0) return renderer_.render(*photo.image, random, out);
+    const Fingerprint known = fingerprints.get(photo.index);
+    photo.hash = known.hash != 0 && known.stamp == stamp ? known.hash : hash_of(photo.file);
+    if (cache_ == nullptr) {
+      renderer_.render(*photo.image, random, out);
+    } else {
+      render_cached(*cache_, renderer_, photo, random, out);
+    }
+    // This comes last, as a file that was damaged meanwhile is only skipped.
+    if (known.hash == 0 && fingerprints.get(photo.index).hash == 0) fingerprints.set(photo.index, {stamp, photo.hash});
+    set_.check_unchanged(photo.index, stamp);
+  }
+
   const PhotoSet& set_;
+  PhotoCache* cache_;
   Lease share_;
   Renderer renderer_;
 };
 
 std::unique_ptr<SampleReader> PhotoSet::reader(const Transform& transform) const {
-  return std::make_unique<Reader>(*this, transform);
+  return std::make_unique<Reader>(*this, transform, nullptr);
+}
+
+std::unique_ptr<SampleReader> PhotoSet::reader(const Transform& transform, PhotoCache& cache) const {
+  return std::make_unique<Reader>(*this, transform, &cache);
 }
 
 int64_t PhotoSet::reader_bytes(const Transform& transform, int readers) const {

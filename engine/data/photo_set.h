@@ -11,13 +11,23 @@
 
 namespace traind {
 
-// What a photo's header tells of how it must be read.
+class PhotoCache;
+
+// What a photo's header tells of how it must be read. A set holds this for each of its photos.
 struct PhotoTraits {
+  static PhotoTraits of(const Image::Header& header);
+  bool operator==(const PhotoTraits&) const = default;
+
   // The size of the upright photo. Both are 0 if its header cannot be read.
   uint16_t width = 0;
   uint16_t height = 0;
-  bool has_alpha = false;
-  bool has_16_bits = false;
+  Image::Planes planes = Image::Planes::kNone;
+  uint8_t pixel_bytes : 4 = 0;
+  bool has_alpha : 1 = false;
+  bool has_16_bits : 1 = false;
+  // Whether it is stored on its side, and whether its decoder can shrink it.
+  bool is_turned : 1 = false;
+  bool shrinks : 1 = false;
 };
 
 // Samples that are image files, which it gives as u8 with 1 or 3 channels.
@@ -26,6 +36,8 @@ struct PhotoTraits {
 class PhotoSet : public Dataset {
  public:
   std::unique_ptr<SampleReader> reader(const Transform& transform) const final;
+  // One that gives the same bits through a cache, which must be for the same transform and outlive it.
+  std::unique_ptr<SampleReader> reader(const Transform& transform, PhotoCache& cache) const;
   int64_t bytes() const final { return listing_bytes() + most_bytes_ - share_bytes(); }
   int64_t reader_bytes(const Transform& transform, int readers) const final;
 

@@ -23,7 +23,7 @@ struct Selection {
   bool is_whole = true;
 };
 
-Selection sample_of(const PhotoSet& photos, bool PhotoTraits::* trait) {
+Selection sample_of(const PhotoSet& photos, bool (*has_trait)(PhotoTraits)) {
   struct Pick {
     int32_t turn;
     int32_t index;
@@ -31,7 +31,7 @@ Selection sample_of(const PhotoSet& photos, bool PhotoTraits::* trait) {
   };
   std::vector<Pick> picks;
   for (int32_t index = 0; index < photos.info().samples; ++index) {
-    if (photos.traits(index).*trait) picks.push_back({0, index, hash_of(photos.name(index))});
+    if (has_trait(photos.traits(index))) picks.push_back({0, index, hash_of(photos.name(index))});
   }
   std::ranges::sort(picks, {}, &Pick::rank);
   std::vector<int32_t> turns(photos.info().outputs);
@@ -179,7 +179,7 @@ class Contrast {
 }  // namespace
 
 std::optional<PixelRange> measure_range(const PhotoSet& photos) {
-  const Selection sample = sample_of(photos, &PhotoTraits::has_16_bits);
+  const Selection sample = sample_of(photos, [](PhotoTraits traits) -> bool { return traits.has_16_bits; });
   if (sample.indices.empty()) return std::nullopt;
   Values values = read_values(photos, sample, {INT16_MIN, UINT16_MAX});
   if (values.distinct.empty()) return std::nullopt;
@@ -207,7 +207,7 @@ std::optional<PixelRange> measure_range(const PhotoSet& photos) {
 
 uint8_t choose_background(const PhotoSet& photos, const std::optional<PixelRange>& range,
                           std::span<const uint8_t> shades) {
-  const Selection sample = sample_of(photos, &PhotoTraits::has_alpha);
+  const Selection sample = sample_of(photos, [](PhotoTraits traits) -> bool { return traits.has_alpha; });
   std::vector<bool> hides(shades.size());
   std::optional<int> most_opaque;
   read_each(photos, sample, [&](int32_t /*index*/, Image& image) {

@@ -50,6 +50,7 @@ void resample(Image& image, const Decoding& decoding, int shrink, const Filter& 
                .left = across.begin,
                .width = columns,
                .top = down.begin,
+               .height = down.end - down.begin,
                .drops_alpha = !decoding.background});
   int64_t read = 0;
   for (int64_t y = 0; y < down.outputs(); ++y) {
@@ -77,6 +78,16 @@ void store(std::span<const uint8_t> row, int64_t channels, int64_t stride, uint8
   }
 }
 
+template <int Channels>
+void mirror_rows(std::span<uint8_t> pixels, int64_t width) {
+  for (size_t start = 0; start < pixels.size(); start += width * Channels) {
+    for (uint8_t *low = &pixels[start], *high = low + (width - 1) * Channels; low < high;
+         low += Channels, high -= Channels) {
+      for (int channel = 0; channel < Channels; ++channel) std::swap(low[channel], high[channel]);
+    }
+  }
+}
+
 }  // namespace
 
 int64_t Renderer::bytes(const Transform& transform) {
@@ -98,18 +109,54 @@ int64_t Renderer::squashing_bytes(const Transform& transform, int64_t longest_si
   return 4 * longest_side * 3 * longer / shorter;
 }
 
+int Renderer::shrink_for(double scale, int most_shrink) {
+  int shrink = most_shrink;
+  while (shrink > 1 && scale / shrink < kLeastFilteredScale) shrink /= 2;
+  return shrink;
+}
+
+int Renderer::shrink_for(const Image::Header& header, const Crop& crop) const {
+  return shrink_for(std::min(crop.x.length / transform_.width, crop.y.length / transform_.height), header.most_shrink);
+}
+
+int Renderer::shrink_for(const Image::Header& header, Random random) const {
+  return shrink_for(header, choose_upright_crop(header, random));
+}
+
+Crop Renderer::choose_upright_crop(const Image::Header& header, Random& random) const {
+  return kExifOrientations[header.orientation - 1].transposed
+             ? choose_crop(transform_, header.height, header.width, random)
+             : choose_crop(transform_, header.width, header.height, random);
+}
+
 void Renderer::render(Image& image, Random& random, std::span<uint8_t> out) {
-  crop_and_flip(image, random, out);
+  const Crop crop = choose_upright_crop(image.header(), random);
+  resize(image, crop, random.uniform() < transform_.flip, out);
+  augment(random, out);
+}
+
+void Renderer::crop_centre(Image& image, std::span<uint8_t> out) const {
+  Random unused({0});
+  resize(image, choose_upright_crop(image.header(), unused), /*flips=*/false, out);
+}
+
+void Renderer::flip_and_augment(Random& random, std::span<uint8_t> out) {
+  if (random.uniform() < transform_.flip) {
+    transform_.channels == 3 ? mirror_rows<3>(out, transform_.width) : mirror_rows<1>(out, transform_.width);
+  }
+  augment(random, out);
+}
+
+void Renderer::augment(Random& random, std::span<uint8_t> out) {
   rand_augment_.apply(random, out);
   jitter_pixels(transform_, random, out);
 }
 
 // Works in the image's stored orientation, and turns the result as it is stored.
-void Renderer::crop_and_flip(Image& image, Random& random, std::span<uint8_t> out) const {
+void Renderer::resize(Image& image, Crop crop, bool flips, std::span<uint8_t> out) const {
   const Image::Header& header = image.header();
+  const int shrink = shrink_for(header, crop);
   Orientation turn = kExifOrientations[header.orientation - 1];
-  Crop crop = turn.transposed ? choose_crop(transform_, header.height, header.width, random)
-                              : choose_crop(transform_, header.width, header.height, random);
   int64_t width = transform_.width;
   int64_t height = transform_.height;
   int64_t x_stride = transform_.channels;
@@ -120,9 +167,6 @@ void Renderer::crop_and_flip(Image& image, Random& random, std::span<uint8_t> ou
     std::swap(x_stride, y_stride);
   }
 
-  int shrink = header.most_shrink;
-  const double scale = std::min(crop.x.length / width, crop.y.length / height);
-  while (shrink > 1 && scale / shrink < kLeastFilteredScale) shrink /= 2;
   const auto filter = [&](Interval part, bool mirrored, int64_t stored, int64_t outputs) {
     const double start = mirrored ? stored - part.start - part.length : part.start;
     return Filter(transform_.interpolation, {start / shrink, part.length / shrink}, (stored + shrink - 1) / shrink,
@@ -131,7 +175,7 @@ void Renderer::crop_and_flip(Image& image, Random& random, std::span<uint8_t> ou
   Filter across = filter(crop.x, turn.mirror_x, header.width, width);
   const Filter down = filter(crop.y, turn.mirror_y, header.height, height);
 
-  (turn.transposed ? turn.mirror_y : turn.mirror_x) ^= random.uniform() < transform_.flip;
+  (turn.transposed ? turn.mirror_y : turn.mirror_x) ^= flips;
   if (turn.mirror_x) across.reverse_outputs();
   resample(image, transform_.decoding, shrink, across, down, [&](int64_t y, std::span<const uint8_t> row) {
     store(row, transform_.channels, x_stride, &out[(turn.mirror_y ? height - 1 - y : y) * y_stride]);

@@ -85,6 +85,7 @@ Ending Attempt::run() {
   }
   leaving.reset();
   discard_folder(staging_);
+  components_.folder.data_cache().trim();
   return ending;
 }
 
@@ -389,6 +390,8 @@ bool Attempt::conclude(Ending ending) {
   bool recorded = true;
   try {
     if (ending.outcome == Ending::kDiskFull && !pausing_) ending.room_wanted = room_wanted();
+    // Whatever this frees counts towards that room.
+    if (ending.outcome == Ending::kDiskFull) components_.folder.data_cache().drop_photos();
     if (ending.outcome == Ending::kOutOfReach && !pausing_) ending.room_wanted = 1;
     decide(ending);
     components_.store.end_attempt(job_, ending);

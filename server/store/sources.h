@@ -29,6 +29,7 @@ inline internal::Folders worker_folders(const StateFolder& state, const std::fil
   };
   internal::Folders folders;
   folders.set_cache(state.cache());
+  folders.set_cache_limit_bytes(state.data_cache().limit_bytes);
   folders.set_weights(linked(Sources::kWeights));
   folders.set_resume_from(linked(Sources::kResumeFrom));
   return folders;

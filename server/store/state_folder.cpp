@@ -54,8 +54,10 @@ void take_lock(const File& lock) {
 
 }  // namespace
 
-StateFolder::StateFolder(const fs::path& root)
-    : root_(create_root(root)), lock_(File::open(root_ / "lock", O_RDWR | O_CREAT, 0600)) {
+StateFolder::StateFolder(const fs::path& root, int64_t cache_limit_bytes)
+    : root_(create_root(root)),
+      cache_limit_bytes_(cache_limit_bytes),
+      lock_(File::open(root_ / "lock", O_RDWR | O_CREAT, 0600)) {
   take_lock(lock_);
   fs::remove(announcement());
   fs::resize_file(lock_.path(), 0);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/address.h"
+#include "base/data_cache.h"
 #include "base/error.h"
 #include "base/file.h"
 
@@ -18,11 +19,13 @@ struct OutOfReach : Error {
       : Error(ErrorCode::kFailedPrecondition, "a folder of the job is out of reach (" + cause + ")") {}
 };
 
+inline constexpr int64_t kUsualCacheLimit = int64_t{50} << 30;
+
 // The layout of a state directory, and the lock that makes it one daemon's for as long as this object lives.
 class StateFolder {
  public:
   // Creates the folder if need be. If another daemon holds it, throws an Error that names that daemon.
-  explicit StateFolder(const std::filesystem::path& root);
+  explicit StateFolder(const std::filesystem::path& root, int64_t cache_limit_bytes = kUsualCacheLimit);
   ~StateFolder();
 
   const std::filesystem::path& root() const { return root_; }
@@ -34,6 +37,7 @@ class StateFolder {
   }
   std::filesystem::path device_lock(const std::string& device) const { return staging() / (device + ".lock"); }
   std::filesystem::path cache() const { return root_ / "cache"; }
+  DataCache data_cache() const { return {cache(), cache_limit_bytes_}; }
   std::filesystem::path jobs() const { return root_ / "jobs"; }
   std::filesystem::path job_log(const std::string& id) const { return jobs() / id / "log"; }
   std::filesystem::path checkpoints(const std::string& id) const { return jobs() / id / "checkpoints"; }
@@ -65,6 +69,7 @@ class StateFolder {
   void write_urgently(const std::function<void()>& write) const;
 
   std::filesystem::path root_;
+  int64_t cache_limit_bytes_;
   File lock_;
   mutable std::mutex reserve_mutex_;
 };

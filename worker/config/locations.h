@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/data_cache.h"
 #include "engine/data/roots.h"
 #include "traind/internal/worker.pb.h"
 
@@ -19,6 +20,8 @@ struct Locations {
   bool is_submission = false;
   // Puts noise of the same types in the data's place. The spec must have been resolved, and have no validation set.
   bool stand_in_data = false;
+
+  DataCache cache() const { return {folders.cache(), folders.cache_limit_bytes()}; }
 };
 
 // For a message with `data_roots` and `folders`.

@@ -34,6 +34,15 @@ Locations training_locations(const internal::TrainTask& task) {
   return locations;
 }
 
+// Only training reads its photos often enough to keep them.
+Recipe with_cache(Recipe recipe, const DataCache& cache) {
+  for (Phase& phase : recipe.phases) {
+    phase.train.options.cache = cache;
+    if (phase.validation) phase.validation->options.cache = cache;
+  }
+  return recipe;
+}
+
 class Trainer {
  public:
   Trainer(const internal::TrainTask& task, int cores, Reporter& reporter, ProcessGroup group)
@@ -42,7 +51,7 @@ class Trainer {
         machine_(machine_of(task.device(), cores, task.folders())),
         reporter_(reporter),
         locations_(training_locations(task)),
-        recipe_(resolve(task.spec(), locations_, cores, machine_.gpu)),
+        recipe_(with_cache(resolve(task.spec(), locations_, cores, machine_.gpu), locations_.cache())),
         plan_(checked_plan()),
         start_(recipe_, locations_, table_),
         cursor_(start_.cursor()),
@@ -104,6 +113,7 @@ class Trainer {
     }
     set_waiting("");
     agree_with_ranks();
+    if (!recipe_.volumes.empty() && !suspended_) locations_.cache().trim();
   }
 
   // Throws the plan with the spec that the next attempt trains by, unless the job is suspended meanwhile.

@@ -1,3 +1,4 @@
+#include "base/data_cache.h"
 #include "base/error.h"
 #include "engine/data/format.h"
 #include "engine/data/volumes/cases.h"
@@ -21,7 +22,7 @@ std::optional<Survey> survey(const Source& source, const std::filesystem::path& 
 std::shared_ptr<const Dataset> scan(const ScanRequest& request) {
   return open_volumes(request.source, request.path,
                       {.preprocessing = request.preprocessing,
-                       .cache = request.cache / "volumes",
+                       .cache = DataCache{request.cache}.volumes(),
                        .threads = request.threads,
                        .label_values = request.label_values,
                        .classes = request.outputs,

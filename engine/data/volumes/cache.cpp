@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "base/data_cache.h"
 #include "base/error.h"
 #include "engine/data/fingerprints.h"
 
@@ -64,6 +65,8 @@ void fill_once(const fs::path& entry, const std::function<void(File&)>& write) {
 }
 
 std::string remembered(const fs::path& entry, const std::function<std::string()>& make) {
+  CacheHold hold(entry.parent_path());
+  hold.add(entry);
   fill_once(entry, [&](File& file) {
     const std::string text = make();
     file.write(std::as_bytes(std::span(text)));

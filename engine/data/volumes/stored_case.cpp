@@ -189,7 +189,7 @@ uint64_t StoredCase::copy_key(Effort effort) const {
   return hash_of(keys);
 }
 
-void StoredCase::prepare() {
+void StoredCase::prepare(CacheHold& hold) {
   const VolumeOptions& options = context_->options;
   const auto write_image = [&](File& file) {
     ImageWriter writer(channels(), extent_, options.preprocessing, file);
@@ -204,11 +204,15 @@ void StoredCase::prepare() {
     ArrayVolume classes(File::open(labels_entry("labels"), O_RDONLY));
     ForegroundIndex::write(classes, file);
   };
+  const auto fill = [&](const fs::path& entry, const std::function<void(File&)>& write) {
+    hold.add(entry);
+    fill_once(entry, write);
+  };
   note_damage([&] {
     for (Part& part : files_) part.hash = reading(part.path, [&] { return hash_now(part); });
-    if (context_->nifti) fill_once(image_entry(), write_image);
-    fill_once(labels_entry("labels"), write_labels);
-    fill_once(labels_entry("foreground"), write_foreground);
+    if (context_->nifti) fill(image_entry(), write_image);
+    fill(labels_entry("labels"), write_labels);
+    fill(labels_entry("foreground"), write_foreground);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/data_cache.h"
 #include "engine/data/fingerprints.h"
 #include "engine/data/volumes/cases.h"
 #include "engine/data/volumes/prepared_case.h"
@@ -57,7 +58,7 @@ class StoredCase {
   uint64_t copy_key(Effort effort) const;
 
   // Fills the cache, once the context has its label values.
-  void prepare();
+  void prepare(CacheHold& hold);
   int64_t preparation_bytes() const;
   PreparedCase open() const;
 

@@ -133,9 +133,10 @@ class Volumes final : public VolumeSet {
   void prepare(const std::function<void(int64_t)>& on_progress) const override {
     const VolumeOptions& options = context_.options;
     if (options.cache.empty()) fail(ErrorCode::kInternal, "volumes cannot be prepared without a cache folder");
+    if (!hold_) hold_.emplace(options.cache);
     const auto prepare_case = [&](int64_t index) {
       const std::optional<SkippedFile> damage = check(index);
-      damage ? cases_[index].give_up(*damage) : cases_[index].prepare();
+      damage ? cases_[index].give_up(*damage) : cases_[index].prepare(*hold_);
     };
     for_each_index(std::ssize(cases_), options.threads, prepare_case, on_progress);
     ::malloc_trim(0);
@@ -243,6 +244,8 @@ class Volumes final : public VolumeSet {
   StoredCase::Context context_;
   // Sorted by name. `prepare` changes each on one thread, before any is read.
   mutable std::vector<StoredCase> cases_;
+  // On the cases' entries in the cache.
+  mutable std::optional<CacheHold> hold_;
   // Those that the scan found damaged, by name.
   std::map<std::string, SkippedFile> damaged_;
   int64_t files_ = 0;

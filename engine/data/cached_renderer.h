@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/data/photo_cache.h"
+#include "engine/data/renderer.h"
+
+namespace traind {
+
+// A photo that is about to be read.
+struct OpenPhoto {
+  int64_t index;
+  const File& file;
+  // Of the file's content.
+  uint64_t hash;
+  // Opened from the file, and not yet started.
+  std::unique_ptr<Image> image;
+
+  // Gives it a new image.
+  void reopen();
+};
+
+// Gives the bits of Renderer::render, and throws what that throws. It takes them from the photo's slot in the cache,
+// which it fills first if need be, and decodes the photo as usual wherever the cache cannot help.
+void render_cached(PhotoCache& cache, Renderer& renderer, OpenPhoto& photo, Random& random, std::span<uint8_t> out);
+
+}  // namespace traind
