@@ -42,6 +42,7 @@ inline void set_stopped(v1::Job& job, v1::JobState state, std::string_view reaso
   job.set_reason(as_message(reason));
   job.clear_eta_seconds();
   job.clear_samples_per_second();
+  job.clear_data_wait();
   const auto hand_back = [](v1::MemoryUsage& memory) {
     memory.clear_allocated_bytes();
     memory.clear_cached_bytes();

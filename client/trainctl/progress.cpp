@@ -66,6 +66,9 @@ void Progress::note_news(const v1::Job& job) {
   if (job.has_validation() && std::exchange(validated_step_, validation.step()) < validation.step()) {
     print_note("epoch {} validation: {}", validation.epoch(), describe_scores(validation, job));
   }
+  if (job.has_data_wait() && !std::exchange(has_noted_data_wait_, true)) {
+    print_note("the job waits for data {}", describe_wait(job.data_wait()));
+  }
   const bool waits = !has_ended(job);  // A running one may wait for its GPU.
   const std::string note =
       waits && !job.reason().empty() ? fmt::format("{}: {}", state_name(job.state()), printable(job.reason())) : "";

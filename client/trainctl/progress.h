@@ -27,6 +27,7 @@ class Progress {
 
   std::set<std::string> warnings_;
   std::string waiting_note_;
+  bool has_noted_data_wait_ = false;
   int validated_step_ = -1;
   std::chrono::steady_clock::time_point next_line_;
 };

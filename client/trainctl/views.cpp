@@ -108,6 +108,10 @@ std::string format_speed(double samples_per_second) {
   return fmt::format("{:.{}f} samples/s", samples_per_second, samples_per_second < 100 ? 1 : 0);
 }
 
+std::string describe_wait(const v1::DataWait& wait) {
+  return fmt::format("{:.0f}% of the time: {}", 100 * wait.share(), printable(wait.advice()));
+}
+
 std::string describe_file(const std::string& path, int64_t bytes) {
   return fmt::format("wrote {} ({})", printable(path), format_bytes(bytes));
 }
@@ -135,6 +139,7 @@ std::string describe(const v1::Job& job) {
     table.add_field("epoch", fmt::format("{}, in phase {}", job.epoch(), job.phase()));
     table.add_field("lr", format_rate(job.lr()));
     table.add_field("speed", format_speed(job.samples_per_second()));
+    if (job.has_data_wait()) table.add_field("waits for data", describe_wait(job.data_wait()));
     table.add_field("time left", format_duration(job.eta_seconds()));
   }
   if (job.has_validation()) table.add_field("validation", describe_scores(job.validation(), job));

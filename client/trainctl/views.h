@@ -30,6 +30,7 @@ std::string describe_scores(const v1::Validation& validation, const v1::Job& job
 std::string format_loss(double loss);
 std::string format_rate(double lr);
 std::string format_speed(double samples_per_second);
+std::string describe_wait(const v1::DataWait& wait);
 
 void print_warning(const std::string& warning);
 

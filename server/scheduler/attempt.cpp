@@ -258,7 +258,15 @@ void Attempt::note_rank(const WorkerMessage& message) {
   if (has_ended(job_)) return;
   v1::Rank& rank = *job_.mutable_ranks(message.rank());
   if (message.has_hello()) return rank.set_node(as_message(message.hello().node()));
-  if (message.has_progress()) *rank.mutable_memory() = message.progress().memory();
+  if (message.has_progress()) {
+    *rank.mutable_memory() = message.progress().memory();
+    data_waits_.erase(message.rank());
+    if (message.progress().has_data_wait()) data_waits_[message.rank()] = message.progress().data_wait();
+    // The rank that waits most holds up the others.
+    const auto worst = std::ranges::max_element(data_waits_, {}, [](const auto& wait) { return wait.second.share(); });
+    job_.clear_data_wait();
+    if (worst != data_waits_.end()) *job_.mutable_data_wait() = worst->second;
+  }
   const std::string& reason = message.has_delay() ? message.delay().reason() : message.progress().waiting_reason();
   waiting_reasons_.erase(message.rank());
   if (!reason.empty()) waiting_reasons_[message.rank()] = as_message(reason);

@@ -96,6 +96,7 @@ class Attempt {
   Metrics::Extras extras_;
   Clock::time_point commit_time_;
   std::map<int, std::string> waiting_reasons_;  // By rank.
+  std::map<int, v1::DataWait> data_waits_;      // By rank.
   bool suspending_ = false;
   bool pausing_ = false;
   bool is_killed_ = false;

@@ -5,6 +5,7 @@
 
 #include "worker/inference/validation.h"
 #include "worker/plan/planner.h"
+#include "worker/train/data_wait.h"
 #include "worker/train/stepper.h"
 
 namespace traind {
@@ -29,9 +30,10 @@ class Pace {
 // What exists only while a phase runs. Its programs are compiled here, once.
 struct Stage {
   Stage(const Phase& phase, std::span<const std::string> output_names, const PhasePrograms& programs,
-        const LoaderOptions& options, State& state, Arena& arena, ProcessGroup group)
+        const LoaderOptions& options, int cores, State& state, Arena& arena, ProcessGroup group)
       : phase(phase),
         loader(phase.train.samples, options),
+        data_watch(options, cores),
         stepper(phase, programs.training, state, arena, group.rank()) {
     if (phase.validation) {
       validator.emplace(*phase.validation, phase.validation_step, Validator::Options{output_names},
@@ -43,6 +45,13 @@ struct Stage {
   const Batch& next_batch() {
     stepper.wait_for_uploads();
     return loader.next();
+  }
+
+  // Takes in the time of a step. Returns whether the watch has renewed its verdict.
+  bool add_step(double seconds) {
+    pace.add(seconds);
+    return data_watch.add_step(seconds, loader.wait_seconds(),
+                               [&] { return LoaderActivity{loader.times(), loader.cache_status()}; });
   }
 
   double wait_seconds() const { return loader.wait_seconds() + (validator ? validator->wait_seconds() : 0); }
@@ -57,6 +66,7 @@ struct Stage {
 
   const Phase& phase;
   Loader loader;
+  DataWatch data_watch;
   Stepper stepper;
   std::optional<Validator> validator;
   // The step after the cursor's, if it has been started.

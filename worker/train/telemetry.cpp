@@ -47,6 +47,11 @@ void Telemetry::record(const Step& step, const Status& status) {
   if (steps_.size() == kMaxStepsPerReport) queue_progress();
 }
 
+void Telemetry::set_data_wait(const std::optional<v1::DataWait>& wait) {
+  const std::scoped_lock lock(mutex_);
+  data_wait_ = wait;
+}
+
 void Telemetry::report(const Status& status) {
   const std::scoped_lock lock(mutex_);
   status_ = status;
@@ -79,6 +84,7 @@ void Telemetry::queue_progress() {
   progress.set_samples_per_second(status_.samples_per_second);
   progress.set_eta_seconds(status_.eta_seconds);
   progress.set_data_wait_seconds(status_.data_wait_seconds);
+  if (data_wait_) *progress.mutable_data_wait() = *data_wait_;
   progress.set_skipped_samples(status_.skipped_samples);
   progress.set_wrong_kernels(status_.wrong_kernels);
   progress.set_waiting_reason(status_.waiting_reason);

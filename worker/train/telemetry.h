@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -44,6 +45,8 @@ class Telemetry {
   void watch(const Allocator& allocator);
   // Allocates nothing while the reader keeps up.
   void record(const Step& step, const Status& status);
+  // For all reports from now on.
+  void set_data_wait(const std::optional<v1::DataWait>& wait);
   // Queues a report of this moment.
   void report(const Status& status);
   // Queues what has been recorded, and then the message. Any thread may call this.
@@ -59,6 +62,7 @@ class Telemetry {
   std::condition_variable queued_;
   std::vector<Step> steps_;
   Status status_;
+  std::optional<v1::DataWait> data_wait_;
   std::deque<internal::WorkerMessage> queue_;
   bool closing_ = false;
   std::thread thread_;

@@ -238,7 +238,8 @@ class Trainer {
       arena_->reserve(planned.arena_bytes());
       LoaderOptions options = phase.train.options_of(group_.rank(), device_.allocator().backend().pinned_memory());
       options.first_batch = cursor_.step() - phase.first_step;
-      stage = std::make_unique<Stage>(phase, recipe_.output_names, *programs, options, *state_, *arena_, group_);
+      stage = std::make_unique<Stage>(phase, recipe_.output_names, *programs, options, machine_.cores, *state_, *arena_,
+                                      group_);
     };
     enter_phase(planned, load);
     if (suspended_) return nullptr;
@@ -338,7 +339,12 @@ class Trainer {
     const Batch& batch = next_batch(stage);
     note_skipped(batch.skipped);
     device_.allocator().take_recent_peak();  // That of a validation is not this step's.
+    const Clock::time_point start = Clock::now();
     const Ticket queued = stage.stepper.queue(batch, steps_before, [&] { reporter_.count_batch(); });
+    if (stage.data_watch.wants_device_time()) {
+      stage.stepper.result(queued);
+      stage.data_watch.set_device_time(seconds_since(start));
+    }
     stage.step_bytes = device_.allocator().take_recent_peak();
     if (stage.queued) finish_step(stage);
     stage.queued = queued;
@@ -352,7 +358,8 @@ class Trainer {
     require_finite("loss", loss, step);
     cursor_.set_step(step);
 
-    stage.pace.add(seconds_since(std::exchange(stage.step_start, Clock::now())));
+    const double seconds = seconds_since(std::exchange(stage.step_start, Clock::now()));
+    if (stage.add_step(seconds)) telemetry_.set_data_wait(stage.data_watch.verdict());
     const int64_t steps_left = std::min(stage.phase.end_step(), recipe_.total_steps) - step;
     status_.epoch = epoch_of(stage.phase, step);
     status_.samples_per_second = stage.phase.batch() / stage.pace.seconds_per_step();
