@@ -2,41 +2,13 @@
 #include <tiffio.h>
 #include <webp/encode.h>
 
-#include <cstdio>
 #include <sstream>
 
-#include <jpeglib.h>
-
 #include "tests/engine/data/fixture.h"
+#include "tests/engine/data/jpeg_files.h"
 
 namespace traind {
 namespace {
-
-std::string jpeg_file(int width, int height, bool progressive = false) {
-  jpeg_error_mgr errors{};
-  jpeg_compress_struct jpeg{.err = jpeg_std_error(&errors)};
-  jpeg_create_compress(&jpeg);
-  std::string file(width * height * 3 + 4096, '\0');
-  auto* buffer = reinterpret_cast<uint8_t*>(file.data());
-  unsigned long size = file.size();
-  jpeg_mem_dest(&jpeg, &buffer, &size);
-  jpeg.image_width = width;
-  jpeg.image_height = height;
-  jpeg.input_components = 3;
-  jpeg.in_color_space = JCS_RGB;
-  jpeg_set_defaults(&jpeg);
-  if (progressive) jpeg_simple_progression(&jpeg);
-  jpeg_start_compress(&jpeg, TRUE);
-  Pixels row(width * 3);
-  for (int y = 0; y < height; ++y) {
-    for (int i = 0; i < width * 3; ++i) row[i] = 128 + 100 * std::sin(i / 90.0 * (1 + i % 3)) * std::cos(y / 25.0);
-    JSAMPROW rows = row.data();
-    jpeg_write_scanlines(&jpeg, &rows, 1);
-  }
-  jpeg_finish_compress(&jpeg);
-  jpeg_destroy_compress(&jpeg);
-  return file.substr(0, size);
-}
 
 std::string webp_file(int width, int height, const std::string& rgb) {
   uint8_t* bytes = nullptr;
@@ -138,7 +110,7 @@ TEST_F(Data, ADamagedPhotoIsReplacedInTrainingAndLeftOutOfValidation) {
 TEST_F(Data, TruncationIsFoundWhereverTheCropFalls) {
   const Transform small_crop{.height = 8, .width = 8, .channels = 3, .crop_scale = {{0.01, 0.02}}};
   for (const bool progressive : {false, true}) {
-    const std::string whole = jpeg_file(200, 200, progressive);
+    const std::string whole = jpeg_file(200, 200, {.progressive = progressive});
     write_file(root / "cut", whole.substr(0, whole.size() - 100));
     write_file(root / "whole", whole);
     write_file(root / "trailer", whole + "what some phones append");
@@ -177,10 +149,7 @@ TEST_F(Data, DecodingPartOfAJpegMatchesDecodingAll) {
 TEST_F(Data, CropsAndFlipsApplyToTheUprightImage) {
   const Transform transform{.height = 20, .width = 30, .channels = 3, .crop_scale = {{0.2, 0.4}}, .flip = 0.5};
   for (uint8_t orientation = 1; orientation <= 8; ++orientation) {
-    const Pixels exif{
-        0xff, 0xe1, 0,    34, 'E', 'x', 'i', 'f', 0, 0, 'I',         'I', 42, 0, 8, 0, 0, 0,  // APP1 and TIFF headers.
-        1,    0,    0x12, 1,  3,   0,   1,   0,   0, 0, orientation, 0,   0,  0, 0, 0, 0, 0};
-    write_file(root / "turned", (orientation < 5 ? jpeg_file(90, 70) : jpeg_file(70, 90)).insert(2, packed(exif)));
+    write_file(root / "turned", with_orientation(orientation < 5 ? jpeg_file(90, 70) : jpeg_file(70, 90), orientation));
     ASSERT_EQ(open_image(roots.open(root / "turned"))->header().orientation, orientation);
     write_file(root / "upright", png_file(90, 70, packed(render(root / "turned", {70, 90, 3}))));
     for (uint64_t seed = 0; seed < 6; ++seed) {
@@ -265,7 +234,7 @@ TEST_F(Data, AListOfPhotosNamesEachFileThatItCannotRead) {
 
 TEST_F(Data, CostlyImagesArePlannedOnceAndTakeTurns) {
   write_photos(root / "a", 14);
-  write_file(root / "a/large.jpg", jpeg_file(1000, 1000, true));
+  write_file(root / "a/large.jpg", jpeg_file(1000, 1000, {.progressive = true}));
   fs::copy(root / "a/large.jpg", root / "a/large too.jpg");
   const auto set = open_image_folder(roots, root);
   const int64_t costly = Renderer::bytes(open_image(roots.open(root / "a/large.jpg"))->header());
@@ -281,7 +250,7 @@ TEST_F(Data, ACostlyPhotoIsPlannedForHoweverLateItComes) {
   write_photos(root / "a", 1);
   for (int index = 0; index < 10'100; ++index)
     fs::create_hard_link(root / "a/000.png", root / fmt::format("a/{}.png", index));
-  write_file(root / "z/late.jpg", jpeg_file(2600, 2600, true));
+  write_file(root / "z/late.jpg", jpeg_file(2600, 2600, {.progressive = true}));
   const auto set = scan("image_folder", root, [](ScanRequest& request) { request.threads = 2; });
   EXPECT_GT(set->bytes() + set->reader_bytes({8, 8, 3}, 1), 2600 * 2600 * 3);
   EXPECT_EQ(Loader(Subset(set, {10'101}), {.transform = {8, 8, 3}, .training = false}).next().count, 1);

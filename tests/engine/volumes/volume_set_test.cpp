@@ -6,6 +6,7 @@
 #include <future>
 #include <set>
 
+#include "base/data_cache.h"
 #include "engine/data/loader.h"
 #include "engine/data/volumes/cache.h"
 #include "tests/engine/volumes/files.h"
@@ -61,7 +62,9 @@ class Volumes : public VolumeFolder {
     write_gzipped(data / name / "imaging.nii.gz", nifti_file(kSmall, {ramp}));
     if (labelled) write_gzipped(data / name / "segmentation.nii.gz", nifti_file(kSmall, {stripes}));
   }
-  int64_t cached_files() const { return std::distance(fs::directory_iterator(cache), {}); }
+  int64_t cached_files() const {
+    return std::distance(fs::directory_iterator(cache), {}) - (fs::exists(cache / ".lock") ? 1 : 0);
+  }
 };
 
 TEST_F(Volumes, DecathlonFolder) {
@@ -453,6 +456,18 @@ TEST_F(Volumes, ACaseThatVanishesIsSkipped) {
   ASSERT_TRUE(damage);
   EXPECT_EQ(damage->path, data / "a");
   EXPECT_FALSE(sample_of(*set, cut(kSmall), 0, 1).damage);
+}
+
+TEST_F(Volumes, EntriesOverTheLimitStayOnlyWhileASetNeedsThem) {
+  const DataCache limited{scratch.path / "shared", 0};
+  cache = limited.volumes();
+  add_case("a", kSmall, ramp, stripes);
+  auto set = prepared();
+  limited.trim();
+  EXPECT_EQ(cached_files(), 3);
+  set.reset();
+  limited.trim();
+  EXPECT_EQ(cached_files(), 0);
 }
 
 TEST_F(Volumes, ACacheEntryIsWrittenOnceAndWhole) {
