@@ -117,6 +117,7 @@ std::vector<Case> layer_cases() {
       {"attention, packed", packed_attention},
       {"attention, stacked", stacked_attention},
       cross_attention("attention, several blocks", {1, 101, 2, 72}, {1, 70, 2, 72}),
+      cross_attention("attention, a ViT's head", {1, 197, 1, 64}, {1, 197, 1, 64}),
       cross_attention("attention, wide heads", {1, 5, 1, 128}, {1, 50, 1, 128}),
       {"attention, transposed", transposed_attention},
   };

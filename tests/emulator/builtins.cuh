@@ -84,6 +84,7 @@ inline unsigned atomicInc(unsigned* counter, unsigned limit) {
 extern "C" {
 float erff(float) noexcept;
 float expf(float) noexcept;
+float exp2f(float) noexcept;
 float logf(float) noexcept;
 float sqrtf(float) noexcept;
 float sinf(float) noexcept;

@@ -10,7 +10,7 @@ namespace traind::reference {
 
 // Where the kernels of a 16-bit matmul, convolution or attention may round to 16 bits.
 enum class Rounding {
-  kAtStores,  // Each result, once. Our own kernels do so.
+  kAtStores,  // Each result, once. Our own kernels do so, but for attention on matrix instructions.
   // As a vendor's kernels for tensor cores may: each result twice, attention's probabilities and their gradients on the
   // way to the next product, and the transformed operands of a Winograd convolution.
   kAlsoInside,

@@ -14,11 +14,12 @@
 // All lanes of a warp must call these functions together.
 
 // Rows by Columns of T in shared memory. Aligned runs of 8 columns are contiguous, and such runs of 8 neighbouring
-// rows are in different banks: by a swizzle if Columns is a power of two, else by padding.
-template <int Rows, int Columns>
+// rows are in different banks: by a swizzle if Columns is a power of two, else by padding. Padding takes more
+// memory, but fewer registers for addresses.
+template <int Rows, int Columns, bool MaySwizzle = true>
 struct alignas(16) SharedTile {
   static_assert(Columns % 16 == 0);
-  static constexpr bool kIsSwizzled = (Columns & (Columns - 1)) == 0;
+  static constexpr bool kIsSwizzled = MaySwizzle && (Columns & (Columns - 1)) == 0;
   static constexpr u32 kPitch = kIsSwizzled ? Columns : Columns + 8;
   static constexpr u32 kRuns = Columns < 64 ? Columns / 8 : 8;  // A row's runs among the 32 banks.
 

@@ -92,6 +92,12 @@ DEVICE f16 from_float<f16>(float x) {
   return result;
 }
 
+// Subnormal results may be 0. To keep them, exp2f() takes three more instructions.
+DEVICE float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }
 
 DEVICE Pack<float, 4> read_quad(const float* from) { return *reinterpret_cast<const Pack<float, 4>*>(from); }
@@ -104,6 +110,8 @@ template <>
 DEVICE f16 from_float<f16>(float x) {
   return {__builtin_bit_cast(unsigned short, static_cast<_Float16>(x))};
 }
+
+DEVICE float power_of_two(float x) { return exp2f(x); }
 
 DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor(x, mask, kLanes); }
 

@@ -2,9 +2,11 @@ traind_library(gpu_layers
   SOURCES attention.cpp convolution.cpp depthwise.cpp gemm.cpp layers.cpp matmul.cpp pooling.cpp source.cpp ../sizes.cpp
     carried.cpp gemm_mma.cpp mma.cpp
     ../fused/mapping.cpp ../fused/pass_code.cpp
+    attention_mma.cpp
   PUBLIC traind_passes)
 
 set(kernels
+  attention_mma attention_mma_gradient attention_mma_tiles
   access attention attention_gradient attention_tiles depthwise depthwise_weight_gradient gemm matrix patches phases
   pooling strips sum_splits window
   gemm_mma gemm_mma_block mma mma_amd mma_cdna mma_nvidia mma_rdna)

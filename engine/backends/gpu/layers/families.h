@@ -2,7 +2,7 @@
 
 // The recipes behind layer_recipe(), but for gemm.h's.
 
-#include "engine/backends/gpu/recipe.h"
+#include "engine/backends/gpu/layers/mma.h"
 
 namespace traind::gpu {
 
@@ -15,5 +15,10 @@ Recipe pooling_recipe(const Launch& launch, const DeviceInfo& device);
 
 Recipe attention_recipe(const Launch& launch, const DeviceInfo& device);
 Recipe attention_gradient_recipe(const Launch& launch, const DeviceInfo& device);
+
+// For matrix_recipe(). They take heads of up to 128 channels that are whole, aligned runs of 16 bytes.
+std::optional<Recipe> attention_mma_recipe(const Launch& launch, const DeviceInfo& device, MatrixFamily family);
+std::optional<Recipe> attention_gradient_mma_recipe(const Launch& launch, const DeviceInfo& device,
+                                                    MatrixFamily family);
 
 }  // namespace traind::gpu

@@ -50,7 +50,8 @@ Recipe layer_recipe(const Launch& launch, const DeviceInfo& device) {
 std::optional<Recipe> matrix_recipe(const Launch& launch, const DeviceInfo& device) {
   using Maker = std::optional<Recipe> (*)(const Launch&, const DeviceInfo&, MatrixFamily);
   static const std::map<const OpDef*, Maker> recipes{
-      // Attention.
+      {&kAttention, attention_mma_recipe},
+      {&kAttentionGradient, attention_gradient_mma_recipe},
   };
   if (const Step* const step = product_step(launch)) return carrying_recipe(launch.get<Compound>(), *step, device);
   if (launch.inputs.empty()) return std::nullopt;
