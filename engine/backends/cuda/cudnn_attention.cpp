@@ -149,12 +149,8 @@ CudnnGraph attention_graph(const Launch& launch) {
 }
 
 int64_t attention_workspace_bytes(const Launch& launch) {
-  if (launch.op == &kAttention) return kBaseWorkspaceBytes;
-  // To be deterministic, the gradient keeps the scores' gradients, in whole tiles, instead of adding to dq atomically.
-  const Shape& q = launch.inputs[kQ].layout.shape;
-  const int64_t keys = launch.inputs[kK].layout.shape[1];
-  const Shape scores{q[0], q[2], round_up(q[1], 128), round_up(keys, 128)};
-  return kBaseWorkspaceBytes + row_sums_bytes(launch) + scores.count() * 2;
+  // The scores of a gradient that cudnn_takes_attention() allows fit in the base.
+  return kBaseWorkspaceBytes + (launch.op == &kAttention ? 0 : row_sums_bytes(launch));
 }
 
 }  // namespace traind::gpu::cuda

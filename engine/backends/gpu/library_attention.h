@@ -6,6 +6,7 @@
 
 #include "engine/ops/attention.h"
 #include "engine/passes/program.h"
+#include "engine/tensor/arithmetic.h"
 
 namespace traind::gpu {
 
@@ -31,6 +32,11 @@ inline bool cudnn_takes_attention(const Launch& launch) {
     // training can reach long after the tuner has passed the kernel: NVIDIA/cudnn-frontend#1072 and #628.
     if (launch.inputs[kQ].layout.shape[1] == 1 || keys[1] % 128 == 64) return false;
     if (!std::ranges::all_of(launch.outputs, is_vectorized)) return false;
+    // To be deterministic it keeps the scores' gradients in memory, in whole tiles, and they grow with the square of
+    // the tokens. Our kernels keep none.
+    constexpr int64_t kMostScoreBytes = 16 << 20;
+    const Shape scores{keys[0], keys[2], round_up(launch.inputs[kQ].layout.shape[1], 128), round_up(keys[1], 128)};
+    if (scores.count() * size_of(launch.inputs[kQ].dtype) > kMostScoreBytes) return false;
   }
   return keys[1] > 1 && keys[3] <= 128;
 }
