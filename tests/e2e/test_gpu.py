@@ -155,7 +155,7 @@ def test_plan_for_a_gpu_that_is_not_here(ctl):
     assert int(plan["peak_bytes"]) < int(
         ctl.json("plan", job, "--for", "h100", "--set", "precision=fp32")["peak_bytes"]
     )
-    too_large = ctl("plan", job, "--for", "h100", "--set", "batch=16384", status=2)
+    too_large = ctl("plan", job, "--for", "h100", "--set", "batch=65536", status=2)
     assert "resnet18" in too_large.stdout
     assert "the device's memory is 79.0 GiB" in too_large.stderr
     assert "a100, h100" in ctl.refusal("plan", job, "--for", "h1000")

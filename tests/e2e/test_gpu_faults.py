@@ -192,6 +192,7 @@ def test_a_job_ends_right_and_warns_where_matrix_instructions_have_another_layou
 def test_a_step_that_fails_halfway_ends_its_attempt(gpus, spec):
     """Running it again would apply some updates twice."""
     with gpus.daemon("hip:0", "--gpu-disable", "graphs") as daemon:
+        daemon.ctl.train(spec)  # The next jobs tune nothing.
         gpus.take_calls()
         daemon.ctl.train(spec)
         gpus.fail(f"hipModuleLaunchKernel error {gpus.take_calls()['hipModuleLaunchKernel'] // 2}")
