@@ -19,6 +19,7 @@ constexpr int64_t kPageBytes = 4096;
 // Writes end at multiples of this, which lets the kernel cache them in large pages. It must fit what Renderer::bytes
 // leaves beside a decoder's tables.
 constexpr int64_t kWriteBytes = 128 << 10;
+constexpr int64_t kKeptBytes = kWriteBytes + (24 << 10);
 
 bool write_at(const File& file, int64_t offset, const void* bytes, int64_t count) {
   return TEMP_FAILURE_RETRY(::pwrite(file.descriptor(), bytes, count, offset)) == count;
@@ -67,10 +68,17 @@ bool CacheSlot::seal(Content content) const {
   return write_at(file_, offset_, &seal, kCheckBytes);
 }
 
-CacheSlot::Writer::Writer(const CacheSlot& slot, int64_t parts)
-    : slot_(slot), parts_(parts), offset_(slot.offset_of(0)) {
+CacheSlot::Writer::Writer(const CacheSlot& slot, int64_t parts, std::vector<uint8_t>& buffer)
+    : slot_(slot), parts_(parts), buffer_(buffer), offset_(slot.offset_of(0)) {
   const int64_t each = slot.part_bytes_ + kCheckBytes;
-  buffer_.resize(std::min(kWriteBytes + each, parts * each));
+  const int64_t needed = std::min(kWriteBytes + each, parts * each);
+  if (std::ssize(buffer) >= needed) return;
+  buffer = std::vector<uint8_t>();
+  buffer.resize(needed);
+}
+
+CacheSlot::Writer::~Writer() {
+  if (std::ssize(buffer_) > kKeptBytes) buffer_ = std::vector<uint8_t>();
 }
 
 void CacheSlot::Writer::add() {

@@ -40,7 +40,11 @@ class CacheSlot {
   // Gathers parts, in their order, into a few large writes.
   class Writer {
    public:
-    Writer(const CacheSlot& slot, int64_t parts);
+    // It works in `buffer`, which the caller keeps so that its pages need not be faulted in for each photo.
+    Writer(const CacheSlot& slot, int64_t parts, std::vector<uint8_t>& buffer);
+    Writer(const Writer&) = delete;
+    // Frees a buffer that unusually large parts have grown.
+    ~Writer();
 
     // Where the next part is to be made.
     uint8_t* next() { return &buffer_[used_]; }
@@ -53,7 +57,7 @@ class CacheSlot {
     const int64_t parts_;
     int64_t added_ = 0;
     // Starts at `offset_` in the file.
-    std::vector<uint8_t> buffer_;
+    std::vector<uint8_t>& buffer_;
     int64_t offset_;
     int64_t used_ = 0;
     bool has_failed_ = false;

@@ -43,7 +43,9 @@ class CachedImage final : public Image, private BandReader {
 // Gives the rows of another image, and writes all of that to a slot on the way.
 class FillingImage final : public Image, private BandReader {
  public:
-  FillingImage(std::unique_ptr<Image> source, const CacheSlot& slot) : source_(std::move(source)), slot_(slot) {
+  // Takes the photo's image.
+  FillingImage(OpenPhoto& photo, const CacheSlot& slot)
+      : source_(std::move(photo.image)), slot_(slot), buffer_(photo.buffer) {
     header_ = source_->header();
   }
 
@@ -57,7 +59,7 @@ class FillingImage final : public Image, private BandReader {
     } else {
       planes_ = source_->read_planes();
     }
-    writer_.emplace(slot_, layout_.count());
+    writer_.emplace(slot_, layout_.count(), buffer_);
     rows_.emplace(layout_, static_cast<BandReader&>(*this), window);
   }
   const uint8_t* next_row() override { return rows_->next_row(); }
@@ -91,6 +93,7 @@ class FillingImage final : public Image, private BandReader {
 
   const std::unique_ptr<Image> source_;
   const CacheSlot& slot_;
+  std::vector<uint8_t>& buffer_;
   BandLayout layout_;
   BandReader* planes_ = nullptr;
   int64_t next_band_ = 0;
@@ -122,7 +125,7 @@ bool render_random_crop(PhotoCache& cache, Renderer& renderer, OpenPhoto& photo,
   }
   if (content != Content::kNoPixels && cache.may_write()) {
     try {
-      FillingImage image(std::move(photo.image), *slot);
+      FillingImage image(photo, *slot);
       renderer.render(image, random, out);
       image.is_written() ? seal(cache, *slot, photo, Content::kPixels) : cache.note_failed_write();
       return false;

@@ -15,6 +15,8 @@ struct OpenPhoto {
   uint64_t hash;
   // Opened from the file, and not yet started.
   std::unique_ptr<Image> image;
+  // The reading thread's, for CacheSlot::Writer.
+  std::vector<uint8_t>& buffer;
 
   // Gives it a new image.
   void reopen();

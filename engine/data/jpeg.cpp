@@ -62,7 +62,7 @@ class FileSource : public jpeg_source_mgr {
   File file_;
   int64_t size_;
   int64_t offset_ = 0;
-  std::array<JOCTET, 1 << 16> buffer_;
+  std::array<JOCTET, 32 << 10> buffer_;
 };
 
 // Where it can, it decodes with a JpegScan. If that meets anything irregular, libjpeg takes over from the next row.

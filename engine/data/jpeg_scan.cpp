@@ -330,16 +330,16 @@ class Scan final : public JpegScan {
     for (const Block& block : blocks_) {
       const Tables& tables = *block.tables;
       int16_t* const values = pairs[block.starts[turn].first].values + block.starts[turn].second;
-      int16_t value = predictions_[block.plane] += bits.take(bits.peek(tables.dc));
+      values[0] = predictions_[block.plane] += bits.take(bits.peek(tables.dc));
       size_t index = 0;
-      // A value is stored only after the next look-up. Where loads may not pass earlier stores, as in many virtual
-      // machines, that look-up would otherwise wait for the store's address.
-      do {
-        int16_t* const place = values + kPlaces[index];
+      int16_t value = 0;
+      while (true) {
         const Meaning meaning = bits.peek(tables.ac);
-        *place = std::exchange(value, bits.take(meaning));
+        value = bits.take(meaning);
         index += meaning.advance();
-      } while (index < kLastCoefficient);
+        if (index >= kLastCoefficient) break;
+        values[kPlaces[index]] = value;
+      }
       if (index >= kEndOfBlock) continue;
       if (index > kLastCoefficient) throw IrregularScan();
       values[kPlaces[index]] = value;

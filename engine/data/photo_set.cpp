@@ -56,7 +56,7 @@ class PhotoSet::Reader final : public SampleReader {
       const File file = set_.open(index);
       stamp = stamp_of(file);
       std::optional<Lease> lease;  // Outlives the image and its buffers.
-      OpenPhoto photo{.index = index, .file = file};
+      OpenPhoto photo{.index = index, .file = file, .buffer = buffer_};
       photo.reopen();
       const int64_t needed = Renderer::bytes(photo.image->header());
       if (needed > set_.most_bytes_) {
@@ -93,6 +93,7 @@ class PhotoSet::Reader final : public SampleReader {
   PhotoCache* cache_;
   Lease share_;
   Renderer renderer_;
+  std::vector<uint8_t> buffer_;
 };
 
 std::unique_ptr<SampleReader> PhotoSet::reader(const Transform& transform) const {
@@ -104,7 +105,7 @@ std::unique_ptr<SampleReader> PhotoSet::reader(const Transform& transform, Photo
 }
 
 int64_t PhotoSet::reader_bytes(const Transform& transform, int readers) const {
-  constexpr int64_t kOpenImageBytes = 192 << 10;  // While it waits for the pool.
+  constexpr int64_t kOpenImageBytes = 192 << 10;  // With the buffer for the cache, while it waits for the pool.
   return readers * (Renderer::bytes(transform) + Renderer::squashing_bytes(transform, longest_side_) + kOpenImageBytes +
                     share_bytes());
 }
