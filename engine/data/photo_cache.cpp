@@ -18,7 +18,7 @@ namespace traind {
 namespace {
 
 // Raise it when a photo would be decoded or resized to other pixels, or be laid out otherwise.
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
 constexpr int64_t kMostOffsets = 4096;
 constexpr int kMostShrink = 8;
 // So many of the crops, which are the smallest, may need a scale that is not kept. It would take four times the room.

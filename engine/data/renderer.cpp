@@ -167,10 +167,12 @@ void Renderer::resize(Image& image, Crop crop, bool flips, std::span<uint8_t> ou
     std::swap(x_stride, y_stride);
   }
 
+  // A model is scored and served on centre crops, so those keep the finer arithmetic.
+  const Arithmetic arithmetic = transform_.crop_scale ? Arithmetic::kFixedPoint : Arithmetic::kFloat;
   const auto filter = [&](Interval part, bool mirrored, int64_t stored, int64_t outputs) {
     const double start = mirrored ? stored - part.start - part.length : part.start;
     return Filter(transform_.interpolation, {start / shrink, part.length / shrink}, (stored + shrink - 1) / shrink,
-                  outputs);
+                  outputs, arithmetic);
   };
   Filter across = filter(crop.x, turn.mirror_x, header.width, width);
   const Filter down = filter(crop.y, turn.mirror_y, header.height, height);

@@ -1,7 +1,6 @@
 #pragma once
 
-// The two passes of resizing, over rows of packed RGB. Like Pillow's, they work in fixed point, and each rounds its
-// result to whole levels. Every processor gives the same bits.
+// The two passes of resizing, over rows of packed RGB. Like Pillow's, each rounds its result to whole levels.
 
 #include <cstdint>
 #include <span>
@@ -14,9 +13,12 @@ namespace traind {
 // The bytes past the end of a row that the passes may read or write.
 inline constexpr int64_t kRowSlack = 32;
 
+// Fixed point, with weights of 16 bits, is about twice as quick. It rounds a few results to the other level.
+enum class Arithmetic { kFloat, kFixedPoint };
+
 // For each output along one axis, the inputs that it is a weighted sum of.
 struct Filter {
-  Filter(Interpolation interpolation, Interval crop, int64_t inputs, int64_t outputs);
+  Filter(Interpolation interpolation, Interval crop, int64_t inputs, int64_t outputs, Arithmetic arithmetic);
 
   int64_t outputs() const { return std::ssize(firsts); }
   void reverse_outputs();
@@ -26,9 +28,11 @@ struct Filter {
   int64_t end = 0;
   std::vector<int32_t> firsts;
   std::vector<int32_t> counts;
-  // `taps` for each output, padded with zeros. `taps` is even, and an output's weights add up to 1 << `precision`.
-  std::vector<int16_t> weights;
+  // `taps` for each output, padded with zeros. `taps` is even.
+  std::vector<float> weights;
   int64_t taps = 0;
+  // The same in fixed point, if the filter is. An output's add up to 1 << `precision`.
+  std::vector<int16_t> fixed_weights;
   int precision = 0;
 };
 
@@ -45,7 +49,7 @@ class RowResampler {
   const Filter& filter_;
   // The filter's `firsts` in bytes, and its weights in the order in which vectors take them.
   std::vector<int32_t> offsets_;
-  std::vector<int32_t> weight_pairs_;
+  std::vector<int32_t> words_;
   std::vector<uint8_t> padded_row_;
 };
 

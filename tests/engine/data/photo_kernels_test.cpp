@@ -158,7 +158,6 @@ double filtered(Interpolation interpolation, Interval crop, int64_t outputs, int
 }
 
 TEST(Resampling, EachPassRoundsTheExactResult) {
-  constexpr double kMostError = 0.5 + 0.05;  // Rounding to a level, and that of the weights.
   for (uint64_t seed = 0; seed < 120; ++seed) {
     Random random({seed});
     const int64_t inputs = 1 + random.below(seed % 10 == 0 ? 3000 : 100);
@@ -166,7 +165,9 @@ TEST(Resampling, EachPassRoundsTheExactResult) {
     const double length = random.uniform(1, inputs);
     const Interval crop{random.uniform(0, inputs - length), length};
     const Interpolation interpolation = seed % 2 == 0 ? Interpolation::kBilinear : Interpolation::kBicubic;
-    const Filter filter(interpolation, crop, inputs, outputs);
+    const bool is_fixed = seed % 3 != 0;
+    const Filter filter(interpolation, crop, inputs, outputs, is_fixed ? Arithmetic::kFixedPoint : Arithmetic::kFloat);
+    const double most_error = 0.5 + (is_fixed ? 0.05 : 0.001);  // Rounding to a level, and that of the weights.
     Pixels row(3 * (inputs + 1) + kRowSlack);
     for (uint8_t& value : row) value = random.next();
     std::array<Pixels, 3> lines;
@@ -183,8 +184,9 @@ TEST(Resampling, EachPassRoundsTheExactResult) {
         Pixels down(3 + kRowSlack);
         resample_down(filter, output, &rows[filter.firsts[output]], 3, down.data());
         for (int channel = 0; channel < 3; ++channel) {
-          ASSERT_NEAR(down[channel], filtered(interpolation, crop, outputs, output, lines[channel]), kMostError);
-          ASSERT_EQ(across[3 * output + channel], down[channel]);
+          const double exact = filtered(interpolation, crop, outputs, output, lines[channel]);
+          ASSERT_NEAR(down[channel], exact, most_error);
+          ASSERT_NEAR(across[3 * output + channel], exact, most_error);
         }
       }
     });
