@@ -123,7 +123,7 @@ class Writer {
       if (input == held_.input) {
         line("{} held;", held_type(launch_.inputs[input]));
       } else if (is_streamed(input)) {
-        line("{} x{};", vector_type(input, launch_.inputs[input]), input);
+        line("{} x{};", streamed_type(input), input);
       }
     }
     line("}};\nDEVICE void load(Row& loaded, Index row) const {{");
@@ -170,6 +170,14 @@ class Writer {
   std::string vector_type(int operand, const View& view) const {
     const Access& access = shape_.accesses[operand];
     return fmt::format("fused::Vector<{}, {}, {}>", element_type(view.dtype), access.count, access.pack);
+  }
+
+  // A product's kernel has too few threads to hide a wait for a load.
+  std::string streamed_type(int input) const {
+    const View& view = launch_.inputs[input];
+    const auto [count, pack, step] = shape_.accesses[input];
+    if ((!held_.input && !held_.output) || size_of(view.dtype) != 2 || pack == 1) return vector_type(input, view);
+    return fmt::format("fused::Pairs<{}, {}, {}>", element_type(view.dtype), count, pack);
   }
 
   static std::string held_type(const View& view) {

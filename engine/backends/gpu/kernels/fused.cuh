@@ -53,6 +53,22 @@ struct Vector {
   }
 };
 
+// A Vector of 16-bit elements that is only read, held as the words that it came in. A Vector would be split into a
+// register for each element as soon as it is loaded, which waits for the load.
+template <typename T, int N, int P>
+struct Pairs {
+  Vector<u32, N / 2, P / 2> words;
+
+  DEVICE float get(int i) const {
+    const u32 word = words.packs[i / P].v[i % P / 2];
+    return to_float(T{static_cast<unsigned short>(i % 2 == 0 ? word : word >> 16)});
+  }
+  template <typename Index>
+  DEVICE void load(const T* from, Index step) {
+    words.load(reinterpret_cast<const u32*>(from), step / 2);
+  }
+};
+
 // An accumulator's add() is also given the number of its values so far, this one included, and that number's inverse.
 struct Sum {
   float value;
