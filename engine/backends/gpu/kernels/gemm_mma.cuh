@@ -12,6 +12,11 @@ constexpr int kTilesAcross = kTileColumns / kWarpsAcross / 16;
 
 using Run = Fetched<T, 8>;
 
+// RDNA's fragments are twice as large as the others'. A lane then has no registers for those of a whole slice, or for
+// the many addresses of a swizzled tile.
+constexpr bool kHasLargeFragments = sizeof(LeftFragment) > 16;
+constexpr int kDepthsAtOnce = kHasLargeFragments ? 1 : kSlice / 16;
+
 // One operand's slice in shared memory: kSlice of the depth, for Extent rows or columns of the result. A thread brings
 // kRuns runs of it, which lie along the operand's rows and all start in the same column.
 template <bool DepthIsColumns, int Extent>
@@ -56,7 +61,7 @@ class Stage {
   // Neighbouring threads transpose into rows that are 8 apart. This order puts those in different banks.
   DEVICE static u32 shuffled(u32 row) { return kTransposes ? row ^ row / 8 % 8 : row; }
 
-  SharedTile<kHoldsDepthInRows ? kSlice : Extent, kHoldsDepthInRows ? Extent : kSlice> tile_;
+  SharedTile<kHoldsDepthInRows ? kSlice : Extent, kHoldsDepthInRows ? Extent : kSlice, !kHasLargeFragments> tile_;
 };
 
 using LeftStage = Stage<kLeftDepthIsColumns, kTileRows>;
@@ -141,7 +146,7 @@ struct Corner {
 class Sums {
  public:
   DEVICE void add_products(const Slice& slice) {
-    UNROLL for (int depth = 0; depth < kSlice; depth += 16) {
+    UNROLL_BY(kDepthsAtOnce) for (int depth = 0; depth < kSlice; depth += 16) {
       RightFragment right[kTilesAcross];
       UNROLL for (int j = 0; j < kTilesAcross; ++j) {
         right[j] = load_right<!RightStage::kHoldsDepthInRows>(slice.right, column(j), depth);

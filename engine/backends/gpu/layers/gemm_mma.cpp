@@ -61,10 +61,14 @@ int64_t accumulator_floats(const Carried& carried) {
 // An estimate for a thread with this many sums. The gates hold it against the compilers.
 int64_t registers_for(const Task& task, int sums) {
   constexpr int64_t kForFragmentsAndAddresses = 88;
+  constexpr int64_t kForLargeFragments = 48;
   constexpr int64_t kForNarrowLoads = 48;
+  constexpr int64_t kForPhases = 16;
   constexpr int64_t kInEveryPass = 20;  // What PassShape::registers() allows for addresses and arithmetic.
   const Carried& carried = task.carried;
   int64_t multiplying = sums + kForFragmentsAndAddresses + (task.product.is_narrow() ? kForNarrowLoads : 0);
+  if (task.family == MatrixFamily::kRdna) multiplying += kForLargeFragments;
+  if (carried.reduces() && !task.product.result.type.empty()) multiplying += kForPhases;
   if (carried.prologue) multiplying += carried.prologue->registers() - kInEveryPass;
   if (!carried.epilogue) return multiplying;
   multiplying += accumulator_floats(carried) * carried.epilogue->shape.width;
@@ -77,8 +81,9 @@ class Plan {
   Plan(const Task& task, const Tile& tile, int64_t most_splits) : tile_(tile) {
     const auto& [launch, product, carried, device, family] = task;
     const int64_t area = tile.rows * tile.columns;
-    // RDNA's fragments are twice as large as the others', which leaves its lanes no room for 128 sums.
-    if (family == MatrixFamily::kRdna && area == 128 * 128) tile_.warps_across *= 2;
+    const bool is_rdna = family == MatrixFamily::kRdna;
+    // RDNA's large fragments leave a lane fewer registers for sums, so more warps share a large tile.
+    if (is_rdna && area >= 128 * 64) (tile.rows > tile.columns ? tile_.warps_down : tile_.warps_across) *= 2;
     threads_ = tile_.warps_down * tile_.warps_across * device.lanes;
     const int64_t registers = registers_for(task, static_cast<int>(area / threads_));
     fits_ = registers <= 256 && (!product.is_narrow() || area <= 128 * 64);
@@ -86,7 +91,7 @@ class Plan {
     // Only asynchronous copies gain from a third stage.
     const bool is_nvidia = family == MatrixFamily::kNvidia;
     stages_ = is_nvidia && std::max(product.left.matrix.vector, product.right.matrix.vector) > 1 ? 3 : 2;
-    int64_t bytes = 2 * std::max(stages_ * kSlice * (tile.rows + tile.columns), area);
+    int64_t bytes = 2 * std::max(stages_ * (kSlice + (is_rdna ? 8 : 0)) * (tile.rows + tile.columns), area);
     if (carried.reduces()) bytes = std::max<int64_t>(bytes, threads_ * carried.epilogue->shape.width * 3 * 4);
     const int64_t by_memory = shared_bytes_of(device, family) / (bytes + (is_nvidia ? 1024 : 0));
     resident_blocks_ = std::clamp<int64_t>(std::min(512 / round_up(registers, 8), by_memory), 1, 4);
