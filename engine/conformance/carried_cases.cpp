@@ -43,10 +43,12 @@ Value odd_channels(Builder& b) {
   return batch_norm(b, convolve(b, silu(batch_norm(b, x)), {5, 3, 3, 12}));
 }
 
-Value of_a_slice(Builder& b) {
-  const Value x = slice(convolve(b, b.input({4, 13, 12, 8}), {48, 1, 1, 8}), 3, 8, 24);
-  const Value scaled = x * b.positive({24});
-  return head(b, convolve(b, silu(scaled + b.input({24})), {32, 1, 1, 24}));
+// As in a DenseNet, the second concat's buffer holds the first, whose rows are then apart.
+Value dense_block(Builder& b) {
+  const Value first = convolve(b, b.input({4, 13, 12, 8}), {16, 1, 1, 8});
+  const Value x = concat({first, convolve(b, first, {8, 1, 1, 16})}, 3);
+  const Value all = concat({x, convolve(b, relu(batch_norm(b, x)), {32, 1, 1, 24})}, 3);
+  return head(b, all);
 }
 
 Value perceptron(Builder& b) {
@@ -72,7 +74,7 @@ std::vector<Case> carried_cases() {
   return {
       with_room("carried, bottleneck", bottleneck),         with_room("carried, stem", stem),
       with_room("carried, instance norms", instance_norms), with_room("carried, odd channels", odd_channels),
-      with_room("carried, of a slice", of_a_slice),         with_room("carried, perceptron", perceptron),
+      with_room("carried, dense block", dense_block),       with_room("carried, perceptron", perceptron),
   };
 }
 

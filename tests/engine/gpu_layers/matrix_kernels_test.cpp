@@ -123,6 +123,7 @@ TEST_P(Families, TheCasesReachEveryWayOfCarrying) {
   const DeviceInfo small = emulator::make_platform(device())->devices().front();
   std::vector<std::string> sources;
   bool has_samples = false;
+  bool has_slice = false;
   for (const Case& subject : conformance::carried_cases()) {
     const ProgramPlan plan = make_plan(Trial(subject).graph(), *make_target(small), {DType::kBF16});
     for (const Launch& launch : plan.program.launches) {
@@ -130,6 +131,8 @@ TEST_P(Families, TheCasesReachEveryWayOfCarrying) {
       const Recipe recipe = matrix_recipe(launch, small).value_or(Recipe());
       ASSERT_FALSE(recipe.dispatches.empty());
       sources.push_back(recipe.dispatches.front().source);
+      has_slice |=
+          launch.op == fused_product_op(kConv) && !std::ranges::all_of(launch.inputs, &Layout::is_dense, &View::layout);
       const Launch& last = launch.get<Compound>().steps.back().launch;
       has_samples |= last.op == &kFused && LoopNest(last).result_count > last.get<FusedKernel>().domain.back();
     }
@@ -151,6 +154,7 @@ TEST_P(Families, TheCasesReachEveryWayOfCarrying) {
     EXPECT_TRUE(std::ranges::any_of(sources, has_both)) << first << ", " << second;
   }
   EXPECT_TRUE(has_samples);
+  EXPECT_TRUE(has_slice);
 }
 
 Launch matmul_launch(int64_t rows, int64_t depth, int64_t columns) {
