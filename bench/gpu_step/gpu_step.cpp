@@ -52,11 +52,12 @@ Graph step_of(const Model& model, StateTable& table) {
   return training_graph(config, is_vit ? OptimizerOptions{AdamW{}} : OptimizerOptions{}, {.lr = 0.1}, table);
 }
 
-// The launch without the passes that it carries.
-const Launch& bare_layer(const Launch& launch) {
+// What the launch would move without the passes that it carries.
+int64_t bare_bytes(const Launch& launch) {
   const Compound* const compound = compound_of(launch);
-  if (compound == nullptr) return launch;
-  return std::ranges::find_if(compound->steps, [](const Step& step) { return step.launch.op != &kFused; })->launch;
+  if (compound == nullptr) return launch.bytes();
+  const auto is_product = [](const Step& step) { return step.launch.op != &kFused; };
+  return std::ranges::find_if(compound->steps, is_product)->launch.bytes();
 }
 
 void print_fused(const std::map<std::string, Tally>& by_source) {
@@ -84,7 +85,7 @@ void report(const Model& model, bool lists_fused) {
     const Recipe recipe = matrix ? *matrix : recipe_for(launch, device);
     for (const Dispatch& dispatch : recipe.dispatches) sources.insert(dispatch.source);
     if (!is_only_passes(launch)) {
-      floor.add(1, bare_layer(launch).bytes());
+      floor.add(1, bare_bytes(launch));
       continue;
     }
     if (launch.bytes() < kSmallBytes) small.add(1, 0);
