@@ -77,12 +77,9 @@ def test_a_time_limit_caps_the_estimate_and_epochs_may_end_it_sooner(ctl):
 def test_the_text_calls_the_times_estimates(ctl):
     text, phase = ctl("plan", large_job(), "--for", "rtx4060").stdout, phase_for(ctl, large_job(), "rtx4060")
     assert re.search(r"estimated time +[\d.]+ s, by a roofline .* if data keeps up", text)
-    figures = (
-        phase["kernels"],
-        f"{int(phase['moved_bytes']) / 1e9:.2f}",
-        f"{phase['estimated_step_seconds'] * 1e3:.3g}",
-    )
-    assert re.search(r"EST\. STEP.*\n1 +\w+ +{} +{} +{} ms".format(*figures), text)
+    for winner, cost in (("fused", phase), ("libraries", phase["if_libraries_win"])):
+        gigabytes, milliseconds = int(cost["moved_bytes"]) / 1e9, cost["estimated_step_seconds"] * 1e3
+        assert re.search(f"{winner} +{cost['kernels']} +{gigabytes:.2f} +{milliseconds:.3g} ms", text)
 
 
 def test_a_cpu_and_an_unknown_gpu_get_counts_but_no_time(tmp_path):

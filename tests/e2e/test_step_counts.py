@@ -60,7 +60,7 @@ def test_a_step_launches_what_its_plan_counts_if_the_fused_kernels_win(gpus, spe
 
 def test_a_step_launches_what_its_plan_counts_if_the_libraries_win(gpus, spec):
     phase, launched = count_step(gpus, "cuda:0", LIBRARIES_WIN, spec)
-    assert launched == phase["if_libraries_win"]["kernels"]
+    assert launched == phase["if_libraries_win"]["kernels"] > phase["kernels"]
 
 
 def test_a_step_launches_what_its_plan_counts_on_hip(gpus, spec):
