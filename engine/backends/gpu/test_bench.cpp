@@ -63,7 +63,10 @@ void download_elements(Transfers& transfers, const View& view, const std::byte* 
   const int64_t size = size_of(view.dtype);
   int outer_axes = shape.rank();
   int64_t run = 1;  // The elements that lie side by side.
-  while (outer_axes > 0 && (shape[outer_axes - 1] == 1 || strides[outer_axes - 1] == run)) run *= shape[--outer_axes];
+  for (; outer_axes > 0; --outer_axes) {
+    if (shape[outer_axes - 1] > 1 && strides[outer_axes - 1] != run) break;
+    run *= shape[outer_axes - 1];
+  }
   while (!to.empty()) {
     int64_t position = first % run;
     int64_t rest = first / run;

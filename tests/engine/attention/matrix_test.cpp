@@ -97,6 +97,7 @@ TEST_P(MatrixAttention, ConformsAtEveryHeadSize) {
   // Each side has counts on, just under and just over the edges of a tile, a stage and a block.
   constexpr std::array<int64_t, 16> kTokens{2, 129, 16, 63, 33, 128, 15, 65, 32, 97, 17, 64, 31, 145, 48, 49};
   std::vector<Case> cases;
+  cases.reserve(kTokens.size());
   for (size_t index = 0; index < kTokens.size(); ++index) {
     cases.push_back(
         cross_attention(kTokens[index], kTokens[(index + 5) % kTokens.size()], 8 * (std::ssize(cases) + 1)));
