@@ -22,6 +22,12 @@ bool is_whole_of(const View& view, const Shape& domain) {
   return view.layout.strides_over(domain) == Layout::dense(domain).strides_over(domain);
 }
 
+bool is_costly(const Instruction& instruction) {
+  using enum ScalarOp;
+  constexpr std::array kCheap{kLoad, kConstant, kCopy, kAdd, kSubtract, kMultiply, kMaximum, kGreater, kEqual, kSelect};
+  return std::ranges::count(kCheap, instruction.op) == 0;
+}
+
 // A product loads its input once for each tile of the other operand, so a prologue's arithmetic is repeated that often.
 // Windows would repeat it more, and need padding that it must not touch.
 bool suits_a_prologue(const Launch& pass, const Launch& product) {
@@ -30,10 +36,6 @@ bool suits_a_prologue(const Launch& pass, const Launch& product) {
   if (product.op != &kConv && product.op != &kConvWeightGradient) return false;
   const auto& conv = product.get<Convolution>();
   const auto& [domain, instructions, stores] = pass.get<FusedKernel>();
-  const auto is_costly = [](const Instruction& each) {
-    return each.op > ScalarOp::kCopy &&
-           (each.op < ScalarOp::kAdd || each.op == ScalarOp::kDivide || each.op > ScalarOp::kSelect);
-  };
   if (!conv.window.is_pointwise() || instructions.size() > kMostInstructions ||
       (conv.out_channels > kMostOutputsIfCostly && std::ranges::any_of(instructions, is_costly))) {
     return false;
