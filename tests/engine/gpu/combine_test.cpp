@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "engine/backends/gpu/known_devices.h"
+#include "engine/backends/gpu/steps.h"
 #include "engine/backends/gpu/target.h"
 #include "engine/backends/reference/backend.h"
 #include "engine/conformance/check.h"
@@ -39,32 +40,15 @@ class StepByStep final : public HostBackend {
   std::unique_ptr<Kernel> compile(const Launch& launch) override {
     const Compound* const compound = compound_of(launch);
     if (compound == nullptr) return reference_->compile(launch);
-    auto kernel = std::make_unique<Steps>();
-    kernel->steps = compound->steps;
-    if (launch.op == &kFusedBatch) std::ranges::reverse(kernel->steps);  // Their order must not matter.
-    for (const Step& step : kernel->steps) kernel->kernels.push_back(reference_->compile(step.launch));
-    return kernel;
+    Compound steps = *compound;
+    if (launch.op == &kFusedBatch) std::ranges::reverse(steps.steps);  // Their order must not matter.
+    std::vector<std::shared_ptr<Kernel>> kernels;
+    kernels.reserve(steps.steps.size());
+    for (const Step& step : steps.steps) kernels.push_back(reference_->compile(step.launch));
+    return make_steps_kernel(steps, std::move(kernels));
   }
 
  private:
-  struct Steps final : Kernel {
-    void run(const Addresses& all) override {
-      const auto locate = [&](const Argument& place) {
-        if (place.kind == Argument::kWorkspace) return all.workspace + place.byte_offset;
-        return (place.kind == Argument::kInput ? all.inputs : all.outputs)[place.index];
-      };
-      for (size_t i = 0; i < steps.size(); ++i) {
-        Addresses own;
-        std::ranges::transform(steps[i].inputs, std::back_inserter(own.inputs), locate);
-        std::ranges::transform(steps[i].outputs, std::back_inserter(own.outputs), locate);
-        kernels[i]->run(own);
-      }
-    }
-
-    std::vector<Step> steps;
-    std::vector<std::unique_ptr<Kernel>> kernels;
-  };
-
   std::unique_ptr<Target> target_ = make_target(h100());
   std::unique_ptr<Backend> reference_ = make_reference_backend();
 };
@@ -134,7 +118,8 @@ TEST(Combining, KeepsTheMeaningOfRandomGraphs) {
       }
     }
   }
-  for (const char* op : {"fused_rows", "fused_batch"}) EXPECT_GT(seen[op], 10) << op;
+  for (const char* op : {"fused_rows", "fused_batch", "fused_conv", "fused_conv_input_gradient"})
+    EXPECT_GT(seen[op], 10) << op;
 }
 
 TEST(Combining, GivesALayerNormOneLaunchEachWay) {

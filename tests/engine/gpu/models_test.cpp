@@ -49,11 +49,12 @@ Value vit(const Scope& root, Value x, const ModelOptions& /*options*/) {
 }
 
 // On one batch, in which brightness tells the class.
-std::vector<float> losses_on(Backend& backend, StepConfig config, DType precision) {
+std::vector<float> losses_on(Backend& backend, StepConfig config, DType precision, std::optional<int64_t> budget = {}) {
   config.precision = precision;
   config.batch.fields.back().type.dtype = DType::kU8;
   StateTable table;
-  const ProgramPlan plan = make_plan(training_graph(config, {Sgd{}}, {.lr = 0.05}, table), backend, {precision});
+  const ProgramPlan plan =
+      make_plan(training_graph(config, {Sgd{}}, {.lr = 0.05}, table), backend, {precision, budget});
   Allocator allocator(backend);
   State state(allocator, table);
   state.initialize(1);
@@ -84,9 +85,12 @@ void expect_to_track_the_cpu(const Model& model) {
   const std::vector<float> on_cpu = losses_on(*make_cpu_backend(), config, DType::kF32);
   const float fall = on_cpu.front() - on_cpu.back();
   ASSERT_GT(fall, 0.05);
-  const EmulatedGpu gpu;
-  EXPECT_THAT(losses_on(*gpu.backend, config, DType::kBF16),
-              testing::Pointwise(testing::FloatNear(0.05 * fall), on_cpu));
+  // Products then carry their passes.
+  const EmulatedGpu gpu({.architecture = "sm_80"}, {.prefers_matrix = true});
+  const std::vector<float> on_gpu = losses_on(*gpu.backend, config, DType::kBF16);
+  EXPECT_THAT(on_gpu, testing::Pointwise(testing::FloatNear(0.05 * fall), on_cpu));
+  EXPECT_EQ(losses_on(*gpu.backend, config, DType::kBF16, /*budget=*/0), on_gpu);
+  EXPECT_EQ(gpu.backend->stats().wrong_candidates, 0);
   if (!is_slow_run()) return;
   EXPECT_THAT(losses_on(*gpu.backend, config, DType::kF32), testing::Pointwise(testing::FloatNear(1e-4), on_cpu));
 }

@@ -111,9 +111,7 @@ class Writer {
       load(input);
     }
     line("{} {{", kEachElement);
-    for (int i = 0; i < std::ssize(varies_); ++i) {
-      if (!varies_[i]) line("r{}[v] = {};", i, expression(i));
-    }
+    write_instructions(/*varying=*/false);
     line("}}\n}}");
   }
 
@@ -144,9 +142,7 @@ class Writer {
     }
     if (!reductions_.empty()) line("seen += 1.0f;\nconst float weight = 1.0f / seen;");
     line("{} {{", kEachElement);
-    for (int i = 0; i < std::ssize(varies_); ++i) {
-      if (varies_[i]) line("const float r{} = {};", i, expression(i));
-    }
+    write_instructions(/*varying=*/true);
     for (const Store& store : stores_) line("y{}.set(v, {});", store.output, value(store.source));
     for (size_t i = 0; i < reductions_.size(); ++i)
       line("a{}[v].add({}, seen, weight);", i, value(reductions_[i].source));
@@ -156,6 +152,19 @@ class Writer {
     }
     if (held_.output) line("return y{};", *held_.output);
     line("}}");
+  }
+
+  // A compiler finds the sigmoid that a SiLU and its gradient share, but not a GELU's error function.
+  void write_instructions(bool varying) {
+    std::set<int> has_cdf;
+    for (int i = 0; i < std::ssize(varies_); ++i) {
+      if (varies_[i] != varying) continue;
+      const auto& [op, arguments, input, constant] = kernel_.instructions[i];
+      if ((op == ScalarOp::kGelu || op == ScalarOp::kGeluGradient) && has_cdf.insert(arguments[0]).second) {
+        line("const float cdf{} = fused::normal_cdf({});", arguments[0], value(arguments[0]));
+      }
+      line("{}{} = {};", varying ? "const float " : "", value(i), expression(i));
+    }
   }
 
   bool is_streamed(int input) const { return input == held_.input || shape_.rows.moves(input); }
@@ -258,7 +267,7 @@ class Writer {
       case ScalarOp::kSin: return fmt::format("sinf({})", of(0));
       case ScalarOp::kSigmoid: return fmt::format("fused::sigmoid({})", of(0));
       case ScalarOp::kSilu: return fmt::format("fused::multiply({0}, fused::sigmoid({0}))", of(0));
-      case ScalarOp::kGelu: return fmt::format("fused::multiply({0}, fused::normal_cdf({0}))", of(0));
+      case ScalarOp::kGelu: return fmt::format("fused::multiply({}, cdf{})", of(0), instruction.arguments[0]);
       case ScalarOp::kAdd: return fmt::format("{} + {}", of(0), of(1));
       case ScalarOp::kSubtract: return fmt::format("{} - {}", of(0), of(1));
       case ScalarOp::kMultiply: return fmt::format("fused::multiply({}, {})", of(0), of(1));
@@ -268,7 +277,8 @@ class Writer {
       case ScalarOp::kEqual: return fmt::format("{} == {} ? 1.0f : 0.0f", of(0), of(1));
       case ScalarOp::kSelect: return fmt::format("{} != 0.0f ? {} : {}", of(0), of(1), of(2));
       case ScalarOp::kSiluGradient: return fmt::format("fused::multiply(fused::silu_slope({}), {})", of(0), of(1));
-      case ScalarOp::kGeluGradient: return fmt::format("fused::multiply(fused::gelu_slope({}), {})", of(0), of(1));
+      case ScalarOp::kGeluGradient:
+        return fmt::format("fused::multiply(fused::gelu_slope({}, cdf{}), {})", of(0), instruction.arguments[0], of(1));
       case ScalarOp::kRandom: return fmt::format("fused::random_uniform({}, {})", of(0), of(1));
       case ScalarOp::kCopy: break;
     }

@@ -21,7 +21,7 @@ DEVICE float silu_slope(float x) {
 }
 
 DEVICE float normal_cdf(float x) { return fmaf(0.5f, erff(multiply(x, 0.70710678f)), 0.5f); }
-DEVICE float gelu_slope(float x) { return fmaf(x * 0.39894228f, expf(multiply(-0.5f * x, x)), normal_cdf(x)); }
+DEVICE float gelu_slope(float x, float cdf) { return fmaf(x * 0.39894228f, expf(multiply(-0.5f * x, x)), cdf); }
 
 // As ScalarOp::kRandom defines them.
 DEVICE u32 scramble(u32 x) {
