@@ -57,6 +57,11 @@ std::vector<Request> arena_requests(const Program& program, const PlanOptions& o
 
 bool has_batches(const Program& program) { return std::ranges::count(program.launches, &kFusedBatch, &Launch::op) > 0; }
 
+ProgramPlan checked(ProgramPlan plan) {
+  check_plan(plan);
+  return plan;
+}
+
 // A pass at a time, so that no more than two graphs are ever held.
 Program lower_all(Graph graph, const PlanOptions& options) {
   graph = expand_composites(graph);
@@ -87,25 +92,25 @@ ProgramPlanner::ProgramPlanner(Graph graph, const Target& target, const PlanOpti
       timeline_(program_, target) {}
 
 const ProgramPlan& ProgramPlanner::fastest() {
-  if (!fastest_) fastest_ = finish(keep_everything(timeline_));
+  if (!fastest_) fastest_ = checked(finish(keep_everything(timeline_)));
   return *fastest_;
 }
 
+// Fragmentation decides between choices that are close, and batches can add to it.
 const ProgramPlan& ProgramPlanner::smallest() {
   constexpr double kTight = 1.002;
   if (smallest_) return *smallest_;
-  smallest_ = fastest();
-  // Fragmentation decides between choices that are close, and batches can add to it.
-  for (const recompute::Choice& choice : descent() | std::views::reverse) {
+  ProgramPlan best = fastest();
+  for (const recompute::Choice& choice : descent() | std::views::drop(1) | std::views::reverse) {
     for (const bool batches : {true, false}) {
-      if (choice.peak_bytes >= smallest_->arena_bytes) return *smallest_;
+      if (choice.peak_bytes >= best.arena_bytes) break;
       ProgramPlan plan = finish(choice, batches);
       const bool is_settled = plan.arena_bytes <= plan.peak_live_bytes() * kTight || !has_batches(plan.program);
-      if (plan.arena_bytes < smallest_->arena_bytes) smallest_ = std::move(plan);
+      if (plan.arena_bytes < best.arena_bytes) best = std::move(plan);
       if (is_settled) break;
     }
   }
-  return *smallest_;
+  return smallest_.emplace(checked(std::move(best)));
 }
 
 ProgramPlan ProgramPlanner::within(int64_t bytes) {
@@ -133,7 +138,7 @@ std::optional<ProgramPlan> ProgramPlanner::try_within(recompute::Choice start, i
     start = shrink(timeline_, std::move(start), bytes - margin);
     if (start.peak_bytes > bytes) break;
     ProgramPlan plan = finish(start);
-    if (plan.arena_bytes <= bytes) return plan;
+    if (plan.arena_bytes <= bytes) return checked(std::move(plan));
     margin = std::max(2 * margin, plan.arena_bytes - start.peak_bytes);
   }
   return std::nullopt;
@@ -149,7 +154,6 @@ ProgramPlan ProgramPlanner::finish(const recompute::Choice& choice, bool batches
   plan.live_bytes = live_bytes_over_time(requests);
   plan.arena_bytes = placement.bytes;
   plan.staging_bytes = staging_bytes(plan.program);
-  check_plan(plan);
   return plan;
 }
 

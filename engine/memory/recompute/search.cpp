@@ -23,7 +23,9 @@ class Search {
     adopt(play());
   }
 
-  Choice run() && {
+  // `spared` is a pause that stays as it is.
+  Choice run(int spared = -1) && {
+    spared_ = spared;
     for (double before = 2 * excess_; excess_ > 0 && excess_ < 0.8 * before && !is_spent();) {
       before = excess_;
       drop_round();
@@ -96,7 +98,7 @@ class Search {
   void drop_round() {
     std::priority_queue<Move> moves;
     const auto propose = [&](int pause, Policy after) {
-      if (after == Policy::kTransient) return;
+      if (after == Policy::kTransient || pause == spared_) return;
       const Move move{promise_of(pause), pause, after == Policy::kKept ? Policy::kDropped : Policy::kTransient};
       if (is_worthwhile(move.worth)) moves.push(move);
     };
@@ -182,10 +184,33 @@ class Search {
   Policies policies_;
   int64_t cap_;
   bool is_thorough_;
+  int spared_ = -1;
   Outcome current_;
   double excess_ = 0;
   int64_t tasks_played_ = 0;
 };
+
+// Where a recomputation makes the peak, keeping its tensor may be better, though others must then be dropped.
+void try_keeping_instead(Timeline& timeline, std::vector<Choice>& choices) {
+  constexpr size_t kMostTried = 3;
+  const Choice start = choices.back();
+  const std::vector<Pause>& pauses = timeline.pauses();
+  const std::vector<int64_t>& live_bytes = timeline.play(start.policies, kMostExtraCost).live_bytes;
+  const auto peak = std::ranges::max_element(live_bytes) - live_bytes.begin();
+  std::vector<int> restored;
+  for (int pause = 0; pause < std::ssize(pauses); ++pause) {
+    if (pauses[pause].end != peak || start.policies[pause] == Policy::kKept) continue;
+    restored.push_back(pause);
+    std::ranges::copy(timeline.dropped_ancestors(start.policies, pause), std::back_inserter(restored));
+  }
+  std::ranges::stable_sort(restored, std::greater{}, [&](int pause) { return pauses[pause].bytes; });
+  for (const int pause : std::span(restored).first(std::min(restored.size(), kMostTried))) {
+    Policies policies = start.policies;
+    policies[pause] = Policy::kKept;
+    Choice next = Search(timeline, std::move(policies), start.peak_bytes * 9 / 10, /*is_thorough=*/false).run(pause);
+    if (next.peak_bytes < choices.back().peak_bytes) choices.push_back(std::move(next));
+  }
+}
 
 }  // namespace
 
@@ -211,6 +236,7 @@ std::vector<Choice> descend(Timeline& timeline) {
       choices.push_back(std::move(next));
     }
   }
+  try_keeping_instead(timeline, choices);
   return choices;
 }
 
