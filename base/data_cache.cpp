@@ -26,7 +26,8 @@ constexpr int64_t kTurnByte = int64_t{1} << (4 * kDigitsOfByte);
 // An entry and its unfinished file have the same byte.
 int64_t byte_of(std::string_view name) {
   uint64_t byte = 0;
-  std::from_chars(name.data(), name.data() + std::min(name.size(), kDigitsOfByte), byte, 16);
+  const std::string_view digits = name.substr(0, kDigitsOfByte);
+  std::from_chars(digits.begin(), digits.end(), byte, 16);
   return static_cast<int64_t>(byte);
 }
 

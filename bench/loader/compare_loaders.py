@@ -20,6 +20,7 @@ from typing import NamedTuple
 import timm.data
 import torch
 from PIL import Image
+from timm.data.auto_augment import NAME_TO_OP, posterize
 from torch.utils.data import DataLoader, RandomSampler, default_collate
 from torchvision.datasets import ImageFolder
 from torchvision.io import ImageReadMode, decode_image
@@ -68,6 +69,8 @@ def copy_photos(source: Path, folder: Path, count: int, side: int | None, qualit
 def peer_sets(folder: Path, recipe: str) -> dict[str, ImageFolder]:
     """Without mixing, both sides deliver bytes and leave normalising to the device."""
     if recipe == "mae":
+        # At its greatest magnitude timm asks for 0 bits, which Pillow refuses.
+        NAME_TO_OP["PosterizeIncreasing"] = lambda image, bits, **_: posterize(image, max(bits, 1))
         transform = timm.data.create_transform(
             SIZE,
             is_training=True,
@@ -119,9 +122,11 @@ def own_rates(folder: Path, recipe: str, epochs: int, *cache: Path) -> list[Rate
 
 def run_round(folder: Path, recipe: str, peers: dict[str, ImageFolder], batches: int) -> dict[str, Rate]:
     rates = {name: peer_rate(photos, recipe, batches) for name, photos in peers.items()}
-    with tempfile.TemporaryDirectory(dir=folder.parent) as cache:
-        first, *later = own_rates(folder, recipe, 1 + LATER_EPOCHS, Path(cache))
-    rates["traind, first epoch"] = first
+    # Some virtual machines hand idle memory back to their host, and its next use is slow. The second run gets the
+    # pages that the first one's cache has just freed.
+    for name in ("traind, first epoch", "  again, in used memory"):
+        with tempfile.TemporaryDirectory(dir=folder.parent) as cache:
+            rates[name], *later = own_rates(folder, recipe, 1 + LATER_EPOCHS, Path(cache))
     rates["traind, later epochs"] = median(later)
     rates["traind, without a cache"] = own_rates(folder, recipe, 1)[0]
     return rates
@@ -142,7 +147,7 @@ def main() -> None:
     parser.add_argument("--side", type=int, help="take only the photos whose longer side is within 2%% of this")
     parser.add_argument("--quality", type=int, help="save the photos again as JPEGs of this quality")
     parser.add_argument("--batches", type=int, default=60, help="in an epoch")
-    parser.add_argument("--rounds", type=int, default=5, help="the loaders take turns, and the median counts")
+    parser.add_argument("--rounds", type=int, default=3, help="the loaders take turns, and the median counts")
     args = parser.parse_args()
     torch.set_num_threads(1)
 

@@ -104,3 +104,14 @@ def test_later_jobs_tune_nothing_and_compile_less(gpus):
             counts.append([calls.get(name, 0) for name in slow])
     assert min(counts[0]) > 1
     assert counts[1:] == [[0, 0, 1], [0, 0, 0]]
+
+
+def test_micro_batches_are_uploaded_before_the_loader_refills_them(gpus, tmp_path):
+    """The stand-ins refuse a copy whose source has changed since it was queued."""
+    spec = fashion_job(gpus.folder, 96, epochs=2, micro_batch=6)
+    with Daemon(tmp_path) as cpu:
+        expected = cpu.ctl.losses(cpu.ctl.train(spec)["id"])
+    with gpus.daemon("cuda:0") as daemon:
+        job = daemon.ctl.train(spec)
+        assert (job["attempt"], job["warnings"]) == (1, [])
+        assert_tracks(daemon.ctl.losses(job["id"]), expected)
