@@ -122,17 +122,17 @@ Launch make_compound(const OpDef& op, std::vector<Launch> steps, const Program& 
   return result;
 }
 
-std::optional<Launch> step_alone(const Launch& launch, const Step& step) {
-  Launch alone = step.launch;
+Launch step_launch(const Launch& launch, const Step& step) {
+  Launch result = step.launch;
   const auto rebind = [&](std::vector<View>& views, const std::vector<Argument>& arguments) {
     for (size_t i = 0; const auto& [kind, index, offset] : arguments) {
-      if (kind == Argument::kWorkspace) return false;
-      views[i++].buffer = (kind == Argument::kInput ? launch.inputs : launch.outputs)[index].buffer;
+      const std::vector<View>& whole = kind == Argument::kInput ? launch.inputs : launch.outputs;
+      views[i++].buffer = kind == Argument::kWorkspace ? launch.workspace.value() : whole[index].buffer;
     }
-    return true;
   };
-  if (!rebind(alone.inputs, step.inputs) || !rebind(alone.outputs, step.outputs)) return std::nullopt;
-  return alone;
+  rebind(result.inputs, step.inputs);
+  rebind(result.outputs, step.outputs);
+  return result;
 }
 
 }  // namespace traind

@@ -56,7 +56,7 @@ const Compound* compound_of(const Launch& launch);
 Launch make_compound(const OpDef& op, std::vector<Launch> steps, const Program& program,
                      const std::set<BufferId>& hidden = {});
 
-// A step as a launch of the compound's program. Nothing if it uses scratch memory.
-std::optional<Launch> step_alone(const Launch& launch, const Step& step);
+// The step as a launch of the compound's program. Its scratch tensors are in the buffer of the compound's workspace.
+Launch step_launch(const Launch& launch, const Step& step);
 
 }  // namespace traind

@@ -22,19 +22,6 @@ class StepsKernel final : public Kernel {
 
 }  // namespace
 
-Launch step_launch(const Launch& launch, const Step& step) {
-  Launch result = step.launch;
-  const auto rebind = [&](std::vector<View>& views, const std::vector<Argument>& arguments) {
-    for (size_t i = 0; const auto& [kind, index, offset] : arguments) {
-      const std::vector<View>& whole = kind == Argument::kInput ? launch.inputs : launch.outputs;
-      views[i++].buffer = kind == Argument::kWorkspace ? launch.workspace.value() : whole[index].buffer;
-    }
-  };
-  rebind(result.inputs, step.inputs);
-  rebind(result.outputs, step.outputs);
-  return result;
-}
-
 Addresses step_addresses(const Compound& compound, const Step& step, const Addresses& whole) {
   Addresses own{.workspace = whole.workspace + compound.scratch_bytes};
   for (const Argument& argument : step.inputs) own.inputs.push_back(locate(argument, whole));

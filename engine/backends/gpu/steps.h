@@ -7,9 +7,6 @@
 
 namespace traind::gpu {
 
-// The step as a launch of the compound's program. Its scratch tensors are in the buffer of the compound's workspace.
-Launch step_launch(const Launch& launch, const Step& step);
-
 // `whole` are the compound launch's addresses.
 Addresses step_addresses(const Compound& compound, const Step& step, const Addresses& whole);
 

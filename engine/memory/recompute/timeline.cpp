@@ -94,15 +94,16 @@ void Timeline::add_last_steps(const Target& target) {
     const Launch& launch = *tasks_[whole].work;
     const Compound* const compound = compound_of(launch);
     if (compound == nullptr) continue;
-    std::optional<Launch> last = step_alone(launch, compound->steps.back());
-    if (!last || last->op != &kFused || last->outputs.size() != 1) continue;
-    const BufferId output = last->outputs[0].buffer;
-    const bool is_elementwise = last->get<FusedKernel>().stores[0].reduction == Reduction::kNone;
-    if (!is_elementwise || tensor_of_[output] == kNone || std::ranges::count(last->inputs, output, &View::buffer) > 0) {
-      continue;
-    }
+    Launch last = step_launch(launch, compound->steps.back());
+    if (last.op != &kFused || last.outputs.size() != 1) continue;
+    const BufferId output = last.outputs[0].buffer;
+    const auto is_overwritten = [&](const View& input) {
+      return input.buffer == output || input.buffer == launch.workspace;
+    };
+    const bool is_elementwise = last.get<FusedKernel>().stores[0].reduction == Reduction::kNone;
+    if (!is_elementwise || tensor_of_[output] == kNone || std::ranges::any_of(last.inputs, is_overwritten)) continue;
     std::ranges::replace(tensors_[tensor_of_[output]].writers, whole, static_cast<int>(tasks_.size()));
-    tasks_.push_back(make_task(tasks_[whole].launch, last_steps_.emplace_back(std::move(*last)), target));
+    tasks_.push_back(make_task(tasks_[whole].launch, last_steps_.emplace_back(std::move(last)), target));
   }
 }
 
