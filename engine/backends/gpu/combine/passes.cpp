@@ -156,7 +156,8 @@ class Inliner {
       constexpr int64_t kLeastReuse = 16;
       const auto input = static_cast<int>(std::ranges::find(pass.inputs, view) - pass.inputs.begin());
       const bool is_shared = !shape.rows.moves(input) || shape.accesses[input].count == 1;
-      if (!is_small && !(is_shared && count_of(view) * kLeastReuse <= domain_of(pass).count())) return std::nullopt;
+      const bool is_reused = is_shared && count_of(view) * kLeastReuse <= domain_of(pass).count();
+      if (!is_small && !is_reused) return std::nullopt;
       const std::optional<Launch> source = source_of(view, index);
       if (!source) return std::nullopt;
       has_changed = true;

@@ -123,6 +123,7 @@ bool Axis::moves(int operand) const {
 PassShape::PassShape(const Launch& pass) : nest(pass) {
   if (nest.result_count > 0) kind = nest.loops.empty() || nest.loops.back().reduced ? kRowReduction : kColumnReduction;
   std::vector<bool> is_row;
+  is_row.reserve(nest.loops.size());
   for (const Loop& loop : nest.loops) is_row.push_back(kind == kElementwise || loop.reduced);
   if (kind == kElementwise && nest.loops.size() > 1) is_row.back() = false;
   if (kind == kElementwise && has_values_by_sample(nest)) {
