@@ -24,8 +24,8 @@ Layout in_four_axes(const Layout& layout) {
   Layout merged = Layout::dense({1, 1, 1, 1});
   for (int axis = layout.shape.rank() - 1, last = 3; axis >= 0; --axis) {
     if (layout.shape[axis] == 1) continue;
-    if (merged.shape[last] > 1 && layout.strides[axis] != merged.shape[last] * merged.strides[last] && --last < 0)
-      break;
+    if (merged.shape[last] > 1 && layout.strides[axis] != merged.shape[last] * merged.strides[last]) --last;
+    if (last < 0) break;
     if (merged.shape[last] == 1) merged.strides[last] = layout.strides[axis];
     merged.shape[last] *= layout.shape[axis];
   }

@@ -168,14 +168,19 @@ class Sums {
   DEVICE void store_in_fp32(float* data, const Sizes& sizes, const Corner& corner) const {
     constexpr int kStep = kResultVector == 1 ? 1 : kRun < 4 ? kRun : 4;
     const Result matrix{sizes, corner.part};
+    const Index first_column = corner.column + column(0) + Accumulator::column(0);
     UNROLL for (int i = 0; i < kTilesDown; ++i) {
-      UNROLL for (int j = 0; j < kTilesAcross; ++j) {
-        UNROLL for (int n = 0; n < kLaneSums; n += kStep) {
-          const Index at_row = corner.row + row(i) + Accumulator::row(n);
-          const Index at_column = corner.column + column(j) + Accumulator::column(n);
-          const Place place = matrix.row(at_row) + matrix.column(at_column);
-          if ((at_row < sizes.rows) & (at_column < sizes.columns) & matrix.holds(place)) {
-            write<kStep>(data + place.offset, &sums_[i][j].v[n]);
+      UNROLL for (int lane_row = 0; lane_row < kLaneRows; ++lane_row) {
+        const Index at_row = corner.row + row(i) + Accumulator::row(lane_row * kRun);
+        const Place place = matrix.row(at_row) + matrix.column(first_column);
+        if (!((at_row < sizes.rows) & matrix.holds(place))) continue;
+        float* const line = data + place.offset;  // A result's columns are contiguous.
+        UNROLL for (int j = 0; j < kTilesAcross; ++j) {
+          UNROLL for (int n = 0; n < kLaneSums; n += kStep) {
+            const int across = j * 16 + Accumulator::column(n) - Accumulator::column(0);
+            if (Accumulator::lane_row(n) == lane_row && across < sizes.columns - first_column) {
+              write<kStep>(line + across, &sums_[i][j].v[n]);
+            }
           }
         }
       }
