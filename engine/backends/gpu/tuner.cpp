@@ -16,7 +16,7 @@ constexpr std::string_view kOwn = "traind";  // The name of default_kernel() amo
 
 std::string signature_of(const View& view) {
   const Layout& layout = view.layout;
-  const std::string type = to_string(TensorType{view.dtype, layout.shape});
+  std::string type = to_string(TensorType{view.dtype, layout.shape});
   if (layout == Layout::dense(layout.shape)) return type;
   return fmt::format("{}+{}*{}", type, layout.offset, to_string(layout.strides));
 }

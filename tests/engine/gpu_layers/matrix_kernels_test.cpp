@@ -103,6 +103,19 @@ TEST_P(Families, RandomConvolutionsConform) {
   }
 }
 
+TEST_P(Families, RandomConvolutionsConformWithPasses) {
+  if (!is_slow_run()) GTEST_SKIP() << "set TRAIND_SLOW=1 to run it";
+  std::vector<Case> cases(12);
+  std::ranges::generate(cases,
+                        [seed = uint64_t{200}]() mutable { return conformance::random_convolution(seed++, true); });
+  const MatrixGpu gpu(device(3));
+  gpu.expect_conformance(cases, DType::kBF16);
+  EXPECT_THAT(gpu.warnings, IsEmpty());
+  for (const char* const op : {"fused_conv ", "fused_conv_input_gradient "}) {
+    EXPECT_THAT(gpu.backend->choices(), Contains(Pair(testing::StartsWith(op), "traind-matrix:" + GetParam())));
+  }
+}
+
 TEST_P(Families, CarriedPassesConform) {
   const MatrixGpu gpu(device());
   gpu.expect_conformance(conformance::carried_cases(), DType::kBF16);

@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include "engine/ops/convolution.h"
+#include "engine/ops/elementwise.h"
+#include "engine/ops/reduction.h"
 
 namespace traind::conformance {
 
-Case random_convolution(uint64_t seed) {
-  return {fmt::format("seed {}", seed), [seed](Builder& b) {
+Case random_convolution(uint64_t seed, bool with_passes) {
+  return {fmt::format("seed {}", seed), [=](Builder& b) {
             Random random{seed};
             const auto between = [&](int64_t least, int64_t most) { return least + random.below(most - least + 1); };
             const bool is_depthwise = random.below(3) == 0;
@@ -28,8 +30,13 @@ Case random_convolution(uint64_t seed) {
             }
             weight.push_back(channels());
             x.push_back(groups * weight.back());
-            const Value images = b.input(x);
-            return conv(images, b.input(weight), {stride, padding, dilation, groups});
+            // A pass that writes a gradient of the case itself joins no product.
+            const auto scaled = [&](Value whole) { return sin(cast(whole, b.dtype()) * exp(b.input({x.back()}))); };
+            const Value images = with_passes ? scaled(b.integers(x, 7)) : b.input(x);
+            const Value y = conv(images, b.input(weight), {stride, padding, dilation, groups});
+            if (!with_passes) return y;
+            const Value variance = moments(y, {weight[0]}).variance;
+            return y * variance + mean(b.input({1024, 1024}), {});
           }};
 }
 

@@ -69,7 +69,7 @@ bool take_epilogue(Carried& carried, const Step& pass, const Product& product) {
   if (carried.prologue && std::ranges::count(pass.inputs, carried.prologue->step->outputs[0]) > 0) return false;
 
   shape->batch = epilogue_batch(pass.launch, *shape, *input);
-  carried.epilogue = {&pass, std::move(*shape), {.input = *input}};
+  carried.epilogue = {&pass, std::move(*shape), {.input = input}};
   carried.stores_product = place.kind != Argument::kWorkspace && std::ranges::count(pass.outputs, place) == 0;
   return true;
 }
