@@ -8,6 +8,7 @@
 #include <array>
 #include <charconv>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 // A folder's lock file has a byte for each entry. A hold is a shared lock on that byte, and removing the entry takes
@@ -107,16 +108,16 @@ bool DataCache::make_room(int64_t bytes) const {
   return !root.empty() && shrink_to(*this, limit_bytes - bytes, /*only_if_enough=*/true);
 }
 
-// A file that is open keeps its space when it is only unlinked.
+// A file that is open keeps its space when it is only unlinked. Unlinking comes first, as that stops its refilling.
 void DataCache::drop_photos() const {
   if (root.empty()) return;
   const File unused;
   std::vector<Entry> entries;
   list_entries(photos(), unused, entries);
   for (const Entry& entry : entries) {
-    std::error_code ignored;
-    fs::resize_file(entry.path, 0, ignored);
-    fs::remove(entry.path, ignored);
+    const File file(::open(entry.path.c_str(), O_WRONLY | O_CLOEXEC), entry.path);
+    ::unlink(entry.path.c_str());
+    std::ignore = ::ftruncate(file.descriptor(), 0);
   }
 }
 
