@@ -43,7 +43,8 @@ TEST(DataWatch, BlamesTheDataOnlyForTimeThatTheDeviceLoses) {
   const auto period = [&](double wait, double on_device) {
     for (int step = 0; step < 5; ++step) {
       if (watch.wants_device_time()) watch.set_device_time(on_device);
-      if (watch.add_step(0.5, waited += wait, [] { return LoaderActivity{kComputing}; })) return watch.verdict();
+      waited += wait;
+      if (watch.add_step(0.5, waited, [] { return LoaderActivity{kComputing}; })) return watch.verdict();
     }
     throw std::logic_error("no verdict");
   };

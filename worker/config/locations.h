@@ -20,6 +20,8 @@ struct Locations {
   bool is_submission = false;
   // Puts noise of the same types in the data's place. The spec must have been resolved, and have no validation set.
   bool stand_in_data = false;
+  // Only training reads its photos often enough to keep them.
+  bool caches_photos = false;
 
   DataCache cache() const { return {folders.cache(), folders.cache_limit_bytes()}; }
 };

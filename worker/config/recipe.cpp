@@ -143,6 +143,13 @@ void name_classes(Recipe& recipe, const std::vector<std::string>& found) {
       weights->name, outputs, found.size()));
 }
 
+void use_cache(Recipe& recipe, const DataCache& cache) {
+  for (Phase& phase : recipe.phases) {
+    phase.train.options.cache = cache;
+    if (phase.validation) phase.validation->options.cache = cache;
+  }
+}
+
 void add_findings(Recipe& recipe, const Catalog& catalog) {
   recipe.dataset_bytes = catalog.bytes() + output_list_bytes(recipe.spec);
   recipe.scan_bytes = catalog.scan_bytes();
@@ -201,6 +208,7 @@ Recipe resolve(v1::JobSpec spec, const Locations& locations, int cores, const st
   if (inherited && inherited->warning && job.data().has_interpolation()) recipe.warnings.push_back(*inherited->warning);
 
   add_phases(recipe, catalog, cores);
+  if (locations.caches_photos) use_cache(recipe, locations.cache());
   name_classes(recipe, catalog.classes());
   const auto validates = [](const Phase& phase) { return phase.validation.has_value(); };
   resolve_validation(job, model, std::ranges::any_of(recipe.phases, validates), recipe.warnings);

@@ -30,10 +30,10 @@ class Pace {
 // What exists only while a phase runs. Its programs are compiled here, once.
 struct Stage {
   Stage(const Phase& phase, std::span<const std::string> output_names, const PhasePrograms& programs,
-        const LoaderOptions& options, int cores, State& state, Arena& arena, ProcessGroup group)
+        int64_t steps_done, int cores, State& state, Arena& arena, ProcessGroup group)
       : phase(phase),
-        loader(phase.train.samples, options),
-        data_watch(options, cores),
+        loader(phase.train.samples, loader_options(phase, steps_done, arena, group.rank())),
+        data_watch(phase.train.options, cores),
         stepper(phase, programs.training, state, arena, group.rank()) {
     if (phase.validation) {
       validator.emplace(*phase.validation, phase.validation_step, Validator::Options{output_names},
@@ -41,10 +41,28 @@ struct Stage {
     }
   }
 
+  static LoaderOptions loader_options(const Phase& phase, int64_t steps_done, Arena& arena, int rank) {
+    LoaderOptions options = phase.train.options_of(rank, arena.allocator().backend().pinned_memory());
+    options.first_batch = steps_done - phase.first_step;
+    return options;
+  }
+
   // The loader refills the batch before this one, so the device must have taken that.
   const Batch& next_batch() {
     stepper.wait_for_uploads();
     return loader.next();
+  }
+
+  // As Stepper::queue, but it waits for the step where the watch wants its time.
+  template <typename OnSlice>
+  Ticket queue(const Batch& batch, int32_t steps_before, const OnSlice& on_slice) {
+    const auto start = std::chrono::steady_clock::now();
+    const Ticket ticket = stepper.queue(batch, steps_before, on_slice);
+    if (data_watch.wants_device_time()) {
+      stepper.result(ticket);
+      data_watch.set_device_time(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    return ticket;
   }
 
   // Takes in the time of a step. Returns whether the watch has renewed its verdict.

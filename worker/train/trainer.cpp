@@ -30,17 +30,9 @@ double seconds_since(Clock::time_point start) { return std::chrono::duration<dou
 Locations training_locations(const internal::TrainTask& task) {
   Locations locations = locations_of(task);
   locations.own_checkpoint = task.resume_folder();
+  locations.caches_photos = true;
   if (!locations.own_checkpoint.empty()) check_own_checkpoint(locations.own_checkpoint);
   return locations;
-}
-
-// Only training reads its photos often enough to keep them.
-Recipe with_cache(Recipe recipe, const DataCache& cache) {
-  for (Phase& phase : recipe.phases) {
-    phase.train.options.cache = cache;
-    if (phase.validation) phase.validation->options.cache = cache;
-  }
-  return recipe;
 }
 
 class Trainer {
@@ -51,7 +43,7 @@ class Trainer {
         machine_(machine_of(task.device(), cores, task.folders())),
         reporter_(reporter),
         locations_(training_locations(task)),
-        recipe_(with_cache(resolve(task.spec(), locations_, cores, machine_.gpu), locations_.cache())),
+        recipe_(resolve(task.spec(), locations_, cores, machine_.gpu)),
         plan_(checked_plan()),
         start_(recipe_, locations_, table_),
         cursor_(start_.cursor()),
@@ -236,10 +228,8 @@ class Trainer {
       set_waiting("");
       if (!state_) load_state();
       arena_->reserve(planned.arena_bytes());
-      LoaderOptions options = phase.train.options_of(group_.rank(), device_.allocator().backend().pinned_memory());
-      options.first_batch = cursor_.step() - phase.first_step;
-      stage = std::make_unique<Stage>(phase, recipe_.output_names, *programs, options, machine_.cores, *state_, *arena_,
-                                      group_);
+      stage = std::make_unique<Stage>(phase, recipe_.output_names, *programs, cursor_.step(), machine_.cores, *state_,
+                                      *arena_, group_);
     };
     enter_phase(planned, load);
     if (suspended_) return nullptr;
@@ -339,12 +329,7 @@ class Trainer {
     const Batch& batch = next_batch(stage);
     note_skipped(batch.skipped);
     device_.allocator().take_recent_peak();  // That of a validation is not this step's.
-    const Clock::time_point start = Clock::now();
-    const Ticket queued = stage.stepper.queue(batch, steps_before, [&] { reporter_.count_batch(); });
-    if (stage.data_watch.wants_device_time()) {
-      stage.stepper.result(queued);
-      stage.data_watch.set_device_time(seconds_since(start));
-    }
+    const Ticket queued = stage.queue(batch, steps_before, [&] { reporter_.count_batch(); });
     stage.step_bytes = device_.allocator().take_recent_peak();
     if (stage.queued) finish_step(stage);
     stage.queued = queued;
