@@ -10,6 +10,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <csignal>
 #include <cstdlib>
 #include <ctime>
 #include <latch>
@@ -237,6 +238,7 @@ int main(int argc, char** argv) {
   const bool is_child = has_flags("--channel-fd", "--ticket");
   if (!is_child && !has_flags("--daemon", "--ticket-file")) return traind::selftest::run_command(argc, argv);
   traind::bound_the_heap();
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails like any other.
   try {
     (is_child ? traind::work_as_child : traind::work_under_slurm)(arguments[1], arguments[3]);
   } catch (const std::exception& error) {

@@ -190,6 +190,8 @@ class Jpeg final : public Image {
     constexpr int64_t kMargin = 8;
     JDIMENSION left = std::max<int64_t>(window.left - kMargin, 0);
     JDIMENSION width = std::min<int64_t>(window.left + window.width + kMargin, jpeg_.output_width) - left;
+    // A progressive file that lacks its last scans is smoothed across blocks, which a crop would change.
+    if (jpeg_.progressive_mode) std::tie(left, width) = std::pair(0, jpeg_.output_width);
     jpeg_crop_scanline(&jpeg_, &left, &width);
     if (window.top > 0) jpeg_skip_scanlines(&jpeg_, window.top);
     margin_ = window.left - left;

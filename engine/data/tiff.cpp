@@ -1,4 +1,5 @@
 #include <tiffio.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -29,6 +30,7 @@ class TiffFile {
     };
     TIFFOpenOptionsSetErrorHandlerExtR(options.get(), keep, this);
     TIFFOpenOptionsSetWarningHandlerExtR(options.get(), keep, this);
+    ::lseek(file_.descriptor(), 0, SEEK_SET);  // libtiff reads the header from wherever the file was left.
     // "m" keeps the file from being mapped, which would count as resident memory.
     tiff_.reset(TIFFFdOpenExt(file_.descriptor(), "TIFF", "rm", options.get()));
     if (!tiff_) fail_damaged();

@@ -1,11 +1,12 @@
 """--cache-limit, and what a job says when it waits for its data."""
 
+import io
 import shutil
 
 import numpy as np
 from PIL import Image
 
-from harness import Daemon, endless_job, mount_tmpfs, tiny_job, until, with_own_mounts
+from harness import Daemon, Trainctl, endless_job, finish, mount_tmpfs, tiny_job, until, with_own_mounts
 from sample_data import write_image_folder
 
 
@@ -40,6 +41,43 @@ def test_a_job_has_the_same_bits_without_the_cache_with_it_and_across_a_resume(t
             assert ctl.json("status", job_id)["validation"] == plain["validation"]
             assert ctl.weights(job_id) == ctl.weights(plain["id"])
         assert '--cache-limit: "lots"' in daemon.refusal("--cache-limit", "lots", status=2)
+
+
+def damaged_photo(index):
+    """A TIFF with a bad last strip, or a progressive JPEG that ends within its second scan."""
+    noise = np.random.default_rng(index).integers(0, 256, (25, 33, 3), np.uint8)
+    image, file = Image.fromarray(noise).resize((301, 227), Image.BICUBIC), io.BytesIO()
+    if index % 4 == 0:
+        image.save(file, "TIFF", compression="tiff_adobe_deflate", strip_size=1000)
+        last = Image.open(file).tag_v2[273][-1]
+        return "tif", file.getvalue()[:last] + bytes(20) + file.getvalue()[last + 20 :]
+    image.save(file, "JPEG", progressive=True, quality=90)
+    whole = file.getvalue()
+    return "jpg", whole[: whole.index(b"\xff\xda", whole.index(b"\xff\xda") + 2) + 200] + b"\xff\xd9"
+
+
+def test_photos_that_are_damaged_in_part_give_the_same_bits_with_the_cache(tmp_path):
+    for index in range(12):
+        suffix, content = damaged_photo(index)
+        path = tmp_path / f"photos/{index % 2}/{index}.{suffix}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    data = {"train": str(tmp_path / "photos"), "validation_fraction": 0, "augment": {"crop_scale": [0.08, 0.3]}}
+    weights = []
+    for limit in ("0", "1GiB"):
+        with Daemon(tmp_path, "--cache-limit", limit) as daemon:
+            weights.append(daemon.ctl.weights(daemon.ctl.train(tiny_job(data=data, size=64, epochs=2))["id"]))
+    assert entries(daemon.ctl) != []
+    assert weights[0] == weights[1]
+
+
+def test_a_limit_on_file_size_below_the_copy_fails_no_job(tmp_path):
+    for index in range(20):
+        (tmp_path / f"photos/{index % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (2000, 2000), (index, 0, 0)).save(tmp_path / f"photos/{index % 2}/{index}.png")
+    data = {"train": str(tmp_path / "photos"), "validation_fraction": 0, "augment": {"crop_scale": [0.08, 1]}}
+    with Trainctl(tmp_path).start("run", tiny_job(data=data), under=["prlimit", f"--fsize={160 << 20}"]) as process:
+        finish(process)
 
 
 @with_own_mounts
