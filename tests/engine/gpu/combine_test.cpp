@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "engine/backends/gpu/known_devices.h"
+#include "engine/backends/gpu/step_counts.h"
 #include "engine/backends/gpu/steps.h"
 #include "engine/backends/gpu/target.h"
 #include "engine/backends/reference/backend.h"
@@ -145,6 +146,33 @@ TEST(Combining, InlinesNothingPastAWriteOfItsInput) {
   const Program program = make_plan(graph, *make_target(h100())).program;
   for (const View& view : program.launches.back().inputs) {
     EXPECT_NE(program.buffers[view.buffer].kind, BufferKind::kState) << to_string(program);
+  }
+}
+
+TEST(Combining, KeepsTheKitsStepsWithinTheirLaunchesAndBytes) {
+  struct Bound {
+    const char* model;
+    Shape batch;
+    size_t kernels;
+    double gigabytes;
+  };
+  for (const auto& [name, batch, most_kernels, most_gigabytes] :
+       {Bound{"resnet50", {256, 224, 224, 3}, 430, 80}, Bound{"efficientnet_b0", {256, 224, 224, 3}, 580, 54},
+        Bound{"densenet121", {128, 224, 224, 3}, 1000, 45}, Bound{"vit_base_patch16_224", {128, 224, 224, 3}, 400, 50},
+        Bound{"unet3d", {2, 128, 128, 128, 1}, 220, 28}}) {
+    const Model& model = find_model(name);
+    StepConfig config = model.segments ? default_step(model, {.num_classes = 3}, {DType::kF32, batch})
+                                       : default_step(model, {.num_classes = 1000}, {DType::kU8, batch});
+    config.precision = DType::kBF16;
+    StateTable table;
+    const OptimizerOptions optimizer = model.name.starts_with("vit") ? OptimizerOptions{AdamW{}} : OptimizerOptions{};
+    const ProgramPlan plan =
+        make_plan(training_graph(config, optimizer, {.lr = 0.1}, table), *make_target(h100()), {DType::kBF16});
+    const std::vector<KernelCount> kernels = count_kernels(plan.program, h100(), Winner::kOurs);
+    int64_t bytes = 0;
+    for (const KernelCount& kernel : kernels) bytes += kernel.bytes;
+    EXPECT_LE(kernels.size(), most_kernels) << name;
+    EXPECT_LE(bytes, most_gigabytes * 1e9) << name;
   }
 }
 
