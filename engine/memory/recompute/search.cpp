@@ -225,7 +225,7 @@ Choice shrink(Timeline& timeline, Choice start, int64_t cap) {
 
 std::vector<Choice> descend(Timeline& timeline) {
   std::vector<Choice> choices{keep_everything(timeline)};
-  for (const auto& [share, is_thorough] : {std::pair{0.6, false}, {0.9, false}, {0.9, true}}) {
+  for (const auto& [share, is_thorough] : {std::pair{0.6, false}, {0.9, false}, {0.9, true}, {0.98, false}}) {
     for (bool reached = true; reached;) {
       const int64_t peak_bytes = choices.back().peak_bytes;
       const auto cap =
