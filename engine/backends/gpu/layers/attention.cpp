@@ -51,8 +51,11 @@ class Pass {
            kLargestHead, head_size);
     }
     const int64_t row_sums = results * round_up(head_size, kChunk) / kTeamSize;
+    const int64_t streamed_tokens = launch.inputs[streamed].layout.shape[1];
+    // With one short tile to stream, more rows reuse nothing, and AMD's compiler unrolls them until they spill.
+    const int64_t most_rows = streamed_tokens <= kTeamSize ? 2 : 4;
     const int64_t team_rows =
-        ceil_div(even_block(shape[1], kTeams * std::clamp<int64_t>(kMostSums / row_sums, 1, 4)), kTeams);
+        ceil_div(even_block(shape[1], kTeams * std::clamp<int64_t>(kMostSums / row_sums, 1, most_rows)), kTeams);
     const int64_t head_blocks = ceil_div(shape[1], kTeams * team_rows);
     blocks_ = shape[0] * shape[2] * head_blocks;
 
@@ -62,7 +65,6 @@ class Pass {
       vector = widest_vector(dtype, {vector, head_size, layout.offset, strides[0], strides[1], strides[2]});
     }
     define_result(source, "result", launch.outputs[owned]);
-    const int64_t streamed_tokens = launch.inputs[streamed].layout.shape[1];
     source.radix("heads", shape[2]).radix("head_blocks", head_blocks);
     source.number("kHeadSize", head_size).real("scale", launch.get<double>());
     source.index("owned_tokens", shape[1]).index("streamed_tokens", streamed_tokens);
