@@ -10,6 +10,7 @@
 #include <map>
 #include <set>
 
+#include "engine/backends/gpu/combine/dependencies.h"
 #include "engine/backends/gpu/known_devices.h"
 #include "engine/backends/gpu/layers/mma.h"
 #include "engine/backends/gpu/step_counts.h"
@@ -18,8 +19,6 @@
 
 namespace traind::gpu {
 namespace {
-
-constexpr int64_t kSmallBytes = 1 << 20;  // Moving less takes less time than starting a kernel.
 
 struct Tally {
   void add(int64_t more_kernels, int64_t more_bytes) {

@@ -47,10 +47,10 @@ int64_t staging_bytes(const Program& program) {
 
 std::vector<Request> arena_requests(const Program& program, const PlanOptions& options) {
   const Lifetime whole_step{0, static_cast<int>(program.launches.size())};
-  std::vector<Request> requests;
-  for (const Lifetime& lifetime : find_lifetimes(program)) {
-    const int64_t bytes = round_up(program.buffers[requests.size()].bytes + options.guard_bytes, kAlignment);
-    requests.push_back({bytes, options.reuse_buffers || lifetime.empty() ? lifetime : whole_step});
+  std::vector<Request> requests = requests_of(program);
+  for (auto& [bytes, lifetime] : requests) {
+    bytes = round_up(bytes + options.guard_bytes, kAlignment);
+    if (!options.reuse_buffers && !lifetime.empty()) lifetime = whole_step;
   }
   return requests;
 }

@@ -12,7 +12,7 @@ class GpuTarget final : public Target {
 
   // The plan is made before the tuner has chosen, so it reserves enough for our kernel and for a library's.
   int64_t workspace_bytes(const Launch& launch) const override {
-    if (!is_only_passes(launch) && compound_of(launch) != nullptr) return compound_workspace_bytes(launch);
+    if (product_step(launch) != nullptr) return compound_workspace_bytes(launch);
     const int64_t own = recipe_for(launch, device_).workspace_bytes;
     return platform_ == nullptr ? own : std::max(own, platform_->library_workspace_bytes(launch, device_));
   }

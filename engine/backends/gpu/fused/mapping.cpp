@@ -187,7 +187,7 @@ void PassShape::arrange(const Launch& pass, const std::vector<bool>& is_row) {
 
 int64_t PassShape::registers(const Launch& pass) const {
   const auto& kernel = pass.get<FusedKernel>();
-  int64_t total = 20;  // For addresses and arithmetic.
+  int64_t total = kPassRegisters;
   for (int input = 0; input < nest.input_count; ++input) {
     if (rows.moves(input)) total += ceil_div(accesses[input].count * size_of(pass.inputs[input].dtype), 4) * batch;
   }

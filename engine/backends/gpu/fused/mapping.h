@@ -12,6 +12,7 @@
 namespace traind::gpu {
 
 constexpr int kFusedThreads = 256;
+constexpr int64_t kPassRegisters = 20;  // What any pass needs for addresses and arithmetic.
 
 // The loops that one index counts through, outermost first.
 struct Axis {

@@ -64,15 +64,14 @@ int64_t registers_for(const Task& task, int sums) {
   constexpr int64_t kForLargeFragments = 48;
   constexpr int64_t kForNarrowLoads = 48;
   constexpr int64_t kForPhases = 16;
-  constexpr int64_t kInEveryPass = 20;  // What PassShape::registers() allows for addresses and arithmetic.
   const Carried& carried = task.carried;
   int64_t multiplying = sums + kForFragmentsAndAddresses + (task.product.is_narrow() ? kForNarrowLoads : 0);
   if (task.family == MatrixFamily::kRdna) multiplying += kForLargeFragments;
   if (carried.reduces() && !task.product.result.type.empty()) multiplying += kForPhases;
-  if (carried.prologue) multiplying += carried.prologue->registers() - kInEveryPass;
+  if (carried.prologue) multiplying += carried.prologue->registers() - kPassRegisters;
   if (!carried.epilogue) return multiplying;
   multiplying += accumulator_floats(carried) * carried.epilogue->shape.width;
-  return std::max(multiplying, carried.epilogue->registers() + 3 * kInEveryPass);
+  return std::max(multiplying, carried.epilogue->registers() + 3 * kPassRegisters);
 }
 
 // One way to run a product, and what follows from it.
