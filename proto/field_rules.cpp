@@ -106,6 +106,16 @@ const std::map<std::string, Rule>& rules() {
       {"DataSpec.spacing", kPositive},
       {"DataSpec.clip", kAnyNumber},
       {"DataSpec.foreground_probability", kProbability},
+      {"DataSpec.normalization", Choice{{"case", "fixed"}}},
+      {"DataSpec.patches_per_case", Range{1, 1e6}},
+      {"AugmentSpec.flip_axes", Range{0, 2}},
+      {"AugmentSpec.rotate", Range{0, 180}},
+      {"AugmentSpec.scale", Range{0.25, 4}},
+      {"AugmentSpec.elastic", Range{0, 0.25}},
+      {"AugmentSpec.contrast", kProbability},
+      {"AugmentSpec.gamma", Range{0, 4}},
+      {"AugmentSpec.blur", Range{0, 8}},
+      {"AugmentSpec.low_resolution", Range{0, 0.9}},
       {"AugmentSpec.crop_scale", kShare},
       {"AugmentSpec.flip", kProbability},
       {"AugmentSpec.rand_augment", Range{0, 10}},
@@ -169,7 +179,10 @@ struct Setting {
     }
     return field->is_repeated() ? access.GetRepeatedDouble(message, field, index) : access.GetDouble(message, field);
   }
-  std::string text() const { return message.GetReflection()->GetString(message, field); }
+  std::string text() const {
+    const auto& access = *message.GetReflection();
+    return field->is_repeated() ? access.GetRepeatedString(message, field, index) : access.GetString(message, field);
+  }
 };
 
 void check_number(const std::string& path, double value, const Range& range) {

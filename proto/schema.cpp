@@ -37,9 +37,9 @@ Json SchemaMaker::of(const pb::Descriptor& message) {
   if (message.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_TIMESTAMP) {
     return {{"type", "string"}, {"format", "date-time"}};
   }
-  // Only loss.class_weights is one.
-  if (message.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_VALUE)
-    return {{"type", {"array", "object", "string"}}};
+  if (message.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_VALUE) {
+    return {{"type", {"array", "object", "string", "number"}}};
+  }
   if (!definitions_.contains(message.name())) {
     definitions_[message.name()] = nullptr;  // So that it comes before its parts.
     Json schema{{"type", "object"}, {"description", comment_on(message)}, {"properties", Json::object()}};

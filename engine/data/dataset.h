@@ -16,6 +16,8 @@
 namespace traind {
 
 inline constexpr int64_t kMaxVoxelClasses = 256;
+// In the masks of a set that has ignored pixels, it stands for those, and is no class.
+inline constexpr uint8_t kIgnoredClass = 255;
 
 struct SkippedFile {
   std::string path;
@@ -44,6 +46,8 @@ struct DatasetInfo {
   std::vector<std::string> classes;
   // The value that each class has in masks. Empty if the set has no masks, or no files.
   std::vector<int32_t> label_values;
+  // Whether its masks may hold kIgnoredClass.
+  bool has_ignored = false;
   // The statistics of all pixels, where white is 1. Only a format that is cheap to measure sets them.
   double mean = 0;
   double deviation = 0;

@@ -30,6 +30,8 @@ struct LoaderOptions {
   int64_t first_epoch = 0;
   int64_t first_batch = 0;
   int threads = 1;
+  // How often an epoch of training takes each sample.
+  int64_t repeats = 1;
   // For training only.
   Mixing mixing;
   // The loaders of several ranks share each batch: `batch` is one rank's part, and the parts, in the order of the

@@ -27,6 +27,19 @@ struct Decoding {
   std::optional<PixelRange> range;
 };
 
+// Random changes to a patch of a volume, or of an image with a mask. Each is the job's `data.augment` key of its name.
+struct PatchAugmentation {
+  // Along D, H and W. Those of an image's patch are H, nothing and W.
+  std::array<bool, 3> flip_axes{true, true, true};
+  double rotate = 0;
+  std::array<double, 2> scale{1, 1};
+  double elastic = 0;
+  double contrast = 0;
+  double gamma = 0;
+  double blur = 0;
+  double low_resolution = 0;
+};
+
 // How a stored sample becomes the model's input. The steps run in the order of their fields.
 struct Transform {
   int64_t height = 0;
@@ -43,6 +56,7 @@ struct Transform {
   std::optional<std::array<double, 2>> crop_scale;
   // The probability that a volume's patch is placed on foreground.
   double foreground_probability = 0;
+  PatchAugmentation patch;
   // The probability of a flip: of an image from left to right, and of a volume along each axis in turn.
   double flip = 0;
   // RandAugment's magnitude, up to 10. 0 is none.
@@ -63,6 +77,8 @@ struct Transform {
   // [D,]H,W, and that with C.
   Shape extents() const { return depth > 0 ? Shape{depth, height, width} : Shape{height, width}; }
   Shape shape() const { return depth > 0 ? Shape{depth, height, width, channels} : Shape{height, width, channels}; }
+  // An image with a mask is a volume of H x 1 x W, whose planes are its rows, and so is its patch.
+  std::array<int64_t, 3> patch_extent() const { return {depth > 0 ? depth : height, depth > 0 ? height : 1, width}; }
   int64_t elements() const { return shape().count(); }
   double mean_of(int64_t channel) const { return mean.empty() ? 0 : mean[channel % mean.size()]; }
   double std_of(int64_t channel) const { return std.empty() ? 1 : std[channel % std.size()]; }

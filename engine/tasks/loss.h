@@ -19,6 +19,8 @@ struct LossOptions {
   std::vector<float> class_weights;
   double gamma = 2;
   double delta = 1;
+  // Whether pixels of kIgnoredClass are left out.
+  bool has_ignored = false;
 };
 
 // The loss of any set of samples is the sum of their `sum` over the sum of their `weight`. So micro-batches, ranks and
