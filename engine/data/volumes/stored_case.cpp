@@ -151,6 +151,39 @@ LabelValues StoredCase::scan_labels() {
   return values;
 }
 
+std::optional<Geometry> StoredCase::stored_grid() const {
+  if (damage_) return std::nullopt;
+  const Part& image = files_.front();
+  return Geometry{image.turn.permuted(image.geometry.extent), image.turn.permuted(image.geometry.spacing)};
+}
+
+bool StoredCase::read_planes(std::span<const Part> parts, bool as_classes, const StoredPlaneSink& sink) const {
+  int64_t channel = 0;
+  try {
+    for (const Part& part : parts) {
+      read(part, [&](VolumeFile& volume) {
+        std::vector<float> plane(part.layout.plane_voxels());
+        for (const int64_t end = channel + part.layout.channels; channel < end; ++channel) {
+          for (int64_t index = 0; index < part.layout.planes(); ++index) {
+            volume.read_next(plane);
+            if (as_classes) labels_to_classes(plane, context_->options.label_values, part.path);
+            sink({part.layout, part.turn, channel, index, plane});
+          }
+        }
+      });
+    }
+  } catch (const Damaged&) {
+    return false;
+  }
+  return true;
+}
+
+std::string StoredCase::stored_key() const {
+  std::string key = fmt::to_string(fmt::join(context_->options.label_values, " "));
+  for (const Part& part : files_) key += fmt::format(" {} {}", part.stamp.bytes, key_of(part.stamp.version, part.turn));
+  return key;
+}
+
 Stamp StoredCase::first_stamp() const {
   Stamp stamp;
   if (damage_) return stamp;

@@ -48,6 +48,12 @@ class StoredCase {
 
   LabelValues scan_labels();
 
+  // As VolumeSet's, once the case is placed and the context has its label values.
+  std::optional<Geometry> stored_grid() const;
+  bool read_classes(const StoredPlaneSink& sink) const { return read_planes(std::span(files_).last(1), true, sink); }
+  bool read_image(const StoredPlaneSink& sink) const { return read_planes(images(), false, sink); }
+  std::string stored_key() const;
+
   // Of all its files, when their headers were read. Empty if it is damaged.
   Stamp first_stamp() const;
   // As they are now. Returns the file that is gone instead, if one is.
@@ -80,6 +86,7 @@ class StoredCase {
   uint64_t hash_now(const Part& part) const;
   std::unique_ptr<VolumeFile> open_volume(const Part& part) const;
   void read(const Part& part, const std::function<void(VolumeFile&)>& use) const;
+  bool read_planes(std::span<const Part> parts, bool as_classes, const StoredPlaneSink& sink) const;
   void note_damage(const std::function<void()>& action);
   std::filesystem::path image_entry() const;
   std::filesystem::path labels_entry(std::string_view kind) const;

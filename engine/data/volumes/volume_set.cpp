@@ -91,6 +91,18 @@ class Volumes final : public VolumeSet {
   const std::string& orientation() const override { return context_.options.preprocessing.orientation; }
   VolumeLayout label_layout(int64_t index) const override { return cases_[index].label_layout(); }
   PreparedCase open(int64_t index) const override { return cases_[index].open(); }
+  const VolumeOptions& options() const override { return context_.options; }
+  std::vector<std::string> channel_names() const override { return {}; }
+  bool is_colour() const override { return false; }
+  std::optional<Geometry> stored_grid(int64_t index) const override { return cases_[index].stored_grid(); }
+  std::string stored_key(int64_t index) const override { return cases_[index].stored_key(); }
+
+  bool read_stored_classes(int64_t index, const StoredPlaneSink& sink) const override {
+    return cases_[index].read_classes(sink);
+  }
+  bool read_stored_image(int64_t index, const StoredPlaneSink& sink) const override {
+    return cases_[index].read_image(sink);
+  }
 
   std::optional<SkippedFile> check(int64_t index) const override {
     const StoredCase& one = cases_[index];

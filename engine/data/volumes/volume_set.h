@@ -11,7 +11,7 @@
 #include "engine/data/dataset.h"
 #include "engine/data/label_values.h"
 #include "engine/data/source.h"
-#include "engine/data/volumes/grid.h"
+#include "engine/data/volumes/orientation.h"
 
 namespace traind {
 
@@ -33,6 +33,18 @@ struct VolumeOptions {
   // if they are gone or damaged, and then have no stamp.
   std::function<void(const std::function<void(const std::string&)>&)> for_each_earlier_name;
 };
+
+// A plane of one of a case's files, before it is turned and resampled. Each channel's planes come in their order.
+struct StoredPlane {
+  const VolumeLayout& layout;
+  // Brings the file's axes onto the set's.
+  const Turn& turn;
+  // Counted over all of the case's files.
+  int64_t channel;
+  int64_t index;
+  std::span<const float> values;
+};
+using StoredPlaneSink = std::function<void(const StoredPlane&)>;
 
 // Labelled volumes, one sample a case. Its readers give training patches of f32[D,H,W,C] with u8[D,H,W] labels.
 class VolumeSet : public Dataset {
@@ -56,6 +68,20 @@ class VolumeSet : public Dataset {
   // edited since the job first read it, or if the whole set is out of reach.
   virtual std::optional<SkippedFile> check(int64_t index) const = 0;
   virtual PreparedCase open(int64_t index) const = 0;
+
+  // The rest needs no preparation.
+  virtual const VolumeOptions& options() const = 0;
+  // What the set's description or its layout calls the channels, such as "CT". Empty if neither does.
+  virtual std::vector<std::string> channel_names() const = 0;
+  // Whether the cases are images of 8-bit RGB.
+  virtual bool is_colour() const = 0;
+  // After turning, before resampling, and without an affine. Empty for a case that is known to be damaged.
+  virtual std::optional<Geometry> stored_grid(int64_t index) const = 0;
+  // These give each voxel's class, and the image before any clip. They return false if a file turns out damaged.
+  virtual bool read_stored_classes(int64_t index, const StoredPlaneSink& sink) const = 0;
+  virtual bool read_stored_image(int64_t index, const StoredPlaneSink& sink) const = 0;
+  // Differs whenever what those two give does.
+  virtual std::string stored_key(int64_t index) const = 0;
 };
 
 // A Decathlon, nnU-Net or KiTS19 folder, or one of MLPerf's case_*_x.npy and case_*_y.npy. Reads every header, and the
