@@ -7,6 +7,7 @@
 
 #include "base/channel_files.h"
 #include "engine/data/volumes/volume_file.h"
+#include "engine/tasks/segmentation/prediction.h"
 #include "worker/config/step_config.h"
 #include "worker/config/volume_defaults.h"
 #include "worker/inference/answers.h"

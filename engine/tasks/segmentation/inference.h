@@ -21,10 +21,14 @@ struct Windows {
   int64_t classes = 2;
   // The least share of a window that its neighbour covers too, in [0, 1).
   double overlap = 0.5;
+  // Sums of probabilities that would take more memory than this lie in a nameless file. It changes no bit.
+  int64_t slab_limit = 256 << 20;
 };
 
 // Turns f32[batch,D,H,W,channels] into probabilities, f32[batch,D,H,W,classes]. A short batch is filled up with zeros.
 using PatchModel = std::function<void(std::span<const float> patches, std::span<float> probabilities)>;
+
+class Gallery;
 
 struct VolumeScoring {
   // The ranks take the cases in turn, and this one scores only its own.
@@ -32,6 +36,8 @@ struct VolumeScoring {
   int ranks = 1;
   // What each class's voxels count for in the cross-entropy. Without any, all count alike.
   std::span<const float> class_weights;
+  // Is shown every case, unless it is null.
+  Gallery* gallery = nullptr;
 };
 
 // One case's results, each taken over its whole volume.
@@ -53,20 +59,5 @@ std::vector<SkippedFile> validate_volumes(const Subset& cases, const Windows& wi
                                           const PatchModel& model, const std::function<void(CaseScores)>& take);
 // The most that it holds, for the costliest case. Needs no preparation.
 int64_t volume_validation_bytes(const Subset& cases, const Windows& windows);
-
-// What a model was trained with.
-struct MaskSettings {
-  Preprocessing preprocessing;
-  // Empty if masks hold the classes' numbers.
-  LabelValues label_values;
-  Windows windows;
-};
-
-// `sources` is a NIfTI or .npy volume, or a NIfTI file for each channel. Writes its labels to `mask`, in the first
-// file's format, compression and geometry. The preprocessed volume passes through nameless files in the mask's folder.
-void predict_mask(std::span<const File> sources, const std::filesystem::path& mask, const MaskSettings& settings,
-                  const PatchModel& model);
-// The most that it holds, from the headers. Refuses files that are no volume, or have other channels than the model.
-int64_t mask_prediction_bytes(std::span<const File> sources, const MaskSettings& settings);
 
 }  // namespace traind

@@ -1,3 +1,5 @@
+#include "engine/tasks/segmentation/prediction.h"
+
 #include <fcntl.h>
 
 #include <algorithm>
@@ -7,7 +9,6 @@
 #include "engine/data/volumes/preprocess.h"
 #include "engine/data/volumes/reorienter.h"
 #include "engine/data/volumes/resampler.h"
-#include "engine/tasks/segmentation/inference.h"
 #include "engine/tasks/segmentation/sliding_windows.h"
 
 namespace traind {

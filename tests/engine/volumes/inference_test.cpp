@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "engine/data/volumes/nifti.h"
+#include "engine/tasks/segmentation/prediction.h"
 #include "engine/tasks/segmentation/sliding_windows.h"
 #include "tests/engine/volumes/files.h"
 
