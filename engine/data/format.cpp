@@ -13,7 +13,7 @@ std::vector<std::string_view> FormatDef::all_keys() const {
     all.insert(all.end(), {"interpolation", "crop_pct", "crop_mode", "augment.crop_scale", "augment.rand_augment"});
   }
   if (decodes()) all.insert(all.end(), {"alpha", "pixel_range"});
-  if (resamples()) all.insert(all.end(), {"orientation", "spacing", "clip", "foreground_probability"});
+  if (resamples()) all.insert(all.end(), {"orientation", "spacing", "clip", "normalization", "foreground_probability"});
   return all;
 }
 

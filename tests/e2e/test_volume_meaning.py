@@ -105,7 +105,7 @@ def test_arrays_and_nifti_files_do_not_score_each_others_jobs(sided):
     for index in range(2):
         for ending, array in zip("xy", twins(index), strict=True):
             np.save(arrays / f"case_{index}_{ending}.npy", array)
-    assert "give a set of NIfTI files" in ctl.refusal("evaluate", job["id"], arrays)
+    assert "give a set of scans" in ctl.refusal("evaluate", job["id"], arrays)
     assert "give a set of arrays" in ctl.refusal("plan", job_for(arrays, validation=str(ctl.folder / "set")))
     assert "give a set of arrays" in ctl.refusal("evaluate", ctl.train(job_for(arrays))["id"], "set")
 

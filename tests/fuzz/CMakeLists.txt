@@ -32,7 +32,7 @@ endfunction()
 file(GLOB_RECURSE onnx CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/worker/onnx/*.cpp)
 list(FILTER onnx EXCLUDE REGEX "checksums|weight_summary")
 
-traind_fuzzer(dataset_json traind_data engine/data/volumes/cases.cpp)
+traind_fuzzer(dataset_json traind_data engine/data/volumes/dataset_json.cpp)
 traind_fuzzer(hub_config traind_worker worker/artifacts/weights_file.cpp)
 traind_fuzzer(idx traind_data engine/data/formats/idx.cpp)
 traind_fuzzer(image traind_data engine/data/bmp_gif.cpp engine/data/image.cpp engine/data/jpeg.cpp engine/data/png.cpp

@@ -101,7 +101,7 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
   std::shared_ptr<const Dataset> set = format.scan(request);
   if (format_.resamples()) {
     volumes_.push_back(std::dynamic_pointer_cast<const VolumeSet>(set));
-    if (locations_.is_submission) check_same_kind(*volumes_.back(), volumes_.front()->is_nifti());
+    if (locations_.is_submission) check_same_kind(*volumes_.back(), volumes_.front()->is_preprocessed());
   }
   return set;
 }
@@ -112,6 +112,7 @@ UsedSet& Catalog::use(const v1::DataSpec& data, const std::string& path) {
     for (const auto* numbers : {&data.spacing(), &data.clip(), &data.mean(), &data.std()}) {
       key += fmt::format(" [{}]", fmt::join(*numbers, " "));
     }
+    key += fmt::format(" [{}]", fmt::join(data.normalization(), " "));
   }
   if (const auto known = indices_.find(key); known != indices_.end()) return sets_[known->second];
   UsedSet& set = sets_.emplace_back(UsedSet{field_naming(job_, path), path, open_anew(data, path)});

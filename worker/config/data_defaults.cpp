@@ -293,6 +293,7 @@ v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase) {
   if (!phase.spacing().empty()) merged.clear_spacing();
   if (!phase.pixel_range().empty()) merged.clear_pixel_range();
   if (!phase.clip().empty()) merged.clear_clip();
+  if (!phase.normalization().empty()) merged.clear_normalization();
   if (!phase.label_values().empty()) merged.clear_label_values();
   if (!phase.augment().crop_scale().empty()) merged.mutable_augment()->clear_crop_scale();
   if (chooses_validation(phase)) {

@@ -51,7 +51,7 @@ void resolve_shapes(Recipe& recipe, Catalog& catalog) {
       const v1::DataSpec data = merged_data(job.data(), phase.data());
       check_standardisation(data);
       const Catalog::Sets sets = catalog.open(data);
-      if (!catalog.volumes().empty() && !catalog.volumes().front()->is_nifti() && phase.has_data()) {
+      if (!catalog.volumes().empty() && !catalog.volumes().front()->is_preprocessed() && phase.has_data()) {
         drop_volume_preprocessing(*phase.mutable_data(), recipe.warnings);
       }
       if (has_extents(phase)) return;
@@ -70,12 +70,13 @@ bool trains_nothing(const v1::JobSpec& job) { return job.has_max_steps() && job.
 internal::Preprocessing preprocessing_of(const Recipe& recipe, const PhaseSettings& phase, const Dataset& train) {
   internal::Preprocessing preprocessing;
   const auto* volumes = dynamic_cast<const VolumeSet*>(&train);
-  if (volumes ? volumes->is_nifti() : phase.data.has_interpolation()) {
+  if (volumes ? volumes->is_preprocessed() : phase.data.has_interpolation()) {
     *preprocessing.mutable_mean() = phase.data.mean();
     *preprocessing.mutable_std() = phase.data.std();
     preprocessing.set_orientation(phase.data.orientation());
     *preprocessing.mutable_spacing() = phase.data.spacing();
     *preprocessing.mutable_clip() = phase.data.clip();
+    *preprocessing.mutable_normalization() = phase.data.normalization();
     preprocessing.set_interpolation(volumes ? "trilinear" : phase.data.interpolation());
     preprocessing.set_crop_pct(phase.data.crop_pct());
     record_photo_keys(phase.data, preprocessing);

@@ -83,7 +83,7 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   }
   if (catalog.volumes().empty()) {
     inherit();
-  } else if (!catalog.volumes().front()->is_nifti()) {
+  } else if (!catalog.volumes().front()->is_preprocessed()) {
     drop_volume_preprocessing(data = given, recipe.warnings);
   }
   if (const auto* photos = dynamic_cast<const PhotoSet*>(set.get())) {

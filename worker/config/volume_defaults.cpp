@@ -13,8 +13,8 @@ bool all_are(const google::protobuf::RepeatedField<double>& values, double one) 
 }
 
 void check_lists(v1::DataSpec& data, const std::string& prefix) {
-  if (!data.clip().empty() && (data.clip_size() != 2 || data.clip(0) >= data.clip(1))) {
-    refuse("{}clip must be two numbers, the least and the most, such as [-79, 304]", prefix);
+  if (data.clip_size() % 2 != 0 || (data.clip_size() == 2 && data.clip(0) >= data.clip(1))) {
+    refuse("{}clip must be two numbers, the least and the most, such as [-79, 304], or two for each channel", prefix);
   }
   if (data.spacing_size() == 1) data.mutable_spacing()->Resize(3, double{data.spacing(0)});
   if (!data.spacing().empty() && data.spacing_size() != 3) {
@@ -29,7 +29,10 @@ Preprocessing preprocessing_from(const Keys& keys) {
   if (const auto& spacing = keys.spacing(); spacing.size() == 3) {
     preprocessing.spacing = {spacing[0], spacing[1], spacing[2]};
   }
-  if (keys.clip_size() == 2) preprocessing.clip = {keys.clip(0), keys.clip(1)};
+  for (int at = 0; at + 1 < keys.clip_size(); at += 2) preprocessing.clip.push_back({keys.clip(at), keys.clip(at + 1)});
+  for (const std::string& name : keys.normalization()) {
+    preprocessing.normalization.push_back(name == "case" ? Normalization::kCase : Normalization::kFixed);
+  }
   if (!keys.mean().empty() && !keys.std().empty()) {
     preprocessing.mean.assign(keys.mean().begin(), keys.mean().end());
     preprocessing.deviation.assign(keys.std().begin(), keys.std().end());
@@ -53,6 +56,7 @@ void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings) {
   if (data.orientation() != kAsStored) drop_field(data, "data.", "orientation", false, kWhy, warnings);
   drop_field(data, "data.", "spacing", false, kWhy, warnings);
   drop_field(data, "data.", "clip", false, kWhy, warnings);
+  drop_field(data, "data.", "normalization", false, kWhy, warnings);
   drop_field(data, "data.", "mean", all_are(data.mean(), 0), kWhy, warnings);
   drop_field(data, "data.", "std", all_are(data.std(), 1), kWhy, warnings);
 }
@@ -63,10 +67,10 @@ void check_standardisation(const v1::DataSpec& data) {
          data.mean().empty() ? "mean" : "std");
 }
 
-void check_same_kind(const VolumeSet& set, bool trains_on_nifti) {
-  if (set.is_nifti() == trains_on_nifti) return;
+void check_same_kind(const VolumeSet& set, bool trains_on_scans) {
+  if (set.is_preprocessed() == trains_on_scans) return;
   refuse("it holds {0}, and the job trains on {1}, which are prepared otherwise; give a set of {1}",
-         trains_on_nifti ? "arrays" : "NIfTI files", trains_on_nifti ? "NIfTI files" : "arrays");
+         trains_on_scans ? "arrays" : "scans", trains_on_scans ? "scans" : "arrays");
 }
 
 v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained) {
@@ -74,6 +78,7 @@ v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained) {
   if (is_orientation(trained.orientation())) data.set_orientation(trained.orientation());
   *data.mutable_spacing() = trained.spacing();
   *data.mutable_clip() = trained.clip();
+  *data.mutable_normalization() = trained.normalization();
   check_lists(data, "the weights' ");
   return data;
 }

@@ -17,8 +17,8 @@ void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings);
 // Refuses volumes that have a mean and no std, or the reverse. `data` has any phase's keys laid over it.
 void check_standardisation(const v1::DataSpec& data);
 
-// Refuses a set of NIfTI files for a job that trains on arrays, and the reverse: only NIfTI files are preprocessed.
-void check_same_kind(const VolumeSet& set, bool trains_on_nifti);
+// Refuses a set of scans for a job that trains on arrays, and the reverse: only scans are preprocessed.
+void check_same_kind(const VolumeSet& set, bool trains_on_scans);
 
 // Those that say the same as `trained`.
 v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained);

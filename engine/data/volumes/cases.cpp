@@ -2,21 +2,16 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <span>
 
 #include "base/channel_files.h"
 #include "base/error.h"
-#include "base/text.h"
-#include "engine/data/dataset.h"
-#include "engine/data/label_values.h"
 
 namespace traind {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kMaxDescriptionBytes = 4 << 20;
 constexpr std::array<std::string_view, 2> kNiftiEndings{".nii.gz", ".nii"};
 constexpr std::array<std::string_view, 1> kImageArrayEndings{"_x.npy"};
 constexpr std::array<std::string_view, 1> kLabelArrayEndings{"_y.npy"};
@@ -126,40 +121,6 @@ void list_kits(const Source& source, const std::vector<fs::path>& folders, const
                                          unlabelled.size(), folders.size(), unlabelled.front().filename().string()));
 }
 
-// The Decathlon writes {"1": "liver"}, and nnU-Net {"liver": 1}.
-std::map<int32_t, std::string> read_classes(const File& file) {
-  const std::string name = file.path().string();
-  if (file.size() > kMaxDescriptionBytes) {
-    refuse("{} has {}, and the limit is {}", name, format_bytes(file.size()), format_bytes(kMaxDescriptionBytes));
-  }
-  nlohmann::json description;
-  try {
-    description = nlohmann::json::parse(file.read_all());
-  } catch (const nlohmann::json::exception& error) {
-    refuse("{} is not valid JSON: {}", name, error.what());
-  }
-  const auto labels = description.find("labels");
-  if (labels == description.end()) return {};
-  std::map<int32_t, std::string> classes;
-  for (const auto& [key, value] : labels->items()) {
-    std::optional<int64_t> number;
-    if (value.is_string()) number = parse_count(key);
-    if (value.is_number_integer()) number = value.get<int64_t>();
-    if (!number || *number < 0 || *number > kMaxLabelValue) {
-      refuse(R"({} has the label {:?}; each must pair a number from 0 to {} with a name, as in "1": "liver")", name,
-             key, kMaxLabelValue);
-    }
-    classes[static_cast<int32_t>(*number)] = value.is_string() ? value.get<std::string>() : key;
-  }
-  if (classes.empty()) return {};
-  classes.emplace(0, "background");
-  if (classes.size() < 2) refuse("{} names no class but the background", name);
-  if (classes.size() > kMaxVoxelClasses) {
-    refuse("{} names {} classes, and the limit is {}", name, classes.size(), kMaxVoxelClasses);
-  }
-  return classes;
-}
-
 }  // namespace
 
 bool holds_cases(const Source& source, const fs::path& path) {
@@ -187,6 +148,7 @@ CaseListing list_cases(const Source& source, const fs::path& folder, const Names
   }
 
   CaseListing listing;
+  if (has("dataset.json")) listing.description = read_dataset_json(source.open(folder / "dataset.json"));
   if (has("imagesTr")) {
     const fs::path labels = folder / "labelsTr";
     pair_up(
@@ -196,8 +158,9 @@ CaseListing list_cases(const Source& source, const fs::path& folder, const Names
         listing);
   } else if (!case_folders.empty()) {
     list_kits(source, case_folders, earlier, listing);
+    if (listing.description.channel_names.empty()) listing.description.channel_names = {"CT"};
   } else {
-    listing.nifti = false;
+    listing.is_preprocessed = false;
     pair_up(
         files_in(source, folder, kImageArrayEndings), files_in(source, folder, kLabelArrayEndings),
         [&](const std::string& name, const fs::path& /*image*/) { return folder / (name + "_y.npy"); }, earlier,
@@ -209,7 +172,6 @@ CaseListing list_cases(const Source& source, const fs::path& folder, const Names
         "imaging.nii.gz and segmentation.nii.gz, or case_*_x.npy and case_*_y.npy",
         folder.string());
   }
-  if (has("dataset.json")) listing.classes = read_classes(source.open(folder / "dataset.json"));
   return listing;
 }
 

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "engine/data/source.h"
+#include "engine/data/volumes/dataset_json.h"
 
 namespace traind {
 
@@ -22,9 +22,9 @@ struct CaseFiles {
 struct CaseListing {
   // Never empty.
   std::vector<CaseFiles> cases;
-  bool nifti = true;
-  // The classes that dataset.json names, by their values in masks. If there are any, the background is among them.
-  std::map<int32_t, std::string> classes;
+  // False for arrays.
+  bool is_preprocessed = true;
+  DatasetJson description;
   std::vector<std::string> warnings;
 };
 

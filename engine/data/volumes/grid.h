@@ -42,15 +42,33 @@ using PlaneSink = std::function<void(std::span<float>)>;
 // In the place of an orientation: affines are ignored, and every file's voxels are taken in their stored order.
 inline constexpr std::string_view kAsStored = "stored";
 
-// What is done to a NIfTI volume before the model sees it, in this order. Arrays in .npy files are used as they are.
+// The least value and the most.
+using Bounds = std::array<double, 2>;
+
+// kCase standardises a channel of each case by itself, unclipped. kFixed takes `clip`, `mean` and `deviation`.
+enum class Normalization { kCase, kFixed };
+
+// What is done to a scan before the model sees it, in this order. Arrays in .npy files are used as they are.
 struct Preprocessing {
   // Such as "RAS". `spacing` is along the axes of the turned volume.
   std::string orientation;
   std::optional<Spacing> spacing;
-  std::optional<std::array<double, 2>> clip;
-  // One value, or one for each channel. If both are empty, each channel of each case is standardised by itself.
+  // Each of the rest has no entry, one for all channels, or one for each.
+  std::vector<Bounds> clip;
   std::vector<double> mean;
   std::vector<double> deviation;
+  // Without any, every channel is clipped, and then standardised by `mean` and `deviation`, or if there are none, by
+  // its own in each case.
+  std::vector<Normalization> normalization;
+
+  bool is_by_case(int64_t channel) const {
+    return !normalization.empty() && normalization[channel % normalization.size()] == Normalization::kCase;
+  }
+  // Whether `mean` and `deviation` apply.
+  bool is_fixed(int64_t channel) const { return !mean.empty() && !is_by_case(channel); }
+  std::optional<Bounds> clip_of(int64_t channel) const {
+    return clip.empty() || is_by_case(channel) ? std::nullopt : std::optional(clip[channel % clip.size()]);
+  }
 };
 
 }  // namespace traind

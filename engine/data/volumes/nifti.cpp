@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/data/volumes/mask_stream.h"
 
 namespace traind {
 namespace {
@@ -217,21 +218,9 @@ void NiftiVolume::read_next(std::span<float> values) {
   require_intact();
 }
 
-MaskWriter::MaskWriter(const File& file, bool compressed)
-    : name_(file.path().string()), stream_(open_stream(file, compressed ? "wb" : "wbT")) {}
-
-void MaskWriter::write(std::span<const std::byte> bytes) {
-  if (::gzfwrite(bytes.data(), 1, bytes.size(), stream_.get()) != bytes.size()) fail_to_write();
-}
-
-void MaskWriter::finish() {
-  if (::gzclose(stream_.release()) != Z_OK) fail_to_write();
-}
-
-void MaskWriter::fail_to_write() const {
-  const int error = errno;
-  fail(error == ENOSPC || error == EDQUOT ? ErrorCode::kResourceExhausted : ErrorCode::kInternal, "cannot write {}: {}",
-       name_, std::generic_category().message(error));
+std::unique_ptr<MaskWriter> NiftiVolume::mask_writer(File to, const LabelValues& values) const {
+  return std::make_unique<MaskStream>(std::move(to), values, compressed() ? Compression::kGzip : Compression::kNone,
+                                      mask_headers_[needs_two_bytes(values) ? 1 : 0]);
 }
 
 }  // namespace traind

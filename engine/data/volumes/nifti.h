@@ -22,10 +22,9 @@ class NiftiVolume final : public VolumeFile {
   explicit NiftiVolume(const File& file);
 
   void read_next(std::span<float> values) override;
+  std::unique_ptr<MaskWriter> mask_writer(File to, const LabelValues& values) const override;
 
   bool compressed() const;
-  // All that precedes the voxels in a file of labels that lies in space as this one does.
-  const std::string& mask_header(bool two_bytes) const { return mask_headers_[two_bytes ? 1 : 0]; }
 
  private:
   template <typename Header>
@@ -34,6 +33,7 @@ class NiftiVolume final : public VolumeFile {
   void require_intact() const;
 
   GzipStream stream_;
+  // All that precedes the voxels in a mask of one byte a voxel, and of two.
   std::array<std::string, 2> mask_headers_;
   void (*convert_)(const std::byte* from, std::span<float> to, double slope, double intercept) = nullptr;
   int element_bytes_ = 0;
@@ -43,23 +43,6 @@ class NiftiVolume final : public VolumeFile {
   // The header's extensions, until they have been passed over.
   int64_t bytes_before_voxels_ = 0;
   int64_t values_left_ = 0;
-};
-
-// Appends to a file, through gzip or not.
-class MaskWriter {
- public:
-  static constexpr int64_t kBytes = 320 << 10;
-
-  MaskWriter(const File& file, bool compressed);
-  void write(std::span<const std::byte> bytes);
-  // The file is whole once this has returned.
-  void finish();
-
- private:
-  [[noreturn]] void fail_to_write() const;
-
-  std::string name_;
-  GzipStream stream_;
 };
 
 }  // namespace traind

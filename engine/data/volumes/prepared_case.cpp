@@ -21,11 +21,13 @@ PreparedImage::PreparedImage(File array) : volume_(std::move(array)), channels_(
 PreparedImage::PreparedImage(const File& preprocessed, const Preprocessing& preprocessing)
     : volume_(duplicate(preprocessed), /*transposed=*/true) {
   for (auto [mean, deviation] : read_moments(preprocessed, layout().channels)) {
-    if (!preprocessing.mean.empty()) {
-      mean = preprocessing.mean[channels_.size() % preprocessing.mean.size()];
-      deviation = preprocessing.deviation[channels_.size() % preprocessing.deviation.size()];
+    const int64_t channel = std::ssize(channels_);
+    if (preprocessing.is_fixed(channel)) {
+      mean = preprocessing.mean[channel % preprocessing.mean.size()];
+      deviation = preprocessing.deviation[channel % preprocessing.deviation.size()];
     }
-    const double missing = preprocessing.clip ? ((*preprocessing.clip)[0] - mean) / deviation : 0;
+    const std::optional<Bounds> clip = preprocessing.clip_of(channel);
+    const double missing = clip ? ((*clip)[0] - mean) / deviation : 0;
     channels_.push_back({static_cast<float>(mean), static_cast<float>(1 / deviation), static_cast<float>(missing)});
   }
 }

@@ -26,6 +26,8 @@ class PreparedImage {
   PreparedImage(const File& preprocessed, const Preprocessing& preprocessing);
 
   const VolumeLayout& layout() const { return volume_.layout(); }
+  // Regridded and clipped, but not standardised.
+  const ArrayVolume& unscaled() const { return volume_; }
   // Gives f32[D,H,W,C]. What is outside the volume or not finite takes the clip's lower bound, or without one, zero.
   void read(const Patch& patch, std::span<float> to, std::vector<float>& scratch) const;
 

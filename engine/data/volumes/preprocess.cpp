@@ -95,13 +95,19 @@ Turn alignment_of(const std::string& part_name, const Geometry& part, const std:
 }
 
 void check_preprocessing(const Preprocessing& preprocessing) {
-  const auto& [orientation, spacing, clip, mean, deviation] = preprocessing;
+  const auto& [orientation, spacing, clip, mean, deviation, normalization] = preprocessing;
   const auto positive = [](double value) { return value > 0; };
   if (spacing && !std::ranges::all_of(*spacing, positive)) {
     refuse("data.spacing is [{}], and each must be above 0", fmt::join(*spacing, ", "));
   }
-  if (clip && (*clip)[0] >= (*clip)[1]) {
-    refuse("data.clip is [{}], and the lower bound must come first", fmt::join(*clip, ", "));
+  for (int64_t channel = 0; channel < std::max(std::ssize(clip), std::ssize(normalization)); ++channel) {
+    const std::optional<Bounds> bounds = preprocessing.clip_of(channel);
+    if (bounds && (*bounds)[0] >= (*bounds)[1]) {
+      refuse("data.clip has [{}], and the lower bound must come first", fmt::join(*bounds, ", "));
+    }
+  }
+  if (mean.empty() && std::ranges::count(normalization, Normalization::kFixed) > 0) {
+    refuse(R"(data.normalization has "fixed", which needs data.mean and data.std; give them, or use "case")");
   }
   if (mean.empty() != deviation.empty()) {
     refuse("give both data.mean and data.std, or neither to standardise each case by itself");
@@ -112,12 +118,15 @@ void check_preprocessing(const Preprocessing& preprocessing) {
 }
 
 void check_channels(const Preprocessing& preprocessing, int64_t channels) {
-  for (const auto& [field, count] :
-       {std::pair("mean", std::ssize(preprocessing.mean)), std::pair("std", std::ssize(preprocessing.deviation))}) {
-    if (count <= 1 || count == channels) continue;
-    refuse("data.{} has {} values, and the volumes have {} channels; give one, or one for each", field, count,
+  const auto check = [&](std::string_view field, int64_t count, std::string_view entries) {
+    if (count <= 1 || count == channels) return;
+    refuse("data.{} has {} {}, and the volumes have {} channels; give one, or one for each", field, count, entries,
            channels);
-  }
+  };
+  check("clip", std::ssize(preprocessing.clip), "pairs");
+  check("mean", std::ssize(preprocessing.mean), "values");
+  check("std", std::ssize(preprocessing.deviation), "values");
+  check("normalization", std::ssize(preprocessing.normalization), "values");
 }
 
 ImageWriter::ImageWriter(int64_t channels, const Extent& extent, const Preprocessing& preprocessing, File& to)
@@ -128,8 +137,9 @@ ImageWriter::ImageWriter(int64_t channels, const Extent& extent, const Preproces
 void ImageWriter::add(VolumeFile& source, const Turn& turn) {
   for (int64_t channel = 0; channel < source.layout().channels; ++channel) {
     RunningMoments running;
+    const std::optional<Bounds> clip = preprocessing_.clip_of(std::ssize(moments_));
     const auto write = [&](std::span<float> values) {
-      if (const auto& clip = preprocessing_.clip) {
+      if (clip) {
         for (float& value : values) value = std::clamp<float>(value, (*clip)[0], (*clip)[1]);
       }
       running.add(values);

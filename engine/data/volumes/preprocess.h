@@ -39,7 +39,7 @@ class ImageWriter {
   // `preprocessing` and `to` must outlive this.
   ImageWriter(int64_t channels, const Extent& extent, const Preprocessing& preprocessing, File& to);
 
-  // Appends the channels of a NIfTI file. The image is whole once it has all.
+  // Appends the channels of a file. The image is whole once it has all.
   void add(VolumeFile& source, const Turn& turn);
 
  private:

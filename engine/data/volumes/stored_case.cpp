@@ -9,7 +9,6 @@
 
 #include "base/error.h"
 #include "engine/data/volumes/cache.h"
-#include "engine/data/volumes/nifti.h"
 #include "engine/data/volumes/preprocess.h"
 
 namespace traind {
@@ -101,7 +100,7 @@ void StoredCase::place() {
   if (const int64_t count = files_.back().layout.channels; count != 1) {
     refuse("{} has {} channels; labels must have one, with a class's value at each voxel", labels_path(), count);
   }
-  const Preprocessing preprocessing = context_->nifti ? context_->options.preprocessing : Preprocessing();
+  const Preprocessing preprocessing = context_->is_preprocessed ? context_->options.preprocessing : Preprocessing();
   const Part& first = files_.front();
   const Regridding regridding = regridding_of(first.path, first.geometry, channels(), preprocessing);
   extent_ = regridding.extent;
@@ -113,8 +112,10 @@ void StoredCase::place() {
 
 std::unique_ptr<VolumeFile> StoredCase::open_volume(const Part& part) const {
   File file = context_->source->open(part.path);
-  if (context_->nifti) return std::make_unique<NiftiVolume>(file);
-  return std::make_unique<ArrayVolume>(std::move(file));
+  if (!context_->is_preprocessed) return std::make_unique<ArrayVolume>(std::move(file));
+  std::unique_ptr<VolumeFile> volume = traind::open_volume(file);
+  if (volume->is_array()) refuse("{} is a NumPy array, whatever its name says; save it as that format", part.path);
+  return volume;
 }
 
 uint64_t StoredCase::hash_now(const Part& part) const {
@@ -243,7 +244,7 @@ void StoredCase::prepare(CacheHold& hold) {
   };
   note_damage([&] {
     for (Part& part : files_) part.hash = reading(part.path, [&] { return hash_now(part); });
-    if (context_->nifti) fill(image_entry(), write_image);
+    if (context_->is_preprocessed) fill(image_entry(), write_image);
     fill(labels_entry("labels"), write_labels);
     fill(labels_entry("foreground"), write_foreground);
   });
@@ -256,8 +257,10 @@ int64_t StoredCase::preparation_bytes() const {
 }
 
 fs::path StoredCase::image_entry() const {
-  const auto clip = context_->options.preprocessing.clip.value_or(std::array{0.0, 0.0});
-  std::string key = fmt::format("{} {} {}", format_extent(extent_), clip[0], clip[1]);
+  std::string key = format_extent(extent_);
+  for (int64_t channel = 0; channel < channels(); ++channel) {
+    key += fmt::format(" {}", fmt::join(context_->options.preprocessing.clip_of(channel).value_or(Bounds{}), " "));
+  }
   for (const Part& image : images()) key += ' ' + key_of(image.hash, image.turn);
   return cache_entry(context_->options.cache, "image", key);
 }
@@ -270,8 +273,9 @@ fs::path StoredCase::labels_entry(std::string_view kind) const {
 }
 
 PreparedCase StoredCase::open() const {
-  return {context_->nifti ? PreparedImage(File::open(image_entry(), O_RDONLY), context_->options.preprocessing)
-                          : PreparedImage(context_->source->open(image_path())),
+  return {context_->is_preprocessed
+              ? PreparedImage(File::open(image_entry(), O_RDONLY), context_->options.preprocessing)
+              : PreparedImage(context_->source->open(image_path())),
           ArrayVolume(File::open(labels_entry("labels"), O_RDONLY)),
           ForegroundIndex(File::open(labels_entry("foreground"), O_RDONLY))};
 }

@@ -20,7 +20,7 @@ class StoredCase {
     std::shared_ptr<const Source> source;
     std::filesystem::path folder;
     VolumeOptions options;
-    bool nifti = true;
+    bool is_preprocessed = true;
   };
 
   // Reads the headers.

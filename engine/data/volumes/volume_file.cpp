@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "engine/data/volumes/mask_stream.h"
 #include "engine/data/volumes/nifti.h"
 
 namespace traind {
@@ -42,6 +43,10 @@ void require_within_limits(const std::string& name, const std::array<double, 3>&
   if (channels > kMaxChannels) refuse("{} has {:.0f} channels, and the limit is {}", name, channels, kMaxChannels);
 }
 
+int64_t VolumeFile::mask_writer_bytes() const {
+  return MaskStream::kBytes + layout_.plane_voxels() * int64_t{sizeof(uint16_t)};
+}
+
 ArrayVolume::ArrayVolume(File file, bool transposed) : array_(std::move(file)) {
   name_ = array_.name();
   const Shape& shape = array_.shape();
@@ -63,6 +68,11 @@ ArrayVolume::ArrayVolume(File file, bool transposed) : array_(std::move(file)) {
 void ArrayVolume::read_next(std::span<float> values) {
   array_.read(next_, std::ssize(values), values.data());
   next_ += std::ssize(values);
+}
+
+std::unique_ptr<MaskWriter> ArrayVolume::mask_writer(File to, const LabelValues& values) const {
+  write_npy_header(to, needs_two_bytes(values) ? "<u2" : "|u1", layout_.extent, layout_.reversed);
+  return std::make_unique<MaskStream>(std::move(to), values, Compression::kNone);
 }
 
 int64_t ArrayVolume::scratch_bytes(const Extent& size) {

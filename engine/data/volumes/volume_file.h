@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "engine/data/label_values.h"
 #include "engine/data/npy_array.h"
 #include "engine/data/volumes/orientation.h"
 
@@ -17,10 +18,24 @@ std::string format_extent(const Extent& extent);
 // Refuses a volume over the limits. The sizes are doubles, as a header may claim more than an integer holds.
 void require_within_limits(const std::string& name, const std::array<double, 3>& extent, double channels);
 
+// Writes the mask of one volume to a file.
+class MaskWriter {
+ public:
+  virtual ~MaskWriter() = default;
+
+  // Takes the classes of the next plane, in the volume's stored order.
+  virtual void write(std::span<const float> classes) = 0;
+  // The file is whole once this has returned.
+  virtual void finish() = 0;
+};
+
+// The narrowest of these that holds any value that a file can give.
+enum class SampleType { kU8, kU16, kI16, kF32 };
+
 // A volume that is read from its start to its end. A damaged file throws kDataLoss.
 class VolumeFile {
  public:
-  // The most that an open file holds, its stack buffers included.
+  // The most that an open scan or array holds, its stack buffers included.
   static constexpr int64_t kBytes = 256 << 10;
 
   virtual ~VolumeFile() = default;
@@ -28,13 +43,25 @@ class VolumeFile {
   const std::string& name() const { return name_; }
   const VolumeLayout& layout() const { return layout_; }
   Geometry geometry() const { return {layout_.extent, spacing_, affine_}; }
+  SampleType sample_type() const { return sample_type_; }
+  // An array is used as it is. Any other file is preprocessed.
+  virtual bool is_array() const { return false; }
+
   virtual void read_next(std::span<float> values) = 0;
+  // The most that it holds while it is read.
+  virtual int64_t bytes() const { return kBytes; }
+
+  // For a mask in this file's format, which lies in space as this file does. `to` is empty.
+  virtual std::unique_ptr<MaskWriter> mask_writer(File to, const LabelValues& values) const = 0;
+  // The most that such a writer holds.
+  virtual int64_t mask_writer_bytes() const;
 
  protected:
   std::string name_;
   VolumeLayout layout_;
   Spacing spacing_{1, 1, 1};
   std::optional<Affine> affine_;
+  SampleType sample_type_ = SampleType::kF32;
 };
 
 // Where the voxels of a box go: `strides` apart along D, H and W, from `origin` on.
@@ -50,7 +77,9 @@ class ArrayVolume final : public VolumeFile {
   // With `transposed`, the file's axes are C,W,H,D.
   explicit ArrayVolume(File file, bool transposed = false);
 
+  bool is_array() const override { return true; }
   void read_next(std::span<float> values) override;
+  std::unique_ptr<MaskWriter> mask_writer(File to, const LabelValues& values) const override;
 
   // Leaves alone what lies outside the volume. For float, and for uint8_t with classes.
   template <typename T>
@@ -66,7 +95,7 @@ class ArrayVolume final : public VolumeFile {
 // Writes what comes before an array's elements in a .npy file. `dtype` is NumPy's code, such as "<f4".
 void write_npy_header(File& file, std::string_view dtype, std::span<const int64_t> shape, bool fortran_order = false);
 
-// Tells .npy from NIfTI by the content.
+// Tells the format by the content, and reads only the header.
 std::unique_ptr<VolumeFile> open_volume(const File& file);
 
 // Another descriptor for the same open file.

@@ -65,7 +65,7 @@ class Volumes final : public VolumeSet {
       for_each_name([&](const std::string& name) { earlier.insert(name); });
     }
     CaseListing listing = list_cases(source, folder, earlier);
-    context_.nifti = listing.nifti;
+    context_.is_preprocessed = listing.is_preprocessed;
     info_.warnings = std::move(listing.warnings);
     check_preprocessing(context_.options.preprocessing);
     cases_.reserve(listing.cases.size());
@@ -75,7 +75,10 @@ class Volumes final : public VolumeSet {
     }
     set_damaged_aside();
     place_cases();
-    settle_classes(folder, listing.classes);
+    name_channels(listing.description.channel_names);
+    const std::string& regions = listing.description.regions_refusal;
+    if (!regions.empty() && context_.options.label_values.empty()) refuse("{}", regions);
+    settle_classes(folder, listing.description.classes);
     info_.schema = labelled_image({DType::kF32, {0, 0, 0, cases_.front().channels()}}, fields::kMask);
     keep_numbers(std::move(earlier));
 
@@ -87,12 +90,12 @@ class Volumes final : public VolumeSet {
   std::string name(int64_t index) const override { return cases_[index].name(); }
   uint64_t copy_key(int64_t index, Effort effort) const override { return cases_[index].copy_key(effort); }
   uint64_t hash_chunk(int64_t index) const override { return cases_[index].hash(); }
-  bool is_nifti() const override { return context_.nifti; }
+  bool is_preprocessed() const override { return context_.is_preprocessed; }
   const std::string& orientation() const override { return context_.options.preprocessing.orientation; }
   VolumeLayout label_layout(int64_t index) const override { return cases_[index].label_layout(); }
   PreparedCase open(int64_t index) const override { return cases_[index].open(); }
   const VolumeOptions& options() const override { return context_.options; }
-  std::vector<std::string> channel_names() const override { return {}; }
+  std::vector<std::string> channel_names() const override { return channel_names_; }
   bool is_colour() const override { return false; }
   std::optional<Geometry> stored_grid(int64_t index) const override { return cases_[index].stored_grid(); }
   std::string stored_key(int64_t index) const override { return cases_[index].stored_key(); }
@@ -181,7 +184,8 @@ class Volumes final : public VolumeSet {
 
   void place_cases() {
     Preprocessing& preprocessing = context_.options.preprocessing;
-    if (preprocessing.orientation.empty() || !is_nifti()) preprocessing.orientation = commonest_orientation(cases_);
+    if (preprocessing.orientation.empty() || !is_preprocessed())
+      preprocessing.orientation = commonest_orientation(cases_);
     const StoredCase& first = cases_.front();
     for (StoredCase& one : cases_) {
       one.place();
@@ -196,6 +200,17 @@ class Volumes final : public VolumeSet {
           "in {} cases, such as {}, the labels have another affine than the image; as data.orientation is {:?}, they "
           "are paired voxel by voxel",
           std::ranges::count_if(cases_, &StoredCase::is_misaligned), found->name(), kAsStored));
+    }
+  }
+
+  void name_channels(const std::vector<std::string>& names) {
+    const StoredCase& first = cases_.front();
+    if (std::ssize(names) == first.channels()) {
+      channel_names_ = names;
+    } else if (!names.empty()) {
+      info_.warnings.push_back(
+          fmt::format("dataset.json names {} channels ({}), and the case of {} has {}, so the names are not used",
+                      names.size(), fmt::join(names, ", "), first.image_path(), first.channels()));
     }
   }
 
@@ -260,6 +275,7 @@ class Volumes final : public VolumeSet {
   mutable std::optional<CacheHold> hold_;
   // Those that the scan found damaged, by name.
   std::map<std::string, SkippedFile> damaged_;
+  std::vector<std::string> channel_names_;
   int64_t files_ = 0;
 };
 

@@ -56,7 +56,7 @@ class VolumeSet : public Dataset {
   virtual int64_t preparation_bytes() const = 0;
 
   // False for MLPerf's arrays, to which no preprocessing applies.
-  virtual bool is_nifti() const = 0;
+  virtual bool is_preprocessed() const = 0;
   // What its cases are turned to. kAsStored if none says where it lies.
   virtual const std::string& orientation() const = 0;
   // Takes "hippocampus_006", with or without its extension; "case_00012", or MLPerf's "00012".

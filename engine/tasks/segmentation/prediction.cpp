@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "engine/data/volumes/nifti.h"
 #include "engine/data/volumes/preprocess.h"
 #include "engine/data/volumes/reorienter.h"
 #include "engine/data/volumes/resampler.h"
@@ -19,22 +18,24 @@ namespace fs = std::filesystem;
 // A volume to predict for, and the grid on which the model sees it.
 struct Input {
   Input(std::span<const File> sources, const MaskSettings& settings)
-      : first(open_volume(sources.front())), nifti(dynamic_cast<NiftiVolume*>(first.get())), grid(first->layout()) {
-    const Regridding regridding =
-        nifti ? regridding_of(first->name(), first->geometry(), settings.windows.channels, settings.preprocessing)
-              : Regridding{.extent = grid.extent};
+      : first(open_volume(sources.front())), grid(first->layout()) {
+    const Regridding regridding = first->is_array() ? Regridding{.extent = grid.extent}
+                                                    : regridding_of(first->name(), first->geometry(),
+                                                                    settings.windows.channels, settings.preprocessing);
     grid.extent = regridding.extent;
     turns.push_back(regridding.turn);
     preparation_bytes = preprocessing_bytes(first->layout(), regridding);
     for (const File& source : sources.subspan(1)) {
-      const NiftiVolume part(source);
-      if (!nifti) refuse("{} is an array, and the other channels are NIfTI files", first->name());
+      const std::unique_ptr<VolumeFile> part = open_volume(source);
+      for (const VolumeFile* file : {first.get(), part.get()}) {
+        if (file->is_array()) refuse("{} is an array, which must hold all of its channels itself", file->name());
+      }
       const Turn onto_first =
-          alignment_of(part.name(), part.geometry(), first->name(), first->geometry(), settings.preprocessing);
+          alignment_of(part->name(), part->geometry(), first->name(), first->geometry(), settings.preprocessing);
       turns.push_back(onto_first.then(regridding.turn));
-      grid.channels += part.layout().channels;
-      preparation_bytes = std::max(
-          preparation_bytes, VolumeFile::kBytes + preprocessing_bytes(part.layout(), {turns.back(), grid.extent}));
+      grid.channels += part->layout().channels;
+      preparation_bytes = std::max(preparation_bytes,
+                                   first->bytes() + preprocessing_bytes(part->layout(), {turns.back(), grid.extent}));
     }
     if (grid.channels != settings.windows.channels) {
       refuse("{} has {} channels, and the model takes {}", first->name(), grid.channels, settings.windows.channels);
@@ -47,8 +48,6 @@ struct Input {
   }
 
   std::unique_ptr<VolumeFile> first;
-  // Null for an array.
-  NiftiVolume* nifti;
   VolumeLayout grid;
   // One for each file.
   std::vector<Turn> turns;
@@ -57,13 +56,12 @@ struct Input {
 
 PreparedImage prepare(const Input& input, std::span<const File> sources, const Preprocessing& preprocessing,
                       const fs::path& scratch_folder) {
-  if (input.nifti == nullptr) return PreparedImage(duplicate(sources.front()));
+  if (input.first->is_array()) return PreparedImage(duplicate(sources.front()));
   File file = nameless_file(scratch_folder);
   ImageWriter writer(input.grid.channels, input.grid.extent, preprocessing, file);
   writer.add(*input.first, input.turns[0]);
   for (size_t index = 1; index < sources.size(); ++index) {
-    NiftiVolume part(sources[index]);
-    writer.add(part, input.turns[index]);
+    writer.add(*open_volume(sources[index]), input.turns[index]);
   }
   return {file, preprocessing};
 }
@@ -78,17 +76,9 @@ void predict_mask(std::span<const File> sources, const fs::path& mask, const Mas
   const PreparedImage image = prepare(input, sources, settings.preprocessing, mask.parent_path());
 
   const VolumeLayout turned = input.turned();
-  const bool two_bytes = needs_two_bytes(settings.label_values);
-  File file = File::open(mask, O_WRONLY | O_CREAT | O_TRUNC);
-  if (input.nifti == nullptr) write_npy_header(file, two_bytes ? "<u2" : "|u1", turned.extent, turned.reversed);
-  MaskWriter writer(file, input.nifti != nullptr && input.nifti->compressed());
-  if (input.nifti != nullptr) writer.write(std::as_bytes(std::span(input.nifti->mask_header(two_bytes))));
-
-  std::vector<std::byte> bytes;
-  const PlaneSink write = [&](std::span<float> plane) {
-    encode_labels(plane, settings.label_values, bytes);
-    writer.write(bytes);
-  };
+  const std::unique_ptr<MaskWriter> writer =
+      input.first->mask_writer(File::open(mask, O_WRONLY | O_CREAT | O_TRUNC), settings.label_values);
+  const PlaneSink write = [&](std::span<float> plane) { writer->write(plane); };
   Reorienter turn_back(turned.extent, input.turns[0].inverse(), mask.parent_path());
   std::vector<float> likeliest(turned.plane_voxels());
   const PlaneSink choose_classes = [&](std::span<float> probabilities) {
@@ -103,15 +93,14 @@ void predict_mask(std::span<const File> sources, const fs::path& mask, const Mas
   SlidingWindows(settings.windows, {&input.grid, 1}).run(image, input.grid, model, [&](std::span<float> plane) {
     resampler.push(plane, choose_classes);
   });
-  writer.finish();
+  writer->finish();
 }
 
 int64_t mask_prediction_bytes(std::span<const File> sources, const MaskSettings& settings) {
   const Input input(sources, settings);
   const VolumeLayout turned = input.turned();
   const int64_t writing = turned.plane_voxels() * int64_t{sizeof(float)} +
-                          Reorienter::bytes(turned.extent, input.turns[0].inverse()) +
-                          input.first->layout().plane_voxels() * int64_t{sizeof(uint16_t)} + MaskWriter::kBytes;
+                          Reorienter::bytes(turned.extent, input.turns[0].inverse()) + input.first->mask_writer_bytes();
   // Preparation is over by then, but the allocator may keep what it used.
   return input.preparation_bytes + SlidingWindows::bytes(settings.windows, {&input.grid, 1}) +
          Resampler::bytes(input.grid.stored(), turned.stored(), settings.windows.classes) + writing;
