@@ -10,6 +10,7 @@
 
 #include "base/limits.h"
 #include "engine/data/fingerprints.h"
+#include "engine/data/label_map.h"
 #include "engine/data/schema.h"
 #include "engine/data/transform.h"
 
@@ -44,8 +45,10 @@ struct DatasetInfo {
   int64_t outputs = 0;
   // The names of the classes, tags or values. Empty where they only have numbers.
   std::vector<std::string> classes;
-  // The value that each class has in masks. Empty if the set has no masks, or no files.
+  // The value that each class has in masks. Empty if the set has no masks, or no files, or if only `labels` can say it.
   std::vector<int32_t> label_values;
+  // How the masks of a VolumeSet are read.
+  LabelMap labels;
   // Whether its masks may hold kIgnoredClass.
   bool has_ignored = false;
   // The statistics of all pixels, where white is 1. Only a format that is cheap to measure sets them.

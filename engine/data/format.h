@@ -47,8 +47,12 @@ struct ScanRequest {
   // folder of their own.
   TableKeys table;
   std::filesystem::path root_belongs_to;
-  // For masks. If it is empty, the set chooses the values.
+  // For masks. If neither gives the classes, the set chooses them. It takes those of the job's weights if they fit.
   LabelValues label_values;
+  LabelMap labels;
+  LabelMap labels_of_weights;
+  // Whether masks that are all background are refused.
+  bool needs_foreground = false;
   // For volumes. The cache is shared by all jobs, and a set that is only planned can do without it.
   Preprocessing preprocessing;
   std::filesystem::path cache;
@@ -103,6 +107,8 @@ struct FormatDef {
   bool decodes() const { return preparation == Preparation::kDecode; }
   bool resizes() const { return decodes() || preparation == Preparation::kResize; }
   bool resamples() const { return preparation == Preparation::kResample; }
+  // Whether the cases of its VolumeSet are images.
+  bool has_image_cases() const { return resamples() && spatial_axes == 2; }
   // Whether its files hold the model's inputs exactly, so that they fix the inputs' shape.
   bool holds_inputs() const { return reads_files() && preparation == Preparation::kNone; }
 
