@@ -84,6 +84,15 @@ void File::write(std::span<const std::byte> bytes) {
   }
 }
 
+void File::write_at(int64_t offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        checked("write", path_, [&] { return ::pwrite(descriptor_, bytes.data(), bytes.size(), offset); });
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
 void File::sync() {
   checked("sync", path_, [&] { return ::fsync(descriptor_); });
 }

@@ -32,6 +32,7 @@ class File {
   void read_at(int64_t offset, std::span<std::byte> into) const;
   std::string read_all() const;
   void write(std::span<const std::byte> bytes);
+  void write_at(int64_t offset, std::span<const std::byte> bytes);
   void sync();
 
  private:

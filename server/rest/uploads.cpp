@@ -140,7 +140,7 @@ void serve_model_upload(JobService& service, RestCall& call) {
   if (is_multipart(call.exchange().header("Content-Type"))) {
     refuse("the body is a form; send the file itself, as in `curl --data-binary @net.onnx`");
   }
-  call.check_body_size(kMaxUploadBytes, "the model");
+  call.check_body_size(kMaxModelBytes, "the model");
   v1::UploadModelRequest without_parameters;
   call.read_url(without_parameters);
   const auto receive = [&](v1::UploadModelRequest& part) {

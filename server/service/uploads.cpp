@@ -67,9 +67,9 @@ v1::UploadedModel keep_uploaded_model(const StateFolder& folder, const Source<v1
   int64_t bytes = 0;
   for (v1::UploadModelRequest part; receive(part);) {
     bytes += std::ssize(part.data());
-    if (bytes > kMaxUploadBytes) {
+    if (bytes > kMaxModelBytes) {
       refuse("the model is larger than {}, which is the limit for an upload; put it under a data root instead",
-             format_bytes(kMaxUploadBytes));
+             format_bytes(kMaxModelBytes));
     }
     file.write(std::as_bytes(std::span(part.data())));
     check_wanted();

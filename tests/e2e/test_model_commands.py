@@ -54,8 +54,8 @@ def test_predict_searches_folders_and_goes_on_past_a_bad_file(colours, tmp_path)
 def test_an_upload_past_the_limit_is_refused(colours, tmp_path):
     ctl, job = colours
     with (tmp_path / "huge.png").open("wb") as sparse:
-        sparse.truncate((1 << 30) + 1)
-    assert "the limit for an upload is 1.0 GiB" in ctl.refusal("predict", job["id"], tmp_path / "huge.png")
+        sparse.truncate((8 << 30) + 1)
+    assert "the limit for an upload is 8.0 GiB" in ctl.refusal("predict", job["id"], tmp_path / "huge.png")
 
 
 def test_profile_times_each_kernel_and_writes_a_trace(colours):

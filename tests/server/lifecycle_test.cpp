@@ -267,7 +267,7 @@ TEST_F(LifecycleTest, UploadsComeInPartsAndTheirNamesAreOnlyText) {
   EXPECT_THAT(refusal(""), HasSubstr("has no files"));
   EXPECT_THAT(refusal("files { path: 'a' data: 'a' } files { path: 'a' offset: 2 }"), HasSubstr("does not follow on"));
   EXPECT_THAT(refusal(fmt::format("files {{ offset: {} data: 'a' }}", kMaxUploadBytes)),
-              HasSubstr("1.0 GiB, which is the limit"));
+              HasSubstr("8.0 GiB, which is the limit"));
   std::string many;
   for (int i = 0; i <= kMaxUploads; ++i) many += "files {} ";
   EXPECT_THAT(refusal(many), HasSubstr("at most 1000 files"));

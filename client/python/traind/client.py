@@ -86,7 +86,7 @@ class Client:
 
     def upload_model(self, path: StrPath) -> str:
         """Sends an ONNX file that holds all of its weights, and returns what to give as `model.onnx`."""
-        files.check_upload(Path(path))
+        files.check_upload(Path(path), files.MAX_MODEL_GIB)
         body = files.pieces_of(Path(path))
         return str(self._transport.call("POST", "models", body=body, content_type="application/octet-stream")["uri"])
 

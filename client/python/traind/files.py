@@ -13,7 +13,8 @@ from .transport import PIECE_BYTES
 
 FILES_PER_CALL = 1000
 BYTES_PER_CALL = 256 << 20  # The daemon keeps a call's files on its disk until the call ends.
-MAX_UPLOAD_BYTES = 1 << 30
+MAX_INPUT_GIB = 8
+MAX_MODEL_GIB = 1
 
 # The programs that open such files read neither safetensors nor ONNX. trainctl has the same list.
 OTHER_FORMAT = re.compile(
@@ -31,13 +32,13 @@ def find_inputs(paths: Iterable[StrPath], extensions: Iterable[str]) -> list[Pat
     if not inputs:
         raise ValueError("there are no files to predict on")
     for path in inputs:
-        check_upload(path)
+        check_upload(path, MAX_INPUT_GIB)
     return list(dict.fromkeys(inputs))
 
 
-def check_upload(path: Path) -> None:
-    if (size := path.stat().st_size) > MAX_UPLOAD_BYTES:
-        raise ValueError(f"{path} has {size} bytes, and the limit for an upload is 1 GiB")
+def check_upload(path: Path, most_gib: int) -> None:
+    if (size := path.stat().st_size) > most_gib << 30:
+        raise ValueError(f"{path} has {size} bytes, and the limit for an upload is {most_gib} GiB")
 
 
 def _files_in(folder: Path, endings: tuple[str, ...]) -> list[Path]:
