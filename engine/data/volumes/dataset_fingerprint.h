@@ -18,7 +18,8 @@ struct Intensities {
   // Of all voxels.
   double mean = 0;
   double deviation = 1;
-  // Of the foreground: its 0.5th and 99.5th percentiles, its mean and its deviation.
+  // Of the foreground: its 0.5th and 99.5th percentiles, its mean and its deviation. Where it has fewer than two
+  // values, the range, mean and deviation of all voxels stand in. The low is below the high, and no deviation is 0.
   double foreground_low = 0;
   double foreground_high = 0;
   double foreground_mean = 0;
@@ -38,6 +39,8 @@ struct DatasetFingerprint {
   bool is_colour = false;
   // For each axis: whether mirroring along it could turn a class into another, or into the background.
   std::array<bool, 3> is_sided{true, true, true};
+  // Along each axis: the mean length of a run of the thinnest class, in the units of the spacing. 0 if it is not known.
+  std::array<double, 3> thickness{};
 };
 
 // Takes every case's header, and the voxels of as many cases as can be read in seconds. Needs no preparation, and does
