@@ -8,7 +8,7 @@ find_library(CSV_LIBRARY csv REQUIRED)
 find_library(NIFTI_LIBRARY nifti2 REQUIRED)
 find_path(NIFTI_INCLUDE nifti2_io.h PATH_SUFFIXES nifti REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp volumes/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp masks/*.cpp volumes/*.cpp)
 traind_library(data
   SOURCES ${sources}
   PUBLIC traind_tensor Threads::Threads
@@ -26,7 +26,7 @@ traind_records(traind_data format FormatDef formats
   synthetic)
 
 set_source_files_properties(augment.cpp jpeg_kernels.cpp mixing.cpp npy_array.cpp rand_augment.cpp resample.cpp
-  row_converter.cpp PROPERTIES COMPILE_OPTIONS -O3)
+  row_converter.cpp masks/image_volume.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(volumes/nifti.cpp volumes/prepared_case.cpp volumes/resampler.cpp volumes/volume_file.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 # These work on one or two blocks of 128 bits, so wider or sizeless vectors would only lengthen the build.

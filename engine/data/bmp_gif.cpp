@@ -1,6 +1,7 @@
 #include <stb/stb_image.h>
 
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <vector>
 
@@ -15,11 +16,14 @@ class ByteStream {
  public:
   explicit ByteStream(File file) : file_(std::move(file)), size_(file_.size()) {}
 
-  uint8_t byte_at(int64_t offset) const {
-    if (offset >= size_) fail_truncated();
-    std::byte byte{};
-    file_.read_at(offset, {&byte, 1});
-    return static_cast<uint8_t>(byte);
+  uint8_t byte_at(int64_t offset) const { return number_at(offset, 1); }
+
+  // A little-endian number.
+  uint32_t number_at(int64_t offset, int bytes) const {
+    if (offset + bytes > size_) fail_truncated();
+    std::array<uint8_t, 4> digits{};
+    file_.read_at(offset, std::as_writable_bytes(std::span(digits).first(bytes)));
+    return digits[0] | digits[1] << 8 | digits[2] << 16 | uint32_t{digits[3]} << 24;
   }
 
   // The library will see the byte at `offset` without its lowest bit.
@@ -104,6 +108,24 @@ class StbImage final : public WholeImage {
                .alpha = bands == 4 ? Alpha::kStraight : Alpha::kNone};
     check_extents(header_);
     header_.buffer_bytes = (format == Format::kGif ? kGifBytesPerPixel : bands) * header_.width * header_.height;
+  }
+
+  // A BMP's lies between its header and its pixels.
+  std::vector<uint32_t> palette() const override {
+    constexpr int64_t kFileHeaderBytes = 14;
+    constexpr int64_t kCoreHeaderBytes = 12;
+    if (format_ != Format::kBmp) return {};
+    const int64_t header_bytes = source_.number_at(kFileHeaderBytes, 4);
+    const bool is_core = header_bytes == kCoreHeaderBytes;
+    const uint32_t bits = source_.number_at(is_core ? 24 : 28, 2);
+    if (bits > 8) return {};
+    const int64_t start = kFileHeaderBytes + header_bytes;
+    const int64_t step = is_core ? 3 : 4;
+    std::vector<uint32_t> colours(std::clamp<int64_t>((source_.number_at(10, 4) - start) / step, 0, 1 << bits));
+    for (int64_t index = 0; index < std::ssize(colours); ++index) {
+      colours[index] = source_.number_at(start + index * step, 3);
+    }
+    return colours;
   }
 
  private:

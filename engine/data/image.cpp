@@ -21,15 +21,20 @@ constexpr int64_t kMaxSide = 65'500;
 struct Format {
   // How a file starts, where '.' stands for any byte.
   std::string_view signature;
-  std::unique_ptr<Image> (*open)(File);
+  std::unique_ptr<Image> (*open)(File, Image::Use);
 };
 
+template <auto kOpen>
+std::unique_ptr<Image> for_any_use(File file, Image::Use /*use*/) {
+  return kOpen(std::move(file));
+}
+
 constexpr auto kFormats = std::to_array<Format>({
-    {"\xff\xd8\xff", open_jpeg},
+    {"\xff\xd8\xff", for_any_use<open_jpeg>},
     {"\x89PNG", open_png},
-    {"RIFF....WEBP", open_webp},
-    {"GIF8.a", open_gif},
-    {"BM.............\0\0\0"sv, open_bmp},
+    {"RIFF....WEBP", for_any_use<open_webp>},
+    {"GIF8.a", for_any_use<open_gif>},
+    {"BM.............\0\0\0"sv, for_any_use<open_bmp>},
     {"II*\0"sv, open_tiff},
     {"MM\0*"sv, open_tiff},
     {"II+\0"sv, open_tiff},
@@ -58,7 +63,7 @@ const Format* format_of(std::string_view start) {
 
 bool is_image(const File& file) { return format_of(start_of(file)) != nullptr; }
 
-std::unique_ptr<Image> open_image(File file) {
+std::unique_ptr<Image> open_image(File file, Image::Use use) {
   const std::string start = start_of(file);
   if (start.empty()) fail(ErrorCode::kDataLoss, "it is empty");
   if (matches(start, kHeifSignature)) {
@@ -66,7 +71,7 @@ std::unique_ptr<Image> open_image(File file) {
   }
   const Format* format = format_of(start);
   if (format == nullptr) fail(ErrorCode::kDataLoss, "it is not a JPEG, PNG, WebP, TIFF, BMP or GIF image");
-  std::unique_ptr<Image> image = format->open(std::move(file));
+  std::unique_ptr<Image> image = format->open(std::move(file), use);
   check_extents(image->header());
   return image;
 }

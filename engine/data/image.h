@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "base/file.h"
 
@@ -15,6 +16,9 @@ class BandReader;
 class Image {
  public:
   enum class Alpha { kNone, kStraight, kPremultiplied };
+  // kSamples also reads samples of 32 and 64 bits. So does kLabels, which where it can gives a palette's indices as one
+  // channel, and takes no colour for transparent.
+  enum class Use { kPhoto, kSamples, kLabels };
   // Planes of Y, Cb and Cr, by their chroma subsampling.
   enum class Planes : uint8_t { kNone, k444, k422, k420 };
 
@@ -25,9 +29,13 @@ class Image {
     // Grey (1) or RGB (3). Any alpha follows them in each pixel.
     int channels = 0;
     Alpha alpha = Alpha::kNone;
-    // 8 or 16 for each sample, in this machine's byte order.
+    // Of each sample, in this machine's byte order. A photo's have 8 or 16.
     int bits = 8;
     bool is_signed = false;
+    bool is_float = false;
+    // Whether the file has one bit a pixel, for black and white.
+    bool is_bilevel = false;
+    bool is_lossy = false;
     // What the file holds beside the rows that are read.
     int other_bands = 0;
     bool has_other_pages = false;
@@ -62,6 +70,8 @@ class Image {
   virtual ~Image() = default;
 
   const Header& header() const { return header_; }
+  // As 0xrrggbb. Empty if the file has none, and for a GIF.
+  virtual std::vector<uint32_t> palette() const { return {}; }
 
   virtual void start(const Window& window) = 0;
   // The window's part of its next row, valid until the next call.
@@ -81,13 +91,13 @@ class Image {
 bool is_image(const File& file);
 
 // Chooses the decoder by the file's content and reads the header. Throws kDataLoss for what it cannot read.
-std::unique_ptr<Image> open_image(File file);
+std::unique_ptr<Image> open_image(File file, Image::Use use = Image::Use::kPhoto);
 
 // The decoders, and what they share.
 std::unique_ptr<Image> open_jpeg(File file);
-std::unique_ptr<Image> open_png(File file);
+std::unique_ptr<Image> open_png(File file, Image::Use use);
 std::unique_ptr<Image> open_webp(File file);
-std::unique_ptr<Image> open_tiff(File file);
+std::unique_ptr<Image> open_tiff(File file, Image::Use use);
 std::unique_ptr<Image> open_bmp(File file);
 std::unique_ptr<Image> open_gif(File file);
 // Throws for an image without pixels, or with too many.

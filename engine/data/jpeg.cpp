@@ -87,6 +87,7 @@ class Jpeg final : public Image {
     header_ = {.width = jpeg_.image_width,
                .height = jpeg_.image_height,
                .channels = jpeg_.out_color_space == JCS_GRAYSCALE ? 1 : 3,
+               .is_lossy = true,
                .orientation = orientation(),
                .most_shrink = DCTSIZE,
                .buffer_bytes = jpeg_has_multiple_scans(&jpeg_) ? coefficient_bytes() : 0,

@@ -2,6 +2,7 @@
 
 // Masks hold whatever values their makers chose, such as 0 and 255, and a model's classes count from 0.
 
+#include <algorithm>
 #include <bitset>
 #include <cstdint>
 #include <span>
@@ -43,7 +44,9 @@ void require_known(const LabelValues& found, const LabelValues& values, const st
                    std::string_view whose = kJobsLabels);
 
 // Whether masks of these values need two bytes a voxel, and not one.
-inline bool needs_two_bytes(const LabelValues& values) { return !values.empty() && values.back() > UINT8_MAX; }
+inline bool needs_two_bytes(const LabelValues& values) {
+  return !values.empty() && std::ranges::max(values) > UINT8_MAX;
+}
 
 // The bytes that a mask has for these classes, in the machine's order. Without `values`, each is its class's number.
 void encode_labels(std::span<const float> classes, const LabelValues& values, std::vector<std::byte>& to);

@@ -14,7 +14,7 @@ namespace {
 
 class Png final : public Image {
  public:
-  explicit Png(File file) : file_(std::move(file)), size_(file_.size()) {}
+  Png(File file, Use use) : file_(std::move(file)), size_(file_.size()), gives_labels_(use == Use::kLabels) {}
   ~Png() override { png_destroy_read_struct(&png_, &info_, nullptr); }
 
   void read_header() {
@@ -35,19 +35,37 @@ class Png final : public Image {
     png_read_info(png_, info_);
 
     const int colour = png_get_color_type(png_, info_);
-    const bool has_alpha = (colour & PNG_COLOR_MASK_ALPHA) != 0 || png_get_valid(png_, info_, PNG_INFO_tRNS) != 0;
+    const bool has_alpha =
+        (colour & PNG_COLOR_MASK_ALPHA) != 0 || (!gives_labels_ && png_get_valid(png_, info_, PNG_INFO_tRNS) != 0);
     header_ = {.width = png_get_image_width(png_, info_),
                .height = png_get_image_height(png_, info_),
-               .channels = (colour & PNG_COLOR_MASK_COLOR) != 0 ? 3 : 1,
+               .channels = (colour & PNG_COLOR_MASK_COLOR) != 0 && !gives_indices() ? 3 : 1,
                .alpha = has_alpha ? Alpha::kStraight : Alpha::kNone,
                .bits = std::max<int>(png_get_bit_depth(png_, info_), 8),
+               .is_bilevel = colour == PNG_COLOR_TYPE_GRAY && png_get_bit_depth(png_, info_) == 1,
                .orientation = orientation()};
     if (interlaced()) header_.buffer_bytes = row_bytes() * header_.height;
   }
 
+  std::vector<uint32_t> palette() const override {
+    png_colorp entries = nullptr;
+    int count = 0;
+    if (has_palette()) png_get_PLTE(png_, info_, &entries, &count);
+    std::vector<uint32_t> colours(count);
+    std::ranges::transform(std::span(entries, count), colours.begin(),
+                           [](png_color entry) { return entry.red << 16 | entry.green << 8 | entry.blue; });
+    return colours;
+  }
+
   void start(const Window& window) override {
     window_ = window;
-    png_set_expand(png_);
+    if (!gives_labels_) {
+      png_set_expand(png_);
+    } else if (gives_indices()) {
+      png_set_packing(png_);
+    } else if (png_get_bit_depth(png_, info_) < 8) {
+      png_set_expand_gray_1_2_4_to_8(png_);
+    }
     if constexpr (std::endian::native == std::endian::little) png_set_swap(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
@@ -69,6 +87,8 @@ class Png final : public Image {
   }
 
  private:
+  bool has_palette() const { return png_get_color_type(png_, info_) == PNG_COLOR_TYPE_PALETTE; }
+  bool gives_indices() const { return gives_labels_ && has_palette(); }
   bool interlaced() const { return png_get_interlace_type(png_, info_) != PNG_INTERLACE_NONE; }
   int64_t row_bytes() const { return header_.width * header_.pixel_bytes(); }
 
@@ -103,6 +123,7 @@ class Png final : public Image {
 
   File file_;
   int64_t size_;
+  bool gives_labels_;
   int64_t offset_ = 0;
   png_structp png_ = nullptr;
   png_infop info_ = nullptr;
@@ -113,8 +134,8 @@ class Png final : public Image {
 
 }  // namespace
 
-std::unique_ptr<Image> open_png(File file) {
-  auto image = std::make_unique<Png>(std::move(file));
+std::unique_ptr<Image> open_png(File file, Image::Use use) {
+  auto image = std::make_unique<Png>(std::move(file), use);
   image->read_header();
   return image;
 }

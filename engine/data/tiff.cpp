@@ -116,6 +116,23 @@ class Tiff : public Image {
 
   void finish() final {}
 
+  std::vector<uint32_t> palette() const final {
+    std::array<uint16_t*, 3> maps{};
+    const auto bits = file_->field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
+    if (file_->field<uint16_t>(TIFFTAG_PHOTOMETRIC) != PHOTOMETRIC_PALETTE || bits > 8 ||
+        TIFFGetField(file_->get(), TIFFTAG_COLORMAP, maps.data(), &maps[1], &maps[2]) == 0) {
+      return {};
+    }
+    std::vector<uint32_t> colours(size_t{1} << bits);
+    // Some programs write bytes where 16 bits belong.
+    const auto is_wide = [&](uint16_t* map) { return std::ranges::max(std::span(map, colours.size())) > UINT8_MAX; };
+    const int shift = std::ranges::any_of(maps, is_wide) ? 8 : 0;
+    for (size_t index = 0; index < colours.size(); ++index) {
+      for (const uint16_t* map : maps) colours[index] = colours[index] << 8 | map[index] >> shift;
+    }
+    return colours;
+  }
+
  protected:
   explicit Tiff(std::unique_ptr<TiffFile> file) : file_(std::move(file)) {
     header_ = {.width = file_->field<uint32_t>(TIFFTAG_IMAGEWIDTH),
@@ -123,6 +140,7 @@ class Tiff : public Image {
                .has_other_pages = file_->has_second_page_like_first(),
                .orientation = std::clamp<int>(file_->field<uint16_t>(TIFFTAG_ORIENTATION), 1, 8)};
     check_extents(header_);
+    header_.is_lossy = file_->field<uint16_t>(TIFFTAG_COMPRESSION) == COMPRESSION_JPEG;
     const auto rows = file_->field<uint32_t>(file_->is_tiled() ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP);
     block_rows_ = std::clamp<int64_t>(rows, 1, header_.height);
   }
@@ -142,16 +160,21 @@ class Tiff : public Image {
   int64_t next_ = 0;
 };
 
-// Grey or RGB in whole numbers of 8 or 16 bits, read as they are stored.
+// Grey, RGB or a palette's indices, read as they are stored.
 class PlainTiff final : public Tiff {
  public:
-  static bool reads(const TiffFile& file) {
+  static bool reads(const TiffFile& file, Use use) {
     const auto colours = file.field<uint16_t>(TIFFTAG_PHOTOMETRIC, UINT16_MAX);
     const auto bits = file.field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
     const auto format = file.field<uint16_t>(TIFFTAG_SAMPLEFORMAT);
-    return (colours == PHOTOMETRIC_MINISBLACK || colours == PHOTOMETRIC_MINISWHITE ||
+    const bool is_whole = format == SAMPLEFORMAT_UINT || format == SAMPLEFORMAT_INT;
+    const bool is_narrow = is_whole && (bits == 8 || bits == 16);
+    const bool is_wide = (is_whole || format == SAMPLEFORMAT_IEEEFP) && (bits == 32 || bits == 64);
+    if (colours == PHOTOMETRIC_PALETTE) return use == Use::kLabels && bits == 8;
+    if (colours == PHOTOMETRIC_MINISWHITE) return is_narrow;
+    return (colours == PHOTOMETRIC_MINISBLACK ||
             (colours == PHOTOMETRIC_RGB && file.field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL) >= 3)) &&
-           (bits == 8 || bits == 16) && (format == SAMPLEFORMAT_UINT || format == SAMPLEFORMAT_INT);
+           (is_narrow || (is_wide && use != Use::kPhoto));
   }
 
   explicit PlainTiff(std::unique_ptr<TiffFile> opened)
@@ -163,6 +186,7 @@ class PlainTiff final : public Tiff {
     header_.channels = colours == PHOTOMETRIC_RGB ? 3 : 1;
     header_.bits = file().field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
     header_.is_signed = file().field<uint16_t>(TIFFTAG_SAMPLEFORMAT) == SAMPLEFORMAT_INT;
+    header_.is_float = file().field<uint16_t>(TIFFTAG_SAMPLEFORMAT) == SAMPLEFORMAT_IEEEFP && header_.bits >= 32;
     if (const auto extras = file().extra_samples(); !extras.empty() && stored_bands_ > header_.channels) {
       if (extras[0] == EXTRASAMPLE_UNASSALPHA) header_.alpha = Alpha::kStraight;
       if (extras[0] == EXTRASAMPLE_ASSOCALPHA) header_.alpha = Alpha::kPremultiplied;
@@ -225,6 +249,8 @@ class ConvertedTiff final : public Tiff {
  public:
   explicit ConvertedTiff(std::unique_ptr<TiffFile> opened) : Tiff(std::move(opened)) {
     header_.channels = 3;
+    header_.is_bilevel = file().field<uint16_t>(TIFFTAG_BITSPERSAMPLE) == 1 &&
+                         file().field<uint16_t>(TIFFTAG_PHOTOMETRIC) <= PHOTOMETRIC_MINISBLACK;
     header_.other_bands = static_cast<int>(file().extra_samples().size());
     const int64_t planes = file().field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE ? 4 : 1;
     char* message = file().message();
@@ -262,9 +288,9 @@ class ConvertedTiff final : public Tiff {
 
 }  // namespace
 
-std::unique_ptr<Image> open_tiff(File file) {
+std::unique_ptr<Image> open_tiff(File file, Image::Use use) {
   auto opened = std::make_unique<TiffFile>(std::move(file));
-  if (PlainTiff::reads(*opened)) return std::make_unique<PlainTiff>(std::move(opened));
+  if (PlainTiff::reads(*opened, use)) return std::make_unique<PlainTiff>(std::move(opened));
   return std::make_unique<ConvertedTiff>(std::move(opened));
 }
 

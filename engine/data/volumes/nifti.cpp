@@ -218,7 +218,8 @@ void NiftiVolume::read_next(std::span<float> values) {
   require_intact();
 }
 
-std::unique_ptr<MaskWriter> NiftiVolume::mask_writer(File to, const LabelValues& values) const {
+std::unique_ptr<MaskWriter> NiftiVolume::mask_writer(File to, const LabelMap& labels) const {
+  const LabelValues values = labels.values();
   return std::make_unique<MaskStream>(std::move(to), values, compressed() ? Compression::kGzip : Compression::kNone,
                                       mask_headers_[needs_two_bytes(values) ? 1 : 0]);
 }

@@ -22,7 +22,7 @@ class NiftiVolume final : public VolumeFile {
   explicit NiftiVolume(const File& file);
 
   void read_next(std::span<float> values) override;
-  std::unique_ptr<MaskWriter> mask_writer(File to, const LabelValues& values) const override;
+  std::unique_ptr<MaskWriter> mask_writer(File to, const LabelMap& labels) const override;
 
   bool compressed() const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "engine/data/volumes/preprocess.h"
 
@@ -19,7 +20,7 @@ BoxTarget<T> target_for(const Patch& patch, T* first, int64_t channels) {
 PreparedImage::PreparedImage(File array) : volume_(std::move(array)), channels_(layout().channels) {}
 
 PreparedImage::PreparedImage(const File& preprocessed, const Preprocessing& preprocessing)
-    : volume_(duplicate(preprocessed), /*transposed=*/true) {
+    : volume_(duplicate(preprocessed), /*is_prepared=*/true) {
   for (auto [mean, deviation] : read_moments(preprocessed, layout().channels)) {
     const int64_t channel = std::ssize(channels_);
     if (preprocessing.is_fixed(channel)) {
@@ -29,6 +30,7 @@ PreparedImage::PreparedImage(const File& preprocessed, const Preprocessing& prep
     const std::optional<Bounds> clip = preprocessing.clip_of(channel);
     const double missing = clip ? ((*clip)[0] - mean) / deviation : 0;
     channels_.push_back({static_cast<float>(mean), static_cast<float>(1 / deviation), static_cast<float>(missing)});
+    if (clip) std::tie(channels_.back().low, channels_.back().high) = std::pair((*clip)[0], (*clip)[1]);
   }
 }
 
@@ -37,7 +39,10 @@ void PreparedImage::read(const Patch& patch, std::span<float> to, std::vector<fl
   const int64_t channels = std::ssize(channels_);
   for (int64_t c = 0; c < channels; ++c) {
     volume_.read_box(c, patch.start, patch.size, target_for(patch, &to[c], channels), scratch);
-    const auto [mean, scale, missing] = channels_[c];
+    const auto [mean, scale, missing, low, high] = channels_[c];
+    if (const float white = white_of(volume_.sample_type()); white != 1) {
+      for (size_t i = c; i < to.size(); i += channels) to[i] = std::clamp(to[i] / white, low, high);
+    }
     for (size_t i = c; i < to.size(); i += channels) to[i] = std::isfinite(to[i]) ? (to[i] - mean) * scale : missing;
   }
 }

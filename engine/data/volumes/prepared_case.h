@@ -36,6 +36,9 @@ class PreparedImage {
     float mean = 0;
     float scale = 1;
     float missing = 0;
+    // For samples that were stored unclipped.
+    float low = 0;
+    float high = 1;
   };
 
   ArrayVolume volume_;

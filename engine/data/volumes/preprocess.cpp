@@ -44,10 +44,9 @@ class RunningMoments {
   double squares_ = 0;
 };
 
-// Reads the source's next channel, and gives `sink` its planes on the new grid. `on_read` may change the old ones.
-void regrid(VolumeFile& source, const Regridding& regridding, Resampler::Method method,
-            const std::filesystem::path& scratch_folder, const PlaneSink& on_read, const PlaneSink& sink) {
-  const VolumeLayout& layout = source.layout();
+// Has `read` fill the planes of one channel, and gives `sink` those on the new grid.
+void regrid(const VolumeLayout& layout, const PlaneSink& read, const Regridding& regridding, Resampler::Method method,
+            const std::filesystem::path& scratch_folder, const PlaneSink& sink) {
   const auto& [turn, extent] = regridding;
   // Turning comes first, so that the result does not depend on the stored order in any bit.
   Reorienter reorienter(layout.extent, turn, scratch_folder);
@@ -55,8 +54,7 @@ void regrid(VolumeFile& source, const Regridding& regridding, Resampler::Method 
   const PlaneSink resample = [&](std::span<float> turned) { resampler.push(turned, sink); };
   std::vector<float> plane(layout.plane_voxels());
   for (int64_t done = 0; done < layout.planes(); ++done) {
-    source.read_next(plane);
-    if (on_read) on_read(plane);
+    read(plane);
     reorienter.push(plane, resample);
   }
 }
@@ -129,23 +127,44 @@ void check_channels(const Preprocessing& preprocessing, int64_t channels) {
   check("normalization", std::ssize(preprocessing.normalization), "values");
 }
 
-ImageWriter::ImageWriter(int64_t channels, const Extent& extent, const Preprocessing& preprocessing, File& to)
-    : channels_(channels), extent_(extent), preprocessing_(preprocessing), to_(to) {
-  write_npy_header(to, "<f4", std::array{channels, extent[2], extent[1], extent[0]});
+ImageWriter::ImageWriter(int64_t channels, const Extent& extent, const Preprocessing& preprocessing, File& to,
+                         SampleType widest)
+    : channels_(channels), extent_(extent), preprocessing_(preprocessing), to_(to), type_(widest) {}
+
+void ImageWriter::write_header(const VolumeFile& first) {
+  if (first.layout().channels == channels_) type_ = first.sample_type();
+  if (!first.is_image() || first.layout().extent != extent_) type_ = SampleType::kF32;
+  if (!first.is_image()) return write_npy_header(to_, "<f4", std::array{channels_, extent_[2], extent_[1], extent_[0]});
+  const std::string_view whole = type_ == SampleType::kU8 ? "|u1" : "<u2";
+  write_npy_header(to_, type_ == SampleType::kF32 ? "<f4" : whole, std::array{channels_, extent_[0], extent_[2]});
+}
+
+void ImageWriter::write_samples(std::span<const float> values) {
+  const auto narrow = [&]<typename Stored>(Stored /*type*/) {
+    narrow_.resize(values.size() * sizeof(Stored));
+    std::ranges::transform(values, reinterpret_cast<Stored*>(narrow_.data()), [white = white_of(type_)](float value) {
+      return static_cast<Stored>(std::rint(value * white));
+    });
+  };
+  type_ == SampleType::kU8 ? narrow(uint8_t{}) : narrow(uint16_t{});
+  to_.write(narrow_);
 }
 
 void ImageWriter::add(VolumeFile& source, const Turn& turn) {
+  if (moments_.empty()) write_header(source);
+  const PlaneSink read = [&](std::span<float> plane) { source.read_next(plane); };
   for (int64_t channel = 0; channel < source.layout().channels; ++channel) {
     RunningMoments running;
     const std::optional<Bounds> clip = preprocessing_.clip_of(std::ssize(moments_));
     const auto write = [&](std::span<float> values) {
+      if (type_ != SampleType::kF32) write_samples(values);
       if (clip) {
         for (float& value : values) value = std::clamp<float>(value, (*clip)[0], (*clip)[1]);
       }
       running.add(values);
-      to_.write(std::as_bytes(values));
+      if (type_ == SampleType::kF32) to_.write(std::as_bytes(values));
     };
-    regrid(source, {turn, extent_}, Resampler::Method::kTrilinear, to_.path().parent_path(), {}, write);
+    regrid(source.layout(), read, {turn, extent_}, Resampler::Method::kTrilinear, to_.path().parent_path(), write);
     moments_.push_back(running.result());
   }
   if (std::ssize(moments_) == channels_) to_.write(std::as_bytes(std::span(moments_)));
@@ -161,8 +180,11 @@ std::vector<ChannelMoments> read_moments(const File& image, int64_t channels) {
 void write_classes(VolumeFile& labels, const Regridding& regridding, const LabelValues& values, File& to) {
   write_npy_header(to, "|u1", regridding.extent, labels.layout().reversed);
   std::vector<std::byte> bytes;
-  const auto to_classes = [&](std::span<float> plane) { labels_to_classes(plane, values, labels.name()); };
-  regrid(labels, regridding, Resampler::Method::kNearest, to.path().parent_path(), to_classes,
+  const auto read = [&](std::span<float> plane) {
+    labels.read_next(plane);
+    labels_to_classes(plane, values, labels.name());
+  };
+  regrid(labels.layout(), read, regridding, Resampler::Method::kNearest, to.path().parent_path(),
          [&](std::span<float> classes) {
            encode_labels(classes, {}, bytes);
            to.write(bytes);
@@ -173,7 +195,8 @@ int64_t preprocessing_bytes(const VolumeLayout& source, const Regridding& regrid
   const Extent to = source.stored(regridding.extent);
   return VolumeFile::kBytes + source.plane_voxels() * int64_t{sizeof(float)} +
          Reorienter::bytes(source.extent, regridding.turn) +
-         Resampler::bytes(source.stored(regridding.turn.permuted(source.extent)), to, 1) + to[1] * to[2];
+         Resampler::bytes(source.stored(regridding.turn.permuted(source.extent)), to, 1) +
+         to[1] * to[2] * (source.reversed ? 1 : int64_t{sizeof(uint16_t)});
 }
 
 }  // namespace traind

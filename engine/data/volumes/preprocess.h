@@ -34,19 +34,27 @@ struct ChannelMoments {
 
 // Writes a .npy file of C,W,H,D, which keeps NIfTI's order, so that it holds only a few planes. The image is regridded
 // and clipped, and its moments follow the array. It is standardised as it is read.
+// A 2D image is written as C,H,W. Unless it is resampled, its samples keep their width, and are clipped as they are
+// read.
 class ImageWriter {
  public:
-  // `preprocessing` and `to` must outlive this.
-  ImageWriter(int64_t channels, const Extent& extent, const Preprocessing& preprocessing, File& to);
+  // `preprocessing` and `to` must outlive this. `widest` is the samples' type, if a 2D image comes in several files.
+  ImageWriter(int64_t channels, const Extent& extent, const Preprocessing& preprocessing, File& to,
+              SampleType widest = SampleType::kF32);
 
   // Appends the channels of a file. The image is whole once it has all.
   void add(VolumeFile& source, const Turn& turn);
 
  private:
+  void write_header(const VolumeFile& first);
+  void write_samples(std::span<const float> values);
+
   const int64_t channels_;
   const Extent extent_;
   const Preprocessing& preprocessing_;
   File& to_;
+  SampleType type_;
+  std::vector<std::byte> narrow_;
   std::vector<ChannelMoments> moments_;
 };
 std::vector<ChannelMoments> read_moments(const File& image, int64_t channels);

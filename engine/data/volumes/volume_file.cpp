@@ -11,6 +11,8 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "engine/data/image.h"
+#include "engine/data/masks/image_volume.h"
 #include "engine/data/volumes/mask_stream.h"
 #include "engine/data/volumes/nifti.h"
 
@@ -47,7 +49,7 @@ int64_t VolumeFile::mask_writer_bytes() const {
   return MaskStream::kBytes + layout_.plane_voxels() * int64_t{sizeof(uint16_t)};
 }
 
-ArrayVolume::ArrayVolume(File file, bool transposed) : array_(std::move(file)) {
+ArrayVolume::ArrayVolume(File file, bool is_prepared) : array_(std::move(file)) {
   name_ = array_.name();
   const Shape& shape = array_.shape();
   if (shape.rank() != 3 && shape.rank() != 4) {
@@ -56,8 +58,12 @@ ArrayVolume::ArrayVolume(File file, bool transposed) : array_(std::move(file)) {
   const int first = shape.rank() - 3;
   layout_ = {.extent = {shape[first], shape[first + 1], shape[first + 2]},
              .channels = first == 0 ? 1 : shape[0],
-             .reversed = transposed || array_.fortran_order()};
-  if (transposed) layout_.extent = layout_.stored();
+             .reversed = is_prepared || array_.fortran_order()};
+  if (is_prepared) layout_.extent = layout_.stored();
+  if (is_prepared && shape.rank() == 3) {
+    layout_ = {.extent = {shape[1], 1, shape[2]}, .channels = shape[0]};
+    if (!array_.is_float()) sample_type_ = array_.bytes_of(1) == 1 ? SampleType::kU8 : SampleType::kU16;
+  }
   if (array_.fortran_order() && layout_.channels > 1) {
     refuse("{} has {} channels in Fortran order; save numpy.ascontiguousarray(array) instead", name_, layout_.channels);
   }
@@ -70,7 +76,8 @@ void ArrayVolume::read_next(std::span<float> values) {
   next_ += std::ssize(values);
 }
 
-std::unique_ptr<MaskWriter> ArrayVolume::mask_writer(File to, const LabelValues& values) const {
+std::unique_ptr<MaskWriter> ArrayVolume::mask_writer(File to, const LabelMap& labels) const {
+  const LabelValues values = labels.values();
   write_npy_header(to, needs_two_bytes(values) ? "<u2" : "|u1", layout_.extent, layout_.reversed);
   return std::make_unique<MaskStream>(std::move(to), values, Compression::kNone);
 }
@@ -131,7 +138,8 @@ void write_npy_header(File& file, std::string_view dtype, std::span<const int64_
   file.write(std::as_bytes(std::span(header)));
 }
 
-std::unique_ptr<VolumeFile> open_volume(const File& file) {
+std::unique_ptr<VolumeFile> open_volume(const File& file, int64_t channels) {
+  if (is_image(file)) return open_image_volume(file, channels);
   std::string magic(std::min(file.size(), std::ssize(kNpyMagic)), '\0');
   file.read_at(0, std::as_writable_bytes(std::span(magic)));
   if (magic == kNpyMagic) return std::make_unique<ArrayVolume>(duplicate(file));

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "engine/data/label_values.h"
+#include "engine/data/label_map.h"
 #include "engine/data/npy_array.h"
 #include "engine/data/volumes/orientation.h"
 
@@ -31,6 +31,11 @@ class MaskWriter {
 
 // The narrowest of these that holds any value that a file can give.
 enum class SampleType { kU8, kU16, kI16, kF32 };
+// What an image's samples of this type are divided by.
+inline float white_of(SampleType type) {
+  if (type == SampleType::kU8) return UINT8_MAX;
+  return type == SampleType::kU16 ? UINT16_MAX : 1;
+}
 
 // A volume that is read from its start to its end. A damaged file throws kDataLoss.
 class VolumeFile {
@@ -46,13 +51,15 @@ class VolumeFile {
   SampleType sample_type() const { return sample_type_; }
   // An array is used as it is. Any other file is preprocessed.
   virtual bool is_array() const { return false; }
+  // An image is H x 1 x W, and gives its samples divided by white_of(sample_type()).
+  virtual bool is_image() const { return false; }
 
   virtual void read_next(std::span<float> values) = 0;
   // The most that it holds while it is read.
   virtual int64_t bytes() const { return kBytes; }
 
   // For a mask in this file's format, which lies in space as this file does. `to` is empty.
-  virtual std::unique_ptr<MaskWriter> mask_writer(File to, const LabelValues& values) const = 0;
+  virtual std::unique_ptr<MaskWriter> mask_writer(File to, const LabelMap& labels) const = 0;
   // The most that such a writer holds.
   virtual int64_t mask_writer_bytes() const;
 
@@ -74,12 +81,12 @@ struct BoxTarget {
 // A volume in a .npy file, [C,]D,H,W, any part of which can be read.
 class ArrayVolume final : public VolumeFile {
  public:
-  // With `transposed`, the file's axes are C,W,H,D.
-  explicit ArrayVolume(File file, bool transposed = false);
+  // What an ImageWriter wrote has the axes C,W,H,D, or for an image C,H,W.
+  explicit ArrayVolume(File file, bool is_prepared = false);
 
   bool is_array() const override { return true; }
   void read_next(std::span<float> values) override;
-  std::unique_ptr<MaskWriter> mask_writer(File to, const LabelValues& values) const override;
+  std::unique_ptr<MaskWriter> mask_writer(File to, const LabelMap& labels) const override;
 
   // Leaves alone what lies outside the volume. For float, and for uint8_t with classes.
   template <typename T>
@@ -95,8 +102,13 @@ class ArrayVolume final : public VolumeFile {
 // Writes what comes before an array's elements in a .npy file. `dtype` is NumPy's code, such as "<f4".
 void write_npy_header(File& file, std::string_view dtype, std::span<const int64_t> shape, bool fortran_order = false);
 
-// Tells the format by the content, and reads only the header.
-std::unique_ptr<VolumeFile> open_volume(const File& file);
+// Tells the format by the content, and reads only the header. An image is converted to `channels`, if that is 1 or 3.
+std::unique_ptr<VolumeFile> open_volume(const File& file, int64_t channels = 0);
+// That argument for each of a case's files, if the model takes this many channels.
+inline int64_t image_channels(int64_t channels, int64_t files) {
+  if (files == channels) return 1;
+  return files == 1 ? channels : 0;
+}
 
 // Another descriptor for the same open file.
 File duplicate(const File& file);

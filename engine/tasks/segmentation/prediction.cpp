@@ -77,7 +77,7 @@ void predict_mask(std::span<const File> sources, const fs::path& mask, const Mas
 
   const VolumeLayout turned = input.turned();
   const std::unique_ptr<MaskWriter> writer =
-      input.first->mask_writer(File::open(mask, O_WRONLY | O_CREAT | O_TRUNC), settings.label_values);
+      input.first->mask_writer(File::open(mask, O_WRONLY | O_CREAT | O_TRUNC), LabelMap::of(settings.label_values));
   const PlaneSink write = [&](std::span<float> plane) { writer->write(plane); };
   Reorienter turn_back(turned.extent, input.turns[0].inverse(), mask.parent_path());
   std::vector<float> likeliest(turned.plane_voxels());
