@@ -20,13 +20,14 @@ target_include_directories(traind_data SYSTEM PRIVATE ${NIFTI_INCLUDE})
 traind_records(traind_data format FormatDef formats
   idx
   npy
+  masks
   volumes
   table
   image_folder
   synthetic)
 
 set_source_files_properties(augment.cpp jpeg_kernels.cpp mixing.cpp npy_array.cpp rand_augment.cpp resample.cpp
-  row_converter.cpp masks/image_volume.cpp PROPERTIES COMPILE_OPTIONS -O3)
+  row_converter.cpp masks/census.cpp masks/image_volume.cpp masks/mask_rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(volumes/nifti.cpp volumes/prepared_case.cpp volumes/resampler.cpp volumes/volume_file.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 # These work on one or two blocks of 128 bits, so wider or sizeless vectors would only lengthen the build.

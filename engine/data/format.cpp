@@ -13,12 +13,13 @@ std::vector<std::string_view> FormatDef::all_keys() const {
     all.insert(all.end(), {"interpolation", "crop_pct", "crop_mode", "augment.crop_scale", "augment.rand_augment"});
   }
   if (decodes()) all.insert(all.end(), {"alpha", "pixel_range"});
-  if (resamples()) all.insert(all.end(), {"orientation", "spacing", "clip", "normalization", "foreground_probability"});
+  if (resamples()) all.insert(all.end(), {"spacing", "clip", "normalization", "foreground_probability"});
+  if (resamples() && !has_image_cases()) all.emplace_back("orientation");
   return all;
 }
 
 std::vector<std::string_view> FormatDef::input_extensions() const {
-  if (resamples()) return {".nii", ".nii.gz", ".npy"};
+  if (resamples() && !has_image_cases()) return {".nii", ".nii.gz", ".npy"};
   if (holds_inputs()) return {".npy"};
   return {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"};
 }

@@ -51,7 +51,8 @@ struct ScanRequest {
   LabelValues label_values;
   LabelMap labels;
   LabelMap labels_of_weights;
-  // Whether masks that are all background are refused.
+  // Whether this set settles the job's classes, and whether it is refused if its masks are all background.
+  bool is_training_set = false;
   bool needs_foreground = false;
   // For volumes. The cache is shared by all jobs, and a set that is only planned can do without it.
   Preprocessing preprocessing;

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "engine/data/cells.h"
@@ -83,6 +84,13 @@ void LabelMap::sort() {
   });
 }
 
+bool LabelMap::names_background() const { return !classes.empty() && folded(classes.front().name) == kBackground; }
+
+void LabelMap::add_zero_to_background() {
+  if (!names_background()) classes.insert(classes.begin(), Class{std::string(kBackground)});
+  classes.front().labels.push_back(0);
+}
+
 std::vector<std::string> LabelMap::names() const {
   std::vector<std::string> all(classes.size());
   std::ranges::transform(classes, all.begin(), &Class::name);
@@ -106,8 +114,12 @@ std::optional<int> LabelMap::listing(Label label) const {
 std::optional<int> LabelMap::class_of(Label label) const {
   if (const std::optional<int> listed = listing(label)) return listed;
   if (label == kTransparentLabel) return class_of(0);
-  std::optional<int> found = listing(is_colour_label(label) ? as_number(label) : as_colour(label));
-  if (found) return found;
+  const std::optional<int> found = listing(is_colour_label(label) ? as_number(label) : as_colour(label));
+  return found ? found : nearest(label);
+}
+
+std::optional<int> LabelMap::nearest(Label label) const {
+  std::optional<int> found;
   int32_t least = INT32_MAX;
   for_each_label(*this, [&](Label listed, int index) {
     if (listed == plain_label(listed) || label_distance(plain_label(listed), label) >= least) return;
@@ -132,6 +144,17 @@ std::string LabelMap::key() const {
   std::string text;
   for_each_label(*this, [&](Label label, int index) { text += fmt::format("{:x}={} ", label, index); });
   return text;
+}
+
+void refuse_unlisted(Label label, const std::string& file) {
+  refuse("{} has the label {}, which none of the job's classes has; list it in data.labels or data.ignore_label", file,
+         label_text(label));
+}
+
+void ClassFinder::look_up(Label label, const std::string& file) {
+  const std::optional<int> index = map_.class_of(label);
+  if (!index) refuse_unlisted(label, file);
+  set(label, *index);
 }
 
 }  // namespace traind

@@ -2,6 +2,7 @@
 
 // Which values and colours in masks make up each class: the job's `data.labels` and `data.ignore_label`.
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -48,6 +49,9 @@ struct LabelMap {
 
   // Puts any class called "background" first, and the rest in the order of their first labels.
   void sort();
+  bool names_background() const;
+  // Adds that class too, if there is none.
+  void add_zero_to_background();
   std::vector<std::string> names() const;
   // Each class's first label.
   LabelValues values() const;
@@ -56,6 +60,9 @@ struct LabelMap {
   std::optional<int> listing(Label label) const;
   // Also takes a grey for its number and the other way round, a transparent pixel for 0, and the nearest label.
   std::optional<int> class_of(Label label) const;
+  // The class of the nearest label that has kAndNearest.
+  std::optional<int> nearest(Label label) const;
+  bool is_foreground(int index) const { return index > 0 && index < std::ssize(classes); }
 
   // As a job file has it: "labels": {...}.
   std::string line() const;
@@ -67,6 +74,35 @@ struct LabelMap {
   // Empty while they are not known.
   std::vector<Class> classes;
   std::vector<Label> ignored;
+};
+
+[[noreturn]] void refuse_unlisted(Label label, const std::string& file);
+
+// A map's class_of, for many pixels.
+class ClassFinder {
+ public:
+  // `map` must outlive this.
+  explicit ClassFinder(const LabelMap& map) : map_(map) {}
+
+  // Refuses a label that the map lacks.
+  float find(Label label, const std::string& file) {
+    if (slot_of(label).label != label) look_up(label, file);
+    return slot_of(label).index;
+  }
+  // Overrules the map, in a mask whose labels are all bytes.
+  void set(Label label, int index) { slot_of(label) = {label, static_cast<float>(index)}; }
+
+ private:
+  struct Slot {
+    Label label = -1;
+    float index = 0;
+  };
+
+  Slot& slot_of(Label label) { return slots_[(label ^ label >> 10 ^ label >> 20) % slots_.size()]; }
+  void look_up(Label label, const std::string& file);
+
+  const LabelMap& map_;
+  std::array<Slot, 1024> slots_;
 };
 
 }  // namespace traind

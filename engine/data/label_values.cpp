@@ -83,7 +83,7 @@ LabelValues choose_label_values(const LabelValues& found, int64_t classes, const
   if (has_gaps(found) && classes > 1 && classes != std::ssize(found)) {
     refuse(
         "the labels of {} are {}, and the model has {} classes, so it is not clear which is which; give each "
-        "class's value in data.label_values, or use a model of {} classes",
+        "class's value in data.labels or data.label_values, or use a model of {} classes",
         set, listed(found), classes, found.size());
   }
   return found;

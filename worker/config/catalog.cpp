@@ -7,6 +7,7 @@
 #include "worker/artifacts/lineage.h"
 #include "worker/artifacts/manifest.h"
 #include "worker/config/data_defaults.h"
+#include "worker/config/label_fields.h"
 #include "worker/config/mask_defaults.h"
 #include "worker/config/photo_defaults.h"
 #include "worker/config/stand_in.h"
@@ -77,6 +78,7 @@ Catalog::Catalog(const v1::JobSpec& job, const Model& model, const Locations& lo
 
 std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, const std::string& path) {
   if (locations_.stand_in_data && format_.reads_files()) return make_stand_in(job_, model_);
+  const bool trains = !job_.has_max_steps() || job_.max_steps() > 0;
   ScanRequest request{.source = locations_.roots,
                       .path = path,
                       .threads = cores_,
@@ -90,6 +92,10 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
                       .decoding = decoding_of(data),
                       .table = table_keys_of(data),
                       .label_values = {data.label_values().begin(), data.label_values().end()},
+                      .labels = label_map_of(data),
+                      .labels_of_weights = labels_of_weights_,
+                      .is_training_set = path == job_.data().train(),
+                      .needs_foreground = locations_.is_submission && trains && path == data.train(),
                       .preprocessing = volume_preprocessing(data),
                       .cache = locations_.folders.cache(),
                       .samples = data.samples(),

@@ -34,6 +34,9 @@ class Catalog {
   // The set at `path`, prepared as `data` says.
   std::shared_ptr<const Dataset> open(const v1::DataSpec& data, const std::string& path);
 
+  // Masks whose classes the job leaves open get these, if they fit.
+  void prefer_labels(LabelMap of_weights) { labels_of_weights_ = std::move(of_weights); }
+
   const std::vector<std::string>& classes() const { return classes_; }
   // In the order in which they were opened.
   const std::vector<UsedSet>& sets() const { return sets_; }
@@ -58,6 +61,7 @@ class Catalog {
   const Locations& locations_;
   int cores_;
   std::vector<std::string> classes_;
+  LabelMap labels_of_weights_;
   // That of the job's own checkpoint.
   std::optional<Inventory> inventory_;
   std::vector<UsedSet> sets_;

@@ -97,8 +97,8 @@ void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSp
   }
   check_lists(data, prefix);
   check_photo_keys(data, prefix);
-  resolve_volume_keys(data, prefix, warnings);
-  resolve_label_values(data, prefix, warnings);
+  resolve_volume_keys(data, prefix, format.has_image_cases(), warnings);
+  resolve_label_values(data, prefix, format, warnings);
   resolve_table_keys(data, prefix, locations, warnings);
   if (data.has_train()) data.set_train(absolute_path(locations.base, data.train()));
   if (data.has_validation()) {

@@ -97,4 +97,11 @@ void set_ignore_label(const LabelMap& map, v1::DataSpec& data) {
   if (!map.ignored.empty()) *data.mutable_ignore_label() = json_of(map.ignored);
 }
 
+void record_labels(const v1::DataSpec& data, internal::Preprocessing& preprocessing) {
+  preprocessing.clear_labels();
+  preprocessing.clear_ignore_label();
+  if (data.has_labels()) *preprocessing.mutable_labels() = data.labels();
+  if (data.has_ignore_label()) *preprocessing.mutable_ignore_label() = data.ignore_label();
+}
+
 }  // namespace traind

@@ -17,5 +17,7 @@ LabelMap label_map_of(const internal::Preprocessing& trained);
 void set_labels(const LabelMap& map, v1::DataSpec& data);
 // Does nothing if the map ignores nothing.
 void set_ignore_label(const LabelMap& map, v1::DataSpec& data);
+// Replaces both fields of a checkpoint's.
+void record_labels(const v1::DataSpec& data, internal::Preprocessing& preprocessing);
 
 }  // namespace traind

@@ -7,6 +7,7 @@
 #include "worker/artifacts/manifest.h"
 #include "worker/config/data_defaults.h"
 #include "worker/config/defaults.h"
+#include "worker/config/label_fields.h"
 #include "worker/config/step_config.h"
 #include "worker/config/volume_defaults.h"
 
@@ -91,6 +92,7 @@ internal::Preprocessing preprocessing_of(const Recipe& recipe, const PhaseSettin
   if (preprocessing.label_values_size() != phase.job.model().num_classes() || !phase.data.label_values().empty()) {
     *preprocessing.mutable_label_values() = phase.data.label_values();
   }
+  if (volumes != nullptr || !preprocessing.label_values().empty()) record_labels(phase.data, preprocessing);
   preprocessing.add_input_size(phase.job.model().in_channels());
   for (const int64_t extent : phase.extents) preprocessing.add_input_size(extent);
   return preprocessing;

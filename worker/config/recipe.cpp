@@ -9,6 +9,7 @@
 #include "worker/config/data_defaults.h"
 #include "worker/config/defaults.h"
 #include "worker/config/job_model.h"
+#include "worker/config/label_fields.h"
 #include "worker/config/loss_defaults.h"
 #include "worker/config/lost_samples.h"
 #include "worker/config/mask_defaults.h"
@@ -60,6 +61,7 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
                   const GraphFacts& graph) {
   v1::JobSpec& job = recipe.spec;
   if (inherited) inherit_label_values(job, recipe.model(), *inherited);
+  if (inherited) catalog.prefer_labels(label_map_of(inherited->preprocessing));
   if (inherited) keep_photo_keys(job, locations);
   v1::DataSpec& data = *job.mutable_data();
   const v1::DataSpec given = data;
@@ -91,7 +93,8 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   }
   if (format.preparation == Preparation::kResize && locations.is_submission) fit_to_pixels(recipe, train);
   data = merged_data(usual_data(job, format, recipe.model(), train), data);
-  if (!catalog.volumes().empty()) data.set_orientation(catalog.volumes().front()->orientation());
+  if (!catalog.volumes().empty() && !format.has_image_cases())
+    data.set_orientation(catalog.volumes().front()->orientation());
   record_label_values(job, train);
   record_table_keys(data, train, locations.is_submission);
   resolve_class_weights(job, task, catalog);

@@ -47,6 +47,7 @@ std::shared_ptr<const Dataset> make_stand_in(const v1::JobSpec& job, const Model
   const int64_t outputs = job.model().num_classes();
   DatasetInfo info{
       .samples = job.batch(), .schema = labelled_image(image, task_of(job, model).target, outputs), .outputs = outputs};
+  info.has_ignored = job.data().has_ignore_label();
   for (const v1::PhaseSpec& phase : job.phases()) info.samples = std::max<int64_t>(info.samples, phase.batch());
   return std::make_shared<StandIn>(std::move(info));
 }

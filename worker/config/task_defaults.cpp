@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "worker/config/data_defaults.h"
 #include "worker/config/defaults.h"
 
 namespace traind {
@@ -63,8 +64,9 @@ const TaskDef& task_of(const v1::JobSpec& job, const Model& model) { return *tas
 void resolve_validation(v1::JobSpec& job, const Model& model, bool has_validation_set, Warnings& warnings) {
   const TaskDef& task = task_of(job, model);
   v1::ValidationSpec& validation = *job.mutable_validation();
-  if (task.validate_volumes == nullptr || model.spatial_axes != 3) {
-    drop_field(validation, "validation.", "overlap", false, "only volumes have sliding windows", warnings);
+  if (task.validate_volumes == nullptr || (model.spatial_axes != 3 && !format_of(job).resamples())) {
+    drop_field(validation, "validation.", "overlap", false, "only volumes and the masks format have sliding windows",
+               warnings);
   } else if (!validation.has_overlap()) {
     validation.set_overlap(kDefaultOverlap);
   }

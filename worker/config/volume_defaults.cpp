@@ -12,13 +12,14 @@ bool all_are(const google::protobuf::RepeatedField<double>& values, double one) 
   return std::ranges::count(values, one) == values.size();
 }
 
-void check_lists(v1::DataSpec& data, const std::string& prefix) {
+void check_lists(v1::DataSpec& data, const std::string& prefix, bool is_2d) {
   if (data.clip_size() % 2 != 0 || (data.clip_size() == 2 && data.clip(0) >= data.clip(1))) {
     refuse("{}clip must be two numbers, the least and the most, such as [-79, 304], or two for each channel", prefix);
   }
-  if (data.spacing_size() == 1) data.mutable_spacing()->Resize(3, double{data.spacing(0)});
-  if (!data.spacing().empty() && data.spacing_size() != 3) {
-    refuse("{}spacing must be three numbers, or one for all axes, in millimetres", prefix);
+  if (data.spacing_size() == 1) data.mutable_spacing()->Resize(is_2d ? 2 : 3, double{data.spacing(0)});
+  if (!data.spacing().empty() && data.spacing_size() != (is_2d ? 2 : 3)) {
+    refuse("{}spacing must be {} numbers, or one for all axes, in {}", prefix, is_2d ? "two" : "three",
+           is_2d ? "pixels" : "millimetres");
   }
 }
 
@@ -28,6 +29,8 @@ Preprocessing preprocessing_from(const Keys& keys) {
   Preprocessing preprocessing{.orientation = keys.orientation()};
   if (const auto& spacing = keys.spacing(); spacing.size() == 3) {
     preprocessing.spacing = {spacing[0], spacing[1], spacing[2]};
+  } else if (spacing.size() == 2) {
+    preprocessing.spacing = {spacing[0], 1, spacing[1]};
   }
   for (int at = 0; at + 1 < keys.clip_size(); at += 2) preprocessing.clip.push_back({keys.clip(at), keys.clip(at + 1)});
   for (const std::string& name : keys.normalization()) {
@@ -42,13 +45,13 @@ Preprocessing preprocessing_from(const Keys& keys) {
 
 }  // namespace
 
-void resolve_volume_keys(v1::DataSpec& data, const std::string& prefix, Warnings& warnings) {
+void resolve_volume_keys(v1::DataSpec& data, const std::string& prefix, bool is_2d, Warnings& warnings) {
   if (prefix != "data.") drop_field(data, prefix, "orientation", false, "every phase has the job's", warnings);
   if (data.has_orientation() && data.orientation() != kAsStored && !is_orientation(data.orientation())) {
     refuse(R"({}orientation cannot be {:?}; give one letter each of R or L, A or P, and S or I, as in "RAS", or {:?})",
            prefix, data.orientation(), kAsStored);
   }
-  check_lists(data, prefix);
+  check_lists(data, prefix, is_2d);
 }
 
 void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings) {
@@ -79,7 +82,7 @@ v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained) {
   *data.mutable_spacing() = trained.spacing();
   *data.mutable_clip() = trained.clip();
   *data.mutable_normalization() = trained.normalization();
-  check_lists(data, "the weights' ");
+  check_lists(data, "the weights' ", data.spacing_size() == 2);
   return data;
 }
 

@@ -9,7 +9,7 @@
 namespace traind {
 
 // Checks them, in the job's `data` or a phase's.
-void resolve_volume_keys(v1::DataSpec& data, const std::string& prefix, Warnings& warnings);
+void resolve_volume_keys(v1::DataSpec& data, const std::string& prefix, bool is_2d, Warnings& warnings);
 
 // For volumes that are stored as arrays: drops or refuses the keys of a preprocessing that they do not get.
 void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings);

@@ -1,4 +1,3 @@
-#include "base/data_cache.h"
 #include "base/error.h"
 #include "engine/data/format.h"
 #include "engine/data/volumes/cases.h"
@@ -20,14 +19,7 @@ std::optional<Survey> survey(const Source& source, const std::filesystem::path& 
 }
 
 std::shared_ptr<const Dataset> scan(const ScanRequest& request) {
-  return open_volumes(request.source, request.path,
-                      {.preprocessing = request.preprocessing,
-                       .cache = DataCache{request.cache}.volumes(),
-                       .threads = request.threads,
-                       .label_values = request.label_values,
-                       .classes = request.outputs,
-                       .class_names = request.classes,
-                       .for_each_earlier_name = request.for_each_earlier_name});
+  return open_volumes(request.source, request.path, volume_options(request));
 }
 
 }  // namespace
@@ -39,7 +31,7 @@ const FormatDef& volumes_format() {
       .preparation = Preparation::kResample,
       .targets = {fields::kMask},
       .spatial_axes = 3,
-      .keys = {"label_values"},
+      .keys = {"label_values", "labels", "ignore_label"},
       .validation_fraction = 0.1,
       .recognises = holds_cases,
       .survey = survey,

@@ -41,7 +41,7 @@ LabelValues scan_labels(VolumeFile& labels) {
   return found.values();
 }
 
-void ForegroundIndex::write(VolumeFile& classes, File& to) {
+void ForegroundIndex::write(VolumeFile& classes, int64_t count, File& to) {
   // Reservoir sampling, for each class.
   std::array<std::vector<int32_t>, kMaxVoxelClasses> kept;
   std::array<int64_t, kMaxVoxelClasses> seen{};
@@ -55,7 +55,7 @@ void ForegroundIndex::write(VolumeFile& classes, File& to) {
   };
   for_each_run(classes, [&](std::span<float> run, int64_t first) {
     for (int64_t i = 0; i < std::ssize(run); ++i) {
-      if (run[i] != 0) offer(static_cast<int>(run[i]), first + i);
+      if (run[i] != 0 && run[i] < count) offer(static_cast<int>(run[i]), first + i);
     }
   });
   const VolumeLayout& layout = classes.layout();

@@ -14,7 +14,8 @@ LabelValues scan_labels(VolumeFile& labels);
 // A sample of a case's foreground voxels, in a file, with equally many for each class that the case has.
 class ForegroundIndex {
  public:
-  static void write(VolumeFile& classes, File& to);
+  // Leaves out what is not below `count`, which is ignored.
+  static void write(VolumeFile& classes, int64_t count, File& to);
 
   explicit ForegroundIndex(File file);
   // Every class is equally likely, however small. Empty if the case is all background.

@@ -177,18 +177,13 @@ std::vector<ChannelMoments> read_moments(const File& image, int64_t channels) {
   return moments;
 }
 
-void write_classes(VolumeFile& labels, const Regridding& regridding, const LabelValues& values, File& to) {
-  write_npy_header(to, "|u1", regridding.extent, labels.layout().reversed);
+void write_classes(const VolumeLayout& source, const PlaneSink& read, const Regridding& regridding, File& to) {
+  write_npy_header(to, "|u1", regridding.extent, source.reversed);
   std::vector<std::byte> bytes;
-  const auto read = [&](std::span<float> plane) {
-    labels.read_next(plane);
-    labels_to_classes(plane, values, labels.name());
-  };
-  regrid(labels.layout(), read, regridding, Resampler::Method::kNearest, to.path().parent_path(),
-         [&](std::span<float> classes) {
-           encode_labels(classes, {}, bytes);
-           to.write(bytes);
-         });
+  regrid(source, read, regridding, Resampler::Method::kNearest, to.path().parent_path(), [&](std::span<float> classes) {
+    encode_labels(classes, {}, bytes);
+    to.write(bytes);
+  });
 }
 
 int64_t preprocessing_bytes(const VolumeLayout& source, const Regridding& regridding) {

@@ -60,9 +60,10 @@ class ImageWriter {
 std::vector<ChannelMoments> read_moments(const File& image, int64_t channels);
 
 // Writes each voxel's class to a .npy file of D,H,W, in the source's order of axes.
-void write_classes(VolumeFile& labels, const Regridding& regridding, const LabelValues& values, File& to);
+// `read` fills each next plane.
+void write_classes(const VolumeLayout& source, const PlaneSink& read, const Regridding& regridding, File& to);
 
-// The most that writing an image or its classes holds, the source included.
+// The most that writing an image or its classes holds, with VolumeFile::kBytes for the source.
 int64_t preprocessing_bytes(const VolumeLayout& source, const Regridding& regridding);
 
 }  // namespace traind

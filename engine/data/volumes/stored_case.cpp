@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "engine/data/masks/image_volume.h"
 #include "engine/data/volumes/cache.h"
 #include "engine/data/volumes/preprocess.h"
 
@@ -30,6 +31,17 @@ struct Damaged {
 
 std::string key_of(uint64_t hash, const Turn& turn) {
   return fmt::format("{:x} {} {}", hash, fmt::join(turn.from, ""), fmt::join(turn.flipped, ","));
+}
+
+void give_planes(const VolumeLayout& layout, const Turn& turn, int64_t first_channel, const PlaneSink& read,
+                 const StoredPlaneSink& sink) {
+  std::vector<float> plane(layout.plane_voxels());
+  for (int64_t channel = 0; channel < layout.channels; ++channel) {
+    for (int64_t index = 0; index < layout.planes(); ++index) {
+      read(plane);
+      sink({layout, turn, first_channel + channel, index, plane});
+    }
+  }
 }
 
 }  // namespace
@@ -65,13 +77,19 @@ StoredCase::StoredCase(const CaseFiles& files, const Context& context) : context
   files_.reserve(files.images.size() + 1);
   for (const fs::path& path : files.images) files_.push_back({path});
   files_.push_back({files.labels});
+  read_headers();
+}
+
+void StoredCase::read_headers() {
   note_damage([&] {
     for (Part& part : files_) {
       reading(part.path, [&] {
-        part.stamp = stamp_of(context.source->open(part.path));
+        part.stamp = stamp_of(context_->source->open(part.path));
         const std::unique_ptr<VolumeFile> volume = open_volume(part);
         part.layout = volume->layout();
         part.geometry = volume->geometry();
+        part.sample_type = volume->sample_type();
+        part.bytes = volume->bytes();
       });
     }
   });
@@ -91,9 +109,23 @@ int64_t StoredCase::channels() const {
   return count;
 }
 
+bool StoredCase::is_colour() const {
+  return context_->has_images && image_files() == 1 && channels() == 3 && files_.front().sample_type == SampleType::kU8;
+}
+
 bool StoredCase::is_misaligned() const {
   return std::ranges::any_of(
       files_, [&](const Part& part) { return turn_onto(part.geometry, files_.front().geometry) != part.turn; });
+}
+
+void StoredCase::require_same_size(const Part& part) const {
+  const Extent& own = part.layout.extent;
+  const Extent& image = files_.front().layout.extent;
+  if (own == image) return;
+  refuse("{} is {} x {} pixels, and {} is {} x {}; {}", part.path, own[2], own[0], image_path(), image[2], image[0],
+         own[0] == image[2] && own[2] == image[0]
+             ? "each is taken upright, as its EXIF orientation says, so turn one of them"
+             : "give them one size, and resize a mask with nearest neighbours");
 }
 
 void StoredCase::place() {
@@ -106,6 +138,7 @@ void StoredCase::place() {
   extent_ = regridding.extent;
   reversed_ = files_.back().layout.reversed;
   for (Part& part : files_) {
+    if (context_->has_images) require_same_size(part);
     part.turn = alignment_of(part.path, part.geometry, first.path, first.geometry, preprocessing).then(regridding.turn);
   }
 }
@@ -113,7 +146,12 @@ void StoredCase::place() {
 std::unique_ptr<VolumeFile> StoredCase::open_volume(const Part& part) const {
   File file = context_->source->open(part.path);
   if (!context_->is_preprocessed) return std::make_unique<ArrayVolume>(std::move(file));
+  if (context_->has_images) {
+    return open_image_volume(file,
+                             &part == &files_.back() ? 1 : image_channels(context_->options.channels, image_files()));
+  }
   std::unique_ptr<VolumeFile> volume = traind::open_volume(file);
+  if (volume->is_image()) refuse("{} is a 2D image, whatever its name says; save it as that format", part.path);
   if (volume->is_array()) refuse("{} is a NumPy array, whatever its name says; save it as that format", part.path);
   return volume;
 }
@@ -152,26 +190,54 @@ LabelValues StoredCase::scan_labels() {
   return values;
 }
 
+Census StoredCase::take_census() {
+  Census census;
+  note_damage([&] {
+    census = reading(labels_path(), [&] { return traind::take_census(context_->source->open(labels_path())); });
+  });
+  return census;
+}
+
 std::optional<Geometry> StoredCase::stored_grid() const {
   if (damage_) return std::nullopt;
   const Part& image = files_.front();
   return Geometry{image.turn.permuted(image.geometry.extent), image.turn.permuted(image.geometry.spacing)};
 }
 
-bool StoredCase::read_planes(std::span<const Part> parts, bool as_classes, const StoredPlaneSink& sink) const {
+void StoredCase::with_classes(const std::function<void(const PlaneSink& read_plane)>& use) const {
+  const LabelMap& map = context_->options.labels;
+  read(files_.back(), [&](VolumeFile& volume) {
+    if (context_->has_images) {
+      MaskClasses mask(context_->source->open(labels_path()), map);
+      return use([&](std::span<float> row) { mask.read(row); });
+    }
+    ClassFinder finder(map);
+    use([&](std::span<float> plane) {
+      volume.read_next(plane);
+      round_labels(plane, labels_path());
+      for (float& label : plane) label = finder.find(static_cast<Label>(label), labels_path());
+    });
+  });
+}
+
+bool StoredCase::read_classes(const StoredPlaneSink& sink) const {
+  const Part& part = files_.back();
+  try {
+    with_classes([&](const PlaneSink& read_plane) { give_planes(part.layout, part.turn, 0, read_plane, sink); });
+  } catch (const Damaged&) {
+    return false;
+  }
+  return true;
+}
+
+bool StoredCase::read_image(const StoredPlaneSink& sink) const {
   int64_t channel = 0;
   try {
-    for (const Part& part : parts) {
+    for (const Part& part : images()) {
       read(part, [&](VolumeFile& volume) {
-        std::vector<float> plane(part.layout.plane_voxels());
-        for (const int64_t end = channel + part.layout.channels; channel < end; ++channel) {
-          for (int64_t index = 0; index < part.layout.planes(); ++index) {
-            volume.read_next(plane);
-            if (as_classes) labels_to_classes(plane, context_->options.label_values, part.path);
-            sink({part.layout, part.turn, channel, index, plane});
-          }
-        }
+        give_planes(part.layout, part.turn, channel, [&](std::span<float> plane) { volume.read_next(plane); }, sink);
       });
+      channel += part.layout.channels;
     }
   } catch (const Damaged&) {
     return false;
@@ -180,7 +246,7 @@ bool StoredCase::read_planes(std::span<const Part> parts, bool as_classes, const
 }
 
 std::string StoredCase::stored_key() const {
-  std::string key = fmt::to_string(fmt::join(context_->options.label_values, " "));
+  std::string key = context_->options.labels.key() + std::to_string(channels());
   for (const Part& part : files_) key += fmt::format(" {} {}", part.stamp.bytes, key_of(part.stamp.version, part.turn));
   return key;
 }
@@ -226,17 +292,18 @@ uint64_t StoredCase::copy_key(Effort effort) const {
 void StoredCase::prepare(CacheHold& hold) {
   const VolumeOptions& options = context_->options;
   const auto write_image = [&](File& file) {
-    ImageWriter writer(channels(), extent_, options.preprocessing, file);
+    const SampleType widest = std::ranges::max(images(), {}, &Part::sample_type).sample_type;
+    ImageWriter writer(channels(), extent_, options.preprocessing, file, widest);
     for (const Part& image : images()) read(image, [&](VolumeFile& volume) { writer.add(volume, image.turn); });
   };
   const auto write_labels = [&](File& file) {
     const Part& labels = files_.back();
-    read(labels,
-         [&](VolumeFile& volume) { write_classes(volume, {labels.turn, extent_}, options.label_values, file); });
+    with_classes(
+        [&](const PlaneSink& read_plane) { write_classes(labels.layout, read_plane, {labels.turn, extent_}, file); });
   };
   const auto write_foreground = [&](File& file) {
     ArrayVolume classes(File::open(labels_entry("labels"), O_RDONLY));
-    ForegroundIndex::write(classes, file);
+    ForegroundIndex::write(classes, std::ssize(options.labels.classes), file);
   };
   const auto fill = [&](const fs::path& entry, const std::function<void(File&)>& write) {
     hold.add(entry);
@@ -252,7 +319,11 @@ void StoredCase::prepare(CacheHold& hold) {
 
 int64_t StoredCase::preparation_bytes() const {
   int64_t most = 0;
-  for (const Part& part : files_) most = std::max(most, preprocessing_bytes(part.layout, {part.turn, extent_}));
+  for (const Part& part : files_) {
+    const bool is_mask = context_->has_images && &part == &files_.back();
+    const int64_t more = part.bytes - VolumeFile::kBytes + (is_mask ? MaskRows::bytes(part.layout.extent[2]) : 0);
+    most = std::max(most, preprocessing_bytes(part.layout, {part.turn, extent_}) + more);
+  }
   return most;
 }
 
@@ -269,7 +340,7 @@ fs::path StoredCase::labels_entry(std::string_view kind) const {
   const Part& labels = files_.back();
   return cache_entry(context_->options.cache, kind,
                      fmt::format("{} {} {}", format_extent(extent_), key_of(labels.hash, labels.turn),
-                                 fmt::join(context_->options.label_values, " ")));
+                                 context_->options.labels.key()));
 }
 
 PreparedCase StoredCase::open() const {

@@ -6,6 +6,7 @@
 
 #include "base/data_cache.h"
 #include "engine/data/fingerprints.h"
+#include "engine/data/masks/census.h"
 #include "engine/data/volumes/cases.h"
 #include "engine/data/volumes/prepared_case.h"
 #include "engine/data/volumes/volume_set.h"
@@ -21,12 +22,16 @@ class StoredCase {
     std::filesystem::path folder;
     VolumeOptions options;
     bool is_preprocessed = true;
+    bool has_images = false;
   };
 
   // Reads the headers.
   StoredCase(const CaseFiles& files, const Context& context);
   // A case that is gone, and only keeps its number.
   StoredCase(const std::string& name, const Context& context);
+
+  // Again, if the context's channels have changed.
+  void read_headers();
 
   const std::string& name() const { return name_; }
   const std::string& image_path() const { return files_.front().path; }
@@ -36,6 +41,9 @@ class StoredCase {
   void give_up(const SkippedFile& damage) { damage_ = damage; }
 
   int64_t channels() const;
+  int64_t image_files() const { return std::ssize(images()); }
+  // Whether it is an image of 8-bit RGB.
+  bool is_colour() const;
   int64_t stored_voxels() const { return voxels_in(files_.front().geometry.extent); }
   std::string orientation() const { return orientation_of(files_.front().geometry); }
   // Whether the affines say that pairing the voxels by their indices is wrong.
@@ -46,12 +54,14 @@ class StoredCase {
   void place();
   VolumeLayout label_layout() const { return {.extent = extent_, .reversed = reversed_}; }
 
+  // For a volume, and for an image.
   LabelValues scan_labels();
+  Census take_census();
 
-  // As VolumeSet's, once the case is placed and the context has its label values.
+  // As VolumeSet's, once the case is placed and the context has its labels.
   std::optional<Geometry> stored_grid() const;
-  bool read_classes(const StoredPlaneSink& sink) const { return read_planes(std::span(files_).last(1), true, sink); }
-  bool read_image(const StoredPlaneSink& sink) const { return read_planes(images(), false, sink); }
+  bool read_classes(const StoredPlaneSink& sink) const;
+  bool read_image(const StoredPlaneSink& sink) const;
   std::string stored_key() const;
 
   // Of all its files, when their headers were read. Empty if it is damaged.
@@ -63,7 +73,7 @@ class StoredCase {
   // As Dataset::copy_key.
   uint64_t copy_key(Effort effort) const;
 
-  // Fills the cache, once the context has its label values.
+  // Fills the cache, once the context has its labels.
   void prepare(CacheHold& hold);
   int64_t preparation_bytes() const;
   PreparedCase open() const;
@@ -75,6 +85,9 @@ class StoredCase {
     VolumeLayout layout;
     Geometry geometry;
     Turn turn;
+    SampleType sample_type = SampleType::kF32;
+    // What reading it holds.
+    int64_t bytes = 0;
     // Of the content that the cache's entries were made from.
     uint64_t hash = 0;
   };
@@ -86,7 +99,9 @@ class StoredCase {
   uint64_t hash_now(const Part& part) const;
   std::unique_ptr<VolumeFile> open_volume(const Part& part) const;
   void read(const Part& part, const std::function<void(VolumeFile&)>& use) const;
-  bool read_planes(std::span<const Part> parts, bool as_classes, const StoredPlaneSink& sink) const;
+  // Gives `use` what fills each next plane with its classes.
+  void with_classes(const std::function<void(const PlaneSink& read_plane)>& use) const;
+  void require_same_size(const Part& part) const;
   void note_damage(const std::function<void()>& action);
   std::filesystem::path image_entry() const;
   std::filesystem::path labels_entry(std::string_view kind) const;

@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <set>
 
 #include "base/channel_files.h"
 #include "base/error.h"
+#include "engine/data/format.h"
+#include "engine/data/masks/mask_classes.h"
+#include "engine/data/masks/pairs.h"
 #include "engine/data/parallel.h"
 #include "engine/data/volumes/patches.h"
 #include "engine/data/volumes/preprocess.h"
@@ -20,12 +22,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Where dataset.json names the classes, labels are checked on opening only up to this many: a second or two.
-constexpr int64_t kMostVoxelsToCheck = int64_t{1} << 29;
 // Listing a file takes most of this, and the allocator may keep it.
 constexpr int64_t kBytesPerFile = 2048;
-
-using ClassNames = std::map<int32_t, std::string>;
 
 // Of two that are equally common, the one that comes first.
 std::string commonest_orientation(std::span<const StoredCase> cases) {
@@ -40,31 +38,15 @@ std::string commonest_orientation(std::span<const StoredCase> cases) {
   return std::ranges::max_element(counts, {}, &decltype(counts)::value_type::second)->first;
 }
 
-LabelValues values_of(const ClassNames& names) {
-  LabelValues values;
-  for (const auto& [value, name] : names) values.push_back(value);
-  return values;
-}
-
-// A class without a name goes by its value. Those that only fill a larger model, after the last name, get none.
-std::vector<std::string> class_names(const LabelValues& values, const ClassNames& names) {
-  std::vector<std::string> classes;
-  for (const int32_t value : values) {
-    if (!names.empty() && value > names.rbegin()->first && values.back() + 1 == std::ssize(values)) break;
-    classes.push_back(names.contains(value) ? names.at(value) : std::to_string(value));
-  }
-  return classes;
-}
-
 class Volumes final : public VolumeSet {
  public:
-  Volumes(const Source& source, const fs::path& folder, VolumeOptions options)
-      : context_{source.share(), folder, std::move(options)} {
+  Volumes(const Source& source, const fs::path& folder, VolumeOptions options, bool has_images)
+      : context_{.source = source.share(), .folder = folder, .options = std::move(options), .has_images = has_images} {
     std::set<std::string> earlier;
     if (const auto for_each_name = std::exchange(context_.options.for_each_earlier_name, nullptr)) {
       for_each_name([&](const std::string& name) { earlier.insert(name); });
     }
-    CaseListing listing = list_cases(source, folder, earlier);
+    CaseListing listing = has_images ? list_pairs(source, folder, earlier) : list_cases(source, folder, earlier);
     context_.is_preprocessed = listing.is_preprocessed;
     info_.warnings = std::move(listing.warnings);
     check_preprocessing(context_.options.preprocessing);
@@ -74,12 +56,14 @@ class Volumes final : public VolumeSet {
       files_ += std::ssize(files.images) + 1;
     }
     set_damaged_aside();
+    if (has_images) unify_channels();
     place_cases();
     name_channels(listing.description.channel_names);
-    const std::string& regions = listing.description.regions_refusal;
-    if (!regions.empty() && context_.options.label_values.empty()) refuse("{}", regions);
-    settle_classes(folder, listing.description.classes);
-    info_.schema = labelled_image({DType::kF32, {0, 0, 0, cases_.front().channels()}}, fields::kMask);
+    settle_classes(listing.description);
+    TensorType image{DType::kF32, Shape::filled(has_images ? 2 : 3, 0)};
+    image.shape.push_back(cases_.front().channels());
+    info_.schema = labelled_image(image, fields::kMask);
+    is_colour_ = std::ranges::all_of(cases_, &StoredCase::is_colour);
     keep_numbers(std::move(earlier));
 
     info_.samples = std::ssize(cases_);
@@ -96,7 +80,7 @@ class Volumes final : public VolumeSet {
   PreparedCase open(int64_t index) const override { return cases_[index].open(); }
   const VolumeOptions& options() const override { return context_.options; }
   std::vector<std::string> channel_names() const override { return channel_names_; }
-  bool is_colour() const override { return false; }
+  bool is_colour() const override { return is_colour_; }
   std::optional<Geometry> stored_grid(int64_t index) const override { return cases_[index].stored_grid(); }
   std::string stored_key(int64_t index) const override { return cases_[index].stored_key(); }
 
@@ -117,11 +101,12 @@ class Volumes final : public VolumeSet {
   }
 
   std::optional<int64_t> find(std::string_view name) const override {
-    const std::string stem(case_name_of(name));
-    for (const std::string& wanted : {stem, "case_" + stem}) {
-      const auto found = std::ranges::lower_bound(cases_, wanted, {}, &StoredCase::name);
-      if (found != cases_.end() && found->name() == wanted) return found - cases_.begin();
+    if (context_.has_images) {
+      const auto [stem, whole] = case_names_of_image(name);
+      return find_among({name, stem, whole});
     }
+    const std::string stem(case_name_of(name));
+    if (const std::optional<int64_t> index = find_among({stem, "case_" + stem})) return index;
     const std::optional<ChannelFile> part = as_channel_file(name);
     return part ? find(part->whole) : std::nullopt;
   }
@@ -142,7 +127,7 @@ class Volumes final : public VolumeSet {
   int64_t preparation_bytes() const override {
     int64_t most = VolumeFile::kBytes + label_scan_bytes(info_.outputs);
     for (const StoredCase& one : cases_) most = std::max(most, one.preparation_bytes());
-    return most * context_.options.threads;
+    return most * context_.options.threads + class_finding_bytes_;
   }
 
   void prepare(const std::function<void(int64_t)>& on_progress) const override {
@@ -158,6 +143,25 @@ class Volumes final : public VolumeSet {
   }
 
  private:
+  std::optional<int64_t> find_among(std::initializer_list<std::string_view> names) const {
+    for (const std::string_view wanted : names) {
+      const auto found = std::ranges::lower_bound(cases_, wanted, std::less<>(), &StoredCase::name);
+      if (found != cases_.end() && found->name() == wanted) return found - cases_.begin();
+    }
+    return std::nullopt;
+  }
+
+  // Unless the model says otherwise, grey images among RGB ones become RGB.
+  void unify_channels() {
+    const auto is_rgb = [](const StoredCase& one) { return one.image_files() == 1 && one.channels() == 3; };
+    if (context_.options.channels != 0 || std::ranges::none_of(cases_, is_rgb)) return;
+    context_.options.channels = 3;
+    for (StoredCase& one : cases_) {
+      if (!is_rgb(one)) one.read_headers();
+    }
+    set_damaged_aside();
+  }
+
   void set_damaged_aside() {
     for (const StoredCase& one : cases_) {
       if (!one.damage()) continue;
@@ -214,58 +218,26 @@ class Volumes final : public VolumeSet {
     }
   }
 
-  // Refuses a value that is not among the options' label values or, if there are none, among any that are `named`.
-  LabelValues scan_labels(const fs::path& folder, const LabelValues& named) {
-    const LabelValues& given = context_.options.label_values;
-    FoundLabels found;
-    std::mutex mutex;
-    for_each_index(std::ssize(cases_), context_.options.threads, [&](int64_t index) {
-      StoredCase& one = cases_[index];
-      const LabelValues values = one.scan_labels();
-      if (!given.empty()) {
-        require_known(values, given, one.labels_path());
-      } else if (!named.empty()) {
-        require_known(values, named, one.labels_path(), "dataset.json names");
-      }
-      std::vector<float> labels(values.begin(), values.end());
-      const std::scoped_lock lock(mutex);
-      found.add(labels, one.labels_path());
-    });
+  void settle_classes(const DatasetJson& description) {
+    SetClasses set = (context_.has_images ? classes_of_images : classes_of_volumes)(cases_, context_, description);
     set_damaged_aside();
-    if (found.values().size() == 1) {
-      info_.warnings.push_back(fmt::format("no case in {} has any foreground: every label is 0", folder.string()));
+    const std::string folder = context_.folder.string();
+    const int64_t classes = std::ssize(set.labels.classes);
+    if (!set.has_foreground) {
+      if (context_.options.needs_foreground || classes < 2) refuse_without_foreground(folder, cases_.size());
+      info_.warnings.push_back(fmt::format("no case in {} has any foreground", folder));
     }
-    return found.values();
-  }
-
-  void settle_classes(const fs::path& folder, const ClassNames& names) {
-    VolumeOptions& options = context_.options;
-    const auto ignored = std::ranges::find(names, "ignore", &ClassNames::value_type::second);
-    if (ignored != names.end() && options.label_values.empty()) {
-      refuse(
-          R"({} has nnU-Net's label "ignore", and traind cannot leave voxels out of the loss; label those voxels, or )"
-          "list {} in data.label_values to train it as a class",
-          (folder / "dataset.json").string(), ignored->first);
+    info_.has_ignored = !set.labels.ignored.empty();
+    if (info_.has_ignored && classes > kIgnoredClass) {
+      refuse("{} has {} classes, and beside a label that is ignored the limit is {}", folder, classes, kIgnoredClass);
     }
-    const LabelValues named = values_of(names);
-    int64_t voxels = 0;
-    for (const StoredCase& one : cases_) voxels += one.stored_voxels();
-    const LabelValues found = named.empty() || voxels <= kMostVoxelsToCheck ? scan_labels(folder, named) : named;
-    if (options.label_values.empty()) {
-      options.label_values = choose_label_values(named.empty() ? found : named, options.classes, folder.string());
-    }
-    info_.label_values = options.label_values;
-    info_.outputs = std::ssize(options.label_values);
-    info_.classes = class_names(options.label_values, names);
-
-    // Two sets that number their classes differently would score one organ against another.
-    for (const auto& [value, name] : names) {
-      const size_t index = std::ranges::find(options.class_names, name) - options.class_names.begin();
-      if (index >= std::min(options.class_names.size(), options.label_values.size())) continue;
-      if (index < info_.classes.size() && info_.classes[index] == name) continue;
-      refuse("{} gives {:?} the label {}, and in the job's training set it is {}; renumber these labels",
-             (folder / "dataset.json").string(), name, value, options.label_values[index]);
-    }
+    std::ranges::move(set.warnings, std::back_inserter(info_.warnings));
+    info_.outputs = classes;
+    info_.classes = std::move(set.names);
+    info_.label_values = std::move(set.values);
+    info_.labels = context_.options.labels = std::move(set.labels);
+    class_finding_bytes_ = set.bytes;
+    require_same_names(context_, description);
   }
 
   StoredCase::Context context_;
@@ -276,14 +248,36 @@ class Volumes final : public VolumeSet {
   // Those that the scan found damaged, by name.
   std::map<std::string, SkippedFile> damaged_;
   std::vector<std::string> channel_names_;
+  bool is_colour_ = false;
   int64_t files_ = 0;
+  int64_t class_finding_bytes_ = 0;
 };
 
 }  // namespace
 
 std::shared_ptr<const VolumeSet> open_volumes(const Source& source, const fs::path& folder,
                                               const VolumeOptions& options) {
-  return std::make_shared<Volumes>(source, folder, options);
+  return std::make_shared<Volumes>(source, folder, options, false);
+}
+
+std::shared_ptr<const VolumeSet> open_masks(const Source& source, const fs::path& folder,
+                                            const VolumeOptions& options) {
+  return std::make_shared<Volumes>(source, folder, options, true);
+}
+
+VolumeOptions volume_options(const ScanRequest& request) {
+  return {.preprocessing = request.preprocessing,
+          .cache = DataCache{request.cache}.volumes(),
+          .threads = request.threads,
+          .label_values = request.label_values,
+          .classes = request.outputs,
+          .class_names = request.classes,
+          .for_each_earlier_name = request.for_each_earlier_name,
+          .labels = request.labels,
+          .labels_of_weights = request.labels_of_weights,
+          .is_training_set = request.is_training_set,
+          .needs_foreground = request.needs_foreground,
+          .channels = request.channels};
 }
 
 }  // namespace traind

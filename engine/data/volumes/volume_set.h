@@ -16,6 +16,7 @@
 namespace traind {
 
 class PreparedCase;
+struct ScanRequest;
 
 struct VolumeOptions {
   // Without an orientation, the set takes its commonest one.
@@ -32,7 +33,14 @@ struct VolumeOptions {
   // For a job whose checkpoint lists its cases: calls its argument with each one's name. Those keep their numbers, even
   // if they are gone or damaged, and then have no stamp.
   std::function<void(const std::function<void(const std::string&)>&)> for_each_earlier_name;
+  // As ScanRequest's. Once the set is open, `labels` says how all of its masks are read.
+  LabelMap labels;
+  LabelMap labels_of_weights;
+  bool is_training_set = true;
+  bool needs_foreground = false;
+  int64_t channels = 0;
 };
+VolumeOptions volume_options(const ScanRequest& request);
 
 // A plane of one of a case's files, before it is turned and resampled. Each channel's planes come in their order.
 struct StoredPlane {
@@ -88,5 +96,8 @@ class VolumeSet : public Dataset {
 // labels too unless they are many and dataset.json names the classes. Refuses a set without cases.
 std::shared_ptr<const VolumeSet> open_volumes(const Source& source, const std::filesystem::path& folder,
                                               const VolumeOptions& options);
+// A folder of images and one of masks, each case a volume of H x 1 x W. Reads every header and every mask.
+std::shared_ptr<const VolumeSet> open_masks(const Source& source, const std::filesystem::path& folder,
+                                            const VolumeOptions& options);
 
 }  // namespace traind

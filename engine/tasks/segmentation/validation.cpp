@@ -22,6 +22,8 @@ class CaseScore {
     for (size_t voxel = 0; voxel < labels.size(); ++voxel) {
       const std::span p = probabilities.subspan(voxel * count, count);
       const auto label = static_cast<size_t>(labels[voxel]);
+      if (label >= count) continue;  // It is ignored.
+      ++voxels_;
       const size_t predicted = std::ranges::max_element(p) - p.begin();
       ++classes_[label].labelled;
       ++classes_[predicted].predicted;
@@ -32,12 +34,12 @@ class CaseScore {
       cross_entropy_ -= weight * std::log(std::max(p[label], std::numeric_limits<float>::min()));
       for (size_t k = 0; k < count; ++k) classes_[k].soft_predicted += p[k];
     }
-    voxels_ += std::ssize(labels);
   }
 
   CaseScores scores(int64_t index) const {
-    CaseScores scores{
-        .index = index, .cross_entropy = weight_ > 0 ? cross_entropy_ / weight_ : 0, .weight = weight_ / voxels_};
+    CaseScores scores{.index = index,
+                      .cross_entropy = weight_ > 0 ? cross_entropy_ / weight_ : 0,
+                      .weight = weight_ / std::max<int64_t>(voxels_, 1)};
     const int64_t count = std::ssize(classes_);
     for (int64_t k = 0; k < count; ++k) {
       const Sums& c = classes_[k];
