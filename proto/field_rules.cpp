@@ -47,7 +47,12 @@ struct Budget {};
 // A list of numbers, a map of them, or "balanced".
 struct ClassWeights {};
 
-using Rule = std::variant<Range, Choice, Place, Budget, ClassWeights>;
+// For each level of a U-Net, a list with one of these numbers for each axis.
+struct PerLevel {
+  std::vector<double> numbers;
+};
+
+using Rule = std::variant<Range, Choice, Place, Budget, ClassWeights, PerLevel>;
 
 constexpr Range kAnyNumber{};
 constexpr Range kNotNegative{0};
@@ -85,6 +90,8 @@ const std::map<std::string, Rule>& rules() {
       {"ModelSpec.drop_rate", kBelowOne},
       {"ModelSpec.drop_path_rate", kBelowOne},
       {"ModelSpec.filters", Range{1, 4096}},
+      {"ModelSpec.strides", PerLevel{{1, 2, 3, 4}}},
+      {"ModelSpec.kernels", PerLevel{{1, 3, 5, 7}}},
       {"DataSpec.format", Choice{{std::begin(records::format_names), std::end(records::format_names)}}},
       {"DataSpec.train", Place{}},
       {"DataSpec.validation", Place{}},
@@ -183,6 +190,9 @@ struct Setting {
     const auto& access = *message.GetReflection();
     return field->is_repeated() ? access.GetRepeatedString(message, field, index) : access.GetString(message, field);
   }
+  const Value& free_form() const {
+    return dynamic_cast<const Value&>(message.GetReflection()->GetMessage(message, field));
+  }
 };
 
 void check_number(const std::string& path, double value, const Range& range) {
@@ -227,8 +237,7 @@ void check_weight(const std::string& path, const Value& weight) {
 }
 
 void check(const Setting& setting, const ClassWeights& /*rule*/) {
-  const auto& weights =
-      dynamic_cast<const Value&>(setting.message.GetReflection()->GetMessage(setting.message, setting.field));
+  const Value& weights = setting.free_form();
   const auto& list = weights.list_value().values();
   const auto& by_name = weights.struct_value().fields();
   const int64_t count = list.size() + std::ssize(by_name);
@@ -240,6 +249,18 @@ void check(const Setting& setting, const ClassWeights& /*rule*/) {
   for (int index = 0; index < list.size(); ++index)
     check_weight(fmt::format("{}[{}]", setting.path, index), list[index]);
   for (const auto& [name, weight] : by_name) check_weight(fmt::format("{}[{:?}]", setting.path, name), weight);
+}
+
+void check(const Setting& setting, const PerLevel& rule) {
+  const auto is_allowed = [&](const Value& one) { return std::ranges::count(rule.numbers, one.number_value()) > 0; };
+  const auto is_level = [&](const Value& level) {
+    const auto& numbers = level.list_value().values();
+    return (numbers.size() == 2 || numbers.size() == 3) && std::ranges::all_of(numbers, is_allowed);
+  };
+  const auto& levels = setting.free_form().list_value().values();
+  if (setting.free_form().has_null_value() || (!levels.empty() && std::ranges::all_of(levels, is_level))) return;
+  refuse("{0} must have a list for each level, with one of {1} for each axis, such as [[1, 1], [{2}, {2}]]",
+         setting.path, fmt::join(rule.numbers, ", "), rule.numbers[1]);
 }
 
 void check_message(const Message& message, const std::string& prefix) {

@@ -45,7 +45,7 @@ Graph step_of(const Model& model, StateTable& table) {
   const int64_t batch = is_vit || model.name.starts_with("densenet") ? 128 : 256;
   StepConfig config = default_step(model, {.num_classes = 1000}, {DType::kU8, {batch, size, size, 3}});
   if (model.segments) {
-    config = default_step(model, {.num_classes = 3}, {DType::kF32, {2, size, size, size, 1}});
+    config = default_step(model, {.num_classes = 3}, {DType::kF32, model.batch_shape(2, size, 1)});
   }
   config.precision = DType::kBF16;
   return training_graph(config, is_vit ? OptimizerOptions{AdamW{}} : OptimizerOptions{}, {.lr = 0.1}, table);

@@ -18,7 +18,7 @@ double mebibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 20);
 StepConfig config_of(const std::string& name, int64_t batch, int64_t size) {
   const Model& model = find_model(name);
   if (!model.segments) return default_step(model, {.num_classes = 1000}, {DType::kF32, {batch, size, size, 3}});
-  return default_step(model, {.num_classes = 3}, {DType::kF32, {batch, size, size, size, 1}});
+  return default_step(model, {.num_classes = 3}, {DType::kF32, model.batch_shape(batch, size, 1)});
 }
 
 void report(const std::string& name, int64_t batch, int64_t size, bool prints_program) {

@@ -67,9 +67,9 @@ Program program_of(StepConfig config, int ranks) {
 
 void report(const std::string& name, int64_t share, int64_t size) {
   const Model& model = find_model(name);
-  const StepConfig config = model.segments
-                                ? default_step(model, {.num_classes = 3}, {DType::kF32, {share, size, size, size, 1}})
-                                : default_step(model, {.num_classes = 1000}, {DType::kF32, {share, size, size, 3}});
+  const StepConfig config =
+      model.segments ? default_step(model, {.num_classes = 3}, {DType::kF32, model.batch_shape(share, size, 1)})
+                     : default_step(model, {.num_classes = 1000}, {DType::kF32, {share, size, size, 3}});
   const double alone = step_seconds(program_of(config, 1), {});
   const Program program = program_of(config, 2);  // It differs by one constant for any other number.
   double bytes = 0;

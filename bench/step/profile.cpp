@@ -19,7 +19,7 @@ namespace {
 StepConfig make_config(const StepOptions& options) {
   const Model& model = find_model(options.model);
   const auto [batch, size] = std::pair(options.batch, options.size);
-  if (model.segments) return default_step(model, {.num_classes = 3}, {DType::kF32, {batch, size, size, size, 1}});
+  if (model.segments) return default_step(model, {.num_classes = 3}, {DType::kF32, model.batch_shape(batch, size, 1)});
   return default_step(model, {.num_classes = 1000}, {DType::kU8, {batch, size, size, 3}});
 }
 

@@ -41,6 +41,14 @@ std::string summary_of(const v1::Plan& plan) {
   return table.to_string();
 }
 
+std::string choices_of(const v1::Plan& plan) {
+  std::string text = "Chosen from the data; the job file can set each:\n";
+  for (const v1::Choice& choice : plan.choices()) {
+    text += fmt::format("  {}: {}\n      {}\n", choice.field(), choice.value(), choice.reason());
+  }
+  return text;
+}
+
 std::string phases_of(const v1::Plan& plan) {
   Table table;
   table.add({"PHASE", "EPOCHS", "STEPS", "SAMPLES", "SHAPE", "BATCH", "PEAK", "STATE", "ARENA", "DATA", "RESERVE",
@@ -104,7 +112,9 @@ std::string details_of(const v1::PhasePlan& phase, int number) {
 }  // namespace
 
 std::string describe(const v1::Plan& plan) {
-  std::string text = summary_of(plan) + '\n' + phases_of(plan);
+  std::string text = summary_of(plan) + '\n';
+  if (!plan.choices().empty()) text += choices_of(plan) + '\n';
+  text += phases_of(plan);
   if (plan.phases(0).has_if_libraries_win()) text += '\n' + step_costs_of(plan);
   for (int index = 0; index < plan.phases_size(); ++index) {
     if (!plan.phases(index).largest_tensors().empty()) text += '\n' + details_of(plan.phases(index), index + 1);

@@ -141,6 +141,12 @@ std::vector<Case> fused_cases() {
                      [](Value x, Value y) { return dice_and_cross_entropy(x, y, 0, rising_weights(x)); }),
       classification("dice", {2, 5, 6, 7, 3}, [](Value x, Value y) { return dice_and_cross_entropy(x, y); }),
       classification("dice, smoothed", {3, 40, 5}, [](Value x, Value y) { return dice_and_cross_entropy(x, y, 0.1); }),
+      {"dice, with ignored voxels at a coarser level",
+       [](Builder& b) {
+         const Value logits = b.input({2, 3, 2, 5, 3});
+         const Value labels = coarser_labels(logits, b.integers({2, 6, 2, 15}, 4, DType::kU8));
+         return dice_and_cross_entropy(logits, labels, 0.1, {}, true);
+       }},
       classification("dice scores", {2, 9, 4}, dice_scores),
       classification("label counts", {2, 9, 4}, label_counts),
       classification("label rank", {9, 10}, label_rank),

@@ -48,25 +48,31 @@ Features dense_block(const Scope& scope, Value x, int layers) {
 }
 
 // Averaging commutes with a 1x1 convolution. Pooling first leaves that a quarter of the work, and of the input to keep.
-Value transition(const Scope& scope, const Features& seen) {
-  const Value x = average_pool(seen.activated(scope / "norm"), {.kernel = 2});
+Value transition(const Scope& scope, Value activated) {
+  const Value x = average_pool(activated, {.kernel = 2});
   return plain_conv(scope / "conv", x, x.shape().back() / 2, 1);
 }
 
 Model densenet(const std::string& name, std::array<int, 4> depths) {
-  const auto forward = [=](const Scope& root, Value x, const ModelOptions& options) {
+  const auto trunk = [=](const Scope& root, Value x, const ModelOptions& /*options*/) {
     if (std::min(x.shape()[1], x.shape()[2]) < kSmallestSide) {
       refuse("{} needs a size of at least {}, not {}x{}", name, kSmallestSide, x.shape()[1], x.shape()[2]);
     }
     const Scope features = root / "features";
     x = relu(batch_norm(features / "norm0", plain_conv(features / "conv0", x, 2 * kGrowth, 7, 2)));
+    Values stages{x};
     x = max_pool(x, {.kernel = 3, .stride = 2, .padding = 1});
     Features seen = dense_block(features / "denseblock1", x, depths[0]);
     for (int stage = 1; stage < 4; ++stage) {
-      x = transition(features / fmt::format("transition{}", stage), seen);
+      const Scope scope = features / fmt::format("transition{}", stage);
+      x = transition(scope, stages.emplace_back(seen.activated(scope / "norm")));
       seen = dense_block(features / fmt::format("denseblock{}", stage + 1), x, depths[stage]);
     }
-    x = pooled_features(root, seen.activated((features / "norm5").as_next_layer()), options);
+    stages.push_back(seen.activated((features / "norm5").as_next_layer()));
+    return stages;
+  };
+  const auto forward = [=](const Scope& root, Value x, const ModelOptions& options) {
+    x = pooled_features(root, trunk(root, x, options).back(), options);
     const Initializer start{Initializer::kUniform, 1 / std::sqrt(x.shape().back())};
     return linear(root / "classifier", x, options.num_classes, start);
   };
@@ -74,6 +80,7 @@ Model densenet(const std::string& name, std::array<int, 4> depths) {
           .default_size = 224,
           .head = "classifier",
           .forward = forward,
+          .trunk = trunk,
           .features = {.drop_rate = true, .global_pools = convolutional_pools()}};
 }
 

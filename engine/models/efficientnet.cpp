@@ -60,15 +60,17 @@ Value inverted_bottleneck(const Scope& scope, Value x, int64_t out, int64_t kern
 }
 
 Model efficientnet(std::string name, Scaling scaling, int64_t size) {
-  const auto forward = [=](const Scope& root, Value x, const ModelOptions& options) {
+  const auto trunk = [=](const Scope& root, Value x, const ModelOptions& options) {
     int blocks = 0;
     for (const Stage& stage : kStagesOfB0) blocks += scaling.blocks(stage);
     const DropPath drop_path(root / "drop_path", blocks, options.drop_path_rate / blocks);
 
     x = conv(root / "conv_stem", x, {.out = scaling.channels(32), .kernel = 3, .stride = 2});
     x = silu(batch_norm(root / "bn1", x));
+    Values stages;
     for (int position = 0, number = 0; position < std::ssize(kStagesOfB0); ++position) {
       const Stage& stage = kStagesOfB0[position];
+      if (stage.stride > 1) stages.push_back(x);
       const auto branch = position == 0 ? depthwise_separable : inverted_bottleneck;
       for (int index = 0; index < scaling.blocks(stage); ++index, ++number) {
         const Scope block = (root / "blocks" / position / index).as_next_layer();
@@ -77,7 +79,11 @@ Model efficientnet(std::string name, Scaling scaling, int64_t size) {
       }
     }
     x = silu(batch_norm(root / "bn2", conv(root / "conv_head", x, {.out = scaling.channels(1280), .kernel = 1})));
-    x = pooled_features(root, x, options);
+    stages.push_back(x);
+    return stages;
+  };
+  const auto forward = [=](const Scope& root, Value x, const ModelOptions& options) {
+    x = pooled_features(root, trunk(root, x, options).back(), options);
     const Initializer start{Initializer::kUniform, 1 / std::sqrt(options.num_classes)};
     return linear((root / "classifier").as_next_layer(), x, options.num_classes, start);
   };
@@ -85,6 +91,7 @@ Model efficientnet(std::string name, Scaling scaling, int64_t size) {
           .default_size = size,
           .head = "classifier",
           .forward = forward,
+          .trunk = trunk,
           .features = {.drop_rate = true, .drop_path_rate = true, .global_pools = convolutional_pools()}};
 }
 

@@ -16,7 +16,7 @@ std::vector<Model> densenet_family();
 // Dosovitskiy et al., "An Image is Worth 16x16 Words".
 std::vector<Model> vit_family();
 
-// The 3D U-Net of MLPerf Training, after Isensee et al.
-std::vector<Model> unet3d_family();
+// Ronneberger et al., "U-Net", with the strided convolutions and instance norms of nnU-Net. `unet3d` is MLPerf's.
+std::vector<Model> unet_family();
 
 }  // namespace traind

@@ -18,6 +18,10 @@ ModelOptions Model::resolve(ModelOptions options) const {
   expect_feature("drop_path_rate", options.drop_path_rate != 0, features.drop_path_rate);
   expect_feature("global_pool", !options.global_pool.empty(), !features.global_pools.empty());
   expect_feature("filters", !options.filters.empty(), !features.filters.empty());
+  expect_feature("strides", !options.strides.empty(), features.configures_itself);
+  expect_feature("kernels", !options.kernels.empty(), features.configures_itself);
+  expect_feature("deep_supervision", options.deep_supervision.value_or(false), features.configures_itself);
+  expect_feature("backbone", !options.backbone.empty(), features.configures_itself);
 
   const std::vector<std::string>& pools = features.global_pools;
   if (!options.global_pool.empty() && std::ranges::count(pools, options.global_pool) == 0) {
@@ -26,13 +30,14 @@ ModelOptions Model::resolve(ModelOptions options) const {
   if (options.global_pool.empty() && !pools.empty()) options.global_pool = pools.front();
   if (features.zero_init_last) options.zero_init_last = options.zero_init_last.value_or(true);
   if (options.filters.empty()) options.filters = features.filters;
+  if (features.configures_itself) options.deep_supervision = options.deep_supervision.value_or(true);
   return options;
 }
 
 const std::vector<Model>& built_in_models() {
   static const std::vector<Model> models = [] {
     std::vector<Model> all;
-    for (const auto family : {resnet_family, efficientnet_family, densenet_family, vit_family, unet3d_family}) {
+    for (const auto family : {resnet_family, efficientnet_family, densenet_family, vit_family, unet_family}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;
@@ -51,6 +56,17 @@ const Model& find_model(std::string_view name) {
   const bool is_close = strncasecmp(std::string(name).c_str(), guess.c_str(), 2) == 0;
   refuse("the model {:?} is unknown{} The models are {}", name,
          is_close ? fmt::format("; did you mean {:?}?", guess) : ".", fmt::join(names, ", "));
+}
+
+const Model& find_backbone(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Model& model : built_in_models()) {
+    if (!model.trunk) continue;
+    if (model.name == name) return model;
+    names.push_back(model.name);
+  }
+  refuse("model.backbone cannot be {:?}; did you mean {:?}? The backbones are {}", name, nearest(name, names),
+         fmt::join(names, ", "));
 }
 
 }  // namespace traind

@@ -7,6 +7,13 @@
 
 namespace traind {
 
+// A trunk gives features at strides of 2, 4 and so on.
+inline constexpr int kTrunkStages = 5;
+inline constexpr int64_t kTrunkStride = 1 << kTrunkStages;
+// The modules in which a model keeps its backbone, and the heads of its deep supervision.
+inline constexpr const char* kBackboneModule = "backbone";
+inline constexpr const char* kCoarserHeadsModule = "head.coarser";
+
 // As in timm. What is unset or empty is the model's default.
 struct ModelOptions {
   int64_t num_classes;
@@ -15,7 +22,11 @@ struct ModelOptions {
   double drop_path_rate = 0;
   std::string global_pool;
   std::vector<int64_t> filters;  // A U-Net's channels, level by level.
-  bool gives_logits = true;      // For classes: a final softmax or sigmoid is left to the loss.
+  std::vector<Dims> strides;     // For each of those levels, along each axis.
+  std::vector<Dims> kernels;
+  std::optional<bool> deep_supervision;
+  std::string backbone;
+  bool gives_logits = true;  // For classes: a final softmax or sigmoid is left to the loss.
 };
 
 // The options that a family has.
@@ -25,6 +36,8 @@ struct ModelFeatures {
   bool drop_path_rate = false;
   std::vector<std::string> global_pools;  // The default comes first.
   std::vector<int64_t> filters;           // The default.
+  // It takes images and volumes, and has strides, kernels, deep supervision and a backbone, which the data decides.
+  bool configures_itself = false;
 };
 
 // What a user's graph has settled, and a built-in model leaves to the job. 0 or empty is not settled.
@@ -67,6 +80,10 @@ struct ImportedTraits {
 struct Model {
   // `options` with every default filled in. Refuses an option that the model lacks, or a value that it cannot take.
   ModelOptions resolve(ModelOptions options) const;
+  // N,[D,]H,W,C for squares or cubes of this size.
+  Shape batch_shape(int64_t batch, int64_t size, int64_t channels) const {
+    return spatial_axes == 3 ? Shape{batch, size, size, size, channels} : Shape{batch, size, size, channels};
+  }
 
   std::string name;
   int64_t default_size;
@@ -75,6 +92,8 @@ struct Model {
   // Samples N,[D,]H,W,C to logits N,classes or, if it segments, N,[D,]H,W,classes. Takes resolved options, and refuses
   // a size that it cannot take.
   std::function<Value(const Scope& root, Value samples, const ModelOptions& options)> forward;
+  // For a convolutional classifier: the features of its kTrunkStages stages, the last of which it pools.
+  std::function<Values(const Scope& root, Value samples, const ModelOptions& options)> trunk;
 
   ModelFeatures features;
   bool segments = false;
@@ -94,5 +113,7 @@ const std::vector<Model>& built_in_models();
 
 // Refuses an unknown name, and suggests the nearest.
 const Model& find_model(std::string_view name);
+// Also refuses a model that has no trunk.
+const Model& find_backbone(std::string_view name);
 
 }  // namespace traind

@@ -37,12 +37,13 @@ Value shortcut(const Scope& scope, Value x, int64_t out, int64_t stride) {
 }
 
 Model resnet(std::string name, Branch branch, std::array<int, 4> depths) {
-  const auto forward = [=](const Scope& root, Value x, const ModelOptions& options) {
+  const auto trunk = [=](const Scope& root, Value x, const ModelOptions& options) {
     const int blocks = std::reduce(depths.begin(), depths.end());
     const DropPath drop_path(root / "drop_path", blocks, options.drop_path_rate / (blocks - 1));
     const double last_scale = *options.zero_init_last ? 0 : 1;
 
     x = relu(batch_norm(root / "bn1", conv(root / "conv1", x, {.out = 64, .kernel = 7, .stride = 2})));
+    Values stages{x};
     x = max_pool(x, {.kernel = 3, .stride = 2, .padding = 1});
     for (int stage = 0, number = 0; stage < 4; ++stage) {
       for (int index = 0; index < depths[stage]; ++index) {
@@ -51,8 +52,12 @@ Model resnet(std::string name, Branch branch, std::array<int, 4> depths) {
         const Value y = drop_path(number++, branch(block, x, {64 << stage, stride, last_scale}));
         x = relu(y + shortcut(block / "downsample", x, y.shape().back(), stride));
       }
+      stages.push_back(x);
     }
-    x = pooled_features(root, x, options);
+    return stages;
+  };
+  const auto forward = [=](const Scope& root, Value x, const ModelOptions& options) {
+    x = pooled_features(root, trunk(root, x, options).back(), options);
     return linear((root / "fc").as_next_layer(), x, options.num_classes);
   };
   return {
@@ -60,6 +65,7 @@ Model resnet(std::string name, Branch branch, std::array<int, 4> depths) {
       .default_size = 224,
       .head = "fc",
       .forward = forward,
+      .trunk = trunk,
       .features = {
           .zero_init_last = true, .drop_rate = true, .drop_path_rate = true, .global_pools = convolutional_pools()}};
 }

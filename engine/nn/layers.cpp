@@ -18,10 +18,12 @@ Initializer as_in_pytorch(int64_t fan_in) { return {Initializer::kUniform, 1 / s
 Initializer he_normal(int64_t fan) { return {Initializer::kNormal, std::sqrt(2.0 / fan)}; }
 
 // first,[[D,]H,]W,last with the axes of `x`.
-Shape filter_shape(Value x, int64_t first, int64_t kernel, int64_t last) {
-  Shape shape = Shape::filled(x.shape().rank(), kernel);
-  shape[0] = first;
-  shape.back() = last;
+Shape filter_shape(Value x, int64_t first, const PerAxis& kernel, int64_t last) {
+  Shape shape{first};
+  for (int axis = 0; axis < x.shape().rank() - 2; ++axis) {
+    shape.push_back(kernel.values[kernel.values.rank() == 1 ? 0 : axis]);
+  }
+  shape.push_back(last);
   return shape;
 }
 
@@ -95,13 +97,15 @@ Value conv(const Scope& scope, Value x, const ConvLayer& layer) {
   const Initializer start = layer.init == WeightInit::kPyTorch
                                 ? as_in_pytorch(fan_in_of(shape))
                                 : he_normal(layer.init == WeightInit::kHeFanIn ? fan_in_of(shape) : fan_out);
+  Dims padding;
+  for (const int64_t side : layer.kernel.values) padding.push_back(side / 2);
   const Value y = conv(x, declare_filter(scope, shape, start),
-                       {.stride = layer.stride, .padding = layer.kernel / 2, .groups = layer.groups});
+                       {.stride = layer.stride, .padding = padding, .groups = layer.groups});
   return layer.bias ? y + declare_bias(scope, layer.out, layer.init == WeightInit::kPyTorch ? start : Initializer{})
                     : y;
 }
 
-Value upsampling_conv(const Scope& scope, Value x, int64_t out, int64_t factor) {
+Value upsampling_conv(const Scope& scope, Value x, int64_t out, const PerAxis& factor) {
   const Shape shape = filter_shape(x, x.shape().back(), factor, out);
   const Initializer start = as_in_pytorch(fan_in_of(shape));
   const Value y = upsampling_conv(x, declare_filter(scope, shape, start));

@@ -4,6 +4,7 @@
 
 #include "engine/nn/scope.h"
 #include "engine/ops/reduction.h"
+#include "engine/ops/window.h"
 
 namespace traind {
 
@@ -16,8 +17,8 @@ enum class WeightInit {
 
 struct ConvLayer {
   int64_t out;
-  int64_t kernel;  // Must be odd. The padding keeps the size, apart from the stride.
-  int64_t stride = 1;
+  PerAxis kernel;  // Must be odd. The padding keeps the size, apart from the stride.
+  PerAxis stride = 1;
   int64_t groups = 1;
   bool bias = false;
   WeightInit init = WeightInit::kHeFanOut;
@@ -26,7 +27,7 @@ struct ConvLayer {
 Value conv(const Scope& scope, Value x, const ConvLayer& layer);
 
 // A transposed convolution with a bias, and `factor` as its kernel and stride.
-Value upsampling_conv(const Scope& scope, Value x, int64_t out, int64_t factor);
+Value upsampling_conv(const Scope& scope, Value x, int64_t out, const PerAxis& factor);
 
 // A convolution with a bias, and `patch` as its kernel and stride: N,H,W,C to N,patches,out.
 Value patch_embedding(const Scope& scope, Value x, int64_t out, int64_t patch);

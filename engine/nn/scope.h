@@ -27,6 +27,8 @@ struct Network {
   std::vector<Parameter> parameters;  // The parameters that are not frozen.
   std::vector<Parameter> statistics;  // The running statistics that this pass updates, with their new values.
   int layers = 1;
+  // For deep supervision: a segmenter's logits at lower resolutions, from the finest. Training learns them too.
+  Values coarser_logits;
 
   // If this is set, the pass writes no running statistics, and lists here the state that each would be written to.
   std::optional<Values> unwritten_statistics;

@@ -49,9 +49,11 @@ Value voxel_sum(Value x) { return sum(x, per_sample_and_channel(x.shape())); }
 
 Value classes_of(Value logits) { return iota(logits.graph(), logits.shape().back(), logits.dtype()); }
 
+bool are_probabilities(Value targets, Value logits) { return targets.type() == logits.type(); }
+
 // Labels, as a column, become one-hot rows.
 Value as_probabilities(Value targets, Value logits) {
-  if (is_float(targets.dtype())) return targets;
+  if (are_probabilities(targets, logits)) return targets;
   const Value classes = classes_of(logits);
   return equal(convert(targets, logits.type()), classes);
 }
@@ -107,7 +109,6 @@ constexpr OpDef kLogSoftmax{
 };
 
 Types infer_cross_entropy(const Types& inputs, const std::any& /*attributes*/) {
-  if (is_float(inputs[1].dtype) && inputs[1] != inputs[0]) refuse("the probabilities must match the logits");
   return with_softmax({{inputs[0].dtype, per_row(inputs[0].shape)}}, inputs[0]);
 }
 
@@ -126,7 +127,8 @@ Values expand_cross_entropy(const Application& op) {
 
 Values cross_entropy_gradient(const Application& op, const Values& dy) {
   // Only unweighted labels are known to sum to 1.
-  const Value mass = is_float(op.inputs[1].dtype()) || has_weights(op) ? row_sum(expected_probabilities(op)) : Value();
+  const Value mass =
+      are_probabilities(op.inputs[1], op.inputs[0]) || has_weights(op) ? row_sum(expected_probabilities(op)) : Value();
   const Value expected = expected_probabilities(op);
   const Value predicted = exp(Softmax::kept_by(op).log_probabilities());
   return {((mass ? predicted * mass : predicted) - expected) * dy[0]};
@@ -148,29 +150,43 @@ enum ClassSum {
   kLogLikelihood,  // Of log(predicted) * smoothed labelled.
 };
 
+struct ClassSumOptions {
+  double smoothing;
+  bool ignores;
+};
+
+// Zeroes the voxels that are left out.
+Value counted(const Application& op, Value terms) {
+  return op.get<ClassSumOptions>().ignores ? terms * counted_rows(op.inputs[0], op.inputs[1]) : terms;
+}
+
+Value expected_at_voxels(const Application& op, Value labelled) {
+  return counted(op, smoothed(labelled, op.get<ClassSumOptions>().smoothing));
+}
+
 Values expand_class_sums(const Application& op) {
   const Softmax softmax = Softmax::of(op.inputs[0]);
   const Value labelled = as_probabilities(op.inputs[1], softmax.logits);
   const Value log_predicted = softmax.log_probabilities();
-  const Value predicted = exp(log_predicted);
+  const Value predicted = counted(op, exp(log_predicted));
   return {voxel_sum(predicted * labelled), voxel_sum(predicted + labelled),
-          voxel_sum(log_predicted * smoothed(labelled, op.get<double>())), softmax.peak, softmax.log_total};
+          voxel_sum(log_predicted * expected_at_voxels(op, labelled)), softmax.peak, softmax.log_total};
 }
 
 Values class_sums_gradient(const Application& op, const Values& dy) {
   const Softmax softmax = Softmax::kept_by(op);
   const auto predicted_and_log_gradient = [&] {
     const Value labelled = as_probabilities(op.inputs[1], softmax.logits);
-    const Value predicted = exp(softmax.log_probabilities());
+    const Value predicted = counted(op, exp(softmax.log_probabilities()));
     const Value through_dice = (labelled * dy[kOverlap] + dy[kSizes]) * predicted;
-    return std::pair(predicted, smoothed(labelled, op.get<double>()) * dy[kLogLikelihood] + through_dice);
+    return std::pair(predicted, expected_at_voxels(op, labelled) * dy[kLogLikelihood] + through_dice);
   };
   const Value total = row_sum(predicted_and_log_gradient().second);
   const auto [predicted, log_gradient] = predicted_and_log_gradient();
   return {log_gradient - predicted * total};
 }
 
-// logits [samples, voxels, classes], labels -> each ClassSum, softmax. Attributes: the smoothing.
+// logits [samples, voxels, classes], labels -> each ClassSum, softmax. Attributes: ClassSumOptions.
 constexpr OpDef kClassSums{
     .name = "class_sums",
     .kind = OpKind::kComposite,
@@ -187,7 +203,7 @@ constexpr OpDef kClassSums{
 Value log_softmax(Value logits) { return apply(kLogSoftmax, {logits}); }
 
 Value cross_entropy(Value logits, Value targets, double smoothing, Value weights) {
-  Values inputs{logits, is_float(targets.dtype()) ? targets : as_column(targets, logits)};
+  Values inputs{logits, are_probabilities(targets, logits) ? targets : as_column(targets, logits)};
   if (weights) inputs.push_back(weights);
   return apply(kCrossEntropy, inputs, smoothing);
 }
@@ -195,13 +211,32 @@ Value cross_entropy(Value logits, Value targets, double smoothing, Value weights
 Value softmax_focal_loss(Value logits, Value targets, double gamma, double smoothing, Value weights) {
   if (gamma == 0) return cross_entropy(logits, targets, smoothing, weights);
   const Value log_predicted = log_softmax(logits);
-  const Value labelled = is_float(targets.dtype()) ? targets : as_probabilities(as_column(targets, logits), logits);
+  const Value labelled =
+      are_probabilities(targets, logits) ? targets : as_probabilities(as_column(targets, logits), logits);
   const Value expected = weighted(smoothed(labelled, smoothing), weights);
   return -row_sum(power(1.0 - exp(log_predicted), gamma) * log_predicted * expected);
 }
 
 Value label_weights(Value logits, Value labels, Value weights) {
   return row_sum(as_probabilities(as_column(labels, logits), logits) * weights);
+}
+
+Value counted_rows(Value logits, Value labels) {
+  const Value classes = constant_like(logits, static_cast<double>(logits.shape().back()));
+  return greater(classes, cast(as_column(labels, logits), logits.dtype()));
+}
+
+Value coarser_labels(Value logits, Value labels) {
+  Shape shape = labels.shape();
+  if (!is_float(labels.dtype())) labels = cast(labels, logits.dtype());  // No kernel copies bytes.
+  int64_t outer = shape[0];
+  for (int axis = 1; axis < shape.rank(); ++axis) {
+    const int64_t stride = shape[axis] / logits.shape()[axis];
+    shape[axis] /= stride;
+    outer *= shape[axis];
+    if (stride > 1) labels = slice(reshape(labels, {outer, stride, shape.count() / outer}), 1, 0, 1);
+  }
+  return reshape(labels, shape);
 }
 
 Value binary_cross_entropy(Value logits, Value targets, double gamma, Value weights) {
@@ -213,14 +248,15 @@ Value binary_cross_entropy(Value logits, Value targets, double gamma, Value weig
   return row_mean(power(error, gamma) * terms);
 }
 
-Value dice_and_cross_entropy(Value logits, Value labels, double smoothing, Value weights) {
+Value dice_and_cross_entropy(Value logits, Value labels, double smoothing, Value weights, bool ignores) {
   constexpr double kEpsilon = 1e-6;
   logits = with_flat_voxels(logits);
   const int64_t voxels = logits.shape()[1];
   const int64_t classes = logits.shape()[2];
   if (classes < 2) refuse("the Dice loss needs a class besides the background, and there is only one");
 
-  const Values sums = logits.graph().add(kClassSums, {logits, as_column(labels, logits)}, smoothing);
+  const Values sums =
+      logits.graph().add(kClassSums, {logits, as_column(labels, logits)}, ClassSumOptions{smoothing, ignores});
   const Value dice = (sums[kOverlap] * 2 + kEpsilon) / (sums[kSizes] + kEpsilon);
   const Value is_foreground = greater(classes_of(logits), constant_like(logits, 0));
   const Value dice_terms = (1.0 - dice) * is_foreground / static_cast<double>(classes - 1);
@@ -228,6 +264,8 @@ Value dice_and_cross_entropy(Value logits, Value labels, double smoothing, Value
   if (weights) {
     const Value total = row_sum(voxel_sum(as_probabilities(as_column(labels, logits), logits)) * weights);
     log_likelihood = sums[kLogLikelihood] * weights * reciprocal_or_zero(total);
+  } else if (ignores) {
+    log_likelihood = sums[kLogLikelihood] * reciprocal_or_zero(voxel_sum(counted_rows(logits, labels)));
   } else {
     log_likelihood = sums[kLogLikelihood] / static_cast<double>(voxels);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// Logits are [..., classes], and labels are integers of shape [...]. Results are [..., 1]: one for each row.
+// Logits are [..., classes], and labels are whole numbers of shape [...]. Results are [..., 1]: one for each row.
 
 #include "engine/graph/graph.h"
 
@@ -20,13 +20,21 @@ Value softmax_focal_loss(Value logits, Value targets, double gamma, double smoot
 // The weight of each row's label.
 Value label_weights(Value logits, Value labels, Value weights);
 
+// 1 for each row whose label is a class, and 0 for one whose label is higher.
+Value counted_rows(Value logits, Value labels);
+
+// Every n-th label along each axis of [samples, voxels...], for `logits` of a lower resolution.
+Value coarser_labels(Value logits, Value labels);
+
 // The mean over the classes of the binary cross-entropy, each term scaled by its error^gamma as in torchvision's
 // sigmoid_focal_loss. `targets` are probabilities of the shape of `logits`, and `weights` is PyTorch's pos_weight.
 Value binary_cross_entropy(Value logits, Value targets, double gamma = 0, Value weights = {});
 
 // [samples, voxels..., classes] to [samples, 1]: the mean of the cross-entropy and the soft Dice loss, which leaves out
 // class 0, the background. Both are taken over one sample, so `weights` makes the former a weighted mean of its voxels.
-Value dice_and_cross_entropy(Value logits, Value labels, double smoothing = 0, Value weights = {});
+// With `ignores`, voxels whose label is no class are left out of both.
+Value dice_and_cross_entropy(Value logits, Value labels, double smoothing = 0, Value weights = {},
+                             bool ignores = false);
 
 // Each is the mean over the last axis.
 Value mean_squared_error(Value predictions, Value targets);

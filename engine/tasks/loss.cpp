@@ -1,5 +1,6 @@
 #include "engine/tasks/loss.h"
 
+#include "engine/ops/elementwise.h"
 #include "engine/ops/loss.h"
 #include "engine/ops/reduction.h"
 #include "engine/ops/view.h"
@@ -25,15 +26,19 @@ Value class_weights(Graph& graph, const LossOptions& options, StateTable& state)
 
 Loss weighted_by_label(Value rows, Value logits, Value targets, Value weights) {
   Loss loss{mean_per_sample(rows)};
-  if (weights && !is_float(targets.dtype())) loss.weight = mean_per_sample(label_weights(logits, targets, weights));
+  if (weights && targets.type() != logits.type())
+    loss.weight = mean_per_sample(label_weights(logits, targets, weights));
   return loss;
 }
 
 LossDef cross_entropy_loss() {
   const auto build = [](Value logits, Value targets, const LossOptions& options, StateTable& state) {
     const Value weights = class_weights(logits.graph(), options, state);
-    return weighted_by_label(cross_entropy(logits, targets, options.label_smoothing, weights), logits, targets,
-                             weights);
+    const Value rows = cross_entropy(logits, targets, options.label_smoothing, weights);
+    if (!options.has_ignored) return weighted_by_label(rows, logits, targets, weights);
+    const Value counted = counted_rows(logits, targets);
+    return Loss{mean_per_sample(rows * counted),
+                mean_per_sample(weights ? label_weights(logits, targets, weights) : counted)};
   };
   return {"cross_entropy", {"label_smoothing", "class_weights"}, build};
 }

@@ -14,7 +14,7 @@ constexpr std::string_view kDiceLoss = "dice_ce";
 
 Loss dice_loss(Value logits, Value labels, const LossOptions& options, StateTable& state) {
   const Value weights = class_weights(logits.graph(), options, state);
-  return {dice_and_cross_entropy(logits, labels, options.label_smoothing, weights)};
+  return {dice_and_cross_entropy(logits, labels, options.label_smoothing, weights, options.has_ignored)};
 }
 
 void check_model(const Model& model, int64_t outputs) {

@@ -79,6 +79,20 @@ Loss loss_of(const TaskDef& task, Value outputs, Value targets, const LossOption
   return loss.build(outputs, targets, options, state);
 }
 
+// Deep supervision: each of the `coarser` logits counts half as much as the one before.
+Loss supervised_loss(const StepConfig& config, Value outputs, const Values& coarser, Value targets, StateTable& state) {
+  Loss loss = loss_of(*config.task, outputs, targets, config.loss, state);
+  if (coarser.empty()) return loss;
+  double share = 1;
+  double total = 1;
+  for (const Value logits : coarser) {
+    targets = coarser_labels(logits, targets);
+    total += share /= 2;
+    loss.sum = loss.sum + loss_of(*config.task, logits, targets, config.loss, state).sum * share;
+  }
+  return {loss.sum / total, loss.weight};
+}
+
 void check_freezing(const Network& network, const Model& model) {
   network.freezing.check_against(network.tensors);
   const auto is_statistic = [&](const std::string& name) {
@@ -103,7 +117,7 @@ struct TrainingPass {
     const Value outputs = forward(network, config);
     check_freezing(network, *config.model);
     const Value targets = Scaler(graph, config.target_scale, state).standardised(read_targets(graph, config));
-    const Loss each = loss_of(*config.task, outputs, targets, config.loss, state);
+    const Loss each = supervised_loss(config, outputs, network.coarser_logits, targets, state);
     loss = mean(each.sum, {});
     if (each.weight) weight = mean(each.weight, {});
   }
@@ -193,6 +207,16 @@ StepConfig default_step(const Model& model, const ModelOptions& options, const T
           .batch = batch_of(labelled_image(image, task->target, options.num_classes), images.shape[0]),
           .mean = model.spatial_axes == 2 ? model.mean : std::vector{0.5},
           .std = model.spatial_axes == 2 ? model.std : std::vector{0.25}};
+}
+
+double forward_flops(const Model& model, const ModelOptions& options, const Shape& samples) {
+  StateTable state;
+  const Graph graph = prediction_graph(default_step(model, options, {DType::kF32, samples}), state);
+  double flops = 0;
+  for (const Node& node : graph.nodes()) {
+    if (node.op->flops != nullptr) flops += node.op->flops(graph.types(node.inputs), node.attributes);
+  }
+  return flops;
 }
 
 Graph training_graph(const StepConfig& config, const OptimizerOptions& options, const Schedule& schedule,

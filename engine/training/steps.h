@@ -57,6 +57,9 @@ struct StepConfig {
 // The model's default task and loss on a batch of these images, which are N,[D,]H,W,C.
 StepConfig default_step(const Model& model, const ModelOptions& options, const TensorType& images);
 
+// The multiplications and additions of the model's forward pass over samples of this shape.
+double forward_flops(const Model& model, const ModelOptions& options, const Shape& samples);
+
 // The batch, kStep -> kLoss, kLr. Forward, backward and update.
 Graph training_graph(const StepConfig& config, const OptimizerOptions& options, const Schedule& schedule,
                      StateTable& state);

@@ -32,6 +32,7 @@ std::shared_ptr<WeightsFile> read_header(const std::string& name, File file) {
   try {
     if (metadata.contains("classes")) Json::parse(metadata["classes"]).get_to(weights->classes);
     if (metadata.contains("preprocessing")) from_json(metadata["preprocessing"], weights->preprocessing);
+    if (metadata.contains("network")) from_json(metadata["network"], weights->network);
   } catch (const std::exception& error) {
     refuse("the metadata of {} is malformed: {}", name, error.what());
   }
@@ -107,15 +108,15 @@ std::string stored_task(const std::string& stated, const std::vector<std::string
   return stated.empty() && classes.empty() ? "regress" : stated;
 }
 
-void check_architecture(const WeightsFile& weights, const std::string& name) {
+void check_architecture(const WeightsFile& weights, const std::string& name, std::string_view field) {
   // DeiT is the same network as ViT, and position embeddings are resampled to any size.
   const std::string same =
       std::regex_replace(weights.architecture, std::regex("^(?:vit|deit)(_[a-z]+_patch16)_[0-9]{3}$"), "vit$1_224");
   if (!same.empty() && same != name) {
     refuse(
-        "model.weights: {} is for the architecture {}, and model.name is {}; name that model if it is built in, or "
+        "model.weights: {} is for the architecture {}, and {} is {}; name that model if it is built in, or "
         "else export it to ONNX",
-        weights.name, weights.architecture, name);
+        weights.name, weights.architecture, field, name);
   }
   if (!weights.changed_arguments.empty()) {
     refuse(
@@ -148,6 +149,15 @@ Metadata model_metadata(const v1::JobSpec& job, const std::vector<std::string>& 
   if (model.has_global_pool()) metadata["global_pool"] = model.global_pool();
   if (!model.filters().empty())
     metadata["filters"] = Json(std::vector(model.filters().begin(), model.filters().end())).dump();
+  if (model.has_strides() || model.has_backbone()) {
+    v1::ModelSpec network;
+    *network.mutable_filters() = model.filters();
+    if (model.has_strides()) *network.mutable_strides() = model.strides();
+    if (model.has_kernels()) *network.mutable_kernels() = model.kernels();
+    if (model.has_backbone()) network.set_backbone(model.backbone());
+    network.set_deep_supervision(model.deep_supervision());
+    metadata["network"] = to_json(network);
+  }
   return metadata;
 }
 

@@ -33,6 +33,8 @@ struct WeightsFile {
   // timm's names for the network and its pooling. Empty if they are not known.
   std::string architecture;
   std::string global_pool;
+  // For a U-Net: the fields of `model` that give it its shape.
+  v1::ModelSpec network;
   // The arguments with which a hub config changes that network.
   std::vector<std::string> changed_arguments;
   // Set if the preprocessing is not known, though it should be.
@@ -48,7 +50,8 @@ struct WeightsFile {
 std::string stored_task(const std::string& stated, const std::vector<std::string>& classes);
 
 // Refuses weights that are known to be for another network than the built-in model `name`, whatever their tensors.
-void check_architecture(const WeightsFile& weights, const std::string& name);
+// `field` is the one that names it.
+void check_architecture(const WeightsFile& weights, const std::string& name, std::string_view field);
 
 // `name` is a file under the roots, or an hf:// address, which this may download.
 std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots);

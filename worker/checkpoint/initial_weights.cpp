@@ -6,6 +6,7 @@
 #include "worker/checkpoint/positions.h"
 #include "worker/config/fine_tuning.h"
 #include "worker/config/step_config.h"
+#include "worker/config/unet_design.h"
 
 namespace traind {
 namespace {
@@ -32,6 +33,8 @@ InitialWeights::InitialWeights(const Recipe& recipe, const StateTable& table)
     if (is_in_model(spec)) unsettled_.insert(spec.name);
   }
   about(fmt::format("model.weights: {} does not fit {}", file_.name, recipe.model().name), [&] {
+    if (are_backbone_weights(recipe.spec.model(), file_)) return match_backbone(table);
+    match_coarser_heads(table);
     match_head(table);
     match_final_norm(table);
     match_positions(table);
@@ -42,6 +45,27 @@ InitialWeights::InitialWeights(const Recipe& recipe, const StateTable& table)
 
 void InitialWeights::pass_over(const std::string& module) {
   std::erase_if(unsettled_, [&](const std::string& name) { return name.starts_with(module + "."); });
+}
+
+// The file is a classifier's. Its head is left out, and all of the model but its backbone starts afresh.
+void InitialWeights::match_backbone(const StateTable& table) {
+  const std::string prefix = std::string(kBackboneModule) + ".";
+  pass_over(find_backbone(recipe_.spec.model().backbone()).head);
+  for (const StateSpec& spec : table.specs()) {
+    unsettled_.erase(spec.name);
+    if (!is_in_model(spec) || !spec.name.starts_with(prefix)) continue;
+    const std::string source = spec.name.substr(prefix.size());
+    unsettled_.erase(source);
+    match_tensor(spec, source);
+  }
+  if (!unsettled_.empty()) refuse("it has {}, which the backbone lacks", *unsettled_.begin());
+}
+
+// Only training uses them, so either side may lack them.
+void InitialWeights::match_coarser_heads(const StateTable& table) {
+  const auto is_on_one_side = [&](const std::string& name) { return !file_.has(name) || table.find(name) == nullptr; };
+  std::erase_if(unsettled_,
+                [&](const std::string& name) { return name.starts_with(kCoarserHeadsModule) && is_on_one_side(name); });
 }
 
 void InitialWeights::match_head(const StateTable& table) {
@@ -126,6 +150,22 @@ void InitialWeights::match_carried() {
   }
 }
 
+void InitialWeights::match_tensor(const StateSpec& spec, const std::string& source) {
+  if (!file_.has(source)) {
+    if (spec.role == StateRole::kCounter) return;  // Older files have none, and PyTorch accepts those too.
+    refuse("it lacks {}", source);
+  }
+  const Shape& found = file_.reader.tensors().at(source).shape;
+  const Shape wanted = spec.stored_shape();
+  if (found != wanted) {
+    const bool stem = spec.channels_last && found.rank() == wanted.rank() && found[0] == wanted[0] &&
+                      wanted[1] == recipe_.spec.model().in_channels();
+    refuse("its {} has the shape {}, not {}{}", source, to_string(found), to_string(wanted),
+           stem ? "; model.in_channels must be what it was trained with" : "");
+  }
+  copied_[spec.name] = source;
+}
+
 void InitialWeights::match_rest(const StateTable& table) {
   std::map<std::string, std::string> other_names;  // A file may have tied tensors under any of their names.
   for (const auto& [alias, name] : recipe_.model().imported.tied) {
@@ -133,20 +173,7 @@ void InitialWeights::match_rest(const StateTable& table) {
   }
   for (const StateSpec& spec : table.specs()) {
     if (!is_in_model(spec) || unsettled_.erase(spec.name) == 0) continue;
-    const std::string& source = other_names.contains(spec.name) ? other_names.at(spec.name) : spec.name;
-    if (!file_.has(source)) {
-      if (spec.role == StateRole::kCounter) continue;  // Older files have none, and PyTorch accepts those too.
-      refuse("it lacks {}", spec.name);
-    }
-    const Shape& found = file_.reader.tensors().at(source).shape;
-    const Shape wanted = spec.stored_shape();
-    if (found != wanted) {
-      const bool stem = spec.channels_last && found.rank() == wanted.rank() && found[0] == wanted[0] &&
-                        wanted[1] == recipe_.spec.model().in_channels();
-      refuse("its {} has the shape {}, not {}{}", spec.name, to_string(found), to_string(wanted),
-             stem ? "; model.in_channels must be what it was trained with" : "");
-    }
-    copied_[spec.name] = source;
+    match_tensor(spec, other_names.contains(spec.name) ? other_names.at(spec.name) : spec.name);
   }
   if (!unsettled_.empty()) refuse("it has {}, which the model lacks", *unsettled_.begin());
 }

@@ -23,12 +23,16 @@ class InitialWeights {
 
  private:
   // Each of these settles the tensors that it takes out of `unsettled_`.
+  void match_backbone(const StateTable& table);
+  void match_coarser_heads(const StateTable& table);
   void match_head(const StateTable& table);
   void match_final_norm(const StateTable& table);
   void match_positions(const StateTable& table);
   void match_carried();
   void match_rest(const StateTable& table);
   void pass_over(const std::string& module);
+  // Takes the file's tensor `source` for the model's, or refuses it.
+  void match_tensor(const StateSpec& spec, const std::string& source);
 
   const Recipe& recipe_;
   const WeightsFile& file_;

@@ -191,10 +191,13 @@ std::string absolute_path(const fs::path& base, const std::string& given) {
   return (path.has_filename() ? path : path.parent_path()).string();
 }
 
-void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& locations, Warnings& warnings) {
+void resolve_weights_path(v1::JobSpec& spec, const Locations& locations) {
   if (spec.model().has_weights() && spec.model().weights().find("://") == std::string::npos) {
     spec.mutable_model()->set_weights(absolute_path(locations.base, spec.model().weights()));
   }
+}
+
+const FormatDef& resolve_format(v1::JobSpec& spec, const Locations& locations) {
   v1::DataSpec& data = *spec.mutable_data();
   if (!data.has_train() && (!data.has_format() || format_of(spec).reads_files())) {
     refuse("data.train is required: it says where the training set is");
@@ -203,7 +206,12 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& loc
     const std::string path = absolute_path(locations.base, data.train());
     data.set_format(std::string(about("data.train", [&] { return recognise_format(locations.roots, path).name; })));
   }
-  const FormatDef& format = format_of(spec);
+  return format_of(spec);
+}
+
+void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& locations, Warnings& warnings) {
+  const FormatDef& format = resolve_format(spec, locations);
+  v1::DataSpec& data = *spec.mutable_data();
   check_format(format, model);
   resolve_keys(data, "data.", spec, model, locations, warnings);
   if (!format.reads_files() && !data.has_samples()) data.set_samples(kGeneratedSamples);

@@ -14,6 +14,12 @@ std::string absolute_path(const std::filesystem::path& base, const std::string& 
 // The format of a spec that has passed resolve_sources.
 inline const FormatDef& format_of(const v1::JobSpec& spec) { return find_format(spec.data().format()); }
 
+// Makes `model.weights` absolute, if it is a path.
+void resolve_weights_path(v1::JobSpec& spec, const Locations& locations);
+
+// Recognises the format, if the job does not give it.
+const FormatDef& resolve_format(v1::JobSpec& spec, const Locations& locations);
+
 // Settles what decides which files are read: the format, the paths, which become absolute, and the split. Drops or
 // refuses the keys that the format has no use for, in the phases too.
 void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& locations, Warnings& warnings);

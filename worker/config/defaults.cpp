@@ -12,6 +12,7 @@ namespace {
 
 constexpr double kMomentum = 0.9;
 constexpr std::array kBetas{0.9, 0.999};
+constexpr int32_t kUnetSteps = 25'000;
 
 // For a JobSpec or a PhaseSpec.
 template <typename Spec>
@@ -106,11 +107,16 @@ void resolve_model_options(v1::ModelSpec& spec, const Model& model) {
   if (model.features.drop_path_rate) spec.set_drop_path_rate(options.drop_path_rate);
   if (!options.global_pool.empty()) spec.set_global_pool(options.global_pool);
   spec.mutable_filters()->Assign(options.filters.begin(), options.filters.end());
+  if (options.deep_supervision) spec.set_deep_supervision(*options.deep_supervision);
   spec.set_freeze_norm(spec.freeze_norm());
 }
 
 double default_lr(const v1::JobSpec& spec, const Model& model) {
-  if (spec.optimizer().name() == "adamw") return model.is_transformer ? 1e-4 : 1e-3;
+  if (spec.optimizer().name() == "adamw") {
+    // Every layer of a U-Net is normalised, so from random weights it bears a high rate.
+    if (model.features.configures_itself && !spec.model().has_weights()) return 3e-3;
+    return model.is_transformer ? 1e-4 : 1e-3;
+  }
   return spec.optimizer().name() == "sgd" ? 0.01 : 1;
 }
 
@@ -127,15 +133,16 @@ void resolve_run(v1::JobSpec& spec, const Model& model) {
   const int ranks = resolve_ranks(spec);
   check_shape(spec, "", model.spatial_axes == 3);
   if (!spec.has_batch()) {
-    spec.set_batch(model.fixed.batch > 0 ? std::min<int64_t>(model.fixed.batch, INT32_MAX / ranks) * ranks
-                                         : round_up(model.spatial_axes == 3 ? 2 : 32, ranks));
+    spec.set_batch(model.fixed.batch > 0
+                       ? std::min<int64_t>(model.fixed.batch, INT32_MAX / ranks) * ranks
+                       : round_up(model.spatial_axes == 3 || model.features.configures_itself ? 2 : 32, ranks));
   }
   if (!spec.phases().empty()) {
     resolve_phases(spec, model);
   } else if (spec.has_steps() && spec.has_epochs()) {
     refuse("steps and epochs both give the schedule's length; give only one");
   } else if (!spec.has_epochs() && !spec.has_steps() && !awaits_timing(spec)) {
-    spec.set_epochs(10);
+    model.features.configures_itself ? spec.set_steps(kUnetSteps) : spec.set_epochs(10);
   }
 
   if (!spec.memory().has_empty_cache_on_set_data()) spec.mutable_memory()->set_empty_cache_on_set_data(true);
@@ -219,7 +226,7 @@ bool awaits_timing(const v1::JobSpec& spec) {
 void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& weights) {
   v1::ModelSpec& given = *spec.mutable_model();
   if (given.has_name()) {
-    check_architecture(weights, given.name());
+    check_architecture(weights, given.name(), "model.name");
     if (!given.has_global_pool() && !weights.global_pool.empty()) given.set_global_pool(weights.global_pool);
   }
   if (!given.has_global_pool() && is_vit(spec) && weights.has("fc_norm.weight")) given.set_global_pool("avg");
@@ -236,7 +243,7 @@ void check_kind_of_samples(const Model& model, const DatasetInfo& train) {
   const bool volumes = train.schema.image().shape.rank() == 4;
   if (volumes != (model.spatial_axes == 3)) {
     refuse("{} takes {}, and data.train has {}", model.name, volumes ? "images (N,C,H,W)" : "volumes (N,C,D,H,W)",
-           volumes ? "volumes; use unet3d" : "images");
+           volumes ? "volumes; use unet" : "images");
   }
 }
 

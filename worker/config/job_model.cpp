@@ -8,6 +8,7 @@
 #include "proto/json.h"
 #include "worker/config/data_defaults.h"
 #include "worker/config/fine_tuning.h"
+#include "worker/config/step_config.h"
 #include "worker/onnx/graph_model.h"
 #include "worker/onnx/weight_summary.h"
 
@@ -86,6 +87,18 @@ std::vector<int64_t> given_extents(const Spec& spec) {
                          : std::vector<int64_t>(spec.shape().begin(), spec.shape().end());
 }
 
+// For a model that takes images and volumes alike.
+int axes_of_samples(v1::JobSpec& job, const Locations& locations) {
+  const FormatDef& format = resolve_format(job, locations);
+  if (format.spatial_axes > 0) return format.spatial_axes;
+  if (const std::vector<Dims> strides = model_options(job.model()).strides; !strides.empty()) return strides[0].rank();
+  if (!job.shape().empty()) return job.shape_size() == 3 ? 3 : 2;
+  if (format.survey == nullptr || !locations.is_submission) return 2;
+  const auto found = about(
+      "data.train", [&] { return format.survey(locations.roots, absolute_path(locations.base, job.data().train())); });
+  return found && !found->extents.empty() ? 3 : 2;
+}
+
 }  // namespace
 
 std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Locations& locations, Warnings& warnings,
@@ -96,7 +109,9 @@ std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Locations& loca
     drop_field(model, "model.", "pretrained", !model.pretrained(), "a built-in model is pretrained by model.weights",
                warnings);
     drop_field(model, "model.", "allow_folded", true, "it is for model.onnx", warnings);
-    return about("model.name", [&] { return std::make_shared<Model>(find_model(model.name())); });
+    const auto built = about("model.name", [&] { return std::make_shared<Model>(find_model(model.name())); });
+    if (built->features.configures_itself) built->spatial_axes = axes_of_samples(spec, locations);
+    return built;
   }
   if (!model.has_onnx()) refuse("model.name is required, such as \"resnet18\"; or else model.onnx");
 

@@ -18,6 +18,7 @@
 #include "worker/config/step_config.h"
 #include "worker/config/table_keys.h"
 #include "worker/config/task_defaults.h"
+#include "worker/config/unet_design.h"
 #include "worker/config/volume_defaults.h"
 
 namespace traind {
@@ -34,6 +35,17 @@ std::shared_ptr<const WeightsFile> starting_weights(const v1::JobSpec& job, cons
     if (folder.empty()) refuse("there is no checkpoint {}", name);
     return open_checkpoint_weights(name, folder);
   });
+}
+
+// A U-Net takes images or volumes, as its data or its weights say. So its weights are opened before all else.
+void open_unet(Recipe& recipe, const Locations& locations) {
+  v1::JobSpec& job = recipe.spec;
+  recipe.weights = starting_weights(job, locations);
+  if (recipe.weights && locations.own_checkpoint.empty()) {
+    inherit_network(*job.mutable_model(), *recipe.weights);
+    about("the weights' network", [&] { check_fields(job); });
+  }
+  recipe.architecture = open_model(job, locations, recipe.warnings);
 }
 
 // Any weights score 1 on a single class.
@@ -60,7 +72,6 @@ void check_first_output(const Model& model, const DatasetInfo& train, const Grap
 void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited, const Locations& locations,
                   const GraphFacts& graph) {
   v1::JobSpec& job = recipe.spec;
-  if (inherited) inherit_label_values(job, recipe.model(), *inherited);
   if (inherited) catalog.prefer_labels(label_map_of(inherited->preprocessing));
   if (inherited) keep_photo_keys(job, locations);
   v1::DataSpec& data = *job.mutable_data();
@@ -169,6 +180,23 @@ void add_findings(Recipe& recipe, const Catalog& catalog) {
   if (recipe.skipped.count() > 0) recipe.warnings.push_back(recipe.skipped.summary() + ". They will be skipped");
 }
 
+// All that follows from the shapes and batches.
+Recipe complete(Recipe recipe, Catalog& catalog, const Locations& locations, int cores) {
+  v1::JobSpec& job = recipe.spec;
+  add_phases(recipe, catalog, cores);
+  if (locations.caches_photos) use_cache(recipe, locations.cache());
+  name_classes(recipe, catalog.classes());
+  const auto validates = [](const Phase& phase) { return phase.validation.has_value(); };
+  resolve_validation(job, recipe.model(), std::ranges::any_of(recipe.phases, validates), recipe.warnings);
+  if (locations.is_submission) check_metric_can_vary(job, recipe.task());
+  recipe.optimizer = optimizer_options(job.optimizer());
+  add_findings(recipe, catalog);
+  if (locations.is_submission) recipe.skipped.check_limit(ErrorCode::kInvalidArgument);
+  // A job that has a checkpoint is first told how its data differs from that.
+  if (locations.own_checkpoint.empty()) check_lost_samples(recipe, ErrorCode::kInvalidArgument);
+  return recipe;
+}
+
 }  // namespace
 
 int64_t Recipe::steps_in(double epochs) const {
@@ -188,40 +216,43 @@ double Recipe::epochs_in(int64_t steps) const {
   return epochs;
 }
 
-Recipe resolve(v1::JobSpec spec, const Locations& locations, int cores, const std::optional<gpu::DeviceInfo>& gpu) {
+Recipe resolve(v1::JobSpec spec, const Locations& locations, int cores, const std::optional<gpu::DeviceInfo>& gpu,
+               const std::optional<Resources>& resources) {
   Recipe recipe{.spec = std::move(spec)};
   v1::JobSpec& job = recipe.spec;
   check_fields(job);
+  resolve_weights_path(job, locations);
   GraphFacts graph;
   recipe.architecture = open_model(job, locations, recipe.warnings, &graph);
+  if (recipe.model().features.configures_itself) open_unet(recipe, locations);
   const Model& model = recipe.model();
+  std::optional<UnetDesigner> designer;
+  if (model.features.configures_itself && resources) designer.emplace(recipe, *resources);
   resolve_sources(job, model, locations, recipe.warnings);
   resolve_run(job, model);
   resolve_precision(job, gpu, recipe.warnings);
-  recipe.weights = starting_weights(job, locations);
+  if (!recipe.weights) recipe.weights = starting_weights(job, locations);
   resolve_optimizer(job, model, job.has_resume_from() ? nullptr : recipe.weights.get(), recipe.warnings);
   if (!recipe.weights && job.has_max_steps() && job.max_steps() == 0) recipe.weights = graph.exported;
 
   // What a job's spec leaves open once it has a checkpoint is meant to be so.
   const WeightsFile* inherited = locations.own_checkpoint.empty() ? recipe.weights.get() : nullptr;
-  if (inherited) inherit_model(job, model, *inherited);
+  if (inherited && are_backbone_weights(job.model(), *inherited)) {
+    check_architecture(*std::exchange(inherited, nullptr), job.model().backbone(), "model.backbone");
+  }
+  if (inherited) {
+    inherit_model(job, model, *inherited);
+    inherit_label_values(job, model, *inherited);
+  }
+  if (designer) designer->study_data(inherited, locations, cores);
   Catalog catalog(job, model, locations, cores);
   resolve_data(recipe, catalog, inherited, locations, graph);
   check_fields(job);  // Some defaults came from the user's files.
   if (inherited && inherited->warning && job.data().has_interpolation()) recipe.warnings.push_back(*inherited->warning);
 
-  add_phases(recipe, catalog, cores);
-  if (locations.caches_photos) use_cache(recipe, locations.cache());
-  name_classes(recipe, catalog.classes());
-  const auto validates = [](const Phase& phase) { return phase.validation.has_value(); };
-  resolve_validation(job, model, std::ranges::any_of(recipe.phases, validates), recipe.warnings);
-  if (locations.is_submission) check_metric_can_vary(job, recipe.task());
-  recipe.optimizer = optimizer_options(job.optimizer());
-  add_findings(recipe, catalog);
-  if (locations.is_submission) recipe.skipped.check_limit(ErrorCode::kInvalidArgument);
-  // A job that has a checkpoint is first told how its data differs from that.
-  if (locations.own_checkpoint.empty()) check_lost_samples(recipe, ErrorCode::kInvalidArgument);
-  return recipe;
+  const auto finish = [&](Recipe so_far) { return complete(std::move(so_far), catalog, locations, cores); };
+  if (designer) designer->choose_network(catalog, finish);
+  return finish(recipe);  // The catalog still reads its spec.
 }
 
 }  // namespace traind

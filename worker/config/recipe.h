@@ -8,6 +8,7 @@
 #include "engine/training/steps.h"
 #include "worker/artifacts/inventory.h"
 #include "worker/artifacts/weights_file.h"
+#include "worker/config/choices.h"
 #include "worker/config/feeds.h"
 #include "worker/config/fields.h"
 #include "worker/config/locations.h"
@@ -42,6 +43,7 @@ struct Recipe {
   // With every default filled in and every path absolute. Resolving it again changes nothing.
   v1::JobSpec spec;
   Warnings warnings;
+  Choices choices;
   std::shared_ptr<const Model> architecture;
   std::vector<Phase> phases;
   OptimizerOptions optimizer;
@@ -69,9 +71,20 @@ struct Recipe {
   double epochs_in(int64_t steps) const;
 };
 
+// What a model that configures itself may use of each device.
+struct Resources {
+  int64_t bytes = 0;
+  // Where that number comes from, for messages.
+  std::string memory_source;
+  double flops_per_second = 0;
+  // What a recipe takes of those bytes: with its fastest programs, or with its smallest if it `recomputes`.
+  std::function<int64_t(const Recipe& recipe, bool recomputes)> peak_bytes;
+};
+
 // Checks the spec, scans its data and fills in its defaults. Refuses a job that cannot be trained as it is written.
-// `cores` bounds the loaders' threads. Without `gpu`, it is for a CPU.
+// `cores` bounds the loaders' threads. Without `gpu`, it is for a CPU. A submission has `resources`.
 Recipe resolve(v1::JobSpec spec, const Locations& locations, int cores,
-               const std::optional<gpu::DeviceInfo>& gpu = std::nullopt);
+               const std::optional<gpu::DeviceInfo>& gpu = std::nullopt,
+               const std::optional<Resources>& resources = std::nullopt);
 
 }  // namespace traind

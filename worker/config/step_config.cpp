@@ -1,11 +1,22 @@
 #include "worker/config/step_config.h"
 
+#include <cmath>
+
 namespace traind {
 namespace {
 
 DType precision_of(const v1::JobSpec& job) {
   if (job.precision() == "fp32") return DType::kF32;
   return job.precision() == "bf16" ? DType::kBF16 : DType::kF16;
+}
+
+std::vector<Dims> rows_of(const google::protobuf::Value& table) {
+  std::vector<Dims> rows;
+  for (const auto& row : table.list_value().values()) {
+    Dims& numbers = rows.emplace_back();
+    for (const auto& number : row.list_value().values()) numbers.push_back(std::llround(number.number_value()));
+  }
+  return rows;
 }
 
 LossOptions loss_options(const v1::LossSpec& loss) {
@@ -28,7 +39,11 @@ ModelOptions model_options(const v1::ModelSpec& model) {
           .drop_rate = model.drop_rate(),
           .drop_path_rate = model.drop_path_rate(),
           .global_pool = model.global_pool(),
-          .filters = {model.filters().begin(), model.filters().end()}};
+          .filters = {model.filters().begin(), model.filters().end()},
+          .strides = rows_of(model.strides()),
+          .kernels = rows_of(model.kernels()),
+          .deep_supervision = model.has_deep_supervision() ? std::optional(model.deep_supervision()) : std::nullopt,
+          .backbone = model.backbone()};
 }
 
 Freezing freezing_of(const v1::ModelSpec& model) {
@@ -73,6 +88,7 @@ StepConfig step_config(const PhaseSettings& phase) {
 StepConfig step_config(const PhaseSettings& phase, const Feed& feed) {
   StepConfig config = step_config(phase);
   config.batch = Loader::batch_schema(feed.samples, feed.options).with_batch_size(phase.micro_batch);
+  config.loss.has_ignored = feed.samples.dataset().info().has_ignored;
   return config;
 }
 

@@ -15,27 +15,12 @@ namespace fs = std::filesystem;
 
 constexpr const char* kPhotoModel = "resnet18";
 constexpr const char* kPhotoWeights = "hf://timm/resnet18.a1_in1k";
-constexpr const char* kVolumeModel = "unet3d";
+constexpr const char* kMaskModel = "unet";
+constexpr double kMaskSeconds = 600;
 constexpr size_t kNameBytes = 100;
 constexpr int kLeastBatch = 2;  // Batch norm needs more than one value.
 constexpr int kUsualBatch = 32;
 constexpr int kLeastStepsPerEpoch = 4;
-
-// A U-Net that is small enough to try on a CPU. Its patches fit into the volumes, and arrays are taken whole.
-void choose_unet(const FoundData& data, v1::JobSpec& spec) {
-  const std::vector<int64_t>& extents = data.sets.extents;
-  const uint64_t shortest = extents.empty() ? 64 : std::ranges::min(extents);
-  int levels = std::clamp(static_cast<int>(std::bit_width(shortest)) - 3, 2, 4);
-  if (data.format->resamples()) {
-    spec.set_size(static_cast<int>(std::clamp<uint64_t>(std::bit_floor(shortest), 8, 64)));
-  } else {
-    for (const uint64_t extent : extents) levels = std::min(levels, std::countr_zero(extent) + 1);
-  }
-  spec.mutable_model()->set_name(kVolumeModel);
-  for (int level = 0; level < levels; ++level) spec.mutable_model()->add_filters(16 << level);
-  spec.set_epochs(20);
-  spec.mutable_optimizer()->set_lr(0.003);
-}
 
 v1::JobSpec first_draft(const FoundData& data, const fs::path& named) {
   for (const std::string& path : {data.sets.train.string(), data.sets.validation.string()}) {
@@ -52,7 +37,8 @@ v1::JobSpec first_draft(const FoundData& data, const fs::path& named) {
     spec.mutable_data()->set_validation_fraction(0.1);
   }
   if (data.format->resamples() || !data.sets.extents.empty()) {
-    choose_unet(data, spec);
+    spec.mutable_model()->set_name(kMaskModel);
+    spec.set_max_seconds(kMaskSeconds);
   } else {
     spec.mutable_model()->set_name(kPhotoModel);
     spec.set_epochs(5);
@@ -64,11 +50,9 @@ v1::JobSpec first_draft(const FoundData& data, const fs::path& named) {
 v1::JobSpec with_choices(v1::JobSpec spec, v1::JobSpec chosen) {
   if (chosen.model().has_onnx() || (chosen.model().has_name() && chosen.model().name() != spec.model().name())) {
     spec.clear_model();
-    spec.clear_optimizer();
   }
-  if (!chosen.model().filters().empty()) spec.mutable_model()->clear_filters();
   if (!chosen.phases().empty() || chosen.has_steps() || chosen.has_max_seconds()) spec.clear_epochs();
-  if (!chosen.shape().empty()) spec.clear_size();
+  if (!chosen.phases().empty() || chosen.has_steps() || chosen.has_epochs()) spec.clear_max_seconds();
   chosen.mutable_data()->clear_train();
   *spec.mutable_data() = merged_data(spec.data(), chosen.data());
   chosen.clear_data();
@@ -85,9 +69,9 @@ v1::Plan plan_of(const v1::JobSpec& spec, internal::PlanTask task, int cores) {
 }
 
 // The usual one, unless the data or the device's memory is too small for it.
-int choose_batch(v1::JobSpec spec, const FormatDef& format, const internal::PlanTask& task, int cores) {
+int choose_batch(v1::JobSpec spec, const FoundData& data, const internal::PlanTask& task, int cores) {
   spec.set_batch(kLeastBatch);
-  int batch = spec.model().name() == kVolumeModel || format.resamples() ? kLeastBatch : kUsualBatch;
+  int batch = data.format->resamples() || !data.sets.extents.empty() ? kLeastBatch : kUsualBatch;
   const v1::Plan plan = plan_of(spec, task, cores);
   for (const v1::PhasePlan& phase : plan.phases()) {
     batch = std::min({batch, phase.train_samples() / kLeastStepsPerEpoch, phase.max_batch()});
@@ -116,7 +100,7 @@ v1::Plan plan_draft(const internal::PlanTask& task, int cores) {
   const fs::path path = absolute_path(task.base_folder(), chosen.data().train());
   const FoundData data = about("data.train", [&] { return survey_data(locations_of(task).roots, path); });
   v1::JobSpec spec = with_choices(first_draft(data, path), chosen);
-  if (!spec.has_batch()) spec.set_batch(choose_batch(spec, *data.format, task, cores));
+  if (!spec.has_batch() && spec.model().name() != kMaskModel) spec.set_batch(choose_batch(spec, data, task, cores));
   const bool wants_weights = data.format->decodes() && spec.model().name() == kPhotoModel &&
                              !chosen.model().has_weights() && !chosen.has_resume_from();
   v1::Plan plan = wants_weights ? plan_with_pretrained_weights(spec, task, cores) : plan_of(spec, task, cores);

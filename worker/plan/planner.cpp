@@ -15,6 +15,7 @@
 #include "worker/plan/advice.h"
 #include "worker/plan/estimate.h"
 #include "worker/plan/plot.h"
+#include "worker/plan/resources.h"
 
 namespace traind {
 namespace {
@@ -217,7 +218,7 @@ v1::Plan plan_job(const internal::PlanTask& task, int cores) {
   Locations locations = locations_of(task);
   locations.base = task.base_folder();
   locations.is_submission = true;
-  Recipe recipe = resolve(task.spec(), locations, cores, machine.gpu);
+  Recipe recipe = resolve(task.spec(), locations, cores, machine.gpu, resources_of(task.spec(), machine));
   StateTable table;
   plan.MergeFrom(plan_recipe(recipe, machine, table, task.details() ? PlanDepth::kDetails : PlanDepth::kMinimum));
   if (task.picture()) plan.set_picture(draw_plan(recipe, plan, task.picture_phase(), machine, table));
@@ -225,6 +226,7 @@ v1::Plan plan_job(const internal::PlanTask& task, int cores) {
   plan.set_estimated_seconds(estimate_job_seconds(recipe, plan, start.cursor().step()));
   std::ranges::copy(start.warnings(), std::back_inserter(recipe.warnings));
   for (const std::string& warning : recipe.warnings) plan.add_warnings(valid_utf8(warning));
+  plan.mutable_choices()->Assign(recipe.choices.begin(), recipe.choices.end());
   *plan.mutable_spec() = recipe.spec;
   return plan;
 }

@@ -25,15 +25,14 @@ constexpr double kMostValidatingShare = 0.15;
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 // As in training, a step is queued before the one before it is read.
-std::optional<double> time_step(Stage& stage, double seconds, const ProcessGroup& group,
+std::optional<double> time_step(Stage& stage, double seconds, int64_t most_steps, const ProcessGroup& group,
                                 const std::function<bool()>& is_wanted) {
   const auto queue = [&] { return stage.stepper.queue(stage.next_batch(), 0, is_wanted); };
   for (int step = 0; step < kUntimedSteps; ++step) stage.stepper.result(queue());
   const Clock::time_point start = Clock::now();
   Ticket latest = queue();
   for (int steps = 1;; ++steps) {
-    // A job that epochs keep short is not timed for longer than a tenth of them.
-    const bool has_enough = seconds_since(start) >= seconds || steps > stage.phase.steps / 10;
+    const bool has_enough = seconds_since(start) >= seconds || steps > most_steps / 10;
     const auto [is_enough, is_unwanted] = group.any(has_enough, !is_wanted());
     if (is_enough || is_unwanted) {
       stage.stepper.result(latest);
@@ -97,10 +96,10 @@ int32_t epochs_between_validations(const Costs& costs, double epoch_seconds, dou
 
 }  // namespace
 
-std::optional<Costs> measure_costs(Stage& stage, double max_seconds, const ProcessGroup& group,
+std::optional<Costs> measure_costs(Stage& stage, double max_seconds, int64_t most_steps, const ProcessGroup& group,
                                    const std::function<void()>& save, const std::function<bool()>& is_wanted) {
   const double seconds = std::min(kTimingShare * max_seconds, kMostTimingSeconds);
-  const std::optional<double> step = time_step(stage, seconds, group, is_wanted);
+  const std::optional<double> step = time_step(stage, seconds, most_steps, group, is_wanted);
   if (!step) return std::nullopt;
   const double validation = stage.validator ? stage.validator->estimate_seconds(seconds / 4, is_wanted) : 0;
   const Clock::time_point start = Clock::now();

@@ -119,7 +119,7 @@ class Trainer {
     set_waiting("timing a few steps, to fit max_seconds");
     const double limit = recipe_.spec.max_seconds();
     const std::optional<Costs> costs = measure_costs(
-        *stage, limit, group_, [&] { saver_.rehearse(manifest(std::nullopt), *state_); },
+        *stage, limit, recipe_.total_steps, group_, [&] { saver_.rehearse(manifest(std::nullopt), *state_); },
         [&] {
           reporter_.count_batch();
           return !reporter_.suspend_requested();

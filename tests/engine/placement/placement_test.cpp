@@ -77,7 +77,7 @@ TEST(Placement, IsWithinAFiftiethOnBuiltInModelsAtAnyBudget) {
   for (const Model& model : built_in_models()) {
     if (!quick.contains(model.name) && environment_variable("TRAIND_SLOW") != "1") continue;
     const int64_t size = model.default_size;
-    const Shape samples = model.segments ? Shape{2, size, size, size, 1} : Shape{16, size, size, 3};
+    const Shape samples = model.segments ? model.batch_shape(2, size, 1) : model.batch_shape(16, size, 3);
     const StepConfig config = default_step(model, {.num_classes = model.segments ? 3 : 1000}, {DType::kF32, samples});
     StateTable table;
     ProgramPlanner planner(training_graph(config, {}, {.lr = 0.1}, table), target);

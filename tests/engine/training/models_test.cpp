@@ -23,7 +23,7 @@ struct NoWorkspace final : Target {
 
 StepConfig config_for(std::string_view name, int64_t size, int64_t batch = 2) {
   const Model& model = find_model(name);
-  const Shape shape = model.segments ? Shape{batch, size, size, size, 1} : Shape{batch, size, size, 3};
+  const Shape shape = model.batch_shape(batch, size, model.segments ? 1 : 3);
   return default_step(model, {.num_classes = model.segments ? 3 : 1000}, {DType::kF32, shape});
 }
 
@@ -75,6 +75,7 @@ TEST(Models, HaveTimmsParameterCounts) {
                                               {"vit_small_patch16_224", 22'050'664},
                                               {"vit_base_patch16_224", 86'567'656},
                                               {"vit_large_patch16_224", 304'326'632},
+                                              {"unet", 0},
                                               {"unet3d", 31'190'243}};
   ASSERT_EQ(built_in_models().size(), counts.size());
   for (const Model& model : built_in_models()) {
