@@ -1,3 +1,5 @@
-add_executable(loader_bench loader.cpp)
-target_link_libraries(loader_bench PRIVATE traind_data)
-set_target_properties(loader_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+foreach(name loader patches)
+  add_executable(${name}_bench ${name}.cpp)
+  target_link_libraries(${name}_bench PRIVATE traind_data)
+  set_target_properties(${name}_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endforeach()

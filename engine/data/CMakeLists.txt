@@ -30,6 +30,8 @@ set_source_files_properties(augment.cpp jpeg_kernels.cpp mixing.cpp npy_array.cp
   row_converter.cpp masks/census.cpp masks/image_volume.cpp masks/mask_rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(volumes/nifti.cpp volumes/prepared_case.cpp volumes/resampler.cpp volumes/volume_file.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+set_source_files_properties(volumes/patch_filters.cpp volumes/warp_sampler.cpp
+  PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
 # These work on one or two blocks of 128 bits, so wider or sizeless vectors would only lengthen the build.
 set_source_files_properties(jpeg_kernels.cpp resample.cpp PROPERTIES COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -55,6 +55,7 @@ void augment_values(const Transform& transform, Random& random, std::span<float>
   int64_t inner = 1;
   for (int axis = extents.rank() - 1; axis >= (transform.depth > 0 ? 0 : 1); inner *= extents[axis--]) {
     if (random.uniform() >= transform.flip) continue;
+    if (transform.depth > 0 && !transform.patch.flip_axes[axis]) continue;
     mirror(values, extents[axis], inner * transform.channels);
     mirror(labels, extents[axis], inner);
   }

@@ -12,6 +12,10 @@ std::vector<std::string_view> FormatDef::all_keys() const {
   if (resizes()) {
     all.insert(all.end(), {"interpolation", "crop_pct", "crop_mode", "augment.crop_scale", "augment.rand_augment"});
   }
+  if (resamples()) {
+    all.insert(all.end(), {"patches_per_case", "augment.flip_axes", "augment.rotate", "augment.scale", "augment.elastic",
+                           "augment.contrast", "augment.gamma", "augment.blur", "augment.low_resolution"});
+  }
   if (decodes()) all.insert(all.end(), {"alpha", "pixel_range"});
   if (resamples()) all.insert(all.end(), {"spacing", "clip", "normalization", "foreground_probability"});
   if (resamples() && !has_image_cases()) all.emplace_back("orientation");

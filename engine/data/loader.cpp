@@ -40,6 +40,10 @@ uint64_t shuffled(uint64_t position, uint64_t size, uint64_t key) {
   return position;
 }
 
+int64_t epoch_size(const Subset& samples, const LoaderOptions& options) {
+  return samples.size() * (options.training ? options.repeats : 1);
+}
+
 int64_t group_size(const LoaderOptions& options) { return options.mixing.enabled() ? options.mixing.batches : 1; }
 
 // One batch is in use while the next is filled, or one pair of partners while the next pair is.
@@ -198,10 +202,12 @@ class Loader::Filler {
     const Origin origin = origin_of(number, samples_, options_);
     const uint64_t epoch = origin.epoch;
     int64_t position = origin.batch * options_.whole_batch() + place_in_whole;
-    if (position >= samples_.size()) return std::nullopt;
-    if (options_.shuffle) position = shuffled(position, samples_.size(), Random({options_.seed, kOrder, epoch}).next());
-    int64_t index = samples_[position];
-    Random random({options_.seed, kAugmentation, epoch, static_cast<uint64_t>(index)});
+    const int64_t size = epoch_size(samples_, options_);
+    if (position >= size) return std::nullopt;
+    if (options_.shuffle) position = shuffled(position, size, Random({options_.seed, kOrder, epoch}).next());
+    int64_t index = samples_[position % samples_.size()];
+    const uint64_t repeat = position / samples_.size();
+    Random random({options_.seed, kAugmentation, epoch, repeat << 32 | index});
     for (int attempt = 1;; ++attempt) {
       std::optional<SkippedFile> damaged = reader_->read(index, random, as_stored(sample));
       if (!damaged) break;
@@ -324,7 +330,7 @@ int64_t Loader::bytes(const Subset& samples, const LoaderOptions& options) {
 }
 
 int64_t Loader::batches_per_epoch(const Subset& samples, const LoaderOptions& options) {
-  return (samples.size() + (options.training ? 0 : options.whole_batch() - 1)) / options.whole_batch();
+  return (epoch_size(samples, options) + (options.training ? 0 : options.whole_batch() - 1)) / options.whole_batch();
 }
 
 CacheStatus Loader::cache_status() const { return cache_ ? cache_->status() : CacheStatus(); }

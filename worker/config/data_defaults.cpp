@@ -33,6 +33,14 @@ bool changes_nothing(const v1::DataSpec& data, std::string_view key) {
       {"interpolation", data.interpolation() == "bilinear"},
       {"crop_pct", data.crop_pct() == 1},
       {"foreground_probability", data.foreground_probability() == 0},
+      {"patches_per_case", data.patches_per_case() == 1},
+      {"augment.rotate", data.augment().rotate() == 0},
+      {"augment.scale", all_are(data.augment().scale(), 1)},
+      {"augment.elastic", data.augment().elastic() == 0},
+      {"augment.contrast", data.augment().contrast() == 0},
+      {"augment.gamma", data.augment().gamma() == 0},
+      {"augment.blur", data.augment().blur() == 0},
+      {"augment.low_resolution", data.augment().low_resolution() == 0},
       {"augment.crop_scale", all_are(data.augment().crop_scale(), 1)},
       {"augment.rand_augment", data.augment().rand_augment() == 0},
       {"augment.erase", data.augment().erase() == 0},
@@ -69,10 +77,12 @@ void drop_keys_of_other_formats(v1::DataSpec& data, const std::string& prefix, c
 }
 
 void check_lists(v1::DataSpec& data, const std::string& prefix) {
-  const auto& scale = data.augment().crop_scale();
-  if (!scale.empty() && (scale.size() != 2 || scale[0] > scale[1])) {
-    refuse("{}augment.crop_scale must be two numbers, the least and the most, such as [0.08, 1]", prefix);
-  }
+  const auto check_range = [&](const char* key, const auto& range, const char* example) {
+    if (range.empty() || (range.size() == 2 && range[0] <= range[1])) return;
+    refuse("{}augment.{} must be two numbers, the least and the most, such as {}", prefix, key, example);
+  };
+  check_range("crop_scale", data.augment().crop_scale(), "[0.08, 1]");
+  check_range("scale", data.augment().scale(), "[0.7, 1.4]");
 }
 
 // For the job's `data` or a phase's.
@@ -96,6 +106,10 @@ void resolve_keys(v1::DataSpec& data, const std::string& prefix, const v1::JobSp
     drop_field(data, prefix, "label_values", false, model.name + " makes no masks", warnings);
   }
   check_lists(data, prefix);
+  // Naming the axes asks for flips, which are otherwise off.
+  if (!data.augment().flip_axes().empty() && !data.augment().has_flip() && !job.data().augment().has_flip()) {
+    data.mutable_augment()->set_flip(0.5);
+  }
   check_photo_keys(data, prefix);
   resolve_volume_keys(data, prefix, format.has_image_cases(), warnings);
   resolve_label_values(data, prefix, format, warnings);
@@ -304,6 +318,8 @@ v1::DataSpec merged_data(const v1::DataSpec& job, const v1::DataSpec& phase) {
   if (!phase.normalization().empty()) merged.clear_normalization();
   if (!phase.label_values().empty()) merged.clear_label_values();
   if (!phase.augment().crop_scale().empty()) merged.mutable_augment()->clear_crop_scale();
+  if (!phase.augment().flip_axes().empty()) merged.mutable_augment()->clear_flip_axes();
+  if (!phase.augment().scale().empty()) merged.mutable_augment()->clear_scale();
   if (chooses_validation(phase)) {
     merged.clear_validation();
     merged.clear_validation_list();

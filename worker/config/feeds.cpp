@@ -57,9 +57,26 @@ LoaderOptions plain_options(const PhaseSettings& phase, int64_t batch, int cores
   return {.transform = transform, .batch = batch, .training = false, .seed = phase.job.seed(), .threads = threads};
 }
 
+PatchAugmentation patch_augmentation(const v1::AugmentSpec& augment, bool is_volume) {
+  PatchAugmentation patch{.rotate = augment.rotate(),
+                          .elastic = augment.elastic(),
+                          .contrast = augment.contrast(),
+                          .gamma = augment.gamma(),
+                          .blur = augment.blur(),
+                          .low_resolution = augment.low_resolution()};
+  if (!augment.scale().empty()) patch.scale = {augment.scale(0), augment.scale(1)};
+  if (!augment.flip_axes().empty()) patch.flip_axes = {};
+  for (const int axis : augment.flip_axes()) {
+    if (!is_volume && axis > 1) refuse("augment.flip_axes has {}, and an image's axes are 0 (down) and 1 (across)", axis);
+    patch.flip_axes[is_volume ? axis : 2 * axis] = true;
+  }
+  return patch;
+}
+
 void add_augmentation(const v1::AugmentSpec& augment, int64_t classes, LoaderOptions& options) {
   Transform& transform = options.transform;
   if (!augment.crop_scale().empty()) transform.crop_scale = {augment.crop_scale(0), augment.crop_scale(1)};
+  transform.patch = patch_augmentation(augment, transform.depth > 0);
   transform.flip = augment.flip();
   transform.rand_augment = augment.rand_augment();
   transform.brightness = augment.brightness();
@@ -110,7 +127,7 @@ Transform plain_transform(const PhaseSettings& phase) {
 
 Windows sliding_windows(const PhaseSettings& phase) {
   const v1::ValidationSpec& validation = phase.job.validation();
-  return {.patch = {phase.extents[0], phase.extents[1], phase.extents[2]},
+  return {.patch = plain_transform(phase).patch_extent(),
           .batch = phase.micro_batch,
           .channels = phase.job.model().in_channels(),
           .classes = phase.job.model().num_classes(),
@@ -128,6 +145,7 @@ Feed training_feed(const PhaseSettings& phase, const Subset& samples, const std:
   options.ranks = phase.ranks;
   options.training = true;
   options.shuffle = phase.data.shuffle();
+  options.repeats = std::max(phase.data.patches_per_case(), 1);
   options.transform.foreground_probability = phase.data.foreground_probability();
   if (phase.data.augment().enabled()) add_augmentation(phase.data.augment(), phase.job.model().num_classes(), options);
   Loader::check(samples, options);
