@@ -4,11 +4,13 @@
 #include <vector>
 
 #include "engine/data/image.h"
+#include "engine/data/masks/census.h"
 #include "tests/fuzz/fuzzer.h"
 
 void traind::fuzz::parse(std::string_view input) {
   file_of("photo", input);
-  const std::unique_ptr<Image> image = open_image(File::open(folder() / "photo", O_RDONLY));
+  const auto use = static_cast<Image::Use>(input.size() % 3);
+  const std::unique_ptr<Image> image = open_image(File::open(folder() / "photo", O_RDONLY), use);
   const Image::Header header = image->header();
   if (header.buffer_bytes > 8 << 20 || header.width * header.height > 1 << 18) return;  // A job would plan for it.
   const bool is_cropped = input.size() % 2 == 1;
@@ -20,4 +22,5 @@ void traind::fuzz::parse(std::string_view input) {
   std::vector<uint8_t> copy(window.width * header.pixel_bytes());
   for (int64_t row = window.top; row < header.height; ++row) std::copy_n(image->next_row(), copy.size(), copy.data());
   image->finish();
+  if (use == Image::Use::kLabels) take_census(File::open(folder() / "photo", O_RDONLY));
 }

@@ -209,6 +209,7 @@ class ClassChooser {
              folder_, kMaxVoxelClasses);
     }
     require_no_strays(masks, labels, ignored);
+    require_no_jpeg(labels, ignored);
     if (!by_colour && palettes_.has_index_of_two_colours()) refuse_palettes(labels);
     if (labels.size() > 2 && labels.back() == UINT8_MAX && labels[labels.size() - 2] < std::ssize(labels) + 16) {
       warnings.push_back(
@@ -261,6 +262,18 @@ class ClassChooser {
         path_of(first - masks.begin()), list_counts(first->counts), fmt::join(texts_of(map.values()), ", "),
         others > 0 ? fmt::format("; so have {} more masks", others) : "",
         first->traits.is_lossy ? "Saving a mask as JPEG changes its values. " : "", settled(map, masks, true).line());
+  }
+
+  // Among values as close as 0, 1 and 2, its noise cannot be told from classes.
+  void require_no_jpeg(const std::vector<Label>& labels, const std::vector<Label>& ignored) const {
+    const auto lossy = std::ranges::find_if(masks_, [](const Census& mask) { return mask.traits.is_lossy; });
+    if (lossy == masks_.end()) return;
+    LabelMap map = map_of(labels, ignored);
+    for (LabelMap::Class& one : map.classes) one.labels.front() |= kAndNearest;
+    refuse(
+        "{} is saved as JPEG, which changes values, so some of these may be strays: {}. Save the masks as PNG, or list "
+        "the true classes in data.labels, as with this in `data`: {}",
+        path_of(lossy - masks_.begin()), list_counts(lossy->counts), map.line());
   }
 
   static std::vector<std::string> texts_of(const std::vector<Label>& labels) {

@@ -18,6 +18,7 @@ constexpr int64_t kSpeckPixels = 20;
 constexpr int64_t kBlotPixels = 64;
 constexpr int64_t kMostThinLabels = 16;
 constexpr int64_t kMostShadesWithTwins = 8;
+constexpr int64_t kMostPeaksToTry = 1024;
 
 bool has(const Census& mask, Label label) {
   return std::ranges::binary_search(mask.counts, label, {}, &LabelCount::label);
@@ -32,11 +33,15 @@ bool are_numbers(std::span<const LabelCount> totals) {
   return std::ranges::all_of(totals, [&](const LabelCount& one) { return one.label < bound || is_truth(one.label); });
 }
 
-// Whether it was compressed with loss, or resized with interpolation.
-bool is_blurred(const Census& mask, bool has_numbers) {
+// Whether it is a JPEG or may have been one.
+bool is_noisy(const Census& mask) {
   const int64_t thin = std::ranges::count_if(mask.counts, &LabelCount::is_thin);
-  if (mask.traits.is_lossy) return mask.counts.size() > 2 || thin > 0;
-  if (thin > kMostThinLabels && 2 * thin > std::ssize(mask.counts)) return true;
+  return mask.traits.is_lossy || (thin > kMostThinLabels && 2 * thin > std::ssize(mask.counts));
+}
+
+// Whether it is noisy, or was resized with interpolation.
+bool is_blurred(const Census& mask, bool has_numbers) {
+  if (is_noisy(mask)) return true;
   const auto is_ramp = [](const LabelCount& one) { return one.is_thin() && 2 * one.ramps >= one.runs; };
   return !has_numbers && std::ranges::count_if(mask.counts, is_ramp) >= 2;
 }
@@ -44,7 +49,10 @@ bool is_blurred(const Census& mask, bool has_numbers) {
 class Judge {
  public:
   explicit Judge(std::span<const Census> masks)
-      : masks_(masks), totals_(totals_of(masks)), has_numbers_(are_numbers(totals_)) {
+      : masks_(masks),
+        totals_(totals_of(masks)),
+        has_numbers_(are_numbers(totals_)),
+        has_noise_(std::ranges::any_of(masks, is_noisy)) {
     for (const Census& mask : masks) {
       const bool blurred = is_blurred(mask, has_numbers_);
       for (const LabelCount& count : mask.counts) {
@@ -52,12 +60,10 @@ class Judge {
         if (blurred) spread_[count.label].blurred_pixels += count.pixels;
       }
     }
-    std::ranges::stable_sort(totals_, std::greater(),
-                             [](const LabelCount& one) { return std::pair(one.inner, one.pixels); });
-    // JPEG may leave a small object no area of one value.
-    const bool has_loss = std::ranges::any_of(masks, [](const Census& mask) { return mask.traits.is_lossy; });
+    const auto size = [&](const LabelCount& one) { return std::pair(has_noise_ ? 0 : one.inner, one.pixels); };
+    std::ranges::stable_sort(totals_, std::greater(), size);
     for (const LabelCount& one : totals_) {
-      if (one.is_thin() && !has_loss) continue;
+      if (one.is_thin() && !has_noise_) continue;
       ++solid_labels_;
       if (one.label != kTransparentLabel) range_ = std::max(range_, label_distance(one.label, totals_.front().label));
     }
@@ -87,16 +93,33 @@ class Judge {
     return std::ranges::none_of(masks_, [&](const Census& mask) { return has(mask, one) && has(mask, other); });
   }
 
+  // JPEG's noise mostly stays within a twelfth of the step that causes it.
+  int32_t noise() const { return range_ / 12; }
+
+  // Whether a fair share of the foreground lies close to this label, and much less a little further off.
+  bool is_peak(const LabelCount& one) const {
+    if (&one - totals_.data() >= kMostPeaksToTry) return false;
+    int64_t close = 0;
+    int64_t around = 0;
+    int64_t foreground = 0;
+    for (const LabelCount& other : totals_) {
+      const int32_t distance = label_distance(one.label, other.label);
+      if (distance <= 2 * noise()) (distance <= noise() ? close : around) += other.pixels;
+      if (label_distance(other.label, totals_.front().label) > noise()) foreground += other.pixels;
+    }
+    return close > 2 * around && 20 * close > foreground;
+  }
+
   bool is_stray(const LabelCount& one) const {
     const Spread& spread = spread_.at(one.label);
     const Label likeliest = classes_[likeliest_class(one, classes_)];
     int32_t distance = INT32_MAX;
     for (const Label other : classes_) distance = std::min(distance, label_distance(one.label, other));
-    // JPEG's noise stays within a twelfth of the step that causes it, but for single pixels.
-    const bool is_near = distance <= range_ / 12;
+    const bool is_near = distance <= noise();
     if (2 * spread.blurred_pixels > one.pixels) {
-      // It also smears colours over two pixels.
-      return is_near || (is_colour_label(one.label) ? 2 * one.inner <= one.pixels : one.is_thin());
+      // JPEG smears colours over two pixels.
+      const bool is_area = has_noise_ && is_colour_label(one.label) ? 2 * one.inner > one.pixels : !one.is_thin();
+      return is_near || !(is_area || (has_noise_ && distance > 3 * noise() && noise() > 0 && is_peak(one)));
     }
     if (totals_.size() == 3 && is_truth(one.label) && is_truth(likeliest)) return never_meet(one.label, likeliest);
     if (has_numbers_) return false;
@@ -111,6 +134,8 @@ class Judge {
   const std::span<const Census> masks_;
   std::vector<LabelCount> totals_;
   const bool has_numbers_;
+  // JPEG may leave a small object no area of one value.
+  const bool has_noise_;
   std::map<Label, Spread> spread_;
   int64_t solid_labels_ = 0;
   // How far those lie from the commonest.

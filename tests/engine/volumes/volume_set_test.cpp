@@ -127,7 +127,7 @@ TEST_F(Volumes, RefusesWhatAScanCanTell) {
   write_file(data / "dataset.json", R"({"labels": {"0": "a", "1": "b", "2": "c"}})");
   EXPECT_THAT(refusal_of_labels(kSmall, {all(3)}), HasSubstr("b.nii has the label 3, out of the range 0 to 2"));
   write_file(data / "dataset.json", R"({"labels": {"background": 0, "liver": 1, "ignore": 2}})");
-  EXPECT_THAT(refusal(), HasSubstr("cannot leave voxels out of the loss"));
+  EXPECT_THAT(refusal(), HasSubstr("b.nii has the label 3, out of the range 0 to 1"));
   write_file(data / "dataset.json", "{\n\"labels\": ");
   EXPECT_THAT(refusal(), AllOf(HasSubstr("dataset.json is not valid JSON"), HasSubstr("line 2")));
   fs::remove(data / "dataset.json");
@@ -141,7 +141,9 @@ TEST_F(Volumes, RefusesWhatAScanCanTell) {
 
 TEST_F(Volumes, WarnsOfWhatLooksWrong) {
   add_case("a", kSmall, ramp, nothing);
-  EXPECT_THAT(open()->info().warnings, ElementsAre(HasSubstr("every label is 0")));
+  EXPECT_THAT(open()->info().warnings, ElementsAre(HasSubstr("has any foreground")));
+  EXPECT_THAT(error_of([&] { open_volumes(DataRoots({data}), data, {.needs_foreground = true}); }),
+              HasSubstr("data has no foreground"));
   write_gzipped(data / "labelsTr/a.nii.gz", nifti_file(kSmall, {stripes}));
   write_gzipped(data / "labelsTr/b.nii.gz", nifti_file(kSmall, {nothing}));
   EXPECT_THAT(open()->info().warnings, ElementsAre(HasSubstr("1 label files that have no image")));
@@ -172,6 +174,23 @@ TEST_F(Volumes, EachValueThatTheMasksHoldIsAClass) {
   EXPECT_THAT(open()->info().classes, ElementsAre("background", "liver", "cyst"));
   EXPECT_THAT(error_of([&] { first_class({.label_values = {0, 1, 4}, .class_names = {"air", "cyst", "liver"}}); }),
               HasSubstr(R"(gives "liver" the label 1, and in the job's training set it is 4)"));
+}
+
+TEST_F(Volumes, LabelsMergeValuesAndNnunetsIgnoreIsNoClass) {
+  add_case("a", kSmall, ramp, stripes);
+  const auto classes_with = [&](const LabelMap& labels) {
+    const auto set = open_volumes(DataRoots({data}), data, {.cache = cache, .labels = labels});
+    set->prepare();
+    return sample_of(*set, cut(kSmall)).labels;
+  };
+  const auto as = [](std::array<float, 3> classes) {
+    return grid_of<uint8_t>(kSmall, [=](auto d, auto h, auto w) { return classes[stripes(d, h, w)]; });
+  };
+  EXPECT_EQ(classes_with({.classes = {{"tumour", {2, 1}}}}), as({0, 1, 1}));
+  EXPECT_EQ(classes_with({.ignored = {1}}), as({0, kIgnoredClass, 1}));
+  write_file(data / "dataset.json", R"({"labels": {"background": 0, "liver": 1, "ignore": 2}})");
+  EXPECT_EQ(classes_with({}), as({0, 1, kIgnoredClass}));
+  EXPECT_THAT(open()->info().classes, ElementsAre("background", "liver"));
 }
 
 TEST_F(Volumes, EveryOrderOfTheVoxelsGivesTheSameBits) {
