@@ -28,9 +28,9 @@ traind_records(traind_data format FormatDef formats
 
 set_source_files_properties(augment.cpp jpeg_kernels.cpp mixing.cpp npy_array.cpp rand_augment.cpp resample.cpp
   row_converter.cpp masks/census.cpp masks/image_volume.cpp masks/mask_rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
-set_source_files_properties(volumes/nifti.cpp volumes/prepared_case.cpp volumes/resampler.cpp volumes/volume_file.cpp
+set_source_files_properties(volumes/nifti.cpp volumes/resampler.cpp volumes/volume_file.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
-set_source_files_properties(volumes/patch_filters.cpp volumes/warp_sampler.cpp
+set_source_files_properties(volumes/patch_filters.cpp volumes/prepared_case.cpp volumes/warp_sampler.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")
 # These work on one or two blocks of 128 bits, so wider or sizeless vectors would only lengthen the build.
 set_source_files_properties(jpeg_kernels.cpp resample.cpp PROPERTIES COMPILE_DEFINITIONS

@@ -34,7 +34,7 @@ class Sidedness {
 
  private:
   // Successions are counted by the background between the two classes: none, 1 voxel, up to 3, up to 7, and so on.
-  static constexpr int kGaps = 8;
+  static constexpr int kGaps = 12;
 
   // The last foreground along a line of voxels.
   struct Last {

@@ -26,11 +26,19 @@ constexpr std::string_view kNpyMagic = "\x93NUMPY";
 constexpr int64_t kPlanesAtOnce = 16;
 // The values that one read takes from a plane. It is no power of two, which would put all planes in one cache set.
 constexpr int64_t kRun = 8192 + 16;
+// Passing over the rest of a wider row costs more than another read.
+constexpr int64_t kWidestSharedRow = 2048;
 
 int64_t run_for(const Extent& size) { return std::max(kRun, std::ranges::max(size)); }
 
 void store(float value, float& to) { to = value; }
 void store(float value, uint8_t& to) { to = static_cast<uint8_t>(value); }
+
+// A loop of its own, which the compiler vectorises for a stride of 1.
+template <typename T>
+void store_row(const float* from, int64_t count, T* to, int64_t stride) {
+  for (int64_t i = 0; i < count; ++i) store(from[i], to[i * stride]);
+}
 
 }  // namespace
 
@@ -98,8 +106,12 @@ void ArrayVolume::read_box(int64_t channel, const Extent& start, const Extent& s
   }
   begin = layout_.stored(begin);
   end = layout_.stored(end);
-  const Extent whole = layout_.stored();
-  const Extent strides = layout_.stored(target.strides);
+  Extent whole = layout_.stored();
+  Extent strides = layout_.stored(target.strides);
+  // An image's planes are single rows. As the rows of one plane, several are read at once.
+  if (!layout_.reversed && whole[1] == 1 && whole[2] <= kWidestSharedRow) {
+    for (Extent* axes : {&begin, &end, &whole, &strides}) std::swap((*axes)[0], (*axes)[1]);
+  }
   const int64_t columns = end[2] - begin[2];
   const int64_t run = run_for(size);
   const int64_t rows_at_once = (run - columns) / whole[2] + 1;
@@ -117,6 +129,10 @@ void ArrayVolume::read_box(int64_t channel, const Extent& start, const Extent& s
       for (int64_t r = 0; r < rows; ++r) {
         const float* from = &scratch[r * whole[2]];
         T* to = target.origin + (plane - begin[0]) * strides[0] + (row + r - begin[1]) * strides[1];
+        if (planes == 1) {
+          store_row(from, columns, to, strides[2]);
+          continue;
+        }
         for (int64_t c = 0; c < columns; ++c) {
           for (int64_t p = 0; p < planes; ++p) store(from[p * run + c], to[p * strides[0] + c * strides[2]]);
         }

@@ -194,6 +194,26 @@ TEST_F(Augmentation, AnObjectStaysUnderItsMaskThroughAllOfThem) {
   }
 }
 
+TEST_F(Augmentation, AnImageIsCutRowByRowAndItsIgnoredPixelsAreNeverBlended) {
+  const Voxels number = [](auto d, auto, auto w) { return 1000 * d + w; };
+  write_file(data / "case_0_x.npy", npy_volume({70, 1, 300}, number));
+  write_file(data / "case_0_y.npy", npy_volume({70, 1, 300}, [](auto d, auto, auto w) { return (d + w) % 2 * 255; }));
+  const auto set = open_volumes(DataRoots({data}), data, {.cache = cache, .classes = kMaxVoxelClasses});
+  set->prepare();
+  const Cut plain = cut(*set, {.height = 60, .width = 9, .channels = 1}, 0);
+  for (int64_t i = 0; i < 60 * 9; ++i) {
+    const auto value = static_cast<int64_t>(plain.image[i]);
+    ASSERT_EQ(value, plain.image[0] + number(i / 9, 0, i % 9));
+    ASSERT_EQ(plain.labels[i], (value / 1000 + value) % 2 * kIgnoredClass);
+  }
+  std::set<int> classes;
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    const Cut sample = cut(*set, {.height = 60, .width = 9, .channels = 1, .patch = kStrongest}, seed);
+    classes.insert(sample.labels.begin(), sample.labels.end());
+  }
+  EXPECT_THAT(classes, ElementsAre(0, kIgnoredClass));
+}
+
 TEST_F(Augmentation, FlipsOnlyTheNamedAxes) {
   const auto set = map_of({4, 1, 5}, stripes, {1, 1, 1});
   const auto corners = [&](const std::array<bool, 3>& axes) {

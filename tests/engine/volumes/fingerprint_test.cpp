@@ -27,7 +27,8 @@ class Fingerprinting : public VolumeFolder {
     for (int number = 0; number < cases; ++number) {
       const std::string name = fmt::format("{}.nii", number);
       write_file(data / "imagesTr" / name, nifti_file(extent, {nothing}));
-      write_file(data / "labelsTr" / name, nifti_file_as(all_orientations()[11 * number % 48], extent, labels_of(number)));
+      write_file(data / "labelsTr" / name,
+                 nifti_file_as(all_orientations()[11 * number % 48], extent, labels_of(number)));
     }
     return fingerprint().is_sided;
   }
@@ -40,7 +41,8 @@ TEST_F(Fingerprinting, GridsAndIntensitiesAreTheSameInAnyStoredOrientation) {
   for (size_t i = 0; i < 48; i += 5) {
     write_file(data / "imagesTr/a.nii", nifti_file_as(all_orientations()[i], extent, ramp, spacing));
     write_file(data / "labelsTr/a.nii", nifti_file_as(all_orientations()[7 * i % 48], extent, labels, spacing));
-    const DatasetFingerprint found = fingerprint({.orientation = "RAS", .spacing = {{1, 1, 1}}, .clip = {Bounds{0, 1}}});
+    const DatasetFingerprint found =
+        fingerprint({.orientation = "RAS", .spacing = {{1, 1, 1}}, .clip = {Bounds{0, 1}}});
     ASSERT_EQ(found.cases.size(), 1);
     EXPECT_EQ(found.cases[0].extent, extent);
     EXPECT_EQ(found.cases[0].spacing, spacing);
@@ -58,18 +60,24 @@ TEST_F(Fingerprinting, GridsAndIntensitiesAreTheSameInAnyStoredOrientation) {
 }
 
 TEST_F(Fingerprinting, ALargeSetIsSampledAndRememberedUntilItChanges) {
-  const Extent extent{128, 128, 256};
-  const auto write_image = [&](float offset) {
-    write_file(data / "imagesTr/a.nii", nifti_file(extent, {[=](auto, auto, auto w) { return w + offset; }}));
+  // Each of its 256 planes is constant, which makes it quick to write.
+  const auto write = [&](const char* path, const std::function<float(int)>& value_of) {
+    std::string file = nifti_file({128, 128, 1}, {nothing}).substr(0, 352);
+    put<int16_t>(file, kDim + 6, 256);
+    for (int w = 0; w < 256; ++w) {
+      const std::vector<float> plane(128 * 128, value_of(w));
+      file.append(reinterpret_cast<const char*>(plane.data()), plane.size() * sizeof(float));
+    }
+    write_file(data / path, file);
   };
-  write_image(0);
-  write_file(data / "labelsTr/a.nii", nifti_file(extent, {[](auto, auto, auto w) { return w < 100 ? 1 : 0; }}));
+  write("imagesTr/a.nii", [](int w) { return w; });
+  write("labelsTr/a.nii", [](int w) { return w < 100; });
   const Intensities first = fingerprint().channels.at(0);
   EXPECT_THAT((std::array{first.foreground_low, first.foreground_high}), ElementsAre(0, 99));
   EXPECT_NEAR(first.foreground_mean, 49.5, 0.3);
 
   const auto set = open({.orientation = "RAS"});
-  write_image(1000);
+  write("imagesTr/a.nii", [](int w) { return w + 1000; });
   EXPECT_EQ(take_fingerprint(*set).channels.at(0).foreground_mean, first.foreground_mean);
   EXPECT_EQ(fingerprint().channels.at(0).foreground_low, 1000);
 }
@@ -167,6 +175,16 @@ TEST_F(Fingerprinting, TheHippocampusIsSidedFromFrontToBackWithoutItsNames) {
   EXPECT_EQ(found.cases.size(), 60);
   EXPECT_TRUE(found.is_sided[1]);
   EXPECT_FALSE(found.channels.at(0).is_ct);
+}
+
+TEST_F(Fingerprinting, TheNervesHaveNoSides) {
+  const fs::path nerves = fs::path(environment_variable("TRAIND_SHARED")) / "data/nerves/train";
+  if (!fs::exists(nerves)) GTEST_SKIP() << "needs data/nerves in $TRAIND_SHARED";
+  const LabelMap labels{.classes = {{"background", {0}}, {"myelin", {127, 128, 130}}, {"axon", {255, 233}}}};
+  const DatasetFingerprint found = take_fingerprint(*open_masks(DataRoots({nerves}), nerves, {.labels = labels}));
+  EXPECT_THAT(found.is_sided, Each(false));
+  EXPECT_EQ(found.cases.at(0).extent[1], 1);
+  EXPECT_LT(found.channels.at(0).foreground_high, 1.001);
 }
 
 TEST(SideNames, AreWordsOrStems) {
