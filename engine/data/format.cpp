@@ -13,8 +13,9 @@ std::vector<std::string_view> FormatDef::all_keys() const {
     all.insert(all.end(), {"interpolation", "crop_pct", "crop_mode", "augment.crop_scale", "augment.rand_augment"});
   }
   if (resamples()) {
-    all.insert(all.end(), {"patches_per_case", "augment.flip_axes", "augment.rotate", "augment.scale", "augment.elastic",
-                           "augment.contrast", "augment.gamma", "augment.blur", "augment.low_resolution"});
+    all.insert(all.end(),
+               {"patches_per_case", "augment.flip_axes", "augment.rotate", "augment.scale", "augment.elastic",
+                "augment.contrast", "augment.gamma", "augment.blur", "augment.low_resolution"});
   }
   if (decodes()) all.insert(all.end(), {"alpha", "pixel_range"});
   if (resamples()) all.insert(all.end(), {"spacing", "clip", "normalization", "foreground_probability"});

@@ -67,7 +67,8 @@ PatchAugmentation patch_augmentation(const v1::AugmentSpec& augment, bool is_vol
   if (!augment.scale().empty()) patch.scale = {augment.scale(0), augment.scale(1)};
   if (!augment.flip_axes().empty()) patch.flip_axes = {};
   for (const int axis : augment.flip_axes()) {
-    if (!is_volume && axis > 1) refuse("augment.flip_axes has {}, and an image's axes are 0 (down) and 1 (across)", axis);
+    if (!is_volume && axis > 1)
+      refuse("augment.flip_axes has {}, and an image's axes are 0 (down) and 1 (across)", axis);
     patch.flip_axes[is_volume ? axis : 2 * axis] = true;
   }
   return patch;

@@ -123,9 +123,9 @@ Phase make_phase(const Recipe& recipe, const PhaseSettings& settings, Catalog& c
   }
   if (phase.train.batches_per_epoch() == 0) {
     const int64_t held_out = sets.train.dataset().info().samples - sets.train.size();
-    refuse("{} has {} training samples{}, fewer than one batch of {}; lower batch, or {}", name,
-           sets.train.size(), held_out > 0 ? fmt::format(" once {} are held out for validation", held_out) : "",
-           settings.batch, settings.format.resamples() ? "raise data.patches_per_case" : "add samples");
+    refuse("{} has {} training samples{}, fewer than one batch of {}; lower batch, or {}", name, sets.train.size(),
+           held_out > 0 ? fmt::format(" once {} are held out for validation", held_out) : "", settings.batch,
+           settings.format.resamples() ? "raise data.patches_per_case" : "add samples");
   }
   set_length(settings.job, phase);
   const int channels = settings.job.model().in_channels();

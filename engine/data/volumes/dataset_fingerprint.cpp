@@ -201,7 +201,8 @@ std::string measure(const VolumeSet& set, std::vector<SampledCase> cases, bool a
   std::string text;
   for (int axis = 0; axis < 3; ++axis) {
     // Nothing is known of a class that only the other cases have.
-    text += fmt::format("{:d} {}\n", sides.is_sided(axis) || (!are_all && !sides.has_seen_all()), sides.thickness(axis));
+    text +=
+        fmt::format("{:d} {}\n", sides.is_sided(axis) || (!are_all && !sides.has_seen_all()), sides.thickness(axis));
   }
 
   const auto lacks_foreground = [](const SampledCase& one) { return one.spots.empty(); };

@@ -90,7 +90,8 @@ void PatchFilters::filter(int axis, const Taps& for_each_tap) {
       starts[lane] = &values_[line / stride * side * stride + line % stride];
     }
     for (int64_t position = 0; position < side; ++position) {
-      for (int64_t lane = 0; lane < kLanes; ++lane) scratch_[position * kLanes + lane] = starts[lane][position * stride];
+      for (int64_t lane = 0; lane < kLanes; ++lane)
+        scratch_[position * kLanes + lane] = starts[lane][position * stride];
     }
     for (int64_t position = 0; position < side; ++position) {
       std::array<float, kLanes> sums{};
@@ -157,7 +158,8 @@ void PatchFilters::correct_gamma(int64_t channel, double exponent, bool from_mos
   }
   const Statistics curved(values_, channel, channels_);
   const float gain = old.deviation / curved.deviation;
-  for (size_t i = channel; i < values_.size(); i += channels_) values_[i] = old.mean + gain * (values_[i] - curved.mean);
+  for (size_t i = channel; i < values_.size(); i += channels_)
+    values_[i] = old.mean + gain * (values_[i] - curved.mean);
 }
 
 }  // namespace traind

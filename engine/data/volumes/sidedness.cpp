@@ -16,14 +16,13 @@ constexpr double kMostImbalance = 0.2;
 constexpr double kChancePerRun = 0.02;
 
 // These count anywhere in a word, as in "leftkidney".
-constexpr std::array kSideStems{"left",    "right",  "anter",  "poster",   "super",  "infer",  "upper",  "lower",
-                                "front",   "medial", "later",  "dors",     "ventral", "crani", "caudal", "rostral",
-                                "proxim",  "distal", "bottom", "sinist",   "dext",   "link",   "recht",  "gauche",
-                                "droit",   "izquierd", "derech", "esquerd", "direit", "destr", "左",     "右"};
+constexpr std::array kSideStems{"left",   "right",    "anter",  "poster",  "super",   "infer", "upper",  "lower",
+                                "front",  "medial",   "later",  "dors",    "ventral", "crani", "caudal", "rostral",
+                                "proxim", "distal",   "bottom", "sinist",  "dext",    "link",  "recht",  "gauche",
+                                "droit",  "izquierd", "derech", "esquerd", "direit",  "destr", "左",     "右"};
 // With the heart's chambers, the lungs' lobes and FreeSurfer's hemispheres.
-constexpr std::array kSideWords{"l",   "r",   "lt",   "rt",   "lh",  "rh",  "ant", "post", "sup", "inf", "top",
-                                "up",  "down", "back", "rear", "lv",  "rv",  "la",  "ra",   "lul", "lll", "rul",
-                                "rml", "rll"};
+constexpr std::array kSideWords{"l",    "r",    "lt",   "rt", "lh", "rh", "ant", "post", "sup", "inf", "top", "up",
+                                "down", "back", "rear", "lv", "rv", "la", "ra",  "lul",  "lll", "rul", "rml", "rll"};
 
 }  // namespace
 
@@ -47,7 +46,8 @@ bool names_a_side(std::string_view name) {
   });
 }
 
-Sidedness::Sidedness(int64_t classes) : classes_(classes), pairs_(3 * classes * classes), runs_(classes), lengths_(classes) {}
+Sidedness::Sidedness(int64_t classes)
+    : classes_(classes), pairs_(3 * classes * classes), runs_(classes), lengths_(classes) {}
 
 void Sidedness::begin_case(const StoredPlane& plane) {
   to_stored_ = plane.turn.inverse();

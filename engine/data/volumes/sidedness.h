@@ -56,7 +56,9 @@ class Sidedness {
     int32_t cases = 0;
   };
 
-  size_t index_of(int axis, int64_t first, int64_t second) const { return (axis * classes_ + first) * classes_ + second; }
+  size_t index_of(int axis, int64_t first, int64_t second) const {
+    return (axis * classes_ + first) * classes_ + second;
+  }
   void begin_case(const StoredPlane& plane);
   void follow(int stored_axis, Last& last, Last next);
   void end_case(const Spacing& spacing);

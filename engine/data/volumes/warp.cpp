@@ -33,7 +33,8 @@ Warp::Matrix choose_rotation(double most_degrees, const FreeAxes& is_free, const
       if (!is_free[row] || !is_free[column]) continue;
       const double sign = column == (row + 1) % 3 ? -1 : 1;
       const double turn = row == column ? std::cos(angle) : sign * std::sin(angle) * pivot[3 - row - column];
-      matrix[row][column] = (turn + (1 - std::cos(angle)) * pivot[row] * pivot[column]) * spacing[column] / spacing[row];
+      matrix[row][column] =
+          (turn + (1 - std::cos(angle)) * pivot[row] * pivot[column]) * spacing[column] / spacing[row];
     }
   }
   return matrix;

@@ -157,7 +157,8 @@ class WarpSampler::Pass {
       }
       const int64_t extent = source_.image.layout().extent[axis];
       const int64_t first = std::clamp<double>(std::floor(low), -1, extent - 1);
-      const int64_t last = std::clamp<double>(std::ceil(high), std::max<int64_t>(first + warp_.is_free[axis], 0), extent);
+      const int64_t last =
+          std::clamp<double>(std::ceil(high), std::max<int64_t>(first + warp_.is_free[axis], 0), extent);
       box.start[axis] = first;
       box.size[axis] = last - first + 1;
     }

@@ -51,7 +51,8 @@ Point place_of(const Warp& warp, const Extent& start, const Extent& size, const 
     for (int i = 0; i < 3; ++i) place[axis] += warp.matrix[axis][i] * (voxel[i] - (size[i] - 1) / 2.0);
     const int64_t points = warp.control_points[axis];
     for (int64_t point = 0; point < points; ++point) {
-      weights[axis].push_back(points == 1 ? 1 : b_spline(3, (voxel[axis] + 0.5) / size[axis] * (points - 3) + 3 - point));
+      weights[axis].push_back(points == 1 ? 1
+                                          : b_spline(3, (voxel[axis] + 0.5) / size[axis] * (points - 3) + 3 - point));
     }
   }
   for (size_t i = 0; i < warp.controls.size(); ++i) {
