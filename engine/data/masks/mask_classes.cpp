@@ -237,6 +237,7 @@ class ClassChooser {
       return path_of(std::ranges::find_if(masks_, has_it) - masks_.begin());
     };
     std::vector<Label> all_colours;
+    all_colours.reserve(palettes_.indices.size());
     for (const auto& entry : palettes_.indices) all_colours.push_back(entry.first);
     refuse(
         "the palette's index {} is {} in {} and {} in {}; say in data.labels whether the indices are the classes, {}, "
