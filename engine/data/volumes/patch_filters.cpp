@@ -7,7 +7,7 @@
 namespace traind {
 namespace {
 
-// The shares of channels that nnU-Net's paper gives each change to. Half of the gamma corrections are inverted.
+// The shares of all patches that get each change, after nnU-Net. Half of the gamma corrections are inverted.
 constexpr double kBlurProbability = 0.1;
 constexpr double kLowResolutionProbability = 0.125;
 constexpr double kContrastProbability = 0.15;
