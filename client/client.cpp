@@ -227,13 +227,11 @@ void Client::export_weights(const v1::ExportWeightsRequest& request, const ByteS
   transport_->stream(&Stub::ExportWeights, request, stop, [&](const v1::Chunk& chunk) { on_bytes(chunk.data()); });
 }
 
-void Client::predict(const std::string& id, const std::string& checkpoint, std::span<const Upload> uploads,
+void Client::predict(const v1::PredictRequest& first, std::span<const Upload> uploads,
                      const std::function<void(const v1::PredictResponse&)>& on_answer,
                      const std::stop_token& stop) const {
   const auto upload_all = [&](Stub& stub, grpc::ClientContext& context) {
     auto stream = stub.Predict(&context);
-    auto first = about<v1::PredictRequest>(id);
-    first.set_checkpoint(checkpoint);
     const auto send = [&](const Upload& upload) { return send_file(*stream, upload); };
     if (stream->Write(first) && std::ranges::all_of(uploads, send)) stream->WritesDone();
     return stream;

@@ -63,8 +63,8 @@ class Client {
   void logs(const v1::StreamLogsRequest& request, const std::function<void(const v1::Chunk&)>& on_chunk) const;
   void export_weights(const v1::ExportWeightsRequest& request, const ByteSink& on_bytes,
                       const std::stop_token& stop = {}) const;
-  // Uploads the files in one call, so they must be within the limits of proto/uploads.h.
-  void predict(const std::string& id, const std::string& checkpoint, std::span<const Upload> uploads,
+  // Sends `first`, and uploads the files in the same call, so they must be within the limits of proto/uploads.h.
+  void predict(const v1::PredictRequest& first, std::span<const Upload> uploads,
                const std::function<void(const v1::PredictResponse&)>& on_answer,
                const std::stop_token& stop = {}) const;
 

@@ -34,6 +34,7 @@ struct Arguments {
   bool wait = false;
   bool follow = false;
   bool csv = false;
+  bool overlay = false;
 };
 
 // The commands. Each throws an Error if it cannot go on, or Stopped after Ctrl-C.
@@ -64,12 +65,16 @@ ExitStatus delete_jobs(const Arguments& arguments);
 // The commands in model_commands.cpp, which use a job's model.
 ExitStatus export_weights(const Arguments& arguments);
 ExitStatus evaluate(const Arguments& arguments);
-ExitStatus predict(const Arguments& arguments);
 ExitStatus profile(const Arguments& arguments);
 // "safetensors" or "onnx", by the path's ending. Refuses an ending that promises another format.
 std::string export_format(const std::string& path);
 // Writes the job's weights to `arguments.output`, and returns the file's size.
 int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments);
+// Warns if one of the job's checkpoints was found damaged when it was used, so that another was used instead.
+void warn_of_damage(const v1::Job& job);
+
+// The command in predict_command.cpp.
+ExitStatus predict(const Arguments& arguments);
 
 // Prints the error, and returns the exit status that it stands for.
 ExitStatus report(const std::exception& error);

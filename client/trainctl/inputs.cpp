@@ -8,6 +8,7 @@
 
 #include "base/channel_files.h"
 #include "base/error.h"
+#include "base/mask_names.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "client/trainctl/terminal.h"
@@ -18,14 +19,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<fs::path> files_in(const fs::path& folder, std::span<const std::string> extensions) {
+// A classifier's photos may well have such names.
+bool shows_masks(const fs::path& path, const std::string& name) {
+  return name.ends_with(kOverlayEnding) ||
+         ((name == "masks" || name == "labels") && fs::is_directory(path.parent_path() / "images"));
+}
+
+std::vector<fs::path> files_in(const fs::path& folder, std::span<const std::string> extensions, bool has_masks) {
   std::vector<fs::path> files;
   std::set<fs::path> visited{fs::canonical(folder)};
   fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink);
   for (; entry != fs::recursive_directory_iterator(); ++entry) {
     const std::string name = lower_name(entry->path());
     const auto ends_in = [&](const std::string& extension) { return name.ends_with(extension); };
-    if (is_passed_over(name) || (entry->is_directory() && !visited.insert(fs::canonical(*entry)).second)) {
+    if (is_passed_over(name) || (has_masks && shows_masks(*entry, name)) ||
+        (entry->is_directory() && !visited.insert(fs::canonical(*entry)).second)) {
       entry.disable_recursion_pending();
     } else if (entry->is_regular_file() && std::ranges::any_of(extensions, ends_in)) {
       files.push_back(*entry);
@@ -75,12 +83,13 @@ bool is_passed_over(const std::string& name) {
          name == "labelsts" || name.ends_with("_y.npy") || name == "y.npy";
 }
 
-std::vector<Input> find_inputs(std::span<const std::string> paths, std::span<const std::string> extensions) {
+std::vector<Input> find_inputs(std::span<const std::string> paths, std::span<const std::string> extensions,
+                               bool has_masks) {
   std::vector<Input> inputs;
   for (const std::string& named : paths) {
     const fs::path path = named;
     if (fs::is_directory(path)) {
-      for (const fs::path& file : files_in(path, extensions))
+      for (const fs::path& file : files_in(path, extensions, has_masks))
         inputs.push_back(make_input(file, file.lexically_relative(path)));
     } else if (fs::is_regular_file(path)) {
       inputs.push_back(make_input(path, path.filename()));

@@ -13,7 +13,7 @@ namespace traind::trainctl {
 struct Input {
   Upload upload;
   int64_t bytes = 0;
-  // Where its mask goes inside the output folder. Different files get different names.
+  // Its own name inside the output folder, after which its mask is named. Different files get different names.
   std::filesystem::path mask_name;
 };
 
@@ -23,8 +23,10 @@ std::string lower_name(const std::filesystem::path& path);
 bool is_passed_over(const std::string& name);
 
 // The named files, and those in the named folders that end in one of `extensions`, from Job.input_extensions. Folders
-// are searched in the order of their names, to any depth, passing over hidden files and data sets' labels. Refuses what
-// is missing, is no regular file, or is too large to upload.
-std::vector<Input> find_inputs(std::span<const std::string> paths, std::span<const std::string> extensions);
+// are searched in the order of their names, to any depth, passing over hidden files and data sets' labels, and for a
+// job that `has_masks`, also overlays and the masks beside images/. Refuses what is missing, is no regular file, or is
+// too large to upload.
+std::vector<Input> find_inputs(std::span<const std::string> paths, std::span<const std::string> extensions,
+                               bool has_masks = false);
 
 }  // namespace traind::trainctl

@@ -216,14 +216,16 @@ class CommandLine {
     evaluating.add_option("--mistakes", arguments_.mistakes, "List this many of the worst; default 20, at most 1000")
         ->option_text("N")
         ->check(unless_empty);
-    add_output(evaluating, "Also write a report, with thumbnails of the mistakes, into this HTML file");
-    CLI::App& predicting = with_checkpoint(
-        add_command("predict", predict, "Upload photos or volumes, and label them with a job's weights",
-                    {"trainctl predict ID photo.jpg more-photos/", "trainctl predict ID photos/ --csv > labels.csv",
-                     "trainctl predict ID scans/ -o labels/"}));
+    add_output(evaluating, "Also write a report, with pictures of the mistakes, into this HTML file");
+    CLI::App& predicting = with_checkpoint(add_command(
+        "predict", predict, "Upload photos or volumes, and label them with a job's weights",
+        {"trainctl predict ID photo.jpg more-photos/", "trainctl predict ID photos/ --csv > labels.csv",
+         "trainctl predict ID scans/ -o labels/ --overlay", "trainctl predict ID,ID,ID scans/ -o labels/"}));
+    predicting.get_option("ID")->description("The job's id, or several with commas between them to average");
     predicting.add_option("PATH", arguments_.paths, "Files, and folders to search")->required()->type_name("");
     add_output(predicting, "The folder for masks, or for predictions.json")->type_name("DIR");
     predicting.add_flag("--csv", arguments_.csv, "Print a row for each sample or, with -o, write predictions.csv");
+    predicting.add_flag("--overlay", arguments_.overlay, "Also draw each mask over its input, into NAME.overlay.png");
     CLI::App& profiling =
         with_id(add_command("profile", profile, "Time each kernel of one training step",
                             {"trainctl profile ID", "trainctl profile ID --phase 2 --trace step.json"}));

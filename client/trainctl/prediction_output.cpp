@@ -14,6 +14,7 @@ constexpr size_t kMostTableBytes = 256 << 10;
 
 std::vector<std::string> row_of(const v1::Prediction& one, bool is_numbered) {
   const std::string path = is_numbered ? fmt::format("{}[{}]", one.path(), one.index()) : one.path();
+  if (!one.overlay().empty()) return {path, one.mask(), one.overlay()};
   if (!one.mask().empty()) return {path, one.mask()};
   if (one.probabilities().empty()) return {path, fmt::format("{:.6g}", fmt::join(one.values(), " "))};
   if (!one.label().empty()) return {path, one.label(), fmt::format("{:.4f}", std::ranges::max(one.probabilities()))};

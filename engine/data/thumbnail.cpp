@@ -1,11 +1,10 @@
 #include "engine/data/thumbnail.h"
 
-#include <stb/stb_image_write.h>
-
 #include <algorithm>
 #include <array>
 #include <vector>
 
+#include "engine/data/overlay.h"
 #include "engine/data/photo_set.h"
 
 namespace traind {
@@ -56,27 +55,16 @@ std::vector<uint8_t> render(const Dataset& dataset, int64_t index, const Transfo
   return pixels;
 }
 
-std::string encode_jpeg(const std::vector<uint8_t>& pixels, const Transform& transform, int quality) {
-  const auto append = [](void* text, void* bytes, int count) {
-    static_cast<std::string*>(text)->append(static_cast<const char*>(bytes), count);
-  };
-  std::string jpeg;
-  stbi_write_jpg_to_func(append, &jpeg, static_cast<int>(transform.width), static_cast<int>(transform.height),
-                         kChannels, pixels.data(), quality);
-  jpeg.shrink_to_fit();
-  return jpeg;
-}
-
 }  // namespace
 
 std::string make_thumbnail(const Dataset& dataset, int64_t index, const Decoding& decoding, int64_t most_bytes) {
   if (!has_pixels(dataset)) return {};
   for (const int64_t side : kSides) {
     const Transform transform = fitted_to(side, dataset, index, decoding);
-    const std::vector<uint8_t> pixels = render(dataset, index, transform);
-    if (pixels.empty()) break;
+    const Picture picture{transform.height, transform.width, render(dataset, index, transform)};
+    if (picture.pixels.empty()) break;
     for (const int quality : kQualities) {
-      std::string jpeg = encode_jpeg(pixels, transform, quality);
+      std::string jpeg = encode_jpeg(picture, quality);
       if (std::ssize(jpeg) <= std::min(most_bytes, kMostThumbnailBytes)) return jpeg;
     }
   }

@@ -35,8 +35,7 @@ Query query_of(std::string_view target) {
   const std::unique_ptr<UriQueryListA, decltype(&uriFreeQueryListA)> owner(first, uriFreeQueryListA);
   Query query;
   for (const UriQueryListA* pair = first; pair != nullptr; pair = pair->next) {
-    const std::string name = utf8_text(pair->key);
-    if (!query.emplace(name, utf8_text(pair->value)).second) refuse("the parameter {:?} is given twice", name);
+    query.emplace(utf8_text(pair->key), utf8_text(pair->value));
   }
   return query;
 }

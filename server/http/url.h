@@ -6,12 +6,12 @@
 
 namespace traind {
 
-using Query = std::map<std::string, std::string>;
+using Query = std::multimap<std::string, std::string>;
 
 // The part of a request's target before any "?", with its escapes still in it.
 std::string_view path_of(std::string_view target);
 
-// Decodes names and values as percent_decoded() does, and "+" as a space. Refuses a name that is given twice.
+// Decodes names and values as percent_decoded() does, and "+" as a space. The values of one name keep their order.
 Query query_of(std::string_view target);
 
 // Undoes %XX, and keeps any other % as it is. Refuses a zero byte, and a result that is not UTF-8.

@@ -53,7 +53,8 @@ void set_scalar(Message& message, const Field& field, const std::string& text) {
     case Field::CPPTYPE_INT32: return fields.SetInt32(&message, &field, whole_number<int32_t>(field, text));
     case Field::CPPTYPE_INT64: return fields.SetInt64(&message, &field, whole_number<int64_t>(field, text));
     case Field::CPPTYPE_ENUM: return fields.SetEnum(&message, &field, enum_value(field, text));
-    case Field::CPPTYPE_STRING: return fields.SetString(&message, &field, text);
+    case Field::CPPTYPE_STRING:
+      return field.is_repeated() ? fields.AddString(&message, &field, text) : fields.SetString(&message, &field, text);
     case Field::CPPTYPE_BOOL:
       if (text != "true" && text != "false") refuse("{} must be true or false, not {:?}", field.name(), text);
       return fields.SetBool(&message, &field, text == "true");
@@ -62,10 +63,11 @@ void set_scalar(Message& message, const Field& field, const std::string& text) {
 }
 
 // A map's entry is "labels.KEY", as Google's conventions have it, or "labels[KEY]", as OpenAPI's do.
-void set_parameter(Message& request, const std::string& name, const std::string& text) {
+void set_parameter(Message& request, const std::string& name, const std::string& text, bool is_repeated) {
   const size_t end = std::min(name.find_first_of(".["), name.size());
   const Field& field = find_parameter(request, name.substr(0, end));
   const std::string suffix = name.substr(end);
+  if (is_repeated && (field.is_map() || !field.is_repeated())) refuse("the parameter {:?} is given twice", name);
   if (!field.is_map()) {
     if (!suffix.empty()) refuse("{} is a single value, and has no {:?}", field.name(), suffix);
     return set_scalar(request, field, text);
@@ -84,7 +86,8 @@ void set_parameter(Message& request, const std::string& name, const std::string&
 }  // namespace
 
 void RestCall::read_url(Message& request) const {
-  for (const auto& [name, text] : query_of(exchange_.target())) set_parameter(request, name, text);
+  const Query query = query_of(exchange_.target());
+  for (const auto& [name, text] : query) set_parameter(request, name, text, query.count(name) > 1);
   const Field* field = request.GetDescriptor()->FindFieldByName("id");
   if (field == nullptr) return;
   const std::string id = percent_decoded(id_);

@@ -50,7 +50,7 @@ class FormFiles {
   int64_t offset_ = 0;
 };
 
-// Merges a call's messages into one document as they come, with each mask as one part.
+// Merges a call's messages into one document as they come, with each mask and overlay as one part.
 class MergedAnswer {
  public:
   explicit MergedAnswer(JsonStream::Write write) : write_(std::move(write)) {}
@@ -58,15 +58,12 @@ class MergedAnswer {
   void add(const v1::PredictResponse& answer) {
     if (!json_) json_.emplace(without_lists(answer), write_);
     for (const v1::Prediction& prediction : answer.predictions()) json_->add("predictions", prediction);
-    for (const v1::FilePart& part : answer.masks()) {
-      if (part.offset() == 0) begin_mask(part.path());
-      unencoded_ += part.data();
-      encode(unencoded_.size() / 3 * 3);  // Base64 takes three bytes at a time.
-    }
+    for (const v1::FilePart& part : answer.masks()) add_part("masks", part);
+    for (const v1::FilePart& part : answer.overlays()) add_part("overlays", part);
   }
 
   void finish() {
-    end_mask();
+    end_file();
     json_.value().finish();
   }
 
@@ -74,13 +71,19 @@ class MergedAnswer {
   // `data` is a part's last field.
   static constexpr std::string_view kEndOfPart = R"("})";
 
-  void begin_mask(const std::string& path) {
-    end_mask();
+  void add_part(std::string_view list, const v1::FilePart& part) {
+    if (part.offset() == 0) begin_file(list, part.path());
+    unencoded_ += part.data();
+    encode(unencoded_.size() / 3 * 3);  // Base64 takes three bytes at a time.
+  }
+
+  void begin_file(std::string_view list, const std::string& path) {
+    end_file();
     v1::FilePart empty;
     empty.set_path(path);
     const std::string text = to_json(empty);
-    json_->add_text("masks", std::string_view(text).substr(0, text.size() - kEndOfPart.size()));
-    is_in_mask_ = true;
+    json_->add_text(list, std::string_view(text).substr(0, text.size() - kEndOfPart.size()));
+    is_in_file_ = true;
   }
 
   void encode(size_t count) {
@@ -90,15 +93,15 @@ class MergedAnswer {
     unencoded_.erase(0, count);
   }
 
-  void end_mask() {
-    if (!std::exchange(is_in_mask_, false)) return;
+  void end_file() {
+    if (!std::exchange(is_in_file_, false)) return;
     encode(unencoded_.size());
     json_->append(kEndOfPart);
   }
 
   JsonStream::Write write_;
   std::optional<JsonStream> json_;
-  bool is_in_mask_ = false;
+  bool is_in_file_ = false;
   std::string unencoded_;
 };
 

@@ -33,6 +33,8 @@ v1::Validation evaluation_reply(const v1::EvaluateJobRequest& request, const v1:
   v1::Validation reply = evaluation;
   if (!request.thumbnails()) {
     for (v1::Mistake& mistake : *reply.mutable_mistakes()) mistake.clear_thumbnail();
+    reply.clear_examples();
+    reply.clear_legend();
   }
   shrink(reply, kMaxReplyBytes - kLeastReportBytes);
   reply.set_report(write_report(job, evaluation, request.path(), kMaxReplyBytes - reply.ByteSizeLong()));

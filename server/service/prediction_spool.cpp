@@ -5,11 +5,19 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/mask_names.h"
 
 namespace traind {
 namespace {
 
 constexpr int64_t kMessageBytes = 1 << 20;
+
+// A mask or an overlay in the workspace, and the caller's name for its input.
+struct MadeFile {
+  std::string file;
+  std::string input;
+};
+using AddPart = v1::FilePart* (v1::PredictResponse::*)();
 
 // Sends an answer in messages of about kMessageBytes.
 class Answer {
@@ -22,12 +30,13 @@ class Answer {
     *message_.add_predictions() = std::move(prediction);
   }
 
-  void add_mask(const File& file, const std::string& path) {
+  void add_file(AddPart add_part, const MadeFile& made) {
+    const File file = File::open(made.file, O_RDONLY);
     for (int64_t offset = 0, end = file.size(); offset < end; offset += kMessageBytes) {
       const int64_t bytes = std::min(kMessageBytes, end - offset);
       grow(bytes);
-      v1::FilePart& part = *message_.add_masks();
-      part.set_path(path);
+      v1::FilePart& part = *(message_.*add_part)();
+      part.set_path(made.input);
       part.set_offset(offset);
       part.mutable_data()->resize(bytes);
       file.read_at(offset, std::as_writable_bytes(std::span(*part.mutable_data())));
@@ -57,6 +66,7 @@ PredictionSpool::PredictionSpool(const std::filesystem::path& path)
 
 void PredictionSpool::add(internal::Predictions some) {
   if (!some.classes().empty()) classes_.mutable_classes()->Swap(some.mutable_classes());
+  if (!some.legend().empty()) classes_.mutable_legend()->Swap(some.mutable_legend());
   const std::string encoded = some.SerializeAsString();
   const size_t size = encoded.size();
   file_.write(std::as_bytes(std::span(&size, 1)));
@@ -80,25 +90,28 @@ internal::Predictions PredictionSpool::read(int64_t& offset) const {
   return some;
 }
 
-void PredictionSpool::send_all(int32_t step, const Sink<v1::PredictResponse>& send) {
-  classes_.set_step(step);
+void PredictionSpool::send_all(const v1::PredictResponse& first, const Sink<v1::PredictResponse>& send) {
+  classes_.MergeFrom(first);
   Answer answer(std::exchange(classes_, {}), send);
-  struct Mask {
-    std::string file;
-    std::string input;
-  };
-  std::vector<Mask> masks;  // At most one for each upload.
+  // Each has at most one for each upload.
+  std::vector<MadeFile> masks;
+  std::vector<MadeFile> overlays;
   for (int64_t offset = 0; offset < file_.size();) {
     internal::Predictions some = read(offset);
     for (v1::Prediction& prediction : *some.mutable_predictions()) {
       if (!prediction.mask().empty()) {
         masks.push_back({prediction.mask(), prediction.path()});
-        prediction.set_mask(std::filesystem::path(prediction.path()).filename());
+        prediction.set_mask(std::filesystem::path(mask_name_of(prediction.path())).filename());
+      }
+      if (!prediction.overlay().empty()) {
+        overlays.push_back({prediction.overlay(), prediction.path()});
+        prediction.set_overlay(std::filesystem::path(overlay_name_of(prediction.path())).filename());
       }
       answer.add(std::move(prediction));
     }
   }
-  for (const Mask& mask : masks) answer.add_mask(File::open(mask.file, O_RDONLY), mask.input);
+  for (const MadeFile& mask : masks) answer.add_file(&v1::PredictResponse::add_masks, mask);
+  for (const MadeFile& overlay : overlays) answer.add_file(&v1::PredictResponse::add_overlays, overlay);
   answer.flush();
 }
 

@@ -19,8 +19,9 @@ class PredictionSpool {
   // Only one message may have classes.
   void add(internal::Predictions some);
   void clear();
-  // Sends the classes and `step`, then the predictions, then their masks, in messages of about 1 MiB. Call it once.
-  void send_all(int32_t step, const Sink<v1::PredictResponse>& send);
+  // Sends `first` with the classes, then the predictions, their masks and their overlays, in messages of about 1 MiB.
+  // Call it once.
+  void send_all(const v1::PredictResponse& first, const Sink<v1::PredictResponse>& send);
 
  private:
   // The message at `offset`, which is moved past it.

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "proto/uploads.h"
 #include "server/launcher/query.h"
 #include "server/launcher/restarts.h"
 #include "server/log.h"
@@ -29,6 +30,20 @@ v1::Device choose_device(const std::vector<v1::Device>& devices, const v1::Job& 
   });
 }
 
+// The workers compare the classes, which only they can read.
+void check_alike(const v1::Job& first, const v1::Job& other) {
+  const auto require_same = [&](std::string_view field, const auto& firsts, const auto& others) {
+    if (firsts == others) return;
+    refuse("jobs {0} and {1} cannot be averaged, as their {2} differ: {3} in {0} and {4} in {1}", first.id(),
+           other.id(), field, firsts, others);
+  };
+  require_same("tasks", first.spec().task(), other.spec().task());
+  require_same("numbers of classes or targets", first.spec().model().num_classes(), other.spec().model().num_classes());
+  if (first.predicts_masks()) {
+    require_same("numbers of channels", first.spec().model().in_channels(), other.spec().model().in_channels());
+  }
+}
+
 }  // namespace
 
 v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Check& check_wanted) {
@@ -47,7 +62,7 @@ v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Ch
     task.set_path(planner_.holds(found) ? near : planner_.base_folder({}) / request.path());
   }
   const Workspace workspace(components_.folder);
-  const int32_t step = link_weights(job, request.checkpoint(), workspace, *task.mutable_query());
+  const int32_t step = link_weights(job, request.checkpoint(), workspace.path(), *task.mutable_query());
   v1::Validation result = run(job, message, *task.mutable_query(), "evaluated the job", check_wanted).evaluation();
   result.set_step(step);
   return evaluation_reply(request, job, std::move(result));
@@ -57,11 +72,18 @@ void Queries::predict(const Source<v1::PredictRequest>& receive, const Check& ch
                       const Sink<v1::PredictResponse>& send) {
   v1::PredictRequest request;
   if (!receive(request)) refuse("the call has no message; the first one gives the job's id");
-  const v1::Job job = scheduler_.snapshot(request.id()).job;
   const Workspace workspace(components_.folder);
+  v1::PredictResponse first_answer;
+  const std::vector<Member> members = link_members(request, workspace, first_answer);
   internal::DaemonMessage message;
   internal::PredictTask& task = *message.mutable_predict();
-  const int32_t step = link_weights(job, request.checkpoint(), workspace, *task.mutable_query());
+  task.set_overlay(request.overlay());
+  for (const Member& member : members) {
+    internal::Member& listed = *task.add_members();
+    listed.set_job_id(member.job.id());
+    listed.set_checkpoint_folder(member.query.checkpoint_folder());
+    listed.set_weight(member.weight);
+  }
 
   Uploads uploads(workspace.path());
   do {
@@ -72,8 +94,17 @@ void Queries::predict(const Source<v1::PredictRequest>& receive, const Check& ch
   task.mutable_inputs()->Assign(uploads.inputs().begin(), uploads.inputs().end());
 
   PredictionSpool spool(workspace.path() / "predictions");
-  run(job, message, *task.mutable_query(), "made the predictions", check_wanted, &spool);
-  spool.send_all(step, send);
+  constexpr std::string_view kPurpose = "made the predictions";
+  // A worker may have added to some of the sums before it asks for a restart, so all start again.
+  with_restarts(members.front().job, kPurpose, check_wanted, [&] {
+    for (int index = 0; const Member& member : members) {
+      spool.clear();
+      task.set_member(index++);
+      *task.mutable_query() = member.query;
+      run_once(member.job, message, *task.mutable_query(), kPurpose, check_wanted, &spool);
+    }
+  });
+  spool.send_all(first_answer, send);
   ::malloc_trim(0);  // Or each thread's heap would keep the room that the classes' names took.
 }
 
@@ -106,29 +137,83 @@ File Queries::export_graph(const v1::Job& job, const std::string& checkpoint, co
   internal::DaemonMessage message;
   internal::ExportTask& task = *message.mutable_export_graph();
   task.set_file(workspace.path() / "model.onnx");
-  link_weights(job, checkpoint, workspace, *task.mutable_query());
+  link_weights(job, checkpoint, workspace.path(), *task.mutable_query());
   run(job, message, *task.mutable_query(), "exported the graph", check_wanted);
   return File::open(task.file(), O_RDONLY);
 }
 
-int32_t Queries::link_weights(const v1::Job& job, const std::string& choice, const Workspace& workspace,
+std::vector<Queries::Member> Queries::link_members(const v1::PredictRequest& request, const Workspace& workspace,
+                                                   v1::PredictResponse& answer) {
+  if (request.average_with_size() >= kMaxAveragedJobs) {
+    refuse("{} jobs are named, and at most {} can be averaged", request.average_with_size() + 1, kMaxAveragedJobs);
+  }
+  std::vector<Member> members;
+  const auto add = [&](const std::string& id, const std::string& choice, int place) {
+    Member member{scheduler_.snapshot(id).job};
+    if (!members.empty()) check_alike(members.front().job, member.job);
+    if (request.overlay() && !member.job.predicts_masks()) {
+      refuse("an overlay draws masks, and job {} predicts none: its task is {}", id, member.job.spec().task());
+    }
+    const fs::path folder = workspace.path() / fmt::format("job-{}", place);
+    fs::create_directory(folder);
+    describe(member.job, member.query);
+    member.step = link_weights(member.job, choice, folder, member.query);
+    if (const fs::path model = member.query.folders().model(); fs::exists(model)) {
+      fs::copy(model, folder / "model", fs::copy_options::recursive | fs::copy_options::create_hard_links);
+      member.query.mutable_folders()->set_model(folder / "model");
+    }
+    const auto is_same = [&](const Member& other) { return other.job.id() == id && other.step == member.step; };
+    if (const auto same = std::ranges::find_if(members, is_same); same != members.end()) {
+      ++same->weight;
+    } else {
+      members.push_back(member);
+    }
+    return member.step;
+  };
+  answer.set_step(add(request.id(), request.checkpoint(), 0));
+  for (int place = 0; const std::string& named : request.average_with()) {
+    const size_t at = named.find('@');
+    answer.add_averaged_steps(
+        add(named.substr(0, at), at == std::string::npos ? request.checkpoint() : named.substr(at + 1), ++place));
+  }
+  return members;
+}
+
+int32_t Queries::link_weights(const v1::Job& job, const std::string& choice, const fs::path& folder,
                               internal::Query& query) {
-  query.set_checkpoint_folder(workspace.path() / "checkpoint");
+  query.set_checkpoint_folder(folder / "checkpoint");
   return components_.checkpoints.link(job, choice, CheckpointPart::kWeights, query.checkpoint_folder(),
                                       [&](const std::string& warning) { scheduler_.warn(job.id(), warning); });
 }
 
+void Queries::describe(const v1::Job& job, internal::Query& query) const {
+  const std::vector<std::string> roots = scheduler_.data_roots(job.id());
+  *query.mutable_spec() = job.spec();
+  query.mutable_data_roots()->Assign(roots.begin(), roots.end());
+  *query.mutable_folders() = worker_folders(components_.folder);
+  query.mutable_folders()->set_model(components_.folder.model(job.id()));
+}
+
 internal::WorkerMessage Queries::run(const v1::Job& job, const internal::DaemonMessage& task, internal::Query& query,
-                                     std::string_view purpose, const Check& check_wanted, PredictionSpool* spool) {
+                                     std::string_view purpose, const Check& check_wanted) {
+  internal::WorkerMessage outcome;
+  with_restarts(job, purpose, check_wanted, [&] {
+    describe(job, query);
+    outcome = run_once(job, task, query, purpose, check_wanted, nullptr);
+  });
+  return outcome;
+}
+
+void Queries::with_restarts(const v1::Job& job, std::string_view purpose, const Check& check_wanted,
+                            const std::function<void()>& work) {
   const Turns::Turn turn = turns_.take(check_wanted);
   for (std::vector<std::string> reasons;;) {
     try {
-      return run_once(job, task, query, purpose, check_wanted, spool);
+      return work();
     } catch (const RestartWanted& restart) {
       if (is_restart_loop(reasons, restart.what())) throw;
       reasons.emplace_back(restart.what());
       log_warning("job {}: the worker that {} starts again: {}", job.id(), purpose, restart.what());
-      if (spool != nullptr) spool->clear();
     }
   }
 }
@@ -137,14 +222,9 @@ internal::WorkerMessage Queries::run_once(const v1::Job& job, const internal::Da
                                           internal::Query& query, std::string_view purpose, const Check& check_wanted,
                                           PredictionSpool* spool) {
   const v1::Device device = choose_device(scheduler_.devices(), job);
-  const std::vector<std::string> roots = scheduler_.data_roots(job.id());
   fs::create_directories(components_.folder.staging());
-  *query.mutable_spec() = job.spec();
-  query.mutable_data_roots()->Assign(roots.begin(), roots.end());
   *query.mutable_device() = device;
   query.set_device_lock_file(components_.folder.device_lock(device.name()));
-  *query.mutable_folders() = worker_folders(components_.folder);
-  query.mutable_folders()->set_model(components_.folder.model(job.id()));
 
   MeteredReservation planning(scheduler_, device.name(), check_wanted);
   Scheduler::Reserved reservation;

@@ -27,13 +27,31 @@ class Queries {
   File export_graph(const v1::Job& job, const std::string& checkpoint, const Check& check_wanted);
 
  private:
-  // Links the chosen checkpoint into the workspace, and returns its step.
-  int32_t link_weights(const v1::Job& job, const std::string& choice, const Workspace& workspace,
+  // A checkpoint that a prediction uses.
+  struct Member {
+    v1::Job job;
+    int32_t step = 0;
+    internal::Query query;
+    // How often the request names it.
+    int32_t weight = 1;
+  };
+
+  // Links all that the request's jobs need into the workspace, so that they may be deleted meanwhile. Refuses jobs that
+  // cannot be averaged, and tells `answer` the steps.
+  std::vector<Member> link_members(const v1::PredictRequest& request, const Workspace& workspace,
+                                   v1::PredictResponse& answer);
+  // Links the chosen checkpoint into `folder`, and returns its step.
+  int32_t link_weights(const v1::Job& job, const std::string& choice, const std::filesystem::path& folder,
                        internal::Query& query);
+  // Fills in what `query` needs of the job.
+  void describe(const v1::Job& job, internal::Query& query) const;
   // Fills in the rest of `query`, which is a part of `task`, and runs that.
-  // A worker that asks for a restart gets one, and what it had put into `spool` is dropped.
   internal::WorkerMessage run(const v1::Job& job, const internal::DaemonMessage& task, internal::Query& query,
-                              std::string_view purpose, const Check& check_wanted, PredictionSpool* spool = nullptr);
+                              std::string_view purpose, const Check& check_wanted);
+  // Waits for a turn and does `work`, again from its start if one of its workers asks for a restart.
+  void with_restarts(const v1::Job& job, std::string_view purpose, const Check& check_wanted,
+                     const std::function<void()>& work);
+  // `query` has been described, and gets its device here.
   internal::WorkerMessage run_once(const v1::Job& job, const internal::DaemonMessage& task, internal::Query& query,
                                    std::string_view purpose, const Check& check_wanted, PredictionSpool* spool);
 

@@ -38,6 +38,8 @@ void Uploads::begin(const std::string& name) {
   input.set_name(name);
   input.set_file(folder_ / fmt::format("input-{}-{}", inputs_.size(), safe_ending(name)));
   input.set_mask_file(folder_ / fmt::format("mask-{}-{}", inputs_.size(), safe_ending(name)));
+  input.set_overlay_file(folder_ / fmt::format("overlay-{}", inputs_.size()));
+  input.set_sums_file(folder_ / fmt::format("sums-{}", inputs_.size()));
   file_ = File::open(input.file(), O_WRONLY | O_CREAT | O_EXCL, 0600);
   bytes_ = 0;
 }

@@ -166,6 +166,34 @@ std::string confusion_section(const v1::Validation& evaluation) {
                              lists_pairs ? pairs_table(evaluation) : ""));
 }
 
+std::string image_of(const std::string& jpeg, std::string_view description) {
+  std::string encoded;
+  google::protobuf::Base64Escape(jpeg, &encoded);
+  return fmt::format(R"(<img alt="{}" src="data:image/jpeg;base64,{}">)", description, encoded);
+}
+
+// The page's policy forbids a style attribute, so a colour is an SVG's.
+std::string examples_section(const v1::Validation& evaluation, size_t max_bytes) {
+  if (evaluation.examples().empty()) return "";
+  std::string html = "<ul class=key>";
+  for (const v1::LegendEntry& entry : evaluation.legend()) {
+    html += fmt::format(R"(<li><svg class=swatch viewBox="0 0 1 1"><rect width=1 height=1 fill="{}"/></svg>{})",
+                        text(entry.color()), text(entry.name()));
+  }
+  html += "</ul>\n<ol>\n";
+  for (const v1::Example& example : evaluation.examples()) {
+    const std::string item = fmt::format(
+        "<li><figure>{}<figcaption>True</figcaption></figure><figure>{}<figcaption>Predicted</figcaption></figure>"
+        "<p><span>{}</span><b>{}</b></p>\n",
+        image_of(example.truth(), "The true mask"), image_of(example.predicted(), "The predicted mask"),
+        text(example.path()), example.has_dice() ? "Dice " + format_score(example.dice()) : "No foreground");
+    if (html.size() + item.size() + kFrameBytes > max_bytes) break;
+    html += item;
+  }
+  return section("examples", "Examples", "The cases with the lowest Dice, and some from across the set.",
+                 html + "</ol>");
+}
+
 // Captions come first: the thumbnails get the room that they leave.
 std::string mistakes_section(const v1::Validation& evaluation, size_t max_bytes) {
   if (evaluation.mistakes().empty()) return "";
@@ -185,8 +213,7 @@ std::string mistakes_section(const v1::Validation& evaluation, size_t max_bytes)
   for (int place = 0; const std::string& caption : captions) {
     std::string image;
     if (const std::string& jpeg = evaluation.mistakes(place++).thumbnail(); !jpeg.empty()) {
-      google::protobuf::Base64Escape(jpeg, &image);
-      image = fmt::format(R"(<img alt="" src="data:image/jpeg;base64,{}">)", image);
+      image = image_of(jpeg, "");
       if (lost_thumbnails > 0 || bytes + image.size() > max_bytes) {
         ++lost_thumbnails;
         image.clear();
@@ -222,6 +249,7 @@ std::string write_report(const v1::Job& job, const v1::Validation& evaluation, c
       text(job.spec().name().empty() ? job.id() : job.spec().name()), embedded::style, embedded::report,
       summary(job, evaluation, data));
   const std::string confusion = confusion_section(evaluation);
+  html += examples_section(evaluation, max_bytes * 3 / 4);
   const size_t room = max_bytes - std::min(max_bytes, html.size() + confusion.size() + kFrameBytes);
   const std::string classes = classes_section(evaluation, room / 2);
   const std::string mistakes = mistakes_section(evaluation, room - std::min(room, classes.size()));

@@ -12,6 +12,7 @@ from PIL import Image
 import evaluated
 from harness import TIMEOUT, phased_job, state_of, tiny_job
 from sample_data import COLOURS, write_npy
+from test_overlays import train_on_images
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 
@@ -250,3 +251,21 @@ def test_tags_and_values_are_predicted_and_errors_have_curves_of_their_own(daemo
     visit.drop(tmp_path / "0.png")
     expected = ctl.json("predict", job["id"], "0.png")["predictions"][0]["values"][0]
     assert float(visit.see(".answer .row", "degrees").locator("b").text_content()) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_segmenter_shows_examples_and_draws_a_dropped_images_mask(daemon, visit, tmp_path):
+    job = train_on_images(daemon.ctl)
+    visit.open(job)
+    visit.see(".examples .key li", "<b>left")
+    assert visit.page.locator(".examples img").count() == 12
+    visit.drop(tmp_path / "set/images/case-0.png")
+    visit.see(".predictor .key li", "right")
+    assert visit.see(".overlay img").evaluate("async (image) => (await image.decode(), image.naturalWidth)") == 96
+    visit.shoot("segmenter")
+    with visit.page.expect_download() as download:
+        visit.click("Save mask")
+    daemon.ctl("predict", job["id"], "set/images/case-0.png", "-o", "out")
+    assert download.value.path().read_bytes() == (tmp_path / "out/case-0.png").read_bytes()
+    visit.page.set_viewport_size({"width": 390, "height": 800})
+    assert visit.page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -136,7 +136,7 @@ TEST(Url, ReadsAQueryAsBrowsersAndCurlWriteIt) {
             (Query{{"labels[a b]", "c&d\n"}, {"flag", ""}, {"x", "1=2"}, {"y", "100%"}, {"z", "éé"}}));
   EXPECT_EQ(query_of("/a?"), Query());
   EXPECT_EQ(percent_decoded("a+b%2F"), "a+b/");
-  EXPECT_THAT(error_of([] { query_of("/?a=1&%61=2"); }), HasSubstr("twice"));
+  EXPECT_EQ(query_of("/?a=2&%61=1"), Query({{"a", "2"}, {"a", "1"}}));
   EXPECT_THAT(error_of([] { query_of("/?a=%ff"); }), HasSubstr("UTF-8"));
   EXPECT_THAT(error_of([] { query_of("/?a=b%00c"); }), HasSubstr("zero byte"));
   EXPECT_THAT(error_of([] { percent_decoded("id%00x"); }), HasSubstr("zero byte"));

@@ -1,6 +1,7 @@
 #include "worker/inference/answers.h"
 
 #include "base/utf8.h"
+#include "engine/data/overlay.h"
 
 namespace traind {
 namespace {
@@ -9,7 +10,23 @@ constexpr int64_t kMessageBytes = 256 << 10;
 
 }  // namespace
 
-Answers::Answers(const std::vector<std::string>& classes, Reporter& reporter) : reporter_(reporter) {
+Legend legend_of(std::span<const std::string> names, int64_t classes, bool has_ignored) {
+  Legend legend;
+  const auto add = [&](const std::string& name, const std::string& colour) {
+    v1::LegendEntry& entry = *legend.Add();
+    entry.set_name(name);
+    entry.set_color(colour);
+  };
+  for (int64_t index = 1; index < classes; ++index) {
+    add(index < std::ssize(names) ? names[index] : std::to_string(index), class_colour(index));
+  }
+  if (has_ignored) add("ignored", ignored_colour());
+  return legend;
+}
+
+Answers::Answers(const std::vector<std::string>& classes, Reporter& reporter, const Legend& legend)
+    : reporter_(reporter) {
+  *message_.mutable_predictions()->mutable_legend() = legend;
   message_.mutable_predictions()->mutable_classes()->Assign(classes.begin(), classes.end());
   flush();
 }
@@ -25,18 +42,20 @@ void Answers::flush() {
   bytes_ = 0;
 }
 
-std::optional<v1::Prediction> fault_in(const internal::Input& input, const std::function<void()>& read) {
+std::optional<v1::Prediction> fault_in(std::span<const internal::Input* const> files,
+                                       const std::function<void()>& read) {
   try {
     read();
     return std::nullopt;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kInvalidArgument && error.code() != ErrorCode::kDataLoss) throw;
     std::string reason = error.what();
-    // The caller knows nothing of the uploaded copy.
-    if (const size_t at = reason.find(input.file()); at != std::string::npos)
-      reason.replace(at, input.file().size(), input.name());
+    for (const internal::Input* input : files) {  // The caller knows nothing of the uploaded copies.
+      const size_t at = reason.find(input->file());
+      if (at != std::string::npos) reason.replace(at, input->file().size(), input->name());
+    }
     v1::Prediction prediction;
-    prediction.set_path(input.name());
+    prediction.set_path(files.front()->name());
     prediction.set_error(valid_utf8(reason));
     return prediction;
   }

@@ -2,10 +2,16 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 
 #include "worker/link/reporter.h"
 
 namespace traind {
+
+using Legend = google::protobuf::RepeatedPtrField<v1::LegendEntry>;
+
+// The colours of a model's classes, but for the background. One without a name goes by its number.
+Legend legend_of(std::span<const std::string> names, int64_t classes, bool has_ignored);
 
 // Sends predictions in the order in which they are added, in messages of a bounded size.
 class Answers {
@@ -13,7 +19,7 @@ class Answers {
   // What it holds at the most, with the copy that is being sent.
   static constexpr int64_t kBytes = 4 << 20;
 
-  Answers(const std::vector<std::string>& classes, Reporter& reporter);
+  Answers(const std::vector<std::string>& classes, Reporter& reporter, const Legend& legend = {});
 
   void add(v1::Prediction prediction);
   // Sends what it holds. Call it after the last.
@@ -25,7 +31,9 @@ class Answers {
   int64_t bytes_ = 0;
 };
 
-// Runs `read`. If it fails for a fault of the input, gives the prediction that says so.
-std::optional<v1::Prediction> fault_in(const internal::Input& input, const std::function<void()>& read);
+// Runs `read`. If it fails for a fault of the input, gives the prediction that says so. An input is a file, or a file
+// for each channel.
+std::optional<v1::Prediction> fault_in(std::span<const internal::Input* const> files,
+                                       const std::function<void()>& read);
 
 }  // namespace traind

@@ -1,6 +1,8 @@
 #include <cmath>
 
+#include "base/utf8.h"
 #include "engine/data/thumbnail.h"
+#include "engine/tasks/segmentation/gallery.h"
 #include "worker/config/catalog.h"
 #include "worker/config/data_defaults.h"
 #include "worker/config/fields.h"
@@ -9,6 +11,7 @@
 #include "worker/config/skipped_files.h"
 #include "worker/config/step_config.h"
 #include "worker/config/volume_defaults.h"
+#include "worker/inference/answers.h"
 #include "worker/inference/queries.h"
 #include "worker/inference/saved_model.h"
 #include "worker/inference/validation.h"
@@ -18,11 +21,12 @@ namespace {
 
 // A message may have 4 MiB.
 constexpr int64_t kMostAnswerBytes = 3 << 20;
+// An answer is held this often while it is sent.
+constexpr int64_t kCopies = 3;
 
 // The most that the mistakes take while they are ranked, listed and sent.
 int64_t mistakes_bytes(const internal::EvaluateTask& task, const Dataset& dataset) {
   constexpr int64_t kPerMistake = 2 << 10;
-  constexpr int64_t kCopies = 3;
   const int64_t each = kPerMistake + (task.thumbnails() ? kMostThumbnailBytes : 0);
   return kCopies * std::min(task.mistakes() * each, kMostAnswerBytes) +
          (task.thumbnails() ? thumbnail_making_bytes(dataset) : 0);
@@ -38,6 +42,18 @@ void add_thumbnails(Validator::Result& result, const Dataset& dataset, const Dec
     result.validation.mutable_mistakes(place)->set_thumbnail(std::move(jpeg));
     reporter.count_batch();
   }
+}
+
+void add_examples(const Gallery& gallery, const Dataset& dataset, const SavedModel& model, v1::Validation& validation) {
+  for (const Gallery::Case& one : gallery.cases()) {
+    v1::Example& example = *validation.add_examples();
+    example.set_path(escaped_utf8(dataset.name(one.index)));
+    if (one.dice) example.set_dice(*one.dice);
+    example.set_truth(one.truth);
+    example.set_predicted(one.predicted);
+  }
+  *validation.mutable_legend() =
+      legend_of(model.output_names(), model.phase().job.model().num_classes(), dataset.info().has_ignored);
 }
 
 Subset samples_to_score(Catalog& catalog, const v1::DataSpec& data, const std::string& path) {
@@ -76,18 +92,21 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
     about(task.path(), [&] { check_same_kind(*catalog.volumes().front(), model.knows_preprocessing()); });
   }
 
+  std::optional<Gallery> gallery;
+  if (task.thumbnails() && phase.format.resamples()) gallery.emplace(samples);
   std::optional<Feed> feed;
   std::optional<Validator> validator;
   const auto describe = [&](StateTable& table) {
     feed = validation_feed(phase, samples, task.path().empty() ? "the validation set" : task.path(), cores);
     const StepConfig config = step_config(phase, *feed);
     int64_t bytes = validation_bytes(*feed, config, true) + mistakes_bytes(task, samples.dataset());
+    if (gallery) bytes += Gallery::bytes(samples) + kCopies * Gallery::kMostImageBytes;
     bytes = std::max(bytes, catalog.scan_bytes());
     for (const auto& volumes : catalog.volumes()) bytes = std::max(bytes, volumes->preparation_bytes());
     return SavedModel::Work{validation_graph(*feed, config, table), catalog.bytes() + bytes, config.target_scale};
   };
   model.load(phase.micro_batch, describe, [&](const ProgramPlan& program, State& state, Arena& arena) {
-    const Validator::Options options{model.output_names(), true, task.mistakes()};
+    const Validator::Options options{model.output_names(), true, task.mistakes(), gallery ? &*gallery : nullptr};
     validator.emplace(*feed, step_config(phase, *feed), options, program, state, arena);
   });
   for (const auto& volumes : catalog.volumes()) volumes->prepare([&](int64_t /*done*/) { reporter.count_batch(); });
@@ -102,6 +121,7 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
   Validator::Result found = validator->run(note);
   validator.reset();
   if (!task.path().empty()) skipped.check_limit(ErrorCode::kInvalidArgument);
+  if (gallery) add_examples(*gallery, samples.dataset(), model, found.validation);
   if (task.thumbnails()) add_thumbnails(found, samples.dataset(), decoding_of(phase.data), reporter);
   v1::Validation result = std::move(found.validation);
   const internal::Cursor& cursor = model.manifest().cursor();

@@ -6,8 +6,10 @@
 #include <map>
 
 #include "base/channel_files.h"
+#include "engine/data/overlay.h"
 #include "engine/data/volumes/volume_file.h"
 #include "engine/tasks/segmentation/prediction.h"
+#include "worker/config/label_fields.h"
 #include "worker/config/step_config.h"
 #include "worker/config/volume_defaults.h"
 #include "worker/inference/answers.h"
@@ -17,6 +19,12 @@
 namespace traind {
 namespace {
 
+// The sums of a volume's probabilities lie in memory up to this share of the room, and up to this size.
+constexpr int64_t kSlabShare = 8;
+constexpr int64_t kMostSlabBytes = int64_t{1} << 30;
+// The overlay of an array of images shows the first few.
+constexpr int64_t kMostShownImages = 4;
+
 // What one mask is made from: a file, or a file for each channel.
 struct Scan {
   std::string name;
@@ -25,7 +33,8 @@ struct Scan {
 
 bool has_one_channel(const internal::Input& input) {
   bool has_one = true;  // A file that cannot be read spoils the scan that its name puts it in.
-  fault_in(input, [&] { has_one = open_volume(File::open(input.file(), O_RDONLY))->layout().channels == 1; });
+  fault_in(std::array{&input},
+           [&] { has_one = open_volume(File::open(input.file(), O_RDONLY))->layout().channels == 1; });
   return has_one;
 }
 
@@ -55,119 +64,155 @@ std::vector<Scan> group_channels(const internal::PredictTask& task, int64_t chan
   return scans;
 }
 
-// As fault_in, with the caller's names for all of the scan's files.
-std::optional<v1::Prediction> fault_in_scan(const Scan& scan, const std::function<void()>& read) {
-  std::optional<v1::Prediction> fault = fault_in(*scan.files.front(), read);
-  if (!fault) return std::nullopt;
-  fault->set_path(scan.name);
-  std::string& reason = *fault->mutable_error();
-  for (const internal::Input* input : scan.files) {
-    const size_t at = reason.find(input->file());
-    if (at != std::string::npos) reason.replace(at, input->file().size(), input->name());
-  }
-  return fault;
-}
-
-void write_masks(const SavedModel& model, std::span<const Scan> scans, Reporter& reporter,
-                 const std::function<void(const Scan&, const std::string& mask)>& write) {
-  Answers answers(model.output_names(), reporter);
-  for (const Scan& scan : scans) {
-    v1::Prediction written;
-    written.set_path(scan.name);
-    written.set_mask(scan.files.front()->mask_file());
-    answers.add(fault_in_scan(scan, [&] { write(scan, written.mask()); }).value_or(written));
-    answers.flush();
-  }
-}
-
-LabelValues label_values_of(const SavedModel& model) {
-  const auto& values = model.manifest().preprocessing().label_values();
-  return {values.begin(), values.end()};
-}
-
-// Each array of images gets one of labels, without the channels' axis.
-void segment_images(SavedModel& model, std::span<const Scan> scans, Reporter& reporter) {
-  const Transform transform = plain_transform(model.phase());
-  const int64_t pixels = transform.extents().count();
-  const int64_t classes = model.phase().job.model().num_classes();
-  const LabelValues values = label_values_of(model);
-  const auto describe = [&](StateTable& table) {
-    const StepConfig config = step_config(model.phase());
-    const int64_t output_bytes = model.phase().micro_batch * pixels * classes * size_of(DType::kF32);
-    const int64_t mask_bytes = pixels * int64_t{sizeof(float) + sizeof(uint16_t)};
-    return SavedModel::Work{prediction_graph(config, table),
-                            config.batch.bytes() + output_bytes + mask_bytes + Answers::kBytes};
+// `image` has its channels last.
+Picture draw_sample(const Transform& transform, std::span<const float> image, std::span<const float> classes) {
+  const auto raster_of = [&](std::span<const float> values, int64_t channels) {
+    const auto read_row = [=](int64_t channel, int64_t row, std::span<float> to) {
+      for (int64_t x = 0; x < std::ssize(to); ++x) to[x] = values[(row * to.size() + x) * channels + channel];
+    };
+    return Raster{transform.height, transform.width, channels, read_row};
   };
-  std::optional<Executor> executor;
-  model.load(1, describe,
-             [&](const ProgramPlan& program, State& state, Arena& arena) { executor.emplace(program, state, arena); });
-  std::vector<float> batch(model.phase().micro_batch * transform.elements());
-  std::vector<float> scores(model.phase().micro_batch * pixels * classes);
-  std::vector<float> likeliest(pixels);
-  std::vector<std::byte> bytes;
+  Picture picture = draw_image(raster_of(image, transform.channels), transform.height, transform.width);
+  draw_mask(raster_of(classes, 1), false, picture);
+  return picture;
+}
 
-  write_masks(model, scans, reporter, [&](const Scan& scan, const std::string& path) {
-    if (!is_array(scan.name)) refuse_unprepared();
-    const InputArray array(scan.files.front()->file(), transform, false);
-    File mask = File::open(path, O_WRONLY | O_CREAT | O_TRUNC);
-    const std::array shape{array.samples(), transform.height, transform.width};
-    write_npy_header(mask, needs_two_bytes(values) ? "<u2" : "|u1",
-                     std::span(shape).subspan(array.is_single() ? 1 : 0));
-    for (int64_t index = 0; index < array.samples(); ++index) {
-      array.read(index, batch);
-      executor->write(fields::kImage, std::as_bytes(std::span(batch)));
-      executor->read(executor->run(), ports::kPredictions, std::as_writable_bytes(std::span(scores)));
-      reporter.count_batch();
-      for (int64_t pixel = 0; pixel < pixels; ++pixel) {
-        const std::span row = std::span(scores).subspan(pixel * classes, classes);
-        likeliest[pixel] = std::ranges::max_element(row) - row.begin();
+class MaskPredictor {
+ public:
+  MaskPredictor(SavedModel& model, const Ensemble& ensemble, const internal::PredictTask& task, Reporter& reporter)
+      : model_(model),
+        ensemble_(ensemble),
+        task_(task),
+        reporter_(reporter),
+        classes_(model.phase().job.model().num_classes()),
+        labels_(label_map_of(model.manifest().preprocessing())) {}
+
+  // Each array of images gets one of labels, without the channels' axis.
+  void segment_arrays() {
+    const Transform transform = plain_transform(model_.phase());
+    const int64_t pixels = transform.extents().count();
+    const auto describe = [&](StateTable& table) {
+      const StepConfig config = step_config(model_.phase());
+      const int64_t output_bytes = model_.phase().micro_batch * pixels * classes_ * size_of(DType::kF32);
+      const int64_t mask_bytes = pixels * int64_t{sizeof(float) + sizeof(uint16_t)} + RunningMean::kBytes;
+      const int64_t drawing = task_.overlay() ? drawing_bytes(kMostShownImages * pixels, transform.width) : 0;
+      return SavedModel::Work{prediction_graph(config, table),
+                              config.batch.bytes() + output_bytes + mask_bytes + drawing + Answers::kBytes};
+    };
+    load(1, describe);
+    answer(group_channels(task_, 1), [&](const Scan& scan) { segment_array(*scan.files.front(), transform); });
+  }
+
+  // Volumes and images of any size.
+  void slide_windows() {
+    const std::vector<Scan> scans = group_channels(task_, model_.phase().job.model().in_channels());
+    const auto describe = [&](StateTable& table) {
+      int64_t most = 0;
+      for (const Scan& scan : scans) {
+        fault_in(scan.files,
+                 [&] { most = std::max(most, mask_prediction_bytes(open(scan), settings(), extras_of(scan))); });
       }
-      encode_labels(likeliest, values, bytes);
-      mask.write(bytes);
-    }
-  });
-}
+      return SavedModel::Work{prediction_graph(step_config(model_.phase()), table), most + Answers::kBytes};
+    };
+    load(model_.phase().micro_batch, describe);
+    const std::function<void()> on_batch = [&] { reporter_.count_batch(); };
+    answer(scans, [&](const Scan& scan) {
+      predict_mask(open(scan), scan.files.front()->mask_file(), settings(), patch_model(executor_.value(), on_batch),
+                   extras_of(scan));
+    });
+  }
 
-void segment_volumes(SavedModel& model, std::span<const Scan> scans, Reporter& reporter) {
-  const bool takes_files = model.knows_preprocessing();
-  const bool takes_arrays = !takes_files || !model.phase().format.resamples();
-  const auto settings = [&] {
-    return MaskSettings{volume_preprocessing(model.manifest().preprocessing()), label_values_of(model),
-                        sliding_windows(model.phase())};
-  };
-  const auto open = [&](const Scan& scan) {
-    if (!is_array(scan.name) && !takes_files) refuse_unprepared();
-    if (is_array(scan.name) && !takes_arrays) {
+ private:
+  void load(int64_t most_samples, const SavedModel::Describe& describe) {
+    model_.load(most_samples, describe, [&](const ProgramPlan& program, State& state, Arena& arena) {
+      executor_.emplace(program, state, arena);
+    });
+  }
+
+  void answer(std::span<const Scan> scans, const std::function<void(const Scan&)>& write) {
+    const std::vector<std::string>& names = model_.output_names();
+    Answers answers(names, reporter_, task_.overlay() ? legend_of(names, classes_, false) : Legend());
+    for (const Scan& scan : scans) {
+      v1::Prediction written;
+      written.set_mask(scan.files.front()->mask_file());
+      written.set_overlay(extras_of(scan).overlay);
+      v1::Prediction outcome = ensemble_.attempt(scan.files, [&] { write(scan); }).value_or(written);
+      outcome.set_path(scan.name);
+      answers.add(std::move(outcome));
+      answers.flush();
+    }
+  }
+
+  MaskSettings settings() const {
+    Windows windows = sliding_windows(model_.phase());
+    windows.slab_limit = std::min(model_.room() / kSlabShare, kMostSlabBytes);
+    return {volume_preprocessing(model_.manifest().preprocessing()), labels_, windows,
+            model_.phase().format.has_image_cases()};
+  }
+
+  MaskExtras extras_of(const Scan& scan) const {
+    const internal::Input& input = *scan.files.front();
+    return {task_.overlay() ? input.overlay_file() : "", ensemble_.weights(), input.sums_file()};
+  }
+
+  std::vector<File> open(const Scan& scan) const {
+    const FormatDef& format = model_.phase().format;
+    if (!is_array(scan.name) && !model_.knows_preprocessing()) refuse_unprepared();
+    if (is_array(scan.name) && model_.knows_preprocessing() && format.resamples() && !format.has_image_cases()) {
       refuse("the job was trained on NIfTI files, and an array does not say how it lies in space; save it as NIfTI");
     }
     std::vector<File> files;
     files.reserve(scan.files.size());
     for (const internal::Input* input : scan.files) files.push_back(File::open(input->file(), O_RDONLY));
     return files;
-  };
-  const auto describe = [&](StateTable& table) {
-    int64_t most = 0;
-    for (const Scan& scan : scans) {
-      fault_in_scan(scan, [&] { most = std::max(most, mask_prediction_bytes(open(scan), settings())); });
-    }
-    return SavedModel::Work{prediction_graph(step_config(model.phase()), table), most + Answers::kBytes};
-  };
-  std::optional<Executor> executor;
-  model.load(model.phase().micro_batch, describe,
-             [&](const ProgramPlan& program, State& state, Arena& arena) { executor.emplace(program, state, arena); });
+  }
 
-  const std::function<void()> on_batch = [&] { reporter.count_batch(); };
-  write_masks(model, scans, reporter, [&](const Scan& scan, const std::string& path) {
-    predict_mask(open(scan), path, settings(), patch_model(*executor, on_batch));
-  });
-}
+  void segment_array(const internal::Input& input, const Transform& transform) {
+    if (!is_array(input.name())) refuse_unprepared();
+    const InputArray array(input.file(), transform, false);
+    const int64_t pixels = transform.extents().count();
+    const LabelValues values = labels_.values();
+    RunningMean mean(input.sums_file(), ensemble_.weights(), array.samples() * pixels * classes_);
+    File mask = File::open(input.mask_file(), O_WRONLY | O_CREAT | O_TRUNC);
+    const std::array shape{array.samples(), transform.height, transform.width};
+    write_npy_header(mask, needs_two_bytes(values) ? "<u2" : "|u1",
+                     std::span(shape).subspan(array.is_single() ? 1 : 0));
+
+    std::vector<float> batch(model_.phase().micro_batch * transform.elements());
+    std::vector<float> scores(model_.phase().micro_batch * pixels * classes_);
+    const std::span probabilities = std::span(scores).first(pixels * classes_);
+    std::vector<float> likeliest(pixels);
+    std::vector<std::byte> bytes;
+    std::vector<Picture> shown;
+    const std::function<void()> on_batch = [&] { reporter_.count_batch(); };
+    for (int64_t index = 0; index < array.samples(); ++index) {
+      array.read(index, batch);
+      patch_model(executor_.value(), on_batch)(batch, scores);
+      mean.add(probabilities);
+      if (!ensemble_.weights().is_last()) continue;
+      choose_classes(probabilities, likeliest);
+      encode_labels(likeliest, values, bytes);
+      mask.write(bytes);
+      if (task_.overlay() && index < kMostShownImages) shown.push_back(draw_sample(transform, batch, likeliest));
+    }
+    if (!shown.empty()) write_png(side_by_side(shown), input.overlay_file());
+  }
+
+  SavedModel& model_;
+  const Ensemble& ensemble_;
+  const internal::PredictTask& task_;
+  Reporter& reporter_;
+  const int64_t classes_;
+  const LabelMap labels_;
+  std::optional<Executor> executor_;
+};
 
 }  // namespace
 
-void predict_masks(SavedModel& model, const internal::PredictTask& task, Reporter& reporter) {
+void predict_masks(SavedModel& model, const Ensemble& ensemble, const internal::PredictTask& task, Reporter& reporter) {
   const PhaseSettings& phase = model.phase();
-  if (phase.model.spatial_axes != 3) return segment_images(model, group_channels(task, 1), reporter);
-  segment_volumes(model, group_channels(task, phase.job.model().in_channels()), reporter);
+  MaskPredictor predictor(model, ensemble, task, reporter);
+  phase.model.spatial_axes == 3 || phase.format.resamples() ? predictor.slide_windows() : predictor.segment_arrays();
 }
 
 }  // namespace traind

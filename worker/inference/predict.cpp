@@ -8,6 +8,7 @@
 #include "worker/config/data_defaults.h"
 #include "worker/config/step_config.h"
 #include "worker/inference/answers.h"
+#include "worker/inference/ensemble.h"
 #include "worker/inference/input_array.h"
 #include "worker/inference/masks.h"
 #include "worker/inference/queries.h"
@@ -30,7 +31,8 @@ std::optional<v1::DataSpec> preparation_of(const SavedModel& model) {
 // Runs a model that gives one row of outputs a sample, on photos and on arrays.
 class RowPredictor {
  public:
-  RowPredictor(SavedModel& model, const Inputs& inputs, Reporter& reporter) : model_(model), reporter_(reporter) {
+  RowPredictor(SavedModel& model, const Ensemble& ensemble, const Inputs& inputs, Reporter& reporter)
+      : model_(model), ensemble_(ensemble), reporter_(reporter) {
     PhaseSettings phase = model.phase();
     const std::optional<v1::DataSpec> preparation = preparation_of(model);
     phase.data = preparation.value_or(v1::DataSpec());
@@ -39,7 +41,7 @@ class RowPredictor {
     std::vector<std::filesystem::path> folders;
     int64_t samples = 0;
     for (const internal::Input& input : inputs) {
-      fault_in(input, [&] { samples += is_array(input.name()) ? open_array(input).samples() : 1; });
+      fault_in(std::array{&input}, [&] { samples += is_array(input.name()) ? open_array(input).samples() : 1; });
       if (is_array(input.name())) continue;
       folders.push_back(files.emplace_back(input.file()).parent_path());
     }
@@ -57,13 +59,20 @@ class RowPredictor {
   void run(const Inputs& inputs, Answers& answers) {
     int64_t photo = 0;
     for (const internal::Input& input : inputs) {
-      const auto add = [&] { is_array(input.name()) ? add_array(input, answers) : add_photo(input, photo++, answers); };
-      if (std::optional<v1::Prediction> fault = fault_in(input, add)) waiting_.push_back(std::move(*fault));
+      const auto add = [&] { is_array(input.name()) ? add_array(input, answers) : add_photo(input, photo, answers); };
+      if (auto fault = ensemble_.attempt(std::array{&input}, add)) waiting_.push_back({std::move(*fault)});
+      if (!is_array(input.name())) ++photo;
     }
     flush(answers);
   }
 
  private:
+  struct Waiting {
+    v1::Prediction prediction;
+    // Shared by the samples of one input. Null for an error.
+    std::shared_ptr<RunningMean> mean;
+  };
+
   int64_t outputs_per_sample() const { return model_.phase().job.model().num_classes(); }
 
   SavedModel::Work describe(StateTable& table) const {
@@ -72,7 +81,12 @@ class RowPredictor {
     const int64_t output_bytes = config.batch.batch_size() * outputs_per_sample() * size_of(DType::kF32);
     const int64_t photo_bytes =
         photos_ ? photos_->bytes() + photos_->reader_bytes(transform_, 1) + transform_.elements() : 0;
-    return {prediction_graph(config, table), config.batch.bytes() + output_bytes + photo_bytes + Answers::kBytes};
+    return {prediction_graph(config, table),
+            config.batch.bytes() + output_bytes + photo_bytes + Answers::kBytes + RunningMean::kBytes};
+  }
+
+  std::shared_ptr<RunningMean> mean_of(const internal::Input& input, int64_t samples) const {
+    return std::make_shared<RunningMean>(input.sums_file(), ensemble_.weights(), samples * outputs_per_sample());
   }
 
   InputArray open_array(const internal::Input& input) const {
@@ -89,9 +103,10 @@ class RowPredictor {
 
   void add_array(const internal::Input& input, Answers& answers) {
     const InputArray array = open_array(input);
+    const std::shared_ptr mean = mean_of(input, array.samples());
     for (int64_t index = 0; index < array.samples(); ++index) {
       array.read(index, next_sample());
-      commit_sample(input, index, answers);
+      commit_sample(input, index, mean, answers);
     }
   }
 
@@ -104,11 +119,11 @@ class RowPredictor {
         index, unused, Sample().add(fields::kImage, std::span(pixels)).add(fields::kLabel, std::span(&label, 1)));
     if (damage) refuse("{}", damage->reason);
     normalise(transform_, pixels, next_sample());
-    commit_sample(input, 0, answers);
+    commit_sample(input, 0, mean_of(input, 1), answers);
   }
 
-  void commit_sample(const internal::Input& input, int64_t index, Answers& answers) {
-    v1::Prediction& prediction = waiting_.emplace_back();
+  void commit_sample(const internal::Input& input, int64_t index, std::shared_ptr<RunningMean> mean, Answers& answers) {
+    v1::Prediction& prediction = waiting_.emplace_back(Waiting{.mean = std::move(mean)}).prediction;
     prediction.set_path(input.name());
     prediction.set_index(index);
     if (++filled_ == model_.phase().micro_batch) flush(answers);
@@ -120,13 +135,15 @@ class RowPredictor {
       executor_->read(executor_->run(), ports::kPredictions, std::as_writable_bytes(std::span(outputs_)));
       reporter_.count_batch();
     }
-    std::span<const float> outputs = outputs_;
-    for (v1::Prediction& prediction : waiting_) {
-      if (prediction.error().empty()) {
-        fill_in(prediction, outputs.first(outputs_per_sample()));
+    std::span<float> outputs = outputs_;
+    for (auto& [prediction, mean] : waiting_) {
+      if (mean) {
+        const std::span row = outputs.first(outputs_per_sample());
         outputs = outputs.subspan(outputs_per_sample());
+        mean->add(row);
+        if (ensemble_.weights().is_last()) fill_in(prediction, row);
       }
-      answers.add(std::move(prediction));
+      if (ensemble_.weights().is_last()) answers.add(std::move(prediction));
     }
     waiting_.clear();
   }
@@ -144,6 +161,7 @@ class RowPredictor {
   }
 
   SavedModel& model_;
+  const Ensemble& ensemble_;
   Reporter& reporter_;
   Transform transform_;
   // Both are null if the job cannot take photos.
@@ -154,11 +172,11 @@ class RowPredictor {
   std::vector<float> outputs_;
   int64_t filled_ = 0;
   // Those of the samples in `batch_`, with the errors that came between them.
-  std::vector<v1::Prediction> waiting_;
+  std::vector<Waiting> waiting_;
 };
 
-void predict_rows(SavedModel& model, const Inputs& inputs, Reporter& reporter) {
-  RowPredictor predictor(model, inputs, reporter);
+void predict_rows(SavedModel& model, const Ensemble& ensemble, const Inputs& inputs, Reporter& reporter) {
+  RowPredictor predictor(model, ensemble, inputs, reporter);
   Answers answers(model.output_names(), reporter);
   predictor.run(inputs, answers);
   answers.flush();
@@ -167,9 +185,10 @@ void predict_rows(SavedModel& model, const Inputs& inputs, Reporter& reporter) {
 }  // namespace
 
 void predict(const internal::PredictTask& task, int cores, Reporter& reporter) {
+  const Ensemble ensemble(task);
   SavedModel model(task.query(), cores, reporter);
-  model.phase().task.interpret == nullptr ? predict_masks(model, task, reporter)
-                                          : predict_rows(model, task.inputs(), reporter);
+  model.phase().task.interpret == nullptr ? predict_masks(model, ensemble, task, reporter)
+                                          : predict_rows(model, ensemble, task.inputs(), reporter);
 }
 
 }  // namespace traind

@@ -30,6 +30,9 @@ class SavedModel {
   // Those of the phase that made the checkpoint.
   const PhaseSettings& phase() const { return phase_; }
 
+  // The memory that a query should fit into: the device's free memory, or the job's budget if that is less.
+  int64_t room() const { return room_; }
+
   // Lowers the phase's micro_batch to `most_samples`, and further until what `describe` then gives fits the device's
   // free memory and the job's budget, unless the model's batch is fixed. Then has that reserved, loads the weights and
   // calls `bind`.

@@ -204,7 +204,8 @@ void Validator::run_batches(const Progress& progress, const TakeSample& take) {
 
 void Validator::run_windows(const Progress& progress, const TakeSample& take) {
   const std::function<void()> on_batch = [&] { progress({}); };
-  progress(config_.task->validate_volumes(feed_.samples, *feed_.windows, {group_.rank(), group_.size()}, config_.loss,
+  const VolumeScoring share{.rank = group_.rank(), .ranks = group_.size(), .gallery = options_.gallery};
+  progress(config_.task->validate_volumes(feed_.samples, *feed_.windows, share, config_.loss,
                                           patch_model(executor_, on_batch), take));
 }
 

@@ -25,6 +25,8 @@ class Validator {
     // Only for a group of one.
     bool lists_confusion = false;
     int64_t mistakes = 0;
+    // Is shown the cases that are validated through windows. May be null.
+    Gallery* gallery = nullptr;
   };
 
   struct Result {

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 from urllib.parse import quote
 
 from . import files
 from .endpoint import StrPath, find_endpoint
 from .errors import Error, JobFailed
-from .messages import Checkpoint, Device, Job, JobState, Plan, Prediction, Profile, StepRecord, Validation
+from .messages import Checkpoint, Device, Job, JobState, LegendEntry, Plan, Prediction, Profile, StepRecord, Validation
 from .progress import ProgressBar
 from .replies import History, Predictions, decode
 from .spool import Spool
@@ -216,29 +216,49 @@ class Client:
 
     def predict(
         self,
-        job: JobOrId,
+        job: JobOrId | Iterable[JobOrId],
         paths: StrPath | Iterable[StrPath],
         *,
         output: StrPath | None = None,
         checkpoint: CheckpointChoice = None,
         csv: StrPath | None = None,
+        overlay: bool = False,
     ) -> Predictions:
-        """Uploads files, or those in folders, and labels them. Masks are written into the folder `output`.
+        """Uploads files, or those in folders, and labels them. Masks are written into the folder `output`, and with
+        `overlay` also drawn over their inputs.
 
+        The answers of a list of jobs are averaged. One that is given as "ID@CHECKPOINT" does not take `checkpoint`.
         A file that the daemon cannot read has an `error` in its prediction. `csv` names a file that gets a row for
         each sample.
         """
-        found = self.job(job)
-        spec = found.spec
-        inputs = files.find_inputs([paths] if isinstance(paths, str | os.PathLike) else paths, found.input_extensions)
-        masks = files.mask_paths(inputs, output) if output is not None or found.predicts_masks else {}
+        named = [_id_of(one).partition("@") for one in ([job] if isinstance(job, JobOrId) else job)]
+        if not named:
+            raise ValueError("there is no job to predict with")
+        ids = [one for one, _, _ in named]
+        choices: Sequence[object] = [choice if at else checkpoint for _, at, choice in named]
+        found = self.job(ids[0])
+        channels = found.spec["model"].get("in_channels", 1)
+        paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+        inputs = files.find_inputs(paths, found.input_extensions, found.predicts_masks)
+        has_masks = output is not None or found.predicts_masks
+        made = files.mask_paths(inputs, output, channels, overlay) if has_masks else {}
+        most_bytes = files.BYTES_PER_CALL_OF_AVERAGED_MASKS if has_masks and ids[1:] else files.BYTES_PER_CALL
         predictions = Spool[Prediction]()
-        for some in files.split_into_calls(inputs, spec["model"].get("in_channels", 1)):
-            classes, checkpoint = self._predict_once(job, some, masks, checkpoint, predictions)
-        self._warn_of_damage(job)
-        answer = Predictions(classes, cast(int, checkpoint), predictions.plainest())
+        for some in files.split_into_calls(inputs, channels, most_bytes):
+            others = [f"{one}@{'' if choice is None else choice}" for one, choice in zip(ids, choices, strict=True)][1:]
+            query = {"checkpoint": choices[0], "average_with": others, "overlay": overlay}
+            first = self._predict_once(ids[0], query, some, made, predictions)
+            choices = [first["step"], *first["averaged_steps"]]  # The jobs may make better checkpoints meanwhile.
+        for one in ids:
+            try:
+                self._warn_of_damage(one)
+            except Error as error:
+                if error.status != "NOT_FOUND":  # It may have been deleted.
+                    raise
+        legend = decode(list[LegendEntry], first["legend"])
+        answer = Predictions(first["classes"], first["step"], predictions.plainest(), first["averaged_steps"], legend)
         if csv is not None:
-            write_csv(answer, Path(csv), spec["data"].get("label_separator") or ";")
+            write_csv(answer, Path(csv), found.spec["data"].get("label_separator") or ";")
         return answer
 
     def profile(self, job: JobOrId, *, phase: int | None = None) -> Profile:
@@ -287,13 +307,13 @@ class Client:
 
     def _predict_once(
         self,
-        job: JobOrId,
+        job: str,
+        query: Mapping[str, object],
         inputs: list[Path],
-        masks: Mapping[Path, Path],
-        checkpoint: CheckpointChoice,
+        made: Mapping[Path, Mapping[str, Path]],
         predictions: Spool[Prediction],
-    ) -> tuple[list[str], int]:
-        """Adds to `predictions` and writes the masks as they come. Returns the classes and the checkpoint's step."""
+    ) -> dict[str, Any]:
+        """Adds to `predictions` and writes the masks and overlays as they come. Returns the reply's first message."""
         # A path may hold anything, so files travel under plain names. Their ends tell the daemon the format, and which
         # files of one folder are the channels of a scan.
         folders = {path.parent: index for index, path in enumerate(inputs)}
@@ -303,35 +323,39 @@ class Client:
         reply = self._transport.stream(
             "POST",
             _path(job, ":predict"),
-            {"checkpoint": checkpoint},
+            query,
             body=files.form_of({names[path]: path for path in inputs}, boundary),
             content_type=f"multipart/form-data; boundary={boundary}",
             accept="application/x-ndjson",
         )
-        about = None
-        with ExitStack() as open_mask:
+        first: dict[str, Any] = {}
+        with ExitStack() as open_file:
             for answer in map(json.loads, lines_in(reply)):
-                about = about or (answer["classes"], answer["step"])
+                first = first or answer
                 for one in answer["predictions"]:
-                    if not one["error"] and bool(masks) != bool(one["mask"]):
+                    if not one["error"] and bool(made) != bool(one["mask"]):
                         raise ValueError(
                             "`output` is for a job that labels each pixel or voxel, and such a job needs it"
                         )
                     path = sent[one["path"]]
-                    predictions.append(
-                        decode(Prediction, one | {"path": str(path), "mask": one["mask"] and str(masks[path])})
-                    )
-                for part in answer["masks"]:
-                    if int(part["offset"]) == 0:
-                        open_mask.close()
-                        (path := masks[sent[part["path"]]]).parent.mkdir(parents=True, exist_ok=True)
-                        mask = open_mask.enter_context(files.whole_file(path))
-                    mask.write(base64.b64decode(part["data"]))
-        return cast(tuple[list[str], int], about)
+                    targets = {kind: str(made[path][kind]) for kind in ("mask", "overlay") if one[kind]}
+                    predictions.append(decode(Prediction, one | {"path": str(path)} | targets))
+                for kind in ("mask", "overlay"):
+                    for part in answer[f"{kind}s"]:
+                        if int(part["offset"]) == 0:
+                            open_file.close()
+                            (path := made[sent[part["path"]]][kind]).parent.mkdir(parents=True, exist_ok=True)
+                            file = open_file.enter_context(files.whole_file(path))
+                        file.write(base64.b64decode(part["data"]))
+        return first
+
+
+def _id_of(job: JobOrId) -> str:
+    return job.id if isinstance(job, Job) else job
 
 
 def _path(job: JobOrId, ending: str = "") -> str:
-    return f"jobs/{quote(job.id if isinstance(job, Job) else job, safe='')}{ending}"
+    return f"jobs/{quote(_id_of(job), safe='')}{ending}"
 
 
 def _resizes(spec: Mapping[str, Any], extents: list[int]) -> bool:

@@ -12,7 +12,9 @@ from .endpoint import StrPath
 from .transport import PIECE_BYTES
 
 FILES_PER_CALL = 1000
-BYTES_PER_CALL = 256 << 20  # The daemon keeps a call's files on its disk until the call ends.
+# The daemon keeps a call's files on its disk until the call ends, and to average masks, also their probabilities.
+BYTES_PER_CALL = 256 << 20
+BYTES_PER_CALL_OF_AVERAGED_MASKS = 32 << 20
 MAX_INPUT_GIB = 8
 MAX_MODEL_GIB = 1
 
@@ -21,14 +23,18 @@ OTHER_FORMAT = re.compile(
     r"\.(pt|pth|pt2|ptl|pte|jit|ts|torchscript|torch|bin|ckpt|pkl|pickle|joblib|npy|npz|h5|hdf5|keras|pb|tflite|msgpack"
     r"|gguf|ggml|ort|engine|plan|trt|mlmodel|mlpackage|pdparams|json|tar|zip|gz|xz|zst|bz2)"
 )
+# The masks of these are PNG files. The daemon has the same list.
+IMAGE_ENDINGS = (".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+OVERLAY_ENDING = ".overlay.png"
+
 CHANNEL_FILE = re.compile(r"(.*)_([0-9]{4})(\.nii(?:\.gz)?)", re.IGNORECASE | re.DOTALL)
 
 
-def find_inputs(paths: Iterable[StrPath], extensions: Iterable[str]) -> list[Path]:
+def find_inputs(paths: Iterable[StrPath], extensions: Iterable[str], has_masks: bool) -> list[Path]:
     """The files themselves, and those in the folders that end in one of the job's `input_extensions`."""
     inputs: list[Path] = []
     for path in map(Path, paths):
-        inputs += _files_in(path, tuple(extensions)) if path.is_dir() else [path]
+        inputs += _files_in(path, tuple(extensions), has_masks) if path.is_dir() else [path]
     if not inputs:
         raise ValueError("there are no files to predict on")
     for path in inputs:
@@ -41,13 +47,14 @@ def check_upload(path: Path, most_gib: int) -> None:
         raise ValueError(f"{path} has {size} bytes, and the limit for an upload is {most_gib} GiB")
 
 
-def _files_in(folder: Path, endings: tuple[str, ...]) -> list[Path]:
+def _files_in(folder: Path, endings: tuple[str, ...], has_masks: bool) -> list[Path]:
     files = [
         path
         for path in sorted(folder.rglob("*"))
         if path.name.lower().endswith(endings)
         and path.is_file()
         and not any(_is_passed_over(part.lower()) for part in path.relative_to(folder).parts)
+        and not (has_masks and _shows_masks(folder, path.relative_to(folder)))
     ]
     if not files:
         raise ValueError(f"{folder} has no file that ends in {', '.join(endings)}")
@@ -63,6 +70,14 @@ def _is_passed_over(name: str) -> bool:
     )
 
 
+def _shows_masks(folder: Path, inside: Path) -> bool:
+    """Overlays, and the masks beside images/. A classifier's photos may well have such names."""
+    return inside.name.lower().endswith(OVERLAY_ENDING) or any(
+        parent.name.lower() in ("masks", "labels") and (folder / parent.with_name("images")).is_dir()
+        for parent in inside.parents
+    )
+
+
 def scan_and_channel(path: Path) -> tuple[Path, int | None]:
     """nnU-Net keeps the channels of NAME.nii.gz in NAME_0000.nii.gz, NAME_0001.nii.gz and so on."""
     match = CHANNEL_FILE.fullmatch(path.name)
@@ -74,14 +89,14 @@ def with_scans(paths: Iterable[Path]) -> list[Path]:
     return [one for path in paths for one in (path, scan_and_channel(path)[0])]
 
 
-def split_into_calls(inputs: Iterable[Path], channels: int) -> Iterator[list[Path]]:
+def split_into_calls(inputs: Iterable[Path], channels: int, most_bytes: int) -> Iterator[list[Path]]:
     """The files of one scan's `channels` stay together."""
     call: list[Path] = []
     total = 0
     for path in inputs:
         size = path.stat().st_size
         channel = scan_and_channel(path)[1]
-        is_full = len(call) + (channels if channel == 0 else 1) > FILES_PER_CALL or total + size > BYTES_PER_CALL
+        is_full = len(call) + (channels if channel == 0 else 1) > FILES_PER_CALL or total + size > most_bytes
         is_further_channel = channel is not None and 0 < channel < channels
         if call and (len(call) == FILES_PER_CALL or (is_full and not is_further_channel)):
             yield call
@@ -91,16 +106,41 @@ def split_into_calls(inputs: Iterable[Path], channels: int) -> Iterator[list[Pat
     yield call
 
 
-def mask_paths(inputs: Sequence[Path], output: StrPath | None) -> dict[Path, Path]:
-    """Each is named like its input, with as much of the inputs' folders as they do not share."""
+def mask_paths(
+    inputs: Sequence[Path], output: StrPath | None, channels: int, overlay: bool
+) -> dict[Path, dict[str, Path]]:
+    """For each input, its "mask" and its "overlay". They are named after it, with as much of the inputs' folders as
+    they do not share. None may replace an input or another of them."""
     if output is None:
         raise ValueError("this job's prediction is a file of labels; name a folder for them with `output`")
     common = os.path.commonpath([os.path.abspath(path.parent) for path in inputs])
-    masks = {path: Path(output, os.path.relpath(path, common)) for path in with_scans(inputs)}
-    for path in inputs:
-        if masks[path].exists() and masks[path].samefile(path):
-            raise ValueError(f"the labels of {path} would replace it; give another `output`")
-    return masks
+    by_file = {_file_id(path): path for path in inputs}
+    scans = {scan: path for path in inputs for scan, part in [scan_and_channel(path)] if part == 0 and channels > 1}
+    made: dict[Path, dict[str, Path]] = {}
+    makers: dict[Path, Path] = {}
+    for named, path in (scans | {path: path for path in inputs}).items():
+        place = Path(output, os.path.relpath(named, common))
+        made[named] = {"mask": place.with_suffix(".png") if place.suffix.lower() in IMAGE_ENDINGS else place}
+        if overlay:
+            unzipped = place.with_suffix("") if place.suffix.lower() == ".gz" else place
+            made[named]["overlay"] = unzipped.with_suffix(OVERLAY_ENDING)
+        for kind, target in made[named].items():
+            if target.exists() and (victim := by_file.get(_file_id(target))):
+                raise ValueError(
+                    f"the {'labels' if kind == 'mask' else kind} of {path} would replace "
+                    f"{'it' if victim == path else victim}; give another `output`"
+                )
+            if not (maker := makers.setdefault(target, path)).samefile(path):
+                raise ValueError(
+                    f"{maker} and {path} would both be written to {target}; rename one, or predict them into "
+                    "different folders"
+                )
+    return made
+
+
+def _file_id(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def pieces_of(path: Path) -> Iterator[bytes]:

@@ -200,6 +200,10 @@ class Validation:
     """The samples that the model got wrong, worst first. Only from EvaluateJob."""
     report: str = field(repr=False)
     """The whole validation as one self-contained HTML document, if EvaluateJobRequest.report asked for it."""
+    examples: list[Example]
+    """A few cases of a segmenting job, lowest Dice first. Only from EvaluateJob, if it was asked for thumbnails."""
+    legend: list[LegendEntry]
+    """What the examples' colours mean."""
 
 
 @dataclass(frozen=True)
@@ -240,6 +244,30 @@ class Mistake:
     """The loss on this sample."""
     thumbnail: bytes = field(repr=False)
     """A small JPEG of the sample, if it is an image and EvaluateJobRequest.thumbnails asked for it."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """A validation case, drawn twice. Of a volume, one slice is drawn."""
+
+    path: str
+    """The case's name within its set."""
+    dice: float | None
+    """The mean Dice score of the classes that the whole case's labels or prediction have. Unset if they have none."""
+    truth: bytes = field(repr=False)
+    """A JPEG of the image with its true mask."""
+    predicted: bytes = field(repr=False)
+    """A JPEG of the image with its predicted mask."""
+
+
+@dataclass(frozen=True)
+class LegendEntry:
+    """A colour in which masks are drawn."""
+
+    name: str
+    """The class's name, or "ignored" for the pixels that are left out of the scores."""
+    color: str
+    """As "#rrggbb"."""
 
 
 @dataclass(frozen=True)
@@ -300,6 +328,20 @@ class Plan:
     """An estimate of the job's running time: every phase's steps and validations, if data keeps up. 0 where the phases
     have no `estimated_step_seconds`.
     """
+    choices: list[Choice]
+    """What a model that configures itself chose for the fields that the job left open."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A field of the spec that was chosen from the data, the memory or the time."""
+
+    field: str
+    """Its path in a job file, such as "data.spacing"."""
+    value: str
+    """As a job file would give it."""
+    reason: str
+    """Why it has that value."""
 
 
 @dataclass(frozen=True)
@@ -409,11 +451,13 @@ class Prediction:
     values: list[float]
     """A regression's outputs, in the targets' own units."""
     mask: str
-    """For a volume: the file that holds its labels."""
+    """For a segmenting job: the file that holds its labels."""
     error: str
     """Why the file could not be read, if it could not."""
     labels: list[str]
     """For multi-label jobs: the labels whose probability is over a half."""
+    overlay: str
+    """The PNG file that shows the mask over the input, if PredictRequest.overlay asked for it."""
 
 
 @dataclass(frozen=True)

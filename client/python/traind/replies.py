@@ -3,14 +3,14 @@
 import base64
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from datetime import datetime
 from enum import StrEnum
 from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from .messages import Prediction, StepRecord, Validation
+from .messages import LegendEntry, Prediction, StepRecord, Validation
 
 T = TypeVar("T")
 
@@ -25,11 +25,16 @@ class History:
 
 @dataclass(frozen=True)
 class Predictions:
-    """What the checkpoint of `step` makes of some files. `classes` names each prediction's probabilities or values."""
+    """What the checkpoint of `step` makes of some files. `classes` names each prediction's probabilities or values.
+
+    `averaged_steps` has the step of each further job, and `legend` the overlays' colours.
+    """
 
     classes: list[str]
     step: int
     predictions: Sequence[Prediction]
+    averaged_steps: list[int] = field(default_factory=list)
+    legend: list[LegendEntry] = field(default_factory=list)
 
 
 _fields_of = cache(get_type_hints)

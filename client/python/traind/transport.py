@@ -39,7 +39,7 @@ class Transport:
         """The reply's bytes as they come. Past `deadline`, a time.monotonic(), it raises TimeoutError."""
         endpoint = self._find_endpoint()
         given = {name: "true" if value is True else value for name, value in (query or {}).items() if _is_set(value)}
-        target = f"{endpoint.prefix}/v1/{path}?{urlencode(given)}".removesuffix("?")
+        target = f"{endpoint.prefix}/v1/{path}?{urlencode(given, doseq=True)}".removesuffix("?")
         headers = {"Authorization": f"Bearer {endpoint.token}", "Content-Type": content_type, "Accept": accept}
         with closing(_connect(endpoint)) as connection:
             socket = connection.sock

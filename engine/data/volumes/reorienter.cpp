@@ -16,23 +16,25 @@ bool keeps_planes(const Turn& stored) { return stored.from[0] == 0 && !stored.fl
 
 }  // namespace
 
-Reorienter::Reorienter(const Extent& extent, const Turn& turn, const std::filesystem::path& scratch_folder)
+Reorienter::Reorienter(const Extent& extent, const Turn& turn, const std::filesystem::path& scratch_folder,
+                       int64_t channels)
     : turn_(in_stored_order(turn)),
       from_(reversed(extent)),
       to_(turn_.permuted(from_)),
-      across_(turn_.inverse().from[0]) {
+      across_(turn_.inverse().from[0]),
+      channels_(channels) {
   if (turn_ == Turn()) return;
-  turned_.resize(from_[1] * from_[2]);
+  turned_.resize(from_[1] * from_[2] * channels);
   if (keeps_planes(turn_)) return;
-  gathered_.resize(to_[1] * to_[2]);
+  gathered_.resize(to_[1] * to_[2] * channels);
   scratch_ = nameless_file(scratch_folder);
 }
 
-int64_t Reorienter::bytes(const Extent& extent, const Turn& turn) {
+int64_t Reorienter::bytes(const Extent& extent, const Turn& turn, int64_t channels) {
   if (turn == Turn()) return 0;
   const Extent turned = turn.permuted(extent);
   const int64_t gathered = keeps_planes(in_stored_order(turn)) ? 0 : turned[0] * turned[1];
-  return (extent[0] * extent[1] + gathered) * int64_t{sizeof(float)};
+  return (extent[0] * extent[1] + gathered) * channels * int64_t{sizeof(float)};
 }
 
 void Reorienter::turn_plane(std::span<const float> plane) {
@@ -48,7 +50,8 @@ void Reorienter::turn_plane(std::span<const float> plane) {
   float* to = turned_.data();
   for (int64_t row = 0; row < to_[axes[0]]; ++row) {
     for (int64_t column = 0; column < to_[axes[1]]; ++column) {
-      *to++ = plane[first + row * strides[0] + column * strides[1]];
+      const int64_t voxel = first + row * strides[0] + column * strides[1];
+      for (int64_t c = 0; c < channels_; ++c) *to++ = plane[voxel * channels_ + c];
     }
   }
 }
@@ -64,10 +67,13 @@ void Reorienter::gather_plane(int64_t index) {
   const int64_t length = to_[3 - across_];
   const auto [run_stride, voxel_stride] =
       across_ == 1 ? std::array<int64_t, 2>{to_[2], 1} : std::array<int64_t, 2>{1, to_[2]};
-  const std::span run = std::span(turned_).first(length);
+  const std::span run = std::span(turned_).first(length * channels_);
   for (int64_t position = 0; position < from_[0]; ++position) {
-    read_piece(position, index * length, run);
-    for (int64_t i = 0; i < length; ++i) gathered_[position * run_stride + i * voxel_stride] = run[i];
+    read_piece(position, index * length * channels_, run);
+    for (int64_t i = 0; i < length; ++i) {
+      const int64_t voxel = position * run_stride + i * voxel_stride;
+      for (int64_t c = 0; c < channels_; ++c) gathered_[voxel * channels_ + c] = run[i * channels_ + c];
+    }
   }
 }
 

@@ -13,8 +13,9 @@ namespace traind {
 // keep their order, the volume passes through a nameless file.
 class Reorienter {
  public:
-  Reorienter(const Extent& extent, const Turn& turn, const std::filesystem::path& scratch_folder);
-  static int64_t bytes(const Extent& extent, const Turn& turn);
+  // Each voxel is `channels` values in a row.
+  Reorienter(const Extent& extent, const Turn& turn, const std::filesystem::path& scratch_folder, int64_t channels = 1);
+  static int64_t bytes(const Extent& extent, const Turn& turn, int64_t channels = 1);
 
   // Takes the next plane, and gives `sink` the new planes that are then known. The sink may change them, and `plane`
   // with them.
@@ -32,6 +33,7 @@ class Reorienter {
   Extent to_;
   // The new axis along which the old planes follow each other.
   int across_;
+  int64_t channels_;
 
   File scratch_;
   // An old plane, with its two axes in their new order and direction.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,11 +11,12 @@
 namespace traind {
 
 // Runs a model over overlapping windows, and blends their probabilities with Gaussian weights. The windows advance
-// through the planes in order, so only as many planes as a window is deep are held.
+// through the planes in order, so only a slab of as many planes as a window is deep is held. One that is over the
+// windows' slab_limit lies in a nameless file in `scratch_folder`.
 class SlidingWindows {
  public:
   // Takes all its memory at once, for the costliest of the volumes.
-  SlidingWindows(const Windows& windows, std::span<const VolumeLayout> volumes);
+  SlidingWindows(const Windows& windows, std::span<const VolumeLayout> volumes, std::filesystem::path scratch_folder);
   static int64_t bytes(const Windows& windows, std::span<const VolumeLayout> volumes);
 
   // How often run() calls the model for this volume.
@@ -38,15 +41,31 @@ class SlidingWindows {
     int64_t stride = 0;
   };
 
-  void add(const Extent& start, std::span<const float> probabilities);
-  void take_plane(const VolumeLayout& order, int64_t plane);
+  // One position of a window along one axis: its offsets in the model's output and in the slab, and its weight.
+  struct Place {
+    int64_t from;
+    int64_t to;
+    float weight;
+  };
+  using Places = std::array<std::vector<Place>, 3>;
+
+  void lay_out(const VolumeLayout& order);
+  Places places_of(const Extent& start) const;
+  void add_in_memory(const Places& places, std::span<const float> probabilities);
+  void add_in_file(const VolumeLayout& order, const Places& places, std::span<const float> probabilities);
+  void give_plane(const VolumeLayout& order, int64_t plane, const PlaneSink& sink);
+  void clear_plane_in_file(int64_t place);
 
   const Windows windows_;
+  const std::filesystem::path scratch_folder_;
   std::array<Axis, 3> axes_;
   std::vector<float> patches_;
   std::vector<float> probabilities_;
   // D,H,W,classes, as the model gives them.
   std::vector<float> slab_;
+  // In its place for a large volume: planes, rows, columns, classes. A window's rows pass through `row_`.
+  std::optional<File> file_;
+  std::vector<float> row_;
   std::vector<float> plane_;
   std::vector<float> scratch_;
 };

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/data/volumes/volume_set.h"
+#include "engine/tasks/segmentation/gallery.h"
 #include "engine/tasks/segmentation/inference.h"
 #include "engine/tasks/segmentation/sliding_windows.h"
 
@@ -92,7 +93,7 @@ std::vector<SkippedFile> validate_volumes(const Subset& cases, const Windows& wi
            set.info().schema.image().shape.back(), set.info().outputs, windows.channels, windows.classes);
   }
   const std::vector<VolumeLayout> layouts = label_layouts(cases);
-  SlidingWindows sliding(windows, layouts);
+  SlidingWindows sliding(windows, layouts, set.options().cache);
   std::vector<float> label_plane(largest_plane(layouts));
   std::vector<SkippedFile> skipped;
   for (int64_t i = scoring.rank; i < cases.size(); i += scoring.ranks) {
@@ -103,10 +104,13 @@ std::vector<SkippedFile> validate_volumes(const Subset& cases, const Windows& wi
     PreparedCase source = set.open(cases[i]);
     const std::span labels = std::span(label_plane).first(layouts[i].plane_voxels());
     CaseScore score(windows.classes, scoring.class_weights);
+    if (scoring.gallery != nullptr) scoring.gallery->begin(cases[i]);
     sliding.run(source.image, layouts[i], model, [&](std::span<float> probabilities) {
       source.labels.read_next(labels);
       score.add(probabilities, labels);
+      if (scoring.gallery != nullptr) scoring.gallery->add(probabilities);
     });
+    if (scoring.gallery != nullptr) scoring.gallery->finish(score.scores(cases[i]));
     take(score.scores(cases[i]));
   }
   return skipped;

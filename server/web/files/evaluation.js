@@ -1,19 +1,23 @@
-// The confusion matrix and the worst mistakes. They are sections of the daemon's report, which escapes every name.
+// Examples of masks, the confusion matrix and the worst mistakes. They are sections of the daemon's report, which
+// escapes every name.
 
 import { call, jobPath } from "./api.js";
 import { h, patch, save } from "./dom.js";
 import { count, stateOf } from "./format.js";
 
 // An evaluation takes a worker, so only one that will be quick starts unasked. An epoch's time includes a validation.
-const isQuick = (job, history) =>
-  !["queued", "running"].includes(stateOf(job)) && !job.predicts_masks
-  && (job.validation?.samples ?? job.validation_samples) <= 5000
-  && (history.steps.at(-1)?.elapsed_seconds ?? 0) / Math.max(job.epoch, 1) <= 60;
+// A segmenter may validate seldom, and then spends most of the time between two validations on training.
+function isQuick(job, history) {
+  const seconds = history.steps.at(-1)?.elapsed_seconds ?? 0;
+  return !["queued", "running"].includes(stateOf(job))
+    && (job.validation?.samples ?? job.validation_samples) <= 5000
+    && (job.predicts_masks ? seconds > 0 && seconds / history.validations.length <= 900 : seconds / Math.max(job.epoch, 1) <= 60);
+}
 
 // The report's head has a style element, which the page's policy forbids even to parse.
 function sectionsOf(report) {
   const main = new DOMParser().parseFromString(report.slice(report.indexOf("<main")), "text/html");
-  return main.querySelectorAll("section.confusion, section.mistakes");
+  return main.querySelectorAll("section.examples, section.confusion, section.mistakes");
 }
 
 export class Evaluation {

@@ -1,7 +1,7 @@
-// Predicts the photos that are dropped anywhere on a job's page, or chosen with a button.
+// Predicts the photos or scans that are dropped anywhere on a job's page, or chosen with a button.
 
 import { call, jobPath } from "./api.js";
-import { bar, card, h } from "./dom.js";
+import { bar, card, h, save, swatch } from "./dom.js";
 import { count, number, percent } from "./format.js";
 
 const MOST_PHOTOS = 20;
@@ -37,13 +37,33 @@ function answerOf({ error, label, labels, probabilities, values }, classes) {
   ];
 }
 
+// A file's first sample has the index 0, and a photo has no other.
+const labelAnswers = ({ classes, predictions }, files) =>
+  predictions.filter(({ index }) => index === 0).map((prediction, place) =>
+    h("div.answer", null, preview(files[place]),
+      h("div", null, h("p.muted.small", null, files[place].name), answerOf(prediction, classes))));
+
+// Each prediction without an error has the next mask and the next overlay.
+function maskAnswers({ predictions, masks, overlays, legend }) {
+  const answers = predictions.map(({ path, error, mask }) => {
+    if (error) return h("div.overlay", null, h("p.muted.small", null, path), h("p.error", null, error));
+    const { data } = masks.shift();
+    const onclick = () => save(new Blob([Uint8Array.from(atob(data), (byte) => byte.charCodeAt(0))]), mask);
+    return h("div.overlay", null,
+      h("img", { alt: `The mask of ${path}`, src: `data:image/png;base64,${overlays.shift().data}` }),
+      h("p.muted.small", null, h("span", null, path), h("button", { onclick }, "Save mask")));
+  });
+  return [h("ul.key", null, legend.map(({ name, color }) => h("li", null, swatch(color), name))), ...answers];
+}
+
 export class Predictor {
   #input = h("input", { type: "file", multiple: true, hidden: true });
   #status = h("p.empty", { role: "status" }, "Drop a photo anywhere on this page.");
   #answers = h("div.answers");
-  element = card("Predict", h("button", { onclick: () => this.#input.click() }, "Choose photos"), this.#input,
-    this.#answers, this.#status);
+  #button = h("button", { onclick: () => this.#input.click() }, "Choose photos");
+  element = card("Predict", this.#button, this.#input, this.#answers, this.#status);
   #request;
+  #hasMasks = false;
 
   constructor(id, signal) {
     this.path = `${jobPath(id)}:predict`;
@@ -64,7 +84,12 @@ export class Predictor {
   }
 
   show(job) {
-    this.element.hidden = job.predicts_masks || !job.input_extensions.includes(".jpg");
+    this.#hasMasks = job.predicts_masks;
+    this.element.hidden = !job.predicts_masks && !job.input_extensions.includes(".jpg");
+    if (job.predicts_masks && !this.#request) {
+      this.#button.textContent = "Choose files";
+      this.#say("empty", "Drop a file anywhere on this page to see its mask.");
+    }
     this.#input.accept = job.input_extensions.join();
   }
 
@@ -83,13 +108,10 @@ export class Predictor {
     this.#say("empty", "Predicting…");
     this.element.scrollIntoView({ block: "nearest" });
     try {
-      const { classes, step, predictions } = await call(this.path, { method: "POST", body, signal });
-      // A file's first sample has the index 0, and a photo has no other.
-      this.#answers.replaceChildren(...predictions.filter(({ index }) => index === 0).map((prediction, place) =>
-        h("div.answer", null, preview(files[place]),
-          h("div", null, h("p.muted.small", null, files[place].name), answerOf(prediction, classes)))));
+      const answer = await call(this.path, { method: "POST", query: { overlay: this.#hasMasks }, body, signal });
+      this.#answers.replaceChildren(...(this.#hasMasks ? maskAnswers(answer) : labelAnswers(answer, files)));
       const rest = chosen.length > files.length ? ` These are the first ${files.length}; trainctl predict takes more.` : "";
-      this.#say("muted small", `By the checkpoint of step ${count(step)}.${rest}`);
+      this.#say("muted small", `By the checkpoint of step ${count(answer.step)}.${rest}`);
     } catch (error) {
       if (!signal.aborted) this.#say("note error", error.message);
     }

@@ -3,7 +3,9 @@
 #include <malloc.h>
 
 #include <cmath>
+#include <set>
 
+#include "engine/data/overlay.h"
 #include "engine/data/volumes/nifti.h"
 #include "engine/tasks/segmentation/prediction.h"
 #include "engine/tasks/segmentation/sliding_windows.h"
@@ -39,7 +41,7 @@ class Inference : public VolumeFolder {
  protected:
   void predict(const Preprocessing& preprocessing, const Windows& windows, const PatchModel& model = reads_labels,
                const LabelValues& values = {}) const {
-    predict_mask(std::array{File::open(source, O_RDONLY)}, mask, {preprocessing, values, windows}, model);
+    predict_mask(std::array{File::open(source, O_RDONLY)}, mask, {preprocessing, LabelMap::of(values), windows}, model);
   }
   std::string mask_voxels() const {
     const auto volume = open_volume(File::open(mask, O_RDONLY));
@@ -78,7 +80,7 @@ TEST_F(Inference, BlendsAsAWholeVolumeOfAccumulatorsWould) {
   write_file(source, npy_volume(extent, ramp));
   const PreparedImage image(File::open(source, O_RDONLY));
   const std::array orders{VolumeLayout{extent, 1, false}, VolumeLayout{extent, 1, true}};
-  SlidingWindows sliding(windows, orders);
+  SlidingWindows sliding(windows, orders, scratch.path);
   for (const VolumeLayout& order : orders) {
     int64_t planes = 0;
     const int64_t columns = order.stored()[2];
@@ -90,6 +92,64 @@ TEST_F(Inference, BlendsAsAWholeVolumeOfAccumulatorsWould) {
     });
     EXPECT_EQ(planes, order.planes());
   }
+}
+
+TEST_F(Inference, ASlabInAFileGivesTheSameBitsInLessMemory) {
+  const PatchModel model = [](std::span<const float> patches, std::span<float> probabilities) {
+    for (size_t i = 0; i < probabilities.size(); ++i) probabilities[i] = std::sin(patches[i / 3] + i);
+  };
+  // Volumes that are shorter and longer than a window, and an image.
+  for (const auto& [extent, patch] :
+       {std::pair<Extent, Extent>{{21, 3, 24}, {4, 5, 6}}, {{5, 19, 23}, {8, 4, 4}}, {{37, 1, 41}, {8, 1, 6}}}) {
+    write_file(source, npy_volume(extent, ramp));
+    const PreparedImage image(File::open(source, O_RDONLY));
+    const std::array orders{VolumeLayout{extent, 1, false}, VolumeLayout{extent, 1, true}};
+    const Windows in_memory{.patch = patch, .batch = 2, .classes = 3};
+    Windows in_file = in_memory;
+    in_file.slab_limit = 0;
+    const auto planes_of = [&](const Windows& windows) {
+      std::vector<float> all;
+      SlidingWindows sliding(windows, orders, scratch.path);
+      for (const VolumeLayout& order : orders) {
+        sliding.run(image, order, model, [&](std::span<float> plane) {
+          all.insert(all.end(), plane.begin(), plane.end());
+          std::ranges::fill(plane, 7);
+        });
+      }
+      return all;
+    };
+    EXPECT_EQ(planes_of(in_file), planes_of(in_memory));
+    EXPECT_LT(SlidingWindows::bytes(in_file, orders), SlidingWindows::bytes(in_memory, orders));
+  }
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path), {}), 1);
+}
+
+TEST_F(Inference, ProbabilitiesAreAveragedInTheSourcesOwnOrder) {
+  const Extent extent{4, 5, 6};
+  const Windows windows{.patch = {3, 3, 3}, .classes = 3};
+  // It is surer of the next class, so only its lower weight lets the other model decide.
+  const PatchModel contrary = [](std::span<const float> patches, std::span<float> probabilities) {
+    for (size_t i = 0; i < probabilities.size(); ++i)
+      probabilities[i] = (std::lround(patches[i / 3]) + 1) % 3 == long(i % 3);
+  };
+  for (const std::string& orientation : all_orientations()) {
+    write_file(source, nifti_file_as(orientation, extent, stripes));
+    const auto add = [&](const char* turned_to, const PatchModel& model, const RunningMean::Weights& weights) {
+      predict_mask(std::array{File::open(source, O_RDONLY)}, mask,
+                   {.preprocessing = {.orientation = turned_to, .mean = {0}, .deviation = {1}}, .windows = windows},
+                   model, {.weights = weights, .sums = scratch.path / "sums"});
+    };
+    add("PIL", reads_labels, {0, 2, 3});
+    add("RAS", contrary, {2, 1, 3});
+    EXPECT_EQ(mask_voxels(), nifti_file_as(orientation, extent, stripes).substr(352)) << orientation;
+  }
+  EXPECT_FALSE(fs::exists(scratch.path / "sums"));
+}
+
+TEST(Overlay, EveryClassHasItsOwnColour) {
+  std::set<std::string> colours{ignored_colour()};
+  for (int64_t index = 1; index < kMaxVoxelClasses; ++index) colours.insert(class_colour(index));
+  EXPECT_EQ(std::ssize(colours), kMaxVoxelClasses);
 }
 
 // The task's scores, and the mean of one loss under "loss".

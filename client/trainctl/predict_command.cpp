@@ -1,0 +1,205 @@
+#include <algorithm>
+#include <cctype>
+#include <optional>
+#include <ranges>
+
+#include "base/channel_files.h"
+#include "base/utf8.h"
+#include "client/trainctl/commands.h"
+#include "client/trainctl/inputs.h"
+#include "client/trainctl/interrupt.h"
+#include "client/trainctl/mask_paths.h"
+#include "client/trainctl/output_file.h"
+#include "client/trainctl/prediction_output.h"
+#include "proto/uploads.h"
+
+namespace traind::trainctl {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The daemon keeps a call's files on its disk until the call ends, and to average masks, also their probabilities.
+constexpr int64_t kBytesPerCall = 256 << 20;
+constexpr int64_t kBytesPerCallOfAveragedMasks = 32 << 20;
+
+// Of "ID" or "ID@CHECKPOINT".
+std::string id_in(const std::string& named) { return named.substr(0, named.find('@')); }
+
+v1::Job fetch_job(Connection& connection, const std::string& named) {
+  return connection.call([&](const Client& client) { return client.job(id_in(named)); });
+}
+
+bool names_job(Connection& connection, const std::string& word) {
+  const std::string id = id_in(word);
+  if (id.empty() || !std::ranges::all_of(id, [](unsigned char letter) { return std::isalnum(letter); })) return false;
+  try {
+    fetch_job(connection, id);
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNotFound) throw;
+    return false;
+  }
+}
+
+// Those of "ID,ID,...", and the first of `paths` as far as they are jobs' ids. Takes those off `paths`.
+std::vector<std::string> take_jobs(Connection& connection, const std::string& list, std::vector<std::string>& paths) {
+  std::vector<std::string> jobs;
+  for (const auto part : std::views::split(list, ',')) {
+    if (!part.empty()) jobs.emplace_back(part.begin(), part.end());
+  }
+  if (jobs.empty()) refuse("{:?} names no job", list);
+  while (paths.size() > 1 && names_job(connection, paths.front())) {
+    if (fs::exists(paths.front())) {
+      refuse("{0} is both a job and a path; write {1},{0} for the job, or ./{0} for the path", paths.front(), list);
+    }
+    jobs.push_back(paths.front());
+    paths.erase(paths.begin());
+  }
+  return jobs;
+}
+
+v1::PredictRequest request_for(std::span<const std::string> jobs, const Arguments& arguments) {
+  const auto checkpoint_in = [&](const std::string& named) {
+    return named == id_in(named) ? arguments.checkpoint : named.substr(named.find('@') + 1);
+  };
+  v1::PredictRequest request;
+  request.set_id(id_in(jobs.front()));
+  request.set_checkpoint(checkpoint_in(jobs.front()));
+  for (const std::string& named : jobs.subspan(1)) request.add_average_with(id_in(named) + '@' + checkpoint_in(named));
+  request.set_overlay(arguments.overlay);
+  return request;
+}
+
+void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) refuse("cannot make the folder {}: {}", folder.string(), error.message());
+}
+
+// As many of the first inputs as one call should take. The files of one scan's `channels` stay together.
+std::span<const Input> next_call(std::span<const Input> inputs, int64_t channels, int64_t enough_bytes) {
+  size_t count = 0;
+  for (int64_t bytes = 0; count < std::min<size_t>(inputs.size(), kMaxUploads); bytes += inputs[count++].bytes) {
+    const std::optional<ChannelFile> part = as_channel_file(inputs[count].upload.name);
+    const bool is_further_channel = part && part->channel > 0 && part->channel < channels;
+    const size_t files = part && part->channel == 0 ? channels : 1;
+    if (count > 0 && !is_further_channel && (bytes >= enough_bytes || count + files > kMaxUploads)) break;
+  }
+  return inputs.first(count);
+}
+
+// Uploads the inputs in as many calls as they take, and passes the answers on as they come.
+class Predictor {
+ public:
+  Predictor(Connection& connection, v1::PredictRequest request, std::span<const Input> inputs, int64_t channels,
+            PredictionOutput::Options options)
+      : connection_(connection),
+        request_(std::move(request)),
+        inputs_(inputs),
+        channels_(channels),
+        options_(std::move(options)) {
+    if (options_.has_masks) paths();
+  }
+
+  // Returns false if some input could not be read.
+  bool run() {
+    const Interrupt interrupt;
+    const bool averages_masks = options_.has_masks && !request_.average_with().empty();
+    for (size_t done = 0; done < inputs_.size();) {
+      const std::span<const Input> some =
+          next_call(inputs_.subspan(done), channels_, averages_masks ? kBytesPerCallOfAveragedMasks : kBytesPerCall);
+      if (status_columns()) print_status(fmt::format("{}/{} files", done, inputs_.size()));
+      passed_on_ = 0;
+      connection_.call([&](const Client& client) { call(client, some, interrupt.token()); });
+      done += some.size();
+    }
+    output_.value().finish();
+    return !output_->has_errors();
+  }
+
+ private:
+  // A job from an old state directory may not have said that it predicts masks.
+  const MaskPaths& paths() {
+    if (!paths_) paths_.emplace(inputs_, channels_, options_.folder, request_.overlay());
+    return *paths_;
+  }
+
+  // The jobs may make better checkpoints before the next call.
+  void keep_checkpoints(const v1::PredictResponse& first) {
+    request_.set_checkpoint(std::to_string(first.step()));
+    for (int index = 0; const int32_t step : first.averaged_steps()) {
+      std::string& named = *request_.mutable_average_with(index++);
+      named = fmt::format("{}@{}", id_in(named), step);
+    }
+  }
+
+  void call(const Client& client, std::span<const Input> inputs, const std::stop_token& stop) {
+    std::vector<Upload> uploads(inputs.size());
+    std::ranges::transform(inputs, uploads.begin(), &Input::upload);
+    int64_t received = 0;
+    std::optional<OutputFile> file;
+    const auto write = [&](const v1::FilePart& part, const fs::path& path) {
+      if (part.offset() == 0) {
+        if (file) file->commit();
+        make_folder(path.parent_path());
+        file.emplace(path);
+      }
+      file.value().write(part.data());
+    };
+    const auto take = [&](v1::PredictResponse answer) {
+      if (!output_) {
+        output_.emplace(without_lists(answer), options_);
+        keep_checkpoints(answer);
+      }
+      for (v1::Prediction& prediction : *answer.mutable_predictions()) {
+        if (!prediction.mask().empty()) prediction.set_mask(valid_utf8(paths().mask(prediction.path())));
+        if (!prediction.overlay().empty()) prediction.set_overlay(valid_utf8(paths().overlay(prediction.path())));
+        if (++received <= passed_on_) continue;
+        output_->add(prediction);
+        ++passed_on_;
+      }
+      for (const v1::FilePart& part : answer.masks()) write(part, paths().mask(part.path()));
+      for (const v1::FilePart& part : answer.overlays()) write(part, paths().overlay(part.path()));
+    };
+    client.predict(v1::PredictRequest(request_), uploads, take, stop);
+    if (file) file->commit();
+  }
+
+  Connection& connection_;
+  v1::PredictRequest request_;
+  const std::span<const Input> inputs_;
+  const int64_t channels_;
+  const PredictionOutput::Options options_;
+  std::optional<MaskPaths> paths_;
+  std::optional<PredictionOutput> output_;
+  // How many of the current call's predictions have been passed on. A retried call sends these again.
+  int64_t passed_on_ = 0;
+};
+
+}  // namespace
+
+ExitStatus predict(const Arguments& arguments) {
+  if (arguments.csv && arguments.json && arguments.output.empty()) refuse("give --csv or --json, not both");
+  Connection connection(arguments.location, Purpose::kCompute);
+  std::vector<std::string> paths = arguments.paths;
+  const std::vector<std::string> jobs = take_jobs(connection, arguments.id, paths);
+  const v1::Job job = fetch_job(connection, jobs.front());
+  const std::vector<std::string> extensions(job.input_extensions().begin(), job.input_extensions().end());
+  const std::vector<Input> inputs = find_inputs(paths, extensions, job.predicts_masks());
+
+  const std::string& separator = job.spec().data().label_separator();
+  Predictor predictor(connection, request_for(jobs, arguments), inputs, job.spec().model().in_channels(),
+                      {.prints_json = arguments.json,
+                       .writes_csv = arguments.csv,
+                       .folder = arguments.output,
+                       .has_masks = job.predicts_masks(),
+                       .label_separator = separator.empty() ? ";" : separator});
+  if (!arguments.output.empty()) make_folder(arguments.output);
+  const bool read_all = predictor.run();
+  for (const std::string& named : jobs) {
+    if (names_job(connection, named)) warn_of_damage(fetch_job(connection, named));  // It may have been deleted.
+  }
+  return read_all ? kDone : kRefused;
+}
+
+}  // namespace traind::trainctl
