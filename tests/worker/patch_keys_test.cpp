@@ -44,6 +44,23 @@ TEST_F(PatchKeys, ReachTheLoaderAndAPhaseReplacesTheirLists) {
   EXPECT_THAT(second.scale, ElementsAre(1, 2));
 }
 
+TEST_F(PatchKeys, OneImageFillsAnyBatchAndHasTwoAxes) {
+  write_photos(root / "slide/images", 1);
+  write_file(root / "slide/masks/000.png", png_file(16, 16, std::string(384, 0) + std::string(384, '\xff')));
+  const auto flipped_along = [](int axis) {
+    v1::JobSpec spec = job(R"("size": 16, "batch": 8, "epochs": 1)",
+                           fmt::format(R"("train": "slide", "validation_fraction": 0, "patches_per_case": 16,
+                                          "augment": {{"flip_axes": [{}]}})",
+                                       axis));
+    spec.mutable_model()->set_name("unet");
+    return spec;
+  };
+  const Recipe recipe = resolved(plan(flipped_along(1)).spec());
+  EXPECT_EQ(recipe.total_steps, 2);
+  EXPECT_THAT(recipe.phases[0].train.options.transform.patch.flip_axes, ElementsAre(false, false, true));
+  EXPECT_THAT(error_of([&] { plan(flipped_along(2)); }), HasSubstr("an image's axes are 0 (down) and 1 (across)"));
+}
+
 TEST_F(PatchKeys, AreRefusedWhereTheyMakeNoSense) {
   EXPECT_THAT(refusal(of_one_scan(R"(, "patches_per_case": 3)")), HasSubstr("or raise data.patches_per_case"));
   EXPECT_THAT(refusal(of_one_scan(R"(, "augment": {"scale": [2, 1]})")), HasSubstr("scale must be two numbers"));
