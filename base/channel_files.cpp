@@ -6,7 +6,7 @@ namespace traind {
 
 std::optional<ChannelFile> as_channel_file(std::string_view path) {
   constexpr size_t kSuffix = std::string_view("_0000").size();
-  for (const std::string_view ending : {".nii.gz", ".nii"}) {
+  for (const std::string_view ending : kScanEndings) {
     if (path.size() < kSuffix + ending.size()) continue;
     const size_t end = path.size() - ending.size();
     const std::string suffix(path.substr(end - kSuffix, kSuffix));

@@ -77,10 +77,10 @@ std::string lower_name(const fs::path& path) {
   return name;
 }
 
-// The labels are KiTS19's, the Decathlon's, MLPerf's and the npy format's.
+// The labels are KiTS19's, the Decathlon's, MLPerf's, the npy format's and 3D Slicer's.
 bool is_passed_over(const std::string& name) {
   return name.starts_with('.') || name == "__macosx" || name.starts_with("segmentation.nii") || name == "labelstr" ||
-         name == "labelsts" || name.ends_with("_y.npy") || name == "y.npy";
+         name == "labelsts" || name.ends_with("_y.npy") || name == "y.npy" || name.ends_with(".seg.nrrd");
 }
 
 std::vector<Input> find_inputs(std::span<const std::string> paths, std::span<const std::string> extensions,

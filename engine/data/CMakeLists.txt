@@ -7,13 +7,14 @@ find_library(CSV_LIBRARY csv REQUIRED)
 # nifti_clib's own CMake files name programs that Debian does not ship with it.
 find_library(NIFTI_LIBRARY nifti2 REQUIRED)
 find_path(NIFTI_INCLUDE nifti2_io.h PATH_SUFFIXES nifti REQUIRED)
+find_library(TEEM_LIBRARY teem REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp masks/*.cpp volumes/*.cpp)
 traind_library(data
   SOURCES ${sources}
   PUBLIC traind_tensor Threads::Threads
   PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::IMAGES PkgConfig::XXHASH ${NIFTI_LIBRARY}
-          ${CSV_LIBRARY} PkgConfig::UTF8PROC nlohmann_json::nlohmann_json)
+          ${TEEM_LIBRARY} ${CSV_LIBRARY} PkgConfig::UTF8PROC nlohmann_json::nlohmann_json)
 target_include_directories(traind_data SYSTEM PRIVATE ${NIFTI_INCLUDE})
 
 # A path has the first format that recognises it.
@@ -28,7 +29,7 @@ traind_records(traind_data format FormatDef formats
 
 set_source_files_properties(augment.cpp jpeg_kernels.cpp mixing.cpp npy_array.cpp rand_augment.cpp resample.cpp
   row_converter.cpp masks/census.cpp masks/image_volume.cpp masks/mask_rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
-set_source_files_properties(volumes/nifti.cpp volumes/resampler.cpp volumes/volume_file.cpp
+set_source_files_properties(volumes/resampler.cpp volumes/scan_file.cpp volumes/volume_file.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 set_source_files_properties(volumes/patch_filters.cpp volumes/prepared_case.cpp volumes/warp_sampler.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/channel_files.h"
 #include "base/error.h"
 
 namespace traind {
@@ -24,7 +25,11 @@ std::vector<std::string_view> FormatDef::all_keys() const {
 }
 
 std::vector<std::string_view> FormatDef::input_extensions() const {
-  if (resamples() && !has_image_cases()) return {".nii", ".nii.gz", ".npy"};
+  if (resamples() && !has_image_cases()) {
+    std::vector<std::string_view> endings(kScanEndings.begin(), kScanEndings.end());
+    endings.emplace_back(".npy");
+    return endings;
+  }
   if (holds_inputs()) return {".npy"};
   return {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"};
 }

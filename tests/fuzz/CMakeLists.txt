@@ -40,11 +40,12 @@ traind_fuzzer(image traind_data engine/data/bmp_gif.cpp engine/data/image.cpp en
 traind_fuzzer(job_file traind_proto proto/job_file.cpp)
 traind_fuzzer(manifest traind_store server/store/manifest.cpp)
 traind_fuzzer(multipart traind_http server/http/multipart.cpp)
-traind_fuzzer(nifti traind_data engine/data/volumes/nifti.cpp engine/data/volumes/orientation.cpp
-  engine/data/volumes/volume_file.cpp)
 traind_fuzzer(npy traind_data engine/data/npy_array.cpp engine/tensor/type.cpp)
 traind_fuzzer(onnx traind_onnx ${onnx} engine/ops/view.cpp engine/ops/window.cpp engine/tensor/type.cpp)
 traind_fuzzer(safetensors traind_checkpoint engine/checkpoint/safetensors.cpp engine/tensor/type.cpp)
+traind_fuzzer(scan traind_data engine/data/volumes/byte_stream.cpp engine/data/volumes/meta_image.cpp
+  engine/data/volumes/nifti.cpp engine/data/volumes/nrrd.cpp engine/data/volumes/orientation.cpp
+  engine/data/volumes/scan_file.cpp engine/data/volumes/volume_file.cpp)
 traind_fuzzer(table traind_data engine/data/cells.cpp engine/data/delimited_text.cpp engine/data/formats/table.cpp
   engine/data/label_names.cpp engine/data/photo_finder.cpp engine/data/photo_sheet.cpp engine/data/target_columns.cpp)
 traind_fuzzer(validation_list traind_worker worker/config/validation_list.cpp)

@@ -8,6 +8,6 @@ void traind::fuzz::parse(std::string_view input) {
   file_of("case_x.npy", "");
   file_of("case_y.npy", "");
   file_of("dataset.json", input);
-  const auto classes = list_cases(DataRoots({folder()}), folder()).classes;
+  const auto classes = list_cases(DataRoots({folder()}), folder()).description.classes;
   require([&] { return classes.empty() || (classes.size() > 1 && classes.begin()->first == 0); });
 }

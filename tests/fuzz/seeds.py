@@ -5,6 +5,7 @@ import io
 import json
 import struct
 import sys
+import zlib
 from pathlib import Path
 
 import nibabel
@@ -49,6 +50,31 @@ def scans() -> list[bytes]:
     # libFuzzer would drop a plain file for its smaller gzipped form, so this one has a type of its own.
     zipped = gzip.compress(nibabel.Nifti1Image(voxels.astype(np.uint16), None).to_bytes(), mtime=0)
     return [*(image.to_bytes() for image in images), zipped]
+
+
+def scans_with_text_headers() -> list[bytes]:
+    nrrd = b"NRRD0004\ntype: short\nendian: big\n"
+    placed = b"space: LPS\nspace directions: none (0,1,0) (-2,0,0) (0,0,3)\nspace origin: (1,2,3)\n"
+    segment = b"Segment0_Name:=liver\nSegment0_LabelValue:=2\n"
+    meta = b"ObjectType = Image\nNDims = 3\nDimSize = 2 3 2\nElementType = MET_SHORT\nElementSpacing = 1 2 3\n"
+    turned = b"TransformMatrix = 0 1 0 -1 0 0 0 0 1\nOffset = 1 2 3\nElementNumberOfChannels = 2\n"
+    voxels = bytes(range(48))
+    return [
+        nrrd
+        + b"dimension: 4\nsizes: 2 2 3 2\nkinds: list domain domain domain\n"
+        + placed
+        + b"encoding: raw\n\n"
+        + voxels,
+        nrrd
+        + b"dimension: 3\nsizes: 2 3 4\nspacings: 1 2 3\nencoding: gzip\n"
+        + segment
+        + b"\n"
+        + gzip.compress(voxels, mtime=0),
+        nrrd + b"dimension: 2\nsizes: 2 3\nencoding: raw\nbyte skip: -1\ndata file: scan\n",
+        meta + turned + b"ElementByteOrderMSB = True\nElementDataFile = LOCAL\n" + voxels,
+        meta + b"CompressedData = True\nElementDataFile = LOCAL\n" + zlib.compress(voxels),
+        meta + b"HeaderSize = -1\nElementDataFile = scan\n",
+    ]
 
 
 def tiled_tiff() -> bytes:
@@ -135,8 +161,12 @@ def seeds() -> dict[str, list[bytes]]:
             for job in jobs
         ],
         "job_file": [job + setting for job in jobs for setting in settings],
-        "nifti": scans(),
-        "dataset_json": [b'{"labels": {"0": "none", "1": "liver"}}', b'{"labels": {"liver": 1, "both": [1, 2]}}'],
+        "scan": scans() + scans_with_text_headers(),
+        "dataset_json": [
+            b'{"labels": {"0": "none", "1": "liver"}}',
+            b'{"labels": {"liver": 1, "both": [1, 2]}}',
+            b'{"labels": {"liver": "1"}, "channel_names": {"0": "CT"}, "file_ending": ".nii"}',
+        ],
         "image": photos(),
         "onnx": onnx_files(),
         "multipart": [form('name="a"; filename="b\\"\\c.jpg"', "name=d"), form('filename=""')],

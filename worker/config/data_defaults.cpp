@@ -277,9 +277,9 @@ v1::DataSpec inherited_data(const v1::JobSpec& spec, const FormatDef& format, co
       trained.input_size(0) != spec.model().in_channels()) {
     return data;
   }
+  if (format.resamples()) return inherited_volume_keys(trained, spec.data());
   *data.mutable_mean() = trained.mean();
   *data.mutable_std() = trained.std();
-  if (format.resamples()) return merged_data(data, inherited_volume_keys(trained));
   if (!trained.interpolation().empty()) data.set_interpolation(trained.interpolation());
   if (trained.crop_pct() > 0) data.set_crop_pct(trained.crop_pct());
   return format.decodes() ? merged_data(data, inherited_photo_keys(trained)) : data;

@@ -12,6 +12,11 @@ bool all_are(const google::protobuf::RepeatedField<double>& values, double one) 
   return std::ranges::count(values, one) == values.size();
 }
 
+// Whether no channel takes `clip`, `mean` or `std`.
+bool is_all_by_case(const v1::DataSpec& data) {
+  return !data.normalization().empty() && std::ranges::count(data.normalization(), "case") == data.normalization_size();
+}
+
 void check_lists(v1::DataSpec& data, const std::string& prefix, bool is_2d) {
   if (data.clip_size() % 2 != 0 || (data.clip_size() == 2 && data.clip(0) >= data.clip(1))) {
     refuse("{}clip must be two numbers, the least and the most, such as [-79, 304], or two for each channel", prefix);
@@ -52,6 +57,10 @@ void resolve_volume_keys(v1::DataSpec& data, const std::string& prefix, bool is_
            prefix, data.orientation(), kAsStored);
   }
   check_lists(data, prefix, is_2d);
+  if (!is_all_by_case(data)) return;
+  for (const char* key : {"clip", "mean", "std"}) {
+    drop_field(data, prefix, key, true, prefix + R"(normalization is "case" for every channel)", warnings);
+  }
 }
 
 void drop_volume_preprocessing(v1::DataSpec& data, Warnings& warnings) {
@@ -76,12 +85,19 @@ void check_same_kind(const VolumeSet& set, bool trains_on_scans) {
          trains_on_scans ? "arrays" : "scans", trains_on_scans ? "scans" : "arrays");
 }
 
-v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained) {
+v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained, const v1::DataSpec& given) {
   v1::DataSpec data;
   if (is_orientation(trained.orientation())) data.set_orientation(trained.orientation());
   *data.mutable_spacing() = trained.spacing();
-  *data.mutable_clip() = trained.clip();
   *data.mutable_normalization() = trained.normalization();
+  // Nothing is inherited that would leave a key without effect.
+  if (is_all_by_case(data) && !(given.clip().empty() && given.mean().empty())) {
+    data.clear_normalization();
+  } else if (!is_all_by_case(given)) {
+    *data.mutable_clip() = trained.clip();
+    *data.mutable_mean() = trained.mean();
+    *data.mutable_std() = trained.std();
+  }
   check_lists(data, "the weights' ", data.spacing_size() == 2);
   return data;
 }

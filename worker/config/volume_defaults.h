@@ -20,8 +20,8 @@ void check_standardisation(const v1::DataSpec& data);
 // Refuses a set of scans for a job that trains on arrays, and the reverse: only scans are preprocessed.
 void check_same_kind(const VolumeSet& set, bool trains_on_scans);
 
-// Those that say the same as `trained`.
-v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained);
+// Those that say the same as `trained`, for a job whose own are `given`.
+v1::DataSpec inherited_volume_keys(const internal::Preprocessing& trained, const v1::DataSpec& given);
 
 // What a spec asks for, or a checkpoint records.
 Preprocessing volume_preprocessing(const v1::DataSpec& data);

@@ -27,7 +27,7 @@ OTHER_FORMAT = re.compile(
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 OVERLAY_ENDING = ".overlay.png"
 
-CHANNEL_FILE = re.compile(r"(.*)_([0-9]{4})(\.nii(?:\.gz)?)", re.IGNORECASE | re.DOTALL)
+CHANNEL_FILE = re.compile(r"(.*)_([0-9]{4})(\.(?:nii|nii\.gz|nrrd|mha|nhdr|mhd))", re.IGNORECASE | re.DOTALL)
 
 
 def find_inputs(paths: Iterable[StrPath], extensions: Iterable[str], has_masks: bool) -> list[Path]:
@@ -65,7 +65,7 @@ def _is_passed_over(name: str) -> bool:
     """Hidden files, and data sets' own labels."""
     return (
         name.startswith((".", "segmentation.nii"))
-        or name.endswith("_y.npy")
+        or name.endswith(("_y.npy", ".seg.nrrd"))
         or name in ("__macosx", "labelstr", "labelsts", "y.npy")
     )
 

@@ -11,7 +11,7 @@ std::optional<Survey> survey(const Source& source, const std::filesystem::path& 
   if (!holds_cases(source, folder)) return std::nullopt;
   const CaseListing listing = list_cases(source, folder);
   try {
-    const Extent extent = open_volume(source.open(listing.cases.front().images.front()))->layout().extent;
+    const Extent extent = open_volume(source.open(listing.cases.front().images.front()), 0, &source)->layout().extent;
     return Survey{.train = folder, .extents = {extent.begin(), extent.end()}};
   } catch (const Error&) {
     return Survey{folder};  // The scan skips a damaged case, or refuses it.

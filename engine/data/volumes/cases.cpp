@@ -1,18 +1,26 @@
 #include "engine/data/volumes/cases.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <span>
 
 #include "base/channel_files.h"
 #include "base/error.h"
+#include "engine/data/volumes/slicer_segments.h"
 
 namespace traind {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array<std::string_view, 2> kNiftiEndings{".nii.gz", ".nii"};
+// The first that fits is a file's ending.
+constexpr auto kEndings = [] {
+  std::array<std::string_view, kScanEndings.size() + 1> endings{kSegmentationEnding};
+  std::ranges::copy(kScanEndings, endings.begin() + 1);
+  return endings;
+}();
 constexpr std::array<std::string_view, 1> kImageArrayEndings{"_x.npy"};
 constexpr std::array<std::string_view, 1> kLabelArrayEndings{"_y.npy"};
 
@@ -28,17 +36,45 @@ std::optional<std::string_view> stem_of(std::string_view file, std::span<const s
   return std::nullopt;
 }
 
+bool has_ending(std::string_view file, std::string_view ending) { return stem_of(file, {&ending, 1}).has_value(); }
+
+// Of two files of one name, the one with the lower rank is taken. Converting a set often leaves the old files there.
+int rank_of(std::string_view file, const DatasetJson& description) {
+  if (has_ending(file, ".nhdr") || has_ending(file, ".mhd")) return 3;
+  if (!description.file_ending.empty() && has_ending(file, description.file_ending)) return 0;
+  return has_ending(file, ".nii") || has_ending(file, ".nii.gz") ? 1 : 2;
+}
+
 // The folder's files that have one of the endings, by the rest of their names.
-Files files_in(const Source& source, const fs::path& folder, std::span<const std::string_view> endings) {
+Files files_in(const Source& source, const fs::path& folder, std::span<const std::string_view> endings,
+               CaseListing& listing) {
   Files files;
+  std::vector<fs::path> passed_over;
   for (const Source::Entry& entry : source.list(folder)) {
     const auto stem = stem_of(entry.name, endings);
     if (!stem || entry.kind == Source::Kind::kFolder) continue;
-    if (const auto [other, added] = files.emplace(*stem, folder / entry.name); !added) {
-      refuse("{} and {} are both there; remove one", other->second.string(), entry.name);
-    }
+    fs::path path = folder / entry.name;
+    const auto [other, added] = files.emplace(*stem, path);
+    if (added) continue;
+    const int rank = rank_of(entry.name, listing.description);
+    const int other_rank = rank_of(other->second.native(), listing.description);
+    if (rank == other_rank) refuse("{} and {} are both there; remove one", other->second.string(), entry.name);
+    if (rank < other_rank) std::swap(path, other->second);
+    passed_over.push_back(std::move(path));
+  }
+  if (!passed_over.empty()) {
+    listing.warnings.push_back(fmt::format("left out {} files that are there in another format too, such as {}",
+                                           passed_over.size(), passed_over.front().string()));
   }
   return files;
+}
+
+bool holds_scans(const Source& source, const fs::path& folder) {
+  bool is_found = false;
+  source.visit(folder, [&](const Source::Entry& entry) {
+    is_found = is_found || (entry.kind != Source::Kind::kFolder && stem_of(entry.name, kEndings));
+  });
+  return is_found;
 }
 
 using Images = std::map<std::string, std::vector<fs::path>>;
@@ -97,7 +133,7 @@ void pair_up(const Files& files, Files labels, const Expected& expected, const N
 void list_kits(const Source& source, const std::vector<fs::path>& folders, const Names& earlier, CaseListing& listing) {
   std::vector<fs::path> unlabelled;
   for (const fs::path& folder : folders) {
-    const Files files = files_in(source, folder, kNiftiEndings);
+    const Files files = files_in(source, folder, kEndings, listing);
     const bool is_whole = files.contains("segmentation") && files.contains("imaging");
     if (!is_whole && earlier.contains(folder.filename().string())) continue;
     if (!files.contains("segmentation")) {
@@ -134,7 +170,7 @@ bool holds_cases(const Source& source, const fs::path& path) {
       first_case = std::min(first_case.value_or(entry.name), entry.name);
   });
   // A class of photos may be called "case_1" too.
-  return is_found || (first_case && !files_in(source, path / *first_case, kNiftiEndings).empty());
+  return is_found || (first_case && holds_scans(source, path / *first_case));
 }
 
 CaseListing list_cases(const Source& source, const fs::path& folder, const Names& earlier) {
@@ -152,8 +188,8 @@ CaseListing list_cases(const Source& source, const fs::path& folder, const Names
   if (has("imagesTr")) {
     const fs::path labels = folder / "labelsTr";
     pair_up(
-        files_in(source, folder / "imagesTr", kNiftiEndings),
-        has("labelsTr") ? files_in(source, labels, kNiftiEndings) : Files(),
+        files_in(source, folder / "imagesTr", kEndings, listing),
+        has("labelsTr") ? files_in(source, labels, kEndings, listing) : Files(),
         [&](const std::string& /*name*/, const fs::path& image) { return labels / image.filename(); }, earlier,
         listing);
   } else if (!case_folders.empty()) {
@@ -162,21 +198,22 @@ CaseListing list_cases(const Source& source, const fs::path& folder, const Names
   } else {
     listing.is_preprocessed = false;
     pair_up(
-        files_in(source, folder, kImageArrayEndings), files_in(source, folder, kLabelArrayEndings),
+        files_in(source, folder, kImageArrayEndings, listing), files_in(source, folder, kLabelArrayEndings, listing),
         [&](const std::string& name, const fs::path& /*image*/) { return folder / (name + "_y.npy"); }, earlier,
         listing);
   }
   if (listing.cases.empty()) {
     refuse(
-        "found 0 cases in {}; it must hold imagesTr/ and labelsTr/ with .nii or .nii.gz files, case_*/ folders with "
-        "imaging.nii.gz and segmentation.nii.gz, or case_*_x.npy and case_*_y.npy",
+        "found 0 cases in {}; it must hold imagesTr/ and labelsTr/ with NIfTI, NRRD or MetaImage files, case_*/ "
+        "folders with imaging.nii.gz and segmentation.nii.gz, or case_*_x.npy and case_*_y.npy",
         folder.string());
   }
+  name_classes_by_segments(source, listing);
   return listing;
 }
 
 std::string_view case_name_of(std::string_view file) {
-  return stem_of(file, kNiftiEndings).value_or(stem_of(file, kImageArrayEndings).value_or(file));
+  return stem_of(file, kEndings).value_or(stem_of(file, kImageArrayEndings).value_or(file));
 }
 
 }  // namespace traind

@@ -1,69 +1,30 @@
 #include "engine/data/volumes/nifti.h"
 
-#include <fcntl.h>
 #include <nifti2_io.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <mutex>
-#include <system_error>
 
-#include "base/error.h"
-#include "base/text.h"
 #include "engine/data/volumes/mask_stream.h"
 
 namespace traind {
 namespace {
 
-// Deflate cannot do better.
-constexpr double kBestCompression = 1032;
 // Four bytes after the header say whether extensions follow.
 constexpr int kExtenderBytes = 4;
+// No file is this long.
+constexpr double kFarthestOffset = 0x1p60;
 
-template <typename... Args>
-[[noreturn]] void damaged(fmt::format_string<Args...> format, Args&&... args) {
-  fail(ErrorCode::kDataLoss, format, std::forward<Args>(args)...);
-}
-
-template <typename Stored>
-void to_floats(const std::byte* from, std::span<float> to, double slope, double intercept) {
-  const auto stored = [&](size_t i) {
-    Stored value;
-    std::memcpy(&value, from + i * sizeof(Stored), sizeof(Stored));
-    return value;
-  };
-  if (slope == 1 && intercept == 0) {
-    for (size_t i = 0; i < to.size(); ++i) to[i] = static_cast<float>(stored(i));
-  } else {
-    for (size_t i = 0; i < to.size(); ++i) to[i] = static_cast<float>(stored(i) * slope + intercept);
-  }
-}
-
-struct Element {
-  int code;
-  int bytes;
-  void (*convert)(const std::byte*, std::span<float>, double, double);
-};
-
-template <typename Stored>
-constexpr Element element(int code) {
-  return {code, sizeof(Stored), to_floats<Stored>};
-}
-
-constexpr std::array kElements{element<uint8_t>(DT_UINT8),   element<int8_t>(DT_INT8),     element<uint16_t>(DT_UINT16),
-                               element<int16_t>(DT_INT16),   element<uint32_t>(DT_UINT32), element<int32_t>(DT_INT32),
-                               element<uint64_t>(DT_UINT64), element<int64_t>(DT_INT64),   element<float>(DT_FLOAT32),
-                               element<double>(DT_FLOAT64)};
-
-GzipStream open_stream(const File& file, const char* mode) {
-  GzipStream stream(::gzdopen(::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0), mode), ::gzclose);
-  if (!stream) {
-    fail(ErrorCode::kInternal, "cannot open {}: {}", file.path().string(), std::generic_category().message(errno));
-  }
-  return stream;
+std::optional<VoxelType> type_of(int code) {
+  const std::map<int, VoxelType> types{{DT_UINT8, voxel_type<uint8_t>()},   {DT_INT8, voxel_type<int8_t>()},
+                                       {DT_UINT16, voxel_type<uint16_t>()}, {DT_INT16, voxel_type<int16_t>()},
+                                       {DT_UINT32, voxel_type<uint32_t>()}, {DT_INT32, voxel_type<int32_t>()},
+                                       {DT_UINT64, voxel_type<uint64_t>()}, {DT_INT64, voxel_type<int64_t>()},
+                                       {DT_FLOAT32, voxel_type<float>()},   {DT_FLOAT64, voxel_type<double>()}};
+  return types.contains(code) ? std::optional(types.at(code)) : std::nullopt;
 }
 
 template <typename Header>
@@ -71,12 +32,6 @@ double millimetres_per_unit(const Header& header) {
   const int unit = XYZT_TO_SPACE(header.xyzt_units);
   if (unit == NIFTI_UNITS_METER) return 1000;
   return unit == NIFTI_UNITS_MICRON ? 0.001 : 1;
-}
-
-bool spans_space(const Affine& a) {
-  const double determinant =
-      a[0] * (a[5] * a[10] - a[6] * a[9]) - a[1] * (a[4] * a[10] - a[6] * a[8]) + a[2] * (a[4] * a[9] - a[5] * a[8]);
-  return std::isnormal(determinant) && std::isfinite(a[3] + a[7] + a[11]);
 }
 
 // The sform, else the qform.
@@ -90,7 +45,7 @@ std::optional<Affine> affine_of(const Header& h) {
   for (int i = 0; i < 12; ++i) {
     affine[i] = (h.sform_code > 0 ? sform[i / 4][i % 4] : qform.m[i / 4][i % 4]) * millimetres_per_unit(h);
   }
-  return spans_space(affine) ? std::optional(affine) : std::nullopt;
+  return affine;
 }
 
 // Only the fields that place the volume are kept: a description or a file's name may identify a patient.
@@ -113,37 +68,33 @@ std::string mask_header_for(Header header, bool two_bytes) {
 
 }  // namespace
 
-NiftiVolume::NiftiVolume(const File& file) : stream_(nullptr, nullptr) {
-  name_ = file.path().string();
+NiftiVolume::NiftiVolume(const File& file) : ScanFile(file) {
   if (file.size() == 0) damaged("{} is empty", name_);
-  ::lseek(file.descriptor(), 0, SEEK_SET);
-  stream_ = open_stream(file, "rb");
-  ::gzbuffer(stream_.get(), 32 << 10);
-
   static std::once_flag silenced;
   std::call_once(silenced, nifti_set_debug_level, 0);
-  std::array<char, sizeof(nifti_1_header)> start{};
-  const int found = ::gzread(stream_.get(), start.data(), start.size());
-  require_intact();
-  const int version = found == std::ssize(start) ? nifti_header_version(start.data(), start.size()) : -1;
-  ::gzrewind(stream_.get());
+  const bool is_compressed = is_gzip_at(file, 0);
+  std::array<char, sizeof(nifti_2_header)> buffer{};
+  const std::span start =
+      std::span(buffer).first(ByteStream(file, 0, is_compressed).read_some(std::as_writable_bytes(std::span(buffer))));
+  const int version = start.size() >= sizeof(nifti_1_header) ? nifti_header_version(start.data(), start.size()) : -1;
   if (version == 1) {
-    read_header<nifti_1_header>(version, file);
+    read_header<nifti_1_header>(start, version, is_compressed);
   } else if (version == 2) {
-    read_header<nifti_2_header>(version, file);
+    read_header<nifti_2_header>(start, version, is_compressed);
   } else if (std::string_view(start.data(), start.size()).starts_with("version https://git-lfs")) {
     damaged("{} is a Git LFS pointer, not a volume; run git lfs pull", name_);
   } else {
-    damaged("{} is not a NIfTI-1 or NIfTI-2 file", name_);
+    damaged("{} is not a NIfTI, NRRD or MetaImage file", name_);
   }
 }
 
 template <typename Header>
-void NiftiVolume::read_header(int version, const File& file) {
+void NiftiVolume::read_header(std::span<const char> start, int version, bool is_compressed) {
+  if (start.size() < sizeof(Header)) damaged("{} is truncated", name_);
   Header header;
-  read_bytes(&header, sizeof(Header));
-  swapped_ = header.sizeof_hdr != sizeof(Header);
-  if (swapped_) swap_nifti_header(&header, version);
+  std::memcpy(&header, start.data(), sizeof(Header));
+  VoxelEncoding encoding{.is_compressed = is_compressed, .is_swapped = header.sizeof_hdr != sizeof(Header)};
+  if (encoding.is_swapped) swap_nifti_header(&header, version);
   if (header.magic[1] != '+') refuse("{} is the header of a .hdr and .img pair; save it as one .nii file", name_);
 
   const int64_t rank = header.dim[0];
@@ -153,69 +104,27 @@ void NiftiVolume::read_header(int version, const File& file) {
   std::array<double, 3> extent{1, 1, 1};
   double channels = 1;
   for (int axis = 0; axis < rank; ++axis) (axis < 3 ? extent[axis] : channels) *= header.dim[axis + 1];
-  require_within_limits(name_, extent, channels);
-  layout_ = {.channels = static_cast<int64_t>(channels), .reversed = true};
   for (int axis = 0; axis < 3; ++axis) {
-    layout_.extent[axis] = static_cast<int64_t>(extent[axis]);
     const double step = std::abs(header.pixdim[axis + 1]);
     spacing_[axis] = std::isnormal(step) ? step * millimetres_per_unit(header) : 1;
   }
-  values_left_ = voxels_in(layout_.extent) * layout_.channels;
 
-  const auto* const type = std::ranges::find(kElements, header.datatype, &Element::code);
-  if (type == kElements.end()) {
+  const std::optional<VoxelType> type = type_of(header.datatype);
+  if (!type) {
     refuse("{} holds {} voxels; save integers or floats, with any channels along the fourth axis", name_,
            nifti_datatype_string(header.datatype));
   }
-  convert_ = type->convert;
-  element_bytes_ = type->bytes;
+  encoding.type = *type;
   // Zero or NaN for a slope says that the values are not scaled.
   if (std::isnormal(header.scl_slope)) {
-    slope_ = header.scl_slope;
-    intercept_ = std::isfinite(header.scl_inter) ? header.scl_inter : 0;
+    encoding.slope = header.scl_slope;
+    encoding.intercept = std::isfinite(header.scl_inter) ? header.scl_inter : 0;
   }
-
   const double offset = std::fmax(header.vox_offset, sizeof(Header) + kExtenderBytes);
-  if (offset + values_left_ * element_bytes_ > file.size() * (compressed() ? kBestCompression : 1)) {
-    damaged("{} is truncated: its header claims {} of voxels, and the file has {}", name_,
-            format_bytes(values_left_ * element_bytes_), format_bytes(file.size()));
-  }
-  bytes_before_voxels_ = static_cast<int64_t>(offset) - int64_t{sizeof(Header)};
-  affine_ = affine_of(header);
+  encoding.skip = static_cast<int64_t>(std::min(offset, kFarthestOffset));
+  set_voxels(extent, channels, encoding);
+  if (const std::optional<Affine> affine = affine_of(header)) set_affine(*affine);
   mask_headers_ = {mask_header_for(header, false), mask_header_for(header, true)};
-}
-
-bool NiftiVolume::compressed() const { return ::gzdirect(stream_.get()) == 0; }
-
-void NiftiVolume::require_intact() const {
-  int status = Z_OK;
-  ::gzerror(stream_.get(), &status);
-  if (status == Z_BUF_ERROR) damaged("{} is truncated", name_);
-  if (status == Z_DATA_ERROR) damaged("{} is damaged: it does not decompress", name_);
-  if (status != Z_OK) fail(ErrorCode::kInternal, "cannot read {}: {}", name_, std::generic_category().message(errno));
-}
-
-void NiftiVolume::read_bytes(void* into, int64_t bytes) {
-  if (::gzread(stream_.get(), into, bytes) == bytes) return;
-  require_intact();
-  damaged("{} is truncated", name_);
-}
-
-void NiftiVolume::read_next(std::span<float> values) {
-  std::array<std::byte, 64 << 10> buffer;
-  if (bytes_before_voxels_ > 0) ::gzseek(stream_.get(), std::exchange(bytes_before_voxels_, 0), SEEK_CUR);
-  values_left_ -= std::ssize(values);
-  while (!values.empty()) {
-    const int64_t count = std::min(std::ssize(values), std::ssize(buffer) / element_bytes_);
-    read_bytes(buffer.data(), count * element_bytes_);
-    if (swapped_ && element_bytes_ > 1) nifti_swap_Nbytes(count, element_bytes_, buffer.data());
-    convert_(buffer.data(), values.first(count), slope_, intercept_);
-    values = values.subspan(count);
-  }
-  if (values_left_ > 0) return;
-  // gzip's checksum comes after the last voxel.
-  ::gzread(stream_.get(), buffer.data(), buffer.size());
-  require_intact();
 }
 
 std::unique_ptr<MaskWriter> NiftiVolume::mask_writer(File to, const LabelMap& labels) const {

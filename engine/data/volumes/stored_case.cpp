@@ -86,6 +86,8 @@ void StoredCase::read_headers() {
       reading(part.path, [&] {
         part.stamp = stamp_of(context_->source->open(part.path));
         const std::unique_ptr<VolumeFile> volume = open_volume(part);
+        part.detached_path = volume->detached_path();
+        part.stamp = with_detached(part.stamp, part);
         part.layout = volume->layout();
         part.geometry = volume->geometry();
         part.sample_type = volume->sample_type();
@@ -150,14 +152,24 @@ std::unique_ptr<VolumeFile> StoredCase::open_volume(const Part& part) const {
     return open_image_volume(file,
                              &part == &files_.back() ? 1 : image_channels(context_->options.channels, image_files()));
   }
-  std::unique_ptr<VolumeFile> volume = traind::open_volume(file);
+  std::unique_ptr<VolumeFile> volume = traind::open_volume(file, 0, context_->source.get());
   if (volume->is_image()) refuse("{} is a 2D image, whatever its name says; save it as that format", part.path);
   if (volume->is_array()) refuse("{} is a NumPy array, whatever its name says; save it as that format", part.path);
   return volume;
 }
 
+Stamp StoredCase::with_detached(Stamp stamp, const Part& part) const {
+  const std::string& path = part.detached_path;
+  return path.empty() ? stamp : combined(stamp, reading(path, [&] { return stamp_of(context_->source->open(path)); }));
+}
+
+uint64_t StoredCase::hash_now(const std::string& path) const {
+  return content_hash(context_->source->open(path), context_->options.cache);
+}
+
 uint64_t StoredCase::hash_now(const Part& part) const {
-  return content_hash(context_->source->open(part.path), context_->options.cache);
+  const uint64_t hash = hash_now(part.path);
+  return part.detached_path.empty() ? hash : hash_of(std::to_string(hash), hash_now(part.detached_path));
 }
 
 // An entry is named after `part.hash`, so it must not be made from any other content.
@@ -262,7 +274,8 @@ std::optional<SkippedFile> StoredCase::read_stamp(Stamp& stamp) const {
   stamp = {};
   try {
     for (const Part& part : files_) {
-      stamp = combined(stamp, reading(part.path, [&] { return stamp_of(context_->source->open(part.path)); }));
+      const auto read = [&] { return with_detached(stamp_of(context_->source->open(part.path)), part); };
+      stamp = combined(stamp, reading(part.path, read));
     }
   } catch (const Damaged& damaged) {
     return damaged.file;
@@ -282,8 +295,12 @@ uint64_t StoredCase::copy_key(Effort effort) const {
   std::string keys;
   for (const Part& image : images()) {
     uint64_t key = image.stamp.bytes;
-    if (effort == Effort::kProbe) key = copy_key_of(context_->source->open(image.path), 0, image.stamp.bytes, effort);
-    if (effort == Effort::kWhole) key = hash_now(image);
+    const std::string& voxels = image.detached_path.empty() ? image.path : image.detached_path;
+    if (effort == Effort::kProbe) {
+      const File file = context_->source->open(voxels);
+      key = copy_key_of(file, 0, file.size(), effort);
+    }
+    if (effort == Effort::kWhole) key = hash_now(voxels);
     keys += fmt::format("{:016x}", key);
   }
   return hash_of(keys);

@@ -81,6 +81,8 @@ class StoredCase {
  private:
   struct Part {
     std::string path;
+    // As VolumeFile::detached_path. The stamp and the hash are then of both files.
+    std::string detached_path;
     Stamp stamp;
     VolumeLayout layout;
     Geometry geometry;
@@ -96,6 +98,8 @@ class StoredCase {
   auto reading(const std::string& path, const Read& read) const;
   SkippedFile as_gone() const;
   std::span<const Part> images() const { return std::span(files_).first(files_.size() - 1); }
+  Stamp with_detached(Stamp stamp, const Part& part) const;
+  uint64_t hash_now(const std::string& path) const;
   uint64_t hash_now(const Part& part) const;
   std::unique_ptr<VolumeFile> open_volume(const Part& part) const;
   void read(const Part& part, const std::function<void(VolumeFile&)>& use) const;

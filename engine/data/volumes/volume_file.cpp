@@ -14,7 +14,9 @@
 #include "engine/data/image.h"
 #include "engine/data/masks/image_volume.h"
 #include "engine/data/volumes/mask_stream.h"
+#include "engine/data/volumes/meta_image.h"
 #include "engine/data/volumes/nifti.h"
+#include "engine/data/volumes/nrrd.h"
 
 namespace traind {
 namespace {
@@ -154,11 +156,13 @@ void write_npy_header(File& file, std::string_view dtype, std::span<const int64_
   file.write(std::as_bytes(std::span(header)));
 }
 
-std::unique_ptr<VolumeFile> open_volume(const File& file, int64_t channels) {
+std::unique_ptr<VolumeFile> open_volume(const File& file, int64_t channels, const Source* source) {
   if (is_image(file)) return open_image_volume(file, channels);
-  std::string magic(std::min(file.size(), std::ssize(kNpyMagic)), '\0');
-  file.read_at(0, std::as_writable_bytes(std::span(magic)));
-  if (magic == kNpyMagic) return std::make_unique<ArrayVolume>(duplicate(file));
+  std::string start(std::min<int64_t>(file.size(), 256), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(start)));
+  if (start.starts_with(kNpyMagic)) return std::make_unique<ArrayVolume>(duplicate(file));
+  if (start.starts_with(NrrdVolume::kMagic)) return std::make_unique<NrrdVolume>(file, source);
+  if (MetaImageVolume::is_start(start)) return std::make_unique<MetaImageVolume>(file, source);
   return std::make_unique<NiftiVolume>(file);
 }
 

@@ -12,6 +12,8 @@
 
 namespace traind {
 
+class Source;
+
 // "35 x 52 x 34".
 std::string format_extent(const Extent& extent);
 
@@ -46,6 +48,8 @@ class VolumeFile {
   virtual ~VolumeFile() = default;
 
   const std::string& name() const { return name_; }
+  // The path of the file that holds the voxels, if that is another.
+  const std::string& detached_path() const { return detached_path_; }
   const VolumeLayout& layout() const { return layout_; }
   Geometry geometry() const { return {layout_.extent, spacing_, affine_}; }
   SampleType sample_type() const { return sample_type_; }
@@ -65,6 +69,7 @@ class VolumeFile {
 
  protected:
   std::string name_;
+  std::string detached_path_;
   VolumeLayout layout_;
   Spacing spacing_{1, 1, 1};
   std::optional<Affine> affine_;
@@ -103,7 +108,8 @@ class ArrayVolume final : public VolumeFile {
 void write_npy_header(File& file, std::string_view dtype, std::span<const int64_t> shape, bool fortran_order = false);
 
 // Tells the format by the content, and reads only the header. An image is converted to `channels`, if that is 1 or 3.
-std::unique_ptr<VolumeFile> open_volume(const File& file, int64_t channels = 0);
+// A header whose voxels lie in a file beside it is refused, unless `file` came from `source`, which then opens that.
+std::unique_ptr<VolumeFile> open_volume(const File& file, int64_t channels = 0, const Source* source = nullptr);
 // That argument for each of a case's files, if the model takes this many channels.
 inline int64_t image_channels(int64_t channels, int64_t files) {
   if (files == channels) return 1;

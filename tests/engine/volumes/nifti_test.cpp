@@ -113,7 +113,7 @@ TEST_F(Nifti, RefusesFromTheHeader) {
   file = "version https://git-lfs.github.com/spec/v1\n";
   EXPECT_THAT(refusal(), HasSubstr("Git LFS pointer"));
   file = std::string(1000, 'x');
-  EXPECT_THAT(refusal(), HasSubstr("is not a NIfTI"));
+  EXPECT_THAT(refusal(), HasSubstr("is not a NIfTI, NRRD or MetaImage file"));
 }
 
 TEST_F(Nifti, EveryDamagedByteOfAHeaderIsSurvivedOrRefused) {
