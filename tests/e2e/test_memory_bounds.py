@@ -124,6 +124,25 @@ def large_masks(folder, random, scale):
     return Case({"model": model, "data": data, "batch": 2}, folder / "set/x.npy", has_masks=True)
 
 
+def images_with_masks(folder, random, scale):
+    """Of kinds that are streamed, decoded whole, or turned."""
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    kinds = [{"format": "png"}, {"format": "bmp"}, {"format": "jpeg", "progressive": True, "exif": exif}]
+    for name in ("images", "masks"):
+        (folder / "set" / name).mkdir(parents=True)
+    for index, options in enumerate(kinds):
+        height = about(random, 1600)
+        width = about(random, 1_000_000 * scale) // height
+        (folder / f"set/images/{index}.{options['format']}").write_bytes(photo(random, height, width, **options))
+        mask = Image.fromarray(np.eye(4, dtype=np.uint8)).resize((width, height), Image.NEAREST)
+        mask.rotate(90 * ("exif" in options), expand=True).save(folder / f"set/masks/{index}.png")
+    model = graphs.save(graphs.segmenter(), folder / "model.onnx") | {"in_channels": 1}
+    data = {"train": str(folder / "set"), "validation": str(folder / "set")}
+    job = {"model": model, "data": data, "size": 128, "batch": 2, "validation": {"overlap": 0}}
+    return Case(job, folder / "set/images", has_masks=True)
+
+
 def turned_volumes(folder, random, scale):
     """Scans of several shapes, orientations and channels, which are resampled."""
     channels, classes = about(random, 3), about(random, 8)
@@ -256,6 +275,7 @@ CASES = [
     uneven_photos,
     many_rows,
     large_masks,
+    pytest.param(images_with_masks, marks=pytest.mark.slow),
     turned_volumes,
     many_volumes,
     long_graph,

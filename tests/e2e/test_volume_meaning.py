@@ -144,6 +144,14 @@ def test_a_set_without_foreground_has_no_dice(ctl, tmp_path):
     empty = write_set(tmp_path / "empty", left=0, right=0)
     job = ctl.train(job_for(write_set(tmp_path / "set")))
     assert "dice" not in ctl.json("evaluate", job["id"], empty)
+    assert "empty has no foreground" in ctl.refusal("submit", job_for(empty))
+
+
+def test_a_class_of_two_values_comes_back_as_its_first(ctl, tmp_path):
+    folder = write_set(tmp_path / "set", left=3, right=300)
+    job = ctl.train(job_for(folder, epochs=10, labels={"block": [300, 3]}))
+    assert job["spec"]["data"]["labels"] == {"background": 0, "block": [300, 3]}
+    assert dice_of_masks(ctl, job, folder, [300])[1] == {0, 300}
 
 
 def overwrite(path, content):
