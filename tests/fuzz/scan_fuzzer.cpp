@@ -22,3 +22,7 @@ void traind::fuzz::parse(std::string_view input) {
   std::vector<float> values(voxels_in(volume->layout().extent) * volume->layout().channels);
   volume->read_next(values);
 }
+
+// Teem loses a few bytes on some headers that it refuses.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): LeakSanitizer's name.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libteem\n"; }
