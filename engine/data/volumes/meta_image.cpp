@@ -25,6 +25,9 @@ constexpr std::array<std::string_view, 13> kKeysRead{
     "Offset",         "TransformMatrix", "BinaryData",  "BinaryDataByteOrderMSB",  "CompressedData", "HeaderSize",
     "ElementDataFile"};
 
+// A header that was edited on Windows may start with a byte order mark.
+std::string_view without_mark(std::string_view text) { return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0); }
+
 std::string_view usual_key(std::string_view key) {
   if (key == "Position" || key == "Origin") return "Offset";
   if (key == "Rotation" || key == "Orientation") return "TransformMatrix";
@@ -82,7 +85,7 @@ class MetaImageVolume::Header {
       const std::optional<std::string> line = lines.next();
       if (!line) damaged("{} is truncated: its header has no ElementDataFile", name);
       const size_t equals = line->find('=');
-      const auto* const key = std::ranges::find(kKeysRead, usual_key(stripped(line->substr(0, equals))));
+      const auto* const key = std::ranges::find(kKeysRead, usual_key(without_mark(stripped(line->substr(0, equals)))));
       if (equals == std::string::npos || key == kKeysRead.end()) continue;
       values_[*key] = stripped(line->substr(equals + 1));
       if (line->size() >= HeaderLines::kMaxLength) refuse_key(*key);
@@ -120,6 +123,7 @@ class MetaImageVolume::Header {
 };
 
 bool MetaImageVolume::is_start(std::string_view start) {
+  start = without_mark(start);
   if (start.empty() || std::isalpha(static_cast<unsigned char>(start.front())) == 0) return false;
   return start.find("ObjectType") != std::string_view::npos || start.find("NDims") != std::string_view::npos;
 }

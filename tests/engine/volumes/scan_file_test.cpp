@@ -72,6 +72,8 @@ TEST_F(ScanFiles, ReadsEitherByteOrderRawOrCompressed) {
                  deflated(swapped, true)),
             expected);
   EXPECT_EQ(read(meta_header(kExtent) + voxels), expected);
+  EXPECT_EQ(read("\xEF\xBB\xBFNDims=3\r\nDimSize=3 4 5\r\nElementType=MET_FLOAT\r\nElementDataFile=Local\r\n" + voxels),
+            expected);
   EXPECT_EQ(
       read(meta_header(kExtent, "ElementByteOrderMSB = True\nCompressedData = True\n") + deflated(swapped, false)),
       expected);
