@@ -2,11 +2,17 @@
 
 #include <strings.h>
 
-namespace traind {
+#include <span>
 
-std::optional<ChannelFile> as_channel_file(std::string_view path) {
+namespace traind {
+namespace {
+
+// The Python client has the same list.
+constexpr std::array<std::string_view, 4> kImageEndings{".png", ".tif", ".tiff", ".bmp"};
+
+std::optional<ChannelFile> as_channel_file(std::string_view path, std::span<const std::string_view> endings) {
   constexpr size_t kSuffix = std::string_view("_0000").size();
-  for (const std::string_view ending : kScanEndings) {
+  for (const std::string_view ending : endings) {
     if (path.size() < kSuffix + ending.size()) continue;
     const size_t end = path.size() - ending.size();
     const std::string suffix(path.substr(end - kSuffix, kSuffix));
@@ -18,6 +24,13 @@ std::optional<ChannelFile> as_channel_file(std::string_view path) {
                        std::stoi(suffix.substr(1))};
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<ChannelFile> as_channel_file(std::string_view path) {
+  const std::optional<ChannelFile> scan = as_channel_file(path, kScanEndings);
+  return scan ? scan : as_channel_file(path, kImageEndings);
 }
 
 }  // namespace traind

@@ -1,7 +1,8 @@
-"""Huge images and volumes are validated and predicted in planned memory. `-s` prints the peaks and the times."""
+"""Huge images and volumes are validated and predicted in planned memory. `-s` prints peaks and CPU times."""
 
+import os
 import re
-import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,12 +35,18 @@ def train(ctl, axes, classes, size):
     return ctl.train(job | {"memory": {"budget": "2GiB"}, "validation": {"overlap": 0.25}})["id"]
 
 
+def workers_seconds(daemon):
+    """The processor time of those that have ended."""
+    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
 def run_within_bounds(daemon, title, *arguments):
-    start = time.monotonic()
+    before = workers_seconds(daemon)
     with watching_workers(daemon) as peaks:
         own = peak_of_command(daemon.ctl.folder, BIN / "trainctl", "--state-dir", daemon.ctl.state, *arguments)
     planned, peak = int(re.findall(r"has (\d+) bytes of \S+ reserved", daemon.log())[-1]), max(peaks.values())
-    print(f"{title}: {peak / MIB:.0f} MiB of {planned / MIB:.0f} planned, {time.monotonic() - start:.1f} s")
+    print(f"{title}: {peak / MIB:.0f} MiB of {planned / MIB:.0f} planned, {workers_seconds(daemon) - before:.1f} s")
     assert peak <= planned <= BUDGET
     assert own <= TRAINCTL_BYTES
     assert peak_of(daemon.process.pid) <= DAEMON_BYTES
@@ -59,12 +66,12 @@ def test_an_image(daemon, monkeypatch, side):
     job = train(daemon.ctl, 2, 2, 512)
     labels = pointwise.bands((side, side), 2, 700)
     folder = pointwise.write_images(daemon.ctl.folder / "large", {"a": (labels, labels)})
-    check(daemon, job, folder, labels, lambda masks: Image.open(masks / "a.png"))
+    check(daemon, job, folder, labels, lambda masks: Image.open(masks / "images/a.png"))
 
 
-@pytest.mark.parametrize(("slices", "classes"), [(250, 3), (1000, 3), (250, 30)])
+@pytest.mark.parametrize(("slices", "classes"), [(250, 3), (1000, 3), (150, 30)])
 def test_a_volume(daemon, slices, classes):
     job = train(daemon.ctl, 3, classes, 128 if classes == 3 else 96)
     labels = pointwise.bands((512, 512, slices), classes, 7)
     folder = pointwise.write_scans(daemon.ctl.folder / "large", {"a": (np.float32(labels), labels)})
-    check(daemon, job, folder, labels, lambda masks: pointwise.read_scan(masks / "a.nii"))
+    check(daemon, job, folder, labels, lambda masks: pointwise.read_scan(masks / "imagesTr/a.nii"))

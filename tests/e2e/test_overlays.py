@@ -98,6 +98,22 @@ def test_nothing_is_written_over_an_input_or_a_mask(ctl, on_images, inputs, outp
     assert {path.read_text() for path in paths} == {"mine"}
 
 
+def test_an_images_channels_may_come_as_files(ctl):
+    labels = blocks(16, 24)
+    data = ctl.folder / "stains"
+    files = {"labelsTr/a": labels, "imagesTr/a_0000": labels == 1, "imagesTr/a_0001": labels == 2}
+    for name, pixels in files.items():
+        (data / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(pixels)).save(data / f"{name}.png")
+    model = pointwise.model(ctl.folder / "stains.onnx", [[0, 0], [2, 0], [0, 2]], [1, 0, 0], 2)
+    job = ctl.train(pointwise.job(model, data, std=[1 / 255]))["id"]
+    ctl("predict", job, data / "imagesTr", "-o", "stained", "--overlay")
+    traind.Client(state_dir=ctl.state).predict(job, data, output=ctl.folder / "stained-too", overlay=True)
+    for folder in (ctl.folder / "stained", ctl.folder / "stained-too"):
+        assert sorted(path.name for path in folder.iterdir()) == ["a.overlay.png", "a.png"]
+        np.testing.assert_array_equal(Image.open(folder / "a.png"), labels)
+
+
 def test_a_scan_is_shown_upright_and_to_scale_however_it_is_stored(ctl):
     labels = pointwise.bands((8, 8, 8), 2)
     data = pointwise.write_scans(ctl.folder / "scans", {"a": (labels, labels)})

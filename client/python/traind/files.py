@@ -27,7 +27,9 @@ OTHER_FORMAT = re.compile(
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 OVERLAY_ENDING = ".overlay.png"
 
-CHANNEL_FILE = re.compile(r"(.*)_([0-9]{4})(\.(?:nii|nii\.gz|nrrd|mha|nhdr|mhd))", re.IGNORECASE | re.DOTALL)
+CHANNEL_FILE = re.compile(
+    r"(.*)_([0-9]{4})(\.(?:nii|nii\.gz|nrrd|mha|nhdr|mhd|png|tif|tiff|bmp))", re.IGNORECASE | re.DOTALL
+)
 
 
 def find_inputs(paths: Iterable[StrPath], extensions: Iterable[str], has_masks: bool) -> list[Path]:
