@@ -90,6 +90,7 @@ const std::map<std::string, Rule>& rules() {
       {"ModelSpec.drop_rate", kBelowOne},
       {"ModelSpec.drop_path_rate", kBelowOne},
       {"ModelSpec.filters", Range{1, 4096}},
+      {"ModelSpec.norm", Choice{{"instance", "batch"}}},
       {"ModelSpec.strides", PerLevel{{1, 2, 3, 4}}},
       {"ModelSpec.kernels", PerLevel{{1, 3, 5, 7}}},
       {"DataSpec.format", Choice{{std::begin(records::format_names), std::end(records::format_names)}}},

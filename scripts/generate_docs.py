@@ -37,6 +37,8 @@ def table(header: list[str], rows: Rows) -> str:
 def type_of(field: dict[str, Any]) -> str:
     if "enum" in field:
         return code(field["enum"])
+    if "enum" in field.get("items", {}):
+        return f"list of {type_of(field['items'])}"
     if "items" in field:
         return f"list of {type_of(field['items'])}s"
     kind = field.get("type", "object")

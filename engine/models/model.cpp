@@ -21,6 +21,7 @@ ModelOptions Model::resolve(ModelOptions options) const {
   expect_feature("strides", !options.strides.empty(), features.configures_itself);
   expect_feature("kernels", !options.kernels.empty(), features.configures_itself);
   expect_feature("deep_supervision", options.deep_supervision.value_or(false), features.configures_itself);
+  expect_feature("norm", !options.norm.empty(), features.configures_itself);
   expect_feature("backbone", !options.backbone.empty(), features.configures_itself);
 
   const std::vector<std::string>& pools = features.global_pools;

@@ -26,6 +26,7 @@ struct ModelOptions {
   std::vector<Dims> kernels;
   std::optional<bool> deep_supervision;
   std::string backbone;
+  std::string norm;          // "instance", which is the default, or "batch".
   bool gives_logits = true;  // For classes: a final softmax or sigmoid is left to the loss.
 };
 
@@ -36,7 +37,7 @@ struct ModelFeatures {
   bool drop_path_rate = false;
   std::vector<std::string> global_pools;  // The default comes first.
   std::vector<int64_t> filters;           // The default.
-  // It takes images and volumes, and has strides, kernels, deep supervision and a backbone, which the data decides.
+  // It takes images and volumes, and has strides, kernels, a norm, deep supervision and a backbone.
   bool configures_itself = false;
 };
 

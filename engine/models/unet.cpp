@@ -16,6 +16,7 @@ struct Level {
   int64_t filters;
   Dims stride;
   Dims kernel;
+  bool has_batch_norms;
 };
 
 using Levels = std::vector<Level>;
@@ -43,7 +44,8 @@ Levels levels_of(const ModelOptions& options, const Dims& sides) {
   for (size_t index = 0; index < filters.size(); ++index) {
     levels.push_back({filters[index],
                       options.strides.empty() ? Dims::filled(sides.rank(), index == 0 ? 1 : 2) : options.strides[index],
-                      options.kernels.empty() ? Dims::filled(sides.rank(), 3) : options.kernels[index]});
+                      options.kernels.empty() ? Dims::filled(sides.rank(), 3) : options.kernels[index],
+                      options.norm == "batch"});
   }
   if (levels[0].stride.count() != 1) refuse("model.strides must start with ones, as the first level keeps the size");
   return levels;
@@ -78,7 +80,8 @@ void check_sides(std::string_view name, const Dims& sides, const Levels& levels)
 Value conv_unit(const Scope& scope, int number, Value x, const Level& level, const PerAxis& stride = 1) {
   x = conv(scope / fmt::format("conv{}", number), x,
            {.out = level.filters, .kernel = level.kernel, .stride = stride, .init = WeightInit::kPyTorch});
-  return relu(instance_norm(scope / fmt::format("norm{}", number), x));
+  const Scope norm = scope / fmt::format("norm{}", number);
+  return relu(level.has_batch_norms ? batch_norm(norm, x) : instance_norm(norm, x));
 }
 
 Value conv_pair(const Scope& scope, Value x, const Level& level, const PerAxis& stride = 1) {

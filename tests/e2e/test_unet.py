@@ -61,7 +61,7 @@ def choices_in(plan):
 def test_three_commands_lead_from_a_folder_to_masks(alone, tmp_path):
     write_discs(tmp_path / "cells", 12)
     alone("init", "cells")
-    job = alone.train("job.json", "--set", "steps=120", "--set", "model.filters=[8,16,16]")
+    job = alone.train("job.json", "--set", "steps=300", "--set", "model.filters=[8,16,16]")
     assert (state_of(job), job["spec"]["model"]["name"]) == ("SUCCEEDED", "unet")
     image, mask = discs(100, side=70)
     Image.fromarray(image).save(tmp_path / "new.png")

@@ -29,7 +29,10 @@ class Twin:
 
     def unit(self, name, number, x, stride=1):
         norm = {key: self.weights[f"{name}.norm{number}.{key}"] for key in ("weight", "bias")}
-        return functional.instance_norm(self.conv(f"{name}.conv{number}", x, stride), **norm).relu()
+        x = self.conv(f"{name}.conv{number}", x, stride)
+        if self.model["norm"] == "batch":
+            return functional.batch_norm(x, None, None, **norm, training=True).relu()
+        return functional.instance_norm(x, **norm).relu()
 
     def pair(self, name, x, stride=1):
         return self.unit(name, 2, self.unit(name, 1, x, stride))

@@ -155,6 +155,7 @@ Metadata model_metadata(const v1::JobSpec& job, const std::vector<std::string>& 
     if (model.has_strides()) *network.mutable_strides() = model.strides();
     if (model.has_kernels()) *network.mutable_kernels() = model.kernels();
     if (model.has_backbone()) network.set_backbone(model.backbone());
+    if (model.has_norm()) network.set_norm(model.norm());
     network.set_deep_supervision(model.deep_supervision());
     metadata["network"] = to_json(network);
   }

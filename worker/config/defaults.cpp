@@ -114,7 +114,7 @@ void resolve_model_options(v1::ModelSpec& spec, const Model& model) {
 double default_lr(const v1::JobSpec& spec, const Model& model) {
   if (spec.optimizer().name() == "adamw") {
     // Every layer of a U-Net is normalised, so from random weights it bears a high rate.
-    if (model.features.configures_itself && !spec.model().has_weights()) return 3e-3;
+    if (model.features.configures_itself && !spec.model().has_weights()) return 2e-3;
     return model.is_transformer ? 1e-4 : 1e-3;
   }
   return spec.optimizer().name() == "sgd" ? 0.01 : 1;

@@ -43,7 +43,8 @@ ModelOptions model_options(const v1::ModelSpec& model) {
           .strides = rows_of(model.strides()),
           .kernels = rows_of(model.kernels()),
           .deep_supervision = model.has_deep_supervision() ? std::optional(model.deep_supervision()) : std::nullopt,
-          .backbone = model.backbone()};
+          .backbone = model.backbone(),
+          .norm = model.norm()};
 }
 
 Freezing freezing_of(const v1::ModelSpec& model) {

@@ -120,7 +120,7 @@ void choose_augmentation(v1::DataSpec& data, const DatasetFingerprint& fingerpri
     augment.set_flip(augment.flip_axes().empty() ? 0 : 0.5);
     if (!data.augment().has_flip() || !augment.flip_axes().empty()) {
       add_choice(choices, "data.augment.flip_axes", as_list(augment.flip_axes()),
-                 has_sides ? "along the other axes, the classes may differ by side" : "no class keeps to a side");
+                 has_sides ? "only axes along which no class may differ by side" : "no class keeps to a side");
     }
   }
   // Half a turn swaps sides as a mirror does.
@@ -128,7 +128,7 @@ void choose_augmentation(v1::DataSpec& data, const DatasetFingerprint& fingerpri
   augment.set_rotate(turns_freely ? 180 : 30);
   augment.add_scale(0.7);
   augment.add_scale(1.4);
-  augment.set_elastic(0.03);
+  augment.set_elastic(0.05);
   augment.set_brightness(0.25);
   augment.set_contrast(0.25);
   augment.set_gamma(0.5);

@@ -25,10 +25,14 @@ constexpr int64_t kFullWidth = 32;
 constexpr double kMostShareOfData = 0.05;  // In one batch.
 constexpr int64_t kMostBatch = 64;
 
+// The patches that a batch norm sees at a time.
+constexpr int kLeastNormBatch = 4;
+constexpr int64_t kMostTilePixels = int64_t{512} * 512;
+
 // For a given amount of arithmetic, a larger step learns more and leaves fewer steps. So both grow with it: the steps
 // are kSteps at kFlops, and go with this power.
-constexpr double kSteps = 2000;
-constexpr double kFlops = 6e13;
+constexpr double kSteps = 3000;
+constexpr double kFlops = 8e13;
 constexpr double kGrowthOfSteps = 0.4;
 
 constexpr int64_t kValidations = 20;
@@ -98,6 +102,7 @@ void inherit_network(v1::ModelSpec& model, const WeightsFile& weights) {
   if (!model.has_deep_supervision() && trained.has_deep_supervision()) {
     model.set_deep_supervision(trained.deep_supervision());
   }
+  if (!model.has_norm() && trained.has_norm()) model.set_norm(trained.norm());
   if (model.has_backbone()) return;
   if (trained.has_backbone()) model.set_backbone(trained.backbone());
   const auto is_its_trunk = [&](const Model& one) { return one.trunk && one.name == weights.architecture; };
@@ -131,10 +136,11 @@ void UnetDesigner::study_data(const WeightsFile* trained, const Locations& locat
   if (catalog.volumes().empty()) {
     median_ = fixed_patch_.value_or(on_three_axes<Extent>(Dims::filled(axes_, recipe_.model().default_size)));
     mean_voxels_ = static_cast<double>(voxels_in(median_));
-    return;
+    return choose_norm(channels_ == 3, median_);
   }
 
   const DatasetFingerprint fingerprint = about("data.train", [&] { return take_fingerprint(*catalog.volumes()[0]); });
+  choose_norm(fingerprint.is_colour, median_extent(fingerprint, std::nullopt));
   const auto resample_to = [&](const std::optional<Spacing>& spacing) {
     spacing_ = spacing.value_or(target_spacing(fingerprint).spacing);
     median_ = median_extent(fingerprint, spacing);
@@ -152,6 +158,28 @@ void UnetDesigner::study_data(const WeightsFile* trained, const Locations& locat
   const v1::DataSpec settled = effective();
   resample_to(settled.spacing().empty() ? std::nullopt : std::optional(on_three_axes<Spacing>(settled.spacing())));
   choose_augmentation(data, fingerprint, axes_, recipe_.choices);
+}
+
+// An instance norm makes up for a scan's or a micrograph's own contrast, and needs no batch. But it hides a patch's
+// colour, and misreads a patch whose content is unlike the training patches', as when tiles are cut from a larger
+// image.
+void UnetDesigner::choose_norm(bool is_colour, const Extent& median) {
+  v1::JobSpec& job = recipe_.spec;
+  v1::ModelSpec& model = *job.mutable_model();
+  if (!model.has_norm()) {
+    const char* why_batch = nullptr;
+    if (axes_ == 2 && voxels_in(median) <= kMostTilePixels) why_batch = "small images may be tiles of larger ones";
+    if (axes_ == 2 && is_colour) why_batch = "an instance norm would hide a patch's colour";
+    if (model.has_backbone()) why_batch = "as in the backbone";
+    model.set_norm(why_batch != nullptr ? "batch" : "instance");
+    add_choice(recipe_.choices, "model.norm", fmt::format("{:?}", model.norm()),
+               why_batch != nullptr ? why_batch : "it makes up for each case's contrast, and suits a small batch");
+  }
+  if (model.norm() != "batch" || given_.has_batch()) return;
+  job.set_batch(kLeastNormBatch * job.devices() * job.nodes());
+  for (int index = 0; index < job.phases_size(); ++index) {
+    if (!given_.phases(index).has_batch()) job.mutable_phases(index)->set_batch(job.batch());
+  }
 }
 
 std::vector<Extent> UnetDesigner::patches() const {
@@ -250,6 +278,11 @@ void UnetDesigner::choose_network(Catalog& catalog, const std::function<Recipe(R
   v1::JobSpec& job = recipe_.spec;
   const Catalog::Sets sets = catalog.open(job.data());
   const int64_t cases = std::max<int64_t>(sets.train.size(), 1);
+  // Arrays are taken once an epoch, so a few cannot fill a batch norm's batch.
+  const int64_t ranks = int64_t{job.devices()} * job.nodes();
+  if (!given_.has_batch() && !format_of(job).resamples()) {
+    job.set_batch(std::min<int64_t>(job.batch(), std::max(cases / ranks * ranks, ranks)));
+  }
   const auto fits = [&](const Design& design, bool may_recompute) {
     Recipe trial = recipe_;
     write_design(design, cases, trial.spec);
@@ -274,15 +307,15 @@ void UnetDesigner::choose_network(Catalog& catalog, const std::function<Recipe(R
     patch_reason = fmt::format("{}; {}", index < affordable ? in_memory : in_time, median);
   } else if (!given_.has_batch() && job.phases().empty()) {
     const int64_t least = design.batch;
-    const int64_t ranks = int64_t{job.devices()} * job.nodes();
     const int64_t most = std::max(most_batch(design, cases), least);
     const auto batch_at = [&](size_t step) { return least + static_cast<int64_t>(step) * ranks; };
     design.batch = batch_at(last_that((most - least) / ranks + 1, [&](size_t step) {
       return fits({design.patch, batch_at(step), design.width}, false);
     }));
     batch_reason = design.batch + ranks <= most ? in_memory
-                   : given_.has_max_seconds()   ? "as many as max_seconds allows, up to a twentieth of the data"
-                                                : fmt::format("a twentieth of the data, from 2 to {}", kMostBatch);
+                   : given_.has_max_seconds()
+                       ? "as many as max_seconds allows, up to a twentieth of the data"
+                       : fmt::format("a twentieth of the data, from {} to {}", least, kMostBatch);
   }
   write_design(design, cases, job);
   explain(design, patch_reason, batch_reason);

@@ -38,6 +38,8 @@ class UnetDesigner {
     int64_t width;
   };
 
+  // Also raises the least batch for batch norms.
+  void choose_norm(bool is_colour, const Extent& median);
   std::vector<Extent> patches() const;
   void write_network(const Design& design, v1::JobSpec& job) const;
   void write_design(const Design& design, int64_t cases, v1::JobSpec& job) const;

@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kUsualBytes = int64_t{8} << 30;
 
 // Nominal rates of a narrow U-Net's step. They only size the network: the job times itself to find its steps.
-constexpr double kFlopsPerCore = 50e9;
+constexpr double kFlopsPerCore = 80e9;
 constexpr double kGrowthWithCores = 0.8;
 constexpr double kShareOfGpuPeak = 0.1;
 constexpr double kUnknownGpuFlops = 10e12;
