@@ -4,6 +4,7 @@
 #include <google/protobuf/stubs/strutil.h>
 
 #include <limits>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "embedded/api_descriptors.h"
@@ -17,6 +18,16 @@ using Field = pb::FieldDescriptor;
 using Json = nlohmann::ordered_json;
 
 constexpr const char* kSpecFile = "traind/v1/job_spec.proto";
+
+// For a field that protobuf leaves free in form.
+std::vector<std::string> json_types_of(const Field& field) {
+  static const std::map<std::string, std::vector<std::string>> kTypes{{"class_weights", {"array", "object", "string"}},
+                                                                      {"strides", {"array"}},
+                                                                      {"kernels", {"array"}},
+                                                                      {"labels", {"object"}},
+                                                                      {"ignore_label", {"number", "string", "array"}}};
+  return kTypes.at(field.name());
+}
 
 }  // namespace
 
@@ -36,9 +47,6 @@ const pb::ServiceDescriptor& documented_service() {
 Json SchemaMaker::of(const pb::Descriptor& message) {
   if (message.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_TIMESTAMP) {
     return {{"type", "string"}, {"format", "date-time"}};
-  }
-  if (message.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_VALUE) {
-    return {{"type", {"array", "object", "string", "number"}}};
   }
   if (!definitions_.contains(message.name())) {
     definitions_[message.name()] = nullptr;  // So that it comes before its parts.
@@ -63,6 +71,10 @@ Json SchemaMaker::of(const pb::Descriptor& message) {
 Json SchemaMaker::of(const Field& field) {
   if (field.is_map()) {
     return {{"type", "object"}, {"additionalProperties", of_element(*field.message_type()->map_value())}};
+  }
+  if (field.message_type() != nullptr &&
+      field.message_type()->well_known_type() == pb::Descriptor::WELLKNOWNTYPE_VALUE) {
+    return {{"type", json_types_of(field)}};
   }
   Json element = of_element(field);
   if (!field.is_repeated()) return element;

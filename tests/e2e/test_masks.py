@@ -150,6 +150,22 @@ def test_every_kind_of_mask_gives_its_labels(shared, folder):
         assert shared.json("plan", job_for(data, len(labels)))["spec"]["data"]["labels"] == labels, name
 
 
+@pytest.mark.parametrize("colours", [["#440154", "#ffffff"], ["#ffffff", "#440154"]])
+def test_without_black_the_commonest_colour_is_the_background(shared, folder, colours):
+    table = np.uint8([list(bytes.fromhex(colour[1:])) for colour in colours])
+    write_set(folder, lambda classes: Image.fromarray(table[classes]), count=2)
+    labels = shared.json("plan", job_for(folder, count=2))["spec"]["data"]["labels"]
+    assert labels == {"background": colours[0], colours[1]: colours[1]}
+
+
+def test_an_exif_turn_that_the_sizes_cannot_confirm_is_named(shared, folder):
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    path = write_set(folder) / "images/1.png"
+    Image.open(path).save(path, exif=exif)
+    assert "EXIF turns 1 images, such as " + str(path) in "".join(shared.json("plan", job_for(folder))["warnings"])
+
+
 def test_one_set_may_store_its_images_and_masks_in_many_ways(shared, reader, folder):
     def turned(orientation):
         exif = Image.Exif()

@@ -7,6 +7,7 @@ import nibabel
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load
 
 from harness import state_of
 from test_volumes import dice
@@ -110,6 +111,11 @@ def test_a_time_limit_shrinks_the_network_and_thick_objects(ctl, tmp_path):
     assert unlimited["spec"]["data"]["spacing"] == on_thin["spec"]["data"]["spacing"] == [1, 1]
     assert min(on_thick["spec"]["data"]["spacing"]) > 1
 
+    cells = np.where((np.indices((1024, 1024)) % 128 < 3).any(axis=0), 0, 1).astype(np.uint8)
+    for odd_mask in (cells, discs(0, side=1024, radius=4)[1]):  # Thin background; small objects in a single image.
+        Image.fromarray(odd_mask).save(f"{thick}/masks/0_mask.png")
+        assert ctl.json("plan", unet_job(thick, max_seconds=60))["spec"]["data"]["spacing"] == [1, 1]
+
 
 def test_each_choice_can_be_overridden(ctl, tmp_path):
     train = write_scans(tmp_path / "ct", (40, 40, 20), (1, 1, 2), "CT")
@@ -138,6 +144,16 @@ def test_classes_that_differ_by_side_are_not_mirrored(ctl, tmp_path):
     sided = ctl.json("plan", unet_job(write_discs(tmp_path / "sided", 24, sided=True)))["spec"]["data"]["augment"]
     assert sided["flip"] == 0 or sided["flip_axes"] == [0]
     assert sided["rotate"] <= 45
+    for axes, turns in (([0], False), ([0, 1], True)):
+        job = unet_job(str(tmp_path / "sided"), data={"augment": {"flip_axes": axes}})
+        assert (ctl.json("plan", job)["spec"]["data"]["augment"]["rotate"] == 180) == turns
+
+
+def test_tiles_get_batch_norms_unless_one_passes_at_a_time(ctl, tmp_path):
+    job = unet_job(write_discs(tmp_path / "cells", 4))
+    specs = [ctl.json("plan", job | more)["spec"] for more in ({}, {"micro_batch": 1})]
+    assert [(spec["model"]["norm"], spec["batch"]) for spec in specs] == [("batch", 4), ("instance", 2)]
+    assert "such as [56, 56]" in "".join(ctl.json("plan", job | {"size": 50})["warnings"])
 
 
 def test_new_data_goes_on_from_a_unets_network(ctl, tmp_path):
@@ -147,7 +163,9 @@ def test_new_data_goes_on_from_a_unets_network(ctl, tmp_path):
     for key in ("filters", "strides", "kernels"):
         assert second["spec"]["model"][key] == first["spec"]["model"][key]
     assert second["spec"]["shape"] == first["spec"]["shape"]
-    assert ctl.weights(second["id"]) == ctl.weights(first["id"])
+    before, after = (load(ctl.weights(job["id"])) for job in (first, second))
+    assert before.keys() == after.keys()
+    assert all(np.array_equal(before[name], after[name]) for name in before)
 
 
 @pytest.mark.parametrize("devices", [1, 2])

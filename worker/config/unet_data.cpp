@@ -43,9 +43,10 @@ Spacing coarsest_useful(const DatasetFingerprint& fingerprint, const Spacing& ow
   return chosen;
 }
 
-void normalize_colours(v1::DataSpec& data, const DatasetFingerprint& fingerprint, const WeightsFile* backbone,
-                       Choices& choices) {
-  const bool takes_backbones = backbone != nullptr && backbone->preprocessing.mean_size() == 3;
+void normalize_alike(v1::DataSpec& data, const DatasetFingerprint& fingerprint, const WeightsFile* backbone,
+                     Choices& choices) {
+  const bool takes_backbones =
+      backbone != nullptr && backbone->preprocessing.mean_size() == std::ssize(fingerprint.channels);
   if (takes_backbones) {
     *data.mutable_mean() = backbone->preprocessing.mean();
     *data.mutable_std() = backbone->preprocessing.std();
@@ -57,7 +58,7 @@ void normalize_colours(v1::DataSpec& data, const DatasetFingerprint& fingerprint
   }
   data.add_normalization("fixed");
   add_choice(choices, "data.normalization", R"(["fixed"])",
-             fmt::format("a colour means the same in every image, so all get {} mean and std",
+             fmt::format("a colour or a tile's shade means the same in every image, so all get {} mean and std",
                          takes_backbones ? "the backbone's" : "the set's"));
 }
 
@@ -82,7 +83,10 @@ void choose_spacing(v1::DataSpec& data, const DatasetFingerprint& fingerprint, i
 void choose_normalization(v1::DataSpec& data, const DatasetFingerprint& fingerprint, const WeightsFile* backbone,
                           Choices& choices) {
   if (!data.normalization().empty() || !data.mean().empty() || !data.std().empty() || !data.clip().empty()) return;
-  if (fingerprint.is_colour) return normalize_colours(data, fingerprint, backbone, choices);
+  const bool is_colour = fingerprint.channels.size() == 3;
+  if (fingerprint.has_byte_images && (is_colour || may_be_tile(median_extent(fingerprint, std::nullopt)))) {
+    return normalize_alike(data, fingerprint, backbone, choices);
+  }
   const auto is_ct = [](const Intensities& channel) {
     return channel.is_ct && rounded(channel.foreground_low) < rounded(channel.foreground_high);
   };
@@ -108,24 +112,27 @@ void choose_normalization(v1::DataSpec& data, const DatasetFingerprint& fingerpr
 void choose_augmentation(v1::DataSpec& data, const DatasetFingerprint& fingerprint, int axes, Choices& choices) {
   if (data.augment().has_enabled() && !data.augment().enabled()) return;
   const std::vector<bool> is_sided = on_own_axes(fingerprint.is_sided, axes);
-  const bool has_sides = std::ranges::count(is_sided, true) > 0;
   v1::DataSpec usual;
   v1::AugmentSpec& augment = *usual.mutable_augment();
-  if (!data.augment().flip_axes().empty()) {
-    augment.set_flip(0.5);
-  } else if (!data.augment().has_flip() || data.augment().flip() > 0) {
+  const v1::AugmentSpec& given = data.augment();
+  const bool may_flip = !given.has_flip() || given.flip() > 0;
+  if (may_flip && given.flip_axes().empty()) {
     for (int axis = 0; axis < axes; ++axis) {
       if (!is_sided[axis]) augment.add_flip_axes(axis);
     }
-    augment.set_flip(augment.flip_axes().empty() ? 0 : 0.5);
-    if (!data.augment().has_flip() || !augment.flip_axes().empty()) {
+    if (!augment.flip_axes().empty()) {
       add_choice(choices, "data.augment.flip_axes", as_list(augment.flip_axes()),
-                 has_sides ? "only axes along which no class may differ by side" : "no class keeps to a side");
+                 "no class keeps to a side along these; a flip of 0 mirrors along none");
+    } else if (!given.has_flip()) {
+      add_choice(choices, "data.augment.flip", "0", "the classes may differ by side");
     }
   }
-  // Half a turn swaps sides as a mirror does.
-  const bool turns_freely = axes == 2 && !has_sides && (!data.augment().has_flip() || data.augment().flip() > 0);
-  augment.set_rotate(turns_freely ? 180 : 30);
+  const auto& flip_axes = given.flip_axes().empty() ? augment.flip_axes() : given.flip_axes();
+  augment.set_flip(flip_axes.empty() ? 0 : 0.5);
+  // Half a turn swaps sides as two mirrors do.
+  const bool mirrors_both_ways =
+      may_flip && std::ranges::count(flip_axes, 0) > 0 && std::ranges::count(flip_axes, 1) > 0;
+  augment.set_rotate(axes == 2 && mirrors_both_ways ? 180 : 30);
   augment.add_scale(0.7);
   augment.add_scale(1.4);
   augment.set_elastic(0.05);

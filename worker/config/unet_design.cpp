@@ -27,7 +27,6 @@ constexpr int64_t kMostBatch = 64;
 
 // The patches that a batch norm sees at a time.
 constexpr int kLeastNormBatch = 4;
-constexpr int64_t kMostTilePixels = int64_t{512} * 512;
 
 // For a given amount of arithmetic, a larger step learns more and leaves fewer steps. So both grow with it: the steps
 // are kSteps at kFlops, and go with this power.
@@ -136,11 +135,11 @@ void UnetDesigner::study_data(const WeightsFile* trained, const Locations& locat
   if (catalog.volumes().empty()) {
     median_ = fixed_patch_.value_or(on_three_axes<Extent>(Dims::filled(axes_, recipe_.model().default_size)));
     mean_voxels_ = static_cast<double>(voxels_in(median_));
-    return choose_norm(channels_ == 3, median_);
+    return choose_norm(median_);
   }
 
   const DatasetFingerprint fingerprint = about("data.train", [&] { return take_fingerprint(*catalog.volumes()[0]); });
-  choose_norm(fingerprint.is_colour, median_extent(fingerprint, std::nullopt));
+  choose_norm(median_extent(fingerprint, std::nullopt));
   const auto resample_to = [&](const std::optional<Spacing>& spacing) {
     spacing_ = spacing.value_or(target_spacing(fingerprint).spacing);
     median_ = median_extent(fingerprint, spacing);
@@ -163,20 +162,22 @@ void UnetDesigner::study_data(const WeightsFile* trained, const Locations& locat
 // An instance norm makes up for a scan's or a micrograph's own contrast, and needs no batch. But it hides a patch's
 // colour, and misreads a patch whose content is unlike the training patches', as when tiles are cut from a larger
 // image.
-void UnetDesigner::choose_norm(bool is_colour, const Extent& median) {
+void UnetDesigner::choose_norm(const Extent& median) {
   v1::JobSpec& job = recipe_.spec;
   v1::ModelSpec& model = *job.mutable_model();
   if (!model.has_norm()) {
     const char* why_batch = nullptr;
-    if (axes_ == 2 && voxels_in(median) <= kMostTilePixels) why_batch = "small images may be tiles of larger ones";
-    if (axes_ == 2 && is_colour) why_batch = "an instance norm would hide a patch's colour";
+    if (axes_ == 2 && may_be_tile(median)) why_batch = "small images may be tiles of larger ones";
+    if (axes_ == 2 && channels_ == 3) why_batch = "an instance norm would hide a patch's colour";
+    const bool passes_one = job.micro_batch() == 1 || (given_.has_batch() && job.batch() == ranks());
+    if (passes_one) why_batch = nullptr;
     if (model.has_backbone()) why_batch = "as in the backbone";
     model.set_norm(why_batch != nullptr ? "batch" : "instance");
     add_choice(recipe_.choices, "model.norm", fmt::format("{:?}", model.norm()),
                why_batch != nullptr ? why_batch : "it makes up for each case's contrast, and suits a small batch");
   }
   if (model.norm() != "batch" || given_.has_batch()) return;
-  job.set_batch(kLeastNormBatch * job.devices() * job.nodes());
+  job.set_batch(kLeastNormBatch * ranks());
   for (int index = 0; index < job.phases_size(); ++index) {
     if (!given_.phases(index).has_batch()) job.mutable_phases(index)->set_batch(job.batch());
   }
@@ -244,8 +245,7 @@ double UnetDesigner::step_flops(const Design& design) const {
 
 double UnetDesigner::affordable_step_flops() const {
   if (!given_.has_max_seconds()) return std::numeric_limits<double>::infinity();
-  const v1::JobSpec& job = recipe_.spec;
-  const double flops = job.max_seconds() * resources_.flops_per_second * job.devices() * job.nodes();
+  const double flops = given_.max_seconds() * resources_.flops_per_second * ranks();
   return flops / (given_.has_steps() ? given_.steps() : kSteps * std::pow(flops / kFlops, kGrowthOfSteps));
 }
 
@@ -279,7 +279,7 @@ void UnetDesigner::choose_network(Catalog& catalog, const std::function<Recipe(R
   const Catalog::Sets sets = catalog.open(job.data());
   const int64_t cases = std::max<int64_t>(sets.train.size(), 1);
   // Arrays are taken once an epoch, so a few cannot fill a batch norm's batch.
-  const int64_t ranks = int64_t{job.devices()} * job.nodes();
+  const int64_t ranks = this->ranks();
   if (!given_.has_batch() && !format_of(job).resamples()) {
     job.set_batch(std::min<int64_t>(job.batch(), std::max(cases / ranks * ranks, ranks)));
   }
@@ -319,7 +319,25 @@ void UnetDesigner::choose_network(Catalog& catalog, const std::function<Recipe(R
   }
   write_design(design, cases, job);
   explain(design, patch_reason, batch_reason);
+  warn_if_shallow(design.patch);
   if (sets.validation) choose_validation(design, cases, sets.validation->size());
+}
+
+// A side that the job gives may turn odd after a halving or two.
+void UnetDesigner::warn_if_shallow(const Extent& patch) {
+  constexpr int64_t kMostCoarsestSide = 15;
+  const v1::ModelSpec& given = given_.model();
+  if (!given.filters().empty() || given.has_strides() || given.has_kernels() || given.has_backbone()) return;
+  const std::vector<Extent> strides = strides_for(patch, spacing_);
+  const Extent better = patch_ladder(patch).back();
+  Extent coarsest = patch;
+  for (const Extent& stride : strides) std::ranges::transform(coarsest, stride, coarsest.begin(), std::divides());
+  if (better == patch || std::ranges::max(coarsest) <= kMostCoarsestSide) return;
+  recipe_.warnings.push_back(fmt::format(
+      "a patch of {} can be halved only to {}, so the network has {} levels and sees little around a pixel; a shape "
+      "such as [{}] gives a deeper one",
+      fmt::join(on_own_axes(patch, axes_), " x "), fmt::join(on_own_axes(coarsest, axes_), " x "), strides.size(),
+      fmt::join(on_own_axes(better, axes_), ", ")));
 }
 
 void UnetDesigner::choose_validation(const Design& design, int64_t cases, int64_t validated) {

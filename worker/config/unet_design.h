@@ -38,8 +38,9 @@ class UnetDesigner {
     int64_t width;
   };
 
+  int ranks() const { return recipe_.spec.devices() * recipe_.spec.nodes(); }
   // Also raises the least batch for batch norms.
-  void choose_norm(bool is_colour, const Extent& median);
+  void choose_norm(const Extent& median);
   std::vector<Extent> patches() const;
   void write_network(const Design& design, v1::JobSpec& job) const;
   void write_design(const Design& design, int64_t cases, v1::JobSpec& job) const;
@@ -49,6 +50,7 @@ class UnetDesigner {
   size_t last_affordable(const std::vector<Extent>& patches, int64_t width) const;
   int64_t choose_width() const;
   int64_t most_batch(const Design& design, int64_t cases) const;
+  void warn_if_shallow(const Extent& patch);
   void choose_validation(const Design& design, int64_t cases, int64_t validated);
   void explain(const Design& design, const std::string& patch_reason, const std::string& batch_reason);
 

@@ -28,6 +28,7 @@ class ImageVolume final : public VolumeFile {
     if (channels > 1) rows_.expect_passes();
   }
 
+  int exif_orientation() const override { return rows_.header().orientation; }
   bool is_image() const override { return true; }
   int64_t bytes() const override { return rows_.bytes(); }
 

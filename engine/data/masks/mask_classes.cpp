@@ -89,16 +89,6 @@ struct Palettes {
   std::set<Label> others;
 };
 
-// A class for each of the labels, which rise.
-LabelMap map_of(std::vector<Label> labels, const std::vector<Label>& ignored) {
-  if (std::ranges::any_of(labels, is_colour_label)) std::ranges::transform(labels, labels.begin(), as_colour);
-  LabelMap map = LabelMap::of(labels);
-  map.ignored = ignored;
-  map.sort();
-  map.classes.front().name = kBackground;
-  return map;
-}
-
 class ClassChooser {
  public:
   ClassChooser(std::span<StoredCase> cases, const StoredCase::Context& context)
@@ -194,6 +184,29 @@ class ClassChooser {
       mask.counts = totals_of({&mask, 1});  // Merges those that are now alike.
     }
     return masks;
+  }
+
+  // A class for each of the labels, which rise. Colours have no order, so without black the commonest is the
+  // background.
+  LabelMap map_of(std::vector<Label> labels, const std::vector<Label>& ignored) const {
+    const bool has_colours = std::ranges::any_of(labels, is_colour_label);
+    if (has_colours) std::ranges::transform(labels, labels.begin(), as_colour);
+    LabelMap map = LabelMap::of(labels);
+    map.ignored = ignored;
+    map.sort();
+    auto background = map.classes.begin();
+    if (has_colours && !map.listing(as_colour(0)) && !map.listing(kTransparentLabel)) {
+      std::map<Label, int64_t> pixels;
+      for (const Census& mask : masks_) {
+        for (const LabelCount& one : mask.counts)
+          pixels[one.colour != 0 ? one.colour : as_colour(one.label)] += one.pixels;
+      }
+      background =
+          std::ranges::max_element(map.classes, {}, [&](const auto& one) { return pixels[one.labels.front()]; });
+    }
+    background->name = kBackground;
+    map.sort();
+    return map;
   }
 
   LabelMap find_classes(const std::vector<Label>& ignored, std::vector<std::string>& warnings) const {

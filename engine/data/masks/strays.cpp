@@ -27,9 +27,13 @@ bool has(const Census& mask, Label label) {
 // What programs save for "true".
 bool is_truth(Label label) { return label == 1 || label == UINT8_MAX || label == kMaxLabelValue; }
 
-// Whether the labels are the numbers of classes, perhaps beside a white that stands for a void.
+// Whether the labels are the numbers of classes, perhaps beside a white that stands for a void. Where white is
+// all that fills an area, it is the foreground.
 bool are_numbers(std::span<const LabelCount> totals) {
   const int64_t bound = std::max<int64_t>(kLeastOfShades, 2 * std::ssize(totals));
+  const auto fills = [](const LabelCount& one) { return one.label != 0 && !one.is_thin(); };
+  const auto fills_with_number = [&](const LabelCount& one) { return fills(one) && one.label < bound; };
+  if (std::ranges::any_of(totals, fills) && std::ranges::none_of(totals, fills_with_number)) return false;
   return std::ranges::all_of(totals, [&](const LabelCount& one) { return one.label < bound || is_truth(one.label); });
 }
 
@@ -122,10 +126,10 @@ class Judge {
       return is_near || !(is_area || (has_noise_ && distance > 3 * noise() && noise() > 0 && is_peak(one)));
     }
     if (totals_.size() == 3 && is_truth(one.label) && is_truth(likeliest)) return never_meet(one.label, likeliest);
-    if (has_numbers_) return false;
-    if (is_near && spread.blurred_pixels > 0) return true;
     const bool is_rare = spread.masks <= std::max<int64_t>(1, std::ssize(masks_) / 10);
-    if (is_rare && one.is_thin() && one.pixels < kSpeckPixels * spread.masks) return true;
+    const bool is_speck = is_rare && one.is_thin() && one.pixels < kSpeckPixels * spread.masks;
+    if (has_numbers_) return is_speck && distance > kAlike;
+    if (is_speck || (is_near && spread.blurred_pixels > 0)) return true;
     if (distance > kAlike || range_ < kLeastOfShades) return false;
     if (one.pixels < kBlotPixels * spread.masks && is_rare) return true;
     return solid_labels_ <= kMostShadesWithTwins && never_meet(one.label, likeliest);

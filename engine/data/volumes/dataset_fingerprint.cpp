@@ -16,7 +16,7 @@ namespace traind {
 namespace {
 
 // Raise it when the same cases would give other measurements.
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 // What is read at the most, unless one case has more: ten and eight of KiTS19's scans.
 constexpr int64_t kMostLabelVoxels = int64_t{1} << 29;
@@ -199,10 +199,10 @@ std::string measure(const VolumeSet& set, std::vector<SampledCase> cases, bool a
     if (!read_labels(set, most_spots, one, sides)) one.spots.clear();
   }
   std::string text;
+  // Nothing is known of a class that only the other cases have.
+  const bool knows_all = are_all || sides.has_seen_all();
   for (int axis = 0; axis < 3; ++axis) {
-    // Nothing is known of a class that only the other cases have.
-    text +=
-        fmt::format("{:d} {}\n", sides.is_sided(axis) || (!are_all && !sides.has_seen_all()), sides.thickness(axis));
+    text += fmt::format("{:d} {}\n", !knows_all || sides.is_sided(axis), knows_all ? sides.thickness(axis) : 0);
   }
 
   const auto lacks_foreground = [](const SampledCase& one) { return one.spots.empty(); };
@@ -243,7 +243,7 @@ bool names_ct(std::string_view name) {
 }  // namespace
 
 DatasetFingerprint take_fingerprint(const VolumeSet& set) {
-  DatasetFingerprint fingerprint{.is_colour = set.is_colour()};
+  DatasetFingerprint fingerprint{.has_byte_images = set.has_byte_images()};
   std::vector<SampledCase> cases;
   for (int64_t index = 0; index < set.info().samples; ++index) {
     const std::optional<Geometry> grid = set.stored_grid(index);

@@ -35,11 +35,12 @@ struct DatasetFingerprint {
 
   std::vector<Case> cases;
   std::vector<Intensities> channels;
-  // Whether the cases are images of 8-bit RGB, whose values mean the same in all of them.
-  bool is_colour = false;
+  // Whether the cases are images of 8-bit grey or RGB, whose values have one scale.
+  bool has_byte_images = false;
   // For each axis: whether mirroring along it could turn a class into another, or into the background.
   std::array<bool, 3> is_sided{true, true, true};
-  // Along each axis: the mean length of a run of the thinnest class, in the units of the spacing. 0 if it is not known.
+  // Along each axis: the mean length of a run of the thinnest class, the background included, in the tenth of the
+  // cases where that is least. It is in the units of the spacing, and 0 if it is not known.
   std::array<double, 3> thickness{};
 };
 

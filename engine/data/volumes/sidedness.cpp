@@ -47,12 +47,13 @@ bool names_a_side(std::string_view name) {
 }
 
 Sidedness::Sidedness(int64_t classes)
-    : classes_(classes), pairs_(3 * classes * classes), runs_(classes), lengths_(classes) {}
+    : classes_(classes), pairs_(3 * classes * classes), runs_(classes), thicknesses_(classes) {}
 
 void Sidedness::begin_case(const StoredPlane& plane) {
   to_stored_ = plane.turn.inverse();
   if (plane.layout.reversed) to_stored_ = to_stored_.then({.from = {2, 1, 0}});
   moments_.assign(classes_, {});
+  earlier_runs_ = runs_;
   across_planes_.assign(plane.values.size(), {});
 }
 
@@ -62,6 +63,7 @@ inline void Sidedness::follow(int stored_axis, Last& last, Last next) {
   if (before.label == next.label && gap == 0) return;
   const int axis = to_stored_.from[stored_axis];
   ++runs_[next.label][axis];
+  if (before.label != 0 && gap > 0) ++runs_[0][axis];
   if (before.label == 0 || before.label == next.label) return;
   Pair& pair = pairs_[to_stored_.flipped[stored_axis] ? index_of(axis, next.label, before.label)
                                                       : index_of(axis, before.label, next.label)];
@@ -91,11 +93,25 @@ void Sidedness::add(const StoredPlane& plane, const Spacing& spacing) {
       }
     }
   }
-  if (plane.index + 1 == planes) end_case(spacing);
+  if (plane.index + 1 < planes) return;
+  note_thicknesses(planes * rows * columns, spacing);
+  end_case();
+}
+
+void Sidedness::note_thicknesses(int64_t voxels, const Spacing& spacing) {
+  auto background = static_cast<double>(voxels);
+  for (const Moments& one : moments_) background -= one.count;
+  for (int64_t label = 0; label < classes_; ++label) {
+    for (int axis = 0; axis < 3; ++axis) {
+      const int64_t runs = runs_[label][axis] - earlier_runs_[label][axis];
+      const double length = (label == 0 ? background : moments_[label].count) * spacing[axis];
+      if (runs > 0) thicknesses_[label][axis].push_back(length / static_cast<double>(runs));
+    }
+  }
 }
 
 // Each class's places are taken to be normally distributed.
-void Sidedness::end_case(const Spacing& spacing) {
+void Sidedness::end_case() {
   moments_[0].count = 1;
   for (int axis = 0; axis < 3; ++axis) {
     const auto mean = [&](const Moments& one) { return one.sum[axis] / one.count; };
@@ -105,7 +121,6 @@ void Sidedness::end_case(const Spacing& spacing) {
     };
     for (int64_t first = 1; first < classes_; ++first) {
       const Moments& one = moments_[first];
-      lengths_[first][to_stored_.from[axis]] += one.count * spacing[to_stored_.from[axis]];
       for (int64_t second = 0; second < first; ++second) {
         const Moments& other = moments_[second];
         if (one.count == 0 || other.count == 0) continue;
@@ -146,10 +161,12 @@ bool Sidedness::is_sided(int axis) const {
 
 double Sidedness::thickness(int axis) const {
   double least = 0;
-  for (int64_t label = 1; label < classes_; ++label) {
-    if (lengths_[label][axis] == 0) continue;
-    const double mean = lengths_[label][axis] / runs_[label][axis];
-    if (least == 0 || mean < least) least = mean;
+  for (const auto& of_class : thicknesses_) {
+    std::vector<double> means = of_class[axis];
+    if (means.empty()) continue;
+    const auto low = means.begin() + std::ssize(means) / 10;
+    std::ranges::nth_element(means, low);
+    if (least == 0 || *low < least) least = *low;
   }
   return least;
 }

@@ -61,17 +61,20 @@ class Sidedness {
   }
   void begin_case(const StoredPlane& plane);
   void follow(int stored_axis, Last& last, Last next);
-  void end_case(const Spacing& spacing);
+  void end_case();
+  void note_thicknesses(int64_t voxels, const Spacing& spacing);
 
   const int64_t classes_;
   std::vector<Pair> pairs_;
-  // For each class and axis: how many runs the class has on all lines, and how long those are together.
+  // For each class and axis: how many runs the class has on all lines, and their mean length in each case. The
+  // background's runs are the gaps in the foreground.
   std::vector<std::array<int64_t, 3>> runs_;
-  std::vector<std::array<double, 3>> lengths_;
+  std::vector<std::array<std::vector<double>, 3>> thicknesses_;
 
   // Of the current case. For its planes, rows and columns: the turned axis, and whether that runs the other way.
   Turn to_stored_;
   std::vector<Moments> moments_;
+  std::vector<std::array<int64_t, 3>> earlier_runs_;
   std::vector<Last> across_planes_;
   std::vector<Last> across_rows_;
 };

@@ -91,6 +91,7 @@ void StoredCase::read_headers() {
         part.layout = volume->layout();
         part.geometry = volume->geometry();
         part.sample_type = volume->sample_type();
+        part.exif_orientation = volume->exif_orientation();
         part.bytes = volume->bytes();
       });
     }
@@ -111,13 +112,21 @@ int64_t StoredCase::channels() const {
   return count;
 }
 
-bool StoredCase::is_colour() const {
-  return context_->has_images && image_files() == 1 && channels() == 3 && files_.front().sample_type == SampleType::kU8;
+bool StoredCase::is_byte_image() const {
+  return context_->has_images && image_files() == 1 && files_.front().sample_type == SampleType::kU8;
 }
 
 bool StoredCase::is_misaligned() const {
   return std::ranges::any_of(
       files_, [&](const Part& part) { return turn_onto(part.geometry, files_.front().geometry) != part.turn; });
+}
+
+bool StoredCase::is_turned_ambiguously() const {
+  constexpr int kFirstTransposed = 5;
+  const int image = files_.front().exif_orientation;
+  const int mask = files_.back().exif_orientation;
+  const Extent& extent = files_.front().layout.extent;
+  return image != mask && (extent[0] == extent[2] || (image >= kFirstTransposed) == (mask >= kFirstTransposed));
 }
 
 void StoredCase::require_same_size(const Part& part) const {

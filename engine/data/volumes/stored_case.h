@@ -42,12 +42,14 @@ class StoredCase {
 
   int64_t channels() const;
   int64_t image_files() const { return std::ssize(images()); }
-  // Whether it is an image of 8-bit RGB.
-  bool is_colour() const;
+  // Whether it is an image of 8-bit grey or RGB.
+  bool is_byte_image() const;
   int64_t stored_voxels() const { return voxels_in(files_.front().geometry.extent); }
   std::string orientation() const { return orientation_of(files_.front().geometry); }
   // Whether the affines say that pairing the voxels by their indices is wrong.
   bool is_misaligned() const;
+  // Whether EXIF turns its image otherwise than its mask, and their sizes would match as they are stored too.
+  bool is_turned_ambiguously() const;
 
   // Settles the grid that the model sees it on, once the context has its orientation. Refuses files that do not lie on
   // the image's voxels.
@@ -88,6 +90,7 @@ class StoredCase {
     Geometry geometry;
     Turn turn;
     SampleType sample_type = SampleType::kF32;
+    int exif_orientation = 1;
     // What reading it holds.
     int64_t bytes = 0;
     // Of the content that the cache's entries were made from.

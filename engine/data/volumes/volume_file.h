@@ -53,6 +53,8 @@ class VolumeFile {
   const VolumeLayout& layout() const { return layout_; }
   Geometry geometry() const { return {layout_.extent, spacing_, affine_}; }
   SampleType sample_type() const { return sample_type_; }
+  // By which an image was turned upright. 1 is not at all.
+  virtual int exif_orientation() const { return 1; }
   // An array is used as it is. Any other file is preprocessed.
   virtual bool is_array() const { return false; }
   // An image is H x 1 x W, and gives its samples divided by white_of(sample_type()).

@@ -63,7 +63,7 @@ class Volumes final : public VolumeSet {
     TensorType image{DType::kF32, Shape::filled(has_images ? 2 : 3, 0)};
     image.shape.push_back(cases_.front().channels());
     info_.schema = labelled_image(image, fields::kMask);
-    is_colour_ = std::ranges::all_of(cases_, &StoredCase::is_colour);
+    has_byte_images_ = std::ranges::all_of(cases_, &StoredCase::is_byte_image);
     keep_numbers(std::move(earlier));
 
     info_.samples = std::ssize(cases_);
@@ -80,7 +80,7 @@ class Volumes final : public VolumeSet {
   PreparedCase open(int64_t index) const override { return cases_[index].open(); }
   const VolumeOptions& options() const override { return context_.options; }
   std::vector<std::string> channel_names() const override { return channel_names_; }
-  bool is_colour() const override { return is_colour_; }
+  bool has_byte_images() const override { return has_byte_images_; }
   std::optional<Geometry> stored_grid(int64_t index) const override { return cases_[index].stored_grid(); }
   std::string stored_key(int64_t index) const override { return cases_[index].stored_key(); }
 
@@ -198,6 +198,12 @@ class Volumes final : public VolumeSet {
              first.image_path(), first.channels());
     }
     check_channels(preprocessing, first.channels());
+    if (const auto found = std::ranges::find_if(cases_, &StoredCase::is_turned_ambiguously); found != cases_.end()) {
+      info_.warnings.push_back(fmt::format(
+          "EXIF turns {} images, such as {}, and not their masks, which are taken to fit the turned images; if they "
+          "were drawn on the stored pixels, remove the images' EXIF orientation",
+          std::ranges::count_if(cases_, &StoredCase::is_turned_ambiguously), found->image_path()));
+    }
     if (preprocessing.orientation != kAsStored) return;
     if (const auto found = std::ranges::find_if(cases_, &StoredCase::is_misaligned); found != cases_.end()) {
       info_.warnings.push_back(fmt::format(
@@ -248,7 +254,7 @@ class Volumes final : public VolumeSet {
   // Those that the scan found damaged, by name.
   std::map<std::string, SkippedFile> damaged_;
   std::vector<std::string> channel_names_;
-  bool is_colour_ = false;
+  bool has_byte_images_ = false;
   int64_t files_ = 0;
   int64_t class_finding_bytes_ = 0;
 };

@@ -81,8 +81,8 @@ class VolumeSet : public Dataset {
   virtual const VolumeOptions& options() const = 0;
   // What the set's description or its layout calls the channels, such as "CT". Empty if neither does.
   virtual std::vector<std::string> channel_names() const = 0;
-  // Whether the cases are images of 8-bit RGB.
-  virtual bool is_colour() const = 0;
+  // Whether the cases are images of 8-bit grey or RGB.
+  virtual bool has_byte_images() const = 0;
   // After turning, before resampling, and without an affine. Empty for a case that is known to be damaged.
   virtual std::optional<Geometry> stored_grid(int64_t index) const = 0;
   // These give each voxel's class, and the image before any clip. They return false if a file turns out damaged.

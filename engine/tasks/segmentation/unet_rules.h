@@ -21,6 +21,9 @@ TargetSpacing target_spacing(const DatasetFingerprint& data);
 Extent median_extent(const DatasetFingerprint& data, const std::optional<Spacing>& spacing);
 double mean_voxels(const DatasetFingerprint& data, const std::optional<Spacing>& spacing);
 
+// Whether images of this size may have been cut from larger ones, whose statistics are other than a tile's.
+inline bool may_be_tile(const Extent& image) { return voxels_in(image) <= int64_t{512} * 512; }
+
 // The patches to choose from, from the smallest to one that holds the `median` case. Each contains the one before it.
 // Their sides are multiples of `multiples`, and can otherwise be halved down to between 4 and 7.
 std::vector<Extent> patch_ladder(const Extent& median, const Extent& multiples = {1, 1, 1});

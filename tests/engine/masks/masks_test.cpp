@@ -155,7 +155,7 @@ TEST_F(MaskFolder, GreyAndRgbAreConverted) {
   add_usual(2, block(255, 4, 4, 9));
   const auto all = [](int value) { return [=](int, int) { return value; }; };
   write_png(data / "images/usual1.png", {all(200), all(100), all(50)});
-  EXPECT_TRUE(open()->is_colour());
+  EXPECT_TRUE(open()->has_byte_images());
   EXPECT_EQ(pixels(0).at(3 * 7 + 2), 7 / 255.0F);
   const std::vector<float> rgb = pixels(1);
   EXPECT_THAT(std::vector(rgb.end() - 3, rgb.end()), ElementsAre(200 / 255.0F, 100 / 255.0F, 50 / 255.0F));
@@ -206,6 +206,17 @@ TEST_F(MaskFolder, StraysAreRefusedWithTheLineThatSettlesThem) {
   EXPECT_THAT(refusal(), HasSubstr(R"("labels": {"background": 0, "255": [255, 1]})"));
   add("odd", [](int y, int x) { return std::clamp(1000 - 3 * ((y - 20) * (y - 20) + (x - 20) * (x - 20)), 0, 255); });
   EXPECT_THAT(refusal(), HasSubstr(R"("labels": {"background": "~0", "255": "~255"})"));
+}
+
+TEST_F(MaskFolder, SpecksOfSmallNumbersAreStrays) {
+  const Pixels white = block(255, 4, 4, 9);
+  add_usual(3, white);
+  add("odd", block(1, 20, 20, 1, block(2, 24, 24, 1, white)));
+  EXPECT_THAT(refusal(), HasSubstr(R"("labels": {"background": [0, 1, 2], "255": 255})"));
+  const Pixels ones = block(1, 4, 4, 9);
+  add_usual(3, ones);
+  add("odd", block(37, 20, 20, 1, ones));
+  EXPECT_THAT(refusal(), HasSubstr("37 (1 pixel)"));
 }
 
 TEST_F(MaskFolder, RefusesAnotherSizeAndASetWithoutForeground) {

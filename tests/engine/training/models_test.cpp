@@ -75,7 +75,7 @@ TEST(Models, HaveTimmsParameterCounts) {
                                               {"vit_small_patch16_224", 22'050'664},
                                               {"vit_base_patch16_224", 86'567'656},
                                               {"vit_large_patch16_224", 304'326'632},
-                                              {"unet", 0},
+                                              {"unet", 7'763'113},
                                               {"unet3d", 31'190'243}};
   ASSERT_EQ(built_in_models().size(), counts.size());
   for (const Model& model : built_in_models()) {
