@@ -33,6 +33,8 @@ constexpr int kLeastNormBatch = 4;
 constexpr double kSteps = 3000;
 constexpr double kFlops = 8e13;
 constexpr double kGrowthOfSteps = 0.4;
+// A patch that holds a whole case shows where each voxel lies in it, which is worth this many times fewer steps.
+constexpr double kWorthOfWholeCases = 3;
 
 constexpr int64_t kValidations = 20;
 // Windows overlap less if one validation would take more than this share of max_seconds.
@@ -250,9 +252,11 @@ double UnetDesigner::affordable_step_flops() const {
 }
 
 size_t UnetDesigner::last_affordable(const std::vector<Extent>& patches, int64_t width) const {
-  return last_that(patches.size(), [&](size_t index) {
-    return step_flops({patches[index], recipe_.spec.batch(), width}) <= affordable_step_flops();
-  });
+  const auto cost = [&](size_t index) {
+    return step_flops({patches[index], recipe_.spec.batch(), width}) / affordable_step_flops();
+  };
+  if (cost(patches.size() - 1) <= kWorthOfWholeCases) return patches.size() - 1;
+  return last_that(patches.size(), [&](size_t index) { return cost(index) <= 1; });
 }
 
 // The memory has no say in it, or a larger budget could bring a wider network with a smaller patch.

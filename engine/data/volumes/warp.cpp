@@ -85,9 +85,9 @@ bool may_warp(const PatchAugmentation& augmentation) {
 std::optional<Warp> choose_warp(const PatchAugmentation& augmentation, const Extent& patch, const FreeAxes& is_free,
                                 const Spacing& spacing, Random& random) {
   const bool has_plane = std::ranges::count(is_free, true) >= 2;
-  const bool is_rotated = augmentation.rotate > 0 && has_plane && random.uniform() < kRotationProbability;
-  const bool is_scaled = scales(augmentation) && random.uniform() < kScalingProbability;
-  const bool is_deformed = augmentation.elastic > 0 && random.uniform() < kElasticProbability;
+  const bool is_rotated = augmentation.rotate > 0 && has_plane && random.uniform() < warp_probability(patch);
+  const bool is_scaled = scales(augmentation) && random.uniform() < warp_probability(patch);
+  const bool is_deformed = augmentation.elastic > 0 && random.uniform() < warp_probability(patch);
   if (!is_rotated && !is_scaled && !is_deformed) return std::nullopt;
 
   Warp warp{.is_free = is_free};

@@ -2,6 +2,7 @@
 
 // Rotation, scaling and elastic deformation of a patch, as one map from its voxels to places in its case.
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <vector>
@@ -11,10 +12,9 @@
 
 namespace traind {
 
-// The shares of all patches that get each change. They are drawn independently.
-inline constexpr double kRotationProbability = 0.2;
-inline constexpr double kScalingProbability = 0.2;
-inline constexpr double kElasticProbability = 0.2;
+// The share of all patches that get each of a rotation, a scaling and an elastic field, which are drawn independently.
+// A set of volumes has few cases, which a network soon learns by heart.
+inline double warp_probability(const Extent& patch) { return std::ranges::min(patch) > 1 ? 0.5 : 0.2; }
 
 // Of an elastic field's spline, along an axis.
 inline constexpr int64_t kMostIntervals = 4;

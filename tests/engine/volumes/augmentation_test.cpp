@@ -317,7 +317,7 @@ TEST(Warp, ScaleIsLogUniformAndHasItsProbability) {
     ASSERT_EQ(warp->matrix[0][0], 1);
     ++octaves.at(static_cast<size_t>(1 - std::log2(warp->matrix[1][1])));
   }
-  for (const int count : octaves) EXPECT_NEAR(count, 2000 * kScalingProbability, 100);
+  for (const int count : octaves) EXPECT_NEAR(count, 2000 * warp_probability({4, 9, 9}), 100);
 }
 
 TEST(Warp, AnElasticFieldKeepsItsLimitAndNeverFolds) {
