@@ -63,7 +63,8 @@ def row(name: str, planner: str, spacing: Any, patch: Any, batch: int, strides: 
 def plan_with_traind(name: str, folder: Path, budget: str, *options: str) -> str:
     job = {"model": {"name": "unet"}, "data": {"train": str(folder)}, "memory": {"budget": budget}}
     (folder / "job.json").write_text(json.dumps(job))
-    command = [TRAINCTL, "--state-dir", folder.parents[1] / "state", "plan", folder / "job.json", "--json", *options]
+    trainctl: list[str | Path] = [TRAINCTL, "--state-dir", folder.parents[1] / "state", "--json"]
+    command = [*trainctl, "plan", folder / "job.json", *options]
     plan = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     spec, peak = plan["spec"], f"{int(plan['peak_bytes']) / 2**30:.1f} GiB"
     planner = f"`unet`, {budget}, {spec['precision']}"
