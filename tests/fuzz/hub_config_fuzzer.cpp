@@ -9,5 +9,5 @@ void traind::fuzz::parse(std::string_view input) {
   std::filesystem::create_directories(folder() / "models--own--net/snapshots/main");
   file_of("models--own--net/snapshots/main/model.safetensors", {"\2\0\0\0\0\0\0\0{}", 10});
   file_of("models--own--net/snapshots/main/config.json", input);
-  check_architecture(*open_weights("hf://own/net", DataRoots({folder()})), "vit_tiny_patch16_224");
+  check_architecture(*open_weights("hf://own/net", DataRoots({folder()})), "vit_tiny_patch16_224", "model.name");
 }

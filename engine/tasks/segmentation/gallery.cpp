@@ -80,7 +80,7 @@ void Gallery::finish(const CaseScores& scores) {
 
 void Gallery::draw(Case& one) const {
   const PreparedCase source = set_.open(one.index);
-  const Placement placement{set_.stored_grid(one.index).value(), set_.orientation()};
+  const SlicePlacement placement{set_.stored_grid(one.index).value(), set_.orientation()};
   const auto [truth, predicted] = draw_comparison(source.image.unscaled(), source.labels, predicted_.value().volume(),
                                                   placement, set_.info().has_ignored, kSide);
   one.truth = small_jpeg(truth);

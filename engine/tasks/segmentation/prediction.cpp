@@ -58,7 +58,7 @@ struct Input {
     return {.extent = turns[0].permuted(first->layout().extent), .reversed = grid.reversed};
   }
 
-  Placement placement(const Preprocessing& preprocessing) const {
+  SlicePlacement placement(const Preprocessing& preprocessing) const {
     const std::string own = orientation_of(first->geometry());
     return {{turned().extent, turns[0].permuted(first->geometry().spacing)},
             !own.empty() && is_orientation(preprocessing.orientation) ? preprocessing.orientation : own};
@@ -114,7 +114,7 @@ class Outputs {
  private:
   const std::unique_ptr<MaskWriter> writer_;
   const fs::path overlay_;
-  const Placement placement_;
+  const SlicePlacement placement_;
   // For the overlay, which is drawn from the turned image.
   std::optional<Reorienter> turn_;
   std::optional<KeptMask> kept_;

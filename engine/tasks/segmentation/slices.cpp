@@ -50,7 +50,7 @@ double fullest(std::span<const int64_t> profile) {
 
 // How a slice across one axis is shown.
 struct View {
-  View(const Placement& placement, int across, double position)
+  View(const SlicePlacement& placement, int across, double position)
       : across(across), position(position), down(across == 0 ? 1 : 0), right(across == 2 ? 1 : 2) {
     if (is_orientation(placement.orientation)) {
       const auto height_of = [&](int axis) { return std::string_view("RLAPSI").find(placement.orientation[axis]); };
@@ -122,7 +122,7 @@ Picture draw_slice(const ArrayVolume& image, const View& view, double pixels_per
 }
 
 // The axis whose slices are the thickest. Of equals, the one from foot to head, and else the one along the planes.
-int scanned_axis(const Placement& placement, const VolumeLayout& layout) {
+int scanned_axis(const SlicePlacement& placement, const VolumeLayout& layout) {
   const Geometry& grid = placement.grid;
   const auto rank = [&](int axis) {
     const bool is_upright =
@@ -152,7 +152,7 @@ void KeptMask::add(std::span<const float> plane_of_classes) {
   file_.write(bytes_);
 }
 
-Picture draw_overlay(const ArrayVolume& image, const ArrayVolume& classes, const Placement& placement) {
+Picture draw_overlay(const ArrayVolume& image, const ArrayVolume& classes, const SlicePlacement& placement) {
   const auto& [extent, spacing, affine] = placement.grid;
   const double longest = std::max({extent[0] * spacing[0], extent[1] * spacing[1], extent[2] * spacing[2]});
   const auto draw = [&](const View& view, int64_t side) {
@@ -179,7 +179,7 @@ int64_t overlay_bytes(const VolumeLayout& image, const VolumeLayout& classes) {
 }
 
 std::array<Picture, 2> draw_comparison(const ArrayVolume& image, const ArrayVolume& truth, const ArrayVolume& predicted,
-                                       const Placement& placement, bool has_ignored, int64_t side) {
+                                       const SlicePlacement& placement, bool has_ignored, int64_t side) {
   const int axis = scanned_axis(placement, truth.layout());
   std::vector<int64_t> foreground = foreground_of(truth, has_ignored)[axis];
   if (std::ranges::max(foreground) == 0) foreground = foreground_of(predicted, false)[axis];
