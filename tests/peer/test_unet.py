@@ -1,5 +1,7 @@
 """One step of `unet` against a float64 twin in PyTorch, with timm's networks as its backbones."""
 
+import re
+
 import numpy as np
 import pytest
 import timm
@@ -48,7 +50,9 @@ class Twin:
         network = timm.create_model(name, num_classes=0, global_pool="").double()
         stages = []
         for stage in timm.create_model(name, features_only=True).feature_info.module_name()[:-1]:
-            network.get_submodule(stage).register_forward_hook(lambda _module, _x, y: stages.append(y.clone()))
+            # A DenseNet's features are taken once they are normalised.
+            module = re.sub(r"denseblock(\d)", r"transition\1.norm", stage)
+            network.get_submodule(module).register_forward_hook(lambda _module, _x, y: stages.append(y.clone()))
         trained = {key: own[key] for key, _ in network.named_parameters()}
         last = torch.func.functional_call(network, trained, x)
         return [*stages, last]
