@@ -48,8 +48,8 @@ Stems stems_in(const Source& source, const fs::path& folder) {
 
 [[noreturn]] void refuse_pairs(const fs::path& one, const fs::path& other) {
   refuse(
-      "{} and {} look like photos and their masks, and not like photos of classes; if they are classes, write the job "
-      "file by hand",
+      "{} and {} look like photos and their masks, and not like photos of classes; to segment, put them in folders "
+      "called images and masks; if they are classes, write the job file by hand",
       one.string(), other.string());
 }
 

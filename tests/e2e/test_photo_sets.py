@@ -189,7 +189,7 @@ def test_init_leaves_a_test_set_alone(ctl):
         assert (data.get("validation"), data["validation_fraction"]) == (None, 0.1)
 
 
-def test_init_refuses_photos_beside_their_masks(ctl):
+def test_init_never_takes_photos_and_their_masks_for_classes(ctl):
     write_set(ctl.folder / "named", plain, classes=("images", "masks"))
     write_set(ctl.folder / "nested/train", plain, classes=("images", "labels"))
     write_set(ctl.folder / "paired", plain, "jpg", ["raw"])
@@ -197,7 +197,9 @@ def test_init_refuses_photos_beside_their_masks(ctl):
     write_set(ctl.folder / "mixed", plain)
     shutil.copy(ctl.folder / "mixed/a/0.png", ctl.folder / "mixed/a/0_mask.png")
     write_set(ctl.folder / "half named", plain, classes=("slices", "lung_masks"))
-    for folder in ("named", "nested", "paired", "mixed", "half named"):
+    for folder in ("named", "nested"):
+        assert initial_data(ctl, folder)["format"] == "masks"
+    for folder in ("paired", "mixed", "half named"):
         assert "look like photos and their" in ctl.refusal("init", folder, "-o", "-", "--set", "model.weights=null")
     write_set(ctl.folder / "faces", plain, classes=("mask", "no_mask"))
     assert initial_data(ctl, "faces")["train"] == str(ctl.folder / "faces")
