@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "worker/config/data_defaults.h"
+#include "worker/config/extents.h"
 #include "worker/config/photo_defaults.h"
 #include "worker/config/task_defaults.h"
 
@@ -14,13 +15,6 @@ namespace {
 // A loader thread costs a hand-off per step, so each must have enough of a batch to fill.
 constexpr int64_t kElementsPerThread = 256 << 10;
 constexpr int64_t kMaxLoaderThreads = 16;
-
-// For a JobSpec or a PhaseSpec.
-template <typename Spec>
-Shape extents_of(const Spec& spec, int axes) {
-  if (spec.has_size()) return Shape::filled(axes, spec.size());
-  return Shape(std::vector<int64_t>(spec.shape().begin(), spec.shape().end()));
-}
 
 void check_fit(const PhaseSettings& phase, const DatasetInfo& data, const std::string& name) {
   const v1::ModelSpec& model = phase.job.model();

@@ -7,6 +7,7 @@
 #include "worker/artifacts/manifest.h"
 #include "worker/config/data_defaults.h"
 #include "worker/config/defaults.h"
+#include "worker/config/extents.h"
 #include "worker/config/label_fields.h"
 #include "worker/config/step_config.h"
 #include "worker/config/volume_defaults.h"
@@ -16,12 +17,7 @@ namespace {
 
 constexpr int64_t kMaxSteps = std::numeric_limits<int32_t>::max();
 
-// These two are for a JobSpec or a PhaseSpec.
-template <typename Spec>
-bool has_extents(const Spec& spec) {
-  return spec.has_size() || !spec.shape().empty();
-}
-
+// For a JobSpec or a PhaseSpec.
 template <typename Spec>
 void set_extents(Spec& spec, const std::vector<int64_t>& extents) {
   if (std::ranges::min(extents) == std::ranges::max(extents)) {

@@ -6,12 +6,12 @@
 
 #include "engine/tasks/segmentation/unet_rules.h"
 #include "worker/config/data_defaults.h"
-#include "worker/config/patch_axes.h"
+#include "worker/config/extents.h"
 
 namespace traind {
 namespace {
 
-// The voxels across that a class keeps at a coarser spacing. Its borders are then off by about a hundredth of it.
+// The voxels across that a class keeps at a coarser spacing.
 constexpr double kLeastThickness = 12;
 constexpr std::array kCoarsenings{1.5, 2.0, 3.0, 4.0, 6.0, 8.0};
 

@@ -12,8 +12,8 @@
 #include "engine/tensor/arithmetic.h"
 #include "worker/config/data_defaults.h"
 #include "worker/config/defaults.h"
+#include "worker/config/extents.h"
 #include "worker/config/label_fields.h"
-#include "worker/config/patch_axes.h"
 #include "worker/config/step_config.h"
 #include "worker/config/unet_data.h"
 
@@ -55,8 +55,7 @@ size_t last_that(size_t count, const std::function<bool(size_t)>& holds) {
 // For a JobSpec or a PhaseSpec.
 template <typename Spec>
 std::optional<Extent> patch_in(const Spec& spec, int axes) {
-  if (spec.has_size()) return on_three_axes<Extent>(Dims::filled(axes, spec.size()));
-  return spec.shape().empty() ? std::nullopt : std::optional(on_three_axes<Extent>(spec.shape()));
+  return has_extents(spec) ? std::optional(on_three_axes<Extent>(extents_of(spec, axes))) : std::nullopt;
 }
 
 std::vector<Extent> on_three_axes_each(const std::vector<Dims>& rows) {
@@ -200,7 +199,7 @@ std::vector<Extent> UnetDesigner::patches() const {
 
 // Fills in the patch, and those of the filters, strides and kernels that the job leaves open.
 void UnetDesigner::write_network(const Design& design, v1::JobSpec& job) const {
-  if (!given_.has_size() && given_.shape().empty()) {
+  if (!has_extents(given_)) {
     const std::vector<int64_t> sides = on_own_axes(design.patch, axes_);
     job.mutable_shape()->Assign(sides.begin(), sides.end());
   }
@@ -371,7 +370,7 @@ void UnetDesigner::explain(const Design& design, const std::string& patch_reason
     if (!is_given) add_choice(recipe_.choices, std::move(field), std::move(value), std::move(reason));
   };
   const char* kind = axes_ == 2 ? "2D" : (is_flat(design.patch) ? "2D, on slices" : "3D");
-  add(given_.has_size() || !given_.shape().empty(), "shape", fmt::format("[{}]", fmt::join(job.shape(), ", ")),
+  add(has_extents(given_), "shape", fmt::format("[{}]", fmt::join(job.shape(), ", ")),
       fmt::format("{}: {}", kind, patch_reason));
   add(given_.has_batch(), "batch", std::to_string(design.batch), batch_reason);
   add(!given_.model().filters().empty(), "model.filters", fmt::format("[{}]", fmt::join(options.filters, ", ")),

@@ -2,7 +2,22 @@
 
 #include <vector>
 
+#include "engine/tensor/type.h"
+
 namespace traind {
+
+// These two are for a JobSpec or a PhaseSpec, which gives its extents as `size` or as `shape`.
+
+template <typename Spec>
+bool has_extents(const Spec& spec) {
+  return spec.has_size() || !spec.shape().empty();
+}
+
+template <typename Spec>
+Shape extents_of(const Spec& spec, int axes) {
+  if (spec.has_size()) return Shape::filled(axes, spec.size());
+  return Shape(std::vector<int64_t>(spec.shape().begin(), spec.shape().end()));
+}
 
 // The engine gives an image the axes H x 1 x W, and a job file gives it H and W. These convert what has a value for
 // each axis.
