@@ -26,11 +26,20 @@ bool matches_any(const std::string& glob, const std::vector<std::string>& names)
                              [&](const std::string& name) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
 }
 
+bool any_covers(const std::vector<std::string>& globs, const std::string& tensor) {
+  return std::ranges::any_of(globs, [&](const std::string& glob) { return glob_covers(glob, tensor); });
+}
+
 }  // namespace
 
+bool glob_covers(const std::string& glob, const std::string& tensor) { return matches_any(glob, lineage(tensor)); }
+
 bool Freezing::covers(const std::string& tensor) const {
-  const std::vector<std::string> names = lineage(tensor);
-  return std::ranges::any_of(globs, [&](const std::string& glob) { return matches_any(glob, names); });
+  return any_covers(globs, tensor) || (lora && !any_covers(lora->unfrozen, tensor));
+}
+
+bool Freezing::adapts(const std::string& tensor) const {
+  return lora && any_covers(lora->targets, tensor) && !any_covers(globs, tensor) && !any_covers(lora->unfrozen, tensor);
 }
 
 void Freezing::check_against(const std::vector<std::string>& tensors) const {

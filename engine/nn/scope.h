@@ -15,6 +15,12 @@ struct Parameter {
   bool is_embedding = false;  // Weight decay never applies to embeddings, as in timm.
 };
 
+// LoRA's factors beside one weight, which acts as weight + scale * left right.
+struct Adapter {
+  Value left;
+  Value right;
+};
+
 // One forward pass while it is being built. In evaluation it reads a tensor's moving average where `state` has one.
 struct Network {
   Graph& graph;
@@ -32,6 +38,8 @@ struct Network {
 
   // If this is set, the pass writes no running statistics, and lists here the state that each would be written to.
   std::optional<Values> unwritten_statistics;
+
+  std::unordered_map<std::string, Adapter> adapters;  // Those declared so far, by their weight's name.
 };
 
 // A module's place in a network, named as in PyTorch: scope / "layer1" / 0 / "conv1" is "layer1.0.conv1".

@@ -9,6 +9,7 @@ namespace traind {
 
 enum class StateRole {
   kParameter,    // Trained, unless it is frozen.
+  kAdapter,      // One of LoRA's factors. It is trained, and the model has it only merged into a parameter.
   kStatistic,    // A running mean or variance.
   kCounter,      // A whole number, which PyTorch stores as int64.
   kOptimizer,    // Not part of the model.

@@ -474,6 +474,8 @@ class Prediction:
     """The PNG file that shows the mask or the boxes over the input, if PredictRequest.overlay asked for it."""
     boxes: list[Box]
     """For a detector: the objects that it found, best first."""
+    embedding: list[float]
+    """What the model's head sees, if PredictRequest.embeddings asked for it."""
 
 
 @dataclass(frozen=True)
