@@ -115,7 +115,7 @@ void SafetensorsReader::parse(const std::string& header, int64_t data_offset) {
       refuse("the offsets {} of {} do not fit its shape {}", to_string(range), name, to_string(tensor.shape));
     }
     if (range[1] > data_bytes) refuse("it is truncated: {} lies past its end", name);
-    tensor.offset = data_offset + range[0];
+    tensor.offsets = {data_offset + range[0]};
     ranges.emplace_back(range[0], range[1]);
     tensors_.emplace(name, std::move(tensor));
   }
@@ -128,20 +128,47 @@ void SafetensorsReader::parse(const std::string& header, int64_t data_offset) {
   }
 }
 
+void SafetensorsReader::rename(const std::map<std::string, std::vector<std::string>>& sources) {
+  std::map<std::string, Tensor> renamed;
+  for (const auto& [name, parts] : sources) {
+    for (const std::string& part : parts) {
+      if (!tensors_.contains(part)) refuse("it lacks {}", part);
+    }
+    const Tensor& first = tensors_.at(parts.front());
+    Tensor& joined = renamed[name] = first;
+    for (const std::string& part : std::span(parts).subspan(1)) {
+      const Tensor& next = tensors_.at(part);
+      if (next.dtype != first.dtype || next.shape != first.shape || first.shape.rank() == 0) {
+        refuse("its {} and {} must have one dtype and one shape", parts.front(), part);
+      }
+      joined.shape[0] += next.shape[0];
+      joined.offsets.insert(joined.offsets.end(), next.offsets.begin(), next.offsets.end());
+    }
+  }
+  tensors_ = std::move(renamed);
+}
+
 std::vector<float> SafetensorsReader::read(const std::string& name, const Shape& shape) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end() || found->second.shape != shape) {
     refuse("{} has no tensor {} of shape {}", path().string(), name, to_string(shape));
   }
   std::vector<float> values(shape.count());
-  find_type(found->second.dtype)->read(file_, found->second.offset, values);
+  const std::vector<int64_t>& offsets = found->second.offsets;
+  const size_t each = values.size() / offsets.size();
+  for (size_t part = 0; part < offsets.size(); ++part) {
+    find_type(found->second.dtype)->read(file_, offsets[part], std::span(values).subspan(part * each, each));
+  }
   return values;
 }
 
 std::string SafetensorsReader::read_bytes(const std::string& name) const {
   const Tensor& tensor = tensors_.at(name);
   std::string bytes(tensor.shape.count() * find_type(tensor.dtype)->size, '\0');
-  file_.read_at(tensor.offset, std::as_writable_bytes(std::span(bytes)));
+  const size_t each = bytes.size() / tensor.offsets.size();
+  for (size_t part = 0; part < tensor.offsets.size(); ++part) {
+    file_.read_at(tensor.offsets[part], std::as_writable_bytes(std::span(bytes).subspan(part * each, each)));
+  }
   return bytes;
 }
 

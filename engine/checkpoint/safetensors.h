@@ -23,8 +23,8 @@ class SafetensorsReader {
   struct Tensor {
     std::string dtype;
     Shape shape;
-    // Where the data starts, in bytes from the start of the file.
-    int64_t offset = 0;
+    // Where each of its equal parts starts, in bytes from the start of the file. Only rename() gives it several.
+    std::vector<int64_t> offsets;
   };
 
   // Refuses a header that disagrees with the file, and a dtype that is no plain number.
@@ -33,6 +33,10 @@ class SafetensorsReader {
   const std::filesystem::path& path() const { return file_.path(); }
   const Metadata& metadata() const { return metadata_; }
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
+
+  // Replaces tensors() by the keys of `sources`. Each is its sources joined along their first axis. Refuses sources
+  // that are missing, or differ in shape or dtype. Call it before the reader is shared.
+  void rename(const std::map<std::string, std::vector<std::string>>& sources);
 
   // Converts to float. Refuses a name that the file lacks, or has with another shape.
   std::vector<float> read(const std::string& name, const Shape& shape) const;

@@ -14,8 +14,9 @@ namespace traind {
 
 enum class Interpolation { kBilinear, kBicubic };
 
-// How an image of another shape than the model's input gets that shape: by cropping, or by stretching.
-enum class CropMode { kCenter, kSquash };
+// How an image of another shape than the model's input gets that shape: by cropping, or by stretching. Half of an odd
+// margin is rounded to an even number, as in torchvision, or with kCenterFloor down, as in Transformers.
+enum class CropMode { kCenter, kSquash, kCenterFloor };
 
 // The least and the most.
 using PixelRange = std::array<int32_t, 2>;

@@ -28,7 +28,10 @@ struct ModelOptions {
   std::string backbone;
   std::vector<int64_t> pyramid;  // A detector's strides.
   std::string norm;              // "instance", which is the default, or "batch".
-  bool gives_logits = true;      // For classes: a final softmax or sigmoid is left to the loss.
+  std::optional<double> layer_norm_eps;
+  std::vector<int64_t> position_grid;  // A ViT's rows and columns of position embeddings. By default, the input's.
+  std::optional<bool> position_antialias;
+  bool gives_logits = true;  // For classes: a final softmax or sigmoid is left to the loss.
 };
 
 // The options that a family has.
@@ -43,6 +46,8 @@ struct ModelFeatures {
   std::optional<std::string> backbone;
   // It takes images and volumes, and has strides, kernels, a norm and deep supervision.
   bool is_unet = false;
+  bool has_layer_norms = false;
+  int64_t patch = 0;  // The side of a ViT's patches, each of which has a position embedding.
 };
 
 // What a user's graph has settled, and a built-in model leaves to the job. 0 or empty is not settled.
@@ -98,7 +103,8 @@ struct Model {
   // its pyramid has a box and logits: N,locations,kBoxNumbers + classes. Takes resolved options, and refuses a size
   // that it cannot take.
   std::function<Value(const Scope& root, Value samples, const ModelOptions& options)> forward;
-  // For a convolutional classifier: the features of its kTrunkStages stages, the last of which it pools.
+  // For a convolutional classifier: the features of its kTrunkStages stages, the last of which it pools. The first
+  // is unset if the stem has a stride of 4.
   std::function<Values(const Scope& root, Value samples, const ModelOptions& options)> trunk;
 
   ModelFeatures features;

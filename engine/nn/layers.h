@@ -12,7 +12,8 @@ namespace traind {
 enum class WeightInit {
   kHeFanOut,  // He's normal distribution, with a bias of zero.
   kHeFanIn,
-  kPyTorch,  // Weight and bias are uniform within 1 / sqrt(fan-in).
+  kPyTorch,      // Weight and bias are uniform within 1 / sqrt(fan-in).
+  kSmallNormal,  // A deviation of 0.02, with a bias of zero.
 };
 
 struct ConvLayer {
@@ -31,6 +32,8 @@ Value upsampling_conv(const Scope& scope, Value x, int64_t out, const PerAxis& f
 
 // A convolution with a bias, and `patch` as its kernel and stride: N,H,W,C to N,patches,out.
 Value patch_embedding(const Scope& scope, Value x, int64_t out, int64_t patch);
+// The same, to N,H/patch,W/patch,out. Rows and columns that fill no patch are left out.
+Value patch_conv(const Scope& scope, Value x, int64_t out, int64_t patch, WeightInit init);
 
 // [..., in] to [..., out]. It is initialised as in PyTorch or, given `weight`, from that and with a bias of zero.
 Value linear(const Scope& scope, Value x, int64_t out);

@@ -126,7 +126,8 @@ void check_architecture(const WeightsFile& weights, const std::string& name, std
   }
 }
 
-std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots) {
+std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots,
+                                                TensorNames /*names*/) {
   if (name.starts_with(kHubScheme)) return open_hub_weights(name);
   return read_header(name, roots.open(name));
 }

@@ -22,7 +22,7 @@ struct WeightsFile {
   std::string name;
   SafetensorsReader reader;
   bool written_by_traind = false;
-  // The task that traind trained it for. Empty for a file that does not say, if it has classes.
+  // The task that it was trained for. Empty for a file that does not say, if it has classes.
   std::string task;
   // One for each output, or none.
   std::vector<std::string> classes;
@@ -33,12 +33,14 @@ struct WeightsFile {
   // timm's names for the network and its pooling. Empty if they are not known.
   std::string architecture;
   std::string global_pool;
-  // For a U-Net: the fields of `model` that give it its shape.
+  // The fields of `model` that the architecture leaves open, such as a U-Net's strides or a ViT's epsilon.
   v1::ModelSpec network;
   // The arguments with which a hub config changes that network.
   std::vector<std::string> changed_arguments;
   // Set if the preprocessing is not known, though it should be.
   std::optional<std::string> warning;
+  // What its configs ask for that a job does otherwise.
+  std::vector<std::string> differences;
 
   bool has(const std::string& tensor) const { return reader.tensors().contains(tensor); }
   // The outputs of the module `head`, if the file has it.
@@ -49,12 +51,20 @@ struct WeightsFile {
 // classes.
 std::string stored_task(const std::string& stated, const std::vector<std::string>& classes);
 
+// The name of the built-in model that computes the weights' architecture, if one does. Otherwise it is timm's name.
+std::string built_in_name(const WeightsFile& weights);
+
 // Refuses weights that are known to be for another network than the built-in model `name`, whatever their tensors.
 // `field` is the one that names it.
 void check_architecture(const WeightsFile& weights, const std::string& name, std::string_view field);
 
-// `name` is a file under the roots, or an hf:// address, which this may download.
-std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots);
+// What a file's tensors are to be called: as it calls them, which suits a user's graph, or as the built-in models do.
+enum class TensorNames { kStored, kBuiltIn };
+
+// `name` is a file or a model's folder under the roots, or an hf:// address, which this may download. With kBuiltIn, it
+// refuses a model of Transformers' that no built-in one computes.
+std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots,
+                                                TensorNames names = TensorNames::kStored);
 
 std::shared_ptr<const WeightsFile> open_checkpoint_weights(const std::string& name,
                                                            const std::filesystem::path& folder);
