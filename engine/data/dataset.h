@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -29,6 +30,7 @@ struct SkippedFile {
 struct TableKeys {
   std::string image_column;
   std::vector<std::string> target_columns;
+  std::map<std::string, std::vector<std::string>> input_columns;
   std::string root;
   std::string label_separator;
   std::string group_column;

@@ -34,6 +34,13 @@ struct ScanRequest {
   bool takes_rows = false;  // Samples of fewer than two spatial axes then count as images of one row.
   int64_t channels = 0;
   int64_t outputs = 0;
+  // One sample of each input of a graph that is fed by name, under the input's own name. A u8 one holds booleans, an
+  // extent of 0 is open, and Role::kImage marks the one that can take a photo. Empty for any other model.
+  std::vector<Field> inputs;
+  // False if the graph has its own loss, so that the set needs only its inputs.
+  bool needs_targets = true;
+  // Whether to read all integers now, to refuse one that does not fit its input.
+  bool checks_integers = false;
 
   // Whether the job goes on from a checkpoint of its own, so that its samples must keep their numbers.
   bool has_checkpoint = false;
@@ -102,6 +109,8 @@ struct FormatDef {
   bool standardises_values = false;
   // Whether a set may say which of its samples are for validation and for testing.
   bool may_hold_split = false;
+  // Whether it can feed a graph's inputs by name.
+  bool feeds_by_name = false;
 
   // Whether `path` looks like a set in this format, judged by names and a glance. Null if the format reads no files.
   bool (*recognises)(const Source& source, const std::filesystem::path& path) = nullptr;

@@ -22,6 +22,9 @@ inline constexpr const char* kMask = "mask";      // u8 [D,]H,W: a class at each
 inline constexpr const char* kBoxes = "boxes";    // f32[locations, kTargetNumbers]: see boxes/assignment.h.
 }  // namespace fields
 
+// The field that feeds a graph's input of this name. No other field or port can have its name.
+inline std::string input_field(std::string_view input) { return "input: " + std::string(input); }
+
 // What augmentation does to a field. An image and its mask or boxes are cropped and flipped together, and only an image
 // has its values changed.
 enum class Role { kImage, kMask, kBoxes, kPlain };
@@ -42,6 +45,8 @@ struct Schema {
   // Null if there is no such field.
   const Field* find(std::string_view name) const;
   bool has(std::string_view name) const { return find(name) != nullptr; }
+  // Samples that feed a graph's inputs by name may have no image.
+  bool has_image() const { return has(fields::kImage); }
   const TensorType& image() const { return find(fields::kImage)->type; }
 
   // For a batch's schema: its number of samples, and the same schema for another number.

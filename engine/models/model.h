@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "engine/models/signature.h"
 #include "engine/nn/scope.h"
 
 namespace traind {
@@ -106,6 +107,9 @@ struct Model {
   // For a convolutional classifier: the features of its kTrunkStages stages, the last of which it pools. The first
   // is unset if the stem has a stride of 4.
   std::function<Values(const Scope& root, Value samples, const ModelOptions& options)> trunk;
+
+  // Set, in place of `forward`, for a graph whose inputs are fed by name.
+  std::optional<Signature> signature;
 
   ModelFeatures features;
   bool segments = false;

@@ -67,6 +67,8 @@ struct ScorerOptions {
   Transform transform;
   // Of the whole validation set.
   int64_t boxes = 0;
+  // Those of a graph that has its own loss. Each is a statistic, under score_statistic().
+  std::vector<std::string> score_names;
 
   // What this many sums take, with the copies that an all-reduce makes of them.
   int64_t bytes_of_sums(int64_t count) const { return count * int64_t{sizeof(double)} * (ranks + 3); }
@@ -74,6 +76,8 @@ struct ScorerOptions {
 
 // Beside the task's own statistics, a sample has its index in the data set, as one int64_t.
 inline constexpr const char* kSampleIndex = "sample_index";
+
+inline std::string score_statistic(std::string_view score) { return "score: " + std::string(score); }
 
 // Scores one pass over a validation set: add for each of this rank's samples, then finish, then any of the rest.
 class Scorer {

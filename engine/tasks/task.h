@@ -38,7 +38,8 @@ using TakeSample = std::function<void(int64_t index, double loss, double weight,
 
 struct TaskDef {
   std::string_view name;
-  // The field of a data set that it learns. A job's default task is the one whose field the data has.
+  // The field of a data set that it learns. A job's default task is the one whose field the data has. Empty if the
+  // graph computes its own loss.
   std::string_view target;
   // Whether the outputs are classes of which a sample, or a pixel, has exactly one. The model may then have more of
   // them than the data, and a graph's single output can tell two apart.
@@ -78,6 +79,8 @@ struct TaskDef {
   // Reads one sample's predictions. Null if they are a mask or boxes.
   Answer (*interpret)(std::span<const float> predictions) = nullptr;
 
+  // Such a task has the scores that its graph gives, and of the functions above only those of a scorer.
+  bool has_own_loss() const { return target.empty(); }
   bool has_masks() const { return target == fields::kMask; }
   bool has_boxes() const { return target == fields::kBoxes; }
   // Whether its outputs are numbers in the targets' own units, which a job may standardise.

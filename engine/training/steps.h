@@ -42,6 +42,8 @@ struct StepConfig {
   std::vector<double> mean;  // Per channel, or one for all.
   std::vector<double> std;
   LossOptions loss;
+  // For a graph that has its own loss: the further outputs that evaluation reads as scores.
+  std::vector<std::string> score_names;
   TargetScale target_scale;
   DType precision = DType::kF32;  // Plan with the same. kF16 adds dynamic loss scaling.
 
@@ -74,12 +76,13 @@ Graph update_graph(const StepConfig& config, const OptimizerOptions& options, co
                    StateTable& state);
 
 // The evaluation and prediction graphs change no state, and read the moving averages if a training graph has put them
-// in `state`. Samples do not affect each other, so a short batch can be padded.
+// in `state`. Samples do not affect each other, so a short batch can be padded. But a graph's own loss and scores are
+// those of its whole batch, which each sample is given.
 
 // The batch -> kLoss, which is not smoothed; any kLossWeight; and the task's statistics, under their names.
 Graph evaluation_graph(const StepConfig& config, StateTable& state);
 
-// The batch's image -> kPredictions, as the task gives them.
+// The batch's image, or its inputs -> kPredictions, as the task gives them. Not for a graph that has its own loss.
 Graph prediction_graph(const StepConfig& config, StateTable& state);
 
 }  // namespace traind

@@ -23,6 +23,8 @@ struct Feed {
     return own;
   }
   int64_t batches_per_epoch() const { return Loader::batches_per_epoch(samples, options); }
+  // The samples of the one batch, on any rank, that is not full. 0 if there is none.
+  int64_t short_batch() const { return samples.size() % options.batch; }
   // The most that reading it holds, the set itself aside.
   int64_t bytes() const {
     return windows ? volume_validation_bytes(samples, *windows) : Loader::bytes(samples, options);

@@ -11,6 +11,8 @@ struct PhasePrograms {
   // One for each of step_graphs. None in a job of 0 steps.
   std::vector<ProgramPlan> training;
   std::optional<ProgramPlan> evaluation;
+  // For a last batch that is short, where padding would change the loss.
+  std::optional<ProgramPlan> short_evaluation;
 };
 
 // Those of the phase at `index`, as `plan` counts them. Adds the state that they name to `table`.
