@@ -18,6 +18,7 @@ inline void set_planned_amounts(v1::Job& job, const v1::Plan& plan) {
   *job.mutable_input_extensions() = plan.input_extensions();
   job.set_predicts_masks(plan.predicts_masks());
   job.set_predicts_boxes(plan.predicts_boxes());
+  *job.mutable_input_names() = plan.input_names();
   if (plan.phases().empty()) return;
   job.set_train_samples(plan.phases(0).train_samples());
   job.set_validation_samples(plan.phases(0).validation_samples());

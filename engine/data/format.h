@@ -109,8 +109,9 @@ struct FormatDef {
   bool standardises_values = false;
   // Whether a set may say which of its samples are for validation and for testing.
   bool may_hold_split = false;
-  // Whether it can feed a graph's inputs by name.
+  // Whether it can feed a graph's inputs by name, and whether it can do nothing else.
   bool feeds_by_name = false;
+  bool only_feeds_by_name = false;
 
   // Whether `path` looks like a set in this format, judged by names and a glance. Null if the format reads no files.
   bool (*recognises)(const Source& source, const std::filesystem::path& path) = nullptr;

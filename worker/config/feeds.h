@@ -47,6 +47,7 @@ struct PhaseSettings {
   int64_t batch;
   // The samples that pass through a rank's model at a time.
   int64_t micro_batch;
+  // Empty if the samples have no image.
   Shape extents;
   // Those of a training sample, which may be a crop.
   Shape training_extents;
