@@ -52,10 +52,11 @@ Request about(const std::string& id) {
 }
 
 // Returns false if the call ended before the whole file was sent.
-bool send_file(grpc::ClientReaderWriter<v1::PredictRequest, v1::PredictResponse>& stream, const Upload& upload) {
+template <typename Request, typename Stream>
+bool send_file(Stream& stream, const Upload& upload) {
   const File file = File::open(upload.file, O_RDONLY);
   const int64_t end = file.size();
-  v1::PredictRequest request;
+  Request request;
   v1::FilePart& part = *request.add_files();
   part.set_path(upload.name);
   do {
@@ -111,6 +112,17 @@ class Client::Transport {
     const auto reader = open(stub_, context);
     for (Reply reply; reader->Read(&reply);) on_reply(reply);
     const grpc::Status status = reader->Finish();
+    if (!status.ok() && stop.stop_requested()) throw Stopped();
+    check(status);
+  }
+
+  // `open` starts the call, and returns its stream with nothing left to write. If it throws, the call is cancelled.
+  template <typename Open>
+  void write(const Open& open, const std::stop_token& stop) {
+    grpc::ClientContext context;
+    authorize(context);
+    const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+    const grpc::Status status = open(stub_, context)->Finish();
     if (!status.ok() && stop.stop_requested()) throw Stopped();
     check(status);
   }
@@ -232,11 +244,23 @@ void Client::predict(const v1::PredictRequest& first, std::span<const Upload> up
                      const std::stop_token& stop) const {
   const auto upload_all = [&](Stub& stub, grpc::ClientContext& context) {
     auto stream = stub.Predict(&context);
-    const auto send = [&](const Upload& upload) { return send_file(*stream, upload); };
+    const auto send = [&](const Upload& upload) { return send_file<v1::PredictRequest>(*stream, upload); };
     if (stream->Write(first) && std::ranges::all_of(uploads, send)) stream->WritesDone();
     return stream;
   };
   transport_->read<v1::PredictResponse>(upload_all, stop, on_answer);
+}
+
+v1::UploadedData Client::upload_data(std::span<const Upload> files, const std::stop_token& stop) const {
+  v1::UploadedData reply;
+  const auto upload_all = [&](Stub& stub, grpc::ClientContext& context) {
+    auto stream = stub.UploadData(&context, &reply);
+    const auto send = [&](const Upload& file) { return send_file<v1::UploadDataRequest>(*stream, file); };
+    if (std::ranges::all_of(files, send)) stream->WritesDone();
+    return stream;
+  };
+  transport_->write(upload_all, stop);
+  return reply;
 }
 
 }  // namespace traind

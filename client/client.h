@@ -19,7 +19,7 @@ struct Endpoint {
   Trust trust;
 };
 
-// A file to predict on, and the name under which the answers refer to it.
+// A file to send, and the name under which the daemon knows it.
 struct Upload {
   std::filesystem::path file;
   std::string name;
@@ -67,6 +67,8 @@ class Client {
   void predict(const v1::PredictRequest& first, std::span<const Upload> uploads,
                const std::function<void(const v1::PredictResponse&)>& on_answer,
                const std::stop_token& stop = {}) const;
+  // Sends the files of a folder of data. Their names are their paths inside it.
+  v1::UploadedData upload_data(std::span<const Upload> files, const std::stop_token& stop = {}) const;
 
  private:
   class Transport;

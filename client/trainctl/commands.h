@@ -78,6 +78,9 @@ void warn_of_damage(const v1::Job& job);
 // The command in predict_command.cpp.
 ExitStatus predict(const Arguments& arguments);
 
+// The command in upload_command.cpp.
+ExitStatus upload(const Arguments& arguments);
+
 // Prints the error, and returns the exit status that it stands for.
 ExitStatus report(const std::exception& error);
 

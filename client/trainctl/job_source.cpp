@@ -122,7 +122,7 @@ std::vector<fs::path> data_roots_for(const JobSource& job) {
 
 std::vector<fs::path> data_roots_for(const fs::path& data) {
   std::vector<fs::path> roots = working_folder_unless_wide();
-  if (!data.empty()) add_roots(fs::current_path() / data, roots);
+  if (!data.empty() && data.native().find("://") == std::string::npos) add_roots(fs::current_path() / data, roots);
   return roots;
 }
 

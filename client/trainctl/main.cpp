@@ -256,6 +256,11 @@ class CommandLine {
         ->required()
         ->type_name("");
     add_output(drafting, "The job file, which must not exist yet; default job.json, and - prints it");
+    add_command("upload", upload, "Send a folder of data to the daemon, and print its upload://NAME",
+                {"trainctl upload arrays", "trainctl submit job.json --set data.train=\"$(trainctl upload arrays)\""})
+        .add_option("PATH", arguments_.path, "The folder")
+        ->required()
+        ->type_name("");
     add_command("schema", schema, "Print the job file's JSON Schema, for editors",
                 {"trainctl schema > job.schema.json"});
     add_command("completion", completion, "Print a shell's script for completing trainctl's words",

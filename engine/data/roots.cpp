@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/upload_uri.h"
 
 namespace traind {
 namespace {
@@ -63,7 +64,7 @@ class LocalFolder final : public Source::Folder {
 
 }  // namespace
 
-DataRoots::DataRoots(const std::vector<fs::path>& roots) {
+DataRoots::DataRoots(const std::vector<fs::path>& roots, fs::path uploads) : uploads_(std::move(uploads)) {
   for (const fs::path& root : roots) {
     std::error_code unreadable;  // One that is absent stays, so that its files are called absent too.
     if (fs::path real = fs::weakly_canonical(root, unreadable); !unreadable) roots_.push_back(std::move(real));
@@ -82,8 +83,32 @@ void DataRoots::require_inside(const fs::path& named, const fs::path& real) cons
        named.string(), roots.empty() ? "there are none" : roots);
 }
 
+// An upload holds no links, so its paths mean what they say.
+File DataRoots::locate_upload(const fs::path& uri) const {
+  const std::string_view name = upload_name(uri.native());
+  if (std::error_code unreadable; name.empty() || uploads_.empty() || !fs::exists(uploads_ / name, unreadable)) {
+    fail(ErrorCode::kNotFound, "there is no {}; an upload that no job names is kept for a day", uri.string());
+  }
+  const fs::path inside = fs::path(uri.native().substr(kUploadScheme.size() + name.size())).relative_path();
+  const fs::path normal = inside.lexically_normal();
+  if (!normal.empty() && *normal.begin() == "..") {
+    fail(ErrorCode::kPermissionDenied, "{} leads outside its upload", uri.string());
+  }
+  const int descriptor = ::open((uploads_ / name / normal).c_str(), O_PATH | O_CLOEXEC);
+  if (descriptor < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG)) {
+    fail(ErrorCode::kNotFound, "{}{} has no {}", kUploadScheme, name, normal.string());
+  }
+  if (descriptor < 0) fail_to_read(uri);
+  return {descriptor, uri};
+}
+
 // O_PATH does not open the file, so it neither waits on a FIFO nor wakes a device.
 File DataRoots::locate(const fs::path& path) const {
+  if (!path.empty() && *path.begin() == "upload:") {
+    // A format that normalises its paths leaves one slash of the two.
+    const size_t name = std::min(path.native().find_first_not_of('/', path.native().find('/')), path.native().size());
+    return locate_upload(std::string(kUploadScheme) + path.native().substr(name));
+  }
   File place;
   try {
     place = File::open(path, O_PATH);

@@ -9,7 +9,8 @@ namespace traind {
 // link that leaves the roots.
 class DataRoots final : public Source {
  public:
-  explicit DataRoots(const std::vector<std::filesystem::path>& roots);
+  // "upload://NAME/PATH" is PATH in the folder NAME of `uploads`, and cannot leave that folder.
+  explicit DataRoots(const std::vector<std::filesystem::path>& roots, std::filesystem::path uploads = {});
 
   std::shared_ptr<const Source> share() const override { return std::make_shared<DataRoots>(*this); }
   bool is_folder(const std::filesystem::path& path) const override;
@@ -20,9 +21,11 @@ class DataRoots final : public Source {
 
  private:
   File locate(const std::filesystem::path& path) const;
+  File locate_upload(const std::filesystem::path& uri) const;
   void require_inside(const std::filesystem::path& named, const std::filesystem::path& real) const;
 
   std::vector<std::filesystem::path> roots_;
+  std::filesystem::path uploads_;
 };
 
 }  // namespace traind

@@ -34,7 +34,7 @@ constexpr const char* kFrame = R"({
           "message": {"type": "string", "description": "For people: the values and, where there is one, the remedy."}}}}},
       "Files": {"type": "object", "required": ["file"], "properties": {"file": {
         "type": "array", "items": {"type": "string", "format": "binary"},
-        "description": "Each part's file name becomes the `path` of its predictions."}}}
+        "description": "Each part's file name is its `path`: in the predictions, or inside an uploaded folder."}}}
     }
   }
 })";
@@ -63,6 +63,8 @@ Json body_of(const Route& route, const pb::Descriptor& request, SchemaMaker& sch
   Json content;
   if (route.body == Body::kBytes) {
     content["application/octet-stream"]["schema"] = binary();
+  } else if (route.body == Body::kForm) {
+    content["multipart/form-data"]["schema"]["$ref"] = "#/components/schemas/Files";
   } else {
     if (route.body == Body::kFiles) content["multipart/form-data"]["schema"]["$ref"] = "#/components/schemas/Files";
     content["application/json"]["schema"] =

@@ -77,6 +77,7 @@ std::span<const Route> routes() {
       {"ProfileJob", "POST", "/v1/jobs/{id}:profile", json_call<v1::ProfileJobRequest>(&S::profile), Body::kFields},
       {"ListDevices", "GET", "/v1/devices", json_call<v1::ListDevicesRequest>(&S::list_devices)},
       {"UploadModel", "POST", "/v1/models", serve_model_upload, Body::kBytes},
+      {"UploadData", "POST", "/v1/uploads", serve_data_upload, Body::kForm},
   };
   return all;
 }

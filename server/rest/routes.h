@@ -16,7 +16,7 @@ class RestCall;
 // How one RPC of JobService looks over HTTP. Both the dispatch and the OpenAPI document are made from these.
 struct Route {
   // What the request's body holds. The id is in the path, and the other fields are in the query.
-  enum class Body { kNone, kJobFile, kFields, kFiles, kBytes };
+  enum class Body { kNone, kJobFile, kFields, kFiles, kForm, kBytes };
   enum class Reply { kJson, kJsonLines, kText, kBytes };
 
   std::string_view rpc;

@@ -17,8 +17,9 @@ namespace {
 // JSON is held in memory, and a form is not.
 constexpr size_t kMaxJsonBytes = 64 << 20;
 constexpr size_t kMaxFormBytes = kMaxUploadBytes + (1 << 20);
+constexpr size_t kMaxDataFormBytes = kMaxDataBytes + (64 << 20);
 
-// The files of a form, as the parts that Predict takes.
+// The files of a form, as the parts that Predict and UploadData take.
 class FormFiles {
  public:
   explicit FormFiles(HttpExchange& exchange)
@@ -154,6 +155,21 @@ void serve_model_upload(JobService& service, RestCall& call) {
     return !part.data().empty();
   };
   call.reply(service.upload_model(receive, call.caller()));
+}
+
+void serve_data_upload(JobService& service, RestCall& call) {
+  if (!is_multipart(call.exchange().header("Content-Type"))) {
+    refuse("the body is not a form; send the files as in `curl -F file=@x.npy -F file=@y.npy`");
+  }
+  call.check_body_size(kMaxDataFormBytes, "the form");
+  v1::UploadDataRequest without_parameters;
+  call.read_url(without_parameters);
+  FormFiles form(call.exchange());
+  const auto receive = [&](v1::UploadDataRequest& request) {
+    request.Clear();
+    return form.next(*request.add_files());
+  };
+  call.reply(service.upload_data(receive, call.caller()));
 }
 
 }  // namespace traind

@@ -111,6 +111,7 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   v1::PlanJobRequest planning;
   *planning.mutable_spec() = request.spec();
   planning.set_job_file(request.job_file());
+  uploads_.renew(request.spec());
   const References references(*planning.mutable_spec(), components_, scheduler_);
   const v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, components_.folder,
                                   scheduler_.devices(), call.checker());
@@ -122,6 +123,7 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
 v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
   v1::PlanJobRequest planning = request;
+  uploads_.renew(request.spec());
   const References references(*planning.mutable_spec(), components_, scheduler_);
   v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/false, components_.folder, scheduler_.devices(),
                             call.checker());
@@ -183,6 +185,7 @@ v1::Job JobService::resume(const v1::ResumeJobRequest& request) {
 
 v1::DeleteJobResponse JobService::remove(const v1::DeleteJobRequest& request) {
   scheduler_.remove(request.id());
+  uploads_.remove_expired();
   return {};
 }
 
@@ -271,6 +274,11 @@ v1::ListDevicesResponse JobService::list_devices(const v1::ListDevicesRequest& /
 v1::UploadedModel JobService::upload_model(const Source<v1::UploadModelRequest>& receive, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
   return keep_uploaded_model(components_.folder, receive, call.checker());
+}
+
+v1::UploadedData JobService::upload_data(const Source<v1::UploadDataRequest>& receive, const Caller& caller) {
+  const LongCall call(*this, caller, Stage::kDraining);
+  return uploads_.add(receive, call.checker());
 }
 
 void JobService::stop() {

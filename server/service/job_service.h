@@ -8,6 +8,7 @@
 #include "server/service/planner.h"
 #include "server/service/queries.h"
 #include "server/service/quota.h"
+#include "server/service/upload_store.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {
@@ -20,7 +21,11 @@ class JobService {
   static constexpr int kMaxLongCalls = 256;
 
   JobService(const Components& components, Scheduler& scheduler, Planner& planner)
-      : components_(components), scheduler_(scheduler), planner_(planner), queries_(components, scheduler, planner) {}
+      : components_(components),
+        scheduler_(scheduler),
+        planner_(planner),
+        queries_(components, scheduler, planner),
+        uploads_(components.folder, components.store) {}
 
   v1::Job submit(const v1::SubmitJobRequest& request, const Caller& caller);
   v1::Plan plan(const v1::PlanJobRequest& request, const Caller& caller);
@@ -40,6 +45,7 @@ class JobService {
   v1::Profile profile(const v1::ProfileJobRequest& request, const Caller& caller);
   v1::ListDevicesResponse list_devices(const v1::ListDevicesRequest& request) const;
   v1::UploadedModel upload_model(const Source<v1::UploadModelRequest>& receive, const Caller& caller);
+  v1::UploadedData upload_data(const Source<v1::UploadDataRequest>& receive, const Caller& caller);
 
   // Shuts down in stages: refuses new jobs, suspends the running ones while their watchers still see it, and then
   // ends the streams with kUnavailable.
@@ -54,6 +60,7 @@ class JobService {
   Scheduler& scheduler_;
   Planner& planner_;
   Queries queries_;
+  UploadStore uploads_;
   std::atomic<Stage> stage_ = Stage::kServing;
   Quota streams_{kMaxLongCalls, "streams"};
   Quota worker_calls_{kMaxLongCalls, "calls that wait for a worker"};

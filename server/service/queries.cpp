@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/upload_uri.h"
 #include "proto/uploads.h"
 #include "server/launcher/query.h"
 #include "server/launcher/restarts.h"
@@ -71,7 +72,9 @@ v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Ch
     refuse("mistakes is {}, and must be from 0 to {}", task.mistakes(), kMostMistakes);
   }
   task.set_thumbnails(request.thumbnails() || request.report());
-  if (!request.path().empty()) {
+  if (request.path().starts_with(kUploadScheme)) {
+    task.set_path(request.path());
+  } else if (!request.path().empty()) {
     const fs::path near = fs::path(request.working_folder()) / request.path();
     std::error_code absent;
     const fs::path found = near.is_absolute() ? fs::canonical(near, absent) : fs::path();

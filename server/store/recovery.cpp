@@ -14,17 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The jobs that have checkpoints and no row.
-std::vector<std::string> unindexed_ids(const StateFolder& folder, const Store& store) {
-  const std::vector<std::string> known = store.all_ids();
-  std::vector<std::string> ids;
-  for (const fs::path& entry : entries_of(folder.jobs())) {
-    const std::string id = entry.filename();
-    if (!std::ranges::binary_search(known, id) && !entries_of(folder.checkpoints(id)).empty()) ids.push_back(id);
-  }
-  return ids;
-}
-
 void recover_job(Store& store, Checkpoints& checkpoints, JobRecord record) {
   v1::Job& job = record.job;
   checkpoints.adopt(job);
@@ -89,6 +78,16 @@ FoundJob read_job(const StateFolder& folder, const std::string& id) {
 }
 
 }  // namespace
+
+std::vector<std::string> unindexed_ids(const StateFolder& folder, const Store& store) {
+  const std::vector<std::string> known = store.all_ids();
+  std::vector<std::string> ids;
+  for (const fs::path& entry : entries_of(folder.jobs())) {
+    const std::string id = entry.filename();
+    if (!std::ranges::binary_search(known, id) && !entries_of(folder.checkpoints(id)).empty()) ids.push_back(id);
+  }
+  return ids;
+}
 
 void recover(const StateFolder& folder, Store& store, Checkpoints& checkpoints) {
   for (const std::string& id : store.deleted_ids()) finish_deletion(folder, store, id);

@@ -7,6 +7,9 @@
 // What is done to a state directory before its daemon serves.
 namespace traind {
 
+// The jobs that have checkpoints and no row.
+std::vector<std::string> unindexed_ids(const StateFolder& folder, const Store& store);
+
 // Finishes what the last daemon had committed to: deletions and pauses. Its running jobs are queued again at their
 // latest whole checkpoints, and partial files are removed.
 void recover(const StateFolder& folder, Store& store, Checkpoints& checkpoints);

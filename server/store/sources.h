@@ -22,7 +22,7 @@ struct Sources {
   std::vector<std::string> job_ids;
 };
 
-// The folders to give a worker: the cache, and the linked checkpoints in `sources`.
+// The folders to give a worker: the cache, the uploads, and the linked checkpoints in `sources`.
 inline internal::Folders worker_folders(const StateFolder& state, const std::filesystem::path& sources = {}) {
   const auto linked = [&](const char* name) {
     return !sources.empty() && std::filesystem::exists(sources / name) ? (sources / name).string() : "";
@@ -30,6 +30,7 @@ inline internal::Folders worker_folders(const StateFolder& state, const std::fil
   internal::Folders folders;
   folders.set_cache(state.cache());
   folders.set_cache_limit_bytes(state.data_cache().limit_bytes);
+  folders.set_uploads(state.uploads());
   folders.set_weights(linked(Sources::kWeights));
   folders.set_resume_from(linked(Sources::kResumeFrom));
   return folders;

@@ -38,6 +38,7 @@ class StateFolder {
   std::filesystem::path device_lock(const std::string& device) const { return staging() / (device + ".lock"); }
   std::filesystem::path cache() const { return root_ / "cache"; }
   DataCache data_cache() const { return {cache(), cache_limit_bytes_}; }
+  std::filesystem::path uploads() const { return root_ / "uploads"; }
   std::filesystem::path jobs() const { return root_ / "jobs"; }
   std::filesystem::path job_log(const std::string& id) const { return jobs() / id / "log"; }
   std::filesystem::path checkpoints(const std::string& id) const { return jobs() / id / "checkpoints"; }

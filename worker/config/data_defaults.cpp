@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/upload_uri.h"
 #include "worker/config/fine_tuning.h"
 #include "worker/config/mask_defaults.h"
 #include "worker/config/photo_defaults.h"
@@ -216,6 +217,7 @@ void add_usual_letterboxing(bool has_colours, const DatasetInfo& train, v1::Data
 }  // namespace
 
 std::string absolute_path(const fs::path& base, const std::string& given) {
+  if (given.starts_with(kUploadScheme)) return given.ends_with('/') ? given.substr(0, given.size() - 1) : given;
   fs::path path = base / given;
   // After a link, `..` is the parent of where the link leads, so only the file system can remove it.
   if (std::find(path.begin(), path.end(), "..") != path.end()) {

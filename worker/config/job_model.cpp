@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/upload_uri.h"
 #include "proto/json.h"
 #include "worker/config/data_defaults.h"
 #include "worker/config/fine_tuning.h"
@@ -16,8 +17,6 @@ namespace traind {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kUploadScheme = "upload://";
 
 onnx::UserGraph open_upload(const std::string& address, const Locations& locations) {
   const std::string name = address.substr(kUploadScheme.size());

@@ -29,7 +29,8 @@ struct Locations {
 // For a message with `data_roots` and `folders`.
 template <typename Task>
 Locations locations_of(const Task& task) {
-  return {.roots = DataRoots({task.data_roots().begin(), task.data_roots().end()}), .folders = task.folders()};
+  return {.roots = DataRoots({task.data_roots().begin(), task.data_roots().end()}, task.folders().uploads()),
+          .folders = task.folders()};
 }
 
 }  // namespace traind
