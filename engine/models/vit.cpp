@@ -67,7 +67,10 @@ Model vit(const std::string& name, int64_t width, int depth) {
           .default_size = 224,
           .head = "head",
           .forward = forward,
-          .features = {.drop_rate = true, .drop_path_rate = true, .global_pools = {"token", "avg", "max", "avgmax"}},
+          .features = {.drop_rate = true,
+                       .drop_path_rate = true,
+                       .global_pools = {"token", "avg", "max", "avgmax"},
+                       .patch = kPatch},
           .is_transformer = true,
           .mean = {0.5, 0.5, 0.5},
           .std = {0.5, 0.5, 0.5}};

@@ -234,7 +234,8 @@ void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& wei
     check_architecture(weights, given.name(), "model.name");
     if (!given.has_global_pool() && !weights.global_pool.empty()) given.set_global_pool(weights.global_pool);
   }
-  if (!given.has_global_pool() && is_vit(spec) && weights.has("fc_norm.weight")) given.set_global_pool("avg");
+  if (!given.has_global_pool() && model.features.patch > 0 && weights.has("fc_norm.weight"))
+    given.set_global_pool("avg");
   if (const auto kept = outputs_to_keep(spec, model, &weights);
       kept && !given.has_num_classes() && !format_of(spec).reads_files()) {
     given.set_num_classes(*kept);

@@ -133,7 +133,7 @@ Phase make_phase(const Recipe& recipe, const PhaseSettings& settings, Catalog& c
       refuse("data.{} has {} values, and needs 1, or one for each of {} channels", key, count, channels);
     }
   }
-  if (is_vit(settings.job) && !recipe.phases.empty() &&
+  if (recipe.model().features.patch > 0 && !recipe.phases.empty() &&
       settings.extents != recipe.phases[0].train.options.transform.extents()) {
     refuse(
         "a ViT's position embeddings are for one size, which every phase must keep; for another size, start a "

@@ -31,8 +31,6 @@ LossOptions loss_options(const v1::LossSpec& loss) {
 
 }  // namespace
 
-bool is_vit(const v1::JobSpec& job) { return job.model().name().starts_with("vit_"); }
-
 ModelOptions model_options(const v1::ModelSpec& model) {
   return {.num_classes = model.num_classes(),
           .zero_init_last = model.has_zero_init_last() ? std::optional(model.zero_init_last()) : std::nullopt,

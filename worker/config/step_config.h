@@ -7,8 +7,6 @@
 
 namespace traind {
 
-bool is_vit(const v1::JobSpec& job);
-
 // Only those that the spec sets.
 ModelOptions model_options(const v1::ModelSpec& model);
 Freezing freezing_of(const v1::ModelSpec& model);
