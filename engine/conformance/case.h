@@ -48,6 +48,9 @@ std::vector<Case> fused_cases();
 // Matmul, convolution, pooling and attention.
 std::vector<Case> layer_cases();
 
+// Integers, gathers, and attention with masks.
+std::vector<Case> token_cases();
+
 std::vector<Case> all_cases();
 
 // Products with passes around them, which a GPU's kernel carries. They are not among all_cases(), as they add no op.

@@ -78,6 +78,7 @@ Value Builder::add(const TensorType& type, const std::function<double()>& draw) 
 std::vector<Case> all_cases() {
   std::vector<Case> cases = fused_cases();
   std::ranges::move(layer_cases(), std::back_inserter(cases));
+  std::ranges::move(token_cases(), std::back_inserter(cases));
   return cases;
 }
 

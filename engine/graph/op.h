@@ -64,14 +64,18 @@ struct OpDef {
   // slice of a concat. Otherwise they are given dense outputs.
   bool writes_strided = false;
 
-  // For kKernel: the index of an output that stays in fp32 under mixed precision, also where other kernels read it.
+  // For kKernel: the index of an output that it writes in fp32 under mixed precision too, and a bit for each input that
+  // it reads so.
   std::optional<int> fp32_output = std::nullopt;
+  uint32_t fp32_inputs = 0;
 
   // Multiplications and additions, for ops whose time is spent on arithmetic.
   double (*flops)(const Types& inputs, const std::any& attributes) = nullptr;
 
   // The attributes, for the printer.
   std::string (*describe)(const std::any& attributes) = nullptr;
+
+  bool reads_fp32(size_t input) const { return (fp32_inputs >> input & 1) != 0; }
 };
 
 }  // namespace traind

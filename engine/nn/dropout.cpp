@@ -12,14 +12,6 @@ namespace {
 // The upper bits of a hash, as many as fp32 holds.
 Value as_key(Graph& graph, uint64_t hash) { return constant(graph, static_cast<double>(hash >> 40)); }
 
-// The module's random keys, one for each sample.
-Value module_keys(const Scope& scope) {
-  Network& network = scope.network();
-  network.graph.set_label(scope.path());
-  return random_uniform(network.sample_keys,
-                        as_key(network.graph, XXH3_64bits(scope.path().data(), scope.path().size())));
-}
-
 // The dropout mask: 0 where a value is dropped, and 1 / (1 - rate) elsewhere.
 Value factors(Value draws, Value rate) {
   const Value kept = 1.0 - greater(rate, draws);
@@ -34,6 +26,13 @@ Value sample_keys(uint64_t seed, Value step, Value first_sample, int64_t count) 
   const Value step_key = random_uniform(job_key, cast(step, DType::kF32));
   const Value first = cast(first_sample, DType::kF32);
   return random_uniform(step_key, iota(graph, count) + first);
+}
+
+Value module_keys(const Scope& scope) {
+  Network& network = scope.network();
+  network.graph.set_label(scope.path());
+  return random_uniform(network.sample_keys,
+                        as_key(network.graph, XXH3_64bits(scope.path().data(), scope.path().size())));
 }
 
 Value dropout(const Scope& scope, Value x, double rate) {

@@ -10,6 +10,9 @@ namespace traind {
 // Returns the value for Network::sample_keys. `step` and `first_sample` are scalars.
 Value sample_keys(uint64_t seed, Value step, Value first_sample, int64_t count);
 
+// The module's own random keys, one for each sample. Only for training.
+Value module_keys(const Scope& scope);
+
 // `x` is [samples, features]. Dropout and DropPath do nothing in evaluation.
 Value dropout(const Scope& scope, Value x, double rate);
 

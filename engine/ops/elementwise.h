@@ -1,6 +1,8 @@
 #pragma once
 
-// Operands broadcast as in NumPy, and must share one floating-point type.
+// Operands broadcast as in NumPy, and must share one type. It is floating-point, though constants, iota(), the four
+// operators, comparisons and select() also take i32. That is exact, and its division truncates. A boolean is a float
+// that is 0 or 1.
 
 #include "engine/graph/graph.h"
 #include "engine/ops/scalar.h"
@@ -21,7 +23,7 @@ Value constant_like(Value like, double value);
 // 0, 1, ..., count - 1.
 Value iota(Graph& graph, int64_t count, DType dtype = DType::kF32);
 
-// From any type to a floating-point one.
+// From any type to a floating-point one, or to i32, which truncates and saturates.
 Value cast(Value x, DType dtype);
 Value broadcast(Value x, const Shape& shape);
 // Casts and broadcasts in one op.
@@ -34,6 +36,8 @@ Value exp(Value x);
 Value log(Value x);
 Value sqrt(Value x);
 Value sin(Value x);
+Value cos(Value x);
+Value floor(Value x);
 Value relu(Value x);
 Value sigmoid(Value x);
 Value silu(Value x);
@@ -54,12 +58,17 @@ inline Value operator/(Value a, double b) { return a / constant_like(a, b); }
 inline Value operator/(double a, Value b) { return constant_like(b, a) / b; }
 inline Value operator-(Value x) { return x * -1.0; }
 
-// Comparisons give 1 where they hold, else 0.
+// Comparisons give 1 where they hold, else 0. Those of integers are f32.
 Value greater(Value a, Value b);
 Value equal(Value a, Value b);
+
+// These two take a condition of any type, which holds where it is not 0.
+Value nonzero(Value condition);
 Value select(Value condition, Value if_true, Value if_false);
 
 // For the shape rules of ops: the one floating-point type of all `inputs`, or a refusal.
 DType common_float_type(const Types& inputs);
+// The shape that all `inputs` broadcast to, or a refusal.
+Shape common_shape(const Types& inputs);
 
 }  // namespace traind

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "engine/ops/elementwise.h"
+#include "engine/ops/integer.h"
 #include "engine/ops/pooling.h"
 #include "engine/ops/view.h"
 #include "engine/tensor/arithmetic.h"
@@ -20,6 +21,10 @@ Types infer_reduction(const Types& inputs, const std::any& attributes) {
 
 double reduced_count(Value x, const Shape& result) {
   return static_cast<double>(x.shape().count()) / static_cast<double>(result.count());
+}
+
+bool is_integer_reduction(Value x, const Shape& result) {
+  return x.dtype() == DType::kI32 && broadcasts_to(result, x.shape());
 }
 
 Values sum_gradient(const Application& op, const Values& dy) { return {broadcast(dy[0], op.inputs[0].shape())}; }
@@ -72,12 +77,15 @@ constexpr OpDef kMoments{
 }  // namespace
 
 Value sum(Value x, const Shape& result) {
-  return x.shape() == result ? x : apply(kSum, {x}, Reduce{Reduction::kSum, result});
+  if (x.shape() == result) return x;
+  return is_integer_reduction(x, result) ? integer_sum(x, result) : apply(kSum, {x}, Reduce{Reduction::kSum, result});
 }
 
 Value mean(Value x, const Shape& result) { return sum(x, result) / reduced_count(x, result); }
 
-Value max(Value x, const Shape& result) { return apply(kMax, {x}, Reduce{Reduction::kMax, result}); }
+Value max(Value x, const Shape& result) {
+  return is_integer_reduction(x, result) ? integer_max(x, result) : apply(kMax, {x}, Reduce{Reduction::kMax, result});
+}
 
 Moments moments(Value x, const Shape& result) {
   const Values outputs = x.graph().add(kMoments, {x}, Reduce{Reduction::kMoments, result});

@@ -19,6 +19,7 @@ struct Moments {
   Value variance;  // Biased: divided by the count.
 };
 
+// sum() and max() also take i32, and are then exact.
 Value sum(Value x, const Shape& result);
 Value mean(Value x, const Shape& result);
 // The first of equal maxima gets the gradient.

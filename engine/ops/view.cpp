@@ -139,9 +139,10 @@ Types infer_concat(const Types& inputs, const std::any& attributes) {
     if (with_extent(part.shape, axis, 1) != with_extent(inputs[0].shape, axis, 1)) {
       refuse("the parts may differ only along axis {}", axis);
     }
+    if (part.dtype != inputs[0].dtype) refuse("the parts must have one type");
     extent += part.shape[axis];
   }
-  return {{common_float_type(inputs), with_extent(inputs[0].shape, axis, extent)}};
+  return {{inputs[0].dtype, with_extent(inputs[0].shape, axis, extent)}};
 }
 
 Values concat_gradient(const Application& op, const Values& dy) {

@@ -132,16 +132,18 @@ class Lowering {
 
   void lower_kernel(const Node& node) {
     Launch launch{.op = node.op, .attributes = node.attributes, .outputs = homes(node), .label = node.label};
-    for (const ValueId input : node.inputs) launch.inputs.push_back(operand(input, node));
+    for (const ValueId input : node.inputs) {
+      launch.inputs.push_back(operand(input, node, node.op->reads_fp32(launch.inputs.size())));
+    }
     program_.launches.push_back(std::move(launch));
   }
 
   // The value in a type and a layout that the kernel reads.
-  View operand(ValueId value, const Node& kernel) {
-    const std::optional<View> view = twins_.contains(value) ? twins_[value] : views_[value];
-    const DType dtype = storage_.as_operand[value];
+  View operand(ValueId value, const Node& kernel, bool is_wide) {
+    const std::optional<View> view = twins_.contains(value) && !is_wide ? twins_[value] : views_[value];
+    const DType dtype = is_wide ? graph_.type(value).dtype : storage_.as_operand[value];
     if (view && view->dtype == dtype && (kernel.op->reads_strided || view->layout.is_dense())) return *view;
-    if (!kernel.op->reads_strided || !is_permutation_of_base(value)) return dense_copy(value, dtype, kernel);
+    if (is_wide || !kernel.op->reads_strided || !is_permutation_of_base(value)) return dense_copy(value, dtype, kernel);
     // A transposed weight is converted in the order that it lies in, and its copy is read transposed. Other views of
     // the weight make their own copies: one that lasted until the backward pass would raise the least budget.
     const ValueId base = graph_.base(value);
@@ -239,7 +241,8 @@ class Lowering {
   int fetch(FusedLaunch& launch, ValueId value) const {
     if (!is_constant(graph_, value)) return launch.load(*views_[value]);
     const auto& attributes = std::any_cast<const Elementwise&>(graph_.node(graph_.producer(value)).attributes);
-    return launch.emit({.op = ScalarOp::kConstant, .constant = attributes.constant});
+    const int number = launch.emit({.op = ScalarOp::kConstant, .constant = attributes.constant});
+    return graph_.type(value).dtype == DType::kI32 ? launch.emit({ScalarOp::kToInteger, {number}}) : number;
   }
 
   View port(const Node& node, BufferKind kind) {

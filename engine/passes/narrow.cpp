@@ -54,6 +54,11 @@ Reads reads_for_all(const Graph& graph, const Node& node) {
   return {Part{Shape(std::span(shape.begin(), axis)).count(), shape[axis], begin}};
 }
 
+bool treats_queries_alike(const Node& attention, const Types& inputs) {
+  const std::optional<int> bias = attention_bias_input(kAttention, inputs.size());
+  return !std::any_cast<AttentionAttributes>(attention.attributes).causal && (!bias || inputs[*bias].shape[2] == 1);
+}
+
 // Empty if the node cannot compute `part` of its outputs by itself.
 Reads reads_for(const Graph& graph, const Node& node, const Part& part) {
   const Shape& shape = graph.type(node.outputs[0]).shape;
@@ -65,7 +70,11 @@ Reads reads_for(const Graph& graph, const Node& node, const Part& part) {
   if (node.op == &kReshape && part.axis_in(inputs[0].shape)) return {part};
   if (node.op->kind == OpKind::kReduction && is_aligned(inputs[0].shape)) return {part};
   if (node.op == &kMatmul && axis == 0) return {part, std::nullopt};
-  if (node.op == &kAttention && axis == 1) return {part, std::nullopt, std::nullopt};
+  if (node.op == &kAttention && axis == 1 && treats_queries_alike(node, inputs)) {
+    Reads reads(inputs.size());
+    reads[0] = part;
+    return reads;
+  }
 
   const auto* elementwise = std::any_cast<Elementwise>(&node.attributes);
   if (node.op != &kNormalize && (elementwise == nullptr || elementwise->scalar == ScalarOp::kCopy)) return {};

@@ -14,7 +14,7 @@ void for_each_link(const Graph& graph, const Node& node, Visit visit) {
   const OpKind kind = node.op->kind;
   if (kind == OpKind::kElementwise) {
     const ScalarOp scalar = std::any_cast<const Elementwise&>(node.attributes).scalar;
-    if (scalar == ScalarOp::kExp || scalar == ScalarOp::kLog) return;
+    if (scalar == ScalarOp::kExp || scalar == ScalarOp::kLog || scalar == ScalarOp::kToInteger) return;
   } else if (kind != OpKind::kView && kind != OpKind::kConcat) {
     return;
   }
@@ -35,6 +35,11 @@ bool adds_whole_tensors(const Graph& graph, const Node& node) {
   const int64_t count = graph.type(node.outputs[0]).shape.count();
   return std::any_cast<const Elementwise&>(node.attributes).scalar == ScalarOp::kAdd &&
          std::ranges::all_of(node.inputs, [&](ValueId input) { return graph.type(input).shape.count() == count; });
+}
+
+bool casts_integers(const Node& node) {
+  const auto* attributes = std::any_cast<Elementwise>(&node.attributes);
+  return attributes != nullptr && attributes->scalar == ScalarOp::kFromInteger;
 }
 
 // Marks, by base value, the running sums that a layer norm reads or adds to. A sum that a kernel reads, and that is not
@@ -71,7 +76,9 @@ Storage choose_storage(const Graph& graph, DType precision) {
   std::vector<bool> reaches_kernel(graph.value_count());
   for (const Node& node : graph.nodes() | std::views::reverse) {
     if (node.op->kind == OpKind::kKernel) {
-      for (const ValueId input : node.inputs) is_operand[graph.base(input)] = reaches_kernel[input] = true;
+      for (size_t index = 0; const ValueId input : node.inputs) {
+        if (!node.op->reads_fp32(index++)) is_operand[graph.base(input)] = reaches_kernel[input] = true;
+      }
     }
     for_each_link(graph, node, [&](ValueId input, ValueId output) {
       if (reaches_kernel[output]) reaches_kernel[input] = true;
@@ -88,11 +95,13 @@ Storage choose_storage(const Graph& graph, DType precision) {
     const OpKind kind = node.op->kind;
     for (int index = 0; const ValueId value : node.outputs) {
       const DType dtype = graph.type(value).dtype;
-      const DType narrow = dtype == DType::kF32 && node.op->fp32_output != index++ ? precision : dtype;
-      if (kind == OpKind::kKernel) from_kernel[value] = true;
+      const DType narrow = dtype == DType::kF32 ? precision : dtype;
+      const bool is_narrow_result = kind == OpKind::kKernel && node.op->fp32_output != index++;
+      if (is_narrow_result) from_kernel[value] = true;
       const bool is_between = from_kernel[value] && reaches_kernel[value];
-      const bool may_narrow = (kind == OpKind::kElementwise || kind == OpKind::kConcat) && !is_stream[value];
-      const bool narrows = kind == OpKind::kKernel || (may_narrow && (is_operand[value] || is_between));
+      const bool may_narrow =
+          (kind == OpKind::kElementwise || kind == OpKind::kConcat) && !is_stream[value] && !casts_integers(node);
+      const bool narrows = is_narrow_result || (may_narrow && (is_operand[value] || is_between));
       storage.of_value.push_back(kind == OpKind::kView ? storage.of_value[node.inputs[0]] : narrows ? narrow : dtype);
       storage.as_operand.push_back(narrow);
       storage.is_twinned.push_back(is_stream[value] && is_operand[value] && narrow != dtype);

@@ -107,7 +107,7 @@ MISTAKES = {
     ),
     "unscaled attention": (
         f"{CUDA}/cudnn_attention.cpp",
-        "bind_scalar(graph, launch.get<double>())",
+        "bind_scalar(graph, launch.get<AttentionAttributes>().scale)",
         "bind_scalar(graph, 1)",
         ATTENTION,
         "disagrees",

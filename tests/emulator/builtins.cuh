@@ -88,6 +88,8 @@ float exp2f(float) noexcept;
 float logf(float) noexcept;
 float sqrtf(float) noexcept;
 float sinf(float) noexcept;
+float cosf(float) noexcept;
+float floorf(float) noexcept;
 float fmaf(float, float, float) noexcept;
 float fmaxf(float, float) noexcept;
 float fminf(float, float) noexcept;

@@ -92,6 +92,7 @@ std::vector<Check> Suite::checks() {
     add("op " + subject.name, &Suite::check_op, subject);
   if (!is_cpu && !options_.disabled.contains("matrix")) {
     std::vector<conformance::Case> cases = conformance::layer_cases();
+    std::ranges::move(conformance::token_cases(), std::back_inserter(cases));
     std::ranges::move(conformance::carried_cases(), std::back_inserter(cases));
     for (const conformance::Case& subject : cases) {
       // The device is not open yet, so one that has the instructions stands for it.

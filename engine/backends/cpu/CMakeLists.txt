@@ -4,7 +4,7 @@ pkg_check_modules(HIGHWAY REQUIRED IMPORTED_TARGET GLOBAL libhwy)
 find_library(ONEDNN dnnl REQUIRED)
 
 traind_library(cpu
-  SOURCES backend.cpp depthwise.cpp depthwise_strips.cpp pooling.cpp threads.cpp
+  SOURCES backend.cpp depthwise.cpp depthwise_strips.cpp gather.cpp pooling.cpp threads.cpp
   PUBLIC traind_runtime
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::HIGHWAY ${ONEDNN})
 target_compile_options(traind_cpu PRIVATE -O3)

@@ -6,6 +6,7 @@
 #include "engine/backends/cpu/kernels.h"
 #include "engine/ops/attention.h"
 #include "engine/ops/convolution.h"
+#include "engine/ops/gather.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/pooling.h"
 #include "engine/runtime/host_backend.h"
@@ -33,12 +34,15 @@ KernelPtr choose_kernel(const Launch& launch) {
       {&kAveragePool, make_pool},
       {&kAveragePoolGradient, make_pool},
       {&kAttention, make_attention},
-      {&kAttentionGradient, make_attention_gradient},
+      {&kAttentionGradient, make_attention},
+      {&kAttentionBiasGradient, make_attention},
+      {&kGather, make_gather},
+      {&kGatherGradient, make_gather},
   };
   const auto found = factories.find(launch.op);
   const auto is_foreign = [](const View& view) { return is_float(view.dtype) && view.dtype != DType::kF32; };
-  if (found == factories.end() || launch.outputs[0].dtype != DType::kF32 ||
-      std::ranges::any_of(launch.inputs, is_foreign) || std::ranges::any_of(launch.outputs, is_foreign)) {
+  if (found == factories.end() || std::ranges::any_of(launch.inputs, is_foreign) ||
+      std::ranges::any_of(launch.outputs, is_foreign)) {
     fail(ErrorCode::kUnimplemented, "{}: the CPU has no {} kernel for these types", launch.label, launch.op->name);
   }
   return found->second(launch);

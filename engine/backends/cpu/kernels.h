@@ -26,7 +26,11 @@ KernelPtr make_depthwise(const Launch& launch);
 // Any pass of any convolution.
 KernelPtr make_convolution(const Launch& launch);
 KernelPtr make_matmul(const Launch& launch);
+
+// Attention, or either of its gradients.
 KernelPtr make_attention(const Launch& launch);
-KernelPtr make_attention_gradient(const Launch& launch);
+
+// A gather or its gradient.
+KernelPtr make_gather(const Launch& launch);
 
 }  // namespace traind::cpu

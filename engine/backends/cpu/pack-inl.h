@@ -13,6 +13,8 @@
 
 #include <numbers>
 
+#include "engine/ops/scalar.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace traind::cpu::HWY_NAMESPACE {
 
@@ -151,6 +153,23 @@ struct Normal {
   P density;
   P cdf;
 };
+
+template <typename D, typename V>
+HWY_INLINE V scramble(D d, V x) {
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(d, kScrambleFirst));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(d, kScrambleSecond));
+  return hn::Xor(x, hn::ShiftRight<16>(x));
+}
+
+// ScalarOp::kRandom.
+template <typename D, typename V>
+HWY_INLINE V random_lanes(D d, V keys, V counters) {
+  const hn::RebindToUnsigned<D> words;
+  const auto stream = scramble(words, hn::Add(hn::BitCast(words, keys), hn::Set(words, 1)));
+  const auto bits = scramble(words, hn::Xor(stream, hn::BitCast(words, counters)));
+  const auto whole = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<8>(bits)));
+  return hn::Mul(whole, hn::Set(d, 0x1p-24F));
+}
 
 }  // namespace traind::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

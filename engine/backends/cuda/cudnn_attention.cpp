@@ -36,7 +36,7 @@ CudnnGraph forward_graph(const Launch& launch) {
           .set(CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC, graph.bind(launch, {Argument::kOutput, 0}, kByHead))
           .set(CUDNN_ATTR_OPERATION_SDPA_FWD_STATSDESC,
                graph.bind(Argument{Argument::kOutput, 1}, DType::kF32, per_query(launch, 1)))
-          .set(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC, bind_scalar(graph, launch.get<double>()))
+          .set(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC, bind_scalar(graph, launch.get<AttentionAttributes>().scale))
           .finalize());
   return graph;
 }
@@ -65,7 +65,7 @@ class GradientGraph {
     const Descriptor k_transposed = input(kK, kByHeadTransposed);
     const Descriptor dy = input(kDy, kByHead);
     const Descriptor log_sums = graph_.bind(Argument{Argument::kInput, kLogSums}, DType::kF32, rows);
-    const Descriptor scale = bind_scalar(graph_, launch_.get<double>());
+    const Descriptor scale = bind_scalar(graph_, launch_.get<AttentionAttributes>().scale);
 
     graph_.reserved_bytes = row_sums_bytes(launch_);
     Descriptor expected =

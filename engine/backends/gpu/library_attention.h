@@ -14,6 +14,8 @@ namespace traind::gpu {
 inline bool cudnn_takes_attention(const Launch& launch) {
   enum Input { kQ, kK, kV, kY, kLogSums };
   if (launch.op != &kAttention && launch.op != &kAttentionGradient) return false;
+  // The graphs that we give it have no bias and no mask.
+  if (launch.get<AttentionAttributes>().causal || attention_bias_input(*launch.op, launch.inputs.size())) return false;
 
   // Fused attention reads and writes 16 bytes at a time.
   const auto is_vectorized = [](const View& view) {

@@ -15,7 +15,7 @@
 namespace traind::gpu {
 namespace {
 
-enum AttentionInput { kQueries, kKeys, kValues, kAttended, kLogSums };
+enum AttentionInput { kQueries, kKeys, kValues, kAttended, kLogSums, kOutputGradient };
 
 bool is_attention(const Launch& launch) { return launch.op == &kAttention || launch.op == &kAttentionGradient; }
 
@@ -175,11 +175,16 @@ void TestBench::fill(int input, double low, double high) {
 // Attention's gradient is finite only if it is given the forward pass's real results.
 void TestBench::attend() {
   const auto split = [](const auto& all, int begin, int end) { return std::vector(&all[begin], &all[end]); };
-  const Launch forward{&kAttention, launch_.attributes, split(launch_.inputs, kQueries, kAttended),
+  // The bias and the seeds, if there are any, follow dy.
+  const auto forward_inputs = [](auto all) {
+    all.erase(all.begin() + kAttended, all.begin() + kOutputGradient + 1);
+    return all;
+  };
+  const Launch forward{&kAttention, launch_.attributes, forward_inputs(launch_.inputs),
                        split(launch_.inputs, kAttended, kLogSums + 1)};
   if (!std::ranges::all_of(forward.outputs, &Layout::is_dense, &View::layout)) return;
   tools_.own_kernels.make(forward)->run(
-      {split(addresses_.inputs, kQueries, kAttended), split(addresses_.inputs, kAttended, kLogSums + 1)});
+      {forward_inputs(addresses_.inputs), split(addresses_.inputs, kAttended, kLogSums + 1)});
 }
 
 bool TestBench::trust(Kernel& kernel) {

@@ -6,6 +6,7 @@
 #include "engine/backends/reference/kernels.h"
 #include "engine/ops/attention.h"
 #include "engine/ops/convolution.h"
+#include "engine/ops/gather.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/pooling.h"
 #include "engine/runtime/host_backend.h"
@@ -30,6 +31,9 @@ Function function_of(const Launch& launch) {
       {&kAveragePoolGradient, average_pool_gradient},
       {&kAttention, attention},
       {&kAttentionGradient, attention_gradient},
+      {&kAttentionBiasGradient, attention_gradient},
+      {&kGather, gather},
+      {&kGatherGradient, gather_gradient},
   };
   const auto found = functions.find(launch.op);
   if (found == functions.end()) fail(ErrorCode::kUnimplemented, "{} has no reference kernel", launch.op->name);

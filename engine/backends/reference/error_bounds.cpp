@@ -5,6 +5,7 @@
 
 #include "engine/ops/attention.h"
 #include "engine/ops/convolution.h"
+#include "engine/ops/gather.h"
 
 namespace traind::reference {
 namespace {
@@ -30,7 +31,13 @@ Arrays errors_before_stores(const Launch& launch, const Arrays& inputs, const Ar
   if (launch.op == &kFused) return fused_errors(launch, inputs, input_errors);
   const DType inside = rounding == Rounding::kAlsoInside ? launch.outputs[0].dtype : DType::kF32;
   if (launch.op == &kAttention) return attention_errors(launch, inputs, exact[1], inside);
-  if (launch.op == &kAttentionGradient) return attention_gradient_errors(launch, inputs, inside);
+  if (launch.op == &kAttentionGradient || launch.op == &kAttentionBiasGradient) {
+    return attention_gradient_errors(launch, inputs, inside);
+  }
+  if (launch.op == &kGather) return zeros_like(launch.outputs);
+  if (launch.op == &kGatherGradient) {
+    return mapped(compute(launch, {magnitudes(inputs)[0], inputs[1]}), [](double sum) { return kSumError * sum; });
+  }
 
   // Each other op sums its inputs or their products, so on their magnitudes it sums its terms' magnitudes.
   Arrays errors = mapped(compute(launch, magnitudes(inputs)), [](double sum) { return kSumError * sum; });

@@ -28,13 +28,12 @@ uint32_t scramble(uint32_t x) {
   return x ^ x >> 16;
 }
 
-double random_uniform(double key, double counter) {
-  const auto bits = [](double x) { return std::bit_cast<uint32_t>(static_cast<float>(x)); };
-  return (scramble(scramble(bits(key) + 1) ^ bits(counter)) >> 8) * 0x1p-24;
-}
+double to_integer(double x) { return std::isnan(x) ? 0 : std::clamp(std::trunc(x), -0x1p31, 0x1p31 - 1); }
+double wrapped(int64_t x) { return static_cast<int32_t>(x); }
 
 double evaluate(const Instruction& instruction, const Arrays& registers, int64_t position) {
   const auto operand = [&](int index) { return registers[instruction.arguments[index]][position]; };
+  const auto whole = [&](int index) { return static_cast<int64_t>(operand(index)); };
   switch (instruction.op) {
     case ScalarOp::kConstant: return instruction.constant;
     case ScalarOp::kIndex: return static_cast<double>(position);
@@ -50,12 +49,22 @@ double evaluate(const Instruction& instruction, const Arrays& registers, int64_t
     case ScalarOp::kMultiply: return operand(0) * operand(1);
     case ScalarOp::kDivide: return operand(0) / operand(1);
     case ScalarOp::kMaximum: return std::max(operand(0), operand(1));
+    case ScalarOp::kIntegerGreater:
     case ScalarOp::kGreater: return operand(0) > operand(1) ? 1 : 0;
+    case ScalarOp::kIntegerEqual:
     case ScalarOp::kEqual: return operand(0) == operand(1) ? 1 : 0;
     case ScalarOp::kSelect: return operand(0) != 0 ? operand(1) : operand(2);
     case ScalarOp::kSiluGradient: return silu_slope(operand(0)) * operand(1);
     case ScalarOp::kGeluGradient: return gelu_slope(operand(0)) * operand(1);
     case ScalarOp::kRandom: return random_uniform(operand(0), operand(1));
+    case ScalarOp::kCos: return std::cos(operand(0));
+    case ScalarOp::kFloor: return std::floor(operand(0));
+    case ScalarOp::kToInteger: return to_integer(operand(0));
+    case ScalarOp::kIntegerAdd: return wrapped(whole(0) + whole(1));
+    case ScalarOp::kIntegerSubtract: return wrapped(whole(0) - whole(1));
+    case ScalarOp::kIntegerMultiply: return wrapped(whole(0) * whole(1));
+    case ScalarOp::kIntegerDivide: return whole(1) == 0 ? 0 : wrapped(whole(0) / whole(1));
+    case ScalarOp::kFromInteger:
     case ScalarOp::kLoad:
     case ScalarOp::kCopy: break;
   }
@@ -107,14 +116,24 @@ double own_error(const Instruction& instruction, const Arrays& registers, int64_
   switch (instruction.op) {
     case ScalarOp::kLoad:
     case ScalarOp::kConstant:
+    case ScalarOp::kFromInteger:
     case ScalarOp::kIndex: return std::isinf(result) ? 0 : std::abs(result - static_cast<float>(result));
     case ScalarOp::kCopy:
     case ScalarOp::kMaximum:
     case ScalarOp::kGreater:
     case ScalarOp::kEqual:
     case ScalarOp::kSelect:
+    case ScalarOp::kFloor:
+    case ScalarOp::kToInteger:
+    case ScalarOp::kIntegerAdd:
+    case ScalarOp::kIntegerSubtract:
+    case ScalarOp::kIntegerMultiply:
+    case ScalarOp::kIntegerDivide:
+    case ScalarOp::kIntegerGreater:
+    case ScalarOp::kIntegerEqual:
     case ScalarOp::kRandom: return 0;
     case ScalarOp::kLog:
+    case ScalarOp::kCos:
     case ScalarOp::kSin: return error_beside(1);
     // Its sigmoid may underflow where its result does not.
     case ScalarOp::kSilu: return error_beside(0) + size(0) * std::numeric_limits<float>::min();
@@ -174,6 +193,11 @@ void write_errors(const Store& store, const Array& values, Array errors, const s
 
 }  // namespace
 
+double random_uniform(double key, double counter) {
+  const auto bits = [](double x) { return std::bit_cast<uint32_t>(static_cast<float>(x)); };
+  return (scramble(scramble(bits(key) + 1) ^ bits(counter)) >> 8) * 0x1p-24;
+}
+
 void fused(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
   const auto& kernel = launch.get<FusedKernel>();
   const Arrays registers = registers_of(launch, inputs);
@@ -190,7 +214,8 @@ Arrays fused_errors(const Launch& launch, const Arrays& inputs, const Arrays& in
   for (const Instruction& instruction : kernel.instructions) {
     const Array& results = registers[errors.size()];
     Array each(results.size());
-    for (int64_t i = 0; i < std::ssize(each); ++i) {
+    const bool is_exact = instruction.op == ScalarOp::kLoad && launch.inputs[instruction.input].dtype == DType::kI32;
+    for (int64_t i = 0; i < std::ssize(each) && !is_exact; ++i) {
       each[i] = own_error(instruction, registers, i, results[i]) + inherited_error(instruction, registers, errors, i);
     }
     if (instruction.op == ScalarOp::kLoad && !load_errors.empty()) {

@@ -20,6 +20,9 @@ Arrays compute(const Launch& launch, const Arrays& inputs);
 // An array for each view, of its size.
 Arrays zeros_like(const std::vector<View>& views);
 
+// ScalarOp::kRandom.
+double random_uniform(double key, double counter);
+
 void fused(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 void matmul(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 void conv(const Launch& launch, const Arrays& inputs, Arrays& outputs);
@@ -30,6 +33,8 @@ void max_pool_gradient(const Launch& launch, const Arrays& inputs, Arrays& outpu
 void average_pool(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 void average_pool_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 void attention(const Launch& launch, const Arrays& inputs, Arrays& outputs);
-void attention_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void attention_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);  // Or that of its bias.
+void gather(const Launch& launch, const Arrays& inputs, Arrays& outputs);
+void gather_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs);
 
 }  // namespace traind::reference

@@ -2,6 +2,7 @@
 
 #include "engine/backends/reference/kernels.h"
 #include "engine/ops/convolution.h"
+#include "engine/ops/gather.h"
 
 namespace traind::reference {
 namespace {
@@ -38,6 +39,17 @@ void for_each_candidate(const Launch& launch, Visit visit) {
     window.for_each_source(y / channels % window.output_pixels(), [&](int64_t tap, int64_t source) {
       visit(static_cast<double>(tap), (sample * window.input_pixels() + source) * channels + y % channels, y);
     });
+  }
+}
+
+// Calls visit(an element of a gather's result, the element of the table that it is).
+template <typename Visit>
+void for_each_gathered(const Shape& table, const View& indices, const Array& values, Visit visit) {
+  const Shape result{table[0], indices.layout.shape[1], table[2]};
+  const Dims strides = Layout::dense(indices.layout.shape).strides_over(result);
+  for (int64_t i = 0; i < result.count(); ++i) {
+    const int64_t row = gathered_row(static_cast<int64_t>(values[offset_of(i, result, strides)]), table[1]);
+    visit(i, (i / result[2] / result[1] * table[1] + row) * table[2] + i % table[2]);
   }
 }
 
@@ -89,6 +101,16 @@ void average_pool(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
 void average_pool_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
   const auto taps = static_cast<double>(launch.get<Window>().taps());
   for_each_candidate(launch, [&](double /*tap*/, int64_t x, int64_t y) { outputs[0][x] += inputs[0][y] / taps; });
+}
+
+void gather(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
+  for_each_gathered(launch.inputs[0].layout.shape, launch.inputs[1], inputs[1],
+                    [&](int64_t y, int64_t x) { outputs[0][y] = inputs[0][x]; });
+}
+
+void gather_gradient(const Launch& launch, const Arrays& inputs, Arrays& outputs) {
+  for_each_gathered(launch.outputs[0].layout.shape, launch.inputs[1], inputs[1],
+                    [&](int64_t y, int64_t x) { outputs[0][x] += inputs[0][y]; });
 }
 
 }  // namespace traind::reference

@@ -87,6 +87,18 @@ TEST_P(MatrixAttention, ConformsInBf16) {
   expect_matrix_kernels_to_conform(shared_cases(), DType::kBF16, /*reversed=*/false);
 }
 
+TEST_P(MatrixAttention, ConformsWithMasks) {
+  std::vector<Case> cases = conformance::token_cases();
+  std::erase_if(cases, [](const Case& subject) {
+    return !subject.name.starts_with(is_slow_run() || GetParam() == "sm_80" ? "attention" : "attention, every");
+  });
+  const auto [choices, warnings] = expect_conformance(device(/*reversed=*/false), cases, DType::kBF16);
+  EXPECT_THAT(warnings, testing::IsEmpty());
+  for (const auto& [signature, kernel] : choices) {
+    EXPECT_EQ(kernel, signature.starts_with("attention_bias") ? "traind" : "traind-matrix:" + GetParam()) << signature;
+  }
+}
+
 TEST_P(MatrixAttention, ConformsInFp16WithLowScoresAndInTheOtherOrder) {
   expect_matrix_kernels_to_conform({{"low scores", attention_with_low_scores}, cross_attention(65, 129, 64)},
                                    DType::kF16, /*reversed=*/true);
@@ -117,8 +129,9 @@ std::vector<Launch> launches_over(const Layout& layout) {
   const View x{0, DType::kBF16, layout};
   const View result{0, DType::kBF16, Layout::dense(layout.shape)};
   const View log_sums{0, DType::kF32, Layout::dense({layout.shape[0], layout.shape[2], layout.shape[1]})};
-  return {{&kAttention, 0.125, {x, x, x}, {result, log_sums}},
-          {&kAttentionGradient, 0.125, {x, x, x, result, log_sums, result}, {result, result, result}}};
+  return {
+      {&kAttention, AttentionAttributes{0.125}, {x, x, x}, {result, log_sums}},
+      {&kAttentionGradient, AttentionAttributes{0.125}, {x, x, x, result, log_sums, result}, {result, result, result}}};
 }
 
 TEST(AttentionRecipes, KeepNoScoresInMemory) {

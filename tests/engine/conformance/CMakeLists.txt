@@ -1,4 +1,4 @@
-traind_test(conformance SOURCES conformance_test.cpp error_bounds_test.cpp mixed_precision_test.cpp
+traind_test(conformance SOURCES conformance_test.cpp error_bounds_test.cpp mixed_precision_test.cpp tokens_test.cpp
   LIBRARIES traind_conformance traind_cpu traind_reference PkgConfig::HIGHWAY)
 
 # The kernels cut their work by the number of threads.

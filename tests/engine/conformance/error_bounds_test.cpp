@@ -85,8 +85,11 @@ class ErrorBounds : public testing::TestWithParam<DType> {
     constexpr double kScale = 0.2;
     const View head = dense({1, kSide, 1, kSide});
     const View per_query = dense({1, 1, kSide}, DType::kF32);
-    const Launch forward{&kAttention, kScale, {head, head, head}, {head, per_query}};
-    const Launch backward{&kAttentionGradient, kScale, {head, head, head, head, per_query, head}, {head, head, head}};
+    const Launch forward{&kAttention, AttentionAttributes{kScale}, {head, head, head}, {head, per_query}};
+    const Launch backward{&kAttentionGradient,
+                          AttentionAttributes{kScale},
+                          {head, head, head, head, per_query, head},
+                          {head, head, head}};
     const Array q = uniform(kSide * kSide, 2);
     const Array k = uniform(kSide * kSide, 2);
     const Array v = uniform(kSide * kSide, 1);

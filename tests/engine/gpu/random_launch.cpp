@@ -23,7 +23,8 @@ class LaunchMaker {
     for (int64_t inputs = 1 + random_.below(3); inputs > 0; --inputs) {
       const DType dtype = pick({DType::kF32, DType::kF32, DType::kBF16, DType::kF16, DType::kU8, DType::kI32});
       launch_.inputs.push_back(scattered(one_in(2) ? kernel_.domain : thinned(), dtype));
-      const int loaded = emit({.op = ScalarOp::kLoad, .input = static_cast<int>(launch_.inputs.size()) - 1});
+      int loaded = emit({.op = ScalarOp::kLoad, .input = static_cast<int>(launch_.inputs.size()) - 1});
+      if (dtype == DType::kI32) loaded = emit({.op = ScalarOp::kFromInteger, .arguments = {loaded}});
       value =
           emit({.op = pick({ScalarOp::kAdd, ScalarOp::kMultiply, ScalarOp::kMaximum}), .arguments = {value, loaded}});
     }

@@ -161,7 +161,8 @@ TEST(GpuLayers, LargeLayersFitTheGridAndASmallWorkspace) {
 
 TEST(GpuLayers, RefusesWhatNoKernelCanRun) {
   const View head = dense({1, 4, 1, 520});
-  const Launch attention{&kAttention, 1.0, {head, head, head}, {head, dense({1, 1, 4}, DType::kF32)}};
+  const Launch attention{
+      &kAttention, AttentionAttributes{1.0}, {head, head, head}, {head, dense({1, 1, 4}, DType::kF32)}};
   EXPECT_THAT([&] { layer_recipe(attention, kH100); },
               testing::ThrowsMessage<Error>(HasSubstr("at most 512 channels, not 520")));
   EXPECT_THAT([&] { layer_recipe(matmul_launch(1 << 20, 8, 1 << 20), kH100); },

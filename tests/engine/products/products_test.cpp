@@ -215,11 +215,12 @@ TEST_P(Products, AttentionTakesAnyLengths) {
     const View q = dense(queries);
     const View k = dense(keys);
     const View log_sums = dense({queries[0], queries[2], queries[1]});
-    const Launch forward{&kAttention, 0.5, {q, k, k}, {q, log_sums}};
+    const Launch forward{&kAttention, AttentionAttributes{0.5}, {q, k, k}, {q, log_sums}};
     std::vector<Guarded> inputs = random_inputs(forward);
     for (Guarded& output : check(forward, make_attention, inputs)) inputs.push_back(std::move(output));
     inputs.push_back(std::move(random_inputs(forward)[0]));
-    check({&kAttentionGradient, 0.5, {q, k, k, q, log_sums, q}, {q, k, k}}, make_attention_gradient, inputs);
+    check({&kAttentionGradient, AttentionAttributes{0.5}, {q, k, k, q, log_sums, q}, {q, k, k}}, make_attention,
+          inputs);
   }
 }
 

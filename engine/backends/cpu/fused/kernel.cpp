@@ -48,7 +48,7 @@ class FusedCpuKernel final : public CpuKernel {
   void prepare() override {
     program_ = compile_tiles(*std::exchange(launch_, nullptr), nest_, tiling_, machine_.strip_size);
     int64_t array = 0;
-    for (const auto& [store, offset] : program_.reductions) {
+    for (const auto& [store, offset, dtype] : program_.reductions) {
       reductions_.push_back({store, offset, array, ops_.reducer(store.reduction)});
       array += reductions_.back().is_moments() ? 2 : 1;
     }
@@ -176,9 +176,9 @@ class FusedCpuKernel final : public CpuKernel {
     const int64_t at_once = needs_help ? 1 : tiles;
     for (int64_t tile = 0; tile < tiles; tile += at_once) {
       run_stage(cursor, program_.per_tile, {.streams = streams, .tiles = at_once, .tiles_before = tile});
-      for (const auto& [store, offset] : program_.scatters) {
+      for (const auto& [store, offset, dtype] : program_.scatters) {
         const int operand = nest_.output_operand(store.output);
-        ops_.scatter(cursor.scratch + offset, view(cursor, operand), cursor.addresses.output(store.output));
+        ops_.scatter(cursor.scratch + offset, view(cursor, operand), dtype, cursor.addresses.outputs[store.output]);
       }
       for (const Reducing& reduction : std::span(reductions_).first(reduces_rows ? reductions_.size() : 0)) {
         reduction.reducer.along_rows(cursor.scratch + reduction.offset, cursor.rows, cursor.columns,

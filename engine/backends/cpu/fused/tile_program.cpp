@@ -73,7 +73,7 @@ class Compiler {
   void place_leaf(int index) {
     const Term& term = terms_[index];
     const DType dtype = term.leaf == ScalarOp::kLoad ? launch_.inputs[term.operand].dtype : DType::kF32;
-    if (term.leaf == ScalarOp::kLoad && dtype == DType::kF32 && term.varies && tiling_.is_contiguous(term.operand)) {
+    if (term.leaf == ScalarOp::kLoad && dtype != DType::kU8 && term.varies && tiling_.is_contiguous(term.operand)) {
       homes_[index] = new_stream(term.operand, true);
       return;
     }
@@ -155,14 +155,15 @@ class Compiler {
   void write(const Store& store) {
     compute(store.source);
     take(store.source);
-    const bool is_contiguous = tiling_.is_contiguous(nest_.output_operand(store.output));
+    const DType dtype = launch_.outputs[store.output].dtype;
+    const bool is_contiguous = dtype != DType::kU8 && tiling_.is_contiguous(nest_.output_operand(store.output));
     if (is_contiguous && !is_still_read(launch_.outputs[store.output].buffer)) return store_in_place(store);
     const Place waiting = is_contiguous ? new_strip() : new_tile();
     emit({Code::kStore, {waiting}});
     if (is_contiguous) {
       late_stores_.emplace_back(waiting, store);
     } else {
-      program_.scatters.push_back({store, waiting.offset});
+      program_.scatters.push_back({store, waiting.offset, dtype});
     }
   }
 

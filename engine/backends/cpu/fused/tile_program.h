@@ -23,6 +23,7 @@ struct Stage {
 struct StagedStore {
   Store store;
   int32_t offset;
+  DType dtype = DType::kF32;
 };
 
 struct StreamedOperand {

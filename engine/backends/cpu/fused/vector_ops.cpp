@@ -1,5 +1,7 @@
 #include "engine/backends/cpu/fused/vector_ops.h"
 
+#include <bit>
+#include <cmath>
 #include <limits>
 
 #include "base/error.h"
@@ -29,20 +31,9 @@ HWY_INLINE void sweep(int64_t count, Body body) {
   for (; index < count; ++index) body(kSingle, index);
 }
 
-template <typename D, typename V>
-HWY_INLINE V scramble(D d, V x) {
-  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(d, kScrambleFirst));
-  x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(d, kScrambleSecond));
-  return hn::Xor(x, hn::ShiftRight<16>(x));
-}
-
 void map_random(float* result, const float* keys, const float* counters, int64_t count) {
   sweep(count, [=](auto d, int64_t i) HWY_ATTR {
-    const hn::RebindToUnsigned<decltype(d)> words;
-    const auto stream = scramble(words, hn::Add(hn::BitCast(words, hn::LoadU(d, keys + i)), hn::Set(words, 1)));
-    const auto bits = scramble(words, hn::Xor(stream, hn::BitCast(words, hn::LoadU(d, counters + i))));
-    const auto whole = hn::ConvertTo(d, hn::BitCast(hn::RebindToSigned<decltype(d)>(), hn::ShiftRight<8>(bits)));
-    hn::StoreU(hn::Mul(whole, hn::Set(d, 0x1p-24F)), d, result + i);
+    hn::StoreU(random_lanes(d, hn::LoadU(d, keys + i), hn::LoadU(d, counters + i)), d, result + i);
   });
 }
 
@@ -55,6 +46,10 @@ HWY_INLINE V unary(D d, V x) {
     const V infinity = hn::Set(d, kInfinity);
     const V special = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(infinity), hn::Sqrt(x));
     return hn::IfThenElse(hn::And(hn::Gt(x, hn::Zero(d)), hn::Lt(x, infinity)), hn::Log(d, x), special);
+  } else if constexpr (Op == ScalarOp::kCos) {
+    return hn::Cos(d, x);
+  } else if constexpr (Op == ScalarOp::kFloor) {
+    return hn::Floor(x);
   } else {
     return hn::Sin(d, x);
   }
@@ -88,6 +83,33 @@ void map_gelu(float* result, const float* x, const float* dy, int64_t count) {
   gelu_packs<Op, Single, 1>(result, x, dy, at, count);
 }
 
+int32_t to_integer(float x) {
+  if (x >= 0x1p31F) return std::numeric_limits<int32_t>::max();
+  return std::isnan(x) ? 0 : static_cast<int32_t>(std::max(x, -0x1p31F));
+}
+
+template <ScalarOp Op>
+HWY_INLINE float on_integers(int64_t a, int64_t b) {
+  using enum ScalarOp;
+  if (Op == kIntegerGreater) return a > b ? 1 : 0;
+  if (Op == kIntegerEqual) return a == b ? 1 : 0;
+  if (Op == kIntegerDivide) return std::bit_cast<float>(static_cast<int32_t>(b == 0 ? 0 : a / b));
+  return std::bit_cast<float>(static_cast<int32_t>(Op == kIntegerAdd ? a + b : Op == kIntegerSubtract ? a - b : a * b));
+}
+
+template <ScalarOp Op>
+void map_integers(float* result, const float* a, const float* b, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    if constexpr (Op == ScalarOp::kToInteger) {
+      result[i] = std::bit_cast<float>(to_integer(a[i]));
+    } else if constexpr (Op == ScalarOp::kFromInteger) {
+      result[i] = static_cast<float>(std::bit_cast<int32_t>(a[i]));
+    } else {
+      result[i] = on_integers<Op>(std::bit_cast<int32_t>(a[i]), std::bit_cast<int32_t>(b[i]));
+    }
+  }
+}
+
 MapFunction map(ScalarOp op) {
   using enum ScalarOp;
   switch (op) {
@@ -97,6 +119,16 @@ MapFunction map(ScalarOp op) {
     case kGelu: return map_gelu<kGelu>;
     case kGeluGradient: return map_gelu<kGeluGradient>;
     case kRandom: return map_random;
+    case kCos: return map_unary<kCos>;
+    case kFloor: return map_unary<kFloor>;
+    case kToInteger: return map_integers<kToInteger>;
+    case kFromInteger: return map_integers<kFromInteger>;
+    case kIntegerAdd: return map_integers<kIntegerAdd>;
+    case kIntegerSubtract: return map_integers<kIntegerSubtract>;
+    case kIntegerMultiply: return map_integers<kIntegerMultiply>;
+    case kIntegerDivide: return map_integers<kIntegerDivide>;
+    case kIntegerGreater: return map_integers<kIntegerGreater>;
+    case kIntegerEqual: return map_integers<kIntegerEqual>;
     default: fail(ErrorCode::kUnimplemented, "the CPU has no scalar op number {}", static_cast<int>(op));
   }
 }
@@ -219,13 +251,18 @@ HWY_NOINLINE void convert(const Element* HWY_RESTRICT memory, const TileView& vi
 }
 
 void gather(DType dtype, const std::byte* memory, const TileView& view, float* tile) {
-  if (dtype == DType::kF32) return convert(reinterpret_cast<const float*>(memory), view, tile);
   if (dtype == DType::kU8) return convert(reinterpret_cast<const uint8_t*>(memory), view, tile);
-  convert(reinterpret_cast<const int32_t*>(memory), view, tile);
+  convert(reinterpret_cast<const float*>(memory), view, tile);
 }
 
-void scatter(const float* HWY_RESTRICT tile, const TileView& view, float* HWY_RESTRICT memory) {
-  for_each_element(view, [&](int64_t to, int64_t from) HWY_ATTR { memory[to] = tile[from]; });
+template <typename Element>
+HWY_NOINLINE void convert_back(const float* HWY_RESTRICT tile, const TileView& view, Element* HWY_RESTRICT memory) {
+  for_each_element(view, [&](int64_t to, int64_t from) HWY_ATTR { memory[to] = static_cast<Element>(tile[from]); });
+}
+
+void scatter(const float* tile, const TileView& view, DType dtype, std::byte* memory) {
+  if (dtype == DType::kU8) return convert_back(tile, view, reinterpret_cast<uint8_t*>(memory));
+  convert_back(tile, view, reinterpret_cast<float*>(memory));
 }
 
 void write_positions(const TileView& view, float* tile) {

@@ -41,8 +41,9 @@ struct Reducer {
 struct VectorOps {
   MapFunction (*map)(ScalarOp op);  // Supports only the ops that the machine has no Code for.
   Reducer (*reducer)(Reduction reduction);
+  // A tile holds the bits of an i32, and the value of a u8.
   void (*gather)(DType dtype, const std::byte* memory, const TileView& view, float* tile);
-  void (*scatter)(const float* tile, const TileView& view, float* memory);
+  void (*scatter)(const float* tile, const TileView& view, DType dtype, std::byte* memory);
   void (*write_positions)(const TileView& view, float* tile);
 };
 

@@ -3,20 +3,20 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/ops/attention.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/backends/cpu/products/softmax.cpp"
 #include <hwy/foreach_target.h>  // Must come before the other headers of Highway.
 
-#include <hwy/highway.h>
+#include "engine/backends/cpu/pack-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace traind::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 constexpr hn::ScalableTag<float> kTag;
-constexpr int64_t kLanes = hn::MaxLanes(kTag);
+constexpr float kNever = -std::numeric_limits<float>::infinity();
 using Vector = hn::Vec<hn::ScalableTag<float>>;
 
 // exp(x) for x up to about 0, which spares it the cases of overflow. NaN stays NaN.
@@ -36,12 +36,27 @@ HWY_INLINE Vector decay(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kTag, -87.0F)), hn::Mul(series, power));
 }
 
+void add_bias(float* scores, int64_t count, float scale, const float* bias, int64_t stride) {
+  const auto add = [&](auto d, int64_t i) HWY_ATTR {
+    const auto added = hn::LoadU(d, bias + i * stride);
+    const auto sum = hn::MulAdd(hn::LoadU(d, scores + i), hn::Set(d, scale), added);
+    hn::StoreU(hn::IfThenElse(hn::Le(added, hn::Set(d, kMaskedBias)), hn::Set(d, kNever), sum), d, scores + i);
+  };
+  int64_t i = 0;
+  for (; stride == 1 && i + kLanes <= count; i += kLanes) add(kTag, i);
+  for (; i < count; ++i) add(hn::CappedTag<float, 1>(), i);
+}
+
 float forward(float* scores, int64_t count, float scale) {
-  for (int64_t i = count; i % kLanes != 0; ++i) scores[i] = -std::numeric_limits<float>::infinity();
+  for (int64_t i = count; i % kLanes != 0; ++i) scores[i] = kNever;
   Vector largest = hn::Load(kTag, scores);
   for (int64_t i = kLanes; i < count; i += kLanes) largest = hn::Max(largest, hn::Load(kTag, scores + i));
   const Vector factor = hn::Set(kTag, scale);
   const Vector shift = hn::Mul(hn::MaxOfLanes(kTag, largest), factor);
+  if (hn::GetLane(shift) == kNever && std::all_of(scores, scores + count, [](float x) { return x == kNever; })) {
+    std::fill_n(scores, count, 0.0F);
+    return 0;
+  }
 
   Vector total = hn::Zero(kTag);
   for (int64_t i = 0; i < count; i += kLanes) {
@@ -55,13 +70,23 @@ float forward(float* scores, int64_t count, float scale) {
   return hn::GetLane(shift) + std::log(hn::GetLane(total));
 }
 
-void backward(float* scores, float* gradients, int64_t count, float scale, float log_sum, float expected) {
-  const Vector factor = hn::Set(kTag, scale);
+void backward(float* scores, float* gradients, int64_t count, float scale, float log_sum, float expected,
+              float factor) {
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Vector probability = decay(hn::MulSub(hn::Load(kTag, scores + i), factor, hn::Set(kTag, log_sum)));
+    const Vector probability =
+        decay(hn::MulSub(hn::Load(kTag, scores + i), hn::Set(kTag, scale), hn::Set(kTag, log_sum)));
     const Vector excess = hn::Sub(hn::Load(kTag, gradients + i), hn::Set(kTag, expected));
     hn::Store(probability, kTag, scores + i);
-    hn::Store(hn::Mul(hn::Mul(probability, factor), excess), kTag, gradients + i);
+    hn::Store(hn::Mul(hn::Mul(probability, hn::Set(kTag, factor)), excess), kTag, gradients + i);
+  }
+}
+
+void drop(float* values, int64_t count, float seed, float rate) {
+  const Vector factor = hn::Set(kTag, 1 / (1 - rate));
+  Vector keys = hn::Iota(kTag, 0);
+  for (int64_t i = 0; i < count; i += kLanes, keys = hn::Add(keys, hn::Set(kTag, kLanes))) {
+    const auto drops = hn::Lt(random_lanes(kTag, hn::Set(kTag, seed), keys), hn::Set(kTag, rate));
+    hn::Store(hn::Mul(hn::Load(kTag, values + i), hn::IfThenZeroElse(drops, factor)), kTag, values + i);
   }
 }
 
@@ -76,7 +101,7 @@ float dot(const float* a, const float* b, int64_t count) {
 
 }  // namespace
 
-SoftmaxOps target_softmax_ops() { return {forward, backward, dot}; }
+SoftmaxOps target_softmax_ops() { return {add_bias, forward, backward, drop, dot}; }
 
 }  // namespace traind::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

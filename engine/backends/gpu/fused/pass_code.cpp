@@ -254,6 +254,12 @@ class Writer {
   std::string expression(int index) {
     const Instruction& instruction = kernel_.instructions[index];
     const auto of = [&](int argument) { return value(instruction.arguments[argument]); };
+    const auto on_words = [&](char sign) {
+      return fmt::format("from_bits(__float_as_uint({}) {} __float_as_uint({}))", of(0), sign, of(1));
+    };
+    const auto compare_integers = [&](std::string_view sign) {
+      return fmt::format("fused::whole({}) {} fused::whole({}) ? 1.0f : 0.0f", of(0), sign, of(1));
+    };
     if (const std::optional<int> term = contracted_term(instruction)) return multiply_add(instruction, *term);
     switch (instruction.op) {
       case ScalarOp::kLoad:
@@ -280,6 +286,16 @@ class Writer {
       case ScalarOp::kGeluGradient:
         return fmt::format("fused::multiply(fused::gelu_slope({}, cdf{}), {})", of(0), instruction.arguments[0], of(1));
       case ScalarOp::kRandom: return fmt::format("fused::random_uniform({}, {})", of(0), of(1));
+      case ScalarOp::kCos: return fmt::format("cosf({})", of(0));
+      case ScalarOp::kFloor: return fmt::format("floorf({})", of(0));
+      case ScalarOp::kToInteger: return fmt::format("fused::to_integer({})", of(0));
+      case ScalarOp::kFromInteger: return fmt::format("to_float(fused::whole({}))", of(0));
+      case ScalarOp::kIntegerAdd: return on_words('+');
+      case ScalarOp::kIntegerSubtract: return on_words('-');
+      case ScalarOp::kIntegerMultiply: return on_words('*');
+      case ScalarOp::kIntegerDivide: return fmt::format("fused::divide_integers({}, {})", of(0), of(1));
+      case ScalarOp::kIntegerGreater: return compare_integers(">");
+      case ScalarOp::kIntegerEqual: return compare_integers("==");
       case ScalarOp::kCopy: break;
     }
     return of(0);

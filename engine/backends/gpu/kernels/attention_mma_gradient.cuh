@@ -2,9 +2,9 @@
 // `key_blocks` blocks own keys and give dk and dv, and the rest own queries and give dq. Each derives the probabilities
 // and the queries' statistics for itself, so no block waits for another and there is no workspace.
 //
-// See attention_mma_tiles.cuh; also needs a layout for each of the kernel's tensors, by its name, and what a thread has
-// the registers for: to keep kHeldTiles tiles of its warp's heads, and to load a stage while it multiplies one
-// (kPrefetches).
+// See attention_mma_tiles.cuh and attention_masks.cuh; also needs a layout for each of the kernel's tensors, by its
+// name, and what a thread has the registers for: to keep kHeldTiles tiles of its warp's heads, and to load a stage
+// while it multiplies one (kPrefetches).
 
 static_assert(kWarpTiles == 1);
 
@@ -29,6 +29,7 @@ struct Shared {
 struct Inputs {
   Tokens<const T> q, k, v, y, dy;
   Tokens<const float> log_sums;
+  Masks masks;
 };
 
 // Each of these brings Rows tokens to a Side, as a Copy does, and calls meanwhile() while they are on their way.
@@ -112,23 +113,32 @@ DEVICE void blend(Accumulator (&sums)[kHeadTiles], const Accumulator& weights, c
 template <bool OwnsKeys>
 class Gradients {
  public:
-  DEVICE explicit Gradients(const Side<kOwned>& owned) : scored_(owned.scored), weighted_(owned.weighted) {
+  DEVICE Gradients(const Side<kOwned>& owned, const Masks& masks, Index first)
+      : masks_(masks), first_(first), scored_(owned.scored), weighted_(owned.weighted) {
     UNROLL for (int n = 0; n < kLaneSums; ++n) {
       if (!OwnsKeys) statistics_[Accumulator::lane_row(n)] = owned.statistics[owned_row() + Accumulator::row(n)];
     }
   }
 
-  // Adds the terms of the 16 streamed tokens from `row` on. Only the first `count` of those exist.
-  DEVICE void add(const Side<kStreamed>& streamed, int row, Index count, float scale) {
+  // Adds the terms of the 16 streamed tokens from `row` on. Only the first `count` of those exist. The stage begins at
+  // token `first`.
+  DEVICE void add(const Side<kStreamed>& streamed, Index first, int row, Index count, float scale) {
     Accumulator probabilities = scored_.dots(streamed.scored, row);
     Accumulator d_scores = weighted_.dots(streamed.weighted, row);
     UNROLL for (int n = 0; n < kLaneSums; ++n) {
       const int column = Accumulator::column(n);
-      const Statistics query = OwnsKeys ? streamed.statistics[row + column] : statistics_[Accumulator::lane_row(n)];
-      const float probability = power_of_two(fmaf(probabilities.v[n], scale * kLog2OfE, -query.log_sum));
+      const Index own = first_ + Index(owned_row() + Accumulator::row(n));
+      const Index query = OwnsKeys ? first + row + column : own;
+      const Index key = OwnsKeys ? own : first + row + column;
+      Statistics of_query = OwnsKeys ? streamed.statistics[row + column] : statistics_[Accumulator::lane_row(n)];
+      if constexpr (kIsMasked) of_query.log_sum -= masks_.added(query, key) * kLog2OfE;
+      const float probability = power_of_two(fmaf(probabilities.v[n], scale * kLog2OfE, -of_query.log_sum));
       // A key past the end has a score of 0, which may be so far above the real ones that its exponential overflows.
       probabilities.v[n] = OwnsKeys || column < count ? probability : 0.0f;
-      d_scores.v[n] = probabilities.v[n] * scale * (d_scores.v[n] - query.mean);
+      const float kept = kDrops ? masks_.kept(query, key) : 1.0f;
+      if constexpr (kDrops) d_scores.v[n] *= kept;
+      d_scores.v[n] = probabilities.v[n] * scale * (d_scores.v[n] - of_query.mean);
+      if constexpr (kDrops) probabilities.v[n] *= kept;
     }
     if constexpr (OwnsKeys) blend(d_weighted_, probabilities, streamed.weighted, row);
     blend(d_scored_, d_scores, streamed.scored, row);
@@ -140,6 +150,8 @@ class Gradients {
   }
 
  private:
+  const Masks& masks_;
+  Index first_;  // The block's first token.
   OwnedRows scored_;
   OwnedRows weighted_;
   Statistics statistics_[kLaneRows] = {};
@@ -152,17 +164,19 @@ template <bool OwnsKeys>
 DEVICE void differentiate(Shared& shared, const Inputs& inputs, Index first_owned, float scale) {
   const Index owned_count = OwnsKeys ? inputs.k.count : inputs.q.count;
   const Index streamed_count = OwnsKeys ? inputs.q.count : inputs.k.count;
-  fill<!OwnsKeys>(shared.stages[0], inputs, 0, [&] { fill<OwnsKeys>(shared.owned, inputs, first_owned, [] {}); });
+  const Index begin = first_needed<OwnsKeys>(first_owned);
+  const Index end = end_of_needed<OwnsKeys>(first_owned, kOwned, streamed_count);
+  fill<!OwnsKeys>(shared.stages[0], inputs, begin, [&] { fill<OwnsKeys>(shared.owned, inputs, first_owned, [] {}); });
   land_copies();
 
-  Gradients<OwnsKeys> gradients(shared.owned);
+  Gradients<OwnsKeys> gradients(shared.owned, inputs.masks, first_owned);
   const bool has_tokens = first_owned + owned_row() < owned_count;  // Otherwise the warp only helps to copy.
   int full = 0;
-  UNROLL_BY(1) for (Index first = 0; first < streamed_count; first += kStreamed, full ^= 1) {
+  UNROLL_BY(1) for (Index first = begin; first < end; first += kStreamed, full ^= 1) {
     const auto multiply = [&] {
       UNROLL for (int row = 0; row < kStreamed; row += 16) {
         const Index count = streamed_count - first - row;
-        if (has_tokens && count > 0) gradients.add(shared.stages[full], row, count, scale);
+        if (has_tokens && count > 0) gradients.add(shared.stages[full], first, row, count, scale);
       }
     };
     // After the last stage this brings zeros, which reads no token.
@@ -179,11 +193,17 @@ DEVICE void differentiate(Shared& shared, const Inputs& inputs, Index first_owne
 RESIDENT_KERNEL(kThreads, kResidentBlocks)(const T* __restrict__ q, const T* __restrict__ k, const T* __restrict__ v,
                                            const T* __restrict__ y, const float* __restrict__ log_sums,
                                            const T* __restrict__ dy, T* __restrict__ dq, T* __restrict__ dk,
-                                           T* __restrict__ dv, const Sizes sizes) {
+                                           T* __restrict__ dv, const float* __restrict__ bias,
+                                           const float* __restrict__ seeds, const Sizes sizes) {
   __shared__ Shared shared;
   const Work work(sizes);
-  const Inputs inputs{work.tokens(q, sizes.q), work.tokens(k, sizes.k),   work.tokens(v, sizes.v),
-                      work.tokens(y, sizes.y), work.tokens(dy, sizes.dy), work.tokens(log_sums, sizes.log_sums)};
+  const Inputs inputs{work.tokens(q, sizes.q),
+                      work.tokens(k, sizes.k),
+                      work.tokens(v, sizes.v),
+                      work.tokens(y, sizes.y),
+                      work.tokens(dy, sizes.dy),
+                      work.tokens(log_sums, sizes.log_sums),
+                      Masks(bias, seeds, sizes, work.sample, work.head)};
   if (work.block < sizes.key_blocks) {
     const Index first = work.block * kOwned;
     differentiate<true>(shared, inputs, first, sizes.scale);

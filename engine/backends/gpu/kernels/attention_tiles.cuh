@@ -74,6 +74,15 @@ class Sequence {
   const T* data_;
 };
 
+// The dot product of one token's vectors in two sequences. All threads must call it.
+template <typename Left, typename Right>
+DEVICE float team_dot(const Left& left, const Right& right, Index token) {
+  float sum = 0;
+  for (int e = team_member(); e < kHeadSize; e += kTeamSize)
+    sum = fmaf(left.scalar(token, e), right.scalar(token, e), sum);
+  return team_sum(sum);
+}
+
 // The paddings put the rows that a warp touches together in different banks.
 using ChunkRow = float[kChunk + 4];
 struct alignas(16) Tiles {

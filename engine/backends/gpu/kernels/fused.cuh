@@ -34,13 +34,42 @@ DEVICE float random_uniform(float key, float counter) {
   return to_float(scramble(scramble(__float_as_uint(key) + 1) ^ __float_as_uint(counter)) >> 8) / 16777216.0f;
 }
 
+// A register that holds an i32 is a float with the same bits.
+DEVICE i32 whole(float x) { return i32(__float_as_uint(x)); }
+
+template <typename T>
+DEVICE float to_register(T x) {
+  return to_float(x);
+}
+
+DEVICE float to_register(i32 x) { return from_bits(u32(x)); }
+
+template <typename T>
+DEVICE T from_register(float x) {
+  return from_float<T>(x);
+}
+
+template <>
+DEVICE i32 from_register<i32>(float x) {
+  return whole(x);
+}
+
+DEVICE float to_integer(float x) {
+  return to_register(x >= 2147483648.0f ? 2147483647 : is_nan(x) ? 0 : i32(fmaxf(x, -2147483648.0f)));
+}
+
+DEVICE float divide_integers(float a, float b) {
+  if (whole(b) == -1) return from_bits(0u - __float_as_uint(a));
+  return to_register(whole(b) == 0 ? 0 : whole(a) / whole(b));
+}
+
 // N elements in registers, as packs of P.
 template <typename T, int N, int P>
 struct Vector {
   Pack<T, P> packs[N / P];
 
-  DEVICE float get(int i) const { return to_float(packs[i / P].v[i % P]); }
-  DEVICE void set(int i, float x) { packs[i / P].v[i % P] = from_float<T>(x); }
+  DEVICE float get(int i) const { return to_register(packs[i / P].v[i % P]); }
+  DEVICE void set(int i, float x) { packs[i / P].v[i % P] = from_register<T>(x); }
 
   // `step` is the distance between packs, in elements.
   template <typename Index>

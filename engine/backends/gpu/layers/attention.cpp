@@ -1,10 +1,13 @@
 #include "embedded/attention.h"
 
 #include "base/error.h"
+#include "embedded/attention_bias_gradient.h"
 #include "embedded/attention_gradient.h"
+#include "embedded/attention_masks.h"
 #include "embedded/attention_tiles.h"
 #include "engine/backends/gpu/layers/families.h"
 #include "engine/backends/gpu/layers/source.h"
+#include "engine/ops/attention.h"
 #include "engine/tensor/arithmetic.h"
 
 namespace traind::gpu {
@@ -43,7 +46,7 @@ void define_result(Source& source, std::string_view name, const View& view) {
 // those is the output that has the owned input's index.
 class Pass {
  public:
-  Pass(const Launch& launch, Input owned, Input streamed, int results) : source(launch) {
+  Pass(const Launch& launch, Input owned, Input streamed, int results) : source(launch), launch_(launch) {
     const Shape& shape = launch.inputs[owned].layout.shape;
     const int64_t head_size = shape[3];
     if (head_size > kLargestHead) {
@@ -57,7 +60,8 @@ class Pass {
     const int64_t team_rows =
         ceil_div(even_block(shape[1], kTeams * std::clamp<int64_t>(kMostSums / row_sums, 1, most_rows)), kTeams);
     const int64_t head_blocks = ceil_div(shape[1], kTeams * team_rows);
-    blocks_ = shape[0] * shape[2] * head_blocks;
+    sample_blocks = shape[2] * head_blocks;
+    streamed_tile = round_up(even_block(streamed_tokens, kMostStreamed), kTeamSize);
 
     int vector = 4;
     for (const auto& [buffer, dtype, layout] : std::span(launch.outputs).subspan(owned, results)) {
@@ -66,39 +70,72 @@ class Pass {
     }
     define_result(source, "result", launch.outputs[owned]);
     source.radix("heads", shape[2]).radix("head_blocks", head_blocks);
-    source.number("kHeadSize", head_size).real("scale", launch.get<double>());
+    source.number("kHeadSize", head_size).real("scale", launch.get<AttentionAttributes>().scale);
     source.index("owned_tokens", shape[1]).index("streamed_tokens", streamed_tokens);
-    source.number("kStreamed", round_up(even_block(streamed_tokens, kMostStreamed), kTeamSize));
+    source.number("kStreamed", streamed_tile);
     source.number("kTeamRows", team_rows).number("kThreads", kThreads).number("kResultVector", vector);
-    source.code(embedded::attention_tiles);
+    add_masks(source.code(embedded::attention_tiles), launch);
     define_sequence(source, "Queries", launch.inputs[kQ]);
     define_sequence(source, "Keys", launch.inputs[kK]);
     define_sequence(source, "Values", launch.inputs[kV]);
   }
 
+  // What the gradients' kernels also read.
+  void add_backward_inputs() {
+    const Dims& strides = launch_.inputs[kLogSums].layout.strides;
+    source.indices("log_sums", {{"sample", strides[0]}, {"head", strides[1]}, {"token", strides[2]}});
+    define_sequence(source, "Outputs", launch_.inputs[kY]);
+    define_sequence(source, "OutputGradients", launch_.inputs[kDy]);
+  }
+
   Dispatch dispatch(std::string_view kernel, std::vector<Argument> arguments) {
-    return source.code(kernel).dispatch(blocks_, kThreads, std::move(arguments));
+    const int64_t blocks = launch_.outputs[0].layout.shape[0] * sample_blocks;
+    return source.code(kernel).dispatch(blocks, kThreads, with_masks(launch_, std::move(arguments)));
   }
 
   Source source;
+  int64_t sample_blocks;  // The blocks for each sample of the result.
+  int64_t streamed_tile;
 
  private:
-  int64_t blocks_;
+  const Launch& launch_;
 };
 
 Dispatch gradient_dispatch(const Launch& launch, bool owns_keys) {
   Pass pass = owns_keys ? Pass(launch, kK, kQ, 2) : Pass(launch, kQ, kK, 1);
-  const Dims& strides = launch.inputs[kLogSums].layout.strides;
   pass.source.flag("kOwnsKeys", owns_keys);
-  pass.source.indices("log_sums", {{"sample", strides[0]}, {"head", strides[1]}, {"token", strides[2]}});
+  pass.add_backward_inputs();
   define_result(pass.source, "dv", launch.outputs[kV]);
-  define_sequence(pass.source, "Outputs", launch.inputs[kY]);
-  define_sequence(pass.source, "OutputGradients", launch.inputs[kDy]);
   return pass.dispatch(embedded::attention_gradient, {input(kQ), input(kK), input(kV), input(kY), input(kLogSums),
                                                       input(kDy), kWorkspace, output(owns_keys ? kK : kQ), output(kV)});
 }
 
 }  // namespace
+
+void add_masks(Source& source, const Launch& launch) {
+  const auto& attributes = launch.get<AttentionAttributes>();
+  const std::optional<int> place = attention_bias_input(*launch.op, launch.inputs.size());
+  const Shape& q = launch.inputs[kQ].layout.shape;
+  const Shape scores{q[0], q[2], q[1], launch.inputs[kK].layout.shape[1]};
+  const Dims bias = place ? launch.inputs[*place].layout.strides_over(scores) : Dims::filled(4, 0);
+  const Dims seeds = attributes.dropout > 0 ? launch.inputs.back().layout.strides : Dims::filled(3, 0);
+  source.indices("scores", {{"queries", scores[2]}, {"keys", scores[3]}});
+  source.indices("bias", {{"sample", bias[0]}, {"head", bias[1]}, {"query", bias[2]}, {"key", bias[3]}});
+  source.indices("seeds", {{"sample", seeds[0]}, {"head", seeds[1]}, {"query", seeds[2]}});
+  source.real("masked_bias", kMaskedBias)
+      .real("dropout", attributes.dropout)
+      .real("kept", 1 / (1 - attributes.dropout));
+  source.flag("kHasBias", place.has_value()).flag("kBiasHasQueries", bias[2] != 0);
+  source.flag("kIsCausal", attributes.causal).flag("kDrops", attributes.dropout > 0).code(embedded::attention_masks);
+}
+
+// A kernel never follows the pointer to a tensor that its launch lacks.
+std::vector<Argument> with_masks(const Launch& launch, std::vector<Argument> arguments) {
+  const int last = static_cast<int>(launch.inputs.size()) - 1;
+  arguments.push_back(input(attention_bias_input(*launch.op, launch.inputs.size()).value_or(last)));
+  arguments.push_back(input(last));
+  return arguments;
+}
 
 Recipe attention_recipe(const Launch& launch, const DeviceInfo& /*device*/) {
   Pass pass(launch, kQ, kK, 1);
@@ -108,6 +145,17 @@ Recipe attention_recipe(const Launch& launch, const DeviceInfo& /*device*/) {
 Recipe attention_gradient_recipe(const Launch& launch, const DeviceInfo& /*device*/) {
   return {{gradient_dispatch(launch, false), gradient_dispatch(launch, true)},
           launch.inputs[kLogSums].layout.shape.count() * size_of(DType::kF32)};
+}
+
+Recipe attention_bias_gradient_recipe(const Launch& launch, const DeviceInfo& /*device*/) {
+  const Shape& scores = launch.outputs[0].layout.shape;
+  Pass pass(launch, kQ, kK, 1);
+  pass.add_backward_inputs();
+  const int64_t key_tiles = ceil_div(scores[3], pass.streamed_tile);
+  pass.sample_blocks *= key_tiles;
+  pass.source.radix("key_tiles", key_tiles).index("sharing_samples", launch.inputs[kQ].layout.shape[0] / scores[0]);
+  return {{pass.dispatch(embedded::attention_bias_gradient,
+                         {input(kQ), input(kK), input(kV), input(kY), input(kLogSums), input(kDy), output(0)})}};
 }
 
 }  // namespace traind::gpu

@@ -5,6 +5,7 @@
 #include "embedded/attention_mma_gradient.h"
 #include "embedded/attention_mma_tiles.h"
 #include "engine/backends/gpu/layers/families.h"
+#include "engine/ops/attention.h"
 #include "engine/ops/view.h"
 #include "engine/tensor/arithmetic.h"
 
@@ -62,13 +63,16 @@ void define_layout(Source& source, std::string_view name, const Layout& layout) 
 Source tiles_source(const Launch& launch, MatrixFamily family, const Block& block, int64_t head_blocks) {
   const Shape& queries = launch.inputs[kQ].layout.shape;
   Source source(launch);
-  source.radix("heads", queries[2]).radix("head_blocks", head_blocks).real("scale", launch.get<double>());
+  source.radix("heads", queries[2])
+      .radix("head_blocks", head_blocks)
+      .real("scale", launch.get<AttentionAttributes>().scale);
   source.number("kHeadSize", queries[3]).number("kWarps", block.warps).number("kWarpTiles", block.warp_tiles);
   source.number("kStreamed", block.streamed).number("kResidentBlocks", block.resident_warps / block.warps);
   source.flag("kMaySwizzle", block.may_swizzle);
   define_layout(source, "q", launch.inputs[kQ].layout);
   define_layout(source, "k", launch.inputs[kK].layout);
   define_layout(source, "v", launch.inputs[kV].layout);
+  add_masks(source, launch);
   return add_mma(source, family, launch.inputs[kQ].dtype).code(embedded::attention_mma_tiles);
 }
 
@@ -78,6 +82,9 @@ int64_t held_tiles(int64_t head_tiles, MatrixFamily family) {
   if (head_tiles <= 4) return head_tiles == 4 ? 2 : head_tiles;
   return family == MatrixFamily::kNvidia && head_tiles <= 6 ? head_tiles : 0;
 }
+
+// A bias and dropout take registers of their own.
+bool has_bias(const Launch& launch) { return attention_bias_input(*launch.op, launch.inputs.size()).has_value(); }
 
 int64_t heads_in_batch(const Launch& launch) {
   const Shape& queries = launch.inputs[kQ].layout.shape;
@@ -91,17 +98,19 @@ std::optional<Recipe> attention_mma_recipe(const Launch& launch, const DeviceInf
   const Extents extents(launch);
   // Two tiles of queries halve a warp's reads of shared memory. RDNA's operands are too large for that.
   const bool is_narrow = extents.head <= 64;
-  const int64_t warp_tiles = is_narrow && extents.query_tiles > kWarps && family != MatrixFamily::kRdna ? 2 : 1;
+  const bool has_room = is_narrow && family != MatrixFamily::kRdna && !has_bias(launch);
+  const int64_t warp_tiles = has_room && extents.query_tiles > kWarps ? 2 : 1;
   // On AMD's GPUs a stage passes through registers, and CDNA runs two blocks at once only within 32 KiB each.
   const int64_t streamed = (is_narrow ? 32 : 16) * (family == MatrixFamily::kNvidia ? 2 : 1);
-  const Block block{kWarps, warp_tiles, streamed, /*may_swizzle=*/true, warp_tiles * extents.head <= 64 ? 12 : 8};
+  const Block block{kWarps, warp_tiles, streamed, /*may_swizzle=*/true,
+                    warp_tiles * extents.head <= 64 && !has_bias(launch) ? 12 : 8};
 
   const int64_t head_blocks = block.count_for(extents.query_tiles);
   Source source = tiles_source(launch, family, block, head_blocks);
   define_layout(source, "y", launch.outputs[0].layout);
   source.number("kLastTiles", (extents.key_tiles - 1) % (streamed / kTile) + 1).code(embedded::attention_mma);
   return Recipe{{source.dispatch(heads_in_batch(launch) * head_blocks, static_cast<int>(kWarps * device.lanes),
-                                 {input(kQ), input(kK), input(kV), output(0), output(1)})}};
+                                 with_masks(launch, {input(kQ), input(kK), input(kV), output(0), output(1)}))}};
 }
 
 std::optional<Recipe> attention_gradient_mma_recipe(const Launch& launch, const DeviceInfo& device,
@@ -113,7 +122,7 @@ std::optional<Recipe> attention_gradient_mma_recipe(const Launch& launch, const 
   const int64_t shared_tokens =
       kSharedBytes / (2 * (extents.head + 8) * size_of(DType::kF16) + 2 * size_of(DType::kF32));
   const int64_t warps = std::min((shared_tokens - 2 * streamed) / kTile, kWarps);
-  const Block block{warps, 1, streamed, /*may_swizzle=*/false, extents.head <= 64 ? 12 : 8};
+  const Block block{warps, 1, streamed, /*may_swizzle=*/false, extents.head <= 64 && !has_bias(launch) ? 12 : 8};
 
   const int64_t key_blocks = block.count_for(extents.key_tiles);
   const int64_t head_blocks = key_blocks + block.count_for(extents.query_tiles);
@@ -128,9 +137,9 @@ std::optional<Recipe> attention_gradient_mma_recipe(const Launch& launch, const 
   source.index("key_blocks", key_blocks).number("kHeldTiles", held_tiles(extents.head / kTile, family));
   source.flag("kPrefetches", family != MatrixFamily::kRdna || extents.head <= 96)
       .code(embedded::attention_mma_gradient);
-  return Recipe{{source.dispatch(
-      heads_in_batch(launch) * head_blocks, static_cast<int>(warps * device.lanes),
-      {input(kQ), input(kK), input(kV), input(kY), input(kLogSums), input(kDy), output(kQ), output(kK), output(kV)})}};
+  return Recipe{{source.dispatch(heads_in_batch(launch) * head_blocks, static_cast<int>(warps * device.lanes),
+                                 with_masks(launch, {input(kQ), input(kK), input(kV), input(kY), input(kLogSums),
+                                                     input(kDy), output(kQ), output(kK), output(kV)}))}};
 }
 
 }  // namespace traind::gpu

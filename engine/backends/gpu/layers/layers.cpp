@@ -5,6 +5,7 @@
 #include "engine/backends/gpu/layers/families.h"
 #include "engine/ops/attention.h"
 #include "engine/ops/convolution.h"
+#include "engine/ops/gather.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/pooling.h"
 
@@ -36,9 +37,15 @@ std::optional<Recipe> carrying_recipe(const Compound& compound, const Step& step
 
 Recipe layer_recipe(const Launch& launch, const DeviceInfo& device) {
   static const std::map<const OpDef*, Recipe (*)(const Launch&, const DeviceInfo&)> recipes{
-      {&kMaxPool, pooling_recipe},     {&kMaxPoolGradient, pooling_recipe},
-      {&kAveragePool, pooling_recipe}, {&kAveragePoolGradient, pooling_recipe},
-      {&kAttention, attention_recipe}, {&kAttentionGradient, attention_gradient_recipe},
+      {&kMaxPool, pooling_recipe},
+      {&kMaxPoolGradient, pooling_recipe},
+      {&kAveragePool, pooling_recipe},
+      {&kAveragePoolGradient, pooling_recipe},
+      {&kAttention, attention_recipe},
+      {&kAttentionGradient, attention_gradient_recipe},
+      {&kAttentionBiasGradient, attention_bias_gradient_recipe},
+      {&kGather, gather_recipe},
+      {&kGatherGradient, gather_gradient_recipe},
   };
   if (is_depthwise(launch)) return depthwise_recipe(launch, device);
   if (const auto product = product_of(launch)) return gemm_recipe(launch, device, *product);

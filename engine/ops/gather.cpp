@@ -1,0 +1,134 @@
+#include "engine/ops/gather.h"
+
+#include <limits>
+
+#include "base/error.h"
+#include "engine/ops/elementwise.h"
+#include "engine/ops/integer.h"
+#include "engine/ops/reduction.h"
+#include "engine/ops/view.h"
+
+namespace traind {
+namespace {
+
+Types infer_gather(const Types& inputs, const std::any& /*attributes*/) {
+  const auto& [dtype, table] = inputs[0];
+  const Shape& indices = inputs[1].shape;
+  if (dtype == DType::kU8 || inputs[1].dtype != DType::kI32) refuse("the indices must be i32, and the table not u8");
+  if (table.rank() != 3 || indices.rank() != 3 || !broadcasts_to(indices, {table[0], indices[1], table[2]})) {
+    refuse("the inputs must be [outer,rows,inner] and [outer or 1,count,inner or 1]");
+  }
+  constexpr int64_t kMost = std::numeric_limits<int32_t>::max();
+  if (std::max(table[1], indices[1]) > kMost) refuse("there can be at most {} rows, and as many indices", kMost);
+  return {{dtype, {table[0], indices[1], table[2]}}};
+}
+
+Types infer_gather_gradient(const Types& inputs, const std::any& attributes) {
+  const auto& [dtype, dy] = inputs[0];
+  return {{dtype, {dy[0], std::any_cast<int64_t>(attributes), dy[2]}}};
+}
+
+Values gather_gradient(const Application& op, const Values& dy) {
+  return {apply(kGatherGradient, {dy[0], op.inputs[1]}, op.inputs[0].shape()[1])};
+}
+
+// [all before the axis, the axis, all after it].
+Shape around(const Shape& shape, int axis) {
+  if (axis < 0 || axis >= shape.rank()) refuse("cannot gather along axis {} of {}", axis, to_string(shape));
+  const std::span<const int64_t> extents(shape.begin(), shape.end());
+  return {Shape(extents.first(axis)).count(), shape[axis], Shape(extents.subspan(axis + 1)).count()};
+}
+
+// Adds up faults by sample.
+class Faults {
+ public:
+  Faults(Graph& graph, int64_t batch) : graph_(graph), batch_(batch) {}
+
+  Value total() const { return total_ ? broadcast(total_, {batch_}) : Value(); }
+
+  void add(Value faults) {
+    const Shape& shape = faults.shape();
+    const bool has_samples = shape.rank() > 0 && shape[0] % batch_ == 0;
+    const Value counts = has_samples
+                             ? reshape(sum(reshape(faults, {batch_, shape.count() / batch_}), {batch_, 1}), {batch_})
+                             : sum(faults, {});
+    total_ = total_ ? total_ + counts : counts;
+  }
+
+  // Goes back through reshapes and concats, before which the indices are more likely to begin with the batch.
+  void add_indices(Value indices, int64_t rows) {
+    const Node& node = graph_.node(graph_.producer(indices.id()));
+    if (node.op == &kReshape || node.op->kind == OpKind::kConcat) {
+      for (const ValueId part : node.inputs) add_indices({graph_, part}, rows);
+      return;
+    }
+    const auto bound = [&](int64_t value) { return constant_like(indices, static_cast<double>(value)); };
+    add(greater(indices, bound(rows - 1)) + greater(bound(-rows), indices));
+  }
+
+ private:
+  Graph& graph_;
+  int64_t batch_;
+  Value total_;
+};
+
+}  // namespace
+
+const OpDef kGather{
+    .name = "gather",
+    .kind = OpKind::kKernel,
+    .infer = infer_gather,
+    .gradient = gather_gradient,
+    .fp32_output = 0,
+    .fp32_inputs = 0b11,
+};
+
+const OpDef kGatherGradient{
+    .name = "gather_gradient",
+    .kind = OpKind::kKernel,
+    .infer = infer_gather_gradient,
+    .gradient = no_gradient,
+    .fp32_output = 0,
+    .fp32_inputs = 0b11,
+};
+
+Value gather(Value table, Value indices, int axis) {
+  const Shape& shape = table.shape();
+  const Value rows =
+      apply(kGather, {reshape(table, around(shape, axis)), reshape(indices, {1, indices.shape().count(), 1})});
+  Shape result(std::span(shape.begin(), axis));
+  for (const int64_t extent : indices.shape()) result.push_back(extent);
+  for (int after = axis + 1; after < shape.rank(); ++after) result.push_back(shape[after]);
+  return reshape(rows, result);
+}
+
+Value gather_elements(Value x, Value indices, int axis) {
+  Shape spread = indices.shape();
+  const Shape given = around(spread, axis);
+  if (spread.rank() != x.shape().rank()) {
+    refuse("indices of {} cannot gather elements of {}", to_string(spread), to_string(x.shape()));
+  }
+  for (int other = 0; other < spread.rank(); ++other) {
+    if (other != axis && spread[other] != 1 && spread[other] != x.shape()[other]) x = slice(x, other, 0, spread[other]);
+  }
+  Shape result = x.shape();
+  result[axis] = spread[axis];
+  // The kernels broadcast over all the axes on one side, or over none of them.
+  for (int other = 0; other < spread.rank(); ++other) {
+    if (given[other < axis ? 0 : 2] > 1) spread[other] = result[other];
+  }
+  const Value lines = reshape(broadcast(indices, spread), around(spread, axis));
+  return reshape(apply(kGather, {reshape(x, around(x.shape(), axis)), lines}), result);
+}
+
+Value index_faults(Graph& graph, int64_t batch) {
+  Faults faults(graph, batch);
+  for (NodeId id = 0, count = graph.node_count(); id < count; ++id) {
+    const Node& node = graph.node(id);
+    if (node.op == &kGather) faults.add_indices({graph, node.inputs[1]}, graph.type(node.inputs[0]).shape[1]);
+    if (const Value wrapped = overflows(graph, node)) faults.add(wrapped);
+  }
+  return faults.total();
+}
+
+}  // namespace traind
