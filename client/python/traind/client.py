@@ -5,11 +5,11 @@ import secrets
 import tempfile
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 from . import coco, files
@@ -25,9 +25,20 @@ from .transport import Transport, lines_in
 Spec = Mapping[str, Any] | StrPath
 JobOrId = Job | str
 CheckpointChoice = Literal["best", "latest"] | int | None
+Module = TypeVar("Module")
 
 RESTART_SECONDS = 30
 DAMAGE_WARNING = "the damaged checkpoint of step"
+
+
+class Own(TypedDict, total=False):
+    """What a job can take from the caller's process."""
+
+    model: Any
+    example: Any
+    loss: Callable[..., Any] | None
+    data: Any
+    validation_data: Any
 
 
 class Client:
@@ -47,20 +58,21 @@ class Client:
     ) -> None:
         self._transport = Transport(partial(find_endpoint, url, token, state_dir, tls_ca))
 
-    def submit(self, spec: Spec, *, model: Any = None, example: Any = None, request_id: str | None = None) -> Job:
+    def submit(self, spec: Spec, *, request_id: str | None = None, **own: Unpack[Own]) -> Job:
         """Queues a job, which is a dict with a job file's fields, or such a file's path.
 
-        `model` is a torch.nn.Module to train, and `example` a batch of its input. A second call with the same
-        `request_id` returns the first one's job. The job's warnings are issued as Python's.
+        `model` is a torch.nn.Module to train, `loss` its loss, and `example` a batch. `data` and `validation_data` are
+        data sets or dicts of arrays to upload. A second call with the same `request_id` returns the first one's job.
+        The job's warnings are issued as Python's.
         """
-        job = decode(Job, self._send_job("jobs", spec, model, example, {"request_id": request_id}))
+        job = decode(Job, self._send_job("jobs", spec, own, {"request_id": request_id}))
         for warning in job.warnings:
             warnings.warn(warning, stacklevel=2)
         return job
 
-    def run(self, spec: Spec, *, model: Any = None, example: Any = None, progress: bool = True) -> Job:
+    def run(self, spec: Spec, *, progress: bool = True, **own: Unpack[Own]) -> Job:
         """Submits a job and waits for it. Ctrl-C cancels it."""
-        job = self.submit(spec, model=model, example=example)
+        job = self.submit(spec, **own)
         try:
             return self.wait(job, progress=progress)
         except KeyboardInterrupt:
@@ -71,18 +83,30 @@ class Client:
         self,
         spec: Spec,
         *,
-        model: Any = None,
-        example: Any = None,
         for_device: str | None = None,
         picture: bool = False,
         draft: bool = False,
+        **own: Unpack[Own],
     ) -> Plan:
         """What a job would take, here or on a GPU such as "h100". With `picture`, it is also drawn, as SVG.
 
         With `draft`, the spec needs only `data.train`. The rest is chosen as by `trainctl init`, and is in Plan.draft.
         """
         query = {"for_device": for_device, "picture": picture, "draft": draft}
-        return decode(Plan, self._send_job("jobs:plan", spec, model, example, query))
+        return decode(Plan, self._send_job("jobs:plan", spec, own, query))
+
+    def upload(self, data: Any) -> str:
+        """Sends a folder, or a data set or dict of arrays as NAME.npy files. Returns what to give as `data.train`.
+
+        The items of a pair are named x and y.
+        """
+        if isinstance(data, str | os.PathLike):
+            return self._upload_files(files.folder_to_upload(Path(data)))
+        from .batches import Data
+
+        with ExitStack() as stack:
+            arrays = Data(data, "`data`")
+            return self._upload_files(arrays.files(arrays.plain_names(), stack))
 
     def upload_model(self, path: StrPath) -> str:
         """Sends an ONNX file that holds all of its weights, and returns what to give as `model.onnx`."""
@@ -189,6 +213,17 @@ class Client:
         self._warn_of_damage(job)
         return path
 
+    def load_into(self, job: JobOrId, module: Module, *, checkpoint: CheckpointChoice = None) -> Module:
+        """Copies the job's weights into a torch.nn.Module with the same state_dict, and returns that.
+
+        The module keeps its device, types and mode. If a name or a shape differs, it is left as it was.
+        """
+        from .weights import load_file_into
+
+        with tempfile.TemporaryDirectory() as folder:
+            load_file_into(self.export(job, Path(folder, "weights.safetensors"), checkpoint=checkpoint), module)
+        return module
+
     def evaluate(
         self,
         job: JobOrId,
@@ -294,28 +329,24 @@ class Client:
         """The daemon's devices, with the memory that is reserved on each."""
         return decode(list[Device], self._transport.call("GET", "devices")["devices"])
 
-    def _send_job(self, route: str, spec: Spec, model: Any, example: Any, query: Mapping[str, object]) -> Any:
+    def _send_job(self, route: str, spec: Spec, own: Own, query: Mapping[str, object]) -> Any:
+        if unknown := own.keys() - Own.__annotations__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if isinstance(spec, Mapping):
             body = _to_json(spec)
         else:
             body = Path(spec).read_bytes()
             query = {**query, "job_file": Path(spec).resolve()}
-        if model is not None or example is not None:
-            body = _to_json(self._with_module(json.loads(body), model, example))
+        if any(value is not None for value in own.values()):
+            from .own_job import with_uploads
+
+            body = _to_json(with_uploads(json.loads(body), self.upload_model, self._upload_files, **own))
         return self._transport.call("POST", route, query, body=body)
 
-    def _with_module(self, spec: dict[str, Any], module: Any, example: Any) -> dict[str, Any]:
-        from .onnx_export import export_module
-
-        if module is None or example is None:
-            raise TypeError("give both `model`, a torch.nn.Module, and `example`, a batch of its input")
-        options = spec.get("model") or {}
-        if "name" in options or "onnx" in options:
-            raise ValueError("the job names a model, and `model` is another; leave out model.name and model.onnx")
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "model.onnx")
-            export_module(module, example, path, any_size=_resizes(spec, list(getattr(example, "shape", []))[2:]))
-            return spec | {"model": options | {"onnx": self.upload_model(path)}}
+    def _upload_files(self, pieces: Mapping[str, Iterable[bytes]]) -> str:
+        boundary = secrets.token_hex(16)
+        body, content_type = files.form_of(pieces, boundary), f"multipart/form-data; boundary={boundary}"
+        return str(self._transport.call("POST", "uploads", body=body, content_type=content_type)["uri"])
 
     def _pages(self, route: str, query: Mapping[str, object]) -> Iterator[dict[str, Any]]:
         token = None
@@ -349,7 +380,7 @@ class Client:
             "POST",
             _path(job, ":predict"),
             query,
-            body=files.form_of({names[path]: path for path in inputs}, boundary),
+            body=files.form_of({names[path]: files.pieces_of(path) for path in inputs}, boundary),
             content_type=f"multipart/form-data; boundary={boundary}",
             accept="application/x-ndjson",
         )
@@ -381,14 +412,6 @@ def _id_of(job: JobOrId) -> str:
 
 def _path(job: JobOrId, ending: str = "") -> str:
     return f"jobs/{quote(_id_of(job), safe='')}{ending}"
-
-
-def _resizes(spec: Mapping[str, Any], extents: list[int]) -> bool:
-    """Whether the job, or one of its phases, asks for another size."""
-    return any(
-        list(part.get("shape") or extents) != extents or any(part.get("size", extent) != extent for extent in extents)
-        for part in (spec, *spec.get("phases", []))
-    )
 
 
 def _to_json(document: Mapping[str, Any]) -> bytes:

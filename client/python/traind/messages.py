@@ -100,6 +100,8 @@ class Job:
     """Set while a running job waits for data for a tenth of its time or more."""
     predicts_boxes: bool
     """Whether Predict answers with boxes."""
+    input_names: list[str]
+    """The graph's inputs, if they are fed by name. Predict takes a folder's NAME.npy for each in one call."""
 
     @property
     def has_ended(self) -> bool:
@@ -344,6 +346,8 @@ class Plan:
     """What a model that configures itself chose for the fields that the job left open."""
     predicts_boxes: bool
     """Whether Predict answers with boxes."""
+    input_names: list[str]
+    """The graph's inputs, if they are fed by name."""
 
 
 @dataclass(frozen=True)
@@ -476,6 +480,18 @@ class Prediction:
     """For a detector: the objects that it found, best first."""
     embedding: list[float]
     """What the model's head sees, if PredictRequest.embeddings asked for it."""
+    outputs: dict[str, Output]
+    """For the task "custom": the sample's part of each of the graph's outputs, by name."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """One sample's part of a graph's output."""
+
+    shape: list[int]
+    """Its extents, without that of the batch."""
+    values: list[float]
+    """Its numbers, with the last axis varying fastest."""
 
 
 @dataclass(frozen=True)

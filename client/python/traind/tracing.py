@@ -1,13 +1,15 @@
 """Prepares a copy of a PyTorch module, so that its export shows all that decides how it trains."""
 
+import builtins
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 # Their own backward passes give the gradient that autograd would.
 PLAIN_FUNCTIONS = ("timm.", "torch.nn.")
@@ -21,11 +23,18 @@ def check_hooks(module: Any) -> None:
         raise ValueError(f"{hooked[0] or 'the module'} has a backward hook, which an export loses; remove it")
 
 
-def training_copy(module: Any) -> Any:
-    """In float32 on the CPU, and in training mode. If the module is in that already, its parts in eval mode stay so."""
+def training_copy(module: Any, loss: Any) -> tuple[Any, Any]:
+    """In float32 on the CPU, and in training mode. If the module is in that already, its parts in eval mode stay so.
+
+    Also copies a loss that is a module or a method of one.
+    """
     # deepcopy refuses a tensor that is computed from parameters, such as weight_norm's.
     computed = [each for part in module.modules() for each in vars(part).values() if torch.is_tensor(each)]
-    trainee = copy.deepcopy(module, {id(each): each.detach().clone() for each in computed if not each.is_leaf})
+    copies = {id(each): each.detach().clone() for each in computed if not each.is_leaf}
+    trainee = copy.deepcopy(module, copies)
+    if isinstance(getattr(loss, "__self__", loss), torch.nn.Module):
+        loss = copy.deepcopy(loss, copies)
+        getattr(loss, "__self__", loss).cpu().float()
     in_eval_mode = [part for part in trainee.modules() if not part.training] if trainee.training else []
     trainee.cpu().float().train()
     for part in in_eval_mode:
@@ -33,31 +42,39 @@ def training_copy(module: Any) -> Any:
     for name, part in trainee.named_modules():
         if part.training and getattr(part, "track_running_stats", False) and getattr(part, "momentum", 0) is None:
             raise ValueError(f"{name} has momentum=None, which PyTorch cannot export; give it one, such as 0.1")
-    return trainee
+        # Transformers' cache is for generating, and the planner decides what to recompute.
+        if getattr(getattr(part, "config", None), "use_cache", None) is True:
+            part.config.use_cache = False
+        if getattr(part, "gradient_checkpointing", None) is True:
+            part.gradient_checkpointing = False
+    return trainee, loss
 
 
-def rehearse(module: Any, samples: Any) -> set[int]:
-    """Runs the module once, and returns the ids of the buffers that this changes. They get their values back.
+def rehearse(module: Any, samples: Sequence[Any], trained: Collection[int]) -> tuple[dict[str, Any], set[int]]:
+    """Runs the module once, and returns its outputs and the ids of the buffers that changed, which are restored.
 
-    Raises ValueError if it writes to a parameter or has a backward pass of its own, which no export keeps.
+    Raises ValueError if it writes to a parameter or has a backward pass of its own, which no export keeps, or if its
+    first output has a gradient for a tensor whose id is not among `trained`.
     """
     before = {name: buffer.clone() for name, buffer in module.named_buffers()}
     versions = {name: (weight.data_ptr(), weight._version) for name, weight in module.named_parameters()}
     with torch.random.fork_rng(devices=[]), _DataAsDetach():
-        outputs = module(samples + torch.rand_like(samples))  # Noise moves even the statistics that zeros would not.
+        # Noise moves even the statistics that zeros would not. A probability stays one.
+        outputs = module(*((one + torch.rand_like(one)) / 2 if one.is_floating_point() else one for one in samples))
     for name, weight in module.named_parameters():
         if versions.get(name) != (weight.data_ptr(), weight._version):
+            name = name.removeprefix("module.")
             raise ValueError(f"the module's forward pass changes its parameter {name}, which only the optimiser can")
-    _check_backward([output.grad_fn for output in tree_leaves(outputs) if torch.is_tensor(output)][:1])
+    _check_backward([output.grad_fn for output in outputs.values()][:1], trained)
     changed = set()
     for name, buffer in module.named_buffers():
         if name in before and not torch.equal(buffer, before[name]):
             changed.add(id(buffer))
             buffer.data = before[name]
-    return changed
+    return outputs, changed
 
 
-def _check_backward(pending: list[Any]) -> None:
+def _check_backward(pending: list[Any], trained: Collection[int]) -> None:
     seen = set()
     while pending:
         step = pending.pop()
@@ -65,6 +82,11 @@ def _check_backward(pending: list[Any]) -> None:
             continue
         seen.add(step)
         pending += [earlier for earlier, _ in step.next_functions]
+        if isinstance(leaf := getattr(step, "variable", None), torch.nn.Parameter) and id(leaf) not in trained:
+            raise ValueError(
+                f"the loss has a gradient for a parameter of the shape {tuple(leaf.shape)} that is not the module's, "
+                "so it could not load back; make it a part of the module, or freeze it"
+            )
         function = getattr(step, "_forward_cls", None)
         if function is not None and not function.__module__.startswith(PLAIN_FUNCTIONS):
             raise ValueError(
@@ -143,3 +165,47 @@ def detach_without_grad(module: Any) -> None:
             return forward(*args, **kwargs)
 
     module.forward = detaching
+
+
+class _Redirect(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, copies: Mapping[int, Any]) -> None:
+        super().__init__()
+        self._copies = copies
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        args, named = tree_map_only(torch.Tensor, lambda one: self._copies.get(id(one), one), (args, kwargs or {}))
+        return func(*args, **named)
+
+
+def tensors_of(module: Any) -> dict[str, Any]:
+    return dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
+
+
+def redirect_to_copy(objective: Any, original: Any) -> None:
+    """A loss may reach the user's own module, as a weight penalty does. It then gets the tensors of the copy."""
+    forward, names = objective.forward, {id(tensor): name for name, tensor in tensors_of(original).items()}
+
+    @functools.wraps(forward)
+    def redirecting(*args: Any) -> Any:
+        copies = tensors_of(objective.module)  # An export swaps them for stand-ins.
+        with _Redirect({key: copies[name] for key, name in names.items() if name in copies}):
+            return forward(*args)
+
+    objective.forward = redirecting
+
+
+@contextmanager
+def open_len() -> Iterator[None]:
+    """Python's len() must give an int, which fixes the batch of an export. Within this, it gives the open extent."""
+    plain = builtins.len
+
+    def extent(sized: Any) -> Any:
+        return sized.shape[0] if isinstance(sized, torch.Tensor) and sized.ndim else plain(sized)
+
+    builtins.len = extent
+    try:
+        yield
+    finally:
+        builtins.len = plain
