@@ -21,14 +21,6 @@ struct Adapter {
   Value right;
 };
 
-// Indices that come from the data, and the table that they must lie in.
-struct IndexCheck {
-  // An f32 for each index: 1 if it is out of range, else 0. It has the samples first, if it can.
-  Value is_outside;
-  // For messages, such as: the 30522 rows of "embeddings.weight".
-  std::string table;
-};
-
 // One forward pass while it is being built. In evaluation it reads a tensor's moving average where `state` has one.
 struct Network {
   Graph& graph;
@@ -43,8 +35,6 @@ struct Network {
   int layers = 1;
   // For deep supervision: a segmenter's logits at lower resolutions, from the finest. Training learns them too.
   Values coarser_logits;
-  // The job fails if any of these holds for a sample.
-  std::vector<IndexCheck> index_checks;
 
   // If this is set, the pass writes no running statistics, and lists here the state that each would be written to.
   std::optional<Values> unwritten_statistics;

@@ -39,12 +39,15 @@ Shape around(const Shape& shape, int axis) {
   return {Shape(extents.first(axis)).count(), shape[axis], Shape(extents.subspan(axis + 1)).count()};
 }
 
-// Adds up faults by sample.
+// Finds each sample's first fault.
 class Faults {
  public:
   Faults(Graph& graph, int64_t batch) : graph_(graph), batch_(batch) {}
 
-  Value total() const { return total_ ? broadcast(total_, {batch_}) : Value(); }
+  IndexFaults total() const { return {total_ ? broadcast(total_, {batch_}) : Value(), problems_}; }
+
+  // The faults that are added from now on are of this kind.
+  void begin(std::string problem) { problems_.push_back(std::move(problem)); }
 
   void add(Value faults) {
     const Shape& shape = faults.shape();
@@ -52,7 +55,8 @@ class Faults {
     const Value counts = has_samples
                              ? reshape(sum(reshape(faults, {batch_, shape.count() / batch_}), {batch_, 1}), {batch_})
                              : sum(faults, {});
-    total_ = total_ ? total_ + counts : counts;
+    const Value numbers = nonzero(counts) * static_cast<double>(problems_.size());
+    total_ = total_ ? select(total_, total_, numbers) : numbers;
   }
 
   // Goes back through reshapes and concats, before which the indices are more likely to begin with the batch.
@@ -67,6 +71,7 @@ class Faults {
   }
 
  private:
+  std::vector<std::string> problems_;
   Graph& graph_;
   int64_t batch_;
   Value total_;
@@ -121,12 +126,18 @@ Value gather_elements(Value x, Value indices, int axis) {
   return reshape(apply(kGather, {reshape(x, around(x.shape(), axis)), lines}), result);
 }
 
-Value index_faults(Graph& graph, int64_t batch) {
+IndexFaults index_faults(Graph& graph, int64_t batch) {
   Faults faults(graph, batch);
   for (NodeId id = 0, count = graph.node_count(); id < count; ++id) {
     const Node& node = graph.node(id);
-    if (node.op == &kGather) faults.add_indices({graph, node.inputs[1]}, graph.type(node.inputs[0]).shape[1]);
-    if (const Value wrapped = overflows(graph, node)) faults.add(wrapped);
+    if (node.op == &kGather) {
+      const int64_t rows = graph.type(node.inputs[0]).shape[1];
+      faults.begin(fmt::format("an index outside the {} rows of {:?}", rows, node.label));
+      faults.add_indices({graph, node.inputs[1]}, rows);
+    } else if (const Value wrapped = overflows(graph, node)) {
+      faults.begin(fmt::format("an integer that overflows 32 bits in {:?}", node.label));
+      faults.add(wrapped);
+    }
   }
   return faults.total();
 }

@@ -26,8 +26,15 @@ Value gather(Value table, Value indices, int axis = 0);
 // than `x`, but an extent of 1 broadcasts.
 Value gather_elements(Value x, Value indices, int axis);
 
-// f32 [batch]: above 0 for each sample for which a node so far has an index out of range, or integer arithmetic that
-// wraps. A fault in a tensor that does not begin with the batch counts for all samples. Unset if no node can have one.
-Value index_faults(Graph& graph, int64_t batch);
+struct IndexFaults {
+  // f32 [batch]: for each sample the number, from 1, of the first of `problems` that it has, or else 0.
+  Value failed;
+  // Such as: an index outside the 10 rows of "table".
+  std::vector<std::string> problems;
+};
+
+// Checks the nodes so far for an index out of range, and for integer arithmetic that wraps. A fault in a tensor that
+// does not begin with the batch counts for all samples. `failed` is unset if no node can have one.
+IndexFaults index_faults(Graph& graph, int64_t batch);
 
 }  // namespace traind

@@ -42,7 +42,7 @@ struct StepConfig {
   std::vector<double> mean;  // Per channel, or one for all.
   std::vector<double> std;
   LossOptions loss;
-  // For a graph that has its own loss: the further outputs that evaluation reads as scores.
+  // For a graph that has its own loss: the outputs that evaluation reads, the loss among them.
   std::vector<std::string> score_names;
   TargetScale target_scale;
   DType precision = DType::kF32;  // Plan with the same. kF16 adds dynamic loss scaling.

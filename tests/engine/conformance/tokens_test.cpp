@@ -98,7 +98,7 @@ TEST(IndexFaults, NameTheSamplesEvenOfJoinedBatches) {
     const Value left = b.integers({4, 2}, 1);
     const Value right = b.integers({4, 2}, 1);
     gather(b.input({5, 3}), reshape(concat({left, right}, 0), {16}));
-    return nonzero(index_faults(b.graph(), 4));
+    return nonzero(index_faults(b.graph(), 4).failed);
   };
   EXPECT_THAT(run(build, {{4, -5, 0, 5, 0, 0, 0, 0}, {0, 0, 0, 0, 0, 0, -6, 0}})[0].second, ElementsAre(0, 1, 0, 1));
 }
@@ -106,9 +106,9 @@ TEST(IndexFaults, NameTheSamplesEvenOfJoinedBatches) {
 TEST(IndexFaults, IncludeArithmeticThatWraps) {
   const auto build = [](Builder& b) {
     const Value x = b.integers({4}, 1);
-    EXPECT_FALSE(index_faults(b.graph(), 4));
+    EXPECT_FALSE(index_faults(b.graph(), 4).failed);
     static_cast<void>(x * 2 + 1);
-    return nonzero(index_faults(b.graph(), 4));
+    return nonzero(index_faults(b.graph(), 4).failed);
   };
   EXPECT_THAT(run(build, {{1073741823, 1073741824, -1073741824, -1073741825}})[0].second, ElementsAre(0, 1, 0, 1));
 }
