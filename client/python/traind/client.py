@@ -284,7 +284,7 @@ class Client:
         if found.predicts_boxes:
             inputs, results = coco.prepare(given, found.input_extensions, output, annotations)
         elif annotations is None:
-            inputs = files.find_inputs(given, found.input_extensions, found.predicts_masks)
+            inputs = files.find_inputs(given, found.input_extensions, found.predicts_masks, found.input_names)
         else:
             raise ValueError(f"`annotations` is for a detector, and the job's task is {found.spec['task']}")
         has_masks = found.predicts_masks or (output is not None and not found.predicts_boxes)
@@ -292,10 +292,13 @@ class Client:
         made = files.mask_paths(inputs, output, channels, has_masks, overlay) if makes_files else {}
         most_bytes = files.BYTES_PER_CALL_OF_AVERAGED_MASKS if has_masks and ids[1:] else files.BYTES_PER_CALL
         predictions = Spool[Prediction]()
-        for some in files.split_into_calls(inputs, channels, most_bytes):
+        calls = files.split_into_calls(inputs, channels, most_bytes)
+        if are_named := len(found.input_names) > 1:
+            calls = files.split_named_inputs(inputs, takes_photos=".jpg" in found.input_extensions)
+        for some in calls:
             others = [f"{one}@{'' if choice is None else choice}" for one, choice in zip(ids, choices, strict=True)][1:]
             query = {"checkpoint": choices[0], "average_with": others, "overlay": overlay, "min_score": min_score}
-            first = self._predict_once(ids[0], query, some, made, predictions)
+            first = self._predict_once(ids[0], query, some, are_named, made, predictions)
             choices = [first["step"], *first["averaged_steps"]]  # The jobs may make better checkpoints meanwhile.
         for one in ids:
             try:
@@ -366,14 +369,12 @@ class Client:
         job: str,
         query: Mapping[str, object],
         inputs: list[Path],
+        are_named: bool,
         made: Mapping[Path, Mapping[str, Path]],
         predictions: Spool[Prediction],
     ) -> dict[str, Any]:
         """Adds to `predictions` and writes the masks and overlays as they come. Returns the reply's first message."""
-        # A path may hold anything, so files travel under plain names. Their ends tell the daemon the format, and which
-        # files of one folder are the channels of a scan.
-        folders = {path.parent: index for index, path in enumerate(inputs)}
-        names = {path: f"{folders[path.parent]}-{quote(os.fsencode(path.name))}" for path in files.with_scans(inputs)}
+        names = files.names_to_send(inputs, are_named)
         sent = {name: path for path, name in names.items()}
         boundary = secrets.token_hex(16)
         reply = self._transport.stream(

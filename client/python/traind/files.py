@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import quote
 
 from .endpoint import StrPath
 from .transport import PIECE_BYTES
@@ -29,17 +30,22 @@ OTHER_FORMAT = re.compile(
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 OVERLAY_ENDING = ".overlay.png"
 LABEL_ENDINGS = (".txt", ".xml", ".json", ".yaml")
+TABLE_ENDINGS = (".csv", ".tsv", ".tab")
+# Control codes, and the bytes of a path that are not UTF-8.
+UNSENDABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 CHANNEL_FILE = re.compile(
     r"(.*)_([0-9]{4})(\.(?:nii|nii\.gz|nrrd|mha|nhdr|mhd|png|tif|tiff|bmp))", re.IGNORECASE | re.DOTALL
 )
 
 
-def find_inputs(paths: Iterable[StrPath], extensions: Iterable[str], has_masks: bool) -> list[Path]:
+def find_inputs(
+    paths: Iterable[StrPath], extensions: Iterable[str], has_masks: bool, input_names: Sequence[str] = ()
+) -> list[Path]:
     """The files themselves, and those in the folders that end in one of the job's `input_extensions`."""
     inputs: list[Path] = []
     for path in map(Path, paths):
-        inputs += _files_in(path, tuple(extensions), has_masks) if path.is_dir() else [path]
+        inputs += _files_in(path, tuple(extensions), has_masks, input_names) if path.is_dir() else [path]
     if not inputs:
         raise ValueError("there are no files to predict on")
     for path in inputs:
@@ -65,13 +71,14 @@ def check_upload(path: Path, most_gib: int) -> None:
         raise ValueError(f"{path} has {size} bytes, and the limit for an upload is {most_gib} GiB")
 
 
-def _files_in(folder: Path, endings: tuple[str, ...], has_masks: bool) -> list[Path]:
+def _files_in(folder: Path, endings: tuple[str, ...], has_masks: bool, input_names: Sequence[str]) -> list[Path]:
+    fed = [f"{name}.npy" for name in input_names]
     files = [
         path
         for path in sorted(folder.rglob("*"))
         if path.name.lower().endswith(endings)
         and path.is_file()
-        and not any(_is_passed_over(part.lower()) for part in path.relative_to(folder).parts)
+        and not any(_is_passed_over(part.lower()) and part not in fed for part in path.relative_to(folder).parts)
         and not (has_masks and _shows_masks(folder, path.relative_to(folder)))
     ]
     if not files:
@@ -122,6 +129,36 @@ def split_into_calls(inputs: Iterable[Path], channels: int, most_bytes: int) -> 
         call.append(path)
         total += size
     yield call
+
+
+def split_named_inputs(inputs: Sequence[Path], takes_photos: bool) -> Iterator[list[Path]]:
+    """For a graph of several inputs. A folder's arrays stay together, and a table of the photos is in every call."""
+    tables = [path for path in inputs if takes_photos and path.suffix.lower() in TABLE_ENDINGS]
+    groups: dict[Path, list[Path]] = {}
+    for path in inputs:
+        if path not in tables:
+            groups.setdefault(path.parent if path.suffix.lower() == ".npy" else path, []).append(path)
+    call: list[Path] = []
+    total = 0
+    for group in groups.values():
+        size = sum(path.stat().st_size for path in group)
+        if call and (len(call) + len(group) + len(tables) > FILES_PER_CALL or total + size > BYTES_PER_CALL):
+            yield call + tables
+            call, total = [], 0
+        call += group
+        total += size
+    yield call + tables
+
+
+def names_to_send(inputs: Sequence[Path], are_named: bool) -> dict[Path, str]:
+    """The name that each file travels under, and that of each scan or folder for which the daemon may answer."""
+    if are_named:  # The daemon groups arrays by their folders, and finds a photo in a table by its path.
+        paths = [*inputs, *(path.parent for path in inputs)]
+        return {path: UNSENDABLE.sub(lambda code: quote(os.fsencode(code[0])), str(path)) for path in paths}
+    # A path may hold anything, so these are plain. Their ends tell the daemon the format, and which files of one
+    # folder are the channels of a scan.
+    folders = {path.parent: index for index, path in enumerate(inputs)}
+    return {path: f"{folders[path.parent]}-{quote(os.fsencode(path.name))}" for path in with_scans(inputs)}
 
 
 def mask_paths(
@@ -197,7 +234,7 @@ def folder_to_upload(folder: Path) -> dict[str, Iterable[bytes]]:
                 continue
             if not path.is_file():
                 raise ValueError(f"{path} is neither a file nor a folder")
-            if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", name := path.relative_to(folder).as_posix()):
+            if UNSENDABLE.search(name := path.relative_to(folder).as_posix()):
                 raise ValueError(f"{name!r} has a control code, or is not UTF-8; rename it")
             found[name], size = pieces_of(path), size + path.stat().st_size
             if len(found) > MAX_DATA_FILES or size > MAX_DATA_GIB << 30:

@@ -15,6 +15,10 @@ from .batches import Arrays, Data, Key
 from .objective import Objective, samples_from
 
 OPSET = 18
+# The job's default.
+USUAL_BATCH = 32
+# An open batch has no limit, or one from the range of an index.
+LEAST_OPEN_BATCH = 2**12
 # What safetensors can hold.
 DTYPES = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 DTYPES |= {torch.uint16, torch.uint32, torch.uint64, torch.float16, torch.bfloat16, torch.float32, torch.float64}
@@ -95,8 +99,8 @@ def _export(
     if _has_fixed_batch(program):
         with tracing.open_len():
             program = _trace(objective, samples, any_size)
-    if _has_fixed_batch(program) and batch_size is not None:
-        program = _trace(objective, samples_from(arrays, batch_size), any_size)
+    if _has_fixed_batch(program):
+        program = _trace(objective, samples_from(arrays, batch_size or USUAL_BATCH), any_size, any_batch=False)
     model = program.model
     mutated = program.exported_program.graph_signature.buffers_to_mutate.values()
     changed |= {id(objective.get_buffer(name)) for name in mutated}
@@ -113,9 +117,9 @@ def _export(
     return exported
 
 
-def _trace(objective: Objective, samples: tuple[Any, ...], any_size: bool) -> Any:
+def _trace(objective: Objective, samples: tuple[Any, ...], any_size: bool, any_batch: bool = True) -> Any:
     open_axes = [
-        {axis: torch.export.Dim.AUTO for axis in range(one.ndim if any_size and one.ndim > 2 else 1) if axis != 1}
+        dict.fromkeys([*([0] if any_batch else []), *range(2, one.ndim if any_size else 0)], torch.export.Dim.AUTO)
         for one in samples
     ]
     with warnings.catch_warnings():
@@ -132,7 +136,14 @@ def _trace(objective: Objective, samples: tuple[Any, ...], any_size: bool) -> An
 
 
 def _has_fixed_batch(program: Any) -> bool:
-    return any(isinstance(value.shape[0], int) for value in program.model.graph.inputs)
+    """The ONNX graph may call an extent open though the trace holds for only one, so this asks the trace."""
+    traced = program.exported_program
+    for node in traced.graph.find_nodes(op="placeholder"):
+        if node.name in traced.graph_signature.user_inputs:
+            extent = node.meta["val"].shape[0]
+            if isinstance(extent, int) or extent.node.shape_env.bound_sympy(extent.node.expr).upper < LEAST_OPEN_BATCH:
+                return True
+    return False
 
 
 def _name_ports(graph: Any, objective: Objective, outputs: list[str], state: Mapping[str, Any]) -> dict[Key, str]:

@@ -3,9 +3,11 @@
 import io
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from .files import whole_file
+from .messages import Prediction
 from .replies import Predictions
 
 FORMULA = re.compile(r"[ \n]*(?!-(\d+\.?\d*|\.\d+)\Z)[=+\-@\t\r]")
@@ -33,20 +35,36 @@ def write_box_csv(answer: Predictions, path: Path) -> None:
                 print(text_cell(one.path), text_cell(box.label), *numbers, "", sep=",", file=text)
 
 
+def _numbers_of_outputs(prediction: Prediction) -> dict[str, float]:
+    return {
+        name if len(output.values) == 1 else f"{name}_{index}": value
+        for name, output in sorted(prediction.outputs.items())
+        for index, value in enumerate(output.values)
+    }
+
+
+def _with_outputs_as_values(prediction: Prediction) -> Prediction:
+    return (
+        replace(prediction, values=list(_numbers_of_outputs(prediction).values())) if prediction.outputs else prediction
+    )
+
+
 def write_csv(answer: Predictions, path: Path, label_separator: str) -> None:
     """Writes a row for each sample. The first prediction without an error shows which columns apply."""
     example = next((one for one in answer.predictions if not one.error), None)
     columns = []
-    if example and not example.values:
+    if example and not example.values and not example.outputs:
         columns = ["mask" if example.mask else "label" if example.label else "labels"]
     classes = [] if example and example.mask else answer.classes
+    if example and example.outputs:
+        classes = list(_numbers_of_outputs(example))
     if example and not classes:  # An array's targets have no names, so they go by their numbers.
         classes = [str(target) for target in range(len(example.values))]
     own = {"path", "index", *columns, "error"}
     with whole_file(path) as file, io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as text:
         titles = [text_cell(f"{name}_" if name in own else name) for name in classes]
         print("path", "index", *columns, *titles, "error", sep=",", file=text)
-        for one in answer.predictions:
+        for one in map(_with_outputs_as_values, answer.predictions):
             verdict = [text_cell(one.mask or one.label or label_separator.join(one.labels))] if columns else []
             numbers: Sequence[object] = one.values or one.probabilities or ("",) * len(classes)
             print(text_cell(one.path), one.index, *verdict, *numbers, text_cell(one.error), sep=",", file=text)

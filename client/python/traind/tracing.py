@@ -11,6 +11,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from . import losses
+
 # Their own backward passes give the gradient that autograd would.
 PLAIN_FUNCTIONS = ("timm.", "torch.nn.")
 
@@ -146,7 +148,7 @@ class _DetachWithoutGrad(_DataAsDetach):
     ) -> Any:
         if func is torch._C._set_grad_enabled:
             self._has_grad = args[0]
-        result = super().__torch_function__(func, types, args, kwargs)
+        result = super().__torch_function__(losses.STAND_INS.get(func, func), types, args, kwargs)
         if func is torch.nn.functional.embedding and kwargs and kwargs.get("padding_idx") is not None:
             is_padding = args[0] == kwargs["padding_idx"] % args[1].shape[0]  # That row gets no gradient.
             result = torch.where(is_padding.unsqueeze(-1), result.detach(), result)

@@ -1,0 +1,90 @@
+"""Stands in for those of PyTorch's losses that its ONNX exporter gets wrong."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+# PyTorch's binary cross-entropy takes no logarithm below this.
+LEAST_LOG = -100.0
+
+
+def _reduced(losses: Any, reduction: str) -> Any:
+    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+
+
+def _reduction_in(options: dict[str, Any]) -> str:
+    """The two older options come first, where they are given."""
+    size_average, reduce = options.get("size_average"), options.get("reduce")
+    if size_average is None and reduce is None:
+        return str(options["reduction"])
+    return "none" if reduce is False else "sum" if size_average is False else "mean"
+
+
+def _nll_loss(logs: Any, target: Any, **options: Any) -> Any:
+    """The exporter takes unreduced losses for one number, and so leaves out a later sum of them."""
+    if _reduction_in(options) != "none":
+        return functional.nll_loss(logs, target, **options)
+    counts, axis = target != options["ignore_index"], min(logs.ndim - 1, 1)
+    # ONNX would count a negative class from the end, so it is made one that is out of range there too.
+    classes = torch.where(counts, torch.where(target < 0, logs.shape[axis], target), 0)
+    losses = -logs.gather(axis, classes.unsqueeze(axis)).squeeze(axis)
+    return torch.where(counts, losses if options["weight"] is None else losses * options["weight"][classes], 0)
+
+
+def _cross_entropy(logits: Any, target: Any, **options: Any) -> Any:
+    """The exporter drops `label_smoothing` without a word, and makes an invalid graph of soft targets."""
+    smoothing, weight, reduction = options["label_smoothing"], options["weight"], _reduction_in(options)
+    if not smoothing and not target.is_floating_point() and reduction != "none":
+        return functional.cross_entropy(logits, target, **options)
+    axis = min(logits.ndim - 1, 1)
+    logs = logits.log_softmax(axis)
+    terms = -logs.movedim(axis, -1) if weight is None else -logs.movedim(axis, -1) * weight
+    if target.is_floating_point():
+        shares = target.movedim(axis, -1) * (1 - smoothing) + smoothing / logits.shape[axis]
+        return _reduced((terms * shares).sum(-1), reduction)
+    counts = target != options["ignore_index"]
+    losses = _nll_loss(logs, target, weight=weight, ignore_index=options["ignore_index"], reduction="none")
+    if smoothing:
+        losses = (1 - smoothing) * losses + smoothing * torch.where(counts, terms.mean(-1), 0)
+    if reduction != "mean":
+        return _reduced(losses, reduction)
+    return losses.sum() / (counts if weight is None else counts * weight[torch.where(counts, target, 0)]).sum()
+
+
+def _binary_cross_entropy(probabilities: Any, target: Any, **options: Any) -> Any:
+    """As exported, a probability of 0 or 1 would have a gradient of NaN, and `weight` would fix the batch."""
+
+    def log(values: Any) -> Any:
+        return torch.where(values > 0, torch.where(values > 0, values, 1).log(), LEAST_LOG)
+
+    losses = -(target * log(probabilities) + (1 - target) * log(1 - probabilities))
+    return _reduced(losses if options["weight"] is None else losses * options["weight"], _reduction_in(options))
+
+
+def _log_sigmoid(input: Any) -> Any:
+    """The exporter's log(sigmoid(x)) is infinite below about -88."""
+    return -functional.softplus(-input)
+
+
+def _with_logits(logits: Any, target: Any, **options: Any) -> Any:
+    positives = target if options.get("pos_weight") is None else target * options["pos_weight"]
+    losses = -(positives * _log_sigmoid(logits) + (1 - target) * _log_sigmoid(-logits))
+    return _reduced(losses if options["weight"] is None else losses * options["weight"], _reduction_in(options))
+
+
+def _multilabel_soft_margin(logits: Any, target: Any, **options: Any) -> Any:
+    losses = _with_logits(logits, target, weight=options["weight"], reduction="none")
+    return _reduced(losses.mean(-1), _reduction_in(options))
+
+
+# A torch function mode gets these functions' options by name, and all of them.
+STAND_INS: dict[Any, Callable[..., Any]] = {
+    functional.nll_loss: _nll_loss,
+    functional.cross_entropy: _cross_entropy,
+    functional.binary_cross_entropy: _binary_cross_entropy,
+    functional.logsigmoid: _log_sigmoid,
+    functional.binary_cross_entropy_with_logits: _with_logits,
+    functional.multilabel_soft_margin_loss: _multilabel_soft_margin,
+}
