@@ -1,6 +1,7 @@
 #include "engine/ops/gather.h"
 
 #include <limits>
+#include <set>
 
 #include "base/error.h"
 #include "engine/ops/elementwise.h"
@@ -61,6 +62,7 @@ class Faults {
 
   // Goes back through reshapes and concats, before which the indices are more likely to begin with the batch.
   void add_indices(Value indices, int64_t rows) {
+    if (!checked_.emplace(indices.id(), rows).second) return;
     const Node& node = graph_.node(graph_.producer(indices.id()));
     if (node.op == &kReshape || node.op->kind == OpKind::kConcat) {
       for (const ValueId part : node.inputs) add_indices({graph_, part}, rows);
@@ -74,6 +76,7 @@ class Faults {
   std::vector<std::string> problems_;
   Graph& graph_;
   int64_t batch_;
+  std::set<std::pair<ValueId, int64_t>> checked_;  // Indices, with the rows of their table.
   Value total_;
 };
 
