@@ -54,6 +54,11 @@ Value gather_along_an_axis(Builder& b) {
   return gather(x, order - order / 16 * 16 - 8, 1);
 }
 
+Value scatter_add(Builder& b) {
+  const Value terms = b.input({2, 9, 3});
+  return apply(kGatherGradient, {terms, b.integers({1, 9, 3}, 4)}, int64_t{5});
+}
+
 Case elements(std::string name, const Shape& shape, const Shape& indices, int axis) {
   return {std::move(name), [=](Builder& b) {
             const Value x = b.input(shape);
@@ -108,6 +113,7 @@ std::vector<Case> token_cases() {
       {"gather, along an axis", gather_along_an_axis},
       elements("gather elements", {2, 3, 5}, {2, 70, 4}, 1),
       elements("gather elements, whole rows", {3, 9, 8}, {3, 4, 1}, 1),
+      {"scatter-add", scatter_add},
 
       masked("attention, causal", {1, 150, 1, 32}, 150, [](Builder&) { return AttentionOptions{.causal = true}; }),
       masked("attention, padding and dropout", {3, 20, 2, 32}, 110, padding_and_dropout),

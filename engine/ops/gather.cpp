@@ -26,7 +26,11 @@ Types infer_gather(const Types& inputs, const std::any& /*attributes*/) {
 
 Types infer_gather_gradient(const Types& inputs, const std::any& attributes) {
   const auto& [dtype, dy] = inputs[0];
-  return {{dtype, {dy[0], std::any_cast<int64_t>(attributes), dy[2]}}};
+  const TensorType table{dtype, {dy[0], std::any_cast<int64_t>(attributes), dy[2]}};
+  if (!is_float(dtype) || infer_gather({table, inputs[1]}, {})[0] != inputs[0]) {
+    refuse("the terms must be floating-point, with one row for each index");
+  }
+  return {table};
 }
 
 Values gather_gradient(const Application& op, const Values& dy) {
@@ -95,7 +99,7 @@ const OpDef kGatherGradient{
     .name = "gather_gradient",
     .kind = OpKind::kKernel,
     .infer = infer_gather_gradient,
-    .gradient = no_gradient,
+    .gradient = [](const Application& op, const Values& dy) { return Values{apply(kGather, {dy[0], op.inputs[1]})}; },
     .fp32_output = 0,
     .fp32_inputs = 0b11,
 };
@@ -133,8 +137,8 @@ IndexFaults index_faults(Graph& graph, int64_t batch) {
   Faults faults(graph, batch);
   for (NodeId id = 0, count = graph.node_count(); id < count; ++id) {
     const Node& node = graph.node(id);
-    if (node.op == &kGather) {
-      const int64_t rows = graph.type(node.inputs[0]).shape[1];
+    if (node.op == &kGather || node.op == &kGatherGradient) {
+      const int64_t rows = graph.type((node.op == &kGather ? node.inputs : node.outputs)[0]).shape[1];
       faults.begin(fmt::format("an index outside the {} rows of {:?}", rows, node.label));
       faults.add_indices({graph, node.inputs[1]}, rows);
     } else if (const Value wrapped = overflows(graph, node)) {
