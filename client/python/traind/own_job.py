@@ -37,7 +37,7 @@ def with_uploads(
             batch = next(iter(sets.values()))
             names = batch.plain_names()
         else:
-            batch, inputs = _batch_to_trace(example, sets.get("train"))
+            batch, inputs = _batch_to_trace(example, next(iter(sets.values()), None))
             names = _export(spec, model, loss, batch, inputs, path, uploads=bool(sets))
         for one in sets.values():
             one.check_like(batch.first, batch.what, names)
@@ -48,23 +48,25 @@ def with_uploads(
     return spec | {"data": ({"format": "npy"} if "train" in sets else {}) | places | uris} if sets else spec
 
 
-def _batch_to_trace(example: Any, train: Data | None) -> tuple[Data, list[Key] | None]:
+def _batch_to_trace(example: Any, samples: Data | None) -> tuple[Data, list[Key] | None]:
     """Also returns the fields that the module takes, if the example has only those."""
-    if example is None and train is None:
-        raise TypeError("`model` needs `data`, or `example`, a batch of its input")
-    given = None if example is None else Data.of_batch(example, "`example`")
-    if given is None or train is None:
-        return given or train, None  # type: ignore[return-value]
+    if example is None:
+        if samples is None:
+            raise TypeError("`model` needs `data`, or `example`, a batch of its input")
+        return samples, None
+    given = Data.of_batch(example, "`example`")
+    if samples is None:
+        return given, None
     shown = given.first
-    if train.form is Form.MAPPING and given.form is not Form.MAPPING:
-        keys = sorted(train.first, key=lambda key: key in TARGET_NAMES)
+    if samples.form is Form.MAPPING and given.form is not Form.MAPPING:
+        keys = sorted(samples.first, key=lambda key: key in TARGET_NAMES)
         if len(shown) > len(keys):
-            raise ValueError(f"`example` has {len(shown)} arrays, and `data` has only {', '.join(map(describe, keys))}")
+            raise ValueError(f"`example` has {len(shown)} arrays, and {samples.what} has only {len(keys)}")
         shown = dict(zip(keys, shown.values(), strict=False))
-    elif train.form is not Form.MAPPING and given.form is Form.MAPPING:
-        raise ValueError(f"`example` names its arrays ({', '.join(map(describe, shown))}), so `data` must too")
-    train.check_like(shown, "`example`", shown)
-    return train, list(shown) if len(shown) < len(train.first) else None
+    elif samples.form is not Form.MAPPING and given.form is Form.MAPPING:
+        raise ValueError(f"`example` names its arrays ({', '.join(map(describe, shown))}), so {samples.what} must too")
+    samples.check_like(shown, "`example`", shown)
+    return samples, list(shown) if len(shown) < len(samples.first) else None
 
 
 def _export(
