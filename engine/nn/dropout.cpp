@@ -35,10 +35,17 @@ Value module_keys(const Scope& scope) {
                         as_key(network.graph, XXH3_64bits(scope.path().data(), scope.path().size())));
 }
 
+Value uniform_draws(const Scope& scope, const Shape& shape) {
+  Value keys = module_keys(scope);
+  if (shape.count() % keys.shape()[0] != 0) keys = slice(keys, 0, 0, 1);
+  const int64_t runs = keys.shape()[0];
+  keys = reshape(keys, {runs, 1});
+  return reshape(random_uniform(keys, iota(keys.graph(), shape.count() / runs)), shape);
+}
+
 Value dropout(const Scope& scope, Value x, double rate) {
   if (!scope.is_training() || rate == 0) return x;
-  const Value keys = reshape(module_keys(scope), {x.shape()[0], 1});
-  const Value draws = random_uniform(keys, iota(x.graph(), x.shape()[1]));
+  const Value draws = uniform_draws(scope, x.shape());
   return x * factors(draws, constant_like(x, rate));
 }
 

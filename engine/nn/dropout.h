@@ -10,8 +10,12 @@ namespace traind {
 // Returns the value for Network::sample_keys. `step` and `first_sample` are scalars.
 Value sample_keys(uint64_t seed, Value step, Value first_sample, int64_t count);
 
-// The module's own random keys, one for each sample. Only for training.
+// The module's own random keys, one for each sample. The network must have its sample_keys.
 Value module_keys(const Scope& scope);
+
+// Uniform in [0, 1), and the module's own. Each sample draws an equal run of the elements. If they cannot be shared out
+// so, the first sample draws them all.
+Value uniform_draws(const Scope& scope, const Shape& shape);
 
 // `x` is [samples, features]. Dropout and DropPath do nothing in evaluation.
 Value dropout(const Scope& scope, Value x, double rate);

@@ -201,7 +201,8 @@ def test_newer_opsets_are_read_and_their_new_operators_refused_by_name(ctl):
         job_of(ctl, linear(ENDINGS["softmax"], 3, start, {"gn.weight": (3,), "gn.bias": (3,)}, opset=21), **FROZEN_RATE)
     )
     np.testing.assert_allclose(predicted(ctl, job), in_onnx_runtime(ctl), atol=1e-5)
-    assert 'Swish (node "p")' in ctl.refusal("submit", job_of(ctl, linear(start=[node("Swish", "x", "p")], opset=24)))
+    newer = linear(start=[node("CumProd", "x", "p")], opset=26)
+    assert 'CumProd (node "p")' in ctl.refusal("submit", job_of(ctl, newer))
 
 
 def test_a_rate_of_zero_changes_nothing(ctl):

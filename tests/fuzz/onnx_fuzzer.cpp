@@ -17,7 +17,8 @@ void build(const Module& module, Mode mode) {
   for (const Input& port : module.inputs) {
     Shape shape;
     for (const int64_t extent : port.shape) shape.push_back(extent > 0 ? extent : 4);
-    inputs.push_back(Tensor::stored_as(input(graph, port.name, {DType::kF32, shape}), natural_order(shape.rank())));
+    inputs.push_back(
+        Tensor::stored_as(input(graph, port.name, {DType::kF32, shape}), natural_order(shape.rank()), port.element));
   }
   const int64_t batch = inputs.empty() || inputs[0].rank() == 0 ? 1 : inputs[0].shape()[0];
   network.sample_keys = input(graph, "keys", {DType::kF32, {batch}});

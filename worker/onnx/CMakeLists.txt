@@ -2,10 +2,12 @@ find_package(Protobuf REQUIRED)
 find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
 
 traind_library(onnx
-  SOURCES checksums.cpp emitter.cpp ending.cpp graph_model.cpp importer.cpp infer_notes.cpp model_file.cpp notes.cpp
-          read_module.cpp restore_module.cpp tensor.cpp user_graph.cpp weight_summary.cpp
-          operators/activations.cpp operators/arithmetic.cpp operators/idioms.cpp operators/indexing.cpp
-          operators/norms.cpp operators/operators.cpp operators/products.cpp operators/reductions.cpp
+  SOURCES checksums.cpp dynamo_metadata.cpp emitter.cpp ending.cpp graph_model.cpp importer.cpp infer_notes.cpp
+          model_file.cpp notes.cpp read_module.cpp read_operations.cpp restore_module.cpp tensor.cpp user_graph.cpp
+          weight_summary.cpp
+          operators/activations.cpp operators/arithmetic.cpp operators/attention.cpp operators/attention_mask.cpp operators/chance.cpp
+          operators/einsum.cpp operators/gathers.cpp operators/idioms.cpp operators/indexing.cpp operators/losses.cpp operators/norms.cpp
+          operators/operators.cpp operators/products.cpp operators/ranking.cpp operators/reductions.cpp
           operators/resize.cpp operators/shapes.cpp operators/windows.cpp
   PUBLIC traind_checkpoint traind_data traind_models protobuf::libprotobuf ${ONNX_PROTO_LIBRARY}
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::XXHASH)

@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "engine/ops/elementwise.h"
+#include "engine/ops/gather.h"
+#include "engine/ops/integer.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/view.h"
 
@@ -15,11 +17,8 @@ namespace {
 
 // The most slices that a concat is made of, or that a tensor is split into.
 constexpr int64_t kMostSlices = 16;
-
-Shape with_extent(Shape shape, int axis, int64_t extent) {
-  shape[axis] = extent;
-  return shape;
-}
+// The most elements that a constant is expanded to on the host. A mask for a whole batch can have far more.
+constexpr int64_t kMostExpanded = 1 << 20;
 
 Dims leading_order(const Tensors& tensors, int rank) {
   const auto weight = [](const Tensor& tensor) { return tensor.is_constant() ? 0 : tensor.shape().count(); };
@@ -81,9 +80,24 @@ Value Emitter::value(const Tensor& tensor, const Dims& order) {
   if (!tensor.is_constant()) return tensor.arranged(order);
   const Shape shape = permuted(tensor.shape(), order);
   if (shape.count() == 0) refuse("a tensor of shape {} has no elements to compute with", to_string(tensor.shape()));
-  if (tensor.uniform()) return broadcast(constant(network_.graph, *tensor.uniform()), shape);
+  if (tensor.uniform()) return broadcast(operand(tensor, order), shape);
 
-  const Numbers numbers = tensor.transposed(order).numbers();
+  Numbers numbers = tensor.transposed(order).numbers();
+  if (tensor.element() != Element::kInteger) return stored(shape, numbers);
+  if (std::ranges::all_of(numbers, is_small_integer)) return cast(stored(shape, numbers), DType::kI32);
+  // State is fp32, so larger integers are stored as two digits.
+  constexpr double kBase = 1 << 16;
+  Numbers high;
+  for (double& number : numbers) {
+    if (!(number >= INT32_MIN && number <= INT32_MAX)) refuse("{} is not an integer of 32 bits", number);
+    high.push_back(std::trunc(number / kBase));
+    number -= high.back() * kBase;
+  }
+  const Value upper = cast(stored(shape, high), DType::kI32) * kBase;
+  return upper + cast(stored(shape, numbers), DType::kI32);
+}
+
+Value Emitter::stored(const Shape& shape, const Numbers& numbers) {
   std::vector<float> contents(numbers.begin(), numbers.end());
   const std::string name = fmt::format("constant{}.{:016x}", to_string(shape),
                                        XXH3_64bits(contents.data(), contents.size() * sizeof(float)));
@@ -96,7 +110,7 @@ Value Emitter::value(const Tensor& tensor, const Dims& order) {
 }
 
 Value Emitter::operand(const Tensor& tensor, const Dims& order) {
-  if (tensor.uniform()) return constant(network_.graph, *tensor.uniform());
+  if (tensor.uniform()) return constant(network_.graph, *tensor.uniform(), dtype_of(tensor.element()));
   const Tensor whole = tensor.with_rank(order.rank());
   // A view would come between nodes that can fuse.
   const bool is_ready =
@@ -115,7 +129,8 @@ Tensor Emitter::map(const Formula& formula, const Tensors& operands) {
   if (shape.count() == 0) refuse("a tensor of shape {} has no elements to compute with", to_string(shape));
   const Dims order = leading_order(operands, shape.rank());
   Values values;
-  for (const Tensor& one : operands) values.push_back(operand(one, order));
+  const bool has_floats = std::ranges::count(operands, Element::kFloat, &Tensor::element) > 0;
+  for (const Tensor& one : operands) values.push_back(operand(has_floats ? one.as(Element::kFloat) : one, order));
   const Value result = formula.emit(values);
   const bool is_whole = result.shape().count() == shape.count();
   return Tensor::computed(is_whole ? result : broadcast(result, permuted(shape, order)), shape, order, element);
@@ -131,9 +146,28 @@ Tensor Emitter::multiply(const Tensor& a, const Tensor& b) {
   return map({[](const double* x) { return x[0] * x[1]; }, [](const Values& x) { return x[0] * x[1]; }}, {a, b});
 }
 
+Tensor Emitter::greater(const Tensor& a, const Tensor& b) {
+  return map({[](const double* x) -> double { return x[0] > x[1]; },
+              [](const Values& x) { return traind::greater(x[0], x[1]); }, Element::kBoolean},
+             {a, b});
+}
+
+Tensor Emitter::equal(const Tensor& a, const Tensor& b) {
+  return map({[](const double* x) -> double { return x[0] == x[1]; },
+              [](const Values& x) { return traind::equal(x[0], x[1]); }, Element::kBoolean},
+             {a, b});
+}
+
+Tensor Emitter::select(const Tensor& condition, const Tensor& if_true, const Tensor& if_false) {
+  return map({[](const double* x) { return x[0] != 0 ? x[1] : x[2]; },
+              [](const Values& x) { return traind::select(x[0], x[1], x[2]); }},
+             {condition, if_true, if_false});
+}
+
 Tensor Emitter::expand(const Tensor& tensor, const Shape& shape) {
   const Shape whole = joint_shape(tensor.shape(), shape);
-  if (tensor.is_constant()) return stretched(tensor, whole);
+  const bool is_cheap = tensor.uniform() || whole.count() <= std::max(kMostExpanded, tensor.shape().count());
+  if (tensor.is_constant() && is_cheap) return stretched(tensor, whole);
   if (whole.count() == 0) return Tensor::constant(tensor.element(), whole, {});
   if (whole.count() == tensor.shape().count()) return tensor.with_rank(whole.rank());
   const Dims order = tensor.with_rank(whole.rank()).order();
@@ -156,7 +190,7 @@ Tensor Emitter::concat(Tensors parts, int axis) {
 
   const Dims order = leading_order(parts, shape.rank());
   Values values;
-  for (const Tensor& part : parts) values.push_back(value(part, order));
+  for (const Tensor& part : parts) values.push_back(value(part.as(parts[0].element()), order));
   return Tensor::stored_as(traind::concat(values, inverse_order(order)[axis]), order, parts[0].element());
 }
 
@@ -225,8 +259,18 @@ Tensor Emitter::take(const Tensor& tensor, int axis, const Integers& indices) {
     for (const auto& [begin, length] : runs) parts.push_back(slice(tensor, axis, begin, length));
     return concat(parts, axis);
   }
-  const Value wanted = value(Tensor::list(indices).reshaped({std::ssize(indices), 1}));
-  return mix(tensor, axis, equal(wanted, iota(network_.graph, extent))).as(tensor.element());
+  return gather(tensor, axis, Tensor::list(indices));
+}
+
+// The axes of the indices take the place of `axis` in memory too, so neither operand is moved.
+Tensor Emitter::gather(const Tensor& table, int axis, const Tensor& indices) {
+  Dims order;
+  for (const int64_t other : table.order()) {
+    if (other != axis) order.push_back(other < axis ? other : other + indices.rank() - 1);
+    for (const int64_t own : other == axis ? indices.order() : Dims()) order.push_back(axis + own);
+  }
+  const Value places = value(indices);
+  return Tensor::stored_as(traind::gather(value(table), places, table.position_of(axis)), order, table.element());
 }
 
 Tensor Emitter::pad(const Tensor& tensor, int axis, int64_t before, int64_t after, const Tensor& fill) {

@@ -9,6 +9,7 @@
 namespace traind::onnx {
 
 // What an elementwise operator does to constants, and to the engine's values. Without `fold`, the engine does both.
+// If any operand is a float, `emit` gets the integers among them as floats too.
 struct Formula {
   double (*fold)(const double* operands) = nullptr;
   std::function<Value(const Values& operands)> emit;
@@ -33,11 +34,17 @@ class Emitter {
   Tensor map(const Formula& formula, const Tensors& operands);
   Tensor add(const Tensor& a, const Tensor& b);
   Tensor multiply(const Tensor& a, const Tensor& b);
+  Tensor greater(const Tensor& a, const Tensor& b);
+  Tensor equal(const Tensor& a, const Tensor& b);
+  Tensor select(const Tensor& condition, const Tensor& if_true, const Tensor& if_false);
+  // A constant stays one, unless the result is large.
   Tensor expand(const Tensor& tensor, const Shape& shape);
 
   Tensor concat(Tensors parts, int axis);
   // Element i along `axis` is the input's element indices[i].
   Tensor take(const Tensor& tensor, int axis, const Integers& indices);
+  // As ONNX's Gather, for indices of any shape that the engine computes.
+  Tensor gather(const Tensor& table, int axis, const Tensor& indices);
   Tensor slice(const Tensor& tensor, int axis, int64_t begin, int64_t length);
   // Adds elements of `fill` at both ends of `axis`, or removes some for a negative count.
   Tensor pad(const Tensor& tensor, int axis, int64_t before, int64_t after, const Tensor& fill);
@@ -45,6 +52,7 @@ class Emitter {
   Tensor mix(const Tensor& tensor, int axis, Value matrix);
 
  private:
+  Value stored(const Shape& shape, const Numbers& numbers);
   Tensor take_evenly(const Tensor& tensor, int axis, int64_t begin, int64_t step, int64_t count);
 
   Network& network_;

@@ -69,6 +69,6 @@ class Tracer {
 
 }  // namespace
 
-Ending find_ending(const Module& module) { return Tracer(module).of(module.outputs.front()); }
+Ending find_ending(const Module& module) { return Tracer(module).of(module.outputs[module.main_output()]); }
 
 }  // namespace traind::onnx

@@ -12,7 +12,7 @@ struct Ending {
   bool is_direct = false;
 };
 
-// Finds the final activation of the module's first output. The result points into `module`.
+// Finds the final activation of the module's main output, which it must have. The result points into `module`.
 Ending find_ending(const Module& module);
 
 }  // namespace traind::onnx

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "base/error.h"
 #include "engine/graph/boundary.h"
@@ -17,20 +16,11 @@ namespace {
 
 constexpr int64_t kTrialBatch = 2;
 
-const Input& only_input(const Module& module) {
-  if (module.inputs.size() != 1) {
-    std::vector<std::string> names(module.inputs.size());
-    std::ranges::transform(module.inputs, names.begin(), &Input::name);
-    refuse(
-        "the graph has {} inputs ({:?}), and a job feeds one; export it with its parameters, and one tensor as its "
-        "input",
-        names.size(), fmt::join(names | std::views::take(5), ", "));
-  }
+// Whether the graph takes one batch of images, volumes or rows, and leaves the loss to the job.
+bool takes_samples(const Module& module) {
+  if (module.inputs.size() != 1 || module.has_loss()) return false;
   const Input& input = module.inputs.front();
-  if (input.element != Element::kFloat || input.shape.rank() < 2 || input.shape.rank() > 5) {
-    refuse("the input {:?} must be floats with the axes N,C or N,C,W or N,C,H,W or N,C,D,H,W", input.name);
-  }
-  return input;
+  return input.element == Element::kFloat && input.shape.rank() >= 2 && input.shape.rank() <= 5;
 }
 
 std::string describe(const Shape& declared) {
@@ -94,13 +84,8 @@ void check_softmax(Importer& importer, const Operation& softmax, int64_t classes
          softmax.name, axis, to_string(call.input(0).shape()));
 }
 
-// Returns the graph's output or, if `classes` is set, logits: a final activation is undone, as the loss has its own.
-Value run(const Module& module, Ending ending, Network& network, Value samples, int64_t classes) {
-  Importer importer(module, network);
-  const Tensor input = as_input(samples, module.inputs.front().shape);
-  if (classes == 0) ending = {};
-  const Tensor output = importer.run({input}, ending.is_direct ? ending.activation : nullptr).front();
-  const Value y = as_outputs(importer.emitter(), output, input.shape());
+// `y` is the graph's output, without its final activation if that is direct. The loss has its own.
+Value as_logits(Importer& importer, const Ending& ending, Value y, int64_t classes) {
   const bool is_binary = y.shape().back() == 1 && classes == 2;
   if (ending.kind == Ending::kSoftmax && ending.is_direct)
     check_softmax(importer, *ending.activation, y.shape().back());
@@ -110,6 +95,83 @@ Value run(const Module& module, Ending ending, Network& network, Value samples, 
   // A single output scores the second of two classes. A softmax over 0 and a logit is that logit's sigmoid.
   const Value first = has_probabilities ? log_of(1.0 - y) : broadcast(constant_like(y, 0), y.shape());
   return concat({first, has_probabilities ? log_of(y) : y}, y.shape().rank() - 1);
+}
+
+const Operation* skipped_for(const Ending& ending) { return ending.is_direct ? ending.activation : nullptr; }
+
+// Returns the graph's output or, if `classes` is set, logits.
+Value run(const Module& module, Ending ending, Network& network, Value samples, int64_t classes) {
+  Importer importer(module, network);
+  const Tensor input = as_input(samples, module.inputs.front().shape);
+  if (classes == 0) ending = {};
+  const Tensor output = importer.run({input}, skipped_for(ending)).front().as(Element::kFloat);
+  return as_logits(importer, ending, as_outputs(importer.emitter(), output, input.shape()), classes);
+}
+
+// An input that is left out still has the extents that it shares with the others.
+Tensors named_inputs(const Module& module, const InputValues& values) {
+  Tensors inputs(values.size());
+  std::map<std::string, int64_t> extents;
+  int64_t batch = 0;
+  for (size_t index = 0; index < values.size(); ++index) {
+    const auto& [value, is_channels_last] = values[index];
+    if (!value) continue;
+    const Input& port = module.inputs[index];
+    const int rank = value.shape().rank();
+    inputs[index] =
+        Tensor::stored_as(value, is_channels_last ? channels_last(rank) : natural_order(rank), port.element);
+    const Shape& shape = inputs[index].shape();
+    for (int axis = 0; axis < std::min(rank, port.shape.rank()); ++axis) extents[port.axis_names[axis]] = shape[axis];
+    batch = shape[0];
+  }
+  extents[""] = 0;
+  for (size_t index = 0; index < values.size(); ++index) {
+    if (values[index].value) continue;
+    const Input& port = module.inputs[index];
+    Shape shape = port.shape;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] == 0) shape[axis] = axis == 0 ? batch : extents[port.axis_names[axis]];
+    }
+    inputs[index] = Tensor::absent(port.element, shape);
+  }
+  return inputs;
+}
+
+Values named_outputs(const Module& module, Network& network, const InputValues& inputs) {
+  Importer importer(module, network);
+  Values values;
+  for (const Tensor& output : importer.run(named_inputs(module, inputs))) {
+    const Dims order = natural_order(output.rank());
+    values.push_back(output.is_absent() ? Value() : importer.emitter().value(output.as(Element::kFloat), order));
+  }
+  return values;
+}
+
+Value named_logits(const Module& module, Ending ending, Network& network, const InputValues& values, int64_t classes) {
+  const size_t index = module.main_output();
+  if (index == module.outputs.size())
+    refuse("model.onnx has no output but {:?}, so its task must be \"custom\"", kLossOutput);
+  Importer importer(module, network);
+  if (classes == 0) ending = {};
+  const Tensors inputs = named_inputs(module, values);
+  const Tensor y = importer.run(inputs, skipped_for(ending))[index].as(Element::kFloat);
+  if (y.is_absent()) {
+    std::vector<std::string> names;
+    for (size_t at = 0; at < inputs.size(); ++at) {
+      if (inputs[at].is_absent()) names.push_back(module.inputs[at].name);
+    }
+    refuse("the output {:?} of model.onnx needs an input that is left out: {:?}", module.outputs[index],
+           fmt::join(names, ", "));
+  }
+  const int64_t batch = inputs.front().shape()[0];
+  if (y.rank() == 0 || y.shape()[0] != batch || is_dense(y.shape())) {
+    refuse(
+        "the output {:?} of model.onnx is {} for {} samples; it must be N,classes, or else the graph needs an output "
+        "named {:?}",
+        module.outputs[index], to_string(y.shape()), batch, kLossOutput);
+  }
+  return as_logits(importer, ending, importer.emitter().value(y.reshaped({batch, y.shape().count() / batch}), {0, 1}),
+                   classes);
 }
 
 // The shape of the logits for one batch.
@@ -143,23 +205,57 @@ bool is_scale_invariant(const Module& module) {
   return has("BatchNormalization") && !has("LayerNormalization");
 }
 
-}  // namespace
+// Returns the ending that the model's logits must undo.
+Ending note_ending(const Module& module, Model& model) {
+  const Ending ending =
+      module.has_notes && module.main_output() < module.outputs.size() ? find_ending(module) : Ending{};
+  if (ending.kind != Ending::kNone && model.fixed.classes != 1) {
+    (ending.kind == Ending::kSigmoid ? model.imported.final_sigmoid : model.imported.final_softmax) =
+        fmt::format("{} (node {:?})", ending.activation->type, ending.activation->name);
+  }
+  return ending.kind == Ending::kLogSoftmax ? Ending{} : ending;  // Its outputs serve as logits.
+}
 
-Model model_of(const UserGraph& graph, const std::string& name, const std::vector<int64_t>& extents) {
+void add_signature(const UserGraph& graph, Model& model) {
   const Module& module = graph.module();
-  const Shape& input = only_input(module).shape;
-  Ending ending = module.has_notes ? find_ending(module) : Ending{};
-  Model model{
-      .name = name,
-      .default_size = input.rank() == 2 ? 1 : (input.rank() == 5 ? 64 : 224),
-      .head = module.head,
-      .spatial_axes = input.rank() == 5 ? 3 : 2,
-      .takes_rows = input.rank() < 4,
-      .is_transformer = module.weights.contains("pos_embed") || module.weights.contains("cls_token"),
-      .fixed = fixed_by(input),
-      .host_bytes = graph.host_bytes(),
-      .imported = {.carried = module.carried, .tied = module.tied, .is_scale_invariant = is_scale_invariant(module)}};
+  if (module.inputs.empty()) refuse("the graph has no input");
+  Signature& signature = model.signature.emplace();
+  signature.outputs = module.outputs;
+  int64_t batch = 0;
+  for (const auto& [name, element, shape, axis_names] : module.inputs) {
+    if (shape.rank() == 0)
+      refuse("the input {:?} has no axes, and each input must have the samples as its first", name);
+    if (batch > 0 && shape[0] > 0 && shape[0] != batch) {
+      refuse(
+          "the input {:?} is {}, and an earlier one has {} samples; each input must have the samples as its first "
+          "axis, and the parameters must be exported with the graph",
+          name, describe(shape), batch);
+    }
+    batch = std::max(batch, shape[0]);
+    signature.inputs.push_back(
+        {name, element == Element::kBoolean ? DType::kU8 : dtype_of(element), shape, axis_names});
+  }
+  if (const ModelInput* image = signature.image()) model.fixed = fixed_by(image->shape);
+  model.default_size = signature.image() != nullptr ? 224 : 1;
+  model.fixed.batch = batch;
+  const Shape& declared = module.output_shape;
+  model.fixed.classes = declared.rank() == 1 ? 1 : (declared.rank() == 0 || is_dense(declared) ? 0 : declared[1]);
+  signature.run = [graph](const Scope& root, const InputValues& inputs) {
+    return named_outputs(graph.module(), root.network(), inputs);
+  };
+  signature.logits = [graph, ending = note_ending(module, model)](const Scope& root, const InputValues& inputs,
+                                                                  int64_t classes) {
+    return named_logits(graph.module(), ending, root.network(), inputs, classes);
+  };
+}
 
+void add_forward(const UserGraph& graph, const std::vector<int64_t>& extents, Model& model) {
+  const Module& module = graph.module();
+  const Shape& input = module.inputs.front().shape;
+  model.default_size = input.rank() == 2 ? 1 : (input.rank() == 5 ? 64 : 224);
+  model.spatial_axes = input.rank() == 5 ? 3 : 2;
+  model.takes_rows = input.rank() < 4;
+  model.fixed = fixed_by(input);
   const Shape& declared = module.output_shape;
   if (declared.rank() > 1 && declared[1] > 0 && (declared.rank() == 2 || std::ranges::count(declared, 0) <= 1)) {
     model.fixed.classes = declared[1];
@@ -172,14 +268,23 @@ Model model_of(const UserGraph& graph, const std::string& name, const std::vecto
   if (model.segments && model.takes_rows) {
     refuse("it gives {} for inputs of {}, and must give N,classes", describe(declared), describe(input));
   }
-  if (ending.kind != Ending::kNone && model.fixed.classes > 1) {
-    (ending.kind == Ending::kSigmoid ? model.imported.final_sigmoid : model.imported.final_softmax) =
-        fmt::format("{} (node {:?})", ending.activation->type, ending.activation->name);
-  }
-  if (ending.kind == Ending::kLogSoftmax) ending = {};  // Its outputs serve as logits.
-  model.forward = [graph, ending](const Scope& root, Value samples, const ModelOptions& options) {
+  model.forward = [graph, ending = note_ending(module, model)](const Scope& root, Value samples,
+                                                               const ModelOptions& options) {
     return run(graph.module(), ending, root.network(), samples, options.gives_logits ? options.num_classes : 0);
   };
+}
+
+}  // namespace
+
+Model model_of(const UserGraph& graph, const std::string& name, const std::vector<int64_t>& extents) {
+  const Module& module = graph.module();
+  Model model{
+      .name = name,
+      .head = module.head,
+      .is_transformer = module.weights.contains("pos_embed") || module.weights.contains("cls_token"),
+      .host_bytes = graph.host_bytes(),
+      .imported = {.carried = module.carried, .tied = module.tied, .is_scale_invariant = is_scale_invariant(module)}};
+  takes_samples(module) ? add_forward(graph, extents, model) : add_signature(graph, model);
   return model;
 }
 

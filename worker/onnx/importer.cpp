@@ -52,8 +52,11 @@ Importer::Importer(const Module& module, Network& network) : module_(module), ro
 Tensors Importer::run(const Tensors& inputs, const Operation* skipped) {
   for (size_t index = 0; index < inputs.size(); ++index) values_[module_.inputs[index].name] = {inputs[index]};
   for (const Operation& operation : module_.operations) {
+    if (!is_chosen(operation)) continue;
     try {
-      if (&operation == skipped) {
+      if (lacks_inputs(operation)) {
+        for (const std::string& output : operation.outputs) values_[output] = {Tensor::absent()};
+      } else if (&operation == skipped) {
         values_[operation.outputs[0]] = {Call(*this, operation).input(0)};
       } else {
         lower(operation);
@@ -68,18 +71,40 @@ Tensors Importer::run(const Tensors& inputs, const Operation* skipped) {
   return outputs;
 }
 
+bool Importer::is_chosen(const Operation& operation) {
+  for (const auto& [name, holds] : operation.guards) {
+    const Tensor& condition = value(name);
+    if (condition.is_absent()) return true;
+    if (!condition.is_constant()) {
+      refuse("the condition {:?} of an If depends on the data; compute both branches, and choose with torch.where",
+             name);
+    }
+    if ((condition.at(0) != 0) != holds) return false;
+  }
+  return true;
+}
+
+// This declares the weights first. Their updates then follow the whole gradient, and do not cut it in two.
+bool Importer::lacks_inputs(const Operation& operation) {
+  if (std::ranges::any_of(operation.guards, [&](const auto& guard) { return value(guard.first).is_absent(); })) {
+    return true;
+  }
+  bool lacks = false;
+  for (const std::string& input : operation.inputs) lacks |= !input.empty() && value(input).is_absent();
+  if (!lacks || operation.type != "Shape") return lacks;
+  // An exporter may read the batch's size from any input, such as the labels.
+  const Call call(*this, operation);
+  return call.input(0).rank() == 0 || std::ranges::count(find_operator("Shape")->lower(call)[0].integers(), 0) > 0;
+}
+
 void Importer::lower(const Operation& operation) {
   const Call call(*this, operation);
-  // The weights are declared first. Their updates then follow the whole gradient, and do not cut it in two.
-  for (const std::string& input : operation.inputs) {
-    if (!input.empty()) value(input);
-  }
   const std::optional<Tensor> idiom = recognise_idiom(call);
   Tensors results = idiom ? Tensors{*idiom} : find_operator(operation.type)->lower(call);
   for (size_t index = 0; index < std::min(results.size(), operation.outputs.size()); ++index) {
     constant_bytes_ += results[index].held() * int64_t{sizeof(double)};
-    if (const Tensor& result = results[index];
-        module_.detached.contains(operation.outputs[index]) && !result.is_constant()) {
+    if (const Tensor& result = results[index]; module_.detached.contains(operation.outputs[index]) &&
+                                               !result.is_constant() && result.element() == Element::kFloat) {
       const Value data = stop_gradient(result.data());
       results[index] = Tensor::computed(data, result.shape(), result.order(), result.element());
     }

@@ -13,6 +13,7 @@ class Importer {
   Importer(const Module& module, Network& network);
 
   // Returns the module's outputs. An error names the node. The node `skipped`, if any, just passes on its first input.
+  // What needs the elements of an absent input is absent too.
   Tensors run(const Tensors& inputs, const Operation* skipped = nullptr);
 
   const Module& module() const { return module_; }
@@ -42,6 +43,8 @@ class Importer {
     Value state;
   };
 
+  bool is_chosen(const Operation& operation);
+  bool lacks_inputs(const Operation& operation);
   void lower(const Operation& operation);
   Tensor declare(const StateSpec& spec);
   Scope scope_of(const std::string& weight) const;
@@ -75,6 +78,10 @@ class Call {
     return has(input) ? this->input(input) : Tensor::scalar(otherwise);
   }
   Tensors inputs() const;
+  // Whether the graph has that output, for something to read.
+  bool gives(size_t output) const {
+    return output < operation_->outputs.size() && !operation_->outputs[output].empty();
+  }
   // The call that made an input, if it is of this type.
   std::optional<Call> source(size_t input, std::string_view type) const;
 

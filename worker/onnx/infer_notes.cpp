@@ -62,7 +62,7 @@ bool has_dropout(const ModelFile& file) {
 }
 
 // A graph in which nothing is in training mode was exported for inference, and its norms are trained all the same.
-void freeze_norms_in_eval_mode(const ModelFile& file, const Signature& signature, Notes& notes) {
+void freeze_norms_in_eval_mode(const ModelFile& file, const ExportSignature& signature, Notes& notes) {
   const pb::GraphProto& graph = file.proto().graph();
   const auto trains = [&](const pb::NodeProto& node) {
     return is_batch_norm(node) && (is_marked_training(node) || signature.mutated.contains(node.input(3)));
@@ -73,7 +73,7 @@ void freeze_norms_in_eval_mode(const ModelFile& file, const Signature& signature
   }
 }
 
-Notes from_signature(const pb::GraphProto& graph, const Signature& signature) {
+Notes from_signature(const pb::GraphProto& graph, const ExportSignature& signature) {
   for (const pb::NodeProto& node : graph.node()) {
     for (const std::string& input : node.input()) {
       if (!signature.mutated.contains(input) || is_batch_norm(node)) continue;
@@ -226,7 +226,7 @@ class Guesser {
 
 Notes infer_notes(const ModelFile& file, std::vector<std::string>& warnings) {
   const pb::ModelProto& model = file.proto();
-  const Signature signature = signature_of(model.graph());
+  const ExportSignature signature = signature_of(model.graph());
   Notes notes = signature.targets.empty() ? Guesser(model).run(warnings) : from_signature(model.graph(), signature);
   freeze_norms_in_eval_mode(file, signature, notes);
   return notes;

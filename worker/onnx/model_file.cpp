@@ -126,9 +126,9 @@ ModelFile::ModelFile(DataRoots roots, std::filesystem::path path) : roots_(std::
   if (!proto_.ParseFromFileDescriptor(file.descriptor()) || !proto_.has_graph() || proto_.opset_import().empty()) {
     refuse("it is not an ONNX model, or it is truncated after {} bytes; export it again", file.size());
   }
-  if (const int nodes = proto_.graph().node_size(); nodes > kMostNodes) {
-    refuse("the graph has {} nodes, and the limit is {}", nodes, kMostNodes);
-  }
+  int64_t nodes = 0;
+  for_each_graph(*proto_.mutable_graph(), [&](const pb::GraphProto& graph) { nodes += graph.node_size(); });
+  if (nodes > kMostNodes) refuse("the graph has {} nodes, and the limit is {}", nodes, kMostNodes);
 }
 
 std::pair<File, int64_t> ModelFile::open_external(const pb::TensorProto& tensor) const {
@@ -246,6 +246,29 @@ void set_floats(pb::TensorProto& tensor, std::span<const float> values) {
   });
 }
 
+void for_each_graph(pb::GraphProto& graph, const std::function<void(pb::GraphProto&)>& visit) {
+  visit(graph);
+  for (pb::NodeProto& node : *graph.mutable_node()) {
+    for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) for_each_graph(*attribute.mutable_g(), visit);
+    }
+  }
+}
+
+std::vector<std::string> names_read(const pb::NodeProto& node) {
+  std::vector<std::string> names(node.input().begin(), node.input().end());
+  for (const pb::AttributeProto& attribute : node.attribute()) {
+    if (!attribute.has_g()) continue;
+    const std::unordered_map<std::string, int> own = find_makers(attribute.g());
+    const auto add = [&](const std::string& name) {
+      if (!own.contains(name)) names.push_back(name);
+    };
+    for (const pb::NodeProto& inner : attribute.g().node()) std::ranges::for_each(names_read(inner), add);
+    for (const pb::ValueInfoProto& output : attribute.g().output()) add(output.name());
+  }
+  return names;
+}
+
 void sort_nodes(pb::GraphProto& graph) {
   const std::unordered_map<std::string, int> makers = find_makers(graph);
   const auto add_maker = [&](const std::string& name, std::vector<int>& nodes) {
@@ -255,7 +278,7 @@ void sort_nodes(pb::GraphProto& graph) {
   };
   AdjacencyLists sources(graph.node_size());
   for (int index = 0; index < graph.node_size(); ++index) {
-    for (const std::string& input : graph.node(index).input()) {
+    for (const std::string& input : names_read(graph.node(index))) {
       if (!input.empty()) add_maker(input, sources[index]);
     }
   }

@@ -56,6 +56,11 @@ std::string dtype_of(const pb::TensorProto& tensor);
 void set_bytes(pb::TensorProto& tensor, std::string bytes);
 void set_floats(pb::TensorProto& tensor, std::span<const float> values);
 
+// Calls `visit` for the graph, and then for each graph inside its nodes, such as the branches of an If.
+void for_each_graph(pb::GraphProto& graph, const std::function<void(pb::GraphProto&)>& visit);
+// The node's inputs, and what the graphs inside it read from outside.
+std::vector<std::string> names_read(const pb::NodeProto& node);
+
 // Removes the nodes that no output needs, and sorts the rest topologically. Refuses a cycle, and a value that has no
 // producer or several.
 void sort_nodes(pb::GraphProto& graph);
@@ -66,23 +71,31 @@ void set_metadata(pb::ModelProto& model, const std::string& key, const std::stri
 
 inline bool is_from_pytorch(const pb::ModelProto& model) { return model.producer_name() == "pytorch"; }
 
+inline bool has_loss(const pb::GraphProto& graph) {
+  return std::ranges::count(graph.output(), kLossOutput, &pb::ValueInfoProto::name) > 0;
+}
+
 // The dynamo exporter can give a node's result the name of one of the module's tensors. This renames the result.
 void separate_names(pb::GraphProto& graph);
 
 struct Restored {
   // The results of detach().
   std::set<std::string> detached;
+  // As in Notes.
+  std::map<std::string, std::string> tied;
+  std::map<std::string, int64_t> padding_rows;
+  std::map<std::string, double> label_smoothing;
   // The module's tensors that the exporter folded into others, where the file names them.
   std::vector<std::string> lost_norms;
   std::vector<std::string> lost_parameters;
 };
 
-// Undoes what PyTorch's exporters do to a module's parameters, to stochastic depth and to attention's dropout, as far
-// as the file tells how. With `is_verbatim`, the parameters are known to be as the module has them.
+// Undoes what PyTorch's exporters do to a module's parameters, stochastic depth, attention's dropout, embeddings and
+// losses, as far as the file tells how. With `is_verbatim`, the parameters are known to be as the module has them.
 Restored restore_module(ModelFile& file, bool is_verbatim);
 
 // The tensors of the PyTorch module that a file from the dynamo exporter was made from. Empty for any other file.
-struct Signature {
+struct ExportSignature {
   std::set<std::string> parameters;
   // The buffers that are in the module's state_dict.
   std::set<std::string> buffers;
@@ -93,12 +106,14 @@ struct Signature {
   // The name of each parameter and buffer, by the name that the exporter's metadata gives it.
   std::map<std::string, std::string> targets;
 };
-Signature signature_of(const pb::GraphProto& graph);
+ExportSignature signature_of(const pb::GraphProto& graph);
 
 // Whether an exporter made the name up, for a tensor that it computed.
 bool is_anonymous(const std::string& name);
 
-// The nodes must be sorted. Lists all unsupported operators in one refusal. The weights' contents keep `file` alive.
+// The nodes must be sorted. Lists all unsupported operators in one refusal.
+std::vector<Operation> read_operations(const ModelFile& file);
+// Calls read_operations(). The weights' contents keep `file` alive.
 Module read_module(const std::shared_ptr<const ModelFile>& file);
 
 }  // namespace traind::onnx

@@ -12,6 +12,9 @@
 
 namespace traind::onnx {
 
+// Where a node inside an If runs: the condition's name, and its value in that branch.
+using Guards = std::vector<std::pair<std::string, bool>>;
+
 // One of the file's nodes. An input or output that is left out has an empty name.
 struct Operation {
   std::string type;
@@ -21,6 +24,7 @@ struct Operation {
   // The node's attributes. Numbers, lists and tensors are all stored as constants.
   std::map<std::string, Tensor, std::less<>> numbers;
   std::map<std::string, std::string, std::less<>> texts;
+  Guards guards;
 };
 
 struct Input {
@@ -28,14 +32,20 @@ struct Input {
   Element element;
   // 0 for an extent that is dynamic.
   Shape shape;
+  // What the file calls each dynamic extent, or nothing.
+  std::vector<std::string> axis_names;
 };
 
 struct Module {
+  bool has_loss() const { return std::ranges::count(outputs, kLossOutput) > 0; }
+  // The index of the first output that is not the loss. It is past the last if there is none.
+  size_t main_output() const { return outputs.front() == kLossOutput ? 1 : 0; }
+
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
-  // The shape that the file declares for the first output, with 0 for an extent that it leaves open.
+  // The shape that the file declares for the main output, with 0 for an extent that it leaves open.
   Shape output_shape;
-  // The operations that the outputs need, in topological order.
+  // The operations that the outputs need, in topological order. Those of an If's branches are among them.
   std::vector<Operation> operations;
 
   // The initialisers. `weights` has the parameters and statistics, whose contents are read from the file on demand, and
@@ -55,7 +65,8 @@ struct Module {
   std::vector<CarriedTensor> carried;
   std::map<std::string, std::string> tied;
 
-  // The module of the last weight that a matrix product or a convolution reads. Empty if it is not named "*.weight".
+  // The module of the last weight that a matrix product or a convolution reads. Empty if it is not named "*.weight",
+  // or is an embedding too.
   std::string head;
 };
 

@@ -7,7 +7,7 @@
 namespace traind::onnx {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Notes, state_dict, tied, parameters, buffers, constants, frozen,
-                                                detached)
+                                                detached, padding_rows, label_smoothing)
 
 namespace {
 

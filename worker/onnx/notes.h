@@ -26,6 +26,10 @@ struct Notes {
   Names frozen;
   // Values through which no gradient passes.
   Names detached;
+  // The results of embeddings, each with the row that gets no gradient from it, or with -1.
+  std::map<std::string, int64_t> padding_rows;
+  // The results of the cross-entropies that smooth their labels, each with the share that it spreads.
+  std::map<std::string, double> label_smoothing;
 };
 
 // Returns nothing if the model has no notes. Refuses malformed notes.

@@ -1,5 +1,3 @@
-#include <fmt/format.h>
-
 #include <cmath>
 #include <ranges>
 #include <unordered_set>
@@ -13,48 +11,6 @@
 namespace traind::onnx {
 namespace {
 
-void check_operators(const pb::GraphProto& graph) {
-  constexpr size_t kNodesNamed = 3;
-  constexpr size_t kTypesNamed = 100;
-  std::map<std::string, std::vector<std::string>> unsupported;
-  for (const pb::NodeProto& node : graph.node()) {
-    const std::string type = is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
-    if (find_operator(type) == nullptr) unsupported[type].push_back(name_of(node));
-  }
-  std::vector<std::string> entries;
-  for (auto& [type, nodes] : unsupported | std::views::take(kTypesNamed)) {
-    const size_t count = nodes.size();
-    nodes.resize(std::min(count, kNodesNamed));
-    entries.push_back(fmt::format("{} (node{} {:?}{})", type, count > 1 ? "s" : "", fmt::join(nodes, ", "),
-                                  count > kNodesNamed ? fmt::format(" and {} more", count - kNodesNamed) : ""));
-  }
-  if (!entries.empty()) refuse("the graph has operators that traind does not support: {}", fmt::join(entries, "; "));
-}
-
-Operation operation_of(const ModelFile& file, const pb::NodeProto& node) {
-  Operation operation{node.op_type(),
-                      name_of(node),
-                      {node.input().begin(), node.input().end()},
-                      {node.output().begin(), node.output().end()}};
-  for (const pb::AttributeProto& attribute : node.attribute()) {
-    const auto set = [&](const Tensor& value) { operation.numbers[attribute.name()] = value; };
-    const auto& floats = attribute.floats();
-    switch (attribute.type()) {
-      case pb::AttributeProto::FLOAT: set(Tensor::scalar(attribute.f())); break;
-      case pb::AttributeProto::INT: set(Tensor::list({attribute.i()}).reshaped({})); break;
-      case pb::AttributeProto::FLOATS:
-        set(Tensor::constant(Element::kFloat, {floats.size()}, {floats.begin(), floats.end()}));
-        break;
-      case pb::AttributeProto::INTS: set(Tensor::list({attribute.ints().begin(), attribute.ints().end()})); break;
-      case pb::AttributeProto::TENSOR: set(file.constant(attribute.t())); break;
-      case pb::AttributeProto::STRING: operation.texts[attribute.name()] = attribute.s(); break;
-      default:
-        refuse("the attribute {:?} of node {:?} is of a type that is not supported", attribute.name(), operation.name);
-    }
-  }
-  return operation;
-}
-
 Shape declared_shape(const pb::ValueInfoProto& value) {
   Shape shape;
   for (const auto& extent : value.type().tensor_type().shape().dim()) {
@@ -67,28 +23,64 @@ Input input_of(const pb::ValueInfoProto& input) {
   const pb::TypeProto::Tensor& type = input.type().tensor_type();
   const std::optional<Element> element = element_of(type.elem_type());
   if (!element) refuse("the input {:?} is not a tensor of a supported type; export the model in float32", input.name());
-  return {input.name(), *element, declared_shape(input)};
+  Input result{input.name(), *element, declared_shape(input)};
+  for (const auto& extent : type.shape().dim()) result.axis_names.push_back(extent.dim_param());
+  return result;
 }
 
-std::set<std::string> find_settings(const std::vector<Operation>& operations) {
+// The values whose elements depend on the samples or on chance.
+std::unordered_set<std::string_view> find_varying(const pb::GraphProto& graph,
+                                                  const std::vector<Operation>& operations) {
+  std::unordered_set<std::string_view> varying;
+  for (const pb::ValueInfoProto& input : graph.input()) varying.insert(input.name());
+  for (const pb::TensorProto& tensor : graph.initializer()) varying.erase(tensor.name());
+  for (const Operation& operation : operations) {
+    bool varies = operation.type.starts_with("Random");
+    for (size_t index = 0; index < operation.inputs.size(); ++index) {
+      varies |= find_operator(operation.type)->reads(index) && varying.contains(operation.inputs[index]);
+    }
+    for (const std::string& output : operation.outputs) {
+      if (varies && !output.empty()) varying.insert(output);
+    }
+  }
+  return varying;
+}
+
+std::set<std::string> find_settings(const pb::GraphProto& graph, const std::vector<Operation>& operations) {
+  const std::unordered_set<std::string_view> varying = find_varying(graph, operations);
   std::set<std::string> settings;
   for (const Operation& operation : operations | std::views::reverse) {
     const Operator& rule = *find_operator(operation.type);
     const bool feeds_one =
         std::ranges::any_of(operation.outputs, [&](const auto& name) { return settings.contains(name); });
     for (size_t index = 0; index < operation.inputs.size(); ++index) {
-      const bool is_read = !operation.inputs[index].empty() && std::ranges::count(rule.unread, index) == 0;
-      if (is_read && (feeds_one || std::ranges::count(rule.settings, index) > 0))
-        settings.insert(operation.inputs[index]);
+      const std::string& name = operation.inputs[index];
+      const bool is_setting = std::ranges::count(rule.settings, index) > 0 ||
+                              (std::ranges::count(rule.folded, index) > 0 && !varying.contains(name));
+      if (!name.empty() && rule.reads(index) && (feeds_one || is_setting)) settings.insert(name);
     }
+    for (const auto& [condition, holds] : operation.guards) settings.insert(condition);
   }
   return settings;
+}
+
+// Gives the operations what PyTorch's functions took, and ONNX has no attribute for.
+void add_noted_attributes(const Notes& notes, std::vector<Operation>& operations) {
+  for (Operation& operation : operations) {
+    const auto add = [&](const std::string& attribute, const auto& noted) {
+      const auto found = noted.find(operation.outputs[0]);
+      if (found != noted.end()) operation.numbers[attribute] = Tensor::scalar(static_cast<double>(found->second));
+    };
+    add("padding_row", notes.padding_rows);
+    add("label_smoothing", notes.label_smoothing);
+  }
 }
 
 // How the operations use an initialiser.
 struct Use {
   bool as_filter = false;
   bool as_layer_weight = false;
+  bool as_table = false;
   bool as_exponent = false;
   bool as_statistic = false;
   bool otherwise = false;
@@ -99,10 +91,11 @@ std::unordered_map<std::string, Use> find_uses(const std::vector<Operation>& ope
   for (const Operation& operation : operations) {
     const std::string& type = operation.type;
     for (size_t index = 0; index < operation.inputs.size(); ++index) {
-      if (std::ranges::count(find_operator(type)->unread, index) > 0) continue;
+      if (!find_operator(type)->reads(index)) continue;
       Use& use = uses[operation.inputs[index]];
       use.as_filter |= index == 1 && type.starts_with("Conv");
       use.as_layer_weight |= index > 0 && (type.starts_with("Conv") || type == "Gemm");
+      use.as_table |= index == 0 && type == "Gather";
       use.as_exponent |= index == 1 && type == "Pow";
       (index >= 3 && type == "BatchNormalization" ? use.as_statistic : use.otherwise) = true;
     }
@@ -111,7 +104,7 @@ std::unordered_map<std::string, Use> find_uses(const std::vector<Operation>& ope
 }
 
 // Returns nothing for a constant. The dynamo exporter stores constants as initialisers too, but marks parameters.
-std::optional<StateRole> role_of(const std::string& name, const Use& use, const Signature& signature,
+std::optional<StateRole> role_of(const std::string& name, const Use& use, const ExportSignature& signature,
                                  const Notes& notes) {
   if (notes.constants.contains(name)) return std::nullopt;
   if (notes.buffers.contains(name)) return StateRole::kStatistic;
@@ -135,7 +128,7 @@ using Uses = std::unordered_map<std::string, Use>;
 void add_initialisers(const std::shared_ptr<const ModelFile>& file, const Notes& notes, const Uses& uses,
                       Module& module) {
   const pb::GraphProto& graph = file->proto().graph();
-  const Signature signature = signature_of(graph);
+  const ExportSignature signature = signature_of(graph);
   std::unordered_set<std::string_view> named;
   for (const Operation& operation : module.operations) named.insert(operation.inputs.begin(), operation.inputs.end());
   for (const pb::TensorProto& tensor : graph.initializer()) {
@@ -205,17 +198,19 @@ void add_rest_of_state_dict(const std::shared_ptr<const ModelFile>& file, const 
 
 // As in PyTorch, a parameter that no gradient reaches is not decayed either.
 void freeze_unreached(Module& module) {
-  static const std::set<std::string_view> kComparisons{"Equal", "Greater",        "IsNaN",
-                                                       "Less",  "GreaterOrEqual", "LessOrEqual"};
+  static const std::set<std::string_view> kWithoutGradient{"ArgMax", "ArgMin", "Equal", "Greater",    "GreaterOrEqual",
+                                                           "IsInf",  "IsNaN",  "Less",  "LessOrEqual"};
   std::unordered_set<std::string_view> reached(module.outputs.begin(), module.outputs.end());
+  if (module.has_loss()) reached = {kLossOutput};
   const auto passes = [&](const std::string& name) {
     return reached.contains(name) && !module.detached.contains(name);
   };
   for (const Operation& operation : module.operations | std::views::reverse) {
-    if (kComparisons.contains(operation.type) || std::ranges::none_of(operation.outputs, passes)) continue;
+    if (kWithoutGradient.contains(operation.type) || std::ranges::none_of(operation.outputs, passes)) continue;
     for (size_t index = 0; index < operation.inputs.size(); ++index) {
-      const bool is_read = std::ranges::count(find_operator(operation.type)->unread, index) == 0;
-      if (is_read && !operation.inputs[index].empty()) reached.insert(operation.inputs[index]);
+      const bool is_read = find_operator(operation.type)->reads(index);
+      const bool are_class_weights = index == 2 && operation.type.ends_with("Loss");
+      if (is_read && !are_class_weights && !operation.inputs[index].empty()) reached.insert(operation.inputs[index]);
     }
   }
   for (const auto& [name, weight] : module.weights) {
@@ -223,12 +218,14 @@ void freeze_unreached(Module& module) {
   }
 }
 
-std::string find_head(const Module& module) {
+// A head that is tied to an embedding is not a module of its own.
+std::string find_head(const Module& module, const Uses& uses) {
   for (const Operation& operation : module.operations | std::views::reverse) {
     for (const std::string& input : operation.inputs) {
       const auto weight = module.weights.find(input);
       if (weight == module.weights.end() || weight->second.shape.rank() < 2) continue;
-      return input.ends_with(".weight") && operation.type != "ConvTranspose" ? module_of(input) : "";
+      const bool is_head = operation.type != "ConvTranspose" && !(uses.contains(input) && uses.at(input).as_table);
+      return is_head && input.ends_with(".weight") ? module_of(input) : "";
     }
   }
   return "";
@@ -238,13 +235,12 @@ std::string find_head(const Module& module) {
 
 Module read_module(const std::shared_ptr<const ModelFile>& file) {
   const pb::GraphProto& graph = file->proto().graph();
-  check_operators(graph);
   const std::optional<Notes> given = read_notes(file->proto());
   const Notes notes = given.value_or(Notes());
   Module module{.has_notes = given.has_value(), .frozen = notes.frozen, .detached = notes.detached};
-  module.operations.reserve(graph.node_size());
-  for (const pb::NodeProto& node : graph.node()) module.operations.push_back(operation_of(*file, node));
-  module.settings = find_settings(module.operations);
+  module.operations = read_operations(*file);
+  add_noted_attributes(notes, module.operations);
+  module.settings = find_settings(graph, module.operations);
   const Uses uses = find_uses(module.operations);
   add_initialisers(file, notes, uses, module);
   add_counters(notes, module);
@@ -255,9 +251,11 @@ Module read_module(const std::shared_ptr<const ModelFile>& file) {
     module.inputs.push_back(input_of(input));
   }
   for (const pb::ValueInfoProto& output : graph.output()) module.outputs.push_back(output.name());
-  if (!graph.output().empty()) module.output_shape = declared_shape(graph.output(0));
+  if (!module.outputs.empty() && module.main_output() < module.outputs.size()) {
+    module.output_shape = declared_shape(graph.output(static_cast<int>(module.main_output())));
+  }
   freeze_unreached(module);
-  module.head = find_head(module);
+  module.head = find_head(module, uses);
   return module;
 }
 

@@ -4,34 +4,12 @@
 
 #include <fmt/format.h>
 
-#include <sstream>
-
 #include "base/error.h"
-#include "worker/onnx/model_file.h"
+#include "base/text.h"
+#include "worker/onnx/dynamo_metadata.h"
 
 namespace traind::onnx {
 namespace {
-
-// ONNX 1.12's messages lack metadata_props, so it is among their unknown fields.
-constexpr int kGraphNotes = 16;
-constexpr int kNodeNotes = 9;
-
-std::string note_of(const google::protobuf::UnknownFieldSet& fields, int number, std::string_view key) {
-  for (int index = 0; index < fields.field_count(); ++index) {
-    const google::protobuf::UnknownField& field = fields.field(index);
-    pb::StringStringEntryProto entry;
-    if (field.number() == number && field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED &&
-        entry.ParseFromString(field.length_delimited()) && entry.key() == key) {
-      return entry.value();
-    }
-  }
-  return "";
-}
-
-// The PyTorch call that the dynamo exporter made the node from.
-std::string call_of(const pb::NodeProto& node) {
-  return note_of(node.unknown_fields(), kNodeNotes, "pkg.torch.onnx.fx_node");
-}
 
 // Where the dynamo exporter puts an argument of one of PyTorch's functions.
 struct Origin {
@@ -47,6 +25,10 @@ constexpr Origin kOrigins[] = {
     {"ConvTranspose", 2, "aten.conv", 2},
     {"Gemm", 1, "aten.linear", 1},
     {"Gemm", 2, "aten.linear", 2},
+    {"Gemm", 1, "aten.addmm", 2},
+    {"Gemm", 2, "aten.addmm", 0},
+    {"Gather", 0, "aten.embedding.", 0},
+    {"RMSNormalization", 1, "aten.rms_norm", 1},
     {"MatMul", 1, "aten.linear", 1},
     {"Add", 1, "aten.linear", 2},
     {"LayerNormalization", 1, "aten.layer_norm", 1},
@@ -59,19 +41,14 @@ constexpr Origin kOrigins[] = {
     {"BatchNormalization", 4, "_batch_norm", 4},
     {"Mul", 1, "aten.group_norm", 1},
     {"Add", 1, "aten.group_norm", 2},
+    {"Mul", 0, "aten.mul.", 0},
     {"Mul", 1, "aten.mul.", 1},
     {"Add", 1, "aten.add.", 1},
     {"Expand", 0, "aten.expand", 0},
 };
 
-// "%y : [num_users=1] = call_function[...](args = (%x, [8], %p_ln_weight), kwargs = {})" gives "x" and "p_ln_weight".
-std::vector<std::string> tensor_arguments(const std::string& call) {
-  std::vector<std::string> names;
-  for (size_t at = call.find("(args"); (at = call.find('%', at)) != std::string::npos;) {
-    ++at;
-    names.push_back(call.substr(at, call.find_first_of(",)]", at) - at));
-  }
-  return names;
+bool is_unreduced(const pb::NodeProto& loss) {
+  return std::ranges::count(loss.attribute(), "none", &pb::AttributeProto::s) > 0;
 }
 
 class Restorer {
@@ -79,11 +56,16 @@ class Restorer {
   Restorer(ModelFile& file, bool is_verbatim)
       : file_(file),
         graph_(*file.proto().mutable_graph()),
-        signature_(is_verbatim ? Signature() : signature_of(graph_)),
+        signature_(is_verbatim ? ExportSignature() : signature_of(graph_)),
         is_verbatim_(is_verbatim) {
     for (const pb::TensorProto& tensor : graph_.initializer()) tensors_[tensor.name()] = &tensor;
     for (pb::NodeProto& node : *graph_.mutable_node()) {
       for (const std::string& output : node.output()) makers_[output] = &node;
+      if (node.op_type() == "Div" && node.input_size() == 2) divided_.insert(node.input(0));
+      const pb::TensorProto* table = node.op_type() == "Gather" ? tensor_of(node, 0) : nullptr;
+      if (table != nullptr && table->dims_size() == 2 && !is_anonymous(table->name())) {
+        tables_[{table->dims(0), table->dims(1)}].insert(table->name());
+      }
     }
   }
 
@@ -97,12 +79,18 @@ class Restorer {
         restored_.detached.insert(node.output(0));
       }
       if (node.op_type() == "Identity" && signature_.targets.empty() && !is_verbatim_) unmerge(node);
+      if (node.op_type() == "MatMul" && signature_.targets.empty() && !is_verbatim_) tie_to_table(node);
+      if (node.op_type() == "Gather") note_embedding(node, call);
+      if (node.op_type() == "SoftmaxCrossEntropyLoss") note_smoothing(node, call);
+      if (node.op_type().ends_with("Loss")) has_unreduced_loss_ |= is_unreduced(node);
+      if (node.op_type() == "Identity" && has_unreduced_loss_) restore_sum(node, call);
+      if (node.op_type() == "Floor") join_floored_bernoulli(node);
       if (node.op_type() == "Add") name_linear_weight(node);
       if (node.op_type().starts_with("Cast")) join_bernoulli(node);
       if (node.op_type() == "Dropout") switch_on(node);
       if (node.op_type() == "BatchNormalization" && node.input_size() == 5) share_statistics(node);
       if (!signature_.targets.empty()) follow_notes(node, call);
-      node.mutable_unknown_fields()->DeleteByNumber(kNodeNotes);
+      clear_metadata(node);
     }
     sort_nodes(graph_);
     list_losses();
@@ -144,20 +132,78 @@ class Restorer {
     add_tensor(name, *kept);
   }
 
+  std::vector<float> transposed(const pb::TensorProto& matrix) const {
+    const std::vector<float> values = file_.floats(matrix);
+    std::vector<float> result(values.size());
+    for (size_t at = 0; at < values.size(); ++at) {
+      result[at % matrix.dims(1) * matrix.dims(0) + at / matrix.dims(1)] = values[at];
+    }
+    return result;
+  }
+
   void restore_transposed(pb::NodeProto& product, const std::string& name) {
     const pb::TensorProto& folded = *tensor_of(product, 1);
     if (folded.dims_size() != 2) return;
     if (!tensors_.contains(name)) {
-      const std::vector<float> values = file_.floats(folded);
-      std::vector<float> transposed(values.size());
-      for (size_t at = 0; at < values.size(); ++at) {
-        transposed[at % folded.dims(1) * folded.dims(0) + at / folded.dims(1)] = values[at];
-      }
       pb::TensorProto& weight = add_tensor(name, folded);
       weight.mutable_dims()->SwapElements(0, 1);
-      set_floats(weight, transposed);
+      set_floats(weight, transposed(folded));
     }
     product.set_input(1, add_node("Transpose", {name}));
+  }
+
+  // Constant folding leaves a language model's tied head as a transposed copy of its embeddings.
+  void tie_to_table(pb::NodeProto& product) {
+    const pb::TensorProto* head = tensor_of(product, 1);
+    if (head == nullptr || head->dims_size() != 2 || !is_anonymous(head->name())) return;
+    const auto alike = tables_.find({head->dims(1), head->dims(0)});
+    if (alike == tables_.end()) return;
+    const std::vector<float> values = transposed(*head);
+    for (const std::string& table : alike->second) {
+      if (file_.floats(*tensors_.at(table)) == values) return restore_transposed(product, table);
+    }
+  }
+
+  void note_embedding(const pb::NodeProto& gather, const std::string& call) {
+    if (call.find("aten.embedding.") == std::string::npos) return;
+    if (argument_of(call, 3, "scale_grad_by_freq") == "True") {
+      refuse("the embedding {:?} has scale_grad_by_freq, which is not supported", caller_of(gather));
+    }
+    restored_.padding_rows[gather.output(0)] = parse_count(argument_of(call, 2, "padding_idx")).value_or(-1);
+  }
+
+  // The exporter drops label_smoothing without a warning.
+  void note_smoothing(const pb::NodeProto& loss, const std::string& call) {
+    if (call.find("aten.cross_entropy_loss") == std::string::npos) return;
+    const double share = std::strtod(argument_of(call, 5, "label_smoothing").c_str(), nullptr);
+    if (share > 0 && share <= 1) restored_.label_smoothing[loss.output(0)] = share;
+  }
+
+  // The exporter takes an unreduced loss for a scalar, and so leaves out a sum of it.
+  void restore_sum(pb::NodeProto& identity, const std::string& call) {
+    if (call.find("aten.sum.") == std::string::npos) return;
+    identity.set_op_type("ReduceSum");
+    pb::AttributeProto& keeps = *identity.add_attribute();
+    keeps.set_name("keepdims");
+    keeps.set_type(pb::AttributeProto::INT);
+    keeps.set_i(call.find("], True") != std::string::npos ? 1 : 0);
+    const std::vector<int64_t> axes = list_argument(call);
+    if (axes.empty()) return;
+    pb::NodeProto& constant = *graph_.add_node();
+    constant.set_op_type("Constant");
+    constant.add_output(identity.output(0) + "/axes");
+    pb::AttributeProto& list = *constant.add_attribute();
+    list.set_name("value_ints");
+    list.set_type(pb::AttributeProto::INTS);
+    list.mutable_ints()->Assign(axes.begin(), axes.end());
+    identity.add_input(constant.output(0));
+  }
+
+  // A tied weight is in the file under one of its names. The module that uses it under another tells that one.
+  void note_tie(const pb::NodeProto& node, const std::string& weight) {
+    if (!weight.ends_with(".weight") || !tensors_.contains(weight)) return;
+    const std::string alias = caller_of(node) + ".weight";
+    if (alias != weight && signature_.parameters.contains(alias)) restored_.tied[alias] = weight;
   }
 
   // In the TorchScript exporter's files, only the bias tells whose weight it is.
@@ -196,6 +242,7 @@ class Restorer {
       const auto target = signature_.targets.find(argument);
       if (target == signature_.targets.end()) continue;
       called_.insert(target->second);
+      note_tie(node, target->second);
       if (node.op_type() == "InstanceNormalization" && target->second.ends_with("running_mean")) {
         refuse("the instance norm {:?} has running statistics, which its export lacks; set track_running_stats=False",
                module_of(target->second));
@@ -213,7 +260,7 @@ class Restorer {
 
   void restore_input(pb::NodeProto& node, const Origin& origin, const std::string& name) {
     if (origin.input == 2 && node.input_size() == 2 && (origin.type == "Conv" || origin.type == "Gemm")) {
-      return add_zero_bias(node, name);
+      return add_zero_bias(node, origin, name);
     }
     const pb::TensorProto* present = tensor_of(node, origin.input);
     if (present == nullptr || present->name() == name) return;
@@ -227,55 +274,91 @@ class Restorer {
                    is_flattened ? add_node("Reshape", {name, add_node("Shape", {present->name()})}) : name);
   }
 
-  void add_zero_bias(pb::NodeProto& layer, const std::string& name) {
+  void add_zero_bias(pb::NodeProto& layer, const Origin& origin, const std::string& name) {
     const pb::TensorProto* weight = tensor_of(layer, 1);
     if (weight == nullptr || weight->dims_size() < 2) return;
     if (!tensors_.contains(name)) {
       pb::TensorProto bias;
       bias.set_data_type(weight->data_type());
-      bias.add_dims(weight->dims(0));
+      bias.add_dims(weight->dims(origin.function == "aten.addmm" ? 1 : 0));
       set_floats(add_tensor(name, bias), std::vector<float>(constant_count(shape_of(bias))));
     }
     layer.add_input(name);
   }
 
+  bool is_number(const pb::NodeProto& node, int input) const {
+    const pb::NodeProto* typed = maker_of(node, input, "CastLike");
+    if (typed == nullptr) typed = maker_of(node, input, "Cast");
+    const pb::NodeProto& reader = typed != nullptr ? *typed : node;
+    const int place = typed != nullptr ? 0 : input;
+    return maker_of(reader, place, "Constant") != nullptr || tensor_of(reader, place) != nullptr;
+  }
+
+  const pb::NodeProto* unit_draw(const pb::NodeProto* node, int input) const {
+    const pb::NodeProto* draw =
+        node != nullptr && node->input_size() == 2 ? maker_of(*node, input, "RandomUniformLike") : nullptr;
+    if (draw == nullptr || draw->input().empty()) return nullptr;
+    for (const pb::AttributeProto& bound : draw->attribute()) {
+      if ((bound.name() == "low" && bound.f() != 0) || (bound.name() == "high" && bound.f() != 1)) return nullptr;
+    }
+    return draw;
+  }
+
+  // Makes `last` a Bernoulli, whose probability is an input of `node`.
+  void make_bernoulli(pb::NodeProto& last, const pb::NodeProto& draw, const pb::NodeProto& node, int input) {
+    // The exporter may have the probability take its type from the draw.
+    const pb::NodeProto* typed = maker_of(node, input, "CastLike");
+    const std::string chance = typed != nullptr && typed->input_size() == 2 ? typed->input(0) : node.input(input);
+    last.set_op_type("Bernoulli");
+    last.clear_attribute();
+    last.clear_input();
+    last.add_input(add_node("Expand", {chance, add_node("Shape", {draw.input(0)})}));
+  }
+
   // Both exporters write a Bernoulli draw as Cast(Less(RandomUniformLike(x), p)). As one node it has an expected value.
+  // Stochastic depth then divides by p. A draw that a graph with its own loss does not divide is a mask, which stays.
   void join_bernoulli(pb::NodeProto& cast) {
     const pb::NodeProto* less = maker_of(cast, 0, "Less");
-    const pb::NodeProto* draw = less != nullptr ? maker_of(*less, 0, "RandomUniformLike") : nullptr;
-    if (draw == nullptr || draw->input().empty() || less->input_size() != 2) return;
-    for (const pb::AttributeProto& bound : draw->attribute()) {
-      if ((bound.name() == "low" && bound.f() != 0) || (bound.name() == "high" && bound.f() != 1)) return;
+    const pb::NodeProto* draw = unit_draw(less, 0);
+    if (draw != nullptr && (!has_loss_ || divided_.contains(cast.output(0)))) make_bernoulli(cast, *draw, *less, 1);
+  }
+
+  // Transformers' stochastic depth is floor(p + rand()).
+  void join_floored_bernoulli(pb::NodeProto& floor) {
+    const pb::NodeProto* sum = maker_of(floor, 0, "Add");
+    for (const int side : {0, 1}) {
+      const pb::NodeProto* draw = unit_draw(sum, side);
+      if (draw != nullptr && is_number(*sum, 1 - side)) return make_bernoulli(floor, *draw, *sum, 1 - side);
     }
-    // The exporter may have the probability take its type from the draw.
-    const pb::NodeProto* typed = maker_of(*less, 1, "CastLike");
-    const std::string chance = typed != nullptr && typed->input_size() == 2 ? typed->input(0) : less->input(1);
-    cast.set_op_type("Bernoulli");
-    cast.clear_attribute();
-    cast.clear_input();
-    cast.add_input(add_node("Expand", {chance, add_node("Shape", {draw->input(0)})}));
   }
 
   // A tensor that the module never uses is missing from the file too, and nothing is lost with it.
   void list_losses() {
+    std::erase_if(restored_.tied,
+                  [&](const auto& tie) { return tensors_.contains(tie.first) || called_.contains(tie.first); });
     const bool has_computed_tensors = std::ranges::any_of(graph_.initializer(), is_anonymous, &pb::TensorProto::name);
     for (const std::string& name : signature_.buffers) {
       if (!name.ends_with(".running_mean") || tensors_.contains(name)) continue;
       if (has_rewritten_layers_ || signature_.mutated.contains(name)) restored_.lost_norms.push_back(module_of(name));
     }
     for (const std::string& name : signature_.parameters) {
-      if (tensors_.contains(name)) continue;
+      if (tensors_.contains(name) || restored_.tied.contains(name)) continue;
       if (has_computed_tensors || called_.contains(name)) restored_.lost_parameters.push_back(name);
     }
   }
 
   ModelFile& file_;
   pb::GraphProto& graph_;
-  const Signature signature_;
+  const ExportSignature signature_;
   const bool is_verbatim_;
+  const bool has_loss_ = has_loss(graph_);
   Restored restored_;
   // The module's tensors that the nodes' calls take.
   std::set<std::string> called_;
+  // The values that a Div divides, and the matrices that a Gather reads, by their shapes.
+  std::set<std::string> divided_;
+  std::map<std::pair<int64_t, int64_t>, std::set<std::string>> tables_;
+  bool has_unreduced_loss_ = false;
   bool has_rewritten_layers_ = false;
   // Protobuf's repeated messages stay where they are as more are added.
   std::unordered_map<std::string, const pb::TensorProto*> tensors_;
@@ -283,53 +366,6 @@ class Restorer {
 };
 
 }  // namespace
-
-// The exporter's signature has lines such as: b_bn_running_mean: BUFFER target='bn.running_mean' persistent=True
-Signature signature_of(const pb::GraphProto& graph) {
-  Signature signature;
-  std::istringstream lines(
-      note_of(graph.unknown_fields(), kGraphNotes, "pkg.torch.export.ExportedProgram.graph_signature"));
-  for (std::string line; std::getline(lines, line);) {
-    const size_t open = line.find('\'');
-    const std::string target = line.substr(open + 1, line.rfind('\'') - open - 1);
-    const auto is_of = [&](std::string_view kind) {
-      return line.find(fmt::format(": {} target='", kind)) != std::string::npos;
-    };
-    if (is_of("PARAMETER") || is_of("BUFFER")) signature.targets[line.substr(0, line.find(':'))] = target;
-    if (is_of("PARAMETER")) signature.parameters.insert(target);
-    if (is_of("BUFFER")) (line.ends_with("persistent=True") ? signature.buffers : signature.constants).insert(target);
-    if (is_of("CONSTANT_TENSOR")) signature.constants.insert(target);
-    if (is_of("BUFFER_MUTATION")) signature.mutated.insert(target);
-  }
-  return signature;
-}
-
-// The exporter's metadata gives the result and the tensor different names. A node that takes both is ambiguous.
-void separate_names(pb::GraphProto& graph) {
-  std::set<std::string> tensors;
-  for (const pb::TensorProto& tensor : graph.initializer()) tensors.insert(tensor.name());
-  const Signature signature = signature_of(graph);
-  if (signature.targets.empty()) return;
-  std::set<std::string> shared;
-  const auto renamed = [](const std::string& name) { return name + "/result"; };
-  for (pb::NodeProto& node : *graph.mutable_node()) {
-    for (std::string& input : *node.mutable_input()) {
-      if (!shared.contains(input)) continue;
-      const std::vector<std::string> arguments = tensor_arguments(call_of(node));
-      if (std::ranges::count(arguments, input) == 0) continue;
-      if (std::ranges::count(arguments, "b_" + input) + std::ranges::count(arguments, "p_" + input) > 0) {
-        refuse("the graph has two values named {:?}; give the module's tensor another name", input);
-      }
-      input = renamed(input);
-    }
-    for (std::string& output : *node.mutable_output()) {
-      if (tensors.contains(output)) output = renamed(*shared.insert(output).first);
-    }
-  }
-  for (pb::ValueInfoProto& output : *graph.mutable_output()) {
-    if (shared.contains(output.name())) output.set_name(renamed(output.name()));
-  }
-}
 
 Restored restore_module(ModelFile& file, bool is_verbatim) { return Restorer(file, is_verbatim).run(); }
 

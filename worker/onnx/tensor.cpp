@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "engine/ops/elementwise.h"
 #include "engine/ops/view.h"
 
 namespace traind::onnx {
@@ -47,6 +48,43 @@ std::vector<Block> blocks_of(const Tensor& tensor, const Shape& to) {
   return blocks;
 }
 
+bool repeats_along(const Tensor& constant, int axis) {
+  if (constant.uniform()) return true;
+  const Shape& shape = constant.shape();
+  const int64_t inner = count_between(shape, axis + 1, shape.rank());
+  for (int64_t index = inner, count = shape.count(); index < count; ++index) {
+    if (index / inner % shape[axis] > 0 && constant.at(index) != constant.at(index - inner)) return false;
+  }
+  return true;
+}
+
+Tensor compacted_constant(const Tensor& constant) {
+  Shape shape = constant.shape();
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] > 1 && repeats_along(constant, axis)) shape[axis] = 1;
+  }
+  return shape == constant.shape() ? constant : constant.walked(shape, Layout::dense(constant.shape()).strides);
+}
+
+Tensor before_broadcast(const Tensor& tensor) {
+  const Value data = tensor.data();
+  const Node& node = data.graph().node(data.graph().producer(data.id()));
+  const auto* elementwise = std::any_cast<Elementwise>(&node.attributes);
+  if (elementwise == nullptr || elementwise->scalar != ScalarOp::kCopy) return tensor;
+  const Value source(data.graph(), node.inputs[0]);
+  if (source.shape().count() == data.shape().count()) return tensor;
+  // The axes of the two agree but for those of extent 1, unless a reshape has joined or split some since.
+  const Dims strides = Layout::dense(source.shape()).strides_over(data.shape());
+  Shape shape = tensor.shape();
+  int place = 0;
+  for (const int64_t axis : without_unit_axes(tensor.order(), tensor.shape())) {
+    while (data.shape()[place] == 1) ++place;
+    if (data.shape()[place] != shape[axis]) return tensor;
+    if (strides[place++] == 0) shape[axis] = 1;
+  }
+  return before_broadcast(Tensor::computed(source, shape, tensor.order(), tensor.element()));
+}
+
 }  // namespace
 
 Tensor Tensor::constant(Element element, const Shape& shape, Numbers numbers) {
@@ -71,7 +109,7 @@ Tensor Tensor::computed(Value data, const Shape& shape, const Dims& order, Eleme
   tensor.element_ = element;
   tensor.shape_ = shape;
   tensor.order_ = order;
-  tensor.data_ = data;
+  tensor.data_ = cast(data, dtype_of(element));
   return tensor;
 }
 
@@ -120,6 +158,7 @@ std::optional<double> Tensor::uniform() const {
 Tensor Tensor::as(Element element) const {
   Tensor result = *this;
   result.element_ = element;
+  if (data_) result.data_ = cast(data_, dtype_of(element));
   return result;
 }
 
@@ -161,6 +200,8 @@ Tensor Tensor::with_rank(int rank) const {
   return result;
 }
 
+Tensor Tensor::compacted() const { return is_constant() ? compacted_constant(*this) : before_broadcast(*this); }
+
 Value Tensor::arranged(const Dims& order) const {
   if (without_unit_axes(order, shape_) == without_unit_axes(order_, shape_)) {
     return reshape(data_, permuted(shape_, order));
@@ -199,6 +240,19 @@ Shape shape_of(const Integers& extents) {
 
 int64_t count_between(const Shape& shape, int begin, int end) {
   return Shape(std::span(shape.begin() + begin, shape.begin() + end)).count();
+}
+
+Shape with_extent(Shape shape, int axis, int64_t extent) {
+  shape[axis] = extent;
+  return shape;
+}
+
+Shape with_axes(const Shape& shape, int axis, const Shape& inserted) {
+  Shape result;
+  for (int other = 0; other < shape.rank(); ++other) {
+    for (const int64_t extent : other == axis ? inserted : Shape{shape[other]}) result.push_back(extent);
+  }
+  return result;
 }
 
 Shape without_leading_ones(const Shape& shape) {

@@ -8,8 +8,11 @@
 
 namespace traind::onnx {
 
-// A tensor's logical element type. A computed tensor is stored in fp32 whichever type it has.
+// A tensor's logical element type.
 enum class Element { kFloat, kInteger, kBoolean };
+
+// How the engine holds a computed tensor. A boolean is a float that is 0 or 1.
+inline DType dtype_of(Element element) { return element == Element::kInteger ? DType::kI32 : DType::kF32; }
 
 // Maps the number of an ONNX element type to an Element. Returns nothing if the type is not supported.
 std::optional<Element> element_of(int64_t type);
@@ -30,10 +33,13 @@ class Tensor {
   static Tensor scalar(double number) { return constant(Element::kFloat, {}, {number}); }
   static Tensor list(const Integers& integers);
 
-  // `data` has the elements of permuted(shape, order) in their order, and any shape.
+  // `data` has the elements of permuted(shape, order) in their order, and any shape. It is cast to dtype_of(element).
   static Tensor computed(Value data, const Shape& shape, const Dims& order, Element element = Element::kFloat);
   // Like computed(), for `data` whose shape is exactly permuted(shape, order).
   static Tensor stored_as(Value data, const Dims& order, Element element = Element::kFloat);
+
+  // An input that is not fed, or what depends on one. An extent that is not known is 0.
+  static Tensor absent(Element element = Element::kFloat, const Shape& shape = {}) { return {element, shape}; }
 
   Element element() const { return element_; }
   const Shape& shape() const { return shape_; }
@@ -46,6 +52,7 @@ class Tensor {
   int axis(int64_t axis) const;
 
   bool is_constant() const { return numbers_ != nullptr; }
+  bool is_absent() const { return !is_constant() && !data_; }
   Value data() const { return data_; }
   bool is_same(const Tensor& other) const;
 
@@ -59,12 +66,15 @@ class Tensor {
   // How many numbers this tensor stores and shares with no other.
   int64_t held() const { return numbers_.use_count() == 1 ? std::ssize(*numbers_) : 0; }
 
+  // Casts a computed tensor, and only relabels a constant.
   Tensor as(Element element) const;
   // reshaped() and transposed() add no node, unless a reshape joins axes that are not adjacent in memory.
   Tensor reshaped(const Shape& shape) const;
   Tensor transposed(const Dims& axes) const;
   // Adds leading axes of extent 1, up to `rank`.
   Tensor with_rank(int rank) const;
+  // The tensor with an extent of 1 along each axis that is known only to repeat its elements, as after an Expand.
+  Tensor compacted() const;
 
   // A computed tensor's elements, of the shape permuted(shape(), order).
   Value arranged(const Dims& order) const;
@@ -72,6 +82,8 @@ class Tensor {
   Tensor walked(const Shape& domain, const Dims& strides) const;
 
  private:
+  Tensor(Element element, const Shape& shape) : element_(element), shape_(shape) {}
+
   const Numbers& stored() const;
 
   Element element_ = Element::kFloat;
@@ -90,6 +102,9 @@ int64_t constant_count(const Shape& shape);
 Shape shape_of(const Integers& extents);
 // The product of the extents from axis `begin` up to `end`.
 int64_t count_between(const Shape& shape, int begin, int end);
+Shape with_extent(Shape shape, int axis, int64_t extent);
+// `shape` with the axes of `inserted` in the place of `axis`.
+Shape with_axes(const Shape& shape, int axis, const Shape& inserted);
 Shape without_leading_ones(const Shape& shape);
 
 // 0, 1, 2 and so on.

@@ -20,13 +20,15 @@ constexpr const char* kGraphFile = "graph.onnx";
 constexpr const char* kDataFile = "graph.data";
 
 template <typename Visit>
-void for_each_tensor(pb::GraphProto& graph, Visit visit) {
-  for (pb::TensorProto& tensor : *graph.mutable_initializer()) visit(tensor);
-  for (pb::NodeProto& node : *graph.mutable_node()) {
-    for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_t()) visit(*attribute.mutable_t());
+void for_each_tensor(pb::GraphProto& whole, Visit visit) {
+  for_each_graph(whole, [&](pb::GraphProto& graph) {
+    for (pb::TensorProto& tensor : *graph.mutable_initializer()) visit(tensor);
+    for (pb::NodeProto& node : *graph.mutable_node()) {
+      for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_t()) visit(*attribute.mutable_t());
+      }
     }
-  }
+  });
 }
 
 template <typename Messages, typename Unwanted>
@@ -36,8 +38,10 @@ void remove_from(Messages& messages, Unwanted unwanted) {
 
 void remove_unread_initialisers(pb::GraphProto& graph, const Names& spared = {}) {
   Names read = spared;
-  read.insert(graph.output(0).name());
-  for (const pb::NodeProto& node : graph.node()) read.insert(node.input().begin(), node.input().end());
+  for (const pb::ValueInfoProto& output : graph.output()) read.insert(output.name());
+  for (const pb::NodeProto& node : graph.node()) {
+    for (std::string& name : names_read(node)) read.insert(std::move(name));
+  }
   std::set<std::string> unread;
   for (const pb::TensorProto& tensor : graph.initializer()) {
     if (!read.contains(tensor.name())) unread.insert(tensor.name());
@@ -98,7 +102,8 @@ void write_model(const pb::ModelProto& model, const std::filesystem::path& path)
 
 // Makes the node do what it does in validation.
 void end_training(pb::NodeProto& node, const Module& module) {
-  if (node.op_type() == "BatchNormalization" && module.weights.contains(node.input(3))) {
+  if (node.input().empty() || node.output().empty()) return;
+  if (node.op_type() == "BatchNormalization" && node.input_size() == 5 && module.weights.contains(node.input(3))) {
     remove_from(*node.mutable_attribute(), [](const auto& attribute) { return attribute.name() == "training_mode"; });
     node.mutable_output()->DeleteSubrange(1, node.output_size() - 1);
   } else if (node.op_type() == "Dropout") {
@@ -116,25 +121,32 @@ UserGraph UserGraph::open(const DataRoots& roots, const std::filesystem::path& p
   check_opset(file->proto());
   pb::GraphProto& graph = *file->proto().mutable_graph();
   const int outputs = graph.output_size();
+  const int kept = has_loss(graph) ? outputs : 1;
   if (outputs == 0) refuse("the graph has no output");
   graph.clear_value_info();
   separate_names(graph);
   sort_nodes(graph);
   const std::optional<Notes> given = read_notes(file->proto());
-  const Restored restored = restore_module(*file, given.has_value());
+  Restored restored = restore_module(*file, given.has_value());
   UserGraph result;
-  for (int index = 1; index < outputs; ++index) {
+  for (int index = kept; index < outputs; ++index) {
     const auto& shape = graph.output(index).type().tensor_type().shape();
     if (shape.dim_size() > 1) result.other_outputs_.emplace(shape.dim(1).dim_value(), graph.output(index).name());
   }
-  graph.mutable_output()->DeleteSubrange(1, outputs - 1);
+  graph.mutable_output()->DeleteSubrange(kept, outputs - kept);
   sort_nodes(graph);
 
   Notes notes = given ? *given : infer_notes(*file, result.warnings_);
-  notes.detached.insert(restored.detached.begin(), restored.detached.end());
+  notes.detached.merge(restored.detached);
+  notes.padding_rows.merge(restored.padding_rows);
+  notes.label_smoothing.merge(restored.label_smoothing);
+  for (const auto& [alias, name] : restored.tied) {
+    notes.state_dict.erase(alias);
+    notes.tied[alias] = name;
+  }
   write_notes(notes, file->proto());
   remove_unread_initialisers(graph, notes.state_dict);
-  if (outputs > 1) {
+  if (outputs > kept) {
     result.warnings_.push_back(
         fmt::format("the graph has {} outputs, and only the first, {:?}, is trained; weights that only the others use "
                     "stay as they are",
@@ -207,7 +219,9 @@ void UserGraph::keep(const std::filesystem::path& folder) && {
 void UserGraph::export_to(const std::filesystem::path& path, const SafetensorsReader& trained) const {
   pb::ModelProto model = file_->proto();
   pb::GraphProto& graph = *model.mutable_graph();
-  for (pb::NodeProto& node : *graph.mutable_node()) end_training(node, *module_);
+  for_each_graph(graph, [&](pb::GraphProto& part) {
+    for (pb::NodeProto& node : *part.mutable_node()) end_training(node, *module_);
+  });
   sort_nodes(graph);
   remove_unread_initialisers(graph);
   for (pb::TensorProto& tensor : *graph.mutable_initializer()) {

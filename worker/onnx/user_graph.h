@@ -10,7 +10,7 @@ namespace traind::onnx {
 
 class ModelFile;
 
-// The ONNX file that a job trains: one input, and the first of its outputs.
+// The ONNX file that a job trains. It keeps all its outputs if one is the loss, and otherwise the first.
 class UserGraph {
  public:
   // open() and open_kept() refuse a file that is damaged, exceeds a limit, or has an unsupported opset or operator.

@@ -2,11 +2,8 @@
 #include <limits>
 #include <numbers>
 
-#include "base/error.h"
-#include "engine/nn/dropout.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/loss.h"
-#include "engine/ops/view.h"
 #include "worker/onnx/operators/operators.h"
 
 namespace traind::onnx {
@@ -15,7 +12,8 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Tensors each(const Call& call, const std::function<Value(Value)>& function) {
-  return {call.emit().map({.emit = [&](const Values& x) { return function(x[0]); }}, {call.input(0)})};
+  const auto emit = [&](const Values& x) { return function(cast(x[0], DType::kF32)); };
+  return {call.emit().map({.emit = emit}, {call.input(0)})};
 }
 
 Value if_positive(Value x, Value then, Value otherwise) {
@@ -24,7 +22,7 @@ Value if_positive(Value x, Value then, Value otherwise) {
 
 // As with PyTorch's ReLU6, a value on a bound has no gradient.
 Value clamp(Value x, double least, double most) {
-  if (least == 0) {
+  if (least == 0 && is_float(x.dtype())) {
     x = relu(x);
   } else if (least > -kInfinity) {
     x = select(greater(x, constant_like(x, least)), x, constant_like(x, least));
@@ -32,10 +30,7 @@ Value clamp(Value x, double least, double most) {
   return most < kInfinity ? select(greater(constant_like(x, most), x), x, constant_like(x, most)) : x;
 }
 
-Value hyperbolic_tangent(Value x) { return sigmoid(x * 2) * 2 - 1; }
-
 // The exponential sees no positive number, so neither it nor its gradient overflows.
-Value softplus(Value x) { return if_positive(x, x, constant_like(x, 0)) + log(exp(if_positive(x, -x, x)) + 1); }
 Value elu(Value x, double alpha) {
   return if_positive(x, x, (exp(if_positive(x, constant_like(x, 0), x)) - 1) * alpha);
 }
@@ -56,11 +51,21 @@ Tensors gelu_of_either_kind(const Call& call) {
 }
 
 Tensors clip(const Call& call) {
-  const double least = call.input(1, -kInfinity).at(0);
-  const double most = call.input(2, kInfinity).at(0);
+  double least = call.input(1, -kInfinity).at(0);
+  double most = call.input(2, kInfinity).at(0);
+  const Element element = call.input(0).element();
+  if (element == Element::kInteger && least <= INT32_MIN) least = -kInfinity;
+  if (element == Element::kInteger && most >= INT32_MAX) most = kInfinity;
   const auto fold = [](const double* x) { return std::min(std::max(x[2], x[0]), x[1]); };
-  return {call.emit().map({fold, [&](const Values& x) { return clamp(x[2], least, most); }},
-                          {Tensor::scalar(least), Tensor::scalar(most), call.input(0)})};
+  if (call.input(0).is_constant()) {
+    return {call.emit().map({fold}, {Tensor::scalar(least), Tensor::scalar(most), call.input(0)})};
+  }
+  return {call.emit().map({.emit = [&](const Values& x) { return clamp(x[0], least, most); }}, {call.input(0)})};
+}
+
+Tensors rectified(const Call& call) {
+  const auto emit = [](const Values& x) { return clamp(x[0], 0, kInfinity); };
+  return {call.emit().map({[](const double* x) { return std::max(x[0], 0.0); }, emit}, {call.input(0)})};
 }
 
 Tensors parametric_relu(const Call& call) {
@@ -68,51 +73,38 @@ Tensors parametric_relu(const Call& call) {
                           {call.input(0), call.input(1)})};
 }
 
-Tensor log_probabilities(const Call& call) {
-  const Tensor& x = call.input(0);
-  const Dims order = with_axis_last(x.order(), x.axis(call.integer("axis", -1)));
-  return Tensor::stored_as(log_softmax(call.emit().value(x, order)), order);
+int softmax_axis(const Call& call) { return call.input(0).axis(call.integer("axis", -1)); }
+
+// Near 0, where adding or subtracting 1 would lose the digits, these two use their series.
+Value log_of_one_more(Value x) {
+  return select(greater(x * x, constant_like(x, 1e-3)), log(x + 1), x * (1.0 - x * (0.5 - x * (1.0 / 3 - x * 0.25))));
 }
 
-Tensors probabilities(const Call& call) {
-  const Tensor logarithms = log_probabilities(call);
-  return {Tensor::stored_as(exp(logarithms.data()), logarithms.order())};
-}
-
-Tensor dropped(const Call& call, const Tensor& x, double rate) {
-  Network& network = call.emit().network();
-  const int64_t samples = network.sample_keys.shape()[0];
-  if (std::isnan(rate) || rate < 0 || rate >= 1)
-    refuse("the share that is dropped must be at least 0 and below 1, not {}", rate);
-  if (x.shape().count() % samples != 0) refuse("it must have as many elements for each of the {} samples", samples);
-  const Value rows = reshape(call.emit().value(x), {samples, x.shape().count() / samples});
-  return Tensor::computed(dropout(Scope(network) / call.operation().outputs[0], rows, rate), x.shape(), x.order());
-}
-
-bool is_training(const Call& call) { return call.emit().network().mode == Mode::kTraining; }
-
-Tensors drop_out(const Call& call) {
-  const Tensor& x = call.input(0);
-  const double rate = call.input(1, 0.5).at(0);
-  if (is_training(call) && call.input(2, 0).at(0) != 0 && rate != 0) return {dropped(call, x, rate)};
-  return {x, Tensor::constant(Element::kBoolean, x.shape(), {1})};
-}
-
-// Evaluation gets the expected value, which undoes stochastic depth as it does dropout.
-Tensors bernoulli(const Call& call) {
-  const Tensor& chance = call.input(0);
-  if (!chance.uniform()) refuse("it is supported only with one probability for all elements");
-  if (!is_training(call) || chance.uniform() == 0.0) return {chance};
-  const auto is_kept = [](const Values& x) { return greater(x[0], constant_like(x[0], 0)); };
-  return {call.emit().map({.emit = is_kept}, {dropped(call, chance, 1 - *chance.uniform())})};
+Value exp_less_one(Value x) {
+  return select(greater(x * x, constant_like(x, 1e-3)), exp(x) - 1, x * (x * (x * (x / 24 + 1.0 / 6) + 0.5) + 1));
 }
 
 }  // namespace
 
+Value hyperbolic_tangent(Value x) { return sigmoid(x * 2) * 2 - 1; }
+
+// The exponential sees no positive number, so neither it nor its gradient overflows.
+Value softplus(Value x) { return if_positive(x, x, constant_like(x, 0)) + log(exp(if_positive(x, -x, x)) + 1); }
+
+Tensor log_probabilities(Emitter& emit, const Tensor& x, int axis) {
+  const Dims order = with_axis_last(x.order(), axis);
+  return Tensor::stored_as(log_softmax(emit.value(x, order)), order);
+}
+
+Tensor probabilities(Emitter& emit, const Tensor& x, int axis) {
+  const Tensor logarithms = log_probabilities(emit, x, axis);
+  return Tensor::stored_as(exp(logarithms.data()), logarithms.order());
+}
+
 std::vector<Operator> activation_operators() {
   using C = const Call&;
   return {
-      {"Relu", [](C c) { return each(c, relu); }},
+      {"Relu", rectified},
       {"LeakyRelu",
        [](C c) { return each(c, [&](Value x) { return if_positive(x, x, x * c.number("alpha", 0.01)); }); }},
       {"PRelu", parametric_relu},
@@ -135,10 +127,14 @@ std::vector<Operator> activation_operators() {
       {"Mish", [](C c) { return each(c, [](Value x) { return x * hyperbolic_tangent(softplus(x)); }); }},
       {"Erf", [](C c) { return each(c, error_function); }},
       {"Gelu", gelu_of_either_kind},
-      {"Softmax", probabilities},
-      {"LogSoftmax", [](C c) { return Tensors{log_probabilities(c)}; }},
-      {"Dropout", drop_out, {1, 2}},
-      {"Bernoulli", bernoulli, {0}},
+      {"Swish", [](C c) { return each(c, [&](Value x) { return x * sigmoid(x * c.number("alpha", 1)); }); }},
+      {"Softsign", [](C c) { return each(c, [](Value x) { return x / (if_positive(x, x, -x) + 1); }); }},
+      {"Sinh", [](C c) { return each(c, [](Value x) { return (exp_less_one(x) - exp_less_one(-x)) * 0.5; }); }},
+      {"Cosh", [](C c) { return each(c, [](Value x) { return (exp(x) + exp(-x)) * 0.5; }); }},
+      {"Log1p", [](C c) { return each(c, log_of_one_more); }},
+      {"Expm1", [](C c) { return each(c, exp_less_one); }},
+      {"Softmax", [](C c) { return Tensors{probabilities(c.emit(), c.input(0), softmax_axis(c))}; }},
+      {"LogSoftmax", [](C c) { return Tensors{log_probabilities(c.emit(), c.input(0), softmax_axis(c))}; }},
   };
 }
 

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "engine/ops/attention.h"
 #include "engine/ops/elementwise.h"
 #include "worker/onnx/operators/operators.h"
 
@@ -16,16 +15,6 @@ using Match = std::optional<Tensor>;
 // The exporters round their constants to fp32.
 bool is_close(double a, double b) { return std::abs(a - b) <= 1e-6 * std::abs(b); }
 
-// An input of a call, times a factor.
-struct Scaled {
-  Call call;
-  size_t input;
-  double factor = 1;
-
-  const Tensor& tensor() const { return call.input(input); }
-  std::optional<Call> source(std::string_view type) const { return call.source(input, type); }
-};
-
 // If one input of a binary call is a single number, returns the other input with that number as its factor.
 std::optional<Scaled> beside_number(const Call& call) {
   for (const size_t input : {0, 1}) {
@@ -35,17 +24,6 @@ std::optional<Scaled> beside_number(const Call& call) {
     }
   }
   return std::nullopt;
-}
-
-// Looks through products and quotients with numbers.
-Scaled unscaled(const Call& call, size_t input) {
-  for (Scaled result{call, input};;) {
-    const std::optional<Call> product = result.source("Mul");
-    const std::optional<Call> step = product ? product : result.source("Div");
-    const std::optional<Scaled> inner = step ? beside_number(*step) : std::nullopt;
-    if (!inner || (!product && inner->input == 1) || inner->factor == 0) return result;
-    result = {*step, inner->input, result.factor * (product ? inner->factor : 1 / inner->factor)};
-  }
 }
 
 Value times(Value x, double factor) { return is_close(factor, 1) ? x : x * factor; }
@@ -83,40 +61,19 @@ Match gated_activation(const Call& last) {
   return {};
 }
 
-// The dynamo exporter transposes the keys between two reshapes, which would copy them.
-Tensor transposed_keys(const Scaled& keys) {
-  const std::optional<Call> unfolding = keys.source("Reshape");
-  const std::optional<Call> swap = unfolding ? unfolding->source(0, "Transpose") : std::nullopt;
-  const std::optional<Call> folding = swap ? swap->source(0, "Reshape") : std::nullopt;
-  if (!folding || folding->input(0).rank() != 4 || swap->list("perm", 1) != Integers{0, 2, 1}) return keys.tensor();
-  const Tensor direct = folding->input(0).transposed({0, 1, 3, 2});
-  const Shape& shape = direct.shape();
-  const bool is_same =
-      shape == keys.tensor().shape() && swap->input(0).shape() == Shape{shape[0] * shape[1], shape[3], shape[2]};
-  return is_same ? direct : keys.tensor();
-}
-
-// softmax(q k^T * scale) v, over [samples, heads, tokens, head size] or the same without heads.
-Match attention_of(const Call& last) {
-  const std::optional<Call> softmax = last.source(0, "Softmax");
-  if (!softmax) return {};
-  const int rank = softmax->input(0).rank();
-  const Scaled scores = unscaled(*softmax, 0);
-  const std::optional<Call> product = scores.source("MatMul");
-  if (!product || rank < 3 || rank > 4 || softmax->input(0).axis(softmax->integer("axis", -1)) != rank - 1) return {};
-  const Scaled queries = unscaled(*product, 0);
-  const Scaled keys = unscaled(*product, 1);
-  if (queries.tensor().rank() != rank || keys.tensor().rank() != rank || last.input(1).rank() != rank) return {};
-
-  const Dims order = rank == 4 ? Dims{0, 2, 1, 3} : Dims{1, 2, 0, 3};
-  const Tensor q = queries.tensor().with_rank(4);
-  const Tensor k = transposed_keys(keys).with_rank(4).transposed({0, 1, 3, 2});
-  const Tensor v = last.input(1).with_rank(4);
-  if (k.shape() != v.shape() || q.shape()[0] != k.shape()[0] || q.shape()[1] != k.shape()[1]) return {};
-  Emitter& emit = last.emit();
-  const double factor = scores.factor * queries.factor * keys.factor * std::sqrt(q.shape()[3]);
-  const Value mixed = attention(times(emit.value(q, order), factor), emit.value(k, order), emit.value(v, order));
-  return Tensor::stored_as(mixed, order).reshaped(queries.tensor().shape());
+// log(softmax(x)), log(sigmoid(x)) and log(1 - sigmoid(x)), which would be infinite once a probability rounds to 0.
+// The exporters write the binary cross-entropy with logits so.
+Match log_probability_of(const Call& last) {
+  if (const std::optional<Call> softmax = last.source(0, "Softmax")) {
+    const Tensor& x = softmax->input(0);
+    return log_probabilities(last.emit(), x, x.axis(softmax->integer("axis", -1)));
+  }
+  const std::optional<Call> rest = last.source(0, "Sub");
+  const bool is_rest = rest && rest->input(0).uniform() == 1.0 && rest->input(1).shape() == last.input(0).shape();
+  const std::optional<Call> gate = is_rest ? rest->source(1, "Sigmoid") : last.source(0, "Sigmoid");
+  if (!gate) return {};
+  return last.emit().map({.emit = [&](const Values& x) { return -softplus(is_rest ? x[0] : -x[0]); }},
+                         {gate->input(0)});
 }
 
 // The axes of a mean that keeps them.
@@ -163,10 +120,22 @@ Match group_norm_of(const Call& last) {
 
 }  // namespace
 
+Scaled unscaled(const Call& call, size_t input) {
+  for (Scaled result{call, input};;) {
+    if (result.tensor().element() != Element::kFloat) return result;
+    const std::optional<Call> product = result.source("Mul");
+    const std::optional<Call> step = product ? product : result.source("Div");
+    const std::optional<Scaled> inner = step ? beside_number(*step) : std::nullopt;
+    if (!inner || (!product && inner->input == 1) || inner->factor == 0) return result;
+    result = {*step, inner->input, result.factor * (product ? inner->factor : 1 / inner->factor)};
+  }
+}
+
 std::optional<Tensor> recognise_idiom(const Call& call) {
   const std::string& type = call.operation().type;
   if (type == "Mul") return gated_activation(call);
-  if (type == "MatMul") return attention_of(call);
+  if (type == "MatMul") return recognise_attention(call);
+  if (type == "Log") return log_probability_of(call);
   if (type == "Add") return layer_norm_of(call);
   if (type == "Reshape") return group_norm_of(call);
   return {};

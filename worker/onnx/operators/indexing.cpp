@@ -1,4 +1,4 @@
-// The operators that choose and join parts of tensors. Their indices are constants.
+// The operators that cut and join tensors at places that are constant.
 
 #include <numeric>
 
@@ -61,68 +61,19 @@ Tensors split(const Call& call) {
   return parts;
 }
 
-Tensor taken(Emitter& emit, const Tensor& x, int axis, const Tensor& indices) {
-  Integers wanted = indices.integers();
-  for (int64_t& index : wanted) index += index < 0 ? x.shape()[axis] : 0;
-  Shape shape;
-  for (int other = 0; other < x.rank(); ++other) {
-    for (const int64_t extent : other == axis ? indices.shape() : Shape{x.shape()[other]}) shape.push_back(extent);
-  }
-  return emit.take(x, axis, wanted).reshaped(shape);
-}
-
 // A sequence has no value of its own: each part is cut where it is asked for.
 Tensors sequence_part(const Call& call) {
   const std::optional<Call> whole = call.source(0, "SplitToSequence");
   if (!whole) refuse("it is supported only on the result of SplitToSequence");
   const Tensor& x = whole->input(0);
   const int axis = axis_of(*whole);
-  if (!whole->has(1) && whole->integer("keepdims", 1) == 0) return {taken(call.emit(), x, axis, call.input(1))};
+  if (!whole->has(1) && whole->integer("keepdims", 1) == 0) return {gathered(*whole, 0, axis, call.input(1))};
   const Tensor given = whole->input(1, 1);
   const Integers lengths = given.rank() == 0 ? even_lengths(x.shape()[axis], given.integers()[0]) : given.integers();
-  const int64_t part = taken(call.emit(), Tensor::list(sequence(std::ssize(lengths))), 0, call.input(1)).at(0);
+  const int64_t given_part = call.input(1).reshaped({}).integers()[0];
+  const int64_t part = given_part < 0 ? given_part + std::ssize(lengths) : given_part;
+  if (part < 0 || part >= std::ssize(lengths)) refuse("the sequence has no part {}", given_part);
   return {call.emit().slice(x, axis, std::reduce(lengths.begin(), lengths.begin() + part), lengths[part])};
-}
-
-// The last axis of `indices` runs over the first axes of `x`. With those as one, this gives the row that each names.
-struct IndexedRows {
-  IndexedRows(const Tensor& x, const Tensor& indices) : depth(indices.shape()[indices.axis(-1)]) {
-    if (depth < 1 || depth > x.rank()) refuse("its indices must name 1 to {} axes", x.rank());
-    matrix = {count_between(x.shape(), 0, depth), count_between(x.shape(), depth, x.rank())};
-    for (int axis = 0; const int64_t index : indices.integers()) {
-      const int64_t extent = x.shape()[axis];
-      if (index < -extent || index >= extent) refuse("axis {} has no element {}", axis, index);
-      if (axis == 0) rows.push_back(0);
-      rows.back() = rows.back() * extent + (index + extent) % extent;
-      axis = (axis + 1) % depth;
-    }
-  }
-
-  int64_t depth;
-  Shape matrix;
-  Integers rows;
-};
-
-Tensors gather_rows(const Call& call) {
-  const Tensor& x = call.input(0);
-  if (call.integer("batch_dims", 0) != 0) refuse("batch_dims is not supported");
-  const IndexedRows indexed(x, call.input(1));
-  const Shape& places = call.input(1).shape();
-  Shape shape(std::span(places.begin(), places.end() - 1));
-  for (int axis = indexed.depth; axis < x.rank(); ++axis) shape.push_back(x.shape()[axis]);
-  return {call.emit().take(x.reshaped(indexed.matrix), 0, indexed.rows).reshaped(shape)};
-}
-
-// Each row comes from the data, or from the updates that follow it.
-Tensors scatter(const Call& call) {
-  const Tensor& x = call.input(0);
-  if (call.text("reduction", "none") != "none") refuse("a reduction is not supported");
-  const IndexedRows indexed(x, call.input(1));
-  Integers sources = sequence(indexed.matrix[0]);
-  for (int64_t update = indexed.matrix[0]; const int64_t row : indexed.rows) sources[row] = update++;
-  const Tensor updates = call.input(2).reshaped({std::ssize(indexed.rows), indexed.matrix[1]});
-  const Tensor both = call.emit().concat({x.reshaped(indexed.matrix), updates}, 0);
-  return {call.emit().take(both, 0, sources).reshaped(x.shape())};
 }
 
 // The element that stands in for one at `index`, which may lie outside.
@@ -150,11 +101,14 @@ Tensors pad(const Call& call) {
       refuse("pads of {} and {} do not fit axis {}", before, after, axis);
     }
     if (mode == "constant") {
-      x = call.emit().pad(x, axis, before, after, call.input(2, 0).reshaped({}));
+      x = call.emit().pad(x, axis, before, after, call.input(2, 0).reshaped({}).as(x.element()));
       continue;
     }
-    Integers sources = sequence(before + extent + after, -before);
-    for (int64_t& source : sources) source = source_of(mode, source, extent);
+    // A negative pad crops first.
+    x = call.emit().pad(x, axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0), Tensor::scalar(0));
+    if (x.shape()[axis] == 0) refuse("pads of {} and {} leave nothing of axis {}", before, after, axis);
+    Integers sources = sequence(before + extent + after, -std::max<int64_t>(before, 0));
+    for (int64_t& source : sources) source = source_of(mode, source, x.shape()[axis]);
     x = call.emit().take(x, axis, sources);
   }
   return {x};
@@ -170,9 +124,6 @@ std::vector<Operator> indexing_operators() {
       {"Split", split, {1}},
       {"SplitToSequence", [](C) { return Tensors{Tensor::list({})}; }, {1}},
       {"SequenceAt", sequence_part, {1}},
-      {"Gather", [](C c) { return Tensors{taken(c.emit(), c.input(0), axis_of(c), c.input(1))}; }, {1}},
-      {"GatherND", gather_rows, {1}},
-      {"ScatterND", scatter, {1}},
       {"Pad", pad, {1, 2, 3}},
   };
 }

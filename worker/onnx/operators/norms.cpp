@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/normalization.h"
+#include "engine/ops/reduction.h"
 #include "engine/ops/view.h"
 #include "worker/onnx/operators/operators.h"
 
@@ -80,6 +81,15 @@ Tensors layer_norm(const Call& call) {
   return {y, Tensor::stored_as(mean, x.order()), Tensor::stored_as(1.0 / sqrt(variance + epsilon_of(call)), x.order())};
 }
 
+Tensors rms_norm(const Call& call) {
+  const Tensor& x = call.input(0);
+  Shape statistics = x.shape();
+  for (int axis = x.axis(call.integer("axis", -1)); axis < x.rank(); ++axis) statistics[axis] = 1;
+  const Value data = call.emit().value(x);
+  const Value inverse = 1.0 / sqrt(mean(data * data, permuted(statistics, x.order())) + epsilon_of(call));
+  return {call.emit().multiply(Tensor::stored_as(data * inverse, x.order()), call.input(1))};
+}
+
 Tensors instance_norm(const Call& call) {
   const Tensor& x = call.input(0);
   return {normalized(call.emit(), x, axes_from(x.axis(2), x.rank()), per_channel(call.input(1), x.rank()),
@@ -116,10 +126,8 @@ Tensor group_normalized(Emitter& emit, const Tensor& x, int64_t groups, const Te
 
 std::vector<Operator> norm_operators() {
   return {
-      {"BatchNormalization", batch_norm},
-      {"LayerNormalization", layer_norm},
-      {"InstanceNormalization", instance_norm},
-      {"GroupNormalization", group_norm},
+      {"BatchNormalization", batch_norm},       {"LayerNormalization", layer_norm}, {"RMSNormalization", rms_norm},
+      {"InstanceNormalization", instance_norm}, {"GroupNormalization", group_norm},
   };
 }
 

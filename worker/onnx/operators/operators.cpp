@@ -6,8 +6,9 @@ const std::map<std::string_view, Operator>& operators() {
   static const auto table = [] {
     std::map<std::string_view, Operator> all;
     for (const auto family :
-         {activation_operators, arithmetic_operators, indexing_operators, norm_operators, product_operators,
-          reduction_operators, resize_operators, shape_operators, window_operators}) {
+         {activation_operators, arithmetic_operators, attention_operators, chance_operators, gather_operators,
+          indexing_operators, loss_operators, norm_operators, product_operators, ranking_operators, reduction_operators,
+          resize_operators, shape_operators, window_operators}) {
       for (const Operator& one : family()) all.emplace(one.type, one);
     }
     return all;

@@ -43,17 +43,6 @@ Tensor batched_product(Emitter& emit, const Tensor& a, const Tensor& b) {
   return Tensor::computed(y, matrices(rows, columns), order);
 }
 
-Tensor product(Emitter& emit, const Tensor& a, const Tensor& b) {
-  const int rank = std::max(a.rank(), b.rank());
-  if (a.shape().back() != b.shape()[b.rank() - 2])
-    refuse("the rows of one are not as long as the columns of the other");
-  if (count_between(b.shape(), 0, b.rank() - 2) == 1) return project(emit, a.with_rank(rank), b);
-  if (count_between(a.shape(), 0, a.rank() - 2) != 1)
-    return batched_product(emit, a.with_rank(rank), b.with_rank(rank));
-  const Dims swap = with_last_two_swapped(rank);
-  return project(emit, b.with_rank(rank).transposed(swap), a.with_rank(rank).transposed(swap)).transposed(swap);
-}
-
 // As in NumPy, a vector is a matrix for the time of the product.
 Tensors matrix_product(const Call& call) {
   const Tensor& a = call.input(0);
@@ -70,7 +59,9 @@ Tensors matrix_product(const Call& call) {
 Tensors general_product(const Call& call) {
   Emitter& emit = call.emit();
   const auto matrix = [&](size_t input, std::string_view flag) {
-    return call.input(input).transposed(call.integer(flag, 0) == 1 ? Dims{1, 0} : Dims{0, 1});
+    const Tensor& x = call.input(input);
+    if (x.rank() < 2) refuse("its operands must have two or more axes");
+    return call.integer(flag, 0) == 1 ? x.transposed(with_last_two_swapped(x.rank())) : x;
   };
   const auto scaled = [&](const Tensor& x, std::string_view factor) {
     return emit.multiply(x, Tensor::scalar(call.number(factor, 1)));
@@ -81,6 +72,19 @@ Tensors general_product(const Call& call) {
 
 }  // namespace
 
-std::vector<Operator> product_operators() { return {{"MatMul", matrix_product}, {"Gemm", general_product}}; }
+Tensor product(Emitter& emit, const Tensor& a, const Tensor& b) {
+  const int rank = std::max(a.rank(), b.rank());
+  if (a.shape().back() != b.shape()[b.rank() - 2])
+    refuse("the rows of one are not as long as the columns of the other");
+  if (count_between(b.shape(), 0, b.rank() - 2) == 1) return project(emit, a.with_rank(rank), b);
+  if (count_between(a.shape(), 0, a.rank() - 2) != 1)
+    return batched_product(emit, a.with_rank(rank), b.with_rank(rank));
+  const Dims swap = with_last_two_swapped(rank);
+  return project(emit, b.with_rank(rank).transposed(swap), a.with_rank(rank).transposed(swap)).transposed(swap);
+}
+
+std::vector<Operator> product_operators() {
+  return {{"MatMul", matrix_product}, {"Gemm", general_product}, {"Einsum", einstein_sum}};
+}
 
 }  // namespace traind::onnx

@@ -1,6 +1,7 @@
-// Constants, and the operators that change a shape and keep every element.
+// Constants, masks, and the operators that change a shape and keep every element.
 
 #include <cmath>
+#include <numeric>
 
 #include "base/error.h"
 #include "worker/onnx/operators/operators.h"
@@ -27,6 +28,50 @@ Tensors range(const Call& call) {
   for (size_t index = 0; index < numbers.size(); ++index) numbers[index] = start + step * index;
   const Shape shape{std::ssize(numbers)};
   return {Tensor::constant(call.input(0).element(), shape, std::move(numbers))};
+}
+
+// For a matrix of this shape: how far each element lies to the right of the diagonal.
+Tensor past_diagonal(Emitter& emit, const Shape& shape) {
+  if (shape.rank() < 2) refuse("it needs two or more axes");
+  return emit.add(positions(shape.back(), 1, 2),
+                  emit.multiply(positions(shape[shape.rank() - 2], 0, 2), whole_number(-1)));
+}
+
+Tensors triangle(const Call& call) {
+  Emitter& emit = call.emit();
+  const Tensor& x = call.input(0);
+  if (x.shape().count() == 0) return {x};
+  const Tensor places = past_diagonal(emit, x.shape());
+  const Tensor diagonal = call.input(1, 0).reshaped({});
+  const Tensor is_cut = call.integer("upper", 1) == 1 ? emit.greater(diagonal, places) : emit.greater(places, diagonal);
+  return {emit.select(is_cut, Tensor::scalar(0).as(x.element()), x)};
+}
+
+Tensors identity_matrix(const Call& call) {
+  const Tensor& like = call.input(0);
+  const Element element =
+      call.has("dtype") ? element_of(call.integer("dtype")).value_or(Element::kFloat) : like.element();
+  return {call.emit().equal(past_diagonal(call.emit(), like.shape()), whole_number(call.integer("k", 0))).as(element)};
+}
+
+Tensors places_of_nonzeros(const Call& call) {
+  const Tensor& x = call.input(0);
+  if (!x.is_constant()) {
+    refuse("the size of its result depends on the data; in place of x[mask], multiply by the mask or use torch.where");
+  }
+  const Numbers numbers = x.numbers();
+  const int64_t count = std::ssize(numbers) - std::ranges::count(numbers, 0);
+  const Shape shape{x.rank(), count};
+  Numbers places;
+  places.reserve(constant_count(shape));
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const int64_t inner = count_between(x.shape(), axis + 1, x.rank());
+    for (int64_t index = 0; index < std::ssize(numbers); ++index) {
+      const int64_t place = index / inner % x.shape()[axis];
+      if (numbers[index] != 0) places.push_back(static_cast<double>(place));
+    }
+  }
+  return {Tensor::constant(Element::kInteger, shape, std::move(places))};
 }
 
 Tensors extents(const Call& call) {
@@ -122,6 +167,13 @@ Tensors space_to_depth(const Call& call) {
 
 }  // namespace
 
+Tensor positions(int64_t count, int axis, int rank) {
+  const Shape shape = with_extent(Shape::filled(rank, 1), axis, count);
+  Numbers numbers(constant_count(shape));
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return Tensor::constant(Element::kInteger, shape, std::move(numbers));
+}
+
 std::vector<bool> axes_among(const Tensor& x, const Integers& axes) {
   std::vector<bool> among(x.rank());
   for (const int64_t axis : axes) among[x.axis(axis)] = true;
@@ -153,6 +205,9 @@ std::vector<Operator> shape_operators() {
       {"Constant", constant},
       {"ConstantOfShape", constant_of_shape, {0}},
       {"Range", range, {0, 1, 2}},
+      {"EyeLike", identity_matrix, {}, {0}},
+      {"Trilu", triangle, {1}},
+      {.type = "NonZero", .lower = places_of_nonzeros, .folded = {0}},
       {"Shape", extents, {}, {0}},
       {"Size", [](C c) { return Tensors{Tensor::list({c.input(0).shape().count()}).reshaped({})}; }, {}, {0}},
       {"Identity", [](C c) { return Tensors{c.input(0)}; }},
