@@ -110,9 +110,7 @@ ExitStatus run(const Arguments& arguments) {
   const bool exports = !arguments.output.empty();
   if (exports) {
     const OutputFile trial(arguments.output);  // A bad path is found now, not after the training.
-    if (export_format(arguments.output) == "onnx" && !source.spec.model().has_onnx()) {
-      refuse("-o {}: only a job with model.onnx can be exported as ONNX; name a .safetensors file", arguments.output);
-    }
+    export_format(arguments.output);           // So is a bad ending.
   }
   Connection connection(arguments.location, Purpose::kRun, data_roots_for(source));
   const v1::Job job = submit_and_watch_or_cancel(connection, source);

@@ -199,11 +199,10 @@ class CommandLine {
   }
 
   void add_model_commands() {
-    add_output(
-        with_checkpoint(add_command(
-            "export", export_weights, "Write a job's weights as safetensors, or into its ONNX graph",
-            {"trainctl export ID -o model.safetensors", "trainctl export ID -o early.safetensors --checkpoint 500"})),
-        "The file to write; one that ends in .onnx gets the graph")
+    add_output(with_checkpoint(add_command(
+                   "export", export_weights, "Write a job's weights as safetensors, or its model as ONNX",
+                   {"trainctl export ID -o model.onnx", "trainctl export ID -o early.safetensors --checkpoint 500"})),
+               "The file to write; one that ends in .onnx gets the graph")
         ->required();
     CLI::App& evaluating = with_checkpoint(
         add_command("evaluate", evaluate, "Score a job's weights on labelled data, and show what they get wrong",

@@ -149,10 +149,6 @@ v1::Profile Queries::profile(const v1::ProfileJobRequest& request, const Check& 
 }
 
 File Queries::export_graph(const v1::Job& job, const std::string& checkpoint, const Check& check_wanted) {
-  if (!job.spec().model().has_onnx()) {
-    fail(ErrorCode::kFailedPrecondition,
-         "job {} has no model.onnx to write its weights into; export them as safetensors", job.id());
-  }
   const Workspace workspace(components_.folder);
   internal::DaemonMessage message;
   internal::ExportTask& task = *message.mutable_export_graph();

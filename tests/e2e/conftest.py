@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("exports", "harness")
 
 from harness import Daemon, Trainctl, tiny_job  # noqa: E402
 from sample_data import write_npy  # noqa: E402

@@ -343,9 +343,7 @@ def test_every_process_keeps_to_its_bound(daemon, tmp_path, make_case, scale):
         ("resuming", workers_peak(pause_and_resume, longer), int(ctl.json("cancel", longer)["planned_bytes"]))
     )
 
-    commands = [["evaluate"], ["predict", case.inputs, "-o", "answers"], ["profile"]]
-    if "onnx" in case.job["model"]:
-        commands.append(["export", "-o", "trained.onnx"])
+    commands = [["evaluate"], ["predict", case.inputs, "-o", "answers"], ["profile"], ["export", "-o", "trained.onnx"]]
     for command, *arguments in commands:
         peak = workers_peak(trainctl, command, job_id, *arguments)
         measured.append((command, peak, int(re.findall(r"has (\d+) bytes of \S+ reserved", daemon.log())[-1])))

@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load
 
 from graphs import classifier, model_of, node, perceptron, save, segmenter, weights_in
-from harness import Daemon, light_job, phased_job, tiny_job
+from harness import Daemon, phased_job, tiny_job
 from sample_data import write_image_folder, write_npy
 
 
@@ -173,4 +173,3 @@ def test_fields_that_contradict_the_graph_are_refused(ctl):
         ({"drop_rate": 0.1}, "drop_rate"),
     ):
         assert cause in ctl.refusal("submit", tiny_job(model=model | fields))
-    assert "has no model.onnx" in ctl.refusal("export", ctl.train(light_job())["id"], "-o", "built-in.onnx")

@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("twin")
+pytest.register_assert_rewrite("exports", "twin")

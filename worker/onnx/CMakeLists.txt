@@ -11,6 +11,7 @@ traind_library(onnx
           operators/resize.cpp operators/shapes.cpp operators/windows.cpp
   PUBLIC traind_checkpoint traind_data traind_models protobuf::libprotobuf ${ONNX_PROTO_LIBRARY}
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::XXHASH)
+target_sources(traind_onnx PRIVATE export/graph_builder.cpp export/model_writer.cpp export/translation.cpp)
 target_compile_definitions(traind_onnx PUBLIC ONNX_NAMESPACE=onnx ONNX_ML=1)
 # Importing takes milliseconds either way, and this builds faster.
 target_compile_options(traind_onnx PRIVATE -O1)

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "worker/onnx/checksums.h"
+#include "worker/onnx/export/model_writer.h"
 #include "worker/onnx/notes.h"
 
 namespace traind::onnx {
@@ -216,7 +217,7 @@ void UserGraph::keep(const std::filesystem::path& folder) && {
   sync_folder(folder);
 }
 
-void UserGraph::export_to(const std::filesystem::path& path, const SafetensorsReader& trained) const {
+Export UserGraph::exported(const SafetensorsReader& trained, const Metadata& metadata) const {
   pb::ModelProto model = file_->proto();
   pb::GraphProto& graph = *model.mutable_graph();
   for_each_graph(graph, [&](pb::GraphProto& part) {
@@ -224,23 +225,18 @@ void UserGraph::export_to(const std::filesystem::path& path, const SafetensorsRe
   });
   sort_nodes(graph);
   remove_unread_initialisers(graph);
-  for (pb::TensorProto& tensor : *graph.mutable_initializer()) {
-    if (module_->weights.contains(tensor.name())) set_floats(tensor, trained.read(tensor.name(), shape_of(tensor)));
+  std::map<std::string, ReadFloats> weights;
+  for (const pb::TensorProto& tensor : graph.initializer()) {
+    if (!module_->weights.contains(tensor.name())) continue;
+    weights[tensor.name()] = std::bind_front(&SafetensorsReader::read, &trained, tensor.name(), shape_of(tensor));
   }
   for (const char* key : {"task", "classes", "preprocessing", "step", "metric", "validation", "trained_on"}) {
     remove_from(*model.mutable_metadata_props(), [&](const auto& entry) { return entry.key() == key; });
-    if (trained.metadata().contains(key)) set_metadata(model, key, trained.metadata().at(key));
+    if (metadata.contains(key)) set_metadata(model, key, metadata.at(key));
   }
-  write_model(model, path);
-}
-
-// Counts the protobuf message, its serialised bytes, and one tensor that is being read.
-int64_t UserGraph::export_bytes() const {
-  auto bytes = static_cast<int64_t>(file_->proto().SpaceUsedLong());
-  for (const pb::TensorProto& tensor : file_->proto().graph().initializer()) {
-    bytes += shape_of(tensor).count() * (tensor.data_type() == pb::TensorProto::DOUBLE ? 8 : 4);
-  }
-  return host_bytes() + 3 * bytes;
+  Export result = export_of(std::move(model), std::move(weights));
+  result.bytes += host_bytes();
+  return result;
 }
 
 }  // namespace traind::onnx

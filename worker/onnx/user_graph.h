@@ -4,6 +4,7 @@
 
 #include "engine/checkpoint/safetensors.h"
 #include "engine/data/roots.h"
+#include "worker/onnx/export/export.h"
 #include "worker/onnx/module.h"
 
 namespace traind::onnx {
@@ -35,9 +36,8 @@ class UserGraph {
   // held twice: load the copy with open_kept().
   void keep(const std::filesystem::path& folder) &&;
 
-  // Writes one file for inference, with the tensors and metadata of `trained`. Needs export_bytes() of memory.
-  void export_to(const std::filesystem::path& path, const SafetensorsReader& trained) const;
-  int64_t export_bytes() const;
+  // The graph for inference, with the tensors of `trained`, which must outlive the result.
+  Export exported(const SafetensorsReader& trained, const Metadata& metadata) const;
 
  private:
   std::shared_ptr<ModelFile> file_;

@@ -205,7 +205,7 @@ class Client:
         return decode(list[Checkpoint], self._transport.call("GET", _path(job, "/checkpoints"))["checkpoints"])
 
     def export(self, job: JobOrId, path: StrPath, *, checkpoint: CheckpointChoice = None) -> Path:
-        """Writes the weights as safetensors or, to a path that ends in .onnx, in the job's own graph."""
+        """Writes the weights as safetensors or, to a path that ends in .onnx, the whole model for inference."""
         path = Path(path)
         query = {"checkpoint": checkpoint, "format": files.export_format(path)}
         with files.whole_file(path) as file:
