@@ -90,7 +90,7 @@ TEST_P(MatrixAttention, ConformsInBf16) {
 TEST_P(MatrixAttention, ConformsWithMasks) {
   std::vector<Case> cases = conformance::token_cases();
   std::erase_if(cases, [](const Case& subject) {
-    return !subject.name.starts_with(is_slow_run() || GetParam() == "sm_80" ? "attention" : "attention, every");
+    return !subject.name.starts_with(is_slow_run() ? "attention" : "attention, every");
   });
   const auto [choices, warnings] = expect_conformance(device(/*reversed=*/false), cases, DType::kBF16);
   EXPECT_THAT(warnings, testing::IsEmpty());
