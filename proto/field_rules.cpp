@@ -94,6 +94,8 @@ const std::map<std::string, Rule>& rules() {
       {"ModelSpec.norm", Choice{{"instance", "batch"}}},
       {"ModelSpec.strides", PerLevel{{1, 2, 3, 4}}},
       {"ModelSpec.kernels", PerLevel{{1, 3, 5, 7}}},
+      {"LoraSpec.rank", Range{1, 512}},
+      {"LoraSpec.alpha", kPositiveFloat},
       {"DataSpec.format", Choice{{std::begin(records::format_names), std::end(records::format_names)}}},
       {"DataSpec.train", Place{{"upload://"}}},
       {"DataSpec.validation", Place{{"upload://"}}},

@@ -32,6 +32,7 @@ struct Arguments {
   int points = 0;
   int phase = 0;
   std::optional<int> mistakes;
+  bool embeddings = false;
   std::optional<double> min_score;
   bool wait = false;
   bool follow = false;

@@ -231,6 +231,7 @@ class CommandLine {
                         "Print a row for each sample or box or, with -o, write predictions.csv");
     predicting.add_flag("--overlay", arguments_.overlay,
                         "Also draw the mask or boxes over each input, into NAME.overlay.png");
+    predicting.add_flag("--embeddings", arguments_.embeddings, "Also give each sample what the model's head sees");
     predicting.add_option("--min-score", arguments_.min_score, "The least score of a detector's boxes; default 0.25")
         ->type_name("SCORE")
         ->check(unless_empty);

@@ -68,6 +68,7 @@ v1::PredictRequest request_for(std::span<const std::string> jobs, const Argument
   request.set_checkpoint(checkpoint_in(jobs.front()));
   for (const std::string& named : jobs.subspan(1)) request.add_average_with(id_in(named) + '@' + checkpoint_in(named));
   request.set_overlay(arguments.overlay);
+  request.set_embeddings(arguments.embeddings);
   if (arguments.min_score) request.set_min_score(*arguments.min_score);
   return request;
 }

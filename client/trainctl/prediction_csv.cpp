@@ -20,6 +20,11 @@ std::string answer_column_of(const v1::Prediction& example) {
   return example.probabilities().empty() ? "" : "labels";
 }
 
+// Each cell follows a comma. Without numbers, there are `count` empty ones.
+std::string cells_of(const google::protobuf::RepeatedField<float>& numbers, size_t count) {
+  return numbers.empty() ? std::string(count, ',') : fmt::format(",{}", fmt::join(numbers, ","));
+}
+
 }  // namespace
 
 PredictionCsv::PredictionCsv(const v1::PredictResponse& frame, std::string separator, Write write)
@@ -48,9 +53,13 @@ void PredictionCsv::begin(const v1::Prediction& example) {
   // An array's targets have no names, so they go by their numbers.
   while (std::ssize(classes_) < example.values_size()) classes_.push_back(std::to_string(classes_.size()));
   unwritten_ = answer_column_->empty() ? "path,index" : "path,index," + *answer_column_;
-  const std::set<std::string> own{"path", "index", *answer_column_, "error"};
+  std::set<std::string> own{"path", "index", *answer_column_, "error"};
+  std::string embedding_columns;
+  for (embedding_size_ = 0; embedding_size_ < example.embedding_size(); ++embedding_size_) {
+    embedding_columns += ',' + *own.insert(fmt::format("embedding_{}", embedding_size_)).first;
+  }
   for (const std::string& name : classes_) unwritten_ += ',' + csv_cell(own.contains(name) ? name + '_' : name);
-  unwritten_ += ",error\n";
+  unwritten_ += embedding_columns + ",error\n";
   for (const v1::Prediction& error : std::exchange(early_errors_, {})) add_row(error);
 }
 
@@ -62,7 +71,7 @@ void PredictionCsv::add_row(const v1::Prediction& prediction) {
                                              fmt::join(prediction.labels(), separator_)));
   }
   const auto& numbers = prediction.values().empty() ? prediction.probabilities() : prediction.values();
-  unwritten_ += numbers.empty() ? std::string(classes_.size(), ',') : fmt::format(",{}", fmt::join(numbers, ","));
+  unwritten_ += cells_of(numbers, classes_.size()) + cells_of(prediction.embedding(), embedding_size_);
   unwritten_ += ',' + csv_cell(prediction.error()) + '\n';
   if (unwritten_.size() >= kMostUnwrittenBytes) write_(std::exchange(unwritten_, ""));
 }

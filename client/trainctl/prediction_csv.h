@@ -10,8 +10,8 @@
 namespace traind::trainctl {
 
 // Writes predictions as they come, a row for each sample. The columns are path and index; label, labels or mask, where
-// the job predicts one of them; each class's probability or each target's value; and error. A detector has a row for
-// each box instead, and an empty one for a photo that has none.
+// the job predicts one of them; each class's probability or each target's value; any embedding; and error. A detector
+// has a row for each box instead, and an empty one for a photo that has none.
 class PredictionCsv {
  public:
   using Write = std::function<void(std::string_view)>;
@@ -34,6 +34,7 @@ class PredictionCsv {
   const Write write_;
   // "label", "labels", "mask", or empty for values. Unset until a prediction without an error has shown which.
   std::optional<std::string> answer_column_;
+  int embedding_size_ = 0;
   std::vector<v1::Prediction> early_errors_;
   std::string unwritten_;
 };

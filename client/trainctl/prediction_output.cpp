@@ -78,6 +78,7 @@ void PredictionOutput::release_row(bool has_successor) {
   if (!held_) return;
   std::vector<std::string> row =
       has_boxes_ ? row_of_boxes(*held_) : row_of(*held_, has_successor || held_->index() > 0);
+  if (!file_ && !held_->embedding().empty()) row.push_back(fmt::format("{:.6g}", fmt::join(held_->embedding(), " ")));
   held_.reset();
   for (const std::string& cell : row) table_bytes_ += sizeof(std::string) + cell.size();
   table_.add(std::move(row));

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "engine/models/families.h"
 #include "engine/nn/layers.h"
+#include "engine/nn/lora.h"
 #include "engine/ops/convolution.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/view.h"
@@ -82,7 +83,7 @@ Value tower(const Scope& scope, Values levels, const ModelOptions& options) {
                                        .channels_last = true});
     for (size_t level = 0; level < levels.size(); ++level) {
       const Scope norm = scope / layer / "bn" / static_cast<int>(options.pyramid[level]);
-      const Value x = conv(levels[level], weight, {.padding = 1});
+      const Value x = adapted_conv(scope.network(), levels[level], weight, {.padding = 1});
       // Flat from here, the last norm writes straight into the concat.
       levels[level] = relu(batch_norm(norm, layer + 2 == std::ssize(options.filters) ? by_location(x) : x));
     }

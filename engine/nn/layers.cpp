@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "engine/nn/lora.h"
 #include "engine/ops/convolution.h"
 #include "engine/ops/elementwise.h"
-#include "engine/ops/matmul.h"
 #include "engine/ops/normalization.h"
 #include "engine/ops/view.h"
 
@@ -42,16 +42,16 @@ Value declare_scale(const Scope& scope, int64_t count, double initial = 1) {
 }
 
 // `weight` is [out, in].
-Value project(Value x, Value weight, Value bias) {
+Value project(const Scope& scope, Value x, Value weight, Value bias) {
   Shape shape = x.shape();
   const Value rows = reshape(x, {shape.count() / shape.back(), shape.back()});
   shape.back() = weight.shape()[0];
-  return reshape(matmul(rows, transpose(weight)), shape) + bias;
+  return reshape(adapted_matmul(scope.network(), rows, transpose(weight)), shape) + bias;
 }
 
 Value linear(const Scope& scope, Value x, int64_t out, const Initializer& for_weight, const Initializer& for_bias) {
   const Value weight = scope.declare({"weight", {out, x.shape().back()}, StateRole::kParameter, for_weight});
-  return project(x, weight, declare_bias(scope, out, for_bias));
+  return project(scope, x, weight, declare_bias(scope, out, for_bias));
 }
 
 // The weights are declared first. Their updates then follow the whole gradient, and do not cut its last pass in two.
@@ -99,8 +99,8 @@ Value conv(const Scope& scope, Value x, const ConvLayer& layer) {
                                 : he_normal(layer.init == WeightInit::kHeFanIn ? fan_in_of(shape) : fan_out);
   Dims padding;
   for (const int64_t side : layer.kernel.values) padding.push_back(side / 2);
-  const Value y = conv(x, declare_filter(scope, shape, start),
-                       {.stride = layer.stride, .padding = padding, .groups = layer.groups});
+  const Value y = adapted_conv(scope.network(), x, declare_filter(scope, shape, start),
+                               {.stride = layer.stride, .padding = padding, .groups = layer.groups});
   return layer.bias ? y + declare_bias(scope, layer.out, layer.init == WeightInit::kPyTorch ? start : Initializer{})
                     : y;
 }
@@ -123,7 +123,7 @@ Value patch_embedding(const Scope& scope, Value x, int64_t out, int64_t patch) {
   const int64_t down = x.shape()[1] / patch;
   const int64_t across = x.shape()[2] / patch;
   const Value patches = permute(reshape(x, {samples * down, patch, across, depth / patch}), {0, 2, 1, 3});
-  return project(reshape(patches, {samples, down * across, depth}), reshape(weight, {out, depth}), bias);
+  return project(scope, reshape(patches, {samples, down * across, depth}), reshape(weight, {out, depth}), bias);
 }
 
 Value linear(const Scope& scope, Value x, int64_t out) {

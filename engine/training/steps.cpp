@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "engine/graph/boundary.h"
 #include "engine/nn/dropout.h"
+#include "engine/nn/lora.h"
 #include "engine/ops/elementwise.h"
 #include "engine/ops/loss.h"
 #include "engine/ops/reduction.h"
@@ -95,6 +96,7 @@ Loss supervised_loss(const StepConfig& config, Value outputs, const Values& coar
 
 void check_freezing(const Network& network, const Model& model) {
   network.freezing.check_against(network.tensors);
+  check_adapters(network);
   const auto is_statistic = [&](const std::string& name) {
     return network.state.find(name)->role == StateRole::kStatistic;
   };
@@ -295,7 +297,7 @@ Graph update_graph(const StepConfig& config, const OptimizerOptions& options, co
 
 Graph evaluation_graph(const StepConfig& config, StateTable& state) {
   Graph graph;
-  Network network{graph, state, Mode::kEvaluation};
+  Network network{graph, state, Mode::kEvaluation, config.freezing};
   const Value outputs = forward(network, config);
   const Value targets = read_targets(graph, config);
   const Scaler scaler(graph, config.target_scale, state);
@@ -311,7 +313,7 @@ Graph evaluation_graph(const StepConfig& config, StateTable& state) {
 
 Graph prediction_graph(const StepConfig& config, StateTable& state) {
   Graph graph;
-  Network network{graph, state, Mode::kEvaluation};
+  Network network{graph, state, Mode::kEvaluation, config.freezing};
   const Value outputs = forward(network, config);
   output(ports::kPredictions, config.task->predict(Scaler(graph, config.target_scale, state).in_target_units(outputs)));
   return graph;

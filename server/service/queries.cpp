@@ -42,6 +42,14 @@ void check_options(const v1::PredictRequest& request, const v1::Job& job) {
   if (std::isnan(request.min_score()) || request.min_score() < 0 || request.min_score() > 1) {
     refuse("min_score is {}, and must be from 0 to 1", request.min_score());
   }
+  if (request.embeddings() && (job.predicts_masks() || job.predicts_boxes())) {
+    refuse(
+        "an embedding is one vector for a whole sample, and the head of job {} sees each place of it: its task is {}",
+        job.id(), job.spec().task());
+  }
+  if (request.embeddings() && !request.average_with().empty()) {
+    refuse("the embeddings of several jobs cannot be averaged; ask one job at a time for them");
+  }
   if (!request.average_with().empty() && job.predicts_boxes()) {
     refuse("job {} is a detector, and boxes cannot be averaged; predict with one job at a time", job.id());
   }
@@ -97,6 +105,7 @@ void Queries::predict(const Source<v1::PredictRequest>& receive, const Check& ch
   internal::DaemonMessage message;
   internal::PredictTask& task = *message.mutable_predict();
   task.set_overlay(request.overlay());
+  task.set_embeddings(request.embeddings());
   if (request.has_min_score()) task.set_min_score(request.min_score());
   for (const Member& member : members) {
     internal::Member& listed = *task.add_members();

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/nn/lora.h"
 #include "engine/optim/loss_scale.h"
 #include "proto/json.h"
 #include "proto/timestamp.h"
@@ -26,11 +27,25 @@ std::string raw_name(const std::string& name) { return name + ".raw"; }
 // What the optimiser's file calls a tensor of the model file as it was before the targets' scale was folded in.
 std::string unfolded_name(const std::string& name) { return name + ".unfolded"; }
 
-// The tensors that a scale is folded into. There are none if the job does not standardise its targets.
+// What the optimiser's file calls a frozen weight, which the model file has with LoRA's factors merged in.
+std::string unmerged_name(const std::string& name) { return name + ".unmerged"; }
+
+bool has_factors(const StateTable& table, const std::string& name) {
+  return table.find(left_factor_name(name)) != nullptr;
+}
+
+// The tensor's moving average if it has one, or else itself.
+std::string used_name(const StateTable& table, const std::string& name) {
+  return table.find(average_name(name)) != nullptr ? average_name(name) : name;
+}
+
+// What is folded into the model file's tensors: a scale into the head, if the job standardises its targets, and any
+// LoRA factors into their weights.
 struct Folding {
   TargetScale scale;
   std::string weight;
   std::string bias;
+  std::optional<Lora> lora;
 
   bool covers(const std::string& name) const { return scale && (name == weight || name == bias); }
 };
@@ -44,10 +59,12 @@ std::pair<Contents, Contents> model_and_optimizer(const StateTable& table, const
   Contents optimizer;
   for (const StateSpec& spec : table.specs()) {
     if (spec.role == StateRole::kOptimizer) optimizer[spec.name] = spec.name;
+    const std::string used = used_name(table, spec.name);
+    if (spec.role == StateRole::kAdapter) optimizer.insert({{spec.name, spec.name}, {used, used}});
     if (!is_in_model(spec)) continue;
-    const bool averaged = table.find(average_name(spec.name)) != nullptr;
-    model[spec.name] = averaged ? average_name(spec.name) : spec.name;
-    if (averaged) optimizer[raw_name(spec.name)] = spec.name;
+    model[spec.name] = used;
+    if (used != spec.name) optimizer[raw_name(spec.name)] = spec.name;
+    if (has_factors(table, spec.name)) optimizer[unmerged_name(spec.name)] = spec.name;
     if (folding.covers(spec.name)) optimizer[unfolded_name(spec.name)] = model[spec.name];
   }
   for (const auto& [alias, name] : imported.tied) model[alias] = model.at(name);
@@ -72,7 +89,14 @@ void for_each_stored(const fs::path& folder, const StateTable& table, Visit visi
   const SafetensorsReader model(File::open(folder / kModelFile, O_RDONLY));
   const SafetensorsReader optimizer(File::open(folder / kOptimizerFile, O_RDONLY));
   for (const StateSpec& spec : table.specs()) {
-    if (is_in_model(spec)) {
+    if (spec.role == StateRole::kAdapter) {
+      visit(spec, optimizer, spec.name);
+      if (const StateSpec* average = table.find(average_name(spec.name))) {
+        visit(*average, optimizer, optimizer.tensors().contains(average->name) ? average->name : spec.name);
+      }
+    } else if (has_factors(table, spec.name)) {
+      visit(spec, optimizer, unmerged_name(spec.name));
+    } else if (is_in_model(spec)) {
       const bool was_averaged = optimizer.tensors().contains(raw_name(spec.name));
       const bool was_folded = optimizer.tensors().contains(unfolded_name(spec.name));
       const auto visit_used = [&](const StateSpec& target) {
@@ -106,7 +130,12 @@ SafetensorsWriter write_tensors(const fs::path& path, const Contents& contents, 
       writer.write(tensor.type, std::as_bytes(std::span(bytes)));
       continue;
     }
-    std::vector<float> values = state.read(contents.at(tensor.name));
+    const std::string& source = contents.at(tensor.name);
+    std::vector<float> values = state.read(source);
+    if (folding.lora && has_factors(state.table(), source)) {
+      merge_factors(values, state.read(used_name(state.table(), left_factor_name(source))),
+                    state.read(used_name(state.table(), right_factor_name(source))), *folding.lora);
+    }
     if (folding.covers(tensor.name)) fold_scale(values, tensor.name == folding.bias, folding.scale);
     if (!all_finite(values)) {
       fail(ErrorCode::kFailedPrecondition, "training diverged: {} is not finite after step {}; lower optimizer.lr",
@@ -126,6 +155,12 @@ bool is_trained_on_arrays(const Recipe& recipe, const Phase& phase) {
   if (!phase.preprocessing.interpolation().empty()) return false;
   if (format_of(recipe.spec).reads_files() && recipe.total_steps > 0) return true;
   return recipe.weights && recipe.weights->trained_on_arrays;
+}
+
+std::string describe_lora(const v1::ModelSpec& model) {
+  if (!model.has_lora()) return "not set";
+  const v1::LoraSpec& lora = model.lora();
+  return fmt::format("rank {} and alpha {} on {}", lora.rank(), lora.alpha(), fmt::join(lora.targets(), ", "));
 }
 
 }  // namespace
@@ -154,7 +189,8 @@ CheckpointDraft::CheckpointDraft(const fs::path& folder, internal::Manifest mani
   manifest_.mutable_cursor()->set_epochs(recipe.epochs_in(step()));
   *manifest_.mutable_create_time() = timestamp_now();
 
-  const Folding folding{target_scale_of(recipe.spec), recipe.model().head + ".weight", recipe.model().head + ".bias"};
+  const Folding folding{target_scale_of(recipe.spec), recipe.model().head + ".weight", recipe.model().head + ".bias",
+                        phase.train_step.freezing.lora};
   const auto [model, optimizer] = model_and_optimizer(state.table(), recipe.model().imported, folding);
   Metadata about_model = model_metadata(recipe.spec, recipe.output_names, phase.preprocessing);
   about_model["step"] = std::to_string(step());
@@ -233,6 +269,7 @@ internal::Cursor resume_from_cursor(const fs::path& folder, const Recipe& recipe
     require_same("optimizer.name", before.optimizer().name(), recipe.spec.optimizer().name());
     require_same("model.filters", fmt::to_string(fmt::join(before.model().filters(), "/")),
                  fmt::to_string(fmt::join(recipe.spec.model().filters(), "/")));
+    require_same("model.lora", describe_lora(before.model()), describe_lora(recipe.spec.model()));
     check_classes(manifest, recipe);
     if (before.has_task()) require_same("task", before.task(), recipe.spec.task());
     // An older checkpoint tells its task only by its loss.

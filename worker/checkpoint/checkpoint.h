@@ -11,7 +11,8 @@
 namespace traind {
 
 // The model file holds the moving averages, where there are any, as they are what a model is used with. For the
-// same reason, its head has any scale of the targets folded in. The optimiser's file holds what they were made from.
+// same reason, its head has any scale of the targets folded in, and its weights have LoRA's factors merged in. The
+// optimiser's file holds what they were made from.
 
 // A checkpoint that has been handed to the system, and is not yet durable. The page cache is its snapshot of the state,
 // so it takes none of the worker's memory. Its folder goes with it unless it was sealed.

@@ -119,6 +119,7 @@ int64_t usual_batch(const Model& model) {
 
 double default_lr(const v1::JobSpec& spec, const Model& model) {
   if (spec.optimizer().name() == "adamw") {
+    if (spec.model().has_lora()) return 1e-3;  // A step of the factors moves their product far less than themselves.
     // Every layer of a U-Net is normalised, so from random weights it bears a high rate.
     if (model.features.is_unet && !spec.model().has_weights()) return 2e-3;
     return model.is_transformer ? 1e-4 : 1e-3;

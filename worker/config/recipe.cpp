@@ -11,6 +11,7 @@
 #include "worker/config/detector_design.h"
 #include "worker/config/job_model.h"
 #include "worker/config/label_fields.h"
+#include "worker/config/lora_defaults.h"
 #include "worker/config/loss_defaults.h"
 #include "worker/config/lost_samples.h"
 #include "worker/config/mask_defaults.h"
@@ -236,6 +237,7 @@ Recipe resolve(v1::JobSpec spec, const Locations& locations, int cores, const st
   if (model.features.is_unet && resources) designer.emplace(recipe, *resources);
   resolve_sources(job, model, locations, recipe.warnings);
   resolve_run(job, model);
+  resolve_lora(job, locations);
   resolve_precision(job, gpu, recipe.warnings);
   if (!recipe.weights) recipe.weights = starting_weights(job, locations);
   resolve_optimizer(job, model, job.has_resume_from() ? nullptr : recipe.weights.get(), recipe.warnings);
@@ -256,7 +258,12 @@ Recipe resolve(v1::JobSpec spec, const Locations& locations, int cores, const st
   check_fields(job);  // Some defaults came from the user's files.
   if (inherited && inherited->warning && job.data().has_interpolation()) recipe.warnings.push_back(*inherited->warning);
 
-  const auto finish = [&](Recipe so_far) { return complete(std::move(so_far), catalog, locations, cores); };
+  const auto finish = [&](Recipe so_far) {
+    if (locations.is_submission && job.model().has_lora()) {
+      fit_lora_to_model(so_far, complete(so_far, catalog, locations, cores), catalog.classes(), !gpu);
+    }
+    return complete(std::move(so_far), catalog, locations, cores);
+  };
   if (designer) designer->choose_network(catalog, finish);
   if (given && resources) design_detector(recipe, *given, catalog.open(job.data()), *resources);
   return finish(recipe);  // The catalog still reads its spec.

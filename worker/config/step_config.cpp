@@ -47,7 +47,14 @@ ModelOptions model_options(const v1::ModelSpec& model) {
 }
 
 Freezing freezing_of(const v1::ModelSpec& model) {
-  return {{model.freeze().begin(), model.freeze().end()}, model.freeze_norm()};
+  Freezing freezing{{model.freeze().begin(), model.freeze().end()}, model.freeze_norm()};
+  if (!model.has_lora()) return freezing;
+  const v1::LoraSpec& lora = model.lora();
+  freezing.lora = {.rank = lora.rank(),
+                   .scale = lora.alpha() / lora.rank(),
+                   .targets = {lora.targets().begin(), lora.targets().end()},
+                   .unfrozen = {lora.unfreeze().begin(), lora.unfreeze().end()}};
+  return freezing;
 }
 
 TargetScale target_scale_of(const v1::JobSpec& job) {

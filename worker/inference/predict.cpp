@@ -9,6 +9,7 @@
 #include "worker/config/step_config.h"
 #include "worker/inference/answers.h"
 #include "worker/inference/boxes.h"
+#include "worker/inference/embeddings.h"
 #include "worker/inference/ensemble.h"
 #include "worker/inference/input_array.h"
 #include "worker/inference/masks.h"
@@ -23,13 +24,13 @@ using Inputs = google::protobuf::RepeatedPtrField<internal::Input>;
 // Runs a model that gives one row of outputs a sample, on photos and on arrays.
 class RowPredictor {
  public:
-  RowPredictor(SavedModel& model, const Ensemble& ensemble, const Inputs& inputs, Reporter& reporter)
-      : model_(model), ensemble_(ensemble), reporter_(reporter) {
+  RowPredictor(SavedModel& model, const Ensemble& ensemble, const internal::PredictTask& task, Reporter& reporter)
+      : model_(model), ensemble_(ensemble), reporter_(reporter), embeddings_(task.embeddings()) {
     transform_ = plain_transform(model.photo_phase());
     std::vector<std::filesystem::path> files;
     std::vector<std::filesystem::path> folders;
     int64_t samples = 0;
-    for (const internal::Input& input : inputs) {
+    for (const internal::Input& input : task.inputs()) {
       fault_in(std::array{&input}, [&] { samples += is_array(input.name()) ? open_array(input).samples() : 1; });
       if (is_array(input.name())) continue;
       folders.push_back(files.emplace_back(input.file()).parent_path());
@@ -65,14 +66,16 @@ class RowPredictor {
 
   int64_t outputs_per_sample() const { return model_.phase().job.model().num_classes(); }
 
-  SavedModel::Work describe(StateTable& table) const {
+  SavedModel::Work describe(StateTable& table) {
     StepConfig config = step_config(model_.phase());
     config.target_scale = {};  // The model file's head has it folded in.
     const int64_t output_bytes = config.batch.batch_size() * outputs_per_sample() * size_of(DType::kF32);
     const int64_t photo_bytes =
         photos_ ? photos_->bytes() + photos_->reader_bytes(transform_, 1) + transform_.elements() : 0;
-    return {prediction_graph(config, table),
-            config.batch.bytes() + output_bytes + photo_bytes + Answers::kBytes + RunningMean::kBytes};
+    Graph graph = prediction_graph(config, table);
+    embeddings_.add_to(graph, *config.model, config.batch.batch_size());
+    return {std::move(graph), config.batch.bytes() + output_bytes + embeddings_.bytes() + photo_bytes +
+                                  Answers::kBytes + RunningMean::kBytes};
   }
 
   std::shared_ptr<RunningMean> mean_of(const internal::Input& input, int64_t samples) const {
@@ -123,6 +126,7 @@ class RowPredictor {
     if (std::exchange(filled_, 0) > 0) {
       executor_->write(fields::kImage, std::as_bytes(std::span(batch_)));
       executor_->read(executor_->run(), ports::kPredictions, std::as_writable_bytes(std::span(outputs_)));
+      embeddings_.read(*executor_);
       reporter_.count_batch();
     }
     std::span<float> outputs = outputs_;
@@ -132,6 +136,7 @@ class RowPredictor {
         outputs = outputs.subspan(outputs_per_sample());
         mean->add(row);
         if (ensemble_.weights().is_last()) fill_in(prediction, row);
+        embeddings_.give_next(prediction);
       }
       if (ensemble_.weights().is_last()) answers.add(std::move(prediction));
     }
@@ -153,6 +158,7 @@ class RowPredictor {
   SavedModel& model_;
   const Ensemble& ensemble_;
   Reporter& reporter_;
+  Embeddings embeddings_;
   Transform transform_;
   // Both are null if the job cannot take photos.
   std::shared_ptr<const Dataset> photos_;
@@ -165,10 +171,10 @@ class RowPredictor {
   std::vector<Waiting> waiting_;
 };
 
-void predict_rows(SavedModel& model, const Ensemble& ensemble, const Inputs& inputs, Reporter& reporter) {
-  RowPredictor predictor(model, ensemble, inputs, reporter);
+void predict_rows(SavedModel& model, const Ensemble& ensemble, const internal::PredictTask& task, Reporter& reporter) {
+  RowPredictor predictor(model, ensemble, task, reporter);
   Answers answers(model.output_names(), reporter);
-  predictor.run(inputs, answers);
+  predictor.run(task.inputs(), answers);
   answers.flush();
 }
 
@@ -179,7 +185,7 @@ void predict(const internal::PredictTask& task, int cores, Reporter& reporter) {
   SavedModel model(task.query(), cores, reporter);
   if (model.phase().task.has_boxes()) return predict_boxes(model, task, reporter);
   if (model.phase().task.has_masks()) return predict_masks(model, ensemble, task, reporter);
-  predict_rows(model, ensemble, task.inputs(), reporter);
+  predict_rows(model, ensemble, task, reporter);
 }
 
 }  // namespace traind

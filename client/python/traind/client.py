@@ -258,6 +258,7 @@ class Client:
         checkpoint: CheckpointChoice = None,
         csv: StrPath | None = None,
         overlay: bool = False,
+        embeddings: bool = False,
         min_score: float | None = None,
         annotations: StrPath | None = None,
     ) -> Predictions:
@@ -266,7 +267,7 @@ class Client:
 
         The answers of a list of jobs are averaged. One that is given as "ID@CHECKPOINT" does not take `checkpoint`.
         A file that the daemon cannot read has an `error` in its prediction. `csv` names a file that gets a row for
-        each sample.
+        each sample. With `embeddings`, each prediction also has its `embedding`, which is what the model's head sees.
 
         A detector gives the boxes that score at least `min_score`, by default 0.25. `paths` may be a COCO JSON file,
         for the photos that it lists. `output` gets predictions.json, as COCO's results, with the ids of that file, of
@@ -298,6 +299,7 @@ class Client:
         for some in calls:
             others = [f"{one}@{'' if choice is None else choice}" for one, choice in zip(ids, choices, strict=True)][1:]
             query = {"checkpoint": choices[0], "average_with": others, "overlay": overlay, "min_score": min_score}
+            query["embeddings"] = embeddings
             first = self._predict_once(ids[0], query, some, are_named, made, predictions)
             choices = [first["step"], *first["averaged_steps"]]  # The jobs may make better checkpoints meanwhile.
         for one in ids:

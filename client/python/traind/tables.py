@@ -60,11 +60,15 @@ def write_csv(answer: Predictions, path: Path, label_separator: str) -> None:
         classes = list(_numbers_of_outputs(example))
     if example and not classes:  # An array's targets have no names, so they go by their numbers.
         classes = [str(target) for target in range(len(example.values))]
-    own = {"path", "index", *columns, "error"}
+    features = [f"embedding_{index}" for index in range(len(example.embedding) if example else 0)]
+    own = {"path", "index", *columns, *features, "error"}
     with whole_file(path) as file, io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as text:
         titles = [text_cell(f"{name}_" if name in own else name) for name in classes]
-        print("path", "index", *columns, *titles, "error", sep=",", file=text)
+        print("path", "index", *columns, *titles, *features, "error", sep=",", file=text)
         for one in map(_with_outputs_as_values, answer.predictions):
             verdict = [text_cell(one.mask or one.label or label_separator.join(one.labels))] if columns else []
             numbers: Sequence[object] = one.values or one.probabilities or ("",) * len(classes)
-            print(text_cell(one.path), one.index, *verdict, *numbers, text_cell(one.error), sep=",", file=text)
+            embedding: Sequence[object] = one.embedding or ("",) * len(features)
+            print(
+                text_cell(one.path), one.index, *verdict, *numbers, *embedding, text_cell(one.error), sep=",", file=text
+            )

@@ -1,6 +1,6 @@
 #include "base/error.h"
+#include "engine/nn/lora.h"
 #include "engine/ops/convolution.h"
-#include "engine/ops/matmul.h"
 #include "engine/ops/view.h"
 #include "worker/onnx/operators/operators.h"
 
@@ -16,7 +16,7 @@ Tensor project(Emitter& emit, const Tensor& a, const Tensor& b) {
   const Value rows = reshape(emit.value(a, order), {count_between(shape, 0, a.rank() - 1), shape.back()});
   shape.back() = b.shape().back();
   const Value matrix = emit.value(b.reshaped({a.shape().back(), shape.back()}), {0, 1});
-  return Tensor::computed(matmul(rows, matrix), shape, order);
+  return Tensor::computed(adapted_matmul(emit.network(), rows, matrix), shape, order);
 }
 
 // A product for each position of the leading axes is a pointwise convolution with a group for each.

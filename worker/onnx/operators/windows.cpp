@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "base/error.h"
+#include "engine/nn/lora.h"
 #include "engine/ops/convolution.h"
-#include "engine/ops/matmul.h"
 #include "engine/ops/pooling.h"
 #include "engine/ops/view.h"
 #include "engine/tensor/arithmetic.h"
@@ -113,14 +113,15 @@ bool cuts_patches(const Slides& slides, const Shape& input, const Shape& filter)
   return slides.size() == 2 && input[1] <= kFewChannels && filter[1] == input[1] && std::ranges::all_of(slides, tiles);
 }
 
-Tensor embed_patches(Value x, Value weight) {
+Tensor embed_patches(Network& network, Value x, Value weight) {
   const Shape& filter = weight.shape();
   const int64_t depth = filter.count() / filter[0];
   const Shape shape{x.shape()[0], filter[0], x.shape()[1] / filter[1], x.shape()[2] / filter[2]};
   const Value patches =
       permute(reshape(x, {shape[0] * shape[2], filter[1], shape[3], depth / filter[1]}), {0, 2, 1, 3});
   const Value rows = reshape(patches, {x.shape().count() / depth, depth});
-  return Tensor::computed(matmul(rows, transpose(reshape(weight, {filter[0], depth}))), shape, channels_last(4));
+  const Value matrix = transpose(reshape(weight, {filter[0], depth}));
+  return Tensor::computed(adapted_matmul(network, rows, matrix), shape, channels_last(4));
 }
 
 Tensors convolve(const Call& call) {
@@ -129,10 +130,10 @@ Tensors convolve(const Call& call) {
   const Dims order = channels_last(call.input(0).rank());
   const Value x = evenly_padded(call, call.input(0), slides, 0, false);
   const Value weight = call.emit().value(call.input(1), order);
-  if (is_embedding) return with_bias(call, embed_patches(x, weight));
+  if (is_embedding) return with_bias(call, embed_patches(call.emit().network(), x, weight));
   const ConvOptions options{along(slides, &Slide::stride), along(slides, &Slide::before),
                             along(slides, &Slide::dilation), groups_of(call)};
-  return with_bias(call, Tensor::stored_as(conv(x, weight, options), order));
+  return with_bias(call, Tensor::stored_as(adapted_conv(call.emit().network(), x, weight, options), order));
 }
 
 // A transposed convolution is the input gradient of a convolution. Uneven pads are cut from its result.
