@@ -25,6 +25,7 @@ std::vector<std::string> json_types_of(const Field& field) {
                                                                       {"strides", {"array"}},
                                                                       {"kernels", {"array"}},
                                                                       {"labels", {"object"}},
+                                                                      {"input_columns", {"object"}},
                                                                       {"ignore_label", {"number", "string", "array"}}};
   return kTypes.at(field.name());
 }
