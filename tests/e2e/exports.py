@@ -35,12 +35,12 @@ def random_like(name, tensor, random):
     return (values - values.mean(tuple(range(1, values.ndim)), keepdims=True)) / tensor[0].size ** 0.5
 
 
-def train_from_random_weights(ctl, job):
+def train_from_random_weights(ctl, job, **given):
     """New models start with branches at zero and with equal norms, which would hide a wrong operator."""
     start = load(ctl.weights(ctl.train(job | {"max_steps": 0})["id"]))
     random = np.random.default_rng(0)
     path = ctl.folder / "random.safetensors"
-    save_file({name: random_like(name, start[name], random) for name in sorted(start)}, path)
+    save_file({name: random_like(name, start[name], random) for name in sorted(start)} | given, path)
     optimizer = {"name": "sgd", "lr": 1e-4} | job.get("optimizer", {})
     return ctl.train(job | {"model": job["model"] | {"weights": str(path)}, "optimizer": optimizer})
 
@@ -124,7 +124,8 @@ def check_detector(ctl, model, height=64, width=96):
     photos = random.integers(256, size=(4, height - 20, width, 3), dtype=np.uint8)
     train = write_coco(ctl.folder / "boxes", [(pixels, [(8, 4, 30, 24, n % 2)]) for n, pixels in enumerate(photos)])
     job = {"model": {"name": "detector"} | model, "data": {"train": train, "validation": train}, "batch": 2}
-    job = train_from_random_weights(ctl, job | FITTING_STEPS | {"shape": [height, width]})
+    job |= FITTING_STEPS | {"shape": [height, width]}
+    job = train_from_random_weights(ctl, job, **{"head.bias": np.full(2, 4.5, np.float32)})  # Scores start low.
     export = Export(ctl, job)
     locations = sum(-(-height // stride) * -(-width // stride) for stride in job["spec"]["model"]["pyramid"])
     assert export.signature() == {
@@ -135,13 +136,18 @@ def check_detector(ctl, model, height=64, width=96):
     export(random.normal(size=(3, 3, height, width)))
 
     Image.fromarray(photos[0]).save(ctl.folder / "photo.png")
-    least = "0.004"  # Scores start low.
-    (prediction,) = ctl.json("predict", job["id"], "photo.png", "--min-score", least)["predictions"]
-    found = export.example(DETECTOR.replace("0.25", least))["found"]
-    assert len(found) == len(prediction["boxes"]) > 5
+    (prediction,) = ctl.json("predict", job["id"], "photo.png")["predictions"]
+    example = export.example(DETECTOR)
+    assert len(prediction["boxes"]) > 5
+    kept = set()
     for box in prediction["boxes"]:
         corners = [box["x"], box["y"], box["x"] + box["width"], box["y"] + box["height"]]
-        distance, score = min((abs(at - corners).max(), score) for name, score, at in found if name == box["label"])
-        assert distance <= 0.005 + TOLERANCE  # `predict` rounds to hundredths.
-        assert abs(score / box["score"] - 1) <= TOLERANCE
+        scores = example["scores"][:, example["classes"].index(box["label"])]
+        # `predict` rounds to hundredths of a pixel.
+        (near,) = np.nonzero(abs(example["boxes"] - corners).max(1) <= 0.005 + TOLERANCE * width)
+        location = near[abs(scores[near] - box["score"]).argmin()]
+        assert abs(scores[location] - box["score"]) <= TOLERANCE
+        kept.add((box["label"], *example["boxes"][location]))
+    # It suppresses the rounded boxes, so a pair whose IoU is at the limit can go the other way.
+    assert len(kept ^ {(name, *box) for name, _, box in example["found"]}) <= len(kept) // 50
     return export

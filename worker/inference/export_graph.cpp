@@ -128,8 +128,9 @@ void export_graph(const internal::ExportTask& task, Reporter& reporter) {
           ? onnx::UserGraph::open_kept(query.folders().model()).exported(trained->reader, metadata)
           : export_built_in(model.phase(), trained->reader, metadata);
 
+  constexpr int64_t kCodeBytes = 4 << 20;  // The pages of the program that an idle worker has not touched.
   const int64_t bytes =
-      kProcessBytes + model.phase().model.host_bytes + description_bytes(model, metadata) + file.bytes;
+      kProcessBytes + kCodeBytes + model.phase().model.host_bytes + description_bytes(model, metadata) + file.bytes;
   internal::Need need;
   task.query().device().has_gpu() ? need.set_host_bytes(bytes) : need.set_bytes(bytes);
   reporter.reserve(need);
