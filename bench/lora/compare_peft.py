@@ -9,6 +9,7 @@ import json
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,7 @@ def main() -> None:
         comparison = Comparison(options, Path(folder))
         plan, _ = comparison.trainctl("plan", comparison.write_job())
         sliced = plan["phases"][0]["micro_batch"]
-        settings = {
+        settings: dict[str, Callable[[], tuple[float, int]]] = {
             "PEFT": lambda: comparison.time_peft(options.batch),
             f"traind, as by default in slices of {sliced}": comparison.time_traind,
             "traind, `micro_batch` 0": lambda: comparison.time_traind(micro_batch=0),

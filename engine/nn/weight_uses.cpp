@@ -57,12 +57,12 @@ std::optional<WeightBlock> block_viewed_by(Value matrix) {
   const int64_t width = state->type.shape.count() / state->type.shape[0];
   for (const int down : {1, 0}) {
     const int across = 1 - down;
-    const WeightBlock block{.weight = state->name,
-                            .first_row = layout->offset / width,
-                            .rows = layout->shape[down],
-                            .first_column = layout->offset % width,
-                            .columns = layout->shape[across],
-                            .is_transposed = down == 1};
+    WeightBlock block{.weight = state->name,
+                      .first_row = layout->offset / width,
+                      .rows = layout->shape[down],
+                      .first_column = layout->offset % width,
+                      .columns = layout->shape[across],
+                      .is_transposed = down == 1};
     const bool has_rows = block.rows == 1 || layout->strides[down] == width;
     const bool has_columns = block.columns == 1 || layout->strides[across] == 1;
     if (has_rows && has_columns && block.first_column + block.columns <= width) return block;

@@ -132,3 +132,12 @@ def test_a_weight_that_is_also_read_otherwise_is_refused(ctl):
     model.graph.node.extend([node("ReduceMean", "attn.proj.weight", "mean"), node("Add", "g mean", "z")])
     job = job_with({"targets": ["attn"]}, graphs.save(model, ctl.folder / "tied.onnx"))
     assert "attn.proj.weight is not only a layer's weight" in ctl.refusal("plan", job)
+
+
+def test_two_ranks_train_as_one_does(ctl, adapted, tmp_path):
+    with Daemon(tmp_path, "--devices", "cpu:0,cpu:1", "--data-root", ctl.folder) as pair:
+        data = {"train": str(ctl.folder / "train"), "validation": str(ctl.folder / "val")}
+        job = job_with({"rank": 2, "alpha": 6}, {"onnx": str(ctl.folder / "net.onnx")}, data=data, devices=2)
+        shared = load(pair.ctl.weights(pair.ctl.train(job)["id"], "--checkpoint", "latest"))
+    for name, tensor in load(ctl.weights(adapted["id"], "--checkpoint", "latest")).items():
+        np.testing.assert_allclose(shared[name], tensor, atol=1e-4)
