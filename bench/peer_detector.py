@@ -118,7 +118,7 @@ class Detector(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Each location's box, and its logits."""
         last, stages = self.backbone.forward_intermediates(images)
-        levels = self.pyramid([*stages[1:-1], last])
+        levels = self.pyramid([*stages[-4:-1], last])
         boxes = at_each_location(self.box_head, self.box_tower(levels))
         return boxes, at_each_location(self.head, self.class_tower(levels)).add_(STARTING_LOGIT)
 

@@ -37,8 +37,10 @@ Crop random_crop(const Transform& transform, double width, double height, Random
 Crop centre_crop(const Transform& transform, double width, double height) {
   const double least_width = std::floor(transform.width / transform.crop_pct);
   const double least_height = std::floor(transform.height / transform.crop_pct);
-  const auto centred = [](double kept, double resized, double stored) {
-    return Interval{std::nearbyint((resized - kept) / 2) * stored / resized, kept * stored / resized};
+  const auto centred = [&](double kept, double resized, double stored) {
+    const double half = (resized - kept) / 2;
+    const double margin = transform.crop_mode == CropMode::kCenterFloor ? std::floor(half) : std::nearbyint(half);
+    return Interval{margin * stored / resized, kept * stored / resized};
   };
   if (transform.crop_mode == CropMode::kSquash) {
     return {centred(transform.width, least_width, width), centred(transform.height, least_height, height)};

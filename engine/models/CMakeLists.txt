@@ -1,3 +1,4 @@
 traind_library(models
-  SOURCES densenet.cpp detector.cpp efficientnet.cpp model.cpp pooled_features.cpp resnet.cpp unet.cpp vit.cpp
+  SOURCES convnext.cpp densenet.cpp detector.cpp efficientnet.cpp model.cpp pooled_features.cpp positions.cpp resnet.cpp
+    unet.cpp vit.cpp
   PUBLIC traind_nn)

@@ -25,6 +25,12 @@ ModelOptions Model::resolve(ModelOptions options) const {
   expect_feature("norm", !options.norm.empty(), features.is_unet);
   expect_feature("backbone", !options.backbone.empty(), features.backbone.has_value());
   expect_feature("pyramid", !options.pyramid.empty(), !features.pyramid.empty());
+  expect_feature("layer_norm_eps", options.layer_norm_eps.has_value(), features.has_layer_norms);
+  expect_feature("position_grid", !options.position_grid.empty(), features.patch > 0);
+  expect_feature("position_antialias", options.position_antialias.has_value(), features.patch > 0);
+  if (!options.position_grid.empty() && options.position_grid.size() != 2) {
+    refuse("model.position_grid must be two numbers, the rows and the columns of patches, such as [14, 14]");
+  }
 
   const std::vector<std::string>& pools = features.global_pools;
   if (!options.global_pool.empty() && std::ranges::count(pools, options.global_pool) == 0) {
@@ -36,14 +42,16 @@ ModelOptions Model::resolve(ModelOptions options) const {
   if (options.pyramid.empty()) options.pyramid = features.pyramid;
   if (options.backbone.empty()) options.backbone = features.backbone.value_or("");
   if (features.is_unet) options.deep_supervision = options.deep_supervision.value_or(true);
+  if (features.has_layer_norms) options.layer_norm_eps = options.layer_norm_eps.value_or(kLayerNormEpsilon);
+  if (features.patch > 0) options.position_antialias = options.position_antialias.value_or(true);
   return options;
 }
 
 const std::vector<Model>& built_in_models() {
   static const std::vector<Model> models = [] {
     std::vector<Model> all;
-    for (const auto family :
-         {resnet_family, efficientnet_family, densenet_family, vit_family, unet_family, detector_family}) {
+    for (const auto family : {resnet_family, efficientnet_family, densenet_family, convnext_family, vit_family,
+                              unet_family, detector_family}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;
@@ -73,6 +81,10 @@ const Model& find_backbone(std::string_view name) {
   }
   refuse("model.backbone cannot be {:?}; did you mean {:?}? The backbones are {}", name, nearest(name, names),
          fmt::join(names, ", "));
+}
+
+Value layer_scale(const Scope& scope, Value x, double initial) {
+  return x * scope.declare({"gamma", {x.shape().back()}, StateRole::kParameter, {.scale = initial}});
 }
 
 Values backbone_stages(const Scope& root, Value images, std::string_view backbone) {

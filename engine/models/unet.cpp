@@ -116,7 +116,8 @@ Value decode(const Scope& root, const Values& skips, const Levels& levels, const
   for (int index = 0, level = last - 1; level >= 0; ++index, --level) {
     x = upsampling_conv((root / "upsample" / index).as_next_layer(), x, levels[level].filters,
                         levels[level + 1].stride);
-    x = conv_pair(root / "up" / index, concat({x, skips[level]}, x.shape().rank() - 1), levels[level]);
+    if (skips[level]) x = concat({x, skips[level]}, x.shape().rank() - 1);  // A ConvNeXt has none at stride 2.
+    x = conv_pair(root / "up" / index, x, levels[level]);
     // As in nnU-Net, the decoder's coarsest level is left out: it has too few pixels for small structures.
     if (!options.deep_supervision.value_or(false) || level == 0 || index == 0) continue;
     Values& coarser = root.network().coarser_logits;

@@ -29,6 +29,12 @@ Shape filter_shape(Value x, int64_t first, const PerAxis& kernel, int64_t last) 
 
 int64_t fan_in_of(const Shape& filter) { return filter.count() / filter[0]; }
 
+Initializer filter_start(const Shape& filter, int64_t groups, WeightInit init) {
+  if (init == WeightInit::kPyTorch) return as_in_pytorch(fan_in_of(filter));
+  if (init == WeightInit::kSmallNormal) return {Initializer::kNormal, 0.02};
+  return he_normal(init == WeightInit::kHeFanIn ? fan_in_of(filter) : filter.count() / filter.back() / groups);
+}
+
 Value declare_filter(const Scope& scope, const Shape& shape, const Initializer& initializer) {
   return scope.declare({"weight", shape, StateRole::kParameter, initializer, /*channels_last=*/true});
 }
@@ -52,6 +58,21 @@ Value project(const Scope& scope, Value x, Value weight, Value bias) {
 Value linear(const Scope& scope, Value x, int64_t out, const Initializer& for_weight, const Initializer& for_bias) {
   const Value weight = scope.declare({"weight", {out, x.shape().back()}, StateRole::kParameter, for_weight});
   return project(scope, x, weight, declare_bias(scope, out, for_bias));
+}
+
+// Patches do not overlap, so one copy makes this a matrix product. Three channels are too few for a fast convolution.
+Value project_patches(const Scope& scope, Value x, int64_t out, int64_t patch, WeightInit init) {
+  const Shape shape = filter_shape(x, out, patch, x.shape().back());
+  const int64_t depth = fan_in_of(shape);
+  const Initializer start = filter_start(shape, 1, init);
+  const Value weight = declare_filter(scope, shape, start);
+  const Value bias = declare_bias(scope, out, init == WeightInit::kPyTorch ? start : Initializer{});
+
+  const int64_t samples = x.shape()[0];
+  const int64_t down = x.shape()[1] / patch;
+  const int64_t across = x.shape()[2] / patch;
+  const Value patches = permute(reshape(x, {samples * down, patch, across, depth / patch}), {0, 2, 1, 3});
+  return project(scope, reshape(patches, {samples, down * across, depth}), reshape(weight, {out, depth}), bias);
 }
 
 // The weights are declared first. Their updates then follow the whole gradient, and do not cut its last pass in two.
@@ -93,10 +114,7 @@ Value any_batch_norm(const Scope& scope, Value x, double initial_scale, const st
 
 Value conv(const Scope& scope, Value x, const ConvLayer& layer) {
   const Shape shape = filter_shape(x, layer.out, layer.kernel, x.shape().back() / layer.groups);
-  const int64_t fan_out = shape.count() / shape.back() / layer.groups;
-  const Initializer start = layer.init == WeightInit::kPyTorch
-                                ? as_in_pytorch(fan_in_of(shape))
-                                : he_normal(layer.init == WeightInit::kHeFanIn ? fan_in_of(shape) : fan_out);
+  const Initializer start = filter_start(shape, layer.groups, layer.init);
   Dims padding;
   for (const int64_t side : layer.kernel.values) padding.push_back(side / 2);
   const Value y = adapted_conv(scope.network(), x, declare_filter(scope, shape, start),
@@ -112,18 +130,16 @@ Value upsampling_conv(const Scope& scope, Value x, int64_t out, const PerAxis& f
   return y + declare_bias(scope, out, start);
 }
 
-// Patches do not overlap, so one copy makes this a matrix product. Three channels are too few for a fast convolution.
 Value patch_embedding(const Scope& scope, Value x, int64_t out, int64_t patch) {
-  const Shape shape = filter_shape(x, out, patch, x.shape().back());
-  const int64_t depth = fan_in_of(shape);
-  const Value weight = declare_filter(scope, shape, as_in_pytorch(depth));
-  const Value bias = declare_bias(scope, out, as_in_pytorch(depth));
+  return project_patches(scope, x, out, patch, WeightInit::kPyTorch);
+}
 
-  const int64_t samples = x.shape()[0];
-  const int64_t down = x.shape()[1] / patch;
-  const int64_t across = x.shape()[2] / patch;
-  const Value patches = permute(reshape(x, {samples * down, patch, across, depth / patch}), {0, 2, 1, 3});
-  return project(scope, reshape(patches, {samples, down * across, depth}), reshape(weight, {out, depth}), bias);
+Value patch_conv(const Scope& scope, Value x, int64_t out, int64_t patch, WeightInit init) {
+  const Shape grid{x.shape()[0], x.shape()[1] / patch, x.shape()[2] / patch, out};
+  for (const int axis : {1, 2}) {
+    if (x.shape()[axis] % patch != 0) x = slice(x, axis, 0, grid[axis] * patch);
+  }
+  return reshape(project_patches(scope, x, out, patch, init), grid);
 }
 
 Value linear(const Scope& scope, Value x, int64_t out) {

@@ -11,7 +11,7 @@ import torch
 from kinks import clear_of_kinks
 from safetensors.torch import load, save_file
 from torch import nn
-from twin import floats_of, full_except
+from twin import enlarge_layer_scales, floats_of, full_except
 
 from harness import ROOT, Trainctl
 from sample_data import write_coco
@@ -75,8 +75,11 @@ def create_twin(model):
         backbone.load_state_dict(timm.create_model("resnet18", num_classes=0, zero_init_last=False).state_dict())
     else:
         backbone = timm.create_model(model["backbone"], num_classes=0)
+    if model["backbone"].startswith("convnext"):
+        backbone.head = nn.Identity()
+        enlarge_layer_scales(backbone)
     last, stages = backbone.forward_intermediates(torch.randn(2, 3, 64, 64))
-    widths = [stage.shape[1] for stage in (*stages[1:-1], last)]
+    widths = [stage.shape[1] for stage in (*stages[-4:-1], last)]
     twin = Detector(CLASSES, backbone, widths, model["filters"], model["pyramid"])
     # Scores are then spread from 0 to 1, as are the IoUs that they are to match.
     nn.init.normal_(twin.head.weight, std=2 / math.sqrt(model["filters"][-1]))
@@ -106,6 +109,7 @@ def after_a_step(start, images, targets, gamma, dtype):
 CASES = {
     "resnet18": ({"backbone": "resnet18", "filters": [32, 32, 24], "pyramid": [8, 16, 32]}, 1),
     "efficientnet_b0": ({"backbone": "efficientnet_b0", "filters": [16, 24], "pyramid": [4, 8, 16, 32, 64]}, 2),
+    "convnext_tiny": ({"backbone": "convnext_tiny", "filters": [16, 16], "pyramid": [4, 8, 16, 32]}, 1),
     "no-tower-and-fine-levels": ({"backbone": "resnet18", "filters": [16], "pyramid": [4, 8]}, 0),
 }
 

@@ -13,6 +13,7 @@ VIT = {"name": "vit_tiny_patch16_224", "num_classes": 10}
 EFFICIENTNET = {"name": "efficientnet_b0", "num_classes": 10}
 RESNET = {"name": "resnet18", "num_classes": 10, "zero_init_last": False}
 DENSENET = {"name": "densenet121", "num_classes": 10}
+CONVNEXT = {"name": "convnext_tiny", "num_classes": 10}
 UNET = {"name": "unet3d", "num_classes": 3, "in_channels": 2, "filters": [6, 8]}
 
 SGD = {"name": "sgd", "lr": 0.02, "momentum": 0.9, "weight_decay": 0.1}
@@ -53,6 +54,9 @@ RECIPES = {
     "pool-avgmax": job_for(EFFICIENTNET | {"global_pool": "avgmax"}, GENTLE_SGD),
     "pool-catavgmax": job_for(EFFICIENTNET | {"global_pool": "catavgmax"}, GENTLE_SGD),
     "layer-decay-resnet": job_for(RESNET, SGD | {"layer_decay": 0.75}),
+    "layer-decay-convnext": job_for(CONVNEXT | {"global_pool": "avgmax"}, GENTLE_SGD | {"layer_decay": 0.9}),
+    "positions-shrunk": job_for(VIT | {"position_grid": [5, 3]}),
+    "positions-enlarged": job_for(VIT | {"position_grid": [2, 2]}, size=48),
     "layer-decay-densenet": job_for(DENSENET, SGD | {"layer_decay": 0.9}),
     "freeze-densenet": job_for(DENSENET | {"freeze": ["*.denseblock[12]", "*.denselayer3.norm1"]}),
     "unet-cross-entropy": job_for(UNET, loss={"name": "cross_entropy", "label_smoothing": 0.1}),
@@ -101,8 +105,13 @@ def draws(step, samples, module, positions):
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("model", "fields"),
-    [(VIT, {"micro_batch": 2}), (EFFICIENTNET, {"optimizer": GENTLE_SGD}), (RESNET, {})],
-    ids=["vit", "efficientnet", "resnet"],
+    [
+        (VIT, {"micro_batch": 2}),
+        (EFFICIENTNET, {"optimizer": GENTLE_SGD}),
+        (RESNET, {}),
+        (CONVNEXT, {"optimizer": GENTLE_SGD}),
+    ],
+    ids=["vit", "efficientnet", "resnet", "convnext"],
 )
 def test_dropout_and_stochastic_depth_are_timms_given_the_same_draws(tmp_path, monkeypatch, model, fields):
     def drop(x, draw, rate):

@@ -52,6 +52,9 @@ CASES = {
     "efficientnet_b2": (job_for("efficientnet_b2", SGD | {"lr": 1e-3}), {}),
     "densenet121": (job_for("densenet121", batch=4), {}),
     "vit_tiny": (job_for("vit_tiny_patch16_224", batch=4), {}),
+    "dinov2": (job_for("vit_small_patch14_dinov2", size=56, batch=4), {}),
+    "convnext_tiny": (job_for("convnext_tiny", SGD | {"lr": 1e-3}, batch=4), {}),
+    "convnext_tiny-odd-size": (job_for("convnext_tiny", SGD | {"lr": 1e-3}, size=75, batch=2), {}),
     "unet3d": (job_for("unet3d", loss={"name": "dice_ce"}, size=16, batch=2, num_classes=3, filters=[8, 12, 16]), {}),
 }
 
@@ -92,16 +95,21 @@ def test_outputs_round_about_as_little_as_pytorchs(tmp_path, name):
         "vit_tiny_patch16_224",
         "vit_small_patch16_224",
         *(pytest.param(f"vit_{size}_patch16_224", marks=pytest.mark.slow) for size in ("base", "large")),
+        "vit_small_patch14_dinov2",
+        *(pytest.param(f"vit_{size}_patch14_dinov2", marks=pytest.mark.slow) for size in ("base", "large")),
+        "convnext_tiny",
+        *(pytest.param(f"convnext_{size}", marks=pytest.mark.slow) for size in ("small", "base")),
         "unet3d",
     ],
 )
 def test_initial_weights_load_strictly_and_are_distributed_as_timms(tmp_path, name):
     model = {"name": name, "num_classes": 100} | ({"filters": [16, 32, 64]} if name == "unet3d" else {})
-    job = {"model": model, "data": {"format": "synthetic", "samples": 2}, "size": 32, "batch": 2, "max_steps": 0}
+    size = 28 if "patch14" in name else 32
+    job = {"model": model, "data": {"format": "synthetic", "samples": 2}, "size": size, "batch": 2, "max_steps": 0}
     ctl = Trainctl(tmp_path)
     ours = load(ctl.weights(ctl.train(job | {"optimizer": {"name": "sgd", "momentum": 0}})["id"]))
     torch.manual_seed(0)
-    peer = create_model(model, 32)
+    peer = create_model(model, size)
     theirs = floats_of(peer)
     peer.load_state_dict(ours)
     for key, drawn in theirs.items():

@@ -49,6 +49,8 @@ class Twin:
         own = {key.removeprefix("backbone."): value for key, value in self.weights.items() if "backbone." in key}
         network = timm.create_model(name, num_classes=0, global_pool="").double()
         stages = []
+        if name.startswith("convnext"):  # Its last norm is the head's, and it has no stage at stride 2.
+            network.head, stages = nn.Identity(), [None]
         for stage in timm.create_model(name, features_only=True).feature_info.module_name()[:-1]:
             # A DenseNet's features are taken once they are normalised.
             module = re.sub(r"denseblock(\d)", r"transition\1.norm", stage)
@@ -64,7 +66,8 @@ class Twin:
         for index, skip in enumerate(reversed(skips)):
             weight, bias = (self.weights[f"upsample.{index}.{key}"] for key in ("weight", "bias"))
             upsample = functional.conv_transpose3d if x.dim() == 5 else functional.conv_transpose2d
-            x = self.pair(f"up.{index}", torch.cat([upsample(x, weight, bias, weight.shape[2:]), skip], 1))
+            x = upsample(x, weight, bias, weight.shape[2:])
+            x = self.pair(f"up.{index}", x if skip is None else torch.cat([x, skip], 1))
             if index > 0 and (level := len(skips) - 1 - index) > 0:
                 outputs.insert(0, self.conv(f"head.coarser.{level}", x))
         return [self.conv("head", x), *outputs]
@@ -142,7 +145,9 @@ def test_ignored_pixels_count_at_no_level(tmp_path, loss):
     check_step(Trainctl(tmp_path), job, x, y)
 
 
-@pytest.mark.parametrize("backbone", full_except(["resnet18", "efficientnet_b0", "densenet121"], "resnet18"))
+@pytest.mark.parametrize(
+    "backbone", full_except(["resnet18", "efficientnet_b0", "densenet121", "convnext_tiny"], "resnet18")
+)
 def test_a_backbone_starts_from_its_classifiers_weights(tmp_path, backbone):
     torch.manual_seed(0)
     pretrained = timm.create_model(backbone).state_dict()
@@ -151,5 +156,5 @@ def test_a_backbone_starts_from_its_classifiers_weights(tmp_path, backbone):
     model = {"name": "unet", "backbone": backbone, "weights": "backbone.safetensors"}
     start = check_step(Trainctl(tmp_path), {"model": model, "data": data}, x, y)
     loaded = {name.removeprefix("backbone."): tensor for name, tensor in start.items() if name.startswith("backbone.")}
-    assert len(loaded) == len(pretrained) - 2
+    assert len(loaded) == len(pretrained) - (4 if backbone.startswith("convnext") else 2)
     assert all(torch.equal(tensor, pretrained[name]) for name, tensor in loaded.items())

@@ -34,7 +34,19 @@ def create_model(spec, size):
     if spec["name"] == "unet3d":
         return UNet3d(spec["num_classes"], spec["filters"], spec.get("in_channels", 1))
     options = {key: spec[key] for key in TIMM_OPTIONS if key in spec}
-    return timm.create_model(spec["name"], **options, **({"img_size": size} if "vit" in spec["name"] else {}))
+    if "position_grid" in spec:
+        patch = 14 if "patch14" in spec["name"] else 16
+        options |= {"img_size": [patch * side for side in spec["position_grid"]], "dynamic_img_size": True}
+    elif "vit" in spec["name"]:
+        options["img_size"] = size
+    return timm.create_model(spec["name"], **options)
+
+
+def enlarge_layer_scales(model):
+    """As they start, they hide all that the branches do."""
+    for name, parameter in model.named_parameters():
+        if name.endswith(".gamma"):
+            nn.init.uniform_(parameter, 0.1, 1)
 
 
 def freeze(model, spec):
@@ -143,6 +155,7 @@ class Twin:
         torch.manual_seed(0)
         self.job = {"schedule": {"name": "constant", "warmup_epochs": 0}, "loss": {}} | job
         self.start = create_model(job["model"], job["size"])
+        enlarge_layer_scales(self.start)
         prepare(self.start)
         # Fresh running statistics would hide a mix-up of them. They also let an EfficientNet's signal die out.
         self._settle_statistics()

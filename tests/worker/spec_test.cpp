@@ -157,8 +157,6 @@ TEST_F(Spec, RefusalsNameTheFieldAndTheCause) {
       {with_model("unet3d", job("", photos)), "unet3d takes volumes"},
       {with_model("unet3d", job("", npy)), "unet3d takes volumes"},
       {with_model("unet3d", job("", R"("format": "volumes", "train": "set", "mean": 1)")), "data.std is missing"},
-      {with_model("vit_tiny_patch16_224", job(R"("phases": [{"epochs": 1, "size": 32}, {"epochs": 1}])", photos)),
-       "phases[1]: a ViT's position embeddings are for one size"},
       {job(R"("loss": {"name": "mse"})", photos), "needs values to regress"},
       {job(R"("validation": {"target": 93})", photos), "runs from 0 to 1"},
       {job(R"("validation": {"patience": 2})", synthetic), "no validation set"}};

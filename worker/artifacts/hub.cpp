@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "engine/checkpoint/safetensors.h"
 #include "worker/artifacts/download.h"
+#include "worker/artifacts/transformers.h"
 
 namespace traind {
 namespace {
@@ -30,7 +31,10 @@ struct HubFile {
   bool (*is_sound)(File file);
 };
 
-constexpr HubFile kConfig{"config.json", 16 << 20, [](File file) { return nlohmann::json::accept(file.read_all()); }};
+bool is_json(File file) { return nlohmann::json::accept(file.read_all()); }
+
+constexpr HubFile kConfig{kConfigFile, kMostConfigBytes, is_json};
+constexpr HubFile kPreprocessor{kPreprocessorFile, kMostConfigBytes, is_json};
 constexpr HubFile kWeights{"model.safetensors", int64_t{32} << 30, [](File file) {
                              try {
                                return !SafetensorsReader(std::move(file)).tensors().empty();
@@ -198,6 +202,15 @@ class Repository {
   fs::path work_folder_;
 };
 
+// Transformers caches a model without it, unless its image processor is used too.
+void fetch_preprocessor(const Repository& repository) {
+  if (!repository.has(kConfig) || repository.is_known_to_lack(kPreprocessor) || is_offline()) return;
+  const ConfigFile config(kConfigFile, File::open(repository.path_of(kConfig), O_RDONLY));
+  if (!is_built_in_type(transformers_type(config))) return;
+  if (!repository.fetch(kPreprocessor)) return repository.note_lack(kPreprocessor);
+  repository.fetch(kConfig);  // The revision may have moved on since that was cached.
+}
+
 HubModel fetch_model(const Repository& repository) {
   HubModel model{.why_no_config = "it has no config.json"};
   bool lacks_config = false;
@@ -207,6 +220,7 @@ HubModel fetch_model(const Repository& repository) {
     if (!repository.has(kWeights)) throw;  // timm caches the weights alone.
     model.why_no_config = error.what();
   }
+  fetch_preprocessor(repository);
   if (!repository.fetch(kWeights)) {
     refuse("the hub answered 404: {}", lacks_config
                                            ? "there is no such model, or it has no model.safetensors; check its name"
@@ -215,6 +229,7 @@ HubModel fetch_model(const Repository& repository) {
   if (lacks_config) repository.note_lack(kConfig);
   model.weights = repository.path_of(kWeights);
   if (repository.has(kConfig)) model.config = repository.path_of(kConfig);
+  if (repository.has(kPreprocessor)) model.preprocessor = repository.path_of(kPreprocessor);
   return model;
 }
 

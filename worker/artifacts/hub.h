@@ -14,6 +14,8 @@ struct HubModel {
   // Empty if there is none to be had, and then `why_no_config` says why.
   std::filesystem::path config;
   std::string why_no_config;
+  // Only an image model of Transformers' may have one.
+  std::filesystem::path preprocessor;
 };
 
 // Downloads what the cache lacks of "hf://owner/name[@revision]". A file enters the cache whole or not at all, and

@@ -10,10 +10,12 @@
 #include "base/error.h"
 #include "proto/json.h"
 #include "worker/artifacts/hub.h"
+#include "worker/artifacts/transformers.h"
 
 namespace traind {
 namespace {
 
+namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 std::shared_ptr<WeightsFile> read_header(const std::string& name, File file) {
@@ -75,7 +77,50 @@ void read_timm_config(const Json& config, WeightsFile& weights) {
   }
 }
 
-std::shared_ptr<const WeightsFile> open_hub_weights(const std::string& address) {
+// What lies beside a model's weights, on the hub or in its folder.
+struct Configs {
+  std::optional<File> model;
+  std::optional<File> preprocessor;
+  std::string why_no_model = "it has no config.json";
+};
+
+void read_transformers_configs(const ConfigFile& config, const Configs& configs, TensorNames names,
+                               WeightsFile& weights) {
+  const std::string type = transformers_type(config);
+  if (names == TensorNames::kBuiltIn) {
+    read_transformers_network(config, weights);
+    rename_as_in_timm(type, weights.reader);
+  }
+  if (!is_built_in_type(type)) return;
+  read_transformers_labels(config, weights);
+  if (configs.preprocessor) {
+    read_transformers_preprocessing(config, ConfigFile(kPreprocessorFile, *configs.preprocessor), weights);
+  } else {
+    weights.differences.emplace_back("it comes without a preprocessor_config.json; check size, data.mean and data.std");
+  }
+}
+
+void read_configs(const Configs& configs, TensorNames names, WeightsFile& weights) {
+  if (!configs.model) {
+    if (names == TensorNames::kBuiltIn && has_transformers_names(weights.reader)) {
+      refuse("{} has Transformers' names, which need its config.json, and {}", weights.name, configs.why_no_model);
+    }
+    weights.warning = fmt::format("the preprocessing of {} is not known, as {}; check data.mean and data.std",
+                                  weights.name, configs.why_no_model);
+    return;
+  }
+  about(weights.name, [&] {
+    const ConfigFile config(kConfigFile, *configs.model);
+    if (!transformers_type(config).empty()) return read_transformers_configs(config, configs, names, weights);
+    try {
+      read_timm_config(config.json(), weights);
+    } catch (const Json::exception& error) {
+      refuse("its config.json is not as timm writes them: {}", error.what());
+    }
+  });
+}
+
+std::shared_ptr<const WeightsFile> open_hub_weights(const std::string& address, TensorNames names) {
   const HubModel model = fetch_from_hub(address);
   const std::shared_ptr<WeightsFile> weights = read_header(address, File::open(model.weights, O_RDONLY));
   if (weights->written_by_traind) return weights;
@@ -83,16 +128,27 @@ std::shared_ptr<const WeightsFile> open_hub_weights(const std::string& address) 
   if (std::smatch parts; std::regex_search(address, parts, std::regex("^hf://timm/([^.@]+)[.]"))) {
     weights->architecture = parts[1];
   }
-  if (model.config.empty()) {
-    weights->warning = fmt::format("the preprocessing of {} is not known, as {}; check data.mean and data.std", address,
-                                   model.why_no_config);
-    return weights;
-  }
-  try {
-    read_timm_config(Json::parse(File::open(model.config, O_RDONLY).read_all()), *weights);
-  } catch (const Json::exception& error) {
-    refuse("the config.json of {} is not as timm writes them: {}", address, error.what());
-  }
+  const auto open = [](const fs::path& path) {
+    return path.empty() ? std::nullopt : std::optional(File::open(path, O_RDONLY));
+  };
+  read_configs({open(model.config), open(model.preprocessor), model.why_no_config}, names, *weights);
+  return weights;
+}
+
+std::shared_ptr<const WeightsFile> open_folder_weights(const fs::path& folder, const DataRoots& roots,
+                                                       TensorNames names) {
+  const auto open = [&](const char* name) -> std::optional<File> {
+    try {
+      return roots.open(folder / name);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kNotFound) throw;
+      return std::nullopt;
+    }
+  };
+  std::optional<File> file = open(kModelFile);
+  if (!file) refuse("the folder {} has no {}, and no other format is read", folder.string(), kModelFile);
+  const std::shared_ptr<WeightsFile> weights = read_header(folder, std::move(*file));
+  if (!weights->written_by_traind) read_configs({open(kConfigFile), open(kPreprocessorFile)}, names, *weights);
   return weights;
 }
 
@@ -108,10 +164,15 @@ std::string stored_task(const std::string& stated, const std::vector<std::string
   return stated.empty() && classes.empty() ? "regress" : stated;
 }
 
-void check_architecture(const WeightsFile& weights, const std::string& name, std::string_view field) {
+std::string built_in_name(const WeightsFile& weights) {
+  constexpr size_t kLongestName = 128;  // A regular expression recurses over its text.
   // DeiT is the same network as ViT, and position embeddings are resampled to any size.
-  const std::string same =
-      std::regex_replace(weights.architecture, std::regex("^(?:vit|deit)(_[a-z]+_patch16)_[0-9]{3}$"), "vit$1_224");
+  return std::regex_replace(weights.architecture.substr(0, kLongestName),
+                            std::regex("^(?:vit|deit)(_[a-z]+_patch16)_[0-9]{3}$"), "vit$1_224");
+}
+
+void check_architecture(const WeightsFile& weights, const std::string& name, std::string_view field) {
+  const std::string same = built_in_name(weights);
   if (!same.empty() && same != name) {
     refuse(
         "model.weights: {} is for the architecture {}, and {} is {}; name that model if it is built in, or "
@@ -126,10 +187,14 @@ void check_architecture(const WeightsFile& weights, const std::string& name, std
   }
 }
 
-std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots,
-                                                TensorNames /*names*/) {
-  if (name.starts_with(kHubScheme)) return open_hub_weights(name);
-  return read_header(name, roots.open(name));
+std::shared_ptr<const WeightsFile> open_weights(const std::string& name, const DataRoots& roots, TensorNames names) {
+  if (name.starts_with(kHubScheme)) return open_hub_weights(name, names);
+  if (roots.is_folder(name)) return open_folder_weights(name, roots, names);
+  std::shared_ptr<const WeightsFile> weights = read_header(name, roots.open(name));
+  if (names == TensorNames::kBuiltIn && has_transformers_names(weights->reader)) {
+    refuse("{} has Transformers' names, which need its config.json; name the folder that has both", name);
+  }
+  return weights;
 }
 
 std::shared_ptr<const WeightsFile> open_checkpoint_weights(const std::string& name,
@@ -150,7 +215,7 @@ Metadata model_metadata(const v1::JobSpec& job, const std::vector<std::string>& 
   if (model.has_global_pool()) metadata["global_pool"] = model.global_pool();
   if (!model.filters().empty())
     metadata["filters"] = Json(std::vector(model.filters().begin(), model.filters().end())).dump();
-  if (model.has_strides() || model.has_backbone()) {
+  if (model.has_strides() || model.has_backbone() || model.has_layer_norm_eps()) {
     v1::ModelSpec network;
     *network.mutable_filters() = model.filters();
     if (model.has_strides()) *network.mutable_strides() = model.strides();
@@ -159,6 +224,9 @@ Metadata model_metadata(const v1::JobSpec& job, const std::vector<std::string>& 
     if (model.has_norm()) network.set_norm(model.norm());
     if (model.has_deep_supervision()) network.set_deep_supervision(model.deep_supervision());
     *network.mutable_pyramid() = model.pyramid();
+    if (model.has_layer_norm_eps()) network.set_layer_norm_eps(model.layer_norm_eps());
+    if (model.has_position_antialias()) network.set_position_antialias(model.position_antialias());
+    *network.mutable_position_grid() = model.position_grid();
     metadata["network"] = to_json(network);
   }
   return metadata;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "worker/checkpoint/positions.h"
+#include "engine/models/positions.h"
 #include "worker/config/fine_tuning.h"
 #include "worker/config/network_defaults.h"
 #include "worker/config/step_config.h"
@@ -11,7 +11,6 @@
 namespace traind {
 namespace {
 
-constexpr const char* kPositions = "pos_embed";
 constexpr const char* kPatchWeight = "patch_embed.proj.weight";
 
 // At its usual scale, a new head's random values outweigh all that a short run adds to them, and the pretrained layers
@@ -32,6 +31,7 @@ InitialWeights::InitialWeights(const Recipe& recipe, const StateTable& table)
   for (const StateSpec& spec : table.specs()) {
     if (is_in_model(spec)) unsettled_.insert(spec.name);
   }
+  for (const std::string& difference : file_.differences) warnings_.push_back(file_.name + ": " + difference);
   about(fmt::format("model.weights: {} does not fit {}", file_.name, recipe.model().name), [&] {
     if (are_backbone_weights(recipe.spec.model(), file_)) return match_backbone(table);
     match_coarser_heads(table);
@@ -50,7 +50,8 @@ void InitialWeights::pass_over(const std::string& module) {
 // The file is a classifier's. Its head is left out, and all of the model but its backbone starts afresh.
 void InitialWeights::match_backbone(const StateTable& table) {
   const std::string prefix = std::string(kBackboneModule) + ".";
-  pass_over(find_backbone(recipe_.spec.model().backbone()).head);
+  const std::string& head = find_backbone(recipe_.spec.model().backbone()).head;
+  pass_over(head.substr(0, head.find('.')));  // A ConvNeXt keeps its last norm there too.
   for (const StateSpec& spec : table.specs()) {
     unsettled_.erase(spec.name);
     if (!is_in_model(spec) || !spec.name.starts_with(prefix)) continue;
@@ -121,21 +122,17 @@ void InitialWeights::match_positions(const StateTable& table) {
   const StateSpec* positions = table.find(kPositions);
   const StateSpec* patches = table.find(kPatchWeight);
   if (positions == nullptr || patches == nullptr || !file_.has(kPositions)) return;
-  const Shape& stored = file_.reader.tensors().at(kPositions).shape;
-  if (stored.rank() != 3 || stored[0] != 1 || stored[1] < 2 || stored[2] != positions->shape.back()) return;
   const int64_t patch = patches->stored_shape().back();
+  const std::optional<Shape> from = stored_position_grid(file_, patch);
+  const auto& grid = recipe_.spec.model().position_grid();
   const Shape extents = recipe_.phases.front().train.options.transform.extents();
-  const Shape to{extents[0] / patch, extents[1] / patch};
-
-  const int64_t cells = stored[1] - 1;
-  const auto& size = file_.preprocessing.input_size();
-  Shape from = size.size() == 3 ? Shape{size[1] / patch, size[2] / patch} : Shape{0, 0};
-  if (from[0] <= 0 || from[0] * from[1] != cells) from = Shape::filled(2, std::llround(std::sqrt(cells)));
-  if (from.count() != cells || from == to || positions->shape.count() != (to.count() + 1) * stored[2]) return;
-  grids_ = {from, to};
+  const Shape to = grid.empty() ? Shape{extents[0] / patch, extents[1] / patch} : Shape{grid[0], grid[1]};
+  if (!from || *from == to) return;
+  if (positions->shape != Shape{1, to.count() + 1, file_.reader.tensors().at(kPositions).shape.back()}) return;
+  grids_ = {*from, to};
   unsettled_.erase(kPositions);
   warnings_.push_back(fmt::format("the position embeddings ({}) of {} are resampled from {} x {} patches to {} x {}",
-                                  kPositions, file_.name, from[0], from[1], to[0], to[1]));
+                                  kPositions, file_.name, (*from)[0], (*from)[1], to[0], to[1]));
 }
 
 void InitialWeights::match_carried() {
@@ -186,8 +183,8 @@ void InitialWeights::load(State& state) const {
   };
   for (const auto& [name, source] : copied_) state.write(name, read(source));
   if (grids_) {
-    const int64_t width = state.table().find(kPositions)->shape.back();
-    state.write(kPositions, resample_positions(read(kPositions), width, grids_->first, grids_->second));
+    const bool antialias = model_options(recipe_.spec.model()).position_antialias.value_or(true);
+    state.write(kPositions, resample_positions(read(kPositions), grids_->first, grids_->second, antialias));
   }
   const TargetScale scale = target_scale_of(recipe_.spec);
   for (const std::string& name : {recipe_.model().head + ".weight", recipe_.model().head + ".bias"}) {

@@ -5,6 +5,7 @@
 #include "engine/tensor/arithmetic.h"
 #include "worker/config/data_defaults.h"
 #include "worker/config/fine_tuning.h"
+#include "worker/config/network_defaults.h"
 #include "worker/config/step_config.h"
 
 namespace traind {
@@ -109,6 +110,8 @@ void resolve_model_options(v1::ModelSpec& spec, const Model& model) {
   spec.mutable_filters()->Assign(options.filters.begin(), options.filters.end());
   spec.mutable_pyramid()->Assign(options.pyramid.begin(), options.pyramid.end());
   if (options.deep_supervision) spec.set_deep_supervision(*options.deep_supervision);
+  if (options.layer_norm_eps) spec.set_layer_norm_eps(*options.layer_norm_eps);
+  if (options.position_antialias) spec.set_position_antialias(*options.position_antialias);
   spec.set_freeze_norm(spec.freeze_norm());
 }
 
@@ -122,6 +125,7 @@ double default_lr(const v1::JobSpec& spec, const Model& model) {
     if (spec.model().has_lora()) return 1e-3;  // A step of the factors moves their product far less than themselves.
     // Every layer of a U-Net is normalised, so from random weights it bears a high rate.
     if (model.features.is_unet && !spec.model().has_weights()) return 2e-3;
+    if (const std::optional<double> lr = layer_normed_lr(spec.model(), model)) return *lr;
     return model.is_transformer ? 1e-4 : 1e-3;
   }
   return spec.optimizer().name() == "sgd" ? 0.01 : 1;
@@ -235,8 +239,7 @@ void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& wei
     check_architecture(weights, given.name(), "model.name");
     if (!given.has_global_pool() && !weights.global_pool.empty()) given.set_global_pool(weights.global_pool);
   }
-  if (!given.has_global_pool() && model.features.patch > 0 && weights.has("fc_norm.weight"))
-    given.set_global_pool("avg");
+  inherit_options(given, model, weights);
   if (const auto kept = outputs_to_keep(spec, model, &weights);
       kept && !given.has_num_classes() && !format_of(spec).reads_files()) {
     given.set_num_classes(*kept);

@@ -134,6 +134,7 @@ Transform plain_transform(const PhaseSettings& phase) {
   if (phase.format.resamples()) return transform;  // They are normalised whole, before they are cached.
   if (data.interpolation() == "bicubic") transform.interpolation = Interpolation::kBicubic;
   if (data.crop_mode() == "squash") transform.crop_mode = CropMode::kSquash;
+  if (data.crop_mode() == "center_floor") transform.crop_mode = CropMode::kCenterFloor;
   transform.decoding = decoding_of(data);
   if (data.has_crop_pct()) transform.crop_pct = data.crop_pct();
   transform.mean.assign(data.mean().begin(), data.mean().end());

@@ -41,6 +41,18 @@ std::vector<WeightSummary> starting_weights(const Model& model, const WeightsFil
   return weights;
 }
 
+// Whether model.freeze leaves only the head to train, and vectors such as a norm's.
+bool has_frozen_trunk(const v1::ModelSpec& spec, const Model& model) {
+  if (spec.freeze().empty()) return false;
+  StateTable table;
+  prediction_graph(default_step(model, {.num_classes = 2}, {DType::kF32, model.batch_shape(1, model.default_size, 3)}),
+                   table);
+  const Freezing freezing = freezing_of(spec);
+  return std::ranges::all_of(table.specs(), [&](const StateSpec& tensor) {
+    return tensor.shape.rank() < 2 || tensor.name == model.head + ".weight" || freezing.covers(tensor.name);
+  });
+}
+
 int64_t count_known(const WeightsFile& weights, const std::vector<std::string>& names) {
   const std::set<std::string_view> known(weights.classes.begin(), weights.classes.end());
   return std::ranges::count_if(names, [&](const std::string& name) { return known.contains(name); });
@@ -70,11 +82,25 @@ double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, const Weights
                   to_one_digit(*median * (model.imported.is_scale_invariant ? kShareWithBatchNorms : kShareOfWeight)));
 }
 
+std::optional<double> layer_normed_lr(const v1::ModelSpec& spec, const Model& model) {
+  // No batch norm undoes what a large step does to these networks. New layers have nothing to lose, and far to go.
+  constexpr double kForTrainedLayers = 1e-4;
+  constexpr double kForBoth = 3e-4;
+  constexpr double kForNewLayers = 1e-3;
+  if (!spec.has_weights()) return std::nullopt;
+  if (model.features.has_layer_norms) return has_frozen_trunk(spec, model) ? kForNewLayers : kForTrainedLayers;
+  if (!model.features.backbone || !spec.has_backbone() || !find_backbone(spec.backbone()).features.has_layer_norms) {
+    return std::nullopt;
+  }
+  return freezing_of(spec).covers(kBackboneModule) ? kForNewLayers : kForBoth;
+}
+
 bool has_head_of_other_task(const Recipe& recipe, const TaskDef& task, const std::vector<std::string>& names) {
   const WeightsFile& weights = *recipe.weights;
   // A job that trains nothing can only want its weights as they are.
   if (recipe.spec.has_max_steps() && recipe.spec.max_steps() == 0) return false;
-  if (weights.written_by_traind) return weights.task.empty() ? !task.has_exclusive_classes : weights.task != task.name;
+  if (!weights.task.empty()) return weights.task != task.name;
+  if (weights.written_by_traind) return !task.has_exclusive_classes;
   // The hub's models are classifiers, unless they name the job's outputs. A user's own file was made for this job.
   return !task.has_exclusive_classes && weights.name.starts_with(kHubScheme) && count_known(weights, names) == 0;
 }

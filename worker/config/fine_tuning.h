@@ -18,6 +18,9 @@ inline bool fine_tunes(const v1::ModelSpec& model) { return model.has_weights() 
 // `file`, if it is set, replaces the graph's own weights.
 double fine_tuning_lr(const v1::JobSpec& spec, const Model& model, const WeightsFile* file, double usual);
 
+// AdamW's rate for a built-in ViT or ConvNeXt that starts from weights, as the model or as its backbone.
+std::optional<double> layer_normed_lr(const v1::ModelSpec& spec, const Model& model);
+
 // Whether the head of the recipe's weights was made for another kind of answer than the task's, so that it is of no use
 // even if it has as many outputs. `names` are those of the job's outputs.
 bool has_head_of_other_task(const Recipe& recipe, const TaskDef& task, const std::vector<std::string>& names);

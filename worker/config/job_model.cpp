@@ -100,6 +100,20 @@ int axes_of_samples(v1::JobSpec& job, const Locations& locations) {
 
 }  // namespace
 
+std::shared_ptr<const WeightsFile> starting_weights(const v1::JobSpec& job, const Locations& locations) {
+  if (!locations.own_checkpoint.empty()) return open_checkpoint_weights("the checkpoint", locations.own_checkpoint);
+  const bool resumes = job.has_resume_from();
+  if (!resumes && !job.model().has_weights()) return nullptr;
+  const std::string& name = resumes ? job.resume_from() : job.model().weights();
+  const std::string& folder = resumes ? locations.folders.resume_from() : locations.folders.weights();
+  return about(resumes ? "resume_from" : "model.weights", [&] {
+    if (!name.starts_with("job://"))
+      return open_weights(name, locations.roots, job.model().has_onnx() ? TensorNames::kStored : TensorNames::kBuiltIn);
+    if (folder.empty()) refuse("there is no checkpoint {}", name);
+    return open_checkpoint_weights(name, folder);
+  });
+}
+
 std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Locations& locations, Warnings& warnings,
                                         GraphFacts* facts) {
   v1::ModelSpec& model = *spec.mutable_model();
@@ -112,7 +126,8 @@ std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Locations& loca
     if (built->features.is_unet) built->spatial_axes = axes_of_samples(spec, locations);
     return built;
   }
-  if (!model.has_onnx()) refuse("model.name is required, such as \"resnet18\"; or else model.onnx");
+  if (!model.has_onnx())
+    refuse("model.name is required, such as \"resnet18\"; or else model.onnx, or model.weights that name it");
 
   const bool is_upload = model.onnx().starts_with(kUploadScheme);
   if (!is_upload) model.set_onnx(absolute_path(locations.base, model.onnx()));

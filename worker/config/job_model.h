@@ -18,6 +18,9 @@ struct GraphFacts {
   std::map<int64_t, std::string> other_outputs;
 };
 
+// Those of the job's own checkpoint, else of resume_from, else model.weights. Null if there are none.
+std::shared_ptr<const WeightsFile> starting_weights(const v1::JobSpec& job, const Locations& locations);
+
 // The built-in model that `spec` names, or its graph. A graph comes from the job's own copy. For a job that is being
 // submitted it comes from model.onnx, which becomes absolute, and the copy is made.
 std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Locations& locations, Warnings& warnings,

@@ -9,6 +9,7 @@
 #include "worker/config/defaults.h"
 #include "worker/config/extents.h"
 #include "worker/config/label_fields.h"
+#include "worker/config/network_defaults.h"
 #include "worker/config/step_config.h"
 #include "worker/config/volume_defaults.h"
 
@@ -59,6 +60,25 @@ void resolve_shapes(Recipe& recipe, Catalog& catalog) {
   }
   if (!has_extents(job)) set_extents(job, own_extents(recipe, catalog.open(job.data())));
   check_fields(job);
+}
+
+// A ViT that has one size keeps position embeddings for that size. One that changes its size, between phases or from
+// the job that it resumes, keeps the grid of its weights, or else that of its last phase.
+void resolve_position_grid(Recipe& recipe) {
+  v1::JobSpec& job = recipe.spec;
+  const int64_t patch = recipe.model().features.patch;
+  if (patch == 0 || !job.model().position_grid().empty()) return;
+  std::vector<Shape> grids;
+  for (int index = 0; index < std::max(job.phases_size(), 1); ++index) {
+    const Shape extents = PhaseSettings(job, recipe.model(), index).extents;
+    if (extents[0] % patch != 0 || extents[1] % patch != 0) return;  // The model refuses it.
+    grids.push_back({extents[0] / patch, extents[1] / patch});
+  }
+  const Shape kept =
+      (recipe.weights ? stored_position_grid(*recipe.weights, patch) : std::nullopt).value_or(grids.back());
+  if (job.has_resume_from()) grids.push_back(kept);
+  if (std::ranges::count(grids, grids.front()) == std::ssize(grids)) return;
+  job.mutable_model()->mutable_position_grid()->Assign(kept.begin(), kept.end());
 }
 
 bool trains_nothing(const v1::JobSpec& job) { return job.has_max_steps() && job.max_steps() == 0; }
@@ -133,12 +153,6 @@ Phase make_phase(const Recipe& recipe, const PhaseSettings& settings, Catalog& c
       refuse("data.{} has {} values, and needs 1, or one for each of {} channels", key, count, channels);
     }
   }
-  if (recipe.model().features.patch > 0 && !recipe.phases.empty() &&
-      settings.extents != recipe.phases[0].train.options.transform.extents()) {
-    refuse(
-        "a ViT's position embeddings are for one size, which every phase must keep; for another size, start a "
-        "second job with \"weights\": \"job://ID\", which resamples them");
-  }
   return phase;
 }
 
@@ -174,6 +188,7 @@ void add_schedules(Recipe& recipe) {
 
 void add_phases(Recipe& recipe, Catalog& catalog, int cores) {
   resolve_shapes(recipe, catalog);
+  resolve_position_grid(recipe);
   const v1::JobSpec& job = recipe.spec;
   int64_t step = 0;
   int64_t epoch = 0;

@@ -111,7 +111,7 @@ void keep_photo_keys(v1::JobSpec& job, const Locations& locations) {
   v1::DataSpec& data = *job.mutable_data();
   if (!data.has_alpha() && trained.has_alpha()) data.set_alpha(trained.alpha());
   if (data.pixel_range().empty()) *data.mutable_pixel_range() = trained.pixel_range();
-  if (!data.has_crop_mode() && trained.crop_mode() == "center") data.set_crop_mode("center");
+  if (!data.has_crop_mode() && trained.crop_mode().starts_with("center")) data.set_crop_mode(trained.crop_mode());
 }
 
 void fit_to_photos(Recipe& recipe, const TaskDef& task, const v1::DataSpec& given, const PhotoSet& photos,

@@ -27,24 +27,11 @@
 namespace traind {
 namespace {
 
-std::shared_ptr<const WeightsFile> starting_weights(const v1::JobSpec& job, const Locations& locations) {
-  if (!locations.own_checkpoint.empty()) return open_checkpoint_weights("the checkpoint", locations.own_checkpoint);
-  const bool resumes = job.has_resume_from();
-  if (!resumes && !job.model().has_weights()) return nullptr;
-  const std::string& name = resumes ? job.resume_from() : job.model().weights();
-  const std::string& folder = resumes ? locations.folders.resume_from() : locations.folders.weights();
-  return about(resumes ? "resume_from" : "model.weights", [&] {
-    if (!name.starts_with("job://")) return open_weights(name, locations.roots);
-    if (folder.empty()) refuse("there is no checkpoint {}", name);
-    return open_checkpoint_weights(name, folder);
-  });
-}
-
 // The weights may say which backbone a model has, and whether a U-Net takes images or volumes. So they are opened
 // first.
 void open_with_weights(Recipe& recipe, const Locations& locations) {
   v1::JobSpec& job = recipe.spec;
-  recipe.weights = starting_weights(job, locations);
+  if (!recipe.weights) recipe.weights = starting_weights(job, locations);
   if (recipe.weights && locations.own_checkpoint.empty()) {
     inherit_network(*job.mutable_model(), *recipe.weights);
     about("the weights' network", [&] { check_fields(job); });
@@ -228,6 +215,8 @@ Recipe resolve(v1::JobSpec spec, const Locations& locations, int cores, const st
   v1::JobSpec& job = recipe.spec;
   check_fields(job);
   resolve_weights_path(job, locations);
+  if (!job.model().has_name() && !job.model().has_onnx()) recipe.weights = starting_weights(job, locations);
+  if (recipe.weights) inherit_name(*job.mutable_model(), *recipe.weights);
   GraphFacts graph;
   recipe.architecture = open_model(job, locations, recipe.warnings, &graph);
   if (recipe.model().features.backbone) open_with_weights(recipe, locations);

@@ -32,18 +32,22 @@ LossOptions loss_options(const v1::LossSpec& loss) {
 }  // namespace
 
 ModelOptions model_options(const v1::ModelSpec& model) {
-  return {.num_classes = model.num_classes(),
-          .zero_init_last = model.has_zero_init_last() ? std::optional(model.zero_init_last()) : std::nullopt,
-          .drop_rate = model.drop_rate(),
-          .drop_path_rate = model.drop_path_rate(),
-          .global_pool = model.global_pool(),
-          .filters = {model.filters().begin(), model.filters().end()},
-          .strides = rows_of(model.strides()),
-          .kernels = rows_of(model.kernels()),
-          .deep_supervision = model.has_deep_supervision() ? std::optional(model.deep_supervision()) : std::nullopt,
-          .backbone = model.backbone(),
-          .pyramid = {model.pyramid().begin(), model.pyramid().end()},
-          .norm = model.norm()};
+  return {
+      .num_classes = model.num_classes(),
+      .zero_init_last = model.has_zero_init_last() ? std::optional(model.zero_init_last()) : std::nullopt,
+      .drop_rate = model.drop_rate(),
+      .drop_path_rate = model.drop_path_rate(),
+      .global_pool = model.global_pool(),
+      .filters = {model.filters().begin(), model.filters().end()},
+      .strides = rows_of(model.strides()),
+      .kernels = rows_of(model.kernels()),
+      .deep_supervision = model.has_deep_supervision() ? std::optional(model.deep_supervision()) : std::nullopt,
+      .backbone = model.backbone(),
+      .pyramid = {model.pyramid().begin(), model.pyramid().end()},
+      .norm = model.norm(),
+      .layer_norm_eps = model.has_layer_norm_eps() ? std::optional(model.layer_norm_eps()) : std::nullopt,
+      .position_grid = {model.position_grid().begin(), model.position_grid().end()},
+      .position_antialias = model.has_position_antialias() ? std::optional(model.position_antialias()) : std::nullopt};
 }
 
 Freezing freezing_of(const v1::ModelSpec& model) {

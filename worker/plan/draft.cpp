@@ -6,6 +6,8 @@
 #include "base/utf8.h"
 #include "engine/data/survey.h"
 #include "worker/config/data_defaults.h"
+#include "worker/config/job_model.h"
+#include "worker/config/network_defaults.h"
 #include "worker/plan/planner.h"
 
 namespace traind {
@@ -65,6 +67,16 @@ v1::JobSpec with_choices(v1::JobSpec spec, v1::JobSpec chosen) {
   return spec;
 }
 
+// Weights that do not say what they are for are taken to suit the draft's model.
+void name_after_weights(v1::JobSpec& spec, const internal::PlanTask& task) {
+  Locations locations = locations_of(task);
+  locations.base = task.base_folder();
+  v1::JobSpec placed = spec;
+  resolve_weights_path(placed, locations);
+  const std::shared_ptr<const WeightsFile> weights = starting_weights(placed, locations);
+  if (weights && !weights->architecture.empty()) inherit_name(*spec.mutable_model(), *weights);
+}
+
 v1::Plan plan_of(const v1::JobSpec& spec, internal::PlanTask task, int cores) {
   *task.mutable_spec() = spec;
   v1::Plan plan = plan_job(task, cores);
@@ -104,6 +116,7 @@ v1::Plan plan_draft(const internal::PlanTask& task, int cores) {
   const fs::path path = absolute_path(task.base_folder(), chosen.data().train());
   const FoundData data = about("data.train", [&] { return survey_data(locations_of(task).roots, path); });
   v1::JobSpec spec = with_choices(first_draft(data, path), chosen);
+  if (!chosen.model().has_name() && spec.model().name() == kPhotoModel) name_after_weights(spec, task);
   const std::string& name = spec.model().name();
   const bool chooses_own_batch = name == kMaskModel || name == kBoxModel;
   if (!spec.has_batch() && !chooses_own_batch) spec.set_batch(choose_batch(spec, data, task, cores));

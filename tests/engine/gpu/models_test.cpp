@@ -4,6 +4,8 @@
 
 #include "bench/usual_step.h"
 #include "engine/backends/cpu/backend.h"
+#include "engine/models/families.h"
+#include "engine/models/positions.h"
 #include "engine/nn/dropout.h"
 #include "engine/nn/layers.h"
 #include "engine/ops/attention.h"
@@ -39,9 +41,18 @@ Value densenet(const Scope& root, Value x, const ModelOptions& /*options*/) {
   return linear(root / "head", global_average_pool(x), kClasses);
 }
 
+Value convnext(const Scope& root, Value x, const ModelOptions& /*options*/) {
+  x = patch_conv(root / "stem", x, 16, 2, WeightInit::kPyTorch);
+  const Value y = conv(root / "depthwise", x, {.out = 16, .kernel = 7, .groups = 16, .bias = true});
+  x = x + layer_scale(root, gelu(linear(root / "mlp", layer_norm(root / "norm", y, 1e-6), 16)), 0.5);
+  return linear(root / "head", global_average_pool(x), kClasses);
+}
+
 Value vit(const Scope& root, Value x, const ModelOptions& /*options*/) {
   const Value token = root.declare_embedding({"token", {1, 1, 16}, StateRole::kParameter, {Initializer::kNormal, 1}});
   x = concat({broadcast(token, {kBatch, 1, 16}), patch_embedding(root / "patches", x, 16, 4)}, 1);
+  const Value positions = root.declare({"positions", {1, 10, 16}, StateRole::kParameter, {Initializer::kNormal, 0.1}});
+  x = x + resample_positions(root, positions, {3, 3}, {2, 2}, /*antialias=*/false);
   const Value packed = linear(root / "qkv", layer_norm(root / "norm", x, 1e-6), 48);
   const Values qkv = split(reshape(packed, {kBatch, 5, 6, 8}), 2, 3);
   x = x + gelu(linear(root / "mlp", reshape(attention(qkv[0], qkv[1], qkv[2]), x.shape()), 16));
@@ -109,6 +120,7 @@ void expect_to_track_the_cpu(const Model& model) {
 
 TEST(Families, EfficientNet) { expect_to_track_the_cpu({.forward = efficientnet}); }
 TEST(Families, DenseNet) { expect_to_track_the_cpu({.forward = densenet}); }
+TEST(Families, ConvNext) { expect_to_track_the_cpu({.forward = convnext}); }
 TEST(Families, Vit) { expect_to_track_the_cpu({.forward = vit}); }
 TEST(Families, Detector) {
   expect_to_track_the_cpu({.forward = detector, .features = {.pyramid = {2, 4}}, .detects = true});

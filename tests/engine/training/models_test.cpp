@@ -73,6 +73,12 @@ TEST(Models, HaveTimmsParameterCounts) {
                                               {"vit_small_patch16_224", 22'050'664},
                                               {"vit_base_patch16_224", 86'567'656},
                                               {"vit_large_patch16_224", 304'326'632},
+                                              {"vit_small_patch14_dinov2", 22'441'192},
+                                              {"vit_base_patch14_dinov2", 87'348'712},
+                                              {"vit_large_patch14_dinov2", 305'392'616},
+                                              {"convnext_tiny", 28'589'128},
+                                              {"convnext_small", 50'223'688},
+                                              {"convnext_base", 88'591'464},
                                               {"unet", 7'763'113},
                                               {"unet3d", 31'190'243},
                                               {"detector", 12'338'836}};
@@ -88,6 +94,8 @@ TEST(Models, RefuseSizesThatTheyCannotTake) {
   expect_refusal(config_for("resnet18", 16, 1), "only one value per channel");
   expect_refusal(config_for("densenet121", 28), "at least 29, not 28x28");
   expect_refusal(config_for(kVit, 100), "a multiple of 16, not 100x100");
+  expect_refusal(config_for("vit_small_patch14_dinov2", 64), "a multiple of 14, not 64x64");
+  expect_refusal(config_for("convnext_tiny", 31), "at least 32, not 31x31");
   expect_refusal(config_for("unet3d", 72), "multiples of 32, not 72x72x72; use a size such as 96");
   expect_refusal(config_for("unet3d", 32), "use a size of at least 64");
   StateTable table;
@@ -110,6 +118,9 @@ TEST(Models, RefuseOptionsThatTheyLack) {
   expect_refusal(with("unet3d", {.global_pool = "avg"}), "model.global_pool");
   expect_refusal(with("unet3d", {.filters = {8, 0}}), "model.filters");
   expect_refusal(with(kVit, {.zero_init_last = true}), "model.zero_init_last");
+  expect_refusal(with(kVit, {.position_grid = {4}}), "model.position_grid must be two numbers");
+  expect_refusal(with("convnext_tiny", {.position_grid = {4, 4}}), "model.position_grid: convnext_tiny has no");
+  expect_refusal(with("resnet18", {.layer_norm_eps = 1e-5}), "model.layer_norm_eps");
   expect_refusal(with("resnet18", {.filters = {8}}), "model.filters");
   expect_refusal(with("resnet18", {.global_pool = "token"}), "it has avg, max, avgmax, catavgmax");
 }
