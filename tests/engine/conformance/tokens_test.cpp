@@ -93,6 +93,16 @@ TEST(Gather, TakesElementsAlongEitherAxis) {
   EXPECT_THAT(along(1), ElementsAre(1, 0, 12, 11));
 }
 
+TEST(Gather, CpuTasksThatCrossSlicesMatchTheReference) {
+  for (const Shape& indices : {Shape{1, 401, 1}, Shape{3, 401, 37}}) {
+    const auto build = [&](Builder& b) {
+      const Value table = b.input({3, 499, 37});
+      return gather_elements(table, b.integers(indices, 499), 1);
+    };
+    EXPECT_NO_THROW(check_fp32({"large", build}, *make_cpu_backend(), *make_reference_backend()));
+  }
+}
+
 TEST(IndexFaults, NameTheSamplesEvenOfJoinedBatches) {
   const auto build = [](Builder& b) {
     const Value left = b.integers({4, 2}, 1);
