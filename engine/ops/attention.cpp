@@ -104,7 +104,9 @@ Value attention(Value queries, Value keys, Value values, const AttentionOptions&
     for (const int64_t extent : options.bias.shape()) shape.push_back(extent);
     inputs.push_back(reshape(options.bias, shape));
   }
-  if (!(options.dropout >= 0 && options.dropout < 1)) refuse("dropout must be in [0, 1), not {}", options.dropout);
+  if (std::isnan(options.dropout) || options.dropout < 0 || options.dropout >= 1) {
+    refuse("dropout must be in [0, 1), not {}", options.dropout);
+  }
   if (options.dropout > 0) {
     if (!options.bias) inputs.push_back(broadcast(constant_like(queries, 0), {1, 1, 1, 1}));
     inputs.push_back(dropout_seeds(options.sample_keys, queries.shape()));
