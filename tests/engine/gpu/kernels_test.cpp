@@ -30,9 +30,17 @@ class Lanes : public testing::TestWithParam<int> {
 
 INSTANTIATE_TEST_SUITE_P(Emulated, Lanes, testing::Values(32, 64), testing::PrintToStringParamName());
 
-TEST_P(Lanes, ConformInFp32) { check_cases(backend(), conformance::all_cases(), DType::kF32); }
-TEST_P(Lanes, ConformInBf16) { check_cases(backend(), conformance::all_cases(), DType::kBF16); }
-TEST_P(Lanes, ConformInFp16) { check_cases(backend(), conformance::all_cases(), DType::kF16); }
+// A quick run takes the token cases once here, and in bf16 under the sanitizer.
+std::vector<conformance::Case> cases_to_check(bool with_tokens = false) {
+  if (with_tokens || is_slow_run()) return conformance::all_cases();
+  std::vector<conformance::Case> cases = conformance::fused_cases();
+  std::ranges::move(conformance::layer_cases(), std::back_inserter(cases));
+  return cases;
+}
+
+TEST_P(Lanes, ConformInFp32) { check_cases(backend(), cases_to_check(GetParam() == 64), DType::kF32); }
+TEST_P(Lanes, ConformInBf16) { check_cases(backend(), cases_to_check(), DType::kBF16); }
+TEST_P(Lanes, ConformInFp16) { check_cases(backend(), cases_to_check(), DType::kF16); }
 
 TEST_P(Lanes, RandomGraphsMatchTheReference) {
   std::vector<conformance::Case> cases(is_slow_run() ? 30 : 2);
