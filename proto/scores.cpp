@@ -14,7 +14,9 @@ void set_scores(v1::Validation& validation, const std::map<std::string, double>&
 
 std::vector<Score> scores_of(const v1::Validation& validation, std::string_view first) {
   std::vector<Score> scores;
-  for (const auto& [name, value] : validation.scores()) scores.push_back({name, value});
+  for (const auto& [name, value] : validation.scores()) {
+    if (name != "loss") scores.push_back({name, value});
+  }
   std::ranges::sort(scores, {}, [&](const Score& score) { return std::pair(score.name != first, score.name); });
   return scores;
 }

@@ -54,6 +54,7 @@ std::vector<std::string> score_columns(Connection& connection, const std::string
   }
   std::vector<std::string> columns{"top1", "top5", "dice"};
   for (const std::string& name : columns) others.erase(name);
+  others.erase("loss");  // It is validation_loss.
   columns.insert(columns.end(), others.begin(), others.end());
   return columns;
 }

@@ -25,14 +25,19 @@ bool shows_masks(const fs::path& path, const std::string& name) {
          ((name == "masks" || name == "labels") && fs::is_directory(path.parent_path() / "images"));
 }
 
-std::vector<fs::path> files_in(const fs::path& folder, std::span<const std::string> extensions, bool has_masks) {
+bool feeds_input(const fs::path& file, std::span<const std::string> input_names) {
+  return file.extension() == ".npy" && std::ranges::count(input_names, file.stem().string()) > 0;
+}
+
+std::vector<fs::path> files_in(const fs::path& folder, std::span<const std::string> extensions, bool has_masks,
+                               std::span<const std::string> input_names) {
   std::vector<fs::path> files;
   std::set<fs::path> visited{fs::canonical(folder)};
   fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink);
   for (; entry != fs::recursive_directory_iterator(); ++entry) {
     const std::string name = lower_name(entry->path());
     const auto ends_in = [&](const std::string& extension) { return name.ends_with(extension); };
-    if (is_passed_over(name) || (has_masks && shows_masks(*entry, name)) ||
+    if ((is_passed_over(name) && !feeds_input(*entry, input_names)) || (has_masks && shows_masks(*entry, name)) ||
         (entry->is_directory() && !visited.insert(fs::canonical(*entry)).second)) {
       entry.disable_recursion_pending();
     } else if (entry->is_regular_file() && std::ranges::any_of(extensions, ends_in)) {
@@ -90,12 +95,12 @@ fs::path common_folder(std::span<const Input> inputs) {
 }
 
 std::vector<Input> find_inputs(std::span<const std::string> paths, std::span<const std::string> extensions,
-                               bool has_masks) {
+                               bool has_masks, std::span<const std::string> input_names) {
   std::vector<Input> inputs;
   for (const std::string& named : paths) {
     const fs::path path = named;
     if (fs::is_directory(path)) {
-      for (const fs::path& file : files_in(path, extensions, has_masks))
+      for (const fs::path& file : files_in(path, extensions, has_masks, input_names))
         inputs.push_back(make_input(file, file.lexically_relative(path)));
     } else if (fs::is_regular_file(path)) {
       inputs.push_back(make_input(path, path.filename()));

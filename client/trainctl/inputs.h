@@ -30,9 +30,9 @@ std::filesystem::path common_folder(std::span<const Input> inputs);
 // The named files, and those in the named folders that end in one of `extensions`, from Job.input_extensions. Folders
 // are searched in the order of their names, to any depth, passing over hidden files and data sets' labels, and for a
 // job that `has_masks`, also overlays and the masks beside images/. Refuses what is missing, is no regular file, or is
-// too large to upload.
+// too large to upload. The array of one of the graph's `input_names` is never passed over.
 std::vector<Input> find_inputs(std::span<const std::string> paths, std::span<const std::string> extensions,
-                               bool has_masks = false);
+                               bool has_masks = false, std::span<const std::string> input_names = {});
 
 // The same for a detector, and each photo once. Named files of labels, as from `folder/*`, are passed over too.
 std::vector<Input> find_photos(std::vector<std::string> paths, std::span<const std::string> extensions);

@@ -59,7 +59,7 @@ std::string phases_of(const v1::Plan& plan) {
     const auto length = [&](int64_t count) { return phase.steps() > 0 ? to_string(count) : "-"; };
     table.add({to_string(++number), length(phase.epochs()), length(phase.steps()),
                fmt::format("{}+{}", phase.train_samples(), phase.validation_samples()),
-               fmt::format("{}", fmt::join(phase.shape(), "x")),
+               phase.shape().empty() ? "-" : fmt::format("{}", fmt::join(phase.shape(), "x")),
                to_string(phase.batch()) + (is_sliced ? fmt::format(" by {}", phase.micro_batch()) : ""),
                format_bytes(phase.peak_bytes()), format_bytes(phase.state_bytes()), format_bytes(phase.arena_bytes()),
                format_bytes(phase.data_bytes()), format_bytes(phase.reserve_bytes()),

@@ -79,14 +79,52 @@ void make_folder(const fs::path& folder) {
   if (error) refuse("cannot make the folder {}: {}", folder.string(), error.message());
 }
 
-// As many of the first inputs as one call should take. The files of one scan's `channels` stay together.
-std::span<const Input> next_call(std::span<const Input> inputs, int64_t channels, int64_t enough_bytes) {
+// The files that a call must take together.
+struct Grouping {
+  // Those of one scan.
+  int64_t channels = 0;
+  // Whether a folder's arrays are the inputs of one graph.
+  bool has_several_inputs = false;
+  // The tables of the photos' further inputs, which every call takes.
+  std::vector<Input> tables;
+};
+
+// Takes the tables out of `inputs`, and moves each folder's arrays next to each other.
+Grouping group_inputs(const v1::Job& job, std::vector<Input>& inputs) {
+  Grouping grouping{job.spec().model().in_channels(), job.input_names_size() > 1};
+  if (!grouping.has_several_inputs) return grouping;
+  const auto is_table = [&](const Input& input) {
+    const fs::path ending = fs::path(lower_name(input.upload.file)).extension();
+    return job.spec().data().has_image_column() && (ending == ".csv" || ending == ".tsv" || ending == ".tab");
+  };
+  if (!std::ranges::all_of(inputs, is_table)) {
+    std::ranges::copy_if(inputs, std::back_inserter(grouping.tables), is_table);
+    std::erase_if(inputs, is_table);
+  }
+  const auto is_array = [](const Input& input) { return input.upload.file.extension() == ".npy"; };
+  if (std::ranges::all_of(inputs, is_array)) {
+    std::ranges::stable_sort(inputs, {}, [](const Input& input) { return input.upload.file.parent_path(); });
+  }
+  return grouping;
+}
+
+// As many of the first inputs as one call should take.
+std::span<const Input> next_call(std::span<const Input> inputs, const Grouping& grouping, int64_t enough_bytes) {
+  const size_t most = kMaxUploads - std::min<size_t>(grouping.tables.size(), kMaxUploads - 1);
+  const auto arrays_beside = [&](size_t first) {
+    const auto is_beside = [&](const Input& input) {
+      return grouping.has_several_inputs && input.upload.file.extension() == ".npy" &&
+             input.upload.file.parent_path() == inputs[first].upload.file.parent_path();
+    };
+    return static_cast<size_t>(std::ranges::find_if_not(inputs.subspan(first), is_beside) - inputs.begin()) - first;
+  };
   size_t count = 0;
-  for (int64_t bytes = 0; count < std::min<size_t>(inputs.size(), kMaxUploads); bytes += inputs[count++].bytes) {
+  for (int64_t bytes = 0; count < std::min(inputs.size(), most); bytes += inputs[count++].bytes) {
     const std::optional<ChannelFile> part = as_channel_file(inputs[count].upload.name);
-    const bool is_further_channel = part && part->channel > 0 && part->channel < channels;
-    const size_t files = part && part->channel == 0 ? channels : 1;
-    if (count > 0 && !is_further_channel && (bytes >= enough_bytes || count + files > kMaxUploads)) break;
+    const bool goes_on =
+        (part && part->channel > 0 && part->channel < grouping.channels) || (count > 0 && arrays_beside(count - 1) > 1);
+    const size_t files = part && part->channel == 0 ? grouping.channels : std::max<size_t>(arrays_beside(count), 1);
+    if (count > 0 && !goes_on && (bytes >= enough_bytes || count + files > most)) break;
   }
   return inputs.first(count);
 }
@@ -94,12 +132,12 @@ std::span<const Input> next_call(std::span<const Input> inputs, int64_t channels
 // Uploads the inputs in as many calls as they take, and passes the answers on as they come.
 class Predictor {
  public:
-  Predictor(Connection& connection, v1::PredictRequest request, std::span<const Input> inputs, int64_t channels,
+  Predictor(Connection& connection, v1::PredictRequest request, std::span<const Input> inputs, Grouping grouping,
             PredictionOutput::Options options, const std::optional<CocoListing>& annotations)
       : connection_(connection),
         request_(std::move(request)),
         inputs_(inputs),
-        channels_(channels),
+        grouping_(std::move(grouping)),
         options_(std::move(options)) {
     if (options_.has_masks || (options_.has_boxes && request_.overlay())) paths();
     if (options_.has_boxes && !options_.folder.empty()) results_.emplace(options_.folder, inputs_, annotations);
@@ -111,7 +149,7 @@ class Predictor {
     const bool averages_masks = options_.has_masks && !request_.average_with().empty();
     for (size_t done = 0; done < inputs_.size();) {
       const std::span<const Input> some =
-          next_call(inputs_.subspan(done), channels_, averages_masks ? kBytesPerCallOfAveragedMasks : kBytesPerCall);
+          next_call(inputs_.subspan(done), grouping_, averages_masks ? kBytesPerCallOfAveragedMasks : kBytesPerCall);
       if (status_columns()) print_status(fmt::format("{}/{} files", done, inputs_.size()));
       passed_on_ = 0;
       connection_.call([&](const Client& client) { call(client, some, interrupt.token()); });
@@ -130,7 +168,7 @@ class Predictor {
  private:
   // A job from an old state directory may not have said that it predicts masks.
   const MaskPaths& paths() {
-    if (!paths_) paths_.emplace(inputs_, channels_, options_.folder, !options_.has_boxes, request_.overlay());
+    if (!paths_) paths_.emplace(inputs_, grouping_.channels, options_.folder, !options_.has_boxes, request_.overlay());
     return *paths_;
   }
 
@@ -146,6 +184,7 @@ class Predictor {
   void call(const Client& client, std::span<const Input> inputs, const std::stop_token& stop) {
     std::vector<Upload> uploads(inputs.size());
     std::ranges::transform(inputs, uploads.begin(), &Input::upload);
+    std::ranges::transform(grouping_.tables, std::back_inserter(uploads), &Input::upload);
     int64_t received = 0;
     std::optional<OutputFile> file;
     const auto write = [&](const v1::FilePart& part, const fs::path& path) {
@@ -180,7 +219,7 @@ class Predictor {
   Connection& connection_;
   v1::PredictRequest request_;
   const std::span<const Input> inputs_;
-  const int64_t channels_;
+  const Grouping grouping_;
   const PredictionOutput::Options options_;
   std::optional<MaskPaths> paths_;
   std::optional<PredictionOutput> output_;
@@ -213,11 +252,13 @@ ExitStatus predict(const Arguments& arguments) {
   const v1::Job job = fetch_job(connection, jobs.front());
   const std::vector<std::string> extensions(job.input_extensions().begin(), job.input_extensions().end());
   const std::optional<CocoListing> annotations = take_annotations(arguments, job, paths);
-  const std::vector<Input> inputs =
-      job.predicts_boxes() ? find_photos(paths, extensions) : find_inputs(paths, extensions, job.predicts_masks());
+  const std::vector<std::string> input_names(job.input_names().begin(), job.input_names().end());
+  std::vector<Input> inputs = job.predicts_boxes() ? find_photos(paths, extensions)
+                                                   : find_inputs(paths, extensions, job.predicts_masks(), input_names);
+  Grouping grouping = group_inputs(job, inputs);
 
   const std::string& separator = job.spec().data().label_separator();
-  Predictor predictor(connection, request_for(jobs, arguments), inputs, job.spec().model().in_channels(),
+  Predictor predictor(connection, request_for(jobs, arguments), inputs, std::move(grouping),
                       {.prints_json = arguments.json,
                        .writes_csv = arguments.csv,
                        .folder = arguments.output,

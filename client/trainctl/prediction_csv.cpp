@@ -27,6 +27,12 @@ std::string cells_of(const google::protobuf::RepeatedField<float>& numbers, size
 
 }  // namespace
 
+std::map<std::string, const v1::Output*> outputs_by_name(const v1::Prediction& prediction) {
+  std::map<std::string, const v1::Output*> outputs;
+  for (const auto& [name, output] : prediction.outputs()) outputs.emplace(name, &output);
+  return outputs;
+}
+
 PredictionCsv::PredictionCsv(const v1::PredictResponse& frame, std::string separator, Write write)
     : classes_(frame.classes().begin(), frame.classes().end()),
       has_boxes_(is_from_detector(frame)),
@@ -52,6 +58,12 @@ void PredictionCsv::begin(const v1::Prediction& example) {
   if (!example.mask().empty()) classes_.clear();
   // An array's targets have no names, so they go by their numbers.
   while (std::ssize(classes_) < example.values_size()) classes_.push_back(std::to_string(classes_.size()));
+  if (!example.outputs().empty()) classes_.clear();
+  for (const auto& [name, output] : outputs_by_name(example)) {
+    for (int index = 0; index < output->values_size(); ++index) {
+      classes_.push_back(output->values_size() == 1 ? name : fmt::format("{}_{}", name, index));
+    }
+  }
   unwritten_ = answer_column_->empty() ? "path,index" : "path,index," + *answer_column_;
   std::set<std::string> own{"path", "index", *answer_column_, "error"};
   std::string embedding_columns;
@@ -71,7 +83,9 @@ void PredictionCsv::add_row(const v1::Prediction& prediction) {
                                              fmt::join(prediction.labels(), separator_)));
   }
   const auto& numbers = prediction.values().empty() ? prediction.probabilities() : prediction.values();
-  unwritten_ += cells_of(numbers, classes_.size()) + cells_of(prediction.embedding(), embedding_size_);
+  for (const auto& [name, output] : outputs_by_name(prediction)) unwritten_ += cells_of(output->values(), 0);
+  if (prediction.outputs().empty()) unwritten_ += cells_of(numbers, classes_.size());
+  unwritten_ += cells_of(prediction.embedding(), embedding_size_);
   unwritten_ += ',' + csv_cell(prediction.error()) + '\n';
   if (unwritten_.size() >= kMostUnwrittenBytes) write_(std::exchange(unwritten_, ""));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,9 +10,11 @@
 
 namespace traind::trainctl {
 
+std::map<std::string, const v1::Output*> outputs_by_name(const v1::Prediction& prediction);
+
 // Writes predictions as they come, a row for each sample. The columns are path and index; label, labels or mask, where
-// the job predicts one of them; each class's probability or each target's value; any embedding; and error. A detector
-// has a row for each box instead, and an empty one for a photo that has none.
+// the job predicts one of them; each class's probability, each target's value or each number of a graph's outputs; any
+// embedding; and error. A detector has a row for each box instead, and an empty one for a photo that has none.
 class PredictionCsv {
  public:
   using Write = std::function<void(std::string_view)>;

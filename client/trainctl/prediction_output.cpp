@@ -14,8 +14,22 @@ namespace {
 
 constexpr size_t kMostTableBytes = 256 << 10;
 
+// Such as "logits 0.25 -1.5", or "embedding [384] 0.1 0.2 ..." for one of many numbers.
+std::string describe_output(const std::string& name, const v1::Output& output) {
+  constexpr int kMostShown = 6;
+  const auto& values = output.values();
+  if (values.size() <= kMostShown) return fmt::format("{} {:.6g}", name, fmt::join(values, " "));
+  return fmt::format("{} [{}] {:.6g} ...", name, fmt::join(output.shape(), "x"),
+                     fmt::join(values.begin(), values.begin() + kMostShown / 2, " "));
+}
+
 std::vector<std::string> row_of(const v1::Prediction& one, bool is_numbered) {
   const std::string path = is_numbered ? fmt::format("{}[{}]", one.path(), one.index()) : one.path();
+  if (!one.outputs().empty()) {
+    std::vector row{path};
+    for (const auto& [name, output] : outputs_by_name(one)) row.push_back(describe_output(name, *output));
+    return row;
+  }
   if (!one.overlay().empty()) return {path, one.mask(), one.overlay()};
   if (!one.mask().empty()) return {path, one.mask()};
   if (one.probabilities().empty()) return {path, fmt::format("{:.6g}", fmt::join(one.values(), " "))};

@@ -67,9 +67,10 @@ std::string describe(const v1::Profile& profile) {
   ops.add(heading("OP", "KERNELS"));
   for (const auto& [op, cost] : ranked) ops.add(row(op, std::to_string(cost.kernels), cost, whole));
   ops.add(row("all", std::to_string(whole.kernels), whole, whole));
-  return fmt::format("{}\n{}\nA step of phase {} (size {}, batch {}) took {:.1f} ms on {}.\n", kernels.to_string(),
-                     ops.to_string(), profile.phase(), fmt::join(profile.shape(), "x"), profile.batch(),
-                     profile.step_seconds() * 1e3, printable(profile.device()));
+  const std::string size = profile.shape().empty() ? "" : fmt::format("size {}, ", fmt::join(profile.shape(), "x"));
+  return fmt::format("{}\n{}\nA step of phase {} ({}batch {}) took {:.1f} ms on {}.\n", kernels.to_string(),
+                     ops.to_string(), profile.phase(), size, profile.batch(), profile.step_seconds() * 1e3,
+                     printable(profile.device()));
 }
 
 std::string chrome_trace(const v1::Profile& profile) {

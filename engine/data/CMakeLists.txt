@@ -28,6 +28,7 @@ traind_records(traind_data format FormatDef formats
   masks
   volumes
   table
+  numbers
   image_folder
   synthetic)
 

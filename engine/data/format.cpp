@@ -35,6 +35,7 @@ std::vector<std::string_view> FormatDef::input_extensions() const {
     endings.emplace_back(".npy");
     return endings;
   }
+  if (only_feeds_by_name) return {".csv", ".tsv", ".tab"};
   if (holds_inputs()) return {".npy"};
   return {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"};
 }

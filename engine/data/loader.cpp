@@ -53,6 +53,7 @@ int64_t slot_count(const LoaderOptions& options) { return group_size(options) > 
 
 // What a thread needs for a photo that is delivered as floats.
 int64_t pixel_bytes(const Subset& samples, const LoaderOptions& options) {
+  if (!samples.dataset().info().schema.has_image()) return 0;
   const bool converted =
       Loader::batch_schema(samples, options).image().dtype != samples.dataset().info().schema.image().dtype;
   return converted ? options.transform.elements() : 0;
@@ -312,7 +313,13 @@ void Loader::check(const Subset& samples, const LoaderOptions& options) {
   const auto forbid = [](const char* key, bool set, const char* why) {
     if (set) refuse("augment.{} does not apply: {}", key, why);
   };
-  if (data.schema.image().dtype != DType::kU8) {
+  if (!data.schema.has_image()) {
+    constexpr const char* kWhy = "a graph's named inputs are used as they are";
+    forbid("flip", transform.flip > 0, kWhy);
+    forbid("brightness", transform.brightness > 0, kWhy);
+    forbid("noise", transform.noise > 0, kWhy);
+    forbid("erase", transform.erase > 0, kWhy);
+  } else if (data.schema.image().dtype != DType::kU8) {
     constexpr const char* kWhy = "it is for photos and idx images";
     forbid("crop_scale", transform.crop_scale.has_value(), kWhy);
     forbid("rand_augment", transform.rand_augment > 0, kWhy);

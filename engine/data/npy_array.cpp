@@ -5,6 +5,7 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -15,6 +16,8 @@ struct NpyArray::Element {
   std::string_view code;
   int64_t size;
   void (*convert)(const std::byte*, int64_t, float*, int64_t);
+  // Null for floats.
+  void (*widen)(const std::byte*, std::span<int64_t>);
 };
 
 namespace {
@@ -32,11 +35,22 @@ void to_floats(const std::byte* from, int64_t count, float* to, int64_t stride) 
   }
 }
 
+template <typename Stored>
+void to_integers(const std::byte* from, std::span<int64_t> to) {
+  for (size_t i = 0; i < to.size(); ++i) {
+    Stored value;
+    std::memcpy(&value, from + i * sizeof(Stored), sizeof(Stored));
+    to[i] = std::in_range<int64_t>(value) ? static_cast<int64_t>(value) : INT64_MAX;
+  }
+}
+
 using Element = NpyArray::Element;
 
 template <typename Stored>
 constexpr Element element(std::string_view code) {
-  return {code, sizeof(Stored), to_floats<Stored>};
+  Element result{code, sizeof(Stored), to_floats<Stored>, nullptr};
+  if constexpr (std::is_integral_v<Stored>) result.widen = to_integers<Stored>;
+  return result;
 }
 
 constexpr std::array kElements{element<_Float16>("f2"), element<float>("f4"),    element<double>("f8"),
@@ -65,16 +79,30 @@ bool NpyArray::is_float() const { return element_->code.starts_with('f'); }
 
 int64_t NpyArray::bytes_of(int64_t count) const { return count * element_->size; }
 
-void NpyArray::read(int64_t first, int64_t count, float* to, int64_t stride) const {
+// Calls convert(bytes, done, count) with each run of values, in the host's byte order.
+template <typename Convert>
+void NpyArray::read_runs(int64_t first, int64_t count, const Convert& convert) const {
   std::array<std::byte, 1 << 16> buffer;
   const int64_t size = element_->size;
   for (int64_t done = 0; done < count;) {
     const int64_t part = std::min(count - done, std::ssize(buffer) / size);
     file_.read_at(start_ + (first + done) * size, std::span(buffer).first(part * size));
     for (int64_t i = 0; swapped_ && i < part; ++i) std::ranges::reverse(std::span(buffer).subspan(i * size, size));
-    element_->convert(buffer.data(), part, to + done * stride, stride);
+    convert(buffer.data(), done, part);
     done += part;
   }
+}
+
+void NpyArray::read(int64_t first, int64_t count, float* to, int64_t stride) const {
+  read_runs(first, count, [&](const std::byte* bytes, int64_t done, int64_t part) {
+    element_->convert(bytes, part, to + done * stride, stride);
+  });
+}
+
+void NpyArray::read_integers(int64_t first, std::span<int64_t> to) const {
+  read_runs(first, std::ssize(to), [&](const std::byte* bytes, int64_t done, int64_t part) {
+    element_->widen(bytes, to.subspan(done, part));
+  });
 }
 
 void NpyArray::refuse_header() const { refuse("{} is not a .npy file as numpy.save writes them", name()); }

@@ -73,7 +73,14 @@ PhotoSheet::PhotoSheet(const ScanRequest& request)
     if (!is_code_fence(row)) head.push_back({row.number, {row.cells.begin(), row.cells.end()}});
     return head.size() < kHeadRows;
   });
-  if (head.size() < 2) refuse("it has 0 samples; it needs a header, and a row for each photo");
+  const bool takes_photos =
+      request.inputs.empty() || std::ranges::count(request.inputs, Role::kImage, &Field::role) > 0;
+  if (head.size() < 2)
+    refuse("it has 0 samples; it needs a header, and a row for each {}", takes_photos ? "photo" : "sample");
+  if (!takes_photos) {
+    take_plain_header(head);
+    return;
+  }
 
   const std::string& given = request.table.image_column;
   std::optional<size_t> header;
@@ -109,6 +116,18 @@ PhotoSheet::PhotoSheet(const ScanRequest& request)
     holds_units = cell.empty() || cell == "-" || (!is_number(cell) && is_number(head[1][column]));
   }
   if (holds_units) last_header_row_ = head[0].number;
+}
+
+// Titles above the header have one cell.
+void PhotoSheet::take_plain_header(const Head& head) {
+  auto header = std::ranges::find_if(head, [](const HeadRow& row) { return row.filled() > 1; });
+  if (header == head.end()) header = head.begin();
+  image_ = kNoColumn;
+  names_ = header->cells;
+  for (size_t column = 0; column < names_.size(); ++column) {
+    if (!names_[column].empty()) named_ = column + 1;
+  }
+  last_header_row_ = header->number;
 }
 
 void PhotoSheet::guess_image_column(const Head& head) {
@@ -242,10 +261,11 @@ void PhotoSheet::for_each_row(const std::function<void(const Row&)>& take) const
     const std::string_view image = row[image_];
     const std::string_view title = image.empty() ? row[0] : image;
     if (title.size() <= kLongestTotal && !has_photo_extension(title) &&
-        is_among(key_of(title), "total totals grandtotal sum average mean") && !finder().finds(title)) {
+        is_among(key_of(title), "total totals grandtotal sum average mean") &&
+        !(has_image_column() && finder().finds(title))) {
       return true;
     }
-    if (image.empty()) refuse("{} is empty, and must name a photo", place(row.number, image_));
+    if (has_image_column() && image.empty()) refuse("{} is empty, and must name a photo", place(row.number, image_));
     check_length(row);
     take(row);
     return true;

@@ -13,6 +13,7 @@ namespace traind {
 
 // A spreadsheet whose rows each name a photo. Finds its header, the column of the photos and their folder, as far as
 // the request does not give them. Its refusals do not name the file. The request's source must outlive this.
+// For a request whose inputs take no photo, the rows need name none.
 class PhotoSheet {
  public:
   using Row = DelimitedText::Row;
@@ -29,6 +30,8 @@ class PhotoSheet {
   // For messages, such as: row 7, column "age".
   std::string place(int64_t row, size_t column) const;
 
+  bool has_image_column() const { return image_ != kNoColumn; }
+  // Without one, this is no column's number, and there is no finder.
   size_t image_column() const { return image_; }
   PhotoFinder& finder() const { return *photos_.finder; }
   // Whether any of the first rows' photos is there.
@@ -51,6 +54,9 @@ class PhotoSheet {
   };
   using Head = std::vector<HeadRow>;
 
+  static constexpr size_t kNoColumn = SIZE_MAX;
+
+  void take_plain_header(const Head& head);
   void guess_image_column(const Head& head);
   size_t guess_header(const Head& head) const;
   void check_length(const Row& row) const;

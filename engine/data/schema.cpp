@@ -44,6 +44,7 @@ Schema batch_of(Schema sample, int64_t samples) {
 }
 
 std::string_view describe_target(std::string_view target) {
+  if (target.empty()) return "whatever the graph's own loss asks for";
   if (target == fields::kLabel) return "a class for each sample";
   if (target == fields::kTags) return "a set of labels for each sample";
   if (target == fields::kValues) return "values to regress";

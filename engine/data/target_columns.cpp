@@ -3,13 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
-#include <limits>
 #include <set>
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "engine/data/number_cells.h"
 
 namespace traind {
 namespace {
@@ -49,7 +47,8 @@ bool is_prose(const ColumnSummary& summary) {
          word->text.find_first_of("0123456789") == std::string::npos;
 }
 
-// Whether the column keeps track of the rows, and says nothing that a photo shows.
+}  // namespace
+
 bool is_bookkeeping(std::string_view name, const ColumnSummary& summary) {
   const std::vector<std::string> words = words_in(name);
   if (name.empty() || summary.kind() == Kind::kEmpty || summary.names_photos() || holds_split(name, summary))
@@ -66,10 +65,8 @@ bool is_bookkeeping(std::string_view name, const ColumnSummary& summary) {
          (words.size() == 1 && is_among(words.front(), "index group"));
 }
 
-}  // namespace
-
 TargetColumns::TargetColumns(const ScanRequest& request, const PhotoSheet& sheet, Summaries summaries,
-                             std::optional<size_t> group)
+                             std::span<const size_t> others)
     : sheet_(sheet),
       separator_(request.table.label_separator),
       field_(request.target),
@@ -80,11 +77,13 @@ TargetColumns::TargetColumns(const ScanRequest& request, const PhotoSheet& sheet
     if (std::ranges::count(columns_, column) > 0) refuse("data.target_columns names {:?} twice", name);
     columns_.push_back(column);
   }
-  if (!are_given_) find_columns(summaries, group);
+  if (!are_given_) find_columns(summaries, others);
   const bool may_ignore_split = request.root_belongs_to.empty() && !request.table.follows_split;
   for (size_t column = 0; column < summaries.size() && may_ignore_split; ++column) {
     const std::string& name = sheet.names()[column];
-    if (column == sheet.image_column() || column == group || std::ranges::count(columns_, column) > 0) continue;
+    if (column == sheet.image_column() || std::ranges::count(others, column) > 0 ||
+        std::ranges::count(columns_, column) > 0)
+      continue;
     if (holds_split(name, summaries[column]) && !summaries[column].is_constant()) {
       warnings_.push_back(fmt::format(
           "the column {:?} does not decide the split; one that says train, val or test does, unless the job chooses "
@@ -127,7 +126,7 @@ TargetColumns::TargetColumns(const ScanRequest& request, const PhotoSheet& sheet
     columns_.clear();
     for (const std::string& name : request.classes) columns_.push_back(sheet.require(name, "the training set"));
   }
-  if (field_ == fields::kValues) choose_decimal_marks(summaries);
+  if (field_ == fields::kValues) decimal_marks_ = decimal_marks(sheet_, columns_, summaries);
 }
 
 std::vector<std::string> TargetColumns::names() const {
@@ -145,12 +144,12 @@ std::string TargetColumns::listed(std::span<const size_t> columns) const {
   return fmt::format("{:?}{}", fmt::join(shown, ", "), columns.size() > shown.size() ? ", ..." : "");
 }
 
-void TargetColumns::find_columns(Summaries summaries, std::optional<size_t> group) {
+void TargetColumns::find_columns(Summaries summaries, std::span<const size_t> others) {
   std::vector<size_t> left_out;
   std::set<std::string> last_words;
   for (size_t column = 0; column < summaries.size(); ++column) {
     const std::string& name = sheet_.names()[column];
-    if (column == sheet_.image_column() || column == group) continue;
+    if (column == sheet_.image_column() || std::ranges::count(others, column) > 0) continue;
     if (!is_bookkeeping(name, summaries[column])) {
       columns_.push_back(column);
       if (const std::vector<std::string> words = words_in(name); !words.empty()) last_words.insert(words.back());
@@ -185,6 +184,8 @@ void TargetColumns::find_columns(Summaries summaries, std::optional<size_t> grou
     }
   }
   if (columns_.empty()) {
+    if (left_out.empty() && !sheet_.has_image_column())
+      refuse("it has no column of targets beside those of its inputs");
     if (left_out.empty()) refuse("it has no column of targets beside {:?}", sheet_.names()[sheet_.image_column()]);
     refuse("none of its columns looks like a target; if one of {} is, name it in data.target_columns",
            listed(left_out));
@@ -235,7 +236,7 @@ void TargetColumns::choose_field(Summaries summaries) {
                                          "lists of them, data.label_separator"
                                        : "");
   }
-  choose_decimal_marks(summaries);
+  decimal_marks_ = decimal_marks(sheet_, columns_, summaries);
   if (columns_.size() == 1 && decimal_marks_[0] == ',' && has_word(names()[0], "tags labels classes categories")) {
     refuse(R"(the commas in the column {} could be decimal, or separate labels; set task to "regress", or )"
            R"(data.label_separator to ",")",
@@ -267,34 +268,6 @@ void TargetColumns::check_numbers(size_t column, const ColumnSummary& summary, s
   }
 }
 
-// A cell such as 1,234 is read only where other cells show what its comma means.
-void TargetColumns::choose_decimal_marks(Summaries summaries) {
-  const auto is_proven = [&](char mark) {
-    return std::ranges::any_of(columns_, [&](size_t column) { return summaries[column].mark(mark).proofs > 0; });
-  };
-  const bool has_points = is_proven('.');
-  const bool has_commas = is_proven(',');
-  decimal_marks_.clear();
-  for (const size_t column : columns_) {
-    const ColumnSummary& summary = summaries[column];
-    const int64_t points = summary.mark('.').proofs;
-    const int64_t commas = summary.mark(',').proofs;
-    const char decimal = commas > points || (points == 0 && has_commas && !has_points) ? ',' : '.';
-    decimal_marks_.push_back(decimal);
-    // Spreadsheets save semicolons where the point separates thousands, and commas where it does not.
-    const bool is_usual = sheet_.separator() == ',' || (sheet_.separator() != ';' && !summary.has_plain_numbers());
-    const bool is_sure = decimal == ',' || points > 0 || (!has_commas && (has_points || is_usual));
-    for (const char mark : {'.', ','}) {
-      const auto& cell = summary.mark(mark).ambiguous;
-      if (!cell || (mark == decimal ? is_sure : summary.mark(mark).separates_thousands)) continue;
-      refuse(
-          "{}: {:?} could have a decimal {} or a thousands separator; save the table with commas between its cells, "
-          "decimal points, and no thousands separators",
-          sheet_.place(cell->row, column), cell->text, mark == '.' ? "point" : "comma");
-    }
-  }
-}
-
 void TargetColumns::read_cell(size_t position, std::string_view cell, int64_t row, LabelNames& labels,
                               std::vector<uint32_t>& words) const {
   if (!separator_.empty()) {
@@ -313,23 +286,11 @@ void TargetColumns::read_cell(size_t position, std::string_view cell, int64_t ro
     if (*flag) words.push_back(position);
     return;
   }
-  const char mark = decimal_marks_[position];
-  const std::optional<double> value = parse_number(cell, mark);
-  if (!value && parse_number(cell)) {
-    refuse("{:?} has a decimal {}, unlike other numbers in its column", cell, mark == '.' ? "comma" : "point");
-  }
-  if (!value) refuse("{:?} is no number{}", cell, remedy());
-  if (std::abs(*value) > std::numeric_limits<float>::max()) refuse("{:?} is too large for a float", cell);
-  words.push_back(std::bit_cast<uint32_t>(*value == 0 ? 0.0F : static_cast<float>(*value)));  // -0 hashes as 0.
+  words.push_back(word_of(read_number(cell, decimal_marks_[position], remedy())));
 }
 
 void TargetColumns::read(const PhotoSheet::Row& row, LabelNames& labels, std::vector<uint32_t>& words) const {
-  // An unquoted decimal comma pushes its digits into the next column. If that is not read, only the length tells.
-  const size_t last = sheet_.names().size() - 1;
-  if (field_ == fields::kValues && sheet_.separator() == ',' && row.cells.size() > last + 1 &&
-      parse_number(row[last]) && std::ranges::count(columns_, last) == 0) {
-    refuse("row {} has more cells than the header; put quotes around a number with a decimal comma", row.number);
-  }
+  if (field_ == fields::kValues) check_commas(sheet_, row, columns_);
   for (size_t position = 0; position < columns_.size(); ++position) {
     try {
       read_cell(position, row[columns_[position]], row.number, labels, words);

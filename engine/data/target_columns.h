@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,13 +10,16 @@
 
 namespace traind {
 
+// Whether the column keeps track of the rows, and says nothing that a photo shows.
+bool is_bookkeeping(std::string_view name, const ColumnSummary& summary);
+
 // The columns of a sheet that a model learns, and what they mean: a class, tags or values. What the request leaves open
 // follows from the columns' contents, or is refused. `sheet` must outlive this.
 class TargetColumns {
  public:
-  // `summaries` has one for each of the sheet's columns.
+  // `summaries` has one for each of the sheet's columns. `others` are those of the groups and the inputs.
   TargetColumns(const ScanRequest& request, const PhotoSheet& sheet, std::span<const ColumnSummary> summaries,
-                std::optional<size_t> group);
+                std::span<const size_t> others);
 
   // A name in `fields`.
   std::string_view field() const { return field_; }
@@ -38,9 +40,8 @@ class TargetColumns {
  private:
   using Summaries = std::span<const ColumnSummary>;
 
-  void find_columns(Summaries summaries, std::optional<size_t> group);
+  void find_columns(Summaries summaries, std::span<const size_t> others);
   void choose_field(Summaries summaries);
-  void choose_decimal_marks(Summaries summaries);
   void check_numbers(size_t column, const ColumnSummary& summary, std::string_view remedy) const;
   void read_cell(size_t position, std::string_view cell, int64_t row, LabelNames& labels,
                  std::vector<uint32_t>& words) const;

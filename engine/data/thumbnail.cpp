@@ -15,6 +15,7 @@ constexpr std::array kQualities{80, 55, 35, 20};
 constexpr int64_t kChannels = 3;
 
 bool has_pixels(const Dataset& dataset) {
+  if (!dataset.info().schema.has_image()) return false;
   const TensorType& image = dataset.info().schema.image();
   return image.dtype == DType::kU8 && image.shape.rank() == 3;
 }

@@ -8,4 +8,5 @@ traind_records(traind_tasks task TaskDef .
   multilabel
   regress
   segment
-  detect)
+  detect
+  custom)

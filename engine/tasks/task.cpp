@@ -36,12 +36,22 @@ std::vector<const TaskDef*> possible_tasks(const Model& model, std::string_view 
     std::erase_if(tasks, [&](const TaskDef* one) { return one->find_loss(loss) == nullptr; });
     if (tasks.empty()) refuse("loss.name is {:?}, and the task {:?} has {}", loss, task, fmt::join(others, ", "));
   }
+  // A graph's own loss is what it is meant to minimise, unless the job says otherwise.
+  const bool has_loss = model.signature && model.signature->has_loss();
+  const auto own = std::ranges::find_if(tasks, &TaskDef::has_own_loss);
+  if (own != tasks.end() && has_loss) return {*own};
+  if (own != tasks.end() && tasks.size() == 1) {
+    refuse("{} is {:?}, which needs an ONNX graph that has an output called {:?}, and {} has none",
+           task.empty() ? "loss.name" : "task", task.empty() ? loss : task, kLossOutput, model.name);
+  }
+  if (own != tasks.end()) tasks.erase(own);
   const std::string_view needed = describe_target(tasks.front()->target);
   std::erase_if(tasks, [&](const TaskDef* one) {
     return one->has_masks() != model.segments || one->has_boxes() != model.detects;
   });
   if (tasks.empty()) {
     const char* labels = model.segments ? "labels each pixel or voxel" : "labels whole images";
+    if (model.signature) labels = "is fed by name, so it can only label whole samples, or have its own loss";
     refuse("{} is {:?}, which needs {}, and {} {}", task.empty() ? "loss.name" : "task", task.empty() ? loss : task,
            needed, model.name, model.detects ? "finds boxes" : labels);
   }

@@ -1,1 +1,2 @@
-traind_library(training SOURCES buckets.cpp steps.cpp PUBLIC traind_optim traind_tasks)
+traind_library(training SOURCES buckets.cpp forward.cpp index_faults.cpp own_outputs.cpp steps.cpp
+  PUBLIC traind_optim traind_tasks)

@@ -7,51 +7,17 @@
 #include "engine/ops/elementwise.h"
 #include "engine/ops/loss.h"
 #include "engine/ops/reduction.h"
+#include "engine/ops/view.h"
 #include "engine/optim/loss_scale.h"
 #include "engine/passes/autodiff.h"
-#include "engine/passes/narrow.h"
 #include "engine/training/buckets.h"
+#include "engine/training/forward.h"
+#include "engine/training/index_faults.h"
 
 namespace traind {
 namespace {
 
-// A tensor that broadcasts `values` over the channels.
-Value per_channel(Graph& graph, const std::vector<double>& values, int64_t channels) {
-  if (values.size() != 1 && std::ssize(values) != channels) {
-    refuse("the mean and std need 1 or {} values, not {}", channels, values.size());
-  }
-  Value result = constant(graph, values[0]);
-  for (int64_t channel = 1; channel < std::ssize(values); ++channel) {
-    const Value is_channel = equal(iota(graph, channels), constant(graph, static_cast<double>(channel)));
-    result = select(is_channel, constant(graph, values[channel]), result);
-  }
-  return result;
-}
-
-Value read_samples(Graph& graph, const StepConfig& config) {
-  const Value samples = input(graph, fields::kImage, config.batch.image());
-  if (is_float(samples.dtype())) return samples;
-  const int64_t channels = config.batch.image().shape.back();
-  const Value offset = per_channel(graph, config.mean, channels) * 255;
-  const Value gain = (1.0 / 255) / per_channel(graph, config.std, channels);
-  return (cast(samples, DType::kF32) - offset) * gain;
-}
-
 Value read_scalar(Graph& graph, const char* port) { return input(graph, port, {DType::kI32, {}}); }
-
-Value forward(Network& network, const StepConfig& config) {
-  const Model& model = *config.model;
-  if (config.batch.image().shape.rank() != model.spatial_axes + 2) {
-    refuse("{} takes {}, and the samples have {} spatial axes", model.name,
-           model.spatial_axes == 3 ? "volumes" : "images", config.batch.image().shape.rank() - 2);
-  }
-  network.graph.set_label("data");
-  ModelOptions options = model.resolve(config.model_options);
-  options.gives_logits = config.task->takes_logits;
-  const Value outputs = narrow(model.forward(Scope(network), read_samples(network.graph, config), options));
-  network.graph.set_label("loss");
-  return outputs;
-}
 
 Value read_targets(Graph& graph, const StepConfig& config) {
   const Field& field = *config.batch.find(config.task->target);
@@ -94,6 +60,13 @@ Loss supervised_loss(const StepConfig& config, Value outputs, const Values& coar
   return {loss.sum / total, loss.weight};
 }
 
+Loss task_loss(Network& network, const StepConfig& config) {
+  const Value outputs = forward(network, config);
+  const Scaler scaler(network.graph, config.target_scale, network.state);
+  const Value targets = scaler.standardised(read_targets(network.graph, config));
+  return supervised_loss(config, outputs, network.coarser_logits, targets, network.state);
+}
+
 void check_freezing(const Network& network, const Model& model) {
   network.freezing.check_against(network.tensors);
   check_adapters(network);
@@ -116,12 +89,13 @@ struct TrainingPass {
     if (config.ranks > 1) first = first + cast(read_scalar(graph, ports::kShareBegin), DType::kF32);
     if (config.ranks > 1 && !first_sample) network.unwritten_statistics.emplace();
     network.sample_keys = sample_keys(config.seed, step, first, config.batch.batch_size());
-    const Value outputs = forward(network, config);
+    const Loss each =
+        config.task->has_own_loss() ? Loss{own_scores(network, config, {kLossOutput})} : task_loss(network, config);
     check_freezing(network, *config.model);
-    const Value targets = Scaler(graph, config.target_scale, state).standardised(read_targets(graph, config));
-    const Loss each = supervised_loss(config, outputs, network.coarser_logits, targets, state);
     loss = mean(each.sum, {});
     if (each.weight) weight = mean(each.weight, {});
+    fault = first_fault(graph, config.batch.batch_size());
+    graph.set_label("loss");
   }
 
   // Calls on_ready(parameter, gradient) as each gradient of `objective` is complete.
@@ -138,6 +112,8 @@ struct TrainingPass {
   // The means of the samples' Loss::sum and of any Loss::weight.
   Value loss;
   Value weight;
+  // Unset if no index needs checking.
+  Value fault;
 };
 
 // Unset unless the precision needs one.
@@ -160,6 +136,10 @@ Value weight_accumulator(Graph& graph, StateTable& state) {
   return state.declare(graph, {"accumulated_loss_weight", {}, StateRole::kAccumulator});
 }
 
+Value fault_accumulator(Graph& graph, StateTable& state) {
+  return state.declare(graph, {"accumulated_index_fault", {1, kFaultNumbers}, StateRole::kAccumulator});
+}
+
 Value gradient_accumulator(Graph& graph, StateTable& state, const StateSpec& parameter) {
   return state.declare(graph, parameter.companion(parameter.name + ".grad", StateRole::kAccumulator));
 }
@@ -168,8 +148,11 @@ Value gradient_accumulator(Graph& graph, StateTable& state, const StateSpec& par
 // its gradients are divided by the whole batch's mean weight, which no rank or micro-batch knows by itself.
 class Update {
  public:
-  // `weight` is unset if the loss has none.
-  Update(const StepConfig& config, Value loss, Value weight) : buckets_(config.ranks, config.bucket_bytes) {
+  // `weight` and `fault` may be unset. Every rank learns of a fault, so none saves the step.
+  Update(const StepConfig& config, Value loss, Value weight, Value fault)
+      : buckets_(config.ranks, config.bucket_bytes) {
+    if (fault)
+      buckets_.add(spread_over_ranks(fault, config.ranks), [](Value all) { output(ports::kIndexFaults, all); });
     if (weight) buckets_.add(weight, [this](Value mean) { per_weight_ = reciprocal_or_zero(mean); });
     buckets_.add(loss, [this](Value mean) { output(ports::kLoss, normalised(mean)); });
   }
@@ -197,6 +180,32 @@ class Update {
   Buckets buckets_;
   Value per_weight_;
 };
+
+void output_failed_checks(Graph& graph, const StepConfig& config) {
+  if (const Value failed = failed_checks(graph, config.batch.batch_size())) output(ports::kFailedCheck, failed);
+}
+
+void output_own_scores(Network& network, const StepConfig& config) {
+  const Value scores = own_scores(network, config, config.score_names);
+  for (int64_t column = 0; const std::string& name : config.score_names) {
+    const Value own = slice(scores, 1, column++, 1);
+    output(score_statistic(name), own);
+    if (name == kLossOutput) output(ports::kLoss, own);
+  }
+}
+
+void output_statistics(Network& network, const StepConfig& config) {
+  const Value outputs = forward(network, config);
+  const Value targets = read_targets(network.graph, config);
+  const Scaler scaler(network.graph, config.target_scale, network.state);
+  LossOptions unsmoothed = config.loss;
+  unsmoothed.label_smoothing = 0;
+  const Loss loss = loss_of(*config.task, outputs, scaler.standardised(targets), unsmoothed, network.state);
+  output(ports::kLoss, loss.sum);
+  if (loss.weight) output(ports::kLossWeight, loss.weight);
+  const Value answers = scaler.in_target_units(outputs);
+  for (const auto& [name, value] : config.task->statistics(answers, targets, config.loss)) output(name, value);
+}
 
 }  // namespace
 
@@ -231,7 +240,7 @@ Graph training_graph(const StepConfig& config, const OptimizerOptions& options, 
                      StateTable& state) {
   Graph graph;
   const TrainingPass pass(graph, config, state);
-  Update update(config, pass.loss, pass.weight);
+  Update update(config, pass.loss, pass.weight, pass.fault);
 
   const Value loss_scale = loss_scale_for(config, graph, state);
   Optimizer optimizer(options, pass.step, reported_rate(schedule, pass.step), pass.network.layers, state, loss_scale);
@@ -258,6 +267,10 @@ Graph accumulation_graph(const StepConfig& config, int64_t batch, StateTable& st
   const Value share = pass.loss * fraction;
   accumulate(loss_accumulator(graph, state), share);
   if (pass.weight) accumulate(weight_accumulator(graph, state), pass.weight * fraction);
+  if (pass.fault) {
+    const Value so_far = fault_accumulator(graph, state);
+    assign(so_far, select(first_sample, earlier_fault(so_far, pass.fault), pass.fault));
+  }
   pass.backward(share, loss_scale_for(config, graph, state), [&](const Parameter& parameter, Value gradient) {
     accumulate(gradient_accumulator(graph, state, parameter.spec), gradient);
   });
@@ -277,7 +290,8 @@ Graph update_graph(const StepConfig& config, const OptimizerOptions& options, co
   };
   const Value step = read_scalar(graph, ports::kStep);
   const Value lr = reported_rate(schedule, step);
-  Update update(config, loss_accumulator(graph, state), pass.weight ? weight_accumulator(graph, state) : Value());
+  Update update(config, loss_accumulator(graph, state), pass.weight ? weight_accumulator(graph, state) : Value(),
+                pass.fault ? fault_accumulator(graph, state) : Value());
   Optimizer optimizer(options, step, lr, pass.network.layers, state, loss_scale_for(config, graph, state));
   for (const Parameter& statistic : pass.network.statistics) {
     const Parameter here = in_this_graph(statistic);
@@ -297,25 +311,18 @@ Graph update_graph(const StepConfig& config, const OptimizerOptions& options, co
 
 Graph evaluation_graph(const StepConfig& config, StateTable& state) {
   Graph graph;
-  Network network{graph, state, Mode::kEvaluation, config.freezing};
-  const Value outputs = forward(network, config);
-  const Value targets = read_targets(graph, config);
-  const Scaler scaler(graph, config.target_scale, state);
-  LossOptions unsmoothed = config.loss;
-  unsmoothed.label_smoothing = 0;
-  const Loss loss = loss_of(*config.task, outputs, scaler.standardised(targets), unsmoothed, state);
-  output(ports::kLoss, loss.sum);
-  if (loss.weight) output(ports::kLossWeight, loss.weight);
-  const Value answers = scaler.in_target_units(outputs);
-  for (const auto& [name, value] : config.task->statistics(answers, targets, config.loss)) output(name, value);
+  Network network = evaluation_network(graph, config, state);
+  config.task->has_own_loss() ? output_own_scores(network, config) : output_statistics(network, config);
+  output_failed_checks(graph, config);
   return graph;
 }
 
 Graph prediction_graph(const StepConfig& config, StateTable& state) {
   Graph graph;
-  Network network{graph, state, Mode::kEvaluation, config.freezing};
+  Network network = evaluation_network(graph, config, state);
   const Value outputs = forward(network, config);
   output(ports::kPredictions, config.task->predict(Scaler(graph, config.target_scale, state).in_target_units(outputs)));
+  output_failed_checks(graph, config);
   return graph;
 }
 

@@ -163,10 +163,11 @@ std::optional<std::string> Planner::misfit(const v1::Plan& plan) const {
   }
   const auto& phases = plan.phases();
   const auto largest = std::ranges::max_element(phases, {}, &v1::PhasePlan::peak_bytes);
-  const std::string culprit = largest == phases.end()
-                                  ? "the job"
-                                  : fmt::format("phase {} (size {}, batch {})", largest - phases.begin() + 1,
-                                                fmt::join(largest->shape(), "x"), largest->batch());
+  std::string culprit = "the job";
+  if (largest != phases.end()) {
+    const std::string size = largest->shape().empty() ? "" : fmt::format("size {}, ", fmt::join(largest->shape(), "x"));
+    culprit = fmt::format("phase {} ({}batch {})", largest - phases.begin() + 1, size, largest->batch());
+  }
   return fmt::format("{} needs {} ({} bytes), and {} has {}; use a smaller batch or size", culprit,
                      format_bytes(plan.peak_bytes()), plan.peak_bytes(), plan.device(),
                      format_bytes(plan.capacity_bytes()));

@@ -9,6 +9,7 @@
 #include "worker/config/data_defaults.h"
 #include "worker/config/label_fields.h"
 #include "worker/config/mask_defaults.h"
+#include "worker/config/named_inputs.h"
 #include "worker/config/photo_defaults.h"
 #include "worker/config/stand_in.h"
 #include "worker/config/table_keys.h"
@@ -95,7 +96,8 @@ Catalog::Catalog(const v1::JobSpec& job, const Model& model, const Locations& lo
 }
 
 std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, const std::string& path) {
-  if (locations_.stand_in_data && format_.reads_files()) return make_stand_in(job_, model_);
+  // Only the data knows the shapes of named inputs.
+  if (locations_.stand_in_data && format_.reads_files() && !model_.signature) return make_stand_in(job_, model_);
   const std::string stored = format_.letterboxes() ? stored_at(job_, path) : path;
   const bool trains = !job_.has_max_steps() || job_.max_steps() > 0;
   ScanRequest request{.source = locations_.roots,
@@ -107,6 +109,9 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
                       .takes_rows = model_.takes_rows,
                       .channels = job_.model().has_in_channels() ? job_.model().in_channels() : model_.fixed.channels,
                       .outputs = given_outputs(job_, model_),
+                      .inputs = wanted_inputs(model_, format_),
+                      .needs_targets = !task_of(job_, model_).has_own_loss(),
+                      .checks_integers = locations_.is_submission,
                       .has_checkpoint = !locations_.own_checkpoint.empty(),
                       .decoding = decoding_of(data),
                       .table = table_keys_of(data),

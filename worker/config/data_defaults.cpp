@@ -8,6 +8,7 @@
 #include "base/upload_uri.h"
 #include "worker/config/fine_tuning.h"
 #include "worker/config/mask_defaults.h"
+#include "worker/config/named_inputs.h"
 #include "worker/config/photo_defaults.h"
 #include "worker/config/step_config.h"
 #include "worker/config/table_keys.h"
@@ -71,6 +72,7 @@ void drop_keys_of_other_formats(v1::DataSpec& data, const std::string& prefix, c
                                 Warnings& warnings) {
   std::map<std::string_view, std::vector<std::string_view>> readers;
   for (const FormatDef* other : all_formats()) {
+    if (other->only_feeds_by_name) continue;  // A table has its keys too.
     for (const std::string_view key : other->all_keys()) readers[key].push_back(other->name);
   }
   for (const std::string_view key : format.all_keys()) readers.erase(key);
@@ -158,7 +160,7 @@ void check_format(const FormatDef& format, const Model& model) {
   const std::vector<const TaskDef*> tasks = possible_tasks(model);
   const auto fits = [&](const FormatDef& one) {
     const auto gives_target = [&](const TaskDef* task) { return std::ranges::count(one.targets, task->target) > 0; };
-    return (one.spatial_axes == 0 || one.spatial_axes == model.spatial_axes) &&
+    return !one.only_feeds_by_name && (one.spatial_axes == 0 || one.spatial_axes == model.spatial_axes) &&
            std::ranges::any_of(tasks, gives_target);
   };
   if (fits(format)) return;
@@ -252,9 +254,13 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& loc
       only != nullptr && !spec.data().has_format()) {
     spec.mutable_data()->set_format(std::string(only->name));
   }
+  if (model.signature) resolve_named_sources(spec, model, locations, warnings);
   const FormatDef& format = resolve_format(spec, locations);
   v1::DataSpec& data = *spec.mutable_data();
-  check_format(format, model);
+  if (!model.signature) {
+    check_format(format, model);
+    drop_field(data, "data.", "input_columns", false, model.name + " has no inputs that are fed by name", warnings);
+  }
   resolve_keys(data, "data.", spec, model, locations, warnings);
   if (!format.reads_files() && !data.has_samples()) data.set_samples(kGeneratedSamples);
   // Only the scan can tell whether the data brings a split of its own.

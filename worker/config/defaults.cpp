@@ -101,6 +101,25 @@ std::optional<int64_t> outputs_to_keep(const v1::JobSpec& spec, const Model& mod
   return outputs >= 1 && outputs <= kMaxClasses ? outputs : std::nullopt;
 }
 
+void resolve_classes(v1::JobSpec& spec, const Model& model, const TaskDef& task, const DatasetInfo& train,
+                     const WeightsFile* weights) {
+  v1::ModelSpec& given = *spec.mutable_model();
+  if (model.fixed.classes > 0) take_classes_of_graph(given, model, task, train);
+  if (!given.has_num_classes()) {
+    const int64_t least = task.has_exclusive_classes ? outputs_to_keep(spec, model, weights).value_or(1) : 1;
+    given.set_num_classes(std::clamp(train.outputs, least, kMaxClasses));
+  }
+  if (task.check_model != nullptr) task.check_model(model, given.num_classes());
+}
+
+void resolve_channels(v1::JobSpec& spec, const Model& model, const DatasetInfo& train) {
+  v1::ModelSpec& given = *spec.mutable_model();
+  if (!given.has_in_channels()) given.set_in_channels(default_channels(spec, model, train));
+  if (train.schema.image().dtype == DType::kU8 && given.in_channels() != 1 && given.in_channels() != 3) {
+    refuse("model.in_channels is {}, and images are read as grey (1) or RGB (3)", given.in_channels());
+  }
+}
+
 void resolve_model_options(v1::ModelSpec& spec, const Model& model) {
   const ModelOptions options = model.resolve(model_options(spec));
   if (model.features.zero_init_last) spec.set_zero_init_last(*options.zero_init_last);
@@ -250,6 +269,7 @@ void inherit_model(v1::JobSpec& spec, const Model& model, const WeightsFile& wei
 }
 
 void check_kind_of_samples(const Model& model, const DatasetInfo& train) {
+  if (model.signature) return;
   const bool volumes = train.schema.image().shape.rank() == 4;
   if (volumes != (model.spatial_axes == 3)) {
     refuse("{} takes {}, and data.train has {}", model.name, volumes ? "images (N,C,H,W)" : "volumes (N,C,D,H,W)",
@@ -260,16 +280,8 @@ void check_kind_of_samples(const Model& model, const DatasetInfo& train) {
 void resolve_model(v1::JobSpec& spec, const Model& model, const TaskDef& task, const DatasetInfo& train,
                    const WeightsFile* weights) {
   v1::ModelSpec& given = *spec.mutable_model();
-  if (model.fixed.classes > 0) take_classes_of_graph(given, model, task, train);
-  if (!given.has_num_classes()) {
-    const int64_t least = task.has_exclusive_classes ? outputs_to_keep(spec, model, weights).value_or(1) : 1;
-    given.set_num_classes(std::clamp(train.outputs, least, kMaxClasses));
-  }
-  if (task.check_model != nullptr) task.check_model(model, given.num_classes());
-  if (!given.has_in_channels()) given.set_in_channels(default_channels(spec, model, train));
-  if (train.schema.image().dtype == DType::kU8 && given.in_channels() != 1 && given.in_channels() != 3) {
-    refuse("model.in_channels is {}, and images are read as grey (1) or RGB (3)", given.in_channels());
-  }
+  if (!task.has_own_loss()) resolve_classes(spec, model, task, train, weights);
+  if (train.schema.has_image()) resolve_channels(spec, model, train);
   resolve_model_options(given, model);
 }
 

@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kElementsPerThread = 256 << 10;
 constexpr int64_t kMaxLoaderThreads = 16;
 
-void check_fit(const PhaseSettings& phase, const DatasetInfo& data, const std::string& name) {
+void check_image(const PhaseSettings& phase, const DatasetInfo& data, const std::string& name) {
   const v1::ModelSpec& model = phase.job.model();
   const Shape& stored = data.schema.image().shape;
   const Shape wanted = plain_transform(phase).shape();
@@ -29,6 +29,12 @@ void check_fit(const PhaseSettings& phase, const DatasetInfo& data, const std::s
   if (phase.format.resamples() && stored.back() != model.in_channels()) {
     refuse("{} has volumes of {} channels, and model.in_channels is {}", name, stored.back(), model.in_channels());
   }
+}
+
+void check_fit(const PhaseSettings& phase, const DatasetInfo& data, const std::string& name) {
+  const v1::ModelSpec& model = phase.job.model();
+  if (data.schema.has_image()) check_image(phase, data, name);
+  if (phase.task.has_own_loss()) return;
   if (!data.schema.has(phase.task.target)) {
     refuse("{} and data.train differ in their kind of targets: the job needs {}", name,
            describe_target(phase.task.target));
@@ -42,9 +48,10 @@ void check_fit(const PhaseSettings& phase, const DatasetInfo& data, const std::s
   }
 }
 
-LoaderOptions plain_options(const PhaseSettings& phase, int64_t batch, int cores) {
+LoaderOptions plain_options(const PhaseSettings& phase, const Schema& sample, int64_t batch, int cores) {
   const Transform transform = plain_transform(phase);
-  const int64_t elements = Shape{batch, transform.elements()}.count();
+  const int64_t each = sample.has_image() ? transform.elements() : sample.bytes() / size_of(DType::kF32);
+  const int64_t elements = Shape{batch, each}.count();
   // A photo is costly to decode however small it is made.
   const int64_t useful = phase.format.decodes() ? batch : elements / kElementsPerThread;
   const int threads = std::clamp<int64_t>(useful, 1, std::min({int64_t{cores}, kMaxLoaderThreads, batch}));
@@ -123,6 +130,7 @@ PhaseSettings::PhaseSettings(const v1::JobSpec& job, const Model& model, int ind
 Transform plain_transform(const PhaseSettings& phase) {
   const v1::DataSpec& data = phase.data;
   const Shape& extents = phase.extents;
+  if (extents.rank() == 0) return {};
   Transform transform{.height = extents[extents.rank() - 2],
                       .width = extents.back(),
                       .channels = phase.job.model().in_channels(),
@@ -158,7 +166,7 @@ Feed training_feed(const PhaseSettings& phase, const Subset& samples, const std:
     refuse("batch is {}, which {} devices cannot share equally; use {}{}", phase.batch, phase.ranks,
            below > 0 ? fmt::format("{} or ", below) : "", below + phase.ranks);
   }
-  LoaderOptions options = plain_options(phase, phase.batch / phase.ranks, cores);
+  LoaderOptions options = plain_options(phase, samples.dataset().info().schema, phase.batch / phase.ranks, cores);
   if (options.transform.boxes) {
     options.transform.height = phase.training_extents[0];
     options.transform.width = phase.training_extents[1];
@@ -175,7 +183,14 @@ Feed training_feed(const PhaseSettings& phase, const Subset& samples, const std:
 
 Feed validation_feed(const PhaseSettings& phase, const Subset& samples, const std::string& name, int cores) {
   check_fit(phase, samples.dataset().info(), name);
-  Feed feed{samples, plain_options(phase, phase.inference_batch, cores)};
+  Feed feed{samples, plain_options(phase, samples.dataset().info().schema, phase.inference_batch, cores)};
+  if (const int64_t fixed = phase.model.fixed.batch; phase.task.has_own_loss() && fixed > 0 && feed.short_batch() > 0) {
+    refuse(
+        "{} was exported for batches of {}, and the {} validation samples leave {} over, whose loss padding would "
+        "change; "
+        "export it with a dynamic batch, or validate on a multiple of {}",
+        phase.model.name, fixed, samples.size(), feed.short_batch(), fixed);
+  }
   if (phase.format.resamples()) feed.windows = sliding_windows(phase);
   return feed;
 }

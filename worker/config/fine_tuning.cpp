@@ -99,6 +99,7 @@ bool has_head_of_other_task(const Recipe& recipe, const TaskDef& task, const std
   const WeightsFile& weights = *recipe.weights;
   // A job that trains nothing can only want its weights as they are.
   if (recipe.spec.has_max_steps() && recipe.spec.max_steps() == 0) return false;
+  if (task.has_own_loss()) return false;
   if (!weights.task.empty()) return weights.task != task.name;
   if (weights.written_by_traind) return !task.has_exclusive_classes;
   // The hub's models are classifiers, unless they name the job's outputs. A user's own file was made for this job.

@@ -25,6 +25,12 @@ Graph validation_graph(const Feed& feed, const StepConfig& config, StateTable& t
   return feed.windows ? prediction_graph(config, table) : evaluation_graph(config, table);
 }
 
+std::optional<Graph> short_validation_graph(const Feed& feed, StepConfig config, StateTable& table) {
+  if (!config.task->has_own_loss() || feed.short_batch() == 0) return std::nullopt;
+  config.batch = config.batch.with_batch_size(feed.short_batch());
+  return evaluation_graph(config, table);
+}
+
 ScorerOptions scorer_options(const Feed& feed, const StepConfig& config, bool keeps_confusion) {
   int64_t boxes = 0;
   for (int64_t position = 0; config.task->has_boxes() && position < feed.samples.size(); ++position) {
@@ -37,13 +43,16 @@ ScorerOptions scorer_options(const Feed& feed, const StepConfig& config, bool ke
           .keeps_confusion = keeps_confusion,
           .dataset = &feed.samples.dataset(),
           .transform = feed.options.transform,
-          .boxes = boxes};
+          .boxes = boxes,
+          .score_names = config.score_names};
 }
 
 int64_t validation_bytes(const Feed& feed, const StepConfig& config, bool keeps_confusion) {
   // A class's scores are held by the result, a message and a manifest, whose JSON takes the most.
   constexpr int64_t kPerListedClass = 4 << 10;
-  return feed.bytes() + config.task->scorer_bytes(scorer_options(feed, config, keeps_confusion)) +
+  // A graph's own loss takes a copy of a batch that has gaps.
+  const int64_t staged = config.task->has_own_loss() && config.batch.has_image() ? config.batch.bytes() : 0;
+  return feed.bytes() + staged + config.task->scorer_bytes(scorer_options(feed, config, keeps_confusion)) +
          std::min(config.model_options.num_classes, kMostListedClasses) * kPerListedClass;
 }
 

@@ -16,6 +16,9 @@ int64_t runs_per_step(const Phase& phase, size_t index);
 // The graph that validates on `feed`.
 Graph validation_graph(const Feed& feed, const StepConfig& config, StateTable& table);
 
+// That of the batch that is short, if there is one and it cannot be padded.
+std::optional<Graph> short_validation_graph(const Feed& feed, StepConfig config, StateTable& table);
+
 // A validation lists this many classes at most.
 inline constexpr int64_t kMostListedClasses = 4096;
 

@@ -9,6 +9,7 @@
 #include "worker/config/defaults.h"
 #include "worker/config/extents.h"
 #include "worker/config/label_fields.h"
+#include "worker/config/named_inputs.h"
 #include "worker/config/network_defaults.h"
 #include "worker/config/step_config.h"
 #include "worker/config/volume_defaults.h"
@@ -86,6 +87,7 @@ bool trains_nothing(const v1::JobSpec& job) { return job.has_max_steps() && job.
 // Nothing is known of how arrays were made. What the weights say holds only while no array has been trained on.
 internal::Preprocessing preprocessing_of(const Recipe& recipe, const PhaseSettings& phase, const Dataset& train) {
   internal::Preprocessing preprocessing;
+  if (!train.info().schema.has_image()) return preprocessing;
   const auto* volumes = dynamic_cast<const VolumeSet*>(&train);
   if (volumes ? volumes->is_preprocessed() : phase.data.has_interpolation()) {
     *preprocessing.mutable_mean() = phase.data.mean();
@@ -187,7 +189,7 @@ void add_schedules(Recipe& recipe) {
 }  // namespace
 
 void add_phases(Recipe& recipe, Catalog& catalog, int cores) {
-  resolve_shapes(recipe, catalog);
+  if (takes_image(recipe.spec, recipe.model())) resolve_shapes(recipe, catalog);
   resolve_position_grid(recipe);
   const v1::JobSpec& job = recipe.spec;
   int64_t step = 0;

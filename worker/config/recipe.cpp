@@ -15,6 +15,7 @@
 #include "worker/config/loss_defaults.h"
 #include "worker/config/lost_samples.h"
 #include "worker/config/mask_defaults.h"
+#include "worker/config/named_inputs.h"
 #include "worker/config/network_defaults.h"
 #include "worker/config/phases.h"
 #include "worker/config/photo_defaults.h"
@@ -78,11 +79,13 @@ void resolve_data(Recipe& recipe, Catalog& catalog, const WeightsFile* inherited
   // No other set is opened yet, as each is read in the way that this one settles.
   const auto set = about("data.train", [&] { return catalog.open(data, data.train()); });
   const DatasetInfo& train = set->info();
-  if (locations.is_submission) check_several_classes(job, train);
-  check_first_output(recipe.model(), train, graph);
+  if (!task_of(job, recipe.model()).has_own_loss()) {
+    if (locations.is_submission) check_several_classes(job, train);
+    check_first_output(recipe.model(), train, graph);
+  }
   check_kind_of_samples(recipe.model(), train);
   const TaskDef& task = resolve_task(job, recipe.model(), train);
-  resolve_model(job, recipe.model(), task, train, inherited);
+  resolve_model(job, with_classes(job, recipe.model(), task, train), task, train, inherited);
   resolve_loss(job, task, recipe.warnings);
   if (task.has_exclusive_classes && job.model().num_classes() == 1) {
     recipe.warnings.emplace_back("the data has only one class, so there is nothing to learn");
@@ -180,7 +183,10 @@ Recipe complete(Recipe recipe, Catalog& catalog, const Locations& locations, int
   if (locations.caches_photos) use_cache(recipe, locations.cache());
   name_classes(recipe, catalog.classes());
   const auto validates = [](const Phase& phase) { return phase.validation.has_value(); };
-  resolve_validation(job, recipe.model(), std::ranges::any_of(recipe.phases, validates), recipe.warnings);
+  const auto validated = std::ranges::find_if(recipe.phases, validates);
+  resolve_validation(job, recipe.model(), validated == recipe.phases.end() ? nullptr : &validated->validation_step,
+                     recipe.warnings);
+  if (locations.is_submission) warn_of_divided_batch(recipe.phases.front(), recipe.warnings);
   if (locations.is_submission) check_metric_can_vary(job, recipe.task());
   recipe.optimizer = optimizer_options(job.optimizer());
   add_findings(recipe, catalog);

@@ -17,6 +17,7 @@ Json describe(const TaskDef& task) {
   record["learns"] = describe_target(task.target);
   record["metric"] = task.metric;
   for (const LossDef& loss : task.losses) record["losses"].push_back({{"name", loss.name}, {"keys", loss.keys}});
+  record["scores"] = Json::array();
   for (const ScoreDef& score : task.scores) record["scores"].push_back(score.name);
   return record;
 }
@@ -28,7 +29,9 @@ Json describe(const FormatDef& format) {
   record["keys"] = format.all_keys();
   record["validation_fraction"] = format.validation_fraction;
   for (const TaskDef* task : all_tasks()) {
-    if (std::ranges::count(format.targets, task->target) > 0) record["tasks"].push_back(task->name);
+    const bool fits =
+        task->has_own_loss() ? format.feeds_by_name : std::ranges::count(format.targets, task->target) > 0;
+    if (fits) record["tasks"].push_back(task->name);
   }
   return record;
 }

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "worker/config/named_inputs.h"
+
 namespace traind {
 namespace {
 
@@ -101,6 +103,8 @@ StepConfig step_config(const PhaseSettings& phase, const Feed& feed) {
   config.batch = Loader::batch_schema(feed.samples, feed.options);
   if (feed.options.training) config.batch = config.batch.with_batch_size(phase.micro_batch);
   config.loss.has_ignored = feed.samples.dataset().info().has_ignored;
+  check_inputs(config, feed.options.training ? "the training set" : "the validation set");
+  if (phase.task.has_own_loss() && !feed.options.training) config.score_names = own_score_names(config);
   return config;
 }
 

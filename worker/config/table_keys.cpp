@@ -4,6 +4,26 @@
 #include "worker/config/data_defaults.h"
 
 namespace traind {
+namespace {
+
+std::map<std::string, std::vector<std::string>> input_columns_of(const v1::DataSpec& data) {
+  const google::protobuf::Value& given = data.input_columns();
+  bool is_valid = !data.has_input_columns() || given.has_null_value() || given.has_struct_value();
+  std::map<std::string, std::vector<std::string>> by_input;
+  for (const auto& [input, columns] : given.struct_value().fields()) {
+    std::vector<std::string>& names = by_input[input];
+    for (const auto& column : columns.list_value().values()) names.push_back(column.string_value());
+    if (names.empty()) names.push_back(columns.string_value());
+    is_valid = is_valid && std::ranges::count(names, "") == 0;
+  }
+  if (!is_valid) {
+    refuse(
+        R"(data.input_columns must map each input to a column's name or to a list of those, as in {{"x": ["a", "b"]}})");
+  }
+  return by_input;
+}
+
+}  // namespace
 
 void resolve_table_keys(v1::DataSpec& data, const std::string& prefix, const Locations& locations, Warnings& warnings) {
   const auto refuse_empty = [&](bool is_set, const std::string& value, const char* key) {
@@ -13,8 +33,11 @@ void resolve_table_keys(v1::DataSpec& data, const std::string& prefix, const Loc
   refuse_empty(data.has_label_separator(), data.label_separator(), "label_separator");
   refuse_empty(data.has_group_column(), data.group_column(), "group_column");
   if (data.has_root()) data.set_root(absolute_path(locations.base, data.root()));
-  if (prefix == "data.") return;
-  for (const char* key : {"image_column", "target_columns", "label_separator", "group_column"}) {
+  if (prefix == "data.") {
+    input_columns_of(data);  // It refuses a malformed one.
+    return;
+  }
+  for (const char* key : {"image_column", "input_columns", "target_columns", "label_separator", "group_column"}) {
     drop_field(data, prefix, key, false, "every phase reads the job's columns", warnings);
   }
 }
@@ -22,6 +45,7 @@ void resolve_table_keys(v1::DataSpec& data, const std::string& prefix, const Loc
 TableKeys table_keys_of(const v1::DataSpec& data) {
   return {.image_column = data.image_column(),
           .target_columns = {data.target_columns().begin(), data.target_columns().end()},
+          .input_columns = input_columns_of(data),
           .root = data.root(),
           .label_separator = data.label_separator(),
           .group_column = data.group_column(),
@@ -42,6 +66,11 @@ void record_table_keys(v1::DataSpec& data, const DatasetInfo& train, bool is_sub
   }
   if (is_submission && data.split_by() == "column" && !found.follows_split) {
     refuse(R"(data.split_by is "column", and data.train has no column that says train, val or test)");
+  }
+  for (const auto& [input, names] : found.input_columns) {
+    auto& list = *(*data.mutable_input_columns()->mutable_struct_value()->mutable_fields())[input].mutable_list_value();
+    list.Clear();
+    for (const std::string& name : names) list.add_values()->set_string_value(name);
   }
   if (data.target_columns().empty()) {
     data.mutable_target_columns()->Assign(found.target_columns.begin(), found.target_columns.end());

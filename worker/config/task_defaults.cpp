@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "worker/config/data_defaults.h"
 #include "worker/config/defaults.h"
+#include "worker/config/named_inputs.h"
 
 namespace traind {
 namespace {
@@ -15,15 +16,15 @@ std::vector<const TaskDef*> tasks_left(const v1::JobSpec& job, const Model& mode
   return possible_tasks(model, job.task(), job.loss().name());
 }
 
-void resolve_metric(v1::ValidationSpec& validation, const TaskDef& task) {
+void resolve_metric(v1::ValidationSpec& validation, const TaskDef& task, const std::vector<std::string>& own_scores) {
   if (!validation.has_metric()) validation.set_metric(std::string(task.metric));
   const std::string& metric = validation.metric();
+  if (metric != "loss" && std::ranges::count(own_scores, metric) > 0) return resolve_own_mode(validation);
   const ScoreDef* score = task.find_score(metric);
   if (score == nullptr && metric != "loss") {
-    std::vector<std::string> names;
-    names.reserve(task.scores.size() + 1);
+    std::vector<std::string> names = own_scores;
     for (const ScoreDef& other : task.scores) names.emplace_back(other.name);
-    names.emplace_back("loss");
+    if (own_scores.empty()) names.emplace_back("loss");
     refuse("validation.metric cannot be {:?}; did you mean {:?}? The task {:?} has {}", metric, nearest(metric, names),
            task.name, fmt::join(names, ", "));
   }
@@ -33,6 +34,9 @@ void resolve_metric(v1::ValidationSpec& validation, const TaskDef& task) {
     refuse("validation.mode is {:?}, and {} is best at its {}; remove it", validation.mode(), metric, mode);
   }
   validation.set_mode(mode);
+  if (validation.target() < 0 && !task.has_own_loss()) {
+    refuse("validation.target must be at least 0, not {}", validation.target());
+  }
   if (!is_error && validation.target() > 1) {
     refuse("validation.target is {}, and {} runs from 0 to 1", validation.target(), metric);
   }
@@ -47,7 +51,8 @@ std::string_view requested_target(const v1::JobSpec& job, const Model& model) {
 
 const TaskDef& resolve_task(v1::JobSpec& job, const Model& model, const DatasetInfo& train) {
   const std::vector<const TaskDef*> tasks = tasks_left(job, model);
-  const auto found = std::ranges::find_if(tasks, [&](const TaskDef* task) { return train.schema.has(task->target); });
+  const auto found = std::ranges::find_if(
+      tasks, [&](const TaskDef* task) { return task->has_own_loss() || train.schema.has(task->target); });
   if (found != tasks.end()) {
     job.set_task(std::string((*found)->name));
     return **found;
@@ -61,7 +66,7 @@ const TaskDef& resolve_task(v1::JobSpec& job, const Model& model, const DatasetI
 
 const TaskDef& task_of(const v1::JobSpec& job, const Model& model) { return *tasks_left(job, model).front(); }
 
-void resolve_validation(v1::JobSpec& job, const Model& model, bool has_validation_set, Warnings& warnings) {
+void resolve_validation(v1::JobSpec& job, const Model& model, const StepConfig* step, Warnings& warnings) {
   const TaskDef& task = task_of(job, model);
   v1::ValidationSpec& validation = *job.mutable_validation();
   if (task.validate_volumes == nullptr || (model.spatial_axes != 3 && !format_of(job).resamples())) {
@@ -70,7 +75,7 @@ void resolve_validation(v1::JobSpec& job, const Model& model, bool has_validatio
   } else if (!validation.has_overlap()) {
     validation.set_overlap(kDefaultOverlap);
   }
-  if (!has_validation_set) {
+  if (step == nullptr) {
     constexpr std::string_view kWhy = "there is no validation set (data.validation or data.validation_fraction)";
     for (const char* name : {"target", "patience"}) drop_field(validation, "validation.", name, false, kWhy, warnings);
     for (const char* name : {"every_epochs", "skip_until_epoch", "metric", "mode"}) {
@@ -83,7 +88,7 @@ void resolve_validation(v1::JobSpec& job, const Model& model, bool has_validatio
   if (!validation.has_every_epochs() && (!awaits_timing(job) || validation.has_patience()))
     validation.set_every_epochs(1);
   validation.set_skip_until_epoch(validation.skip_until_epoch());
-  resolve_metric(validation, task);
+  resolve_metric(validation, task, step->score_names);
 }
 
 void check_metric_can_vary(const v1::JobSpec& job, const TaskDef& task) {

@@ -2,7 +2,7 @@
 
 // A job's task, and the parts of its spec that follow from the task's record.
 
-#include "engine/tasks/task.h"
+#include "engine/training/steps.h"
 #include "worker/config/fields.h"
 
 namespace traind {
@@ -19,8 +19,8 @@ const TaskDef& resolve_task(v1::JobSpec& job, const Model& model, const DatasetI
 // The task of a resolved spec. A stored one may not name it, and then its loss and its model tell.
 const TaskDef& task_of(const v1::JobSpec& job, const Model& model);
 
-// Fills in `validation`, once the model's outputs are known.
-void resolve_validation(v1::JobSpec& job, const Model& model, bool has_validation_set, Warnings& warnings);
+// Fills in `validation`, once the model's outputs are known. `step` is null if nothing is validated.
+void resolve_validation(v1::JobSpec& job, const Model& model, const StepConfig* step, Warnings& warnings);
 
 // Refuses a metric that is the same for any weights, and so could not choose among checkpoints.
 void check_metric_can_vary(const v1::JobSpec& job, const TaskDef& task);

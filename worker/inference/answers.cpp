@@ -1,5 +1,7 @@
 #include "worker/inference/answers.h"
 
+#include <cmath>
+
 #include "base/utf8.h"
 #include "engine/data/boxes/drawing.h"
 
@@ -49,6 +51,19 @@ void Answers::add(v1::Prediction prediction) {
 void Answers::flush() {
   if (message_.has_predictions()) reporter_.send(std::exchange(message_, {}));
   bytes_ = 0;
+}
+
+void interpret_row(const TaskDef& task, const std::vector<std::string>& names, std::span<const float> row,
+                   v1::Prediction& prediction) {
+  if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) {
+    prediction.set_error("the model's outputs are not finite; look for NaN and infinity in it");
+    return;
+  }
+  const Answer answer = task.interpret(row);
+  (answer.are_probabilities ? prediction.mutable_probabilities() : prediction.mutable_values())
+      ->Assign(row.begin(), row.end());
+  if (answer.label) prediction.set_label(names.at(*answer.label));
+  for (const int64_t label : answer.labels) prediction.add_labels(names.at(label));
 }
 
 std::optional<v1::Prediction> fault_in(std::span<const internal::Input* const> files,

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "engine/tasks/task.h"
 #include "worker/link/reporter.h"
 
 namespace traind {
@@ -33,6 +34,10 @@ class Answers {
   internal::WorkerMessage message_;
   int64_t bytes_ = 0;
 };
+
+// Gives a prediction what one sample's row of a task's predictions means, or an error if it is not finite.
+void interpret_row(const TaskDef& task, const std::vector<std::string>& names, std::span<const float> row,
+                   v1::Prediction& prediction);
 
 // Runs `read`. If it fails for a fault of the input, gives the prediction that says so. An input is a file, or a file
 // for each channel.

@@ -141,11 +141,12 @@ v1::Validation evaluate(const internal::EvaluateTask& task, int cores, Reporter&
     if (config.task->has_boxes()) bytes += boxes_bytes(task, scorer_options(*feed, config, true));
     bytes = std::max(bytes, catalog.scan_bytes());
     for (const auto& volumes : catalog.volumes()) bytes = std::max(bytes, volumes->preparation_bytes());
-    return SavedModel::Work{validation_graph(*feed, config, table), catalog.bytes() + bytes, config.target_scale};
+    return SavedModel::Work{validation_graph(*feed, config, table), catalog.bytes() + bytes, config.target_scale,
+                            short_validation_graph(*feed, config, table), config.task->has_own_loss()};
   };
   model.load(phase.inference_batch, describe, [&](const ProgramPlan& program, State& state, Arena& arena) {
     const Validator::Options options{model.output_names(), true, task.mistakes(), gallery ? &*gallery : nullptr};
-    validator.emplace(*feed, step_config(phase, *feed), options, program, state, arena);
+    validator.emplace(*feed, step_config(phase, *feed), options, program, model.short_program(), state, arena);
   });
   for (const auto& volumes : catalog.volumes()) volumes->prepare([&](int64_t /*done*/) { reporter.count_batch(); });
 

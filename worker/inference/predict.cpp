@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <cmath>
-
 #include "engine/data/augment.h"
 #include "engine/data/photo_set.h"
 #include "engine/data/roots.h"
@@ -11,8 +9,10 @@
 #include "worker/inference/boxes.h"
 #include "worker/inference/embeddings.h"
 #include "worker/inference/ensemble.h"
+#include "worker/inference/index_errors.h"
 #include "worker/inference/input_array.h"
 #include "worker/inference/masks.h"
+#include "worker/inference/predict_named.h"
 #include "worker/inference/queries.h"
 #include "worker/inference/saved_model.h"
 
@@ -39,9 +39,11 @@ class RowPredictor {
         (transform_.channels == 1 || transform_.channels == 3)) {
       photos_ = open_photos(DataRoots(folders), files);
     }
-    model.load(
-        samples, std::bind_front(&RowPredictor::describe, this),
-        [&](const ProgramPlan& program, State& state, Arena& arena) { executor_.emplace(program, state, arena); });
+    model.load(samples, std::bind_front(&RowPredictor::describe, this),
+               [&](const ProgramPlan& program, State& state, Arena& arena) {
+                 executor_.emplace(program, state, arena);
+                 index_errors_.emplace(program, step_config(model.phase()));
+               });
     batch_.resize(model.phase().inference_batch * transform_.elements());
     outputs_.resize(model.phase().inference_batch * outputs_per_sample());
     if (photos_) reader_ = photos_->reader(transform_);
@@ -127,32 +129,23 @@ class RowPredictor {
       executor_->write(fields::kImage, std::as_bytes(std::span(batch_)));
       executor_->read(executor_->run(), ports::kPredictions, std::as_writable_bytes(std::span(outputs_)));
       embeddings_.read(*executor_);
+      index_errors_.value().read(*executor_);
       reporter_.count_batch();
     }
     std::span<float> outputs = outputs_;
-    for (auto& [prediction, mean] : waiting_) {
+    for (int64_t place = 0; auto& [prediction, mean] : waiting_) {
       if (mean) {
         const std::span row = outputs.first(outputs_per_sample());
         outputs = outputs.subspan(outputs_per_sample());
+        const bool has_error = index_errors_.value().report(place++, row, prediction);
         mean->add(row);
-        if (ensemble_.weights().is_last()) fill_in(prediction, row);
+        if (ensemble_.weights().is_last() && !has_error)
+          interpret_row(model_.phase().task, model_.output_names(), row, prediction);
         embeddings_.give_next(prediction);
       }
       if (ensemble_.weights().is_last()) answers.add(std::move(prediction));
     }
     waiting_.clear();
-  }
-
-  void fill_in(v1::Prediction& prediction, std::span<const float> row) const {
-    if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) {
-      prediction.set_error("the model's outputs are not finite; look for NaN and infinity in it");
-      return;
-    }
-    const Answer answer = model_.phase().task.interpret(row);
-    (answer.are_probabilities ? prediction.mutable_probabilities() : prediction.mutable_values())
-        ->Assign(row.begin(), row.end());
-    if (answer.label) prediction.set_label(model_.output_names().at(*answer.label));
-    for (const int64_t label : answer.labels) prediction.add_labels(model_.output_names().at(label));
   }
 
   SavedModel& model_;
@@ -164,6 +157,7 @@ class RowPredictor {
   std::shared_ptr<const Dataset> photos_;
   std::unique_ptr<SampleReader> reader_;
   std::optional<Executor> executor_;
+  std::optional<IndexErrors> index_errors_;
   std::vector<float> batch_;
   std::vector<float> outputs_;
   int64_t filled_ = 0;
@@ -185,6 +179,7 @@ void predict(const internal::PredictTask& task, int cores, Reporter& reporter) {
   SavedModel model(task.query(), cores, reporter);
   if (model.phase().task.has_boxes()) return predict_boxes(model, task, reporter);
   if (model.phase().task.has_masks()) return predict_masks(model, ensemble, task, reporter);
+  if (model.phase().model.signature) return predict_named(model, ensemble, task, reporter);
   predict_rows(model, ensemble, task, reporter);
 }
 

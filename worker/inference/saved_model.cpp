@@ -69,13 +69,18 @@ void SavedModel::load(int64_t most_samples, const Describe& describe, const Bind
   for (batch = std::clamp(most_samples, least, batch);; batch /= 2) {
     const Work work = describe(table);
     scale = work.applied_scale;
-    program = make_plan(work.graph, *machine_.target, {.precision = step_config(phase_).precision});
+    const PlanOptions options{.precision = step_config(phase_).precision};
+    program = make_plan(work.graph, *machine_.target, options);
     Demand demand{.data_bytes = work.data_bytes + model_->host_bytes + output_list_bytes(spec_),
                   .classes = std::ssize(output_names())};
     demand.graph_nodes = 2 * int64_t{work.graph.node_count()};  // It is kept while a copy is planned.
     demand.add(program);
+    if (work.short_graph) {
+      demand.graph_nodes += work.short_graph->node_count();
+      demand.add(short_program_.emplace(make_plan(*work.short_graph, *machine_.target, options)));
+    }
     plan = footprint(demand, table, machine_);
-    if (plan.peak_bytes() <= room_ || batch == least) break;
+    if (plan.peak_bytes() <= room_ || batch == least || work.keeps_batch) break;
   }
   device_.enter(plan, table, [&](State& state, Arena& arena) {
     for (const StateSpec& spec : table.specs()) {
@@ -88,6 +93,7 @@ void SavedModel::load(int64_t most_samples, const Describe& describe, const Bind
     }
     bind(program, state, arena);
   });
+  short_program_.reset();
 }
 
 }  // namespace traind

@@ -17,6 +17,10 @@ class SavedModel {
     int64_t data_bytes = 0;
     // If the graph applies the targets' scale itself, that is taken back out of the model file's head.
     TargetScale applied_scale;
+    // A second graph, for a last batch that is short.
+    std::optional<Graph> short_graph;
+    // Whether a smaller batch could change the answer.
+    bool keeps_batch = false;
   };
   using Describe = std::function<Work(StateTable&)>;
   using Bind = std::function<void(const ProgramPlan&, State&, Arena&)>;
@@ -40,6 +44,8 @@ class SavedModel {
   // device's free memory and the job's budget, unless the model's batch is fixed. Then has that reserved, loads the
   // weights and calls `bind`.
   void load(int64_t most_samples, const Describe& describe, const Bind& bind);
+  // That of the work's short graph, during `bind`.
+  const std::optional<ProgramPlan>& short_program() const { return short_program_; }
 
  private:
   v1::JobSpec spec_;
@@ -49,6 +55,7 @@ class SavedModel {
   const Machine machine_;
   const int64_t room_;
   PhaseSettings phase_;
+  std::optional<ProgramPlan> short_program_;
   QueryDevice device_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "engine/training/index_faults.h"
 #include "proto/scores.h"
 #include "worker/config/graphs.h"
 
@@ -116,10 +117,11 @@ PatchModel patch_model(Executor& executor, const std::function<void()>& on_batch
   };
 }
 
-Validator::Validator(const Feed& feed, StepConfig config, const Options& options, const ProgramPlan& plan, State& state,
-                     Arena& arena, ProcessGroup group)
+Validator::Validator(const Feed& feed, StepConfig config, const Options& options, const ProgramPlan& plan,
+                     const std::optional<ProgramPlan>& short_plan, State& state, Arena& arena, ProcessGroup group)
     : feed_(feed), config_(std::move(config)), options_(options), group_(group), executor_(plan, state, arena) {
   if (feed.windows) return;
+  if (short_plan) short_executor_.emplace(*short_plan, state, arena);
   loader_.emplace(feed.samples, feed.options_of(group.rank(), arena.allocator().backend().pinned_memory()));
   for (const Buffer& buffer : plan.program.buffers) {
     if (buffer.kind == BufferKind::kOutput) outputs_[buffer.name].resize(buffer.bytes / sizeof(float));
@@ -196,36 +198,58 @@ double Validator::estimate_seconds(double limit, const std::function<void()>& on
   return elapsed();
 }
 
+Validator::Queued Validator::queue(const Batch& batch) {
+  const bool is_short = short_executor_ && batch.count <= feed_.short_batch();
+  Executor& executor = is_short ? *short_executor_ : executor_;
+  const int64_t places = is_short ? feed_.short_batch() : feed_.options.batch;
+  for (const auto& [name, tensor] : batch.tensors) {
+    const int64_t each = std::ssize(tensor) / feed_.options.batch;
+    if (!config_.task->has_own_loss() || batch.count == places) {
+      executor.write_pinned(name, std::span(tensor).first(places * each));
+      continue;
+    }
+    // Photos that turned out to be damaged leave gaps. The others repeat there, as zeros would count in the loss.
+    std::vector<std::byte> filled(places * each);
+    for (int64_t place = 0; place < places; ++place) {
+      std::ranges::copy(std::span(tensor).subspan(place % batch.count * each, each), filled.begin() + place * each);
+    }
+    executor.write(name, filled);
+  }
+  return {&executor, executor.run(), places, {batch.indices.begin(), batch.indices.begin() + batch.count}};
+}
+
+void Validator::collect(const Queued& batch, const TakeSample& take) {
+  const auto part_of = [&](std::vector<float>& values, int64_t first, int64_t count) {
+    const size_t each = values.size() / feed_.options.batch;
+    return std::span(values).subspan(first * each, count * each);
+  };
+  for (auto& [name, values] : outputs_) {
+    batch.executor->read(batch.ticket, name, std::as_writable_bytes(part_of(values, 0, batch.places)));
+  }
+  for (int64_t place = 0; int64_t index : batch.indices) {
+    Sample statistics;
+    statistics.add(kSampleIndex, std::span(&index, 1));
+    for (auto& [name, values] : outputs_) statistics.add(name, part_of(values, place, 1));
+    ++place;
+    if (const std::span failed = statistics.view<float>(ports::kFailedCheck); !failed.empty() && failed[0] > 0) {
+      fail_for_index(config_, Mode::kEvaluation, feed_.samples.dataset(), {std::llround(failed[0]), index});
+    }
+    const std::span weight = statistics.view<float>(ports::kLossWeight);
+    take(index, statistics.view<float>(ports::kLoss)[0], weight.empty() ? 1 : weight[0], statistics);
+  }
+}
+
 // A batch is queued before the one before it is read, so that the device always has work.
 void Validator::run_batches(const Progress& progress, const TakeSample& take) {
-  struct Queued {
-    Ticket ticket;
-    std::vector<int64_t> indices;
-  };
-  const auto collect = [&](const Queued& batch) {
-    for (auto& [name, values] : outputs_) executor_.read(batch.ticket, name, std::as_writable_bytes(std::span(values)));
-    for (size_t place = 0; place < batch.indices.size(); ++place) {
-      int64_t index = batch.indices[place];
-      Sample statistics;
-      statistics.add(kSampleIndex, std::span(&index, 1));
-      for (auto& [name, values] : outputs_) {
-        const size_t each = values.size() / feed_.options.batch;
-        statistics.add(name, std::span(values).subspan(place * each, each));
-      }
-      const std::span weight = statistics.view<float>(ports::kLossWeight);
-      take(index, statistics.view<float>(ports::kLoss)[0], weight.empty() ? 1 : weight[0], statistics);
-    }
-  };
   std::optional<Queued> latest;
   for (int64_t done = 0; done < feed_.batches_per_epoch(); ++done) {
-    executor_.wait_for_uploads();
+    if (latest) latest->executor->wait_for_uploads();
     const Batch& batch = loader_->next();
     progress(batch.skipped);
-    for (const auto& [name, tensor] : batch.tensors) executor_.write_pinned(name, tensor);
-    Queued queued{executor_.run(), {batch.indices.begin(), batch.indices.begin() + batch.count}};
-    if (const auto earlier = std::exchange(latest, std::move(queued))) collect(*earlier);
+    if (batch.count == 0) continue;
+    if (const auto earlier = std::exchange(latest, queue(batch))) collect(*earlier, take);
   }
-  if (latest) collect(*latest);
+  if (latest) collect(*latest, take);
 }
 
 void Validator::run_windows(const Progress& progress, const TakeSample& take) {

@@ -39,9 +39,10 @@ class Validator {
     std::vector<std::shared_ptr<const JudgedBoxes>> boxes;
   };
 
-  // `plan` is that of validation_graph. `feed` must outlive the validator, and be for as many ranks as `group` has.
-  Validator(const Feed& feed, StepConfig config, const Options& options, const ProgramPlan& plan, State& state,
-            Arena& arena, ProcessGroup group = {});
+  // `plan` is that of validation_graph, and `short_plan` that of any short_validation_graph. `feed` must outlive the
+  // validator, and be for as many ranks as `group` has.
+  Validator(const Feed& feed, StepConfig config, const Options& options, const ProgramPlan& plan,
+            const std::optional<ProgramPlan>& short_plan, State& state, Arena& arena, ProcessGroup group = {});
 
   // One pass, shared by the group. Every rank gets the result for the whole set. Throws if no sample can be read.
   Result run(const Progress& progress);
@@ -51,6 +52,16 @@ class Validator {
   double wait_seconds() const { return loader_ ? loader_->wait_seconds() : 0; }
 
  private:
+  struct Queued {
+    Executor* executor;
+    Ticket ticket;
+    // The samples that the program takes, of which those with an index come first.
+    int64_t places;
+    std::vector<int64_t> indices;
+  };
+
+  Queued queue(const Batch& batch);
+  void collect(const Queued& batch, const TakeSample& take);
   void run_batches(const Progress& progress, const TakeSample& take);
   void run_windows(const Progress& progress, const TakeSample& take);
 
@@ -60,6 +71,7 @@ class Validator {
   const ProcessGroup group_;
   std::optional<Loader> loader_;
   Executor executor_;
+  std::optional<Executor> short_executor_;
   // A batch's outputs, by name.
   std::map<std::string, std::vector<float>> outputs_;
 };

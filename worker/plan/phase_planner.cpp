@@ -1,5 +1,7 @@
 #include "worker/plan/phase_planner.h"
 
+#include "engine/training/index_faults.h"
+#include "engine/training/own_outputs.h"
 #include "worker/config/graphs.h"
 
 namespace traind {
@@ -9,6 +11,7 @@ namespace {
 int64_t data_bytes(const Recipe& recipe, const Phase& phase) {
   int64_t most =
       phase.train.bytes() + (phase.validation ? validation_bytes(*phase.validation, phase.validation_step) : 0);
+  if (recipe.model().signature) most += phase.micro_batch() * kSampleNumbers * size_of(DType::kF32);
   most = std::max(most, recipe.scan_bytes);
   for (const auto& volumes : recipe.volumes) most = std::max(most, volumes->preparation_bytes());
   return recipe.dataset_bytes + recipe.model().host_bytes + most;
@@ -27,13 +30,18 @@ PhasePlanner::PhasePlanner(const Recipe& recipe, const Phase& phase, const Targe
       programs_.emplace_back(std::move(graph), target, options);
     }
   } else {
-    graph_nodes_ = prediction_graph(phase.train_step, table).node_count();  // It names the state that the job saves.
+    // It names the state that the job saves.
+    const StepConfig& step = phase.train_step;
+    graph_nodes_ =
+        (step.task->has_own_loss() ? outputs_graph(step, {}, table) : prediction_graph(step, table)).node_count();
   }
   training_count_ = programs_.size();
   if (!phase.validation) return;
   Graph graph = validation_graph(*phase.validation, phase.validation_step, table);
-  graph_nodes_ = std::max<int64_t>(graph_nodes_, graph.node_count());
+  std::optional<Graph> shorter = short_validation_graph(*phase.validation, phase.validation_step, table);
+  graph_nodes_ = std::max<int64_t>(graph_nodes_, graph.node_count() + (shorter ? shorter->node_count() : 0));
   programs_.emplace_back(std::move(graph), target, options);
+  if (shorter) programs_.emplace_back(std::move(*shorter), target, options);
 }
 
 Demand PhasePlanner::demand(const Demand& before) {
@@ -58,7 +66,8 @@ PhasePrograms PhasePlanner::within(int64_t arena_bytes) {
   for (size_t index = 0; index < training_count_; ++index) {
     result.training.push_back(programs_[index].within(arena_bytes));
   }
-  if (programs_.size() > training_count_) result.evaluation = programs_.back().within(arena_bytes);
+  if (programs_.size() > training_count_) result.evaluation = programs_[training_count_].within(arena_bytes);
+  if (programs_.size() > training_count_ + 1) result.short_evaluation = programs_.back().within(arena_bytes);
   return result;
 }
 

@@ -27,7 +27,7 @@ class PhasePlanner {
   ProgramPlanner* main_program() { return training_count_ > 0 ? &programs_.front() : nullptr; }
 
  private:
-  std::deque<ProgramPlanner> programs_;  // Those that train, then the one that validates.
+  std::deque<ProgramPlanner> programs_;  // Those that train, then those that validate.
   size_t training_count_ = 0;
   int64_t graph_nodes_ = 0;
   int64_t data_bytes_;

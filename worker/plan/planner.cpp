@@ -12,6 +12,7 @@
 #include "worker/config/data_defaults.h"
 #include "worker/config/defaults.h"
 #include "worker/config/graphs.h"
+#include "worker/config/named_inputs.h"
 #include "worker/plan/advice.h"
 #include "worker/plan/estimate.h"
 #include "worker/plan/plot.h"
@@ -41,12 +42,17 @@ PhasePrograms fit_programs(PhasePlanner& planner, const Recipe& recipe, const v1
   return planner.within(is_squeezed ? room - plan.budget_bytes() / 16 : room);
 }
 
+// Empty if the samples have no image.
+Shape extents_of(const Phase& phase) {
+  return phase.train_step.batch.has_image() ? phase.train.options.transform.extents() : Shape();
+}
+
 void describe_work(const Phase& phase, const PhasePrograms& programs, v1::PhasePlan& plan) {
   plan.set_epochs(phase.epochs);
   plan.set_steps(phase.steps);
   plan.set_batch(phase.batch());
   plan.set_micro_batch(phase.micro_batch());
-  for (const int64_t extent : phase.train.options.transform.extents()) plan.add_shape(extent);
+  for (const int64_t extent : extents_of(phase)) plan.add_shape(extent);
   for (size_t index = 0; index < programs.training.size(); ++index) {
     const Program& program = programs.training[index].program;
     plan.set_step_flops(plan.step_flops() + runs_per_step(phase, index) * program.flops());
@@ -130,6 +136,7 @@ class JobPlanner {
     if (index > 0 && !releases_arena(recipe_, index)) demand.arena_bytes = plan_.phases(index - 1).arena_bytes();
     for (const ProgramPlan& program : programs.training) demand.add(program);
     if (programs.evaluation) demand.add(*programs.evaluation);
+    if (programs.short_evaluation) demand.add(*programs.short_evaluation);
 
     v1::PhasePlan& part = *plan_.mutable_phases(index);
     part.set_peak_bytes(bytes_beside_arena(part) + demand.arena_bytes);
@@ -158,16 +165,17 @@ class JobPlanner {
         std::ranges::find_if(plan_.phases(), [&](const v1::PhasePlan& part) { return part.min_bytes() > budget; }) -
         plan_.phases().begin();
     const Phase& phase = recipe_.phases[index];
-    const Shape extents = phase.train.options.transform.extents();
+    const Shape extents = extents_of(phase);
     const bool is_cube = std::ranges::count(extents, extents[0]) == extents.rank();
     const std::string size = is_cube ? std::to_string(extents[0]) : fmt::format("{}", fmt::join(extents, "x"));
     const int64_t need = plan_.phases(index).min_bytes();
     const bool look_alike = format_bytes(need) == format_bytes(budget);
     const auto show = [&](int64_t bytes) { return look_alike ? fmt::format("{} bytes", bytes) : format_bytes(bytes); };
     const std::string message =
-        fmt::format("phase {} (size {}, batch {}) needs {} at the least, and {} {}; {}", index + 1, size, phase.batch(),
-                    show(need), budget < machine_.capacity_bytes ? "the budget is" : "the device's memory is",
-                    show(budget), suggest_batches(batch_finder(index), budget));
+        fmt::format("phase {} ({}batch {}) needs {} at the least, and {} {}; {}", index + 1,
+                    extents.rank() > 0 ? "size " + size + ", " : "", phase.batch(), show(need),
+                    budget < machine_.capacity_bytes ? "the budget is" : "the device's memory is", show(budget),
+                    suggest_batches(batch_finder(index), budget));
     if (depth_ != PlanDepth::kDetails) fail(ErrorCode::kFailedPrecondition, "{}", message);
     plan_.add_warnings(fmt::format("{}{}", kRefusalWarning, message));
   }
@@ -194,7 +202,9 @@ bool releases_arena(const Recipe& recipe, size_t index) {
   if (index == 0 || !recipe.spec.memory().empty_cache_on_set_data()) return false;
   const Phase& phase = recipe.phases[index];
   const Phase& before = recipe.phases[index - 1];
-  return phase.train_step.batch.image() != before.train_step.batch.image() || phase.batch() != before.batch();
+  const Schema& own = phase.train_step.batch;
+  const Schema& earlier = before.train_step.batch;
+  return (own.has_image() ? own.image() != earlier.image() : own != earlier) || phase.batch() != before.batch();
 }
 
 v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& table, PlanDepth depth,
@@ -208,6 +218,7 @@ v1::Plan plan_recipe(const Recipe& recipe, const Machine& machine, StateTable& t
   const FormatDef photos{.preparation = Preparation::kLetterbox};
   const FormatDef& format = recipe.task().has_boxes() ? photos : format_of(recipe.spec);
   for (const std::string_view ending : format.input_extensions()) plan.add_input_extensions(std::string(ending));
+  for (const Field& input : wanted_inputs(recipe.model(), format)) plan.add_input_names(valid_utf8(input.name));
   plan.set_predicts_masks(recipe.task().has_masks());
   plan.set_predicts_boxes(recipe.task().has_boxes());
   return plan;

@@ -27,7 +27,8 @@ std::string title_of(const v1::ModelSpec& model, const v1::Plan& plan) {
 }
 
 std::string work_of(const v1::PhasePlan& phase) {
-  return fmt::format("size {}, batch {}{}", fmt::join(phase.shape(), "×"), phase.batch(),
+  const std::string size = phase.shape().empty() ? "" : fmt::format("size {}, ", fmt::join(phase.shape(), "×"));
+  return fmt::format("{}batch {}{}", size, phase.batch(),
                      phase.micro_batch() < phase.batch() ? fmt::format(" by {}", phase.micro_batch()) : "");
 }
 

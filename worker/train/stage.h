@@ -37,7 +37,7 @@ struct Stage {
         stepper(phase, programs.training, state, arena, group.rank()) {
     if (phase.validation) {
       validator.emplace(*phase.validation, phase.validation_step, Validator::Options{output_names},
-                        *programs.evaluation, state, arena, group);
+                        *programs.evaluation, programs.short_evaluation, state, arena, group);
     }
   }
 
@@ -63,6 +63,13 @@ struct Stage {
       data_watch.set_device_time(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     }
     return ticket;
+  }
+
+  // Waits for the queued step. Fails the job if one of its samples had an index out of range.
+  Stepper::Result finish_queued() {
+    const Stepper::Result result = stepper.result(std::exchange(queued, std::nullopt).value());
+    if (result.fault) fail_for_index(phase.train_step, Mode::kTraining, phase.train.samples.dataset(), *result.fault);
+    return result;
   }
 
   // Takes in the time of a step. Returns whether the watch has renewed its verdict.

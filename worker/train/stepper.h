@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "engine/runtime/executor.h"
+#include "engine/training/index_faults.h"
 #include "worker/config/graphs.h"
 
 namespace traind {
@@ -13,6 +14,8 @@ class Stepper {
   struct Result {
     float loss;
     float lr;
+    // The same on every rank.
+    std::optional<IndexFault> fault;
   };
 
   Stepper(const Phase& phase, const std::vector<ProgramPlan>& programs, State& state, Arena& arena, int rank = 0);
@@ -41,7 +44,9 @@ class Stepper {
 
  private:
   const Phase& phase_;
-  int32_t share_begin_;
+  int rank_;
+  // For ports::kSampleNumbers. Empty if the programs check no indices.
+  std::vector<float> sample_numbers_;
   std::deque<Executor> executors_;
 };
 

@@ -7,12 +7,12 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "proto/scores.h"
 #include "worker/checkpoint/starting_point.h"
 #include "worker/config/defaults.h"
 #include "worker/config/lost_samples.h"
 #include "worker/device/job_device.h"
 #include "worker/link/log.h"
+#include "worker/train/descriptions.h"
 #include "worker/train/divergence.h"
 #include "worker/train/hash_ahead.h"
 #include "worker/train/saver.h"
@@ -273,11 +273,9 @@ class Trainer {
     say("found {} {}: {} for training, {} for validation", planned.train_samples() + planned.validation_samples(),
         recipe_.volumes.empty() ? "samples" : "cases", planned.train_samples(), planned.validation_samples());
     if (recipe_.total_steps == 0 || awaits_timing(recipe_.spec)) return;
-    say("phase {} of {}: size {}, batch {}{}{}, steps {} to {}, {} planned", index + 1, recipe_.phases.size(),
-        fmt::join(planned.shape(), " x "), phase.batch(),
-        group_.size() > 1 ? fmt::format(" as {} on each of {} ranks", phase.share(), group_.size()) : "",
-        phase.micro_batch() < phase.share() ? fmt::format(" in micro-batches of {}", phase.micro_batch()) : "",
-        cursor_.step() + 1, std::min(phase.end_step(), recipe_.total_steps), format_bytes(planned.peak_bytes()));
+    say("phase {} of {}: {}, steps {} to {}, {} planned", index + 1, recipe_.phases.size(),
+        describe_batch(phase, planned), cursor_.step() + 1, std::min(phase.end_step(), recipe_.total_steps),
+        format_bytes(planned.peak_bytes()));
   }
 
   void set_waiting(const std::string& reason) {
@@ -338,9 +336,9 @@ class Trainer {
 
   // Waits for the queued step, and moves the cursor to it.
   void finish_step(Stage& stage) {
-    const auto [loss, lr] = stage.stepper.result(*std::exchange(stage.queued, std::nullopt));
+    const Stepper::Result result = stage.finish_queued();
     const int32_t step = cursor_.step() + 1;
-    require_finite("loss", loss, step);
+    require_finite("loss", result.loss, step);
     cursor_.set_step(step);
 
     const double seconds = seconds_since(std::exchange(stage.step_start, Clock::now()));
@@ -350,9 +348,9 @@ class Trainer {
     status_.samples_per_second = stage.phase.batch() / stage.pace.seconds_per_step();
     status_.eta_seconds = (steps_left + stage.later_steps) * stage.pace.seconds_per_step();
     status_.data_wait_seconds = earlier_wait_seconds_ + stage.wait_seconds();
-    telemetry_.record(
-        {step, loss, lr, elapsed_seconds(), status_.phase, stage.step_bytes, device_.allocator().stats().cached},
-        status_);
+    telemetry_.record({step, result.loss, result.lr, elapsed_seconds(), status_.phase, stage.step_bytes,
+                       device_.allocator().stats().cached},
+                      status_);
   }
 
   // The step stays queued unless something needs its results. Its validation comes before its checkpoint, so that
@@ -397,18 +395,11 @@ class Trainer {
     result.set_epoch(status_.epoch);
     require_finite("validation loss", result.loss(), result.step());
     say("epoch {}, step {}: validation loss {:.4f}{} on {} samples", result.epoch(), result.step(), result.loss(),
-        describe_scores(result), result.samples());
+        describe_scores(result, recipe_.task().metric), result.samples());
     internal::WorkerMessage message;
     *message.mutable_validation() = result;
     telemetry_.send(std::move(message));
     return result;
-  }
-
-  std::string describe_scores(const v1::Validation& result) const {
-    std::string text;
-    for (const Score& score : scores_of(result, recipe_.task().metric))
-      text += fmt::format(", {} {:.4f}", score.name, score.value);
-    return text;
   }
 
   void save(const std::optional<v1::Validation>& validation) {

@@ -242,6 +242,7 @@ const FormatDef& image_folder_format() {
       .targets = {fields::kLabel},
       .spatial_axes = 2,
       .validation_fraction = 0.1,
+      .feeds_by_name = true,
       .recognises = [](const Source& source, const fs::path& path) { return source.is_folder(path); },
       .survey = survey_class_folders,
       .scan = [](const ScanRequest& request) -> std::shared_ptr<const Dataset> {

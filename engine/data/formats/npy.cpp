@@ -1,9 +1,12 @@
-// A folder with x.npy and y.npy, read as samples are needed. It gives f32 of the stored shape.
+// A folder with x.npy and y.npy, read as samples are needed. It gives f32 of the stored shape. A graph that is fed
+// by name has a file for each input instead of x.npy.
 
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/data/array_set.h"
 #include "engine/data/augment.h"
+#include "engine/data/named_arrays.h"
 #include "engine/data/npy_targets.h"
 
 namespace traind {
@@ -11,8 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Checkpoints store a hash of each chunk, so its size must stay.
-constexpr int64_t kChunkBytes = 1 << 20;
 // Grey and alpha, RGB, or RGBA.
 constexpr int64_t kMostColours = 4;
 
@@ -44,7 +45,7 @@ Shape shape_of_sample(const NpyArray& x, bool allows_rows, bool channels_last) {
   return sample;
 }
 
-class Npy final : public Dataset {
+class Npy final : public ArraySet {
  public:
   explicit Npy(const ScanRequest& request)
       : x_(request.source.open(request.path / "x.npy")),
@@ -52,20 +53,13 @@ class Npy final : public Dataset {
         sample_(shape_of_sample(x_, request.takes_rows, channels_last_)),
         per_sample_(sample_.count()),
         y_(request.source.open(request.path / "y.npy"), request, x_.shape()[0], sample_) {
-    info_.samples = x_.shape()[0];
     y_.describe({DType::kF32, sample_}, info_);
-    info_.samples_per_chunk = std::max<int64_t>(kChunkBytes / bytes_of(1), 1);
-    fingerprints().reset((info_.samples - 1) / info_.samples_per_chunk + 1);
-    const uint64_t version = version_now();
-    for (int64_t chunk = 0; chunk < fingerprints().size(); ++chunk) {
-      fingerprints().set(chunk, {{bytes_of(samples_in(chunk)), version}});
-    }
+    take_arrays({&x_, &y_.array()});
   }
 
   std::unique_ptr<SampleReader> reader(const Transform& transform) const override {
     return std::make_unique<Reader>(*this, transform);
   }
-  int64_t reader_bytes(const Transform& /*transform*/, int /*readers*/) const override { return 0; }
 
   int32_t class_of(int64_t index) const override { return y_.class_of(index); }
   void read_targets(int64_t index, const Sample& sample) const override {
@@ -75,24 +69,13 @@ class Npy final : public Dataset {
     return copy_key_of(x_.file(), x_.offset_of(index * per_sample_), x_.bytes_of(per_sample_), effort);
   }
 
-  // The header says what the bytes mean, so it counts too.
-  uint64_t hash_chunk(int64_t chunk) const override {
-    uint64_t hash = 0;
-    for (const auto& [array, values] : {std::pair(&x_, per_sample_), std::pair(&y_.array(), y_.per_sample())}) {
-      hash = hash_of(array->file(), 0, array->offset_of(0), hash);
-      hash = hash_of(array->file(), array->offset_of(chunk * info_.samples_per_chunk * values),
-                     array->bytes_of(samples_in(chunk) * values), hash);
-    }
-    return hash;
-  }
-
  private:
   class Reader final : public SampleReader {
    public:
     Reader(const Npy& set, Transform transform) : set_(set), transform_(std::move(transform)) {}
 
     std::optional<SkippedFile> read(int64_t index, Random& random, const Sample& sample) override {
-      set_.check(index / set_.info().samples_per_chunk);
+      set_.check(index);
       set_.read_input(index, sample.view<float>(fields::kImage).data());
       set_.y_.read(index, sample);
       augment_values(transform_, random, sample.view<float>(fields::kImage), sample.view<uint8_t>(fields::kMask));
@@ -103,15 +86,6 @@ class Npy final : public Dataset {
     const Npy& set_;
     Transform transform_;
   };
-
-  int64_t bytes_of(int64_t samples) const {
-    return samples * (x_.bytes_of(per_sample_) + y_.array().bytes_of(y_.per_sample()));
-  }
-  int64_t samples_in(int64_t chunk) const {
-    return std::min(info_.samples_per_chunk, info_.samples - chunk * info_.samples_per_chunk);
-  }
-  uint64_t version_now() const { return combined(stamp_of(x_.file()), stamp_of(y_.array().file())).version; }
-  void check(int64_t chunk) const { check_unchanged(chunk, {bytes_of(samples_in(chunk)), version_now()}); }
 
   void read_input(int64_t index, float* out) const {
     if (channels_last_) return x_.read(index * per_sample_, per_sample_, out);
@@ -146,6 +120,7 @@ std::optional<Survey> survey(const Source& source, const fs::path& folder) {
 }
 
 std::shared_ptr<const Dataset> scan(const ScanRequest& request) {
+  if (!request.inputs.empty()) return scan_named_arrays(request);
   if (request.source.list(request.path).empty()) {
     refuse("{} is empty; it must hold x.npy and y.npy", request.path.string());
   }
@@ -157,9 +132,10 @@ std::shared_ptr<const Dataset> scan(const ScanRequest& request) {
 const FormatDef& npy_format() {
   static const FormatDef format{
       .name = "npy",
-      .layout = "a folder with x.npy and y.npy",
+      .layout = "a folder with x.npy, or NAME.npy for each input of a graph, and y.npy",
       .targets = {fields::kLabel, fields::kTags, fields::kValues, fields::kMask},
       .keys = {"label_values"},
+      .feeds_by_name = true,
       .recognises = recognises,
       .survey = survey,
       .scan = scan,

@@ -72,7 +72,8 @@ export class Evaluation {
     const { step, samples, mistakes } = this.#result;
     return [
       `The checkpoint of step ${count(step)}, on ${count(samples)} validation samples.`,
-      mistakes.length === 0 && " It makes no mistakes.",
+      // A graph's own loss does not tell which samples are wrong.
+      mistakes.length === 0 && this.#job.spec.loss?.name !== "model" && " It makes no mistakes.",
       !this.#isCurrent() && " There is a better one now.",
     ];
   }

@@ -61,6 +61,7 @@ export function score(value) {
 // The names of the scores that any of the validations has: the job's metric, and then the others.
 export const scoreNames = (job, validations) =>
   [...new Set(validations.flatMap(({ scores }) => Object.keys(scores)))]
+    .filter((name) => name !== "loss")
     .sort((one, other) => (other === metricOf(job)) - (one === metricOf(job)) || one.localeCompare(other));
 
 const metricOf = (job) => job.spec.validation?.metric;

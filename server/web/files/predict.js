@@ -7,6 +7,7 @@ import { count, number, percent } from "./format.js";
 const MOST_PHOTOS = 20;
 const MOST_ROWS = 5;
 const PREVIEW_PIXELS = 240;
+const TABLE_ENDINGS = [".csv", ".tsv", ".tab"];
 
 // A canvas needs no URL, so the page's policy need not allow one. It stays empty for a format that the browser lacks.
 function preview(file) {
@@ -20,9 +21,14 @@ function preview(file) {
   return canvas;
 }
 
-function answerOf({ error, label, labels, probabilities, values }, classes) {
+function answerOf({ error, label, labels, probabilities, values, outputs }, classes) {
   if (error) return h("p.error", null, error);
   const row = (name, ...cells) => h("div.row", null, h("span", { title: name }, name), cells);
+  const own = Object.entries(outputs).sort(([one], [other]) => one.localeCompare(other));
+  if (own.length) {
+    return own.map(([name, { shape, values: numbers }]) => row(name, h("b", null,
+      numbers.length <= MOST_ROWS ? numbers.map((one) => number(Number(one))).join(", ") : `${shape.join(" × ")} numbers`)));
+  }
   if (values.length) {
     const shown = values.slice(0, 4 * MOST_ROWS);
     return [
@@ -38,10 +44,14 @@ function answerOf({ error, label, labels, probabilities, values }, classes) {
 }
 
 // A file's first sample has the index 0, and a photo has no other.
-const labelAnswers = ({ classes, predictions }, files) =>
-  predictions.filter(({ index }) => index === 0).map((prediction, place) =>
+function labelAnswers({ classes, predictions }, chosen) {
+  const firsts = predictions.filter(({ index }) => index === 0);
+  const isTable = ({ name }) => TABLE_ENDINGS.some((ending) => name.toLowerCase().endsWith(ending));
+  const files = firsts.length < chosen.length ? chosen.filter((file) => !isTable(file)) : chosen;
+  return firsts.map((prediction, place) =>
     h("div.answer", null, preview(files[place]),
       h("div", null, h("p.muted.small", null, files[place].name), answerOf(prediction, classes))));
+}
 
 const keyOf = (legend) => h("ul.key", null, legend.map(({ name, color }) => h("li", null, swatch(color), name)));
 const failure = (path, error) => h("div.overlay", null, h("p.muted.small", null, path), h("p.error", null, error));
@@ -111,7 +121,9 @@ export class Predictor {
       this.#button.textContent = "Choose files";
       this.#say("empty", "Drop a file anywhere on this page to see its mask.");
     }
-    this.#input.accept = job.input_extensions.join();
+    // A table among the photos gives them their further inputs.
+    const tables = job.input_names.length > 1 ? TABLE_ENDINGS : [];
+    this.#input.accept = [...job.input_extensions, ...tables].join();
   }
 
   #say(selector, text) {
