@@ -13,9 +13,11 @@ from peft.tuners.lora import LoraLayer
 from safetensors.torch import load, load_file, save_file
 from torch import nn
 from torch.nn import functional
+from transformers import BertConfig, BertForSequenceClassification, GPT2Config, GPT2LMHeadModel
 from transformers.pytorch_utils import Conv1D
 from twin import floats_of, full_except, write_set
 
+import traind
 from harness import Daemon
 from traind.onnx_export import export_module
 
@@ -58,15 +60,17 @@ CASES = {
 }
 
 
-def initial_factors(ctl, job):
-    """At a rate of 0, they stay as they began."""
-    job_id = ctl.train(job | {"optimizer": {"name": "sgd", "lr": 0}, "max_steps": 1})["id"]
+# At a rate of 0, the factors stay as they began.
+STANDING_STILL = {"optimizer": {"name": "sgd", "lr": 0}, "max_steps": 1}
+
+
+def factors_of(ctl, job_id):
     (path,) = ctl.state.glob(f"**/{job_id}/**/optimizer.safetensors")
     return load_file(path)
 
 
 def adapted_by_peft(module, targets, trained_in_full, factors):
-    has_input_rows = isinstance(module, WithInputRows)
+    has_input_rows = any(isinstance(layer, Conv1D) for layer in module.modules())
     config = LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules=targets, fan_in_fan_out=has_input_rows)
     model = get_peft_model(copy.deepcopy(module), config).eval()  # Frozen batch norms keep their statistics.
     for name, layer in model.base_model.model.named_modules():
@@ -83,6 +87,18 @@ def adapted_by_peft(module, targets, trained_in_full, factors):
 def create_optimizer(model, name, **options):
     trained = [one for one in model.parameters() if one.requires_grad]
     return (torch.optim.SGD if name == "sgd" else torch.optim.AdamW)(trained, **options)
+
+
+def assert_merges_alike(start, ours, peers):
+    """Each tensor may be off by a thousandth of its own update, and a few times what fp32 costs PEFT."""
+    exact, single = (floats_of(peer.merge_and_unload()) for peer in peers)
+    others = floats_of(ours), floats_of(start), single
+    worst = 0
+    for name, tensor in exact.items():
+        error, update, rounding = ((other[name] - tensor).norm().item() for other in others)
+        assert error <= 1e-3 * update + 4 * rounding, f"{name}: {error=:.1e}, {update=:.1e}, {rounding=:.1e}"
+        worst = max(worst, error / update) if update else worst
+    print(f"\nThe worst tensor is off by {worst:.1e} of its update")
 
 
 @pytest.mark.parametrize("case", full_except(CASES, "vit"))
@@ -107,8 +123,9 @@ def test_two_steps_match_peft(tmp_path, case):
 
     with Daemon(tmp_path) as daemon:
         ctl = daemon.ctl
+        factors = factors_of(ctl, ctl.train(job | STANDING_STILL)["id"])
         # The head of the weights has the job's classes, and a graph's own head is trained.
-        start = adapted_by_peft(module, peft_targets, [] if name else ["head", "fc"], initial_factors(ctl, job))
+        start = adapted_by_peft(module, peft_targets, [] if name else ["head", "fc"], factors)
         peers = [copy.deepcopy(start).to(dtype) for dtype in (torch.float64, torch.float32)]
         optimizers = [create_optimizer(peer, **job["optimizer"]) for peer in peers]
         losses = []
@@ -133,11 +150,52 @@ def test_two_steps_match_peft(tmp_path, case):
     np.testing.assert_allclose([one["probabilities"] for one in predictions], expected, atol=1e-4)
     np.testing.assert_allclose(torch.from_numpy(logits).softmax(1), expected[:BATCH], atol=1e-4)
 
-    exact, single = (floats_of(peer.merge_and_unload()) for peer in peers)
-    others = floats_of(ours), floats_of(module), single
-    worst = 0
-    for tensor, values in exact.items():
-        error, update, rounding = ((other[tensor] - values).norm().item() for other in others)
-        assert error <= 1e-3 * update + 4 * rounding, f"{tensor}: {error=:.1e}, {update=:.1e}, {rounding=:.1e}"
-        worst = max(worst, error / update) if update else worst
-    print(f"\n{case}: the worst tensor is off by {worst:.1e} of its update")
+    assert_merges_alike(module, ours, peers)
+
+
+def bert():
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    dropouts = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    # At the usual scale, the updates of queries and keys would be lost in rounding.
+    config = BertConfig(vocab_size=50, num_labels=CLASSES, initializer_range=0.2, **sizes, **dropouts)
+    return BertForSequenceClassification(config)
+
+
+def gpt2():
+    dropouts = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0)
+    return GPT2LMHeadModel(GPT2Config(vocab_size=50, n_embd=32, n_layer=2, n_head=2, use_cache=False, **dropouts))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("create", "targets", "heads"),
+    [(bert, r".*attention\.(self\.(query|key|value)|output\.dense)", ["classifier"]), (gpt2, r".*attn\.c_\w+", [])],
+    ids=["bert", "gpt2"],
+)
+def test_the_defaults_match_peft_on_a_module_with_its_own_loss(tmp_path, create, targets, heads):
+    torch.manual_seed(0)
+    module, tokens = create(), torch.randint(1, 50, (2 * BATCH, 7))
+    data = {"input_ids": tokens, "labels": torch.randint(CLASSES, (2 * BATCH,)) if heads else tokens}
+    job = {
+        "model": {"lora": {"rank": RANK, "alpha": ALPHA}, "pretrained": True},
+        "data": {"shuffle": False},
+        "batch": BATCH,
+        "epochs": 1,
+        "optimizer": SGD,
+        "schedule": {"name": "constant", "warmup_epochs": 0},
+    }
+    ours = copy.deepcopy(module)
+    with Daemon(tmp_path) as daemon:
+        client = traind.Client(state_dir=daemon.ctl.state)
+        trained = client.run(job, model=module, data=data)
+        client.load_into(trained, ours)
+        factors = factors_of(daemon.ctl, daemon.ctl.train(trained.spec | STANDING_STILL)["id"])
+    start = adapted_by_peft(module, targets, heads, factors)
+    peers = [copy.deepcopy(start).to(dtype) for dtype in (torch.float64, torch.float32)]
+    for peer in peers:
+        optimizer = create_optimizer(peer, **SGD)
+        for first in (0, BATCH):
+            optimizer.zero_grad()
+            peer(**{name: rows[first : first + BATCH] for name, rows in data.items()}).loss.backward()
+            optimizer.step()
+    assert_merges_alike(module, ours, peers)

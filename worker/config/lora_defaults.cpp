@@ -27,7 +27,8 @@ using Names = std::vector<std::string>;
 
 // What a phase's forward pass is made of.
 struct Outline {
-  explicit Outline(const StepConfig& config) {
+  explicit Outline(StepConfig config) {
+    config.score_names = {kLossOutput};  // Only a graph with its own loss reads them.
     Graph graph = evaluation_graph(config, table);
     std::vector<int64_t> rows;
     for (const WeightUse& use : weight_uses(graph)) {
@@ -132,8 +133,6 @@ void check_unfrozen(const v1::LoraSpec& lora, const Outline& outline) {
   }
 }
 
-bool has_own_loss(const Recipe& recipe) { return recipe.spec.loss().name() == "model"; }
-
 // A head with as many outputs may still be for other classes than the data's.
 bool has_head_for(const Recipe& trial, const Names& classes) {
   if (!keeps_whole_head(trial, trial.task(), classes.empty() ? trial.output_names : classes)) return false;
@@ -148,7 +147,7 @@ bool has_new_head(const Recipe& trial, const Outline& outline, const Names& clas
   const Model& model = trial.model();
   const std::string weight = model.head + std::string(kWeightEnding);
   if (outline.table.find(weight) == nullptr) return false;
-  if (!has_own_loss(trial)) return !has_head_for(trial, classes);
+  if (!trial.task().has_own_loss()) return !has_head_for(trial, classes);
   if (outline.read_otherwise.contains(weight) || (trial.weights && trial.weights->has(weight))) return false;
   const auto summary = std::ranges::find(model.imported.weights, weight, &WeightSummary::name);
   return summary == model.imported.weights.end() || !(summary->looks_trained || summary->is_frozen);
@@ -180,12 +179,12 @@ void unfreeze(v1::LoraSpec& lora, const Names& modules) {
 }
 
 // Whether a batch's slices give the batch's own step.
-bool can_slice(const Recipe& recipe, const Outline& outline) {
+bool can_slice(const Recipe& recipe, const TaskDef& task, const Outline& outline) {
   const Freezing freezing = freezing_of(recipe.spec.model());
   const auto is_tracked = [&](const StateSpec& spec) {
     return spec.role == StateRole::kStatistic && !freezing.batch_norms && !freezing.covers(spec.name);
   };
-  return recipe.model().fixed.batch == 0 && !has_own_loss(recipe) &&
+  return recipe.model().fixed.batch == 0 && !task.has_own_loss() &&
          std::ranges::none_of(outline.table.specs(), is_tracked);
 }
 
@@ -232,10 +231,11 @@ void fit_lora_to_model(Recipe& recipe, const Recipe& trial, const Names& classes
   if (!recipe.spec.has_resume_from()) unfreeze(lora, new_modules(trial, outline, classes));
   if (lora.targets().empty()) choose_targets(recipe, outline);
   check_targets(recipe, outline);
-  if (is_on_cpu && can_slice(recipe, outline)) choose_micro_batches(recipe, trial);
+  if (is_on_cpu && can_slice(recipe, trial.task(), outline)) choose_micro_batches(recipe, trial);
   if (!fine_tunes(recipe.spec.model()) && !recipe.spec.has_resume_from()) {
-    recipe.warnings.emplace_back(
-        "model.lora freezes the model, and its weights are not pretrained ones; name those in model.weights");
+    recipe.warnings.push_back(fmt::format(
+        "model.lora freezes the model, and its weights are not pretrained ones; name those in model.weights{}",
+        recipe.spec.model().has_onnx() ? ", or set model.pretrained if the graph's own are" : ""));
   }
 }
 
