@@ -54,7 +54,7 @@ const Processor* find_processor(std::string_view name) {
 std::optional<Size> size_in(const ConfigFile& file, const std::string& key, const Size& usual) {
   if (!file.has(key)) return usual;
   const auto side = [&](const Json& value) {
-    if (!value.is_number_integer() || value < 1 || value > kMostSide) {
+    if (!value.is_number() || value < 1 || value > kMostSide || value != value.get<int>()) {
       file.refuse_value(key, fmt::format("in whole pixels, from 1 to {}", kMostSide));
     }
     return value.get<int>();
