@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save_file
 
-from harness import SHARED, Daemon, Trainctl
+from harness import SHARED, TIMEOUT, Daemon, Trainctl
 from mock_hub import MockHub, hub_environment
 from sample_data import write_image_folder
 
@@ -162,4 +162,7 @@ def test_a_frozen_dinov2_learns_the_pets_with_no_tuning(alone):
         "model": {"weights": "hf://facebook/dinov2-small", "freeze": ["[!h]*"]},
         "data": {"train": str(pets / "train"), "validation": str(pets / "val")},
     }
-    assert alone.train(job)["validation"]["top1"] >= 0.985
+    with alone.start("run", job, "--json") as process:
+        stdout, stderr = process.communicate(timeout=6 * TIMEOUT)  # Two cores may take longer than the usual limit.
+    assert process.returncode == 0, stderr
+    assert json.loads(stdout)["validation"]["top1"] >= 0.985

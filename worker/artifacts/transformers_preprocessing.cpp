@@ -131,7 +131,7 @@ bool record_framing(const Framing& framing, int channels, internal::Preprocessin
   const auto& [resized, cropped] = framing;
   const bool is_whole = cropped.height == resized.height && cropped.width == resized.width;
   const bool is_square = cropped.height == cropped.width && resized.height == resized.width;
-  if (!is_whole && !(is_square && cropped.height <= resized.height)) return false;
+  if (!is_whole && (!is_square || cropped.height > resized.height)) return false;
   // A job resizes to floor(size / crop_pct), which must not round to one less.
   double crop_pct = static_cast<double>(cropped.height) / resized.height;
   while (std::floor(cropped.height / crop_pct) < resized.height) crop_pct = std::nextafter(crop_pct, 0.0);
