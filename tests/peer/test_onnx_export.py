@@ -63,6 +63,9 @@ def test_a_row_of_outputs(ctl, name):
     export = Export(ctl, job)
     assert export.signature() == {"image": ["batch", *shape], "values" if task == "regress" else "logits": ["batch", 3]}
     assert export.metadata["task"] == task
+    operators = export.operators()
+    assert "Conv" in operators
+    assert "Transpose" not in operators or "LayerNormalization" in operators
 
     outputs = export(x)
     answers = {"classify": softmax(outputs), "multilabel": 1 / (1 + np.exp(-outputs)), "regress": outputs}
@@ -85,6 +88,30 @@ SEGMENTERS = {
 @pytest.mark.parametrize("name", SEGMENTERS)
 def test_a_segmenter(ctl, name):
     check_segmenter(ctl, *SEGMENTERS[name])
+
+
+@pytest.mark.parametrize("keys", [{}, {"mean": [0.5, 0.2, 0.4], "std": [0.3, 0.1, 0.2]}])
+def test_a_segmenters_metadata_prepares_an_image(ctl, keys):
+    random = np.random.default_rng(0)
+    photos = random.integers([256, 128, 200], size=(4, 32, 48, 3)).astype(np.uint8)
+    for index, pixels in enumerate(photos):
+        for folder, array in (("images", pixels), ("masks", np.uint8(200) * (pixels[..., 0] > 128))):
+            (ctl.folder / "set" / folder).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(array).save(ctl.folder / f"set/{folder}/{index}.png")
+    job = {"model": {"name": "unet", "filters": [8, 8]}, "data": {"train": "set"} | keys, "shape": [32, 48], "batch": 2}
+    job = train_from_random_weights(ctl, job | {"steps": 2})
+    export = Export(ctl, job)
+    steps = export.preprocessing
+    assert (steps["normalization"], steps["clip"], steps["overlap"]) == (["fixed" if keys else "case"], [], 0.5)
+    image = photos[0] / 255
+    mean, std = (steps["mean"], steps["std"]) if keys else (image.mean((0, 1)), image.std((0, 1)))
+    (logits,) = export(((image - mean) / std).transpose(2, 0, 1)[None])
+
+    ctl("predict", job["id"], "set/images/0.png", "-o", "masks")
+    mask = np.asarray(Image.open(ctl.folder / "masks/0.png"))
+    is_clear = abs(logits[0] - logits[1]) > TOLERANCE
+    assert set(mask[is_clear]) == {0, 200}
+    assert np.array_equal(mask[is_clear], np.take(steps["label_values"], logits.argmax(0))[is_clear])
 
 
 DETECTORS = {

@@ -33,14 +33,23 @@ void describe_photos(const PhaseSettings& phase, Json& preprocessing) {
   if (transform.boxes) preprocessing.update({{"crop_mode", "letterbox"}, {"crop_pct", 1.0}, {"fill", kPaddingLevel}});
 }
 
+// What `predict` does to a volume, or to an image that gets a mask.
+void describe_cases(const SavedModel& model, Json& preprocessing) {
+  preprocessing["overlap"] = sliding_windows(model.phase()).overlap;
+  const internal::Preprocessing& recorded = model.manifest().preprocessing();
+  if (!model.knows_preprocessing() || recorded.interpolation().empty() || !recorded.normalization().empty()) return;
+  // "case" does not clip, so a case that is clipped and then standardised by itself has no name.
+  if (!recorded.mean().empty() || recorded.clip().empty()) {
+    preprocessing["normalization"].push_back(recorded.mean().empty() ? "case" : "fixed");
+  }
+}
+
 Metadata metadata_of(const SavedModel& model, Metadata metadata) {
   const PhaseSettings& phase = model.phase();
   const auto& size = model.manifest().preprocessing().input_size();
   Json preprocessing = Json::parse(to_json(model.manifest().preprocessing()));
   if (phase.task.has_masks()) {
-    if (phase.model.spatial_axes == 3 || phase.format.resamples()) {
-      preprocessing["overlap"] = sliding_windows(phase).overlap;
-    }
+    if (phase.model.spatial_axes == 3 || phase.format.resamples()) describe_cases(model, preprocessing);
   } else if (model.knows_preprocessing() && size.size() == 3 && (size[0] == 1 || size[0] == 3)) {
     describe_photos(model.photo_phase(), preprocessing);
   }
