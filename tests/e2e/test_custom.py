@@ -11,6 +11,7 @@ from safetensors.numpy import load
 
 import graphs
 import named_graphs as named
+from exports import Export
 from harness import Daemon, figures_of, state_of
 from named_graphs import sentences, write_arrays
 from stand_ins import StandIns
@@ -229,6 +230,8 @@ def test_a_tables_columns_feed_the_inputs(ctl, folder, has_photo, has_loss):
     answer = ctl.json("predict", job["id"], table, *[folder] * has_photo)
     found = outputs_of(answer, "risk") if has_loss else np.log([one["probabilities"] for one in answer["predictions"]])
     np.testing.assert_allclose(found, risk if has_loss else named.log_softmax(risk), atol=1e-4)
+    steps = Export(ctl, job).preprocessing
+    assert (steps["input_columns"], steps["std"]) == (job["spec"]["data"]["input_columns"], [0.25] * 3 * has_photo)
 
     table.write_text(table.read_text().replace(";2;", ";2,5;", 1))
     assert 'row 4, column "Site": "2,5" is no integer' in ctl.refusal("submit", spec | {"data": data})

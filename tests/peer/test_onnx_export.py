@@ -1,5 +1,7 @@
 """ONNX Runtime runs the export of each family and task, at other batches than the job's, as `predict` does."""
 
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -90,7 +92,7 @@ def test_a_segmenter(ctl, name):
     check_segmenter(ctl, *SEGMENTERS[name])
 
 
-@pytest.mark.parametrize("keys", [{}, {"mean": [0.5, 0.2, 0.4], "std": [0.3, 0.1, 0.2]}])
+@pytest.mark.parametrize("keys", [{}, {"normalization": ["case"]}])
 def test_a_segmenters_metadata_prepares_an_image(ctl, keys):
     random = np.random.default_rng(0)
     photos = random.integers([256, 128, 200], size=(4, 32, 48, 3)).astype(np.uint8)
@@ -99,19 +101,20 @@ def test_a_segmenters_metadata_prepares_an_image(ctl, keys):
             (ctl.folder / "set" / folder).mkdir(parents=True, exist_ok=True)
             Image.fromarray(array).save(ctl.folder / f"set/{folder}/{index}.png")
     job = {"model": {"name": "unet", "filters": [8, 8]}, "data": {"train": "set"} | keys, "shape": [32, 48], "batch": 2}
-    job = train_from_random_weights(ctl, job | {"steps": 2})
+    job = ctl.train(job | {"steps": 60, "optimizer": {"name": "adamw", "lr": 0.02}, "validation": {"every_epochs": 60}})
     export = Export(ctl, job)
     steps = export.preprocessing
-    assert (steps["normalization"], steps["clip"], steps["overlap"]) == (["fixed" if keys else "case"], [], 0.5)
+    assert (steps["normalization"], steps["clip"], steps["overlap"]) == (["case" if keys else "fixed"], [], 0.5)
     image = photos[0] / 255
-    mean, std = (steps["mean"], steps["std"]) if keys else (image.mean((0, 1)), image.std((0, 1)))
+    mean, std = (image.mean((0, 1)), image.std((0, 1))) if keys else (steps["mean"], steps["std"])
     (logits,) = export(((image - mean) / std).transpose(2, 0, 1)[None])
 
     ctl("predict", job["id"], "set/images/0.png", "-o", "masks")
     mask = np.asarray(Image.open(ctl.folder / "masks/0.png"))
     is_clear = abs(logits[0] - logits[1]) > TOLERANCE
     assert set(mask[is_clear]) == {0, 200}
-    assert np.array_equal(mask[is_clear], np.take(steps["label_values"], logits.argmax(0))[is_clear])
+    values = [steps["labels"][name] for name in json.loads(export.metadata["classes"])]
+    assert np.array_equal(mask[is_clear], np.take(values, logits.argmax(0))[is_clear])
 
 
 DETECTORS = {

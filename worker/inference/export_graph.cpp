@@ -16,7 +16,8 @@
 namespace traind {
 namespace {
 
-using Json = nlohmann::ordered_json;
+// Its keys are sorted, so the order of a protobuf map does not reach the file.
+using Json = nlohmann::json;
 
 // What `predict` does to a photo. A checkpoint leaves out the keys that it had no say in.
 void describe_photos(const PhaseSettings& phase, Json& preprocessing) {
@@ -53,6 +54,7 @@ Metadata metadata_of(const SavedModel& model, Metadata metadata) {
   } else if (model.knows_preprocessing() && size.size() == 3 && (size[0] == 1 || size[0] == 3)) {
     describe_photos(model.photo_phase(), preprocessing);
   }
+  if (phase.data.has_input_columns()) preprocessing["input_columns"] = Json::parse(to_json(phase.data.input_columns()));
   metadata["preprocessing"] = preprocessing.dump();
   metadata["task"] = phase.task.name;
   metadata.erase("format");  // It is that of the tensors' file.
