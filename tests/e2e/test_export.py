@@ -22,7 +22,8 @@ def test_the_manuals_example_and_our_own_importer_predict_as_the_job(ctl):
 
     pixels = np.random.default_rng(0).integers(256, size=(30, 45, 3), dtype=np.uint8)
     Image.fromarray(pixels).save(ctl.folder / "photo.png")
-    imported = ctl.train({"model": {"onnx": "model.onnx"}, "data": {"format": "synthetic"}, "max_steps": 0})
+    synthetic = {"format": "synthetic", "samples": 4}
+    imported = ctl.train({"model": {"onnx": "model.onnx"}, "data": synthetic, "batch": 2, "max_steps": 0})
     answers = export.example(CLASSIFIER)["probabilities"]
     for each in (job, imported):
         (prediction,) = ctl.json("predict", each["id"], "photo.png")["predictions"]
