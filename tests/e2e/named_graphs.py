@@ -1,7 +1,11 @@
 """Graphs whose inputs are fed by name, each beside the same function in float64 NumPy."""
 
+import csv
+import io
+
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
 
 from graphs import node
 
@@ -136,3 +140,20 @@ def write_arrays(folder, arrays):
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
     return str(folder)
+
+
+def write_patients(folder, has_photo):
+    """Returns the table, and the arguments of clinic_risk()."""
+    random = np.random.default_rng(0)
+    vitals, site, smokes = random.normal(size=(12, 2)).round(3), np.arange(12) % 3, np.arange(12) % 4 == 0
+    colours = random.integers(0, 256, (12, 3), np.uint8)
+    text = io.StringIO()
+    rows = csv.writer(text, delimiter=";")
+    rows.writerow(["photo"] * has_photo + ["pulse", "Site", "weight", "smokes", "outcome"])
+    for index in range(12):
+        Image.new("RGB", (8, 8), tuple(colours[index])).save(folder / f"{index:02}.png")
+        pulse, weight = (f"{number:.4f}".replace(".", ",") for number in vitals[index])
+        cells = [pulse, site[index], weight, "yes" if smokes[index] else "no", index % 2]
+        rows.writerow([f"{index:02}.png"] * has_photo + cells)
+    (folder / "patients.csv").write_text(text.getvalue())
+    return folder / "patients.csv", (vitals, site, smokes, *[(colours / 255 - 0.5) / 0.25] * has_photo)

@@ -1,7 +1,5 @@
 """Graphs with named inputs, and with their own loss."""
 
-import csv
-import io
 import os
 
 import numpy as np
@@ -12,7 +10,7 @@ from safetensors.numpy import load
 import graphs
 import named_graphs as named
 from exports import Export
-from harness import Daemon, figures_of, state_of
+from harness import Daemon, figures_of
 from named_graphs import sentences, write_arrays
 from stand_ins import StandIns
 
@@ -195,33 +193,49 @@ def test_a_built_in_task_takes_several_inputs(ctl, folder):
     np.testing.assert_allclose([one["probabilities"] for one in answer["predictions"]], np.exp(logs), atol=1e-5)
 
 
-def write_patients(folder, has_photo):
-    """Returns the table, and the arguments of clinic_risk()."""
-    random = np.random.default_rng(0)
-    vitals, site, smokes = random.normal(size=(12, 2)).round(3), np.arange(12) % 3, np.arange(12) % 4 == 0
-    colours = random.integers(0, 256, (12, 3), np.uint8)
-    text = io.StringIO()
-    rows = csv.writer(text, delimiter=";")
-    rows.writerow(["photo"] * has_photo + ["pulse", "Site", "weight", "smokes", "outcome"])
-    for index in range(12):
-        Image.new("RGB", (8, 8), tuple(colours[index])).save(folder / f"{index:02}.png")
-        pulse, weight = (f"{number:.4f}".replace(".", ",") for number in vitals[index])
-        cells = [pulse, site[index], weight, "yes" if smokes[index] else "no", index % 2]
-        rows.writerow([f"{index:02}.png"] * has_photo + cells)
-    (folder / "patients.csv").write_text(text.getvalue())
-    return folder / "patients.csv", (vitals, site, smokes, *[(colours / 255 - 0.5) / 0.25] * has_photo)
+def test_so_it_takes_one_input_of_integers_from_x(ctl, folder):
+    nodes = [
+        graphs.node("Gather", "words.weight ids", "vectors"),
+        graphs.node("ReduceSum", "vectors second", "sums", keepdims=0),
+    ]
+    model = named.named_model(
+        nodes, {"words.weight": (named.WORDS, 2)}, {"ids": (named.INTEGER, ("n", "t"))}, {"sums": ("n", "k")}
+    )
+    data = {"x": sentences(8)["ids"].astype(">u2"), "y": np.linspace(0, 1, 16).reshape(8, 2)}
+    job = ctl.train(job_of(folder, model, data, data))
+    errors = trained_weights(ctl, job)["words.weight"][data["x"]].sum(1) - data["y"]
+    assert job["validation"]["scores"]["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
+
+
+def test_class_folders_feed_a_photo_and_its_class_and_a_damaged_one_leaves_no_zeros(ctl, folder):
+    nodes = [
+        graphs.node("GlobalAveragePool", "photo", "means"),
+        graphs.node("Flatten", "means", "colours"),
+        graphs.node("Gemm", "colours head.weight", "logits", transB=1),
+        graphs.node("SoftmaxCrossEntropyLoss", "logits kind", "loss"),
+    ]
+    inputs = {"photo": (named.FLOAT, ("n", 3, 8, 8)), "kind": (named.INTEGER, ("n",))}
+    model = named.named_model(nodes, {"head.weight": (2, 3)}, inputs, {"loss": ()})
+    for index in range(104):
+        (path := folder / f"photos/{index // 52}/{index:03}.png").parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), "red" if index < 52 else "blue").save(path)
+    path.write_bytes(path.read_bytes()[:-24])
+    data = {"train": str(folder / "photos"), "validation": str(folder / "photos"), "mean": [0], "std": [1]}
+    job = ctl.train({"model": graphs.save(model, folder / "model.onnx"), "data": data, "batch": 16, "max_steps": 0})
+    red, blue = -np.diag(named.log_softmax(named.weights_of(model)["head.weight"].T[[0, 2]]))
+    assert (job["validation"]["samples"], job["skipped_samples"]) == (103, 1)
+    assert job["validation"]["loss"] == pytest.approx((52 * red + 51 * blue) / 103, rel=1e-5)
 
 
 @pytest.mark.parametrize(("has_photo", "has_loss"), [(True, False), (True, True), (False, True)])
 def test_a_tables_columns_feed_the_inputs(ctl, folder, has_photo, has_loss):
-    table, inputs = write_patients(folder, has_photo)
+    table, inputs = named.write_patients(folder, has_photo)
     data = {"train": str(table), "validation": str(table)} | ({"mean": [0.5], "std": [0.25]} if has_photo else {})
     spec = {"model": graphs.save(named.clinic(has_photo, has_loss), folder / "model.onnx"), "batch": 8, "epochs": 1}
     if not has_loss:
         assert 'no column for the input "vitals"' in ctl.refusal("submit", spec | {"data": data})
         data["target_columns"], spec["task"] = ["outcome"], "classify"
     job = ctl.train(spec | {"data": data})
-    assert state_of(job) == "SUCCEEDED"
     assert job["spec"]["data"]["input_columns"]["vitals"] == ["pulse", "weight"]
 
     risk, outcome = named.clinic_risk(trained_weights(ctl, job), *inputs), np.arange(12) % 2

@@ -20,6 +20,7 @@ from nibabel.orientations import axcodes2ornt, inv_ornt_aff
 from PIL import Image
 
 import graphs
+import named_graphs
 from graphs import node
 from harness import BIN, ROOT, TIMEOUT, environment, process_status, until
 from sample_data import write_coco
@@ -243,6 +244,23 @@ def built_in_model(folder, random, scale):
     return Case(job, folder / "set/x.npy")
 
 
+def long_sentences(folder, random, scale):
+    """Named inputs of every type, for a graph with its own loss."""
+    arrays = named_graphs.sentences(about(random, 200), about(random, 20_000 * scale))
+    data = {"train": named_graphs.write_arrays(folder / "set", arrays), "validation_fraction": 0.3}
+    model = graphs.save(named_graphs.bag_of_words(), folder / "model.onnx")
+    return Case({"model": model, "data": data, "batch": 16, "optimizer": {"lr": 0}}, folder / "set")
+
+
+def long_table(folder, random, scale):
+    """Its columns are the inputs."""
+    count = about(random, 30_000 * scale)
+    rows = np.column_stack([random.normal(size=(count, 3)), random.integers(0, 2, (count, 2))])
+    np.savetxt(folder / "set.csv", rows, "%g", ",", header="pulse,weight,outcome,site,smokes", comments="")
+    model = graphs.save(named_graphs.clinic(has_photo=False, has_loss=True), folder / "model.onnx")
+    return Case({"model": model, "data": {"train": str(folder / "set.csv")}, "batch": 512}, folder / "set.csv")
+
+
 def peak_of(pid):
     return int(process_status(pid).get("VmHWM", "0").split()[0]) * 1024
 
@@ -298,6 +316,8 @@ CASES = [
     tangled_graph,
     large_weights,
     built_in_model,
+    pytest.param(long_sentences, marks=pytest.mark.slow),
+    pytest.param(long_table, marks=pytest.mark.slow),
 ]
 
 

@@ -10,6 +10,8 @@ import pytest
 from PIL import Image
 
 import evaluated
+import graphs
+import named_graphs
 import shapes
 from harness import TIMEOUT, phased_job, state_of, tiny_job
 from sample_data import COLOURS, write_npy
@@ -53,15 +55,15 @@ class Visit:
         self.page.goto(f"{self.home}#/jobs/{job['id']}")
         self.sign_in()
 
-    def drop(self, path):
-        """Drops the file on the page's title, as from a file manager."""
-        script = """([name, bytes]) => {
+    def drop(self, *paths):
+        """Drops the files on the page's title, as from a file manager."""
+        script = """(files) => {
           const dataTransfer = new DataTransfer();
-          dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+          for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
           const event = new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true });
           document.querySelector("main h1").dispatchEvent(event);
         }"""
-        self.page.evaluate(script, [path.name, list(path.read_bytes())])
+        self.page.evaluate(script, [[path.name, list(path.read_bytes())] for path in paths])
 
     def click(self, title):
         self.page.get_by_role("button", name=title, exact=True).first.click()
@@ -252,6 +254,19 @@ def test_tags_and_values_are_predicted_and_errors_have_curves_of_their_own(daemo
     visit.drop(tmp_path / "0.png")
     expected = ctl.json("predict", job["id"], "0.png")["predictions"][0]["values"][0]
     assert float(visit.see(".answer .row", "degrees").locator("b").text_content()) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_graphs_own_outputs_are_shown_for_a_photo_that_is_dropped_with_its_table(daemon, visit, tmp_path):
+    table, _ = named_graphs.write_patients(tmp_path, has_photo=True)
+    model = graphs.save(named_graphs.clinic(has_loss=True), tmp_path / "model.onnx")
+    job = daemon.ctl.train({"model": model, "data": {"train": str(table)}, "batch": 4, "epochs": 1})
+    visit.open(job)
+    assert "mistakes" not in visit.see("[role=status]", "validation samples").text_content()
+    visit.drop(table, tmp_path / "03.png")
+    (expected,) = daemon.ctl.json("predict", job["id"], table, "03.png")["predictions"]
+    shown = visit.see(".answer .row", "risk").locator("b").text_content()
+    assert list(map(float, shown.split(", "))) == pytest.approx(expected["outputs"]["risk"]["values"], rel=1e-3)
 
 
 @pytest.mark.slow

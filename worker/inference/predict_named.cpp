@@ -67,19 +67,30 @@ class NamedPredictor {
     return config;
   }
 
-  // The first group that can be predicted for settles the schema and the outputs.
   NamedSamples open(const NamedFiles::Group& group) {
     NamedSamples samples = files_.open(group);
     if (!outputs_.empty() && samples.schema == schema_) return samples;
-    const StepConfig config = config_for(samples.schema);
-    if (samples.schema.fields.empty()) refuse_missing(config);
+    // Trying the graph takes too long to repeat for each of many photos.
+    if (refused_ && refused_->first == samples.schema) throw Error(refused_->second);
+    try {
+      settle(samples.schema);
+    } catch (const Error& error) {
+      refused_.emplace(samples.schema, error);
+      throw;
+    }
+    return samples;
+  }
+
+  // The first group that can be predicted for settles the schema and the outputs.
+  void settle(const Schema& schema) {
+    const StepConfig config = config_for(schema);
+    if (schema.fields.empty()) refuse_missing(config);
     check_extents(config, "its arrays differ");
     std::vector<Field> outputs = has_own_outputs() ? own_outputs(config) : logits(config);
     if (!outputs_.empty())
       refuse("its inputs or their shapes are not those of the first samples; predict for it apart");
-    schema_ = samples.schema;
+    schema_ = schema;
     outputs_ = std::move(outputs);
-    return samples;
   }
 
   // Does nothing if none is missing.
@@ -197,6 +208,7 @@ class NamedPredictor {
   Schema schema_;
   std::vector<Field> outputs_;
   bool is_one_by_one_ = false;
+  std::optional<std::pair<Schema, Error>> refused_;
 
   std::optional<Executor> executor_;
   std::map<std::string, std::vector<std::byte>> batch_;
