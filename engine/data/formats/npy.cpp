@@ -132,7 +132,7 @@ std::shared_ptr<const Dataset> scan(const ScanRequest& request) {
 const FormatDef& npy_format() {
   static const FormatDef format{
       .name = "npy",
-      .layout = "a folder with x.npy, or NAME.npy for each input of a graph, and y.npy",
+      .layout = "a folder with x.npy and y.npy, or with NAME.npy for each input of a graph",
       .targets = {fields::kLabel, fields::kTags, fields::kValues, fields::kMask},
       .keys = {"label_values"},
       .feeds_by_name = true,
