@@ -109,13 +109,16 @@ PhotoSheet::PhotoSheet(const ScanRequest& request)
     refuse("its photos could be those in {} or in {}; set data.root to one of them", finder().folder().string(),
            photos_.rival->string());
   }
+  skip_units(head);
+}
 
-  bool holds_units = head.size() > 1 && head[0][image_].empty();
-  for (size_t column = 0; holds_units && column < head[0].cells.size(); ++column) {
-    const std::string_view cell = head[0][column];
-    holds_units = cell.empty() || cell == "-" || (!is_number(cell) && is_number(head[1][column]));
+void PhotoSheet::skip_units(std::span<const HeadRow> rows) {
+  bool holds_units = rows.size() > 1 && rows[0][image_].empty();
+  for (size_t column = 0; holds_units && column < rows[0].cells.size(); ++column) {
+    const std::string_view cell = rows[0][column];
+    holds_units = cell.empty() || cell == "-" || (!is_number(cell) && is_number(rows[1][column]));
   }
-  if (holds_units) last_header_row_ = head[0].number;
+  if (holds_units) last_header_row_ = rows[0].number;
 }
 
 // Titles above the header have one cell.
@@ -128,6 +131,7 @@ void PhotoSheet::take_plain_header(const Head& head) {
     if (!names_[column].empty()) named_ = column + 1;
   }
   last_header_row_ = header->number;
+  skip_units({header + 1, head.end()});
 }
 
 void PhotoSheet::guess_image_column(const Head& head) {

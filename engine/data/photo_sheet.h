@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,8 @@ class PhotoSheet {
   static constexpr size_t kNoColumn = SIZE_MAX;
 
   void take_plain_header(const Head& head);
+  // Takes the rows below the header.
+  void skip_units(std::span<const HeadRow> rows);
   void guess_image_column(const Head& head);
   size_t guess_header(const Head& head) const;
   void check_length(const Row& row) const;

@@ -150,6 +150,7 @@ def write_patients(folder, has_photo):
     text = io.StringIO()
     rows = csv.writer(text, delimiter=";")
     rows.writerow(["photo"] * has_photo + ["pulse", "Site", "weight", "smokes", "outcome"])
+    rows.writerow([""] * has_photo + ["1/min", "-", "kg", "", ""])
     for index in range(12):
         Image.new("RGB", (8, 8), tuple(colours[index])).save(folder / f"{index:02}.png")
         pulse, weight = (f"{number:.4f}".replace(".", ",") for number in vitals[index])

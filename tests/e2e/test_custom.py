@@ -248,4 +248,4 @@ def test_a_tables_columns_feed_the_inputs(ctl, folder, has_photo, has_loss):
     assert (steps["input_columns"], steps["std"]) == (job["spec"]["data"]["input_columns"], [0.25] * 3 * has_photo)
 
     table.write_text(table.read_text().replace(";2;", ";2,5;", 1))
-    assert 'row 4, column "Site": "2,5" is no integer' in ctl.refusal("submit", spec | {"data": data})
+    assert 'row 5, column "Site": "2,5" is no integer' in ctl.refusal("submit", spec | {"data": data})
