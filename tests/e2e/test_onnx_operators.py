@@ -112,12 +112,12 @@ MIDDLES = {
 def test_the_loss_and_the_outputs_are_onnx_runtimes(ctl, name):
     job = ctl.train(job_of(ctl, language_model(*MIDDLES[name])))
     loss, logits = onnxruntime.InferenceSession(ctl.folder / "net.onnx").run(None, DATA)
-    assert ctl.losses(job["id"]) == pytest.approx([loss], rel=1e-5)
+    assert job["loss"] == pytest.approx(loss.item(), rel=1e-5)
+    kernels = [kernel["op"] for kernel in ctl.json("profile", job["id"])["kernels"]]
+    assert kernels.count("attention") == ("capped" not in name)
     (ctl.folder / "set/labels.npy").unlink()
     found = [one["outputs"]["logits"]["values"] for one in ctl.json("predict", job["id"], "set")["predictions"]]
     np.testing.assert_allclose(found, logits.reshape(SAMPLES, -1), atol=2e-5)
-    kernels = [kernel["op"] for kernel in ctl.json("profile", job["id"])["kernels"]]
-    assert kernels.count("attention") == ("capped" not in name)
 
 
 @pytest.mark.parametrize("label", [WORDS, -1])

@@ -124,7 +124,7 @@ def indexing():
 
 
 DISTILBERT = {"vocab_size": WORDS, "dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 24, "initializer_range": 0.3}
-DISTILBERT |= {"dropout": 0.0, "attention_dropout": 0.0, "qa_dropout": 0.0}
+DISTILBERT |= {"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0}
 GPT2 = {"vocab_size": WORDS, "n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 12, "initializer_range": 0.3}
 GPT2 |= {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0, "use_cache": False}
 T5 = {"vocab_size": WORDS, "d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 2, "num_heads": 2, "dropout_rate": 0.0}
@@ -134,16 +134,17 @@ EAGER = {"attn_implementation": "eager"}
 MODELS = {
     "bert": of_transformers("BertForSequenceClassification", BERT, classes),
     "eager bert": of_transformers("BertForMaskedLM", BERT | EAGER, words),
-    "distilbert": of_transformers("DistilBertForQuestionAnswering", DISTILBERT, answers),
+    "distilbert": of_transformers("DistilBertForSequenceClassification", DISTILBERT, classes),
     "roberta": of_transformers("RobertaForMaskedLM", BERT, words, padding=1),
     "mpnet": of_transformers("MPNetForSequenceClassification", BERT, classes, padding=1),
     "gpt2": of_transformers("GPT2LMHeadModel", GPT2, words),
     "eager gpt2": of_transformers("GPT2ForSequenceClassification", GPT2 | EAGER | {"pad_token_id": 0}, classes),
     "llama": of_transformers("LlamaForCausalLM", DECODER | {"tie_word_embeddings": True}, words),
-    "t5": of_transformers("T5ForConditionalGeneration", T5, words),
+    "t5": of_transformers("T5ForConditionalGeneration", T5 | EAGER, words),
     "clip": clip,
     "mae": mae,
     "encoder": encoder,
     "indexing": indexing,
 }
+answering_bert = of_transformers("BertForQuestionAnswering", BERT, answers)
 padded_bert = of_transformers("BertForTokenClassification", BERT | {"num_labels": WORDS}, every_word)

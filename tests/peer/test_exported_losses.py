@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from exported_models import MODELS, SAMPLES, OwnLoss, padded_bert
+from exported_models import MODELS, SAMPLES, OwnLoss, answering_bert, padded_bert
 from safetensors.torch import load
 from torch import nn
 from torch.nn import functional
@@ -16,6 +16,9 @@ from harness import Daemon
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
 
 BATCH, RATE = SAMPLES // 2, 0.01
+ATTENTIONS = {"t5": 6, "clip": 4, "mae": 4, "indexing": 0}
+# Names of tied tensors that no module uses them under, so that the file does not tell them.
+UNCALLED = {"model.shared.weight", "model.cls.predictions.bias", "model.lm_head.bias"}
 
 
 def export(module, data, path, **options):
@@ -68,8 +71,9 @@ def assert_trains_like(ctl, make, exporter):
     for name, field in data.items():
         np.save(folder / f"{name}.npy", field.numpy())
     exporter(module.train(), data, ctl.folder / "net.onnx")
+    frozen = [name for name, weight in module.named_parameters() if not weight.requires_grad]
     job = {
-        "model": {"onnx": "net.onnx"},
+        "model": {"onnx": "net.onnx", "freeze": frozen},
         "data": {"train": str(folder), "shuffle": False},
         "batch": BATCH,
         "epochs": 1,
@@ -78,7 +82,7 @@ def assert_trains_like(ctl, make, exporter):
     }
     result = ctl.train(job)
     exact, losses = trained_by_pytorch(module, data)
-    assert ctl.losses(result["id"]) == pytest.approx(losses, rel=1e-4)
+    assert [loss for _, loss in ctl.losses(result["id"])] == pytest.approx(losses, rel=1e-4)
 
     # The TorchScript exporter keeps one name of a tied weight, and none of an unused one.
     found, ours = load(ctl.weights(result["id"])), copy.deepcopy(module)
@@ -96,8 +100,11 @@ def assert_trains_like(ctl, make, exporter):
 def test_two_steps_match_float64_and_the_export_runs(ctl, name, exporter):
     ours, data, result, found = assert_trains_like(ctl, MODELS[name], exporter)
     if exporter is not by_tracing:
-        assert found.keys() == ours.state_dict().keys()
+        assert ours.state_dict().keys() - found.keys() <= UNCALLED
+    kernels = [kernel["op"] for kernel in ctl.json("profile", result["id"])["kernels"]]
+    assert kernels.count("attention") == ATTENTIONS.get(name, 2)
     ctl("export", result["id"], "-o", path := ctl.folder / f"{result['id']}.onnx")
+    data = {key: field[:BATCH] for key, field in data.items()}
     (loss,) = onnxruntime.InferenceSession(path).run(None, {key: field.numpy() for key, field in data.items()})
     assert loss == pytest.approx(ours(*data.values()).item(), rel=1e-4)
 
@@ -105,6 +112,11 @@ def test_two_steps_match_float64_and_the_export_runs(ctl, name, exporter):
 @pytest.mark.parametrize("name", ["gpt2", "eager bert"])
 def test_a_head_that_was_stored_transposed_stays_tied(ctl, name):
     assert_trains_like(ctl, MODELS[name], with_constants_folded)
+
+
+def test_the_positions_of_an_answer_are_learnt(ctl):
+    """The TorchScript exporter cannot write this one."""
+    assert_trains_like(ctl, answering_bert, by_dynamo)
 
 
 def test_the_padding_row_is_not_trained(ctl):

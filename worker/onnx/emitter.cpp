@@ -124,7 +124,11 @@ Tensor Emitter::map(const Formula& formula, const Tensors& operands) {
   for (const Tensor& one : operands) shape = joint_shape(shape, one.shape());
   const Element element = formula.result.value_or(operands.back().element());
   if (formula.fold != nullptr && std::ranges::all_of(operands, &Tensor::is_constant)) {
-    return fold(formula, operands, shape, element);
+    if (shape.count() <= kMostExpanded) return fold(formula, operands, shape, element);
+    Tensors few;
+    Shape least;
+    for (const Tensor& one : operands) least = joint_shape(least, few.emplace_back(one.compacted()).shape());
+    return expand(fold(formula, few, least, element), shape);
   }
   if (shape.count() == 0) refuse("a tensor of shape {} has no elements to compute with", to_string(shape));
   const Dims order = leading_order(operands, shape.rank());

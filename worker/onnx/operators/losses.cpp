@@ -66,7 +66,8 @@ Labels labels_of(const Call& call, const Rows& rows) {
   Emitter& emit = call.emit();
   const Tensor& given = call.input(1);
   if (given.element() != Element::kInteger || given.shape() != rows.label_shape()) {
-    refuse("its labels must be integers of the shape {}", to_string(rows.label_shape()));
+    refuse("its labels must be integers of the shape {}{}", to_string(rows.label_shape()),
+           given.is_constant() ? "; len(x) fixes the batch in an export, and x.shape[0] does not" : "");
   }
   const int64_t ignored = call.integer("ignore_index", INT64_MIN);
   const bool ignores = ignored >= INT32_MIN && ignored <= INT32_MAX;
