@@ -37,12 +37,17 @@ Tensor stretched(const Tensor& constant, const Shape& shape) {
 }
 
 Tensor fold(const Formula& formula, Tensors operands, const Shape& shape, Element element) {
-  for (Tensor& operand : operands) operand = stretched(operand, shape);
+  for (Tensor& operand : operands) {
+    if (operand.shape() != shape) operand = stretched(operand, shape);
+  }
   const bool is_uniform = std::ranges::all_of(operands, [](const Tensor& one) { return one.uniform().has_value(); });
   Numbers result(is_uniform ? std::min<int64_t>(shape.count(), 1) : shape.count());
   Numbers arguments(operands.size());
   for (int64_t index = 0; index < std::ssize(result); ++index) {
-    for (size_t i = 0; i < operands.size(); ++i) arguments[i] = operands[i].at(index);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const std::optional<double> same = operands[i].uniform();
+      arguments[i] = same ? *same : operands[i].at(index);
+    }
     const double exact = formula.fold(arguments.data());
     result[index] = element == Element::kFloat ? static_cast<float>(exact) : std::trunc(exact);
   }
@@ -89,7 +94,8 @@ Value Emitter::value(const Tensor& tensor, const Dims& order) {
   constexpr double kBase = 1 << 16;
   Numbers high;
   for (double& number : numbers) {
-    if (!(number >= INT32_MIN && number <= INT32_MAX)) refuse("{} is not an integer of 32 bits", number);
+    if (std::isnan(number) || number < INT32_MIN || number > INT32_MAX)
+      refuse("{} is not an integer of 32 bits", number);
     high.push_back(std::trunc(number / kBase));
     number -= high.back() * kBase;
   }

@@ -135,8 +135,10 @@ const Numbers& Tensor::stored() const {
 }
 
 double Tensor::at(int64_t index) const {
+  // Counting the shape's elements would take most of the time of folding.
+  if (numbers_ && numbers_->size() > 1 && index < std::ssize(*numbers_)) return (*numbers_)[index];
   if (index >= shape_.count()) refuse("a tensor of shape {} has no element {}", to_string(shape_), index);
-  return stored()[stored().size() == 1 ? 0 : index];
+  return stored().front();
 }
 
 Numbers Tensor::numbers() const {
