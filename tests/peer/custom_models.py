@@ -141,4 +141,27 @@ def distillation(is_tiny, dropout=0.0):
     return Case(Pair(student, teacher), data, distillation_loss, reference)
 
 
+def t5(is_tiny):
+    """Its attention has a learnt bias."""
+    sizes = {"vocab_size": 50, "d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 2, "num_heads": 2}
+    config = transformers.T5Config(**sizes, dropout_rate=0, decoder_start_token_id=0)
+    data = sentences(50) | {"labels": torch.randint(50, (SAMPLES, 5))}
+    return Case(transformers.T5ForConditionalGeneration(config), data, None, own_loss)
+
+
+def clip(is_tiny):
+    """Its loss takes the len() of a batch."""
+    tower = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = tower | {"vocab_size": 50, "bos_token_id": 1, "eos_token_id": 2}
+    config = transformers.CLIPConfig(
+        text_config=text, vision_config=tower | {"image_size": 8, "patch_size": 4}, projection_dim=8
+    )
+
+    def loss(model, batch):
+        return model(**batch, return_loss=True).loss
+
+    data = sentences(50) | {"pixel_values": torch.randn(SAMPLES, 3, 8, 8)}
+    return Case(transformers.CLIPModel(config), data, loss, loss)
+
+
 CASES = [minilm, distilgpt2, two_tower, mae, distillation]

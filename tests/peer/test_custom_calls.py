@@ -12,8 +12,11 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 import traind
 from harness import Daemon
+from sample_data import write_image_folder
 from traind.batches import Data
 from traind.objective import Objective
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*validation samples are in the training set")
 
 BATCH, RATE = 4, 0.1
 SPEC = {
@@ -42,6 +45,16 @@ class Scoring(Net):
     def forward(self, features, labels=None, **_):
         logits = self.fc(features)
         return {"logits": logits} | ({} if labels is None else {"loss": entropy(logits, labels)})
+
+
+class Trailing(Net):
+    def forward(self, features, targets=None):
+        return (logits := self.fc(features)), None if targets is None else entropy(logits, targets)
+
+
+class Noisy(Net):
+    def forward(self, features):
+        return self.fc(features + torch.randn_like(features) if self.training else features)
 
 
 class Whole(Net):
@@ -76,6 +89,7 @@ CALLS = {
     "the module and a pair": (Net, (X, Y), lambda model, x, y: entropy(model(x), y), plain),
     "the module's own": (Scoring, {"label": Y, "features": X}, None, plain),
     "the module's own, picked": (Scoring, NAMED, lambda out: out["loss"], plain),
+    "the module's own, last": (Trailing, (X, Y), None, plain),
     "a trainer's": (Scoring, NAMED, lambda outputs, labels, items=None: entropy(outputs["logits"], labels), plain),
     "a module that takes the batch": (Whole, NAMED, None, plain),
     "no target": (Net, (X,), lambda out, x: functional.mse_loss(out, x), reconstruction),
@@ -98,9 +112,14 @@ def test_module_and_loss_get_what_their_parameters_say(call):
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("calls")) as daemon:
-        yield traind.Client(state_dir=daemon.ctl.state)
+def daemon(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("calls")) as running:
+        yield running
+
+
+@pytest.fixture
+def client(daemon):
+    return traind.Client(state_dir=daemon.ctl.state)
 
 
 def check_training(client, module, reference, spec=SPEC, **own):
@@ -198,6 +217,75 @@ def test_scores_and_predictions_are_the_modules(client, tmp_path):
 
 
 @pytest.mark.full
+def test_photos_on_the_daemons_disk_train_with_a_loss_of_the_callers(client, daemon):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
+    spec = SPEC | {"data": {"train": write_image_folder(daemon.ctl.folder / "photos", 30)}, "epochs": 5, "size": 12}
+    job = client.run(spec, model=module, loss=entropy, example=(torch.randn(1, 3, 8, 8), Y[:1]), progress=False)
+    assert job.validation.loss < 0.5 * np.log(3)
+    (prediction,) = client.predict(job, daemon.ctl.folder / "photos/red/2.jpg").predictions
+    assert np.argmax(prediction.outputs["output"].values) == 2
+
+
+@pytest.mark.full
+def test_a_table_of_the_photos_gives_them_their_other_inputs(client, daemon):
+    class Shifted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = nn.Parameter(torch.zeros(()))
+
+        def forward(self, image, age):
+            return image.mean((1, 2, 3)) * self.scale + age
+
+    write_image_folder(folder := daemon.ctl.folder / 'a "b" é', 6)
+    ages = {path: age for age, path in enumerate(folder.glob("*/*"))}
+    rows = [f"{path.relative_to(folder)},{age}\n" for path, age in ages.items()]
+    (table := folder / "ages.csv").write_text("file,age\n" + "".join(rows))
+    example = {"image": torch.randn(1, 3, 8, 8), "age": torch.ones(1)}
+    spec = {"data": {"train": table, "validation_fraction": 0}, "batch": 2, "max_steps": 0}
+    job = client.run(spec, model=Shifted(), loss=lambda out: out.mean(), example=example, progress=False)
+    found = {one.path: one.outputs["output"].values for one in client.predict(job, [table, folder]).predictions}
+    assert found == {str(path): [age] for path, age in ages.items()}
+
+
+@pytest.mark.full
+def test_lora_comes_home_merged(client):
+    module = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 3))
+    start = copy.deepcopy(module)
+    spec = SPEC | {"model": {"lora": {"rank": 1, "targets": ["0"]}}}
+    job = client.run(spec, model=module, loss=entropy, data=(X, Y), validation_data=(X[:5], Y[:5]), progress=False)
+    client.load_into(job, module)
+    assert torch.linalg.matrix_rank(module[0].weight - start[0].weight, rtol=1e-3) == 1
+    assert job.validation.loss == pytest.approx(entropy(module(X[:5]), Y[:5]).item())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("field", "index"), [("tokens", 3), ("tokens", -1), ("labels", -1)])
+def test_an_index_that_pytorch_refuses_fails_the_job(client, field, index):
+    data = {"tokens": Y.clone(), "labels": Y.clone()}
+    data[field][5] = index
+    loss = nn.CrossEntropyLoss(label_smoothing=0.1)
+    with pytest.raises(traind.JobFailed, match='sample "5" has an index outside'):
+        client.run(SPEC, model=nn.Embedding(3, 3), loss=loss, data=data, progress=False)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("options", [{"mode": "sum"}, {"mode": "mean", "padding_idx": 0}], ids=str)
+def test_a_bag_of_embeddings_trains(client, options):
+    def reference(bag, x, mask, y):
+        return entropy(bag((x > 0).long() + (x > 1)), y)
+
+    data = ((X > 0).long() + (X > 1), Y)
+    check_training(client, nn.EmbeddingBag(3, 3, **options), reference, data=data, loss=entropy)
+
+
+@pytest.mark.full
+def test_noise_that_eval_mode_would_leave_out_is_warned_of(client):
+    with pytest.warns(UserWarning, match="adds noise only in training mode"):
+        client.plan(SPEC, model=Noisy(), loss=entropy, data=(X, Y))
+
+
+@pytest.mark.full
 def test_a_field_that_nothing_reads_is_named(client):
     with pytest.warns(UserWarning, match="reads attention of `data`"):
         client.plan(SPEC, model=Scoring(), data=NAMED | {"attention": MASK})
@@ -208,6 +296,7 @@ def test_a_field_that_nothing_reads_is_named(client):
     [
         ({"data": {"a": X, "b": X, "y": Y}, "loss": entropy}, "forward takes features, and the batch has only a, b, y"),
         ({"example": X, "loss": entropy}, "the loss takes target"),
+        ({"example": X, "loss": lambda out, clean: functional.mse_loss(out, clean)}, "the loss takes clean"),
         ({"data": NAMED, "example": {"features": X, "mask": MASK}}, "`data` lacks mask"),
         ({"data": NAMED, "example": X[:, :2]}, r"features has the shape \(3,\) in `data`, and \(2,\) in `example`"),
         ({"data": NAMED, "loss": lambda out: out}, "return its mean"),

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from custom_models import CASES, SAMPLES, distilgpt2, mae, minilm
+from custom_models import CASES, SAMPLES, clip, distilgpt2, mae, minilm, t5
 
 import traind
 from harness import Daemon
@@ -50,6 +50,8 @@ def sizes():
     for make in CASES:
         yield pytest.param(make, True, id=f"tiny {make.__name__}", marks=[] if make is distilgpt2 else pytest.mark.full)
         yield pytest.param(make, False, id=make.__name__, marks=[pytest.mark.full, pytest.mark.slow])
+    for make in (t5, clip):
+        yield pytest.param(make, True, id=f"tiny {make.__name__}", marks=pytest.mark.full)
 
 
 @pytest.mark.parametrize(("make", "is_tiny"), list(sizes()))

@@ -141,12 +141,12 @@ def _call_of_loss(parameters: list[Parameter], keys: Sequence[Key], module_call:
     spare = [key for key in free if not calls_module or not module_call.has(key) or key in TARGET_NAMES]
     if len(unmatched) == 1 and unmatched[0] in TARGET_NAMES:
         spare = [key for key in spare if key in TARGET_NAMES] or spare
-    elif len(keys) == 1:  # An autoencoder's target is its input.
+    elif len(keys) == 1 and unmatched == ["x"]:  # An autoencoder's target is its input.
         spare = free
     is_by_position = len(unmatched) == 1 or all(isinstance(key, int) for key in keys)
     if len(unmatched) == len(spare) and is_by_position:
         named |= dict(zip(unmatched, spare, strict=True))
-    elif len(unmatched) == 1 and unmatched[0] not in TARGET_NAMES and BATCH not in named.values():
+    elif len(unmatched) == 1 < len(keys) and unmatched[0] not in TARGET_NAMES and BATCH not in named.values():
         named[unmatched[0]] = BATCH
     elif unmatched:
         raise ValueError(
@@ -191,6 +191,9 @@ class Objective(torch.nn.Module):  # type: ignore[misc]
             else:
                 known = (*MODULE_NAMES, *(one.name for one in of_module if _is_required(one)))
                 targets = 1 if not required else sum(name not in known for name in required[1:])
+                takes_labels = any(one.name in TARGET_NAMES for one in of_module[len(keys) - 1 : len(keys)])
+                if loss is None and wants_loss and takes_labels:
+                    inputs, targets = None, 0
                 count = len(inputs) if inputs else len(keys) - targets
                 self.module_call = _call_with_sequence(of_module, keys, count)
         self.loss_call = None if loss is None else _call_of_loss(of_loss, keys, self.module_call)
@@ -202,7 +205,9 @@ class Objective(torch.nn.Module):  # type: ignore[misc]
         outputs: dict[str, Any] = {}
         if self.loss_call is None or self.loss_call.has(OUTPUTS):
             values[OUTPUTS] = self.module_call(self.module, values)
-            outputs = _tensors_in(values[OUTPUTS])
+            outputs = _tensors_in(
+                values[OUTPUTS], any(name in TARGET_NAMES for name in self.module_call.takers.values())
+            )
         if self.loss_call is not None and self.loss is not None:
             own = {name: tensor for name, tensor in outputs.items() if tensor.ndim > 0}
             outputs = own | _losses_in(self.loss_call(self.loss, values))
@@ -235,8 +240,11 @@ class _Batch(dict[Key, Any]):
         return self[name]
 
 
-def _tensors_in(outputs: Any) -> dict[str, Any]:
-    """A module's tensors, by name. One without a name that is a single number is the loss, if it comes first."""
+def _tensors_in(outputs: Any, had_labels: bool = False) -> dict[str, Any]:
+    """A module's tensors, by name. Among nameless ones, the loss is a single number that comes first.
+
+    A later one may be just a penalty, unless the module `had_labels`.
+    """
     if dataclasses.is_dataclass(outputs) and not isinstance(outputs, Mapping):
         outputs = vars(outputs)
     elif hasattr(outputs, "_asdict"):
@@ -244,7 +252,8 @@ def _tensors_in(outputs: Any) -> dict[str, Any]:
     if isinstance(outputs, Mapping):
         return {str(name): value for name, value in outputs.items() if torch.is_tensor(value)}
     tensors = [one for one in tree_leaves(outputs) if torch.is_tensor(one)]
-    loss = {"loss": tensors.pop(0)} if tensors and tensors[0].ndim == 0 else {}
+    numbers = [index for index, one in enumerate(tensors) if one.ndim == 0 and (had_labels or index == 0)]
+    loss = {"loss": tensors.pop(numbers[0])} if numbers else {}
     return loss | {f"output_{index}" if index else "output": tensor for index, tensor in enumerate(tensors)}
 
 

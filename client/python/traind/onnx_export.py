@@ -91,6 +91,10 @@ def _export(
         raise TypeError("the module returns no tensor")
     if "loss" in outputs and not outputs["loss"].requires_grad:
         raise ValueError("the loss has no gradient for any of the module's parameters")
+    if tracing.adds_noise_only_in_training(objective, samples_from(arrays, 2)):
+        warnings.warn(
+            "the module adds noise only in training mode, and validation and predict will add it too", stacklevel=2
+        )
     for weight in objective.parameters():
         weight.requires_grad &= id(weight) in trained
     tracing.name_parts_once(objective, changed)

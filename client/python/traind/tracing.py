@@ -4,17 +4,18 @@ import builtins
 import copy
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from . import losses
+from . import stand_ins
 
 # Their own backward passes give the gradient that autograd would.
 PLAIN_FUNCTIONS = ("timm.", "torch.nn.")
+NOISES = (torch.randn, torch.randn_like, torch.normal, torch.Tensor.normal_)
 
 
 def check_hooks(module: Any) -> None:
@@ -74,6 +75,40 @@ def rehearse(module: Any, samples: Sequence[Any], trained: Collection[int]) -> t
             changed.add(id(buffer))
             buffer.data = before[name]
     return outputs, changed
+
+
+class _NoiseCounter(TorchFunctionMode):  # type: ignore[misc]
+    draws = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        self.draws += func in NOISES
+        return func(*args, **kwargs or {})
+
+
+def adds_noise_only_in_training(module: Any, samples: Sequence[Any]) -> bool:
+    """As a variational autoencoder may. A graph has one path, and validation knows to leave out only dropout."""
+
+    def draws() -> int:
+        with torch.random.fork_rng(devices=[]), torch.no_grad(), _NoiseCounter() as counter:
+            module(*samples)
+        return int(counter.draws)
+
+    modes = {part: part.training for part in module.modules()}
+    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    try:
+        in_training = draws()
+        for part in modes:
+            part.training = False
+        with suppress(Exception):  # The loss may not fit what eval mode returns.
+            return in_training > 0 and draws() < in_training
+        return True
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+        for buffer, before in buffers:
+            buffer.data = before
 
 
 def _check_backward(pending: list[Any], trained: Collection[int]) -> None:
@@ -148,7 +183,10 @@ class _DetachWithoutGrad(_DataAsDetach):
     ) -> Any:
         if func is torch._C._set_grad_enabled:
             self._has_grad = args[0]
-        result = super().__torch_function__(losses.STAND_INS.get(func, func), types, args, kwargs)
+        result = super().__torch_function__(stand_ins.STAND_INS.get(func, func), types, args, kwargs)
+        if func is torch.nn.functional.scaled_dot_product_attention:
+            # Its layout changes in the course of an export if its bias has a gradient, and a later view then fails.
+            result = result.clone(memory_format=torch.contiguous_format)
         if func is torch.nn.functional.embedding and kwargs and kwargs.get("padding_idx") is not None:
             is_padding = args[0] == kwargs["padding_idx"] % args[1].shape[0]  # That row gets no gradient.
             result = torch.where(is_padding.unsqueeze(-1), result.detach(), result)

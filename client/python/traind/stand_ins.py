@@ -1,4 +1,4 @@
-"""Stands in for those of PyTorch's losses that its ONNX exporter gets wrong."""
+"""Stands in for those of PyTorch's functions, mostly losses, that its ONNX exporter gets wrong."""
 
 from collections.abc import Callable
 from typing import Any
@@ -79,8 +79,20 @@ def _multilabel_soft_margin(logits: Any, target: Any, **options: Any) -> Any:
     return _reduced(losses.mean(-1), _reduction_in(options))
 
 
+def _embedding_bag(indices: Any, table: Any, **options: Any) -> Any:
+    """The exporter makes a loop, which bags of one size do not need."""
+    if indices.ndim != 2 or options["mode"] == "max" or options["scale_grad_by_freq"]:
+        return functional.embedding_bag(indices, table, **options)
+    padding = options["padding_idx"]
+    counts = torch.ones_like(indices) if padding is None else indices != padding % table.shape[0]
+    weights = counts if options["per_sample_weights"] is None else counts * options["per_sample_weights"]
+    sums = (functional.embedding(indices, table) * weights.unsqueeze(-1)).sum(1)
+    return sums if options["mode"] == "sum" else sums / counts.sum(1, keepdim=True).clamp(min=1)
+
+
 # A torch function mode gets these functions' options by name, and all of them.
 STAND_INS: dict[Any, Callable[..., Any]] = {
+    functional.embedding_bag: _embedding_bag,
     functional.nll_loss: _nll_loss,
     functional.cross_entropy: _cross_entropy,
     functional.binary_cross_entropy: _binary_cross_entropy,
