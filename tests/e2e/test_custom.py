@@ -165,6 +165,21 @@ def test_so_does_one_in_the_validation_set(ctl, folder):
     assert 'the validation sample "9" has an index outside the 3 rows' in failed["reason"]
 
 
+def test_a_segmenter_that_looks_its_pixels_up_refuses_one_out_of_range(ctl, folder):
+    nodes = [
+        graphs.node("ReduceSum", "x axes", "shades", keepdims=0),
+        graphs.node("Cast", "shades", "rows", to=named.INTEGER),
+        graphs.node("Gather", "shades.weight rows", "logits"),
+        graphs.node("Transpose", "logits", "y", perm=[0, 3, 1, 2]),
+    ]
+    model = graphs.model_of(nodes, {"shades.weight": (4, 2), "axes": np.int64([1])}, ("n", 1, 4, 4), ("n", 2, 4, 4))
+    x = np.arange(128.0).reshape(8, 1, 4, 4) % 4
+    job = ctl.train(job_of(folder, model, {"x": x, "y": x[:, 0] > 1}))
+    np.save(folder / "bright.npy", x + 1)
+    refusal = ctl("predict", job["id"], folder / "bright.npy", "-o", folder / "masks", status=2).stderr
+    assert "bright.npy: it has an index outside the 4 rows" in refusal
+
+
 @pytest.mark.parametrize("devices", [1, pytest.param(2, marks=TWO_CORES)])
 def test_a_budget_and_a_resume_keep_the_bits(ctl, folder, devices):
     job = job_of(folder, named.bag_of_words(), sentences(32), sentences(11), epochs=2, devices=devices)

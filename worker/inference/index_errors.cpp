@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/error.h"
 #include "base/utf8.h"
 #include "engine/training/index_faults.h"
 
@@ -19,11 +20,21 @@ void IndexErrors::read(const Executor& executor) {
 
 bool IndexErrors::report(int64_t place, std::span<float> row, v1::Prediction& prediction) {
   if (failed_checks_.empty() || failed_checks_[place] == 0) return false;
-  const auto [problem, is_new] = problems_.try_emplace(std::llround(failed_checks_[place]));
-  if (is_new) problem->second = valid_utf8(describe_check(config_, Mode::kEvaluation, problem->first));
-  prediction.set_error(fmt::format(R"(the sample "{}" has {})", prediction.index(), problem->second));
+  prediction.set_error(fmt::format(R"(the sample "{}" has {})", prediction.index(), problem_of(failed_checks_[place])));
   std::ranges::fill(row, NAN);
   return true;
+}
+
+void IndexErrors::refuse_any() {
+  for (const float check : failed_checks_) {
+    if (check > 0) refuse("it has {}", problem_of(check));
+  }
+}
+
+const std::string& IndexErrors::problem_of(float check) {
+  const auto [problem, is_new] = problems_.try_emplace(std::llround(check));
+  if (is_new) problem->second = valid_utf8(describe_check(config_, Mode::kEvaluation, problem->first));
+  return problem->second;
 }
 
 }  // namespace traind

@@ -20,8 +20,12 @@ class IndexErrors {
   // Returns whether the sample at this place of that run has an error. Its `row` of predictions then becomes NaN, so
   // that no later member of an ensemble answers for it.
   bool report(int64_t place, std::span<float> row, v1::Prediction& prediction);
+  // For a run whose batch is all of one input: refuses that if any part of it has an error.
+  void refuse_any();
 
  private:
+  const std::string& problem_of(float check);
+
   StepConfig config_;
   // Empty if the graph checks nothing.
   std::vector<float> failed_checks_;

@@ -117,8 +117,8 @@ class MaskPredictor {
     load(model_.phase().inference_batch, describe);
     const std::function<void()> on_batch = [&] { reporter_.count_batch(); };
     answer(scans, [&](const Scan& scan) {
-      predict_mask(open(scan), scan.files.front()->mask_file(), settings(), patch_model(executor_.value(), on_batch),
-                   extras_of(scan));
+      predict_mask(open(scan), scan.files.front()->mask_file(), settings(),
+                   patch_model(executor_.value(), index_errors_.value(), on_batch), extras_of(scan));
     });
   }
 
@@ -126,6 +126,7 @@ class MaskPredictor {
   void load(int64_t most_samples, const SavedModel::Describe& describe) {
     model_.load(most_samples, describe, [&](const ProgramPlan& program, State& state, Arena& arena) {
       executor_.emplace(program, state, arena);
+      index_errors_.emplace(program, step_config(model_.phase()));
     });
   }
 
@@ -187,7 +188,7 @@ class MaskPredictor {
     const std::function<void()> on_batch = [&] { reporter_.count_batch(); };
     for (int64_t index = 0; index < array.samples(); ++index) {
       array.read(index, batch);
-      patch_model(executor_.value(), on_batch)(batch, scores);
+      patch_model(executor_.value(), index_errors_.value(), on_batch)(batch, scores);
       mean.add(probabilities);
       if (!ensemble_.weights().is_last()) continue;
       choose_classes(probabilities, likeliest);
@@ -205,6 +206,7 @@ class MaskPredictor {
   const int64_t classes_;
   const LabelMap labels_;
   std::optional<Executor> executor_;
+  std::optional<IndexErrors> index_errors_;
 };
 
 }  // namespace

@@ -109,17 +109,24 @@ void list_confusion(std::vector<ConfusionCell> cells, const OutputName& name_of,
 
 }  // namespace
 
-PatchModel patch_model(Executor& executor, const std::function<void()>& on_batch) {
+PatchModel patch_model(Executor& executor, IndexErrors& errors, const std::function<void()>& on_batch) {
   return [&](std::span<const float> patches, std::span<float> probabilities) {
     on_batch();
     executor.write(fields::kImage, std::as_bytes(patches));
     executor.read(executor.run(), ports::kPredictions, std::as_writable_bytes(probabilities));
+    errors.read(executor);
+    errors.refuse_any();
   };
 }
 
 Validator::Validator(const Feed& feed, StepConfig config, const Options& options, const ProgramPlan& plan,
                      const std::optional<ProgramPlan>& short_plan, State& state, Arena& arena, ProcessGroup group)
-    : feed_(feed), config_(std::move(config)), options_(options), group_(group), executor_(plan, state, arena) {
+    : feed_(feed),
+      config_(std::move(config)),
+      options_(options),
+      group_(group),
+      executor_(plan, state, arena),
+      window_errors_(plan, config_) {
   if (feed.windows) return;
   if (short_plan) short_executor_.emplace(*short_plan, state, arena);
   loader_.emplace(feed.samples, feed.options_of(group.rank(), arena.allocator().backend().pinned_memory()));
@@ -256,7 +263,7 @@ void Validator::run_windows(const Progress& progress, const TakeSample& take) {
   const std::function<void()> on_batch = [&] { progress({}); };
   const VolumeScoring share{.rank = group_.rank(), .ranks = group_.size(), .gallery = options_.gallery};
   progress(config_.task->validate_volumes(feed_.samples, *feed_.windows, share, config_.loss,
-                                          patch_model(executor_, on_batch), take));
+                                          patch_model(executor_, window_errors_, on_batch), take));
 }
 
 }  // namespace traind

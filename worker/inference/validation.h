@@ -7,13 +7,15 @@
 #include "engine/training/steps.h"
 #include "traind/v1/job.pb.h"
 #include "worker/config/feeds.h"
+#include "worker/inference/index_errors.h"
 
 namespace traind {
 
 inline constexpr int64_t kBoxExamples = 6;
 
-// Runs a prediction graph on windows. Calls `on_batch` before each run. Both arguments must outlive the result.
-PatchModel patch_model(Executor& executor, const std::function<void()>& on_batch);
+// Runs a prediction graph on windows. Calls `on_batch` before each run, and refuses windows with an index out of range.
+// The arguments must outlive the result.
+PatchModel patch_model(Executor& executor, IndexErrors& errors, const std::function<void()>& on_batch);
 
 // Scores a model on a validation set, with the statistics and the scorer of its task.
 class Validator {
@@ -72,6 +74,7 @@ class Validator {
   std::optional<Loader> loader_;
   Executor executor_;
   std::optional<Executor> short_executor_;
+  IndexErrors window_errors_;
   // A batch's outputs, by name.
   std::map<std::string, std::vector<float>> outputs_;
 };

@@ -83,6 +83,18 @@ int64_t largest_plane(std::span<const VolumeLayout> layouts) {
   return voxels;
 }
 
+// Only a refusal is the case's fault. A device's error must keep its type.
+PatchModel naming_case(const PatchModel& model, std::string name) {
+  return [&model, name = std::move(name)](std::span<const float> patches, std::span<float> probabilities) {
+    try {
+      model(patches, probabilities);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kInvalidArgument) throw;
+      refuse("the validation sample {:?}: {}", name, error.what());
+    }
+  };
+}
+
 }  // namespace
 
 std::vector<SkippedFile> validate_volumes(const Subset& cases, const Windows& windows, const VolumeScoring& scoring,
@@ -105,7 +117,7 @@ std::vector<SkippedFile> validate_volumes(const Subset& cases, const Windows& wi
     const std::span labels = std::span(label_plane).first(layouts[i].plane_voxels());
     CaseScore score(windows.classes, scoring.class_weights);
     if (scoring.gallery != nullptr) scoring.gallery->begin(cases[i]);
-    sliding.run(source.image, layouts[i], model, [&](std::span<float> probabilities) {
+    sliding.run(source.image, layouts[i], naming_case(model, set.name(cases[i])), [&](std::span<float> probabilities) {
       source.labels.read_next(labels);
       score.add(probabilities, labels);
       if (scoring.gallery != nullptr) scoring.gallery->add(probabilities);
