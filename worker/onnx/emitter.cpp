@@ -40,14 +40,15 @@ Tensor fold(const Formula& formula, Tensors operands, const Shape& shape, Elemen
   for (Tensor& operand : operands) {
     if (operand.shape() != shape) operand = stretched(operand, shape);
   }
-  const bool is_uniform = std::ranges::all_of(operands, [](const Tensor& one) { return one.uniform().has_value(); });
-  Numbers result(is_uniform ? std::min<int64_t>(shape.count(), 1) : shape.count());
   Numbers arguments(operands.size());
+  std::vector<size_t> varying;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const std::optional<double> same = operands[i].uniform();
+    same ? void(arguments[i] = *same) : varying.push_back(i);
+  }
+  Numbers result(varying.empty() ? std::min<int64_t>(shape.count(), 1) : shape.count());
   for (int64_t index = 0; index < std::ssize(result); ++index) {
-    for (size_t i = 0; i < operands.size(); ++i) {
-      const std::optional<double> same = operands[i].uniform();
-      arguments[i] = same ? *same : operands[i].at(index);
-    }
+    for (const size_t i : varying) arguments[i] = operands[i].at(index);
     const double exact = formula.fold(arguments.data());
     result[index] = element == Element::kFloat ? static_cast<float>(exact) : std::trunc(exact);
   }
