@@ -4,6 +4,7 @@ import copy
 from collections import namedtuple
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -15,6 +16,7 @@ from harness import Daemon
 from sample_data import write_image_folder
 from traind.batches import Data
 from traind.objective import Objective
+from traind.onnx_export import export_module
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*validation samples are in the training set")
 
@@ -190,6 +192,12 @@ def test_len_leaves_the_batch_open_and_a_loop_gets_the_jobs(client):
 
     check_training(client, Net(), by_len, data=X, validation_data=X[:7], loss=lambda model, x: by_len(model, x, 0, 0))
     check_training(client, Net(), by_loop, data=X, loss=lambda model, x: by_loop(model, x, 0, 0))
+
+
+def test_a_convolution_of_one_pixel_leaves_the_batch_open(tmp_path):
+    export_module(nn.Conv2d(3, 2, 1), torch.zeros(2, 3, 4, 4), tmp_path / "model.onnx")
+    assert onnx.load(tmp_path / "model.onnx").graph.input[0].type.tensor_type.shape.dim[0].dim_param
+    assert torch.backends.mkldnn.enabled
 
 
 @pytest.mark.full

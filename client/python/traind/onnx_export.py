@@ -126,7 +126,7 @@ def _trace(objective: Objective, samples: tuple[Any, ...], any_size: bool, any_b
         dict.fromkeys([*([0] if any_batch else []), *range(2, one.ndim if any_size else 0)], torch.export.Dim.AUTO)
         for one in samples
     ]
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), tracing.plain_convolutions():
         warnings.filterwarnings("ignore", "Exporting a model while it is in training mode")
         return torch.onnx.export(
             objective,

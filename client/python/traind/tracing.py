@@ -237,6 +237,17 @@ def redirect_to_copy(objective: Any, original: Any) -> None:
 
 
 @contextmanager
+def plain_convolutions() -> Iterator[None]:
+    """PyTorch chooses a convolution's library by the size of the batch, which would limit an export to below 16."""
+    had_mkldnn, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    try:
+        with torch.backends.nnpack.flags(enabled=False):
+            yield
+    finally:
+        torch.backends.mkldnn.enabled = had_mkldnn
+
+
+@contextmanager
 def open_len() -> Iterator[None]:
     """Python's len() must give an int, which fixes the batch of an export. Within this, it gives the open extent."""
     plain = builtins.len
