@@ -82,7 +82,7 @@ inline unsigned atomicInc(unsigned* counter, unsigned limit) {
 }
 
 extern "C" {
-float erff(float) noexcept;
+float fabsf(float) noexcept;
 float expf(float) noexcept;
 float exp2f(float) noexcept;
 float logf(float) noexcept;

@@ -90,12 +90,7 @@ void share_reduction(const Launch& launch, FusedMapping& mapping, const DeviceIn
     mapping.block_rows = rows > device.lanes * kRowsPerThread ? kFusedThreads : std::min(useful_rows, device.lanes);
     mapping.block_columns = kFusedThreads / mapping.block_rows;
   }
-  // A sigmoid divides, and the slow path of a division is a call, which needs registers of its own.
-  const auto has_sigmoid = [](const Instruction& each) {
-    return each.op == ScalarOp::kSigmoid || each.op == ScalarOp::kSilu || each.op == ScalarOp::kSiluGradient;
-  };
-  const int64_t for_calls = std::ranges::any_of(launch.get<FusedKernel>().instructions, has_sigmoid) ? 12 : 0;
-  mapping.resident_blocks = resident_blocks(kFusedThreads, mapping.registers(launch) + for_calls);
+  mapping.resident_blocks = resident_blocks(kFusedThreads, mapping.registers(launch));
   const int64_t to_fill = device.multiprocessors * mapping.resident_blocks / ceil_div(columns, mapping.block_columns);
   mapping.parts = std::max<int64_t>(std::min(rows / (mapping.block_rows * kRowsPerThread), to_fill), 1);
   mapping.row_step = mapping.parts * mapping.block_rows;

@@ -140,7 +140,7 @@ class Writer {
       line("{} y{};", output == held_.output ? held_type(view) : vector_type(nest.output_operand(output), view),
            output);
     }
-    if (!reductions_.empty()) line("seen += 1.0f;\nconst float weight = 1.0f / seen;");
+    if (!reductions_.empty()) line("seen += 1.0f;\nconst float weight = reciprocal(seen);");
     line("{} {{", kEachElement);
     write_instructions(/*varying=*/true);
     for (const Store& store : stores_) line("y{}.set(v, {});", store.output, value(store.source));

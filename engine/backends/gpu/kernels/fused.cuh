@@ -13,15 +13,28 @@ DEVICE float multiply(float a, float b) {
 #endif
 }
 
-DEVICE float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
+// A pass has some 30 instructions for an element before its arithmetic takes longer than its traffic. expf(), erff()
+// and a division would take all of those, so the activations use the hardware's approximations, to about 2e-7.
+DEVICE float sigmoid(float x) { return reciprocal(1.0f + power_of_two(multiply(x, -1.44269504f))); }
 
 DEVICE float silu_slope(float x) {
   const float gate = sigmoid(x);
   return fmaf(multiply(x, gate), 1.0f - gate, gate);
 }
 
-DEVICE float normal_cdf(float x) { return fmaf(0.5f, erff(multiply(x, 0.70710678f)), 0.5f); }
-DEVICE float gelu_slope(float x, float cdf) { return fmaf(x * 0.39894228f, expf(multiply(-0.5f * x, x)), cdf); }
+// The polynomial is a minimax fit to log2 of the tail beyond |x|. It falls for ever, so it needs no limit on x.
+DEVICE float normal_cdf(float x) {
+  constexpr float kTerms[] = {3.37377496e-5f,  -1.61293516e-4f, -1.91704341e-4f, 7.12686637e-3f,
+                              -5.25336154e-2f, -0.459198296f,   -1.151106f,      -1.0f};
+  float exponent = -2.3349437e-6f;
+  UNROLL for (int i = 0; i < 8; ++i) exponent = fmaf(exponent, fabsf(x), kTerms[i]);
+  const float tail = power_of_two(exponent);
+  return x > 0.0f ? 1.0f - tail : tail;
+}
+
+DEVICE float gelu_slope(float x, float cdf) {
+  return fmaf(x, power_of_two(fmaf(multiply(x, x), -0.72134752f, -1.32574806f)), cdf);
+}
 
 // As ScalarOp::kRandom defines them.
 DEVICE u32 scramble(u32 x) {

@@ -98,6 +98,12 @@ DEVICE float power_of_two(float x) {
   return x;
 }
 
+// To one unit in the last place. A division has a slow path, whose branch keeps the elements of a vector apart.
+DEVICE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor_sync(0xffffffffu, x, mask); }
 
 DEVICE Pack<float, 4> read_quad(const float* from) { return *reinterpret_cast<const Pack<float, 4>*>(from); }
@@ -112,6 +118,7 @@ DEVICE f16 from_float<f16>(float x) {
 }
 
 DEVICE float power_of_two(float x) { return exp2f(x); }
+DEVICE float reciprocal(float x) { return 1.0f / x; }
 
 DEVICE float shuffle_xor(float x, int mask) { return __shfl_xor(x, mask, kLanes); }
 
