@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import numpy_helper
 from safetensors.numpy import load
 
 import graphs
@@ -99,6 +100,36 @@ def test_a_job_that_goes_on_from_a_checkpoint_ends_with_the_same_bits(ctl, adapt
 def test_a_later_job_starts_from_the_merged_weights_and_keeps_their_head(ctl, adapted):
     later = ctl.train(job_with({"targets": ["stem"]}, {"weights": f"job://{adapted['id']}"}))
     assert changed(load(ctl.weights(adapted["id"])), load(ctl.weights(later["id"]))) == {"stem.weight"}
+
+
+def test_a_target_that_names_a_graphs_last_layer_adapts_it(ctl):
+    job = ctl.train(job_with({"targets": ["stem", "fc"]}))
+    start = {one.name: numpy_helper.to_array(one) for one in network().graph.initializer}
+    assert changed(start, load(ctl.weights(job["id"]))) == {"stem.weight", "fc.weight"}
+
+
+def test_a_graphs_new_head_may_have_several_layers(ctl):
+    model = network()
+    model.graph.node[-1].input[0] = "z"
+    model.graph.node.append(node("Gemm", "g pre_classifier.weight", "z", transB=1))
+    model.graph.initializer.append(numpy_helper.from_array(np.eye(5, dtype=np.float32), "pre_classifier.weight"))
+    plan = ctl.json("plan", job_with({}, graphs.save(model, ctl.folder / "deep.onnx")))
+    assert plan["spec"]["model"]["lora"]["unfreeze"] == ["fc", "pre_classifier"]
+
+
+def test_dropout_without_a_mode_does_not_change_which_layer_is_the_last(ctl):
+    """The importer adds a node for the mode. The head's transpose does not depend on that, and must not overtake."""
+    nodes = [
+        node("Flatten", "x", "a"),
+        node("Constant", "", "rate", value_float=0.1),
+        node("Dropout", "a rate", "b"),
+        node("Gemm", "b attn.weight", "c", transB=1),
+        node("Transpose", "fc.weight", "columns"),
+        node("MatMul", "c columns", "y"),
+    ]
+    model = graphs.model_of(nodes, {"attn.weight": (5, 192), "fc.weight": (3, 5)}, ("batch", 3, 8, 8), ("batch", 3))
+    plan = ctl.json("plan", job_with({}, graphs.save(model, ctl.folder / "dropout.onnx")))
+    assert plan["spec"]["model"]["lora"]["unfreeze"] == ["fc"]
 
 
 def test_the_defaults_of_a_built_in_model(ctl):

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 #include <regex>
 #include <set>
 
@@ -142,15 +143,45 @@ bool has_head_for(const Recipe& trial, const Names& classes) {
          (stored.empty() || std::ranges::count(stored, classes.front()) > 0);
 }
 
+// For a weight of a graph.
+bool looks_new(const Recipe& trial, const Outline& outline, const std::string& weight) {
+  if (outline.read_otherwise.contains(weight) || (trial.weights && trial.weights->has(weight))) return false;
+  const std::vector<WeightSummary>& summaries = trial.model().imported.weights;
+  const auto summary = std::ranges::find(summaries, weight, &WeightSummary::name);
+  return summary == summaries.end() || !(summary->looks_trained || summary->is_frozen);
+}
+
+// Whether one of the targets stands for this layer alone.
+bool is_singled_out(const v1::LoraSpec& lora, const Outline& outline, const std::string& weight) {
+  return std::ranges::any_of(lora.targets(), [&](const std::string& glob) {
+    const auto is_other = [&](const std::string& layer) { return layer != weight && glob_covers(glob, layer); };
+    return glob_covers(glob, weight) && std::ranges::none_of(outline.layers, is_other);
+  });
+}
+
 // A graph with its own loss may end in any layer, so there a head is new only if it looks so.
 bool has_new_head(const Recipe& trial, const Outline& outline, const Names& classes) {
   const Model& model = trial.model();
   const std::string weight = model.head + std::string(kWeightEnding);
   if (outline.table.find(weight) == nullptr) return false;
-  if (!trial.task().has_own_loss()) return !has_head_for(trial, classes);
-  if (outline.read_otherwise.contains(weight) || (trial.weights && trial.weights->has(weight))) return false;
-  const auto summary = std::ranges::find(model.imported.weights, weight, &WeightSummary::name);
-  return summary == model.imported.weights.end() || !(summary->looks_trained || summary->is_frozen);
+  if (trial.spec.model().has_onnx() && is_singled_out(trial.spec.model().lora(), outline, weight)) return false;
+  return trial.task().has_own_loss() ? looks_new(trial, outline, weight) : !has_head_for(trial, classes);
+}
+
+// The new layers that lead up to a graph's last one and are named as a head's, such as DistilBERT's pre_classifier.
+Names rest_of_head(const Recipe& trial, const Outline& outline) {
+  static const std::regex name(R"((^|[._])(classifier|head)\.(.*\.)?weight$)");
+  const auto& targets = trial.spec.model().lora().targets();
+  Names modules;
+  for (const std::string& weight : outline.layers | std::views::reverse | std::views::drop(1)) {
+    const auto covers = [&](const std::string& glob) { return glob_covers(glob, weight); };
+    if (!std::regex_search(weight, name) || is_attention_projection(weight) || !looks_new(trial, outline, weight) ||
+        std::ranges::any_of(targets, covers)) {
+      break;
+    }
+    modules.push_back(weight.substr(0, weight.size() - kWeightEnding.size()));
+  }
+  return modules;
 }
 
 // The modules that start from random values while the rest is trained.
@@ -158,7 +189,11 @@ Names new_modules(const Recipe& trial, const Outline& outline, const Names& clas
   const WeightsFile* file = trial.spec.model().has_name() ? trial.weights.get() : nullptr;
   const bool has_only_backbone = file != nullptr && are_backbone_weights(trial.spec.model(), *file);
   std::set<std::string> modules;
-  if (has_new_head(trial, outline, classes)) modules.insert(trial.model().head);
+  if (has_new_head(trial, outline, classes)) {
+    modules.insert(trial.model().head);
+    if (trial.spec.model().has_onnx())
+      std::ranges::copy(rest_of_head(trial, outline), std::inserter(modules, modules.end()));
+  }
   for (const StateSpec& spec : outline.table.specs()) {
     if (file == nullptr || spec.role != StateRole::kParameter) continue;
     if (has_only_backbone) {

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <cstring>
-#include <queue>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -79,34 +78,33 @@ std::unordered_map<std::string, int> find_makers(const pb::GraphProto& graph) {
 // Adjacency lists: for each node, the indices of the nodes that it is connected to.
 using AdjacencyLists = std::vector<std::vector<int>>;
 
-// A topological order that stays as near to the file's order as it can, since the order decides how long tensors live.
+// The file's order, but for a node that is needed earlier, which comes just before its first reader. The order decides
+// how long tensors live, and which layer is the last.
 std::vector<int> running_order(const pb::GraphProto& graph, const AdjacencyLists& sources) {
-  AdjacencyLists readers(sources.size());
-  std::vector<size_t> waiting(sources.size());
-  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
-  for (int index = 0; index < std::ssize(sources); ++index) {
-    for (const int source : sources[index]) readers[source].push_back(index);
-    waiting[index] = sources[index].size();
-    if (waiting[index] == 0) ready.push(index);
-  }
+  enum Progress { kUnseen, kWaiting, kPlaced };
+  std::vector<Progress> progress(sources.size(), kUnseen);
+  std::vector<size_t> sources_seen(sources.size());
   std::vector<int> order;
-  while (!ready.empty()) {
-    order.push_back(ready.top());
-    ready.pop();
-    for (const int reader : readers[order.back()]) {
-      if (--waiting[reader] == 0) ready.push(reader);
+  for (int first = 0; first < std::ssize(sources); ++first) {
+    if (progress[first] == kPlaced) continue;
+    for (std::vector<int> path{first}; !path.empty();) {
+      const int index = path.back();
+      progress[index] = kWaiting;
+      if (sources_seen[index] == sources[index].size()) {
+        progress[index] = kPlaced;
+        order.push_back(index);
+        path.pop_back();
+        continue;
+      }
+      const int source = sources[index][sources_seen[index]++];
+      if (progress[source] == kWaiting) {
+        refuse("the graph has a cycle: node {:?} ({}) depends on its own result", name_of(graph.node(source)),
+               graph.node(source).op_type());
+      }
+      if (progress[source] == kUnseen) path.push_back(source);
     }
   }
-  if (order.size() == sources.size()) return order;
-
-  // Going from one waiting node to another ends up in the cycle.
-  const auto waits = [&](int index) { return waiting[index] > 0; };
-  int stuck = std::ranges::max_element(waiting) - waiting.begin();
-  for (std::vector<bool> seen(sources.size()); !seen[stuck]; stuck = *std::ranges::find_if(sources[stuck], waits)) {
-    seen[stuck] = true;
-  }
-  refuse("the graph has a cycle: node {:?} ({}) depends on its own result", name_of(graph.node(stuck)),
-         graph.node(stuck).op_type());
+  return order;
 }
 
 }  // namespace
