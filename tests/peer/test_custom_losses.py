@@ -58,6 +58,9 @@ LOSSES = {
     "one-hot": (lambda out, y: (out.softmax(1) * functional.one_hot(y, CLASSES)).mean(), LABELS),
     "variance": (lambda out, y: (out.std(0) + (out * y).var(0)).mean(), VALUES),
     "off the diagonal": (lambda out, y: (out @ y.T * (1 - torch.eye(len(out)))).square().mean(), VALUES),
+    "a filled diagonal": (lambda out, y: (out @ y.T).fill_diagonal_(-torch.inf).logsumexp(1).mean(), VALUES),
+    "distances": (lambda out, y: (torch.cdist(out, out) + torch.cdist(out, y, p=1)).mean(), VALUES),
+    "gathered": (lambda out, y: -out.log_softmax(1).gather(dim=1, index=y[:, None]).mean(), LABELS),
     "a loop": (lambda out, y: sum(row.square().sum() * place for place, row in enumerate(out)) / 10, VALUES),
 }
 
@@ -80,3 +83,12 @@ def test_a_loss_and_its_gradient_are_pytorchs(client, name):
     job = client.run(spec, model=module, loss=loss, data=(X, targets), progress=False)
     assert job.loss == pytest.approx(expected.item(), rel=1e-5)
     torch.testing.assert_close(client.load_into(job, module).weight, stepped, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("label", [-1, CLASSES])
+@pytest.mark.parametrize("name", ["one-hot", "gathered", "for each sample"])
+def test_a_label_that_pytorch_refuses_fails_the_job(client, name, label):
+    labels = LABELS.index_fill(0, torch.tensor(4), label)
+    own = {"model": nn.Linear(CLASSES, CLASSES), "loss": LOSSES[name][0], "data": (X, labels)}
+    with pytest.raises(traind.JobFailed, match='sample "4" has an index outside'):
+        client.run({"batch": BATCH, "epochs": 1}, progress=False, **own)

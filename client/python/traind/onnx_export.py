@@ -85,7 +85,7 @@ def _export(
     try:
         outputs, changed = tracing.rehearse(objective, samples, trained)
     except Exception as error:
-        error.add_note(f"traind called {objective.calls()}")
+        error.add_note(f"traind called {objective.calls()} with samples 0 and 1")
         raise
     if not outputs:
         raise TypeError("the module returns no tensor")

@@ -27,9 +27,8 @@ def _nll_loss(logs: Any, target: Any, **options: Any) -> Any:
     if _reduction_in(options) != "none":
         return functional.nll_loss(logs, target, **options)
     counts, axis = target != options["ignore_index"], min(logs.ndim - 1, 1)
-    # ONNX would count a negative class from the end, so it is made one that is out of range there too.
-    classes = torch.where(counts, torch.where(target < 0, logs.shape[axis], target), 0)
-    losses = -logs.gather(axis, classes.unsqueeze(axis)).squeeze(axis)
+    classes = torch.where(counts, target, 0)
+    losses = -_gather(logs, axis, classes.unsqueeze(axis)).squeeze(axis)
     return torch.where(counts, losses if options["weight"] is None else losses * options["weight"][classes], 0)
 
 
@@ -90,8 +89,36 @@ def _embedding_bag(indices: Any, table: Any, **options: Any) -> Any:
     return sums if options["mode"] == "sum" else sums / counts.sum(1, keepdim=True).clamp(min=1)
 
 
-# A torch function mode gets these functions' options by name, and all of them.
+def _gather(input: Any, dim: int, index: Any, **options: Any) -> Any:
+    """ONNX would count a negative label from the end. Only labels are moved out of range, as that takes a pass."""
+    if index.ndim and isinstance(count := index.shape[dim], int) and count == 1:
+        index = torch.where(index < 0, input.shape[dim], index)
+    return torch.gather(input, dim, index, **options)
+
+
+def _one_hot(input: Any, num_classes: int = -1) -> Any:
+    """As exported, a class that is out of range would give zeros. A job checks the indices of an embedding."""
+    rows = functional.one_hot(input, num_classes)
+    return rows * functional.embedding(input, torch.ones(rows.shape[-1], 1)).long()
+
+
+def _fill_diagonal(input: Any, fill_value: float, wrap: bool = False) -> Any:
+    if input.ndim != 2 or wrap:
+        return input.fill_diagonal_(fill_value, wrap)
+    return input.masked_fill_(torch.arange(input.shape[0])[:, None] == torch.arange(input.shape[1]), fill_value)
+
+
+def _distances(first: Any, second: Any, p: float, **_: Any) -> Any:
+    return torch.linalg.vector_norm(first.unsqueeze(-2) - second.unsqueeze(-3), p, dim=-1)
+
+
+# A torch function mode gets the options of functions that are written in Python by name, and all of them.
 STAND_INS: dict[Any, Callable[..., Any]] = {
+    torch.cdist: _distances,
+    torch.gather: _gather,
+    torch.Tensor.gather: _gather,
+    torch.Tensor.fill_diagonal_: _fill_diagonal,
+    functional.one_hot: _one_hot,
     functional.embedding_bag: _embedding_bag,
     functional.nll_loss: _nll_loss,
     functional.cross_entropy: _cross_entropy,
