@@ -118,8 +118,9 @@ Recipe fused_rows_recipe(const Launch& launch, const DeviceInfo& device) {
 
   // With reductions, each block walks many rows so that there are few totals to merge.
   const bool reduces = across.kind != PassShape::kElementwise;
-  const int64_t resident =
-      resident_blocks(kFusedThreads, along.registers(first.launch) + across.registers(second.launch));
+  // The passes take turns, so they share the registers for addresses and arithmetic.
+  const int64_t registers = along.registers(first.launch) + across.registers(second.launch) - kPassRegisters;
+  const int64_t resident = resident_blocks(kFusedThreads, registers);
   int64_t blocks = ceil_div(across.rows.extent(), kFusedThreads / device.lanes);
   if (reduces) blocks = std::min(blocks, device.multiprocessors * resident);
   const int64_t workspace_bytes = reduces ? second_code.share(1, blocks, block_rows) : 0;
