@@ -54,11 +54,6 @@ class Trailing(Net):
         return (logits := self.fc(features)), None if targets is None else entropy(logits, targets)
 
 
-class Noisy(Net):
-    def forward(self, features):
-        return self.fc(features + torch.randn_like(features) if self.training else features)
-
-
 class Whole(Net):
     def forward(self, batch):
         return entropy(self.fc(batch["features"]), batch["labels"])
@@ -285,12 +280,6 @@ def test_a_bag_of_embeddings_trains(client, options):
 
     data = ((X > 0).long() + (X > 1), Y)
     check_training(client, nn.EmbeddingBag(3, 3, **options), reference, data=data, loss=entropy)
-
-
-@pytest.mark.full
-def test_noise_that_eval_mode_would_leave_out_is_warned_of(client):
-    with pytest.warns(UserWarning, match="adds noise only in training mode"):
-        client.plan(SPEC, model=Noisy(), loss=entropy, data=(X, Y))
 
 
 @pytest.mark.full

@@ -8,7 +8,6 @@ from torch import nn
 from torch.nn import functional
 
 import traind
-from harness import Daemon
 
 pytestmark = pytest.mark.full
 
@@ -63,12 +62,6 @@ LOSSES = {
     "gathered": (lambda out, y: -out.log_softmax(1).gather(dim=1, index=y[:, None]).mean(), LABELS),
     "a loop": (lambda out, y: sum(row.square().sum() * place for place, row in enumerate(out)) / 10, VALUES),
 }
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("losses")) as daemon:
-        yield traind.Client(state_dir=daemon.ctl.state)
 
 
 @pytest.mark.filterwarnings("ignore:neither the module nor the loss")

@@ -6,9 +6,6 @@ import pytest
 import torch
 from custom_models import CASES, SAMPLES, clip, distilgpt2, mae, minilm, t5
 
-import traind
-from harness import Daemon
-
 BATCH, STEPS, RATE = 4, 2, 0.01
 SPEC = {
     "batch": BATCH,
@@ -19,12 +16,6 @@ SPEC = {
 }
 # Of a tensor's update. Rounding the tensor itself to float32 comes on top, once for each step.
 TOLERANCE, ROUNDING = 1e-3, STEPS * 2**-24
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("parity")) as daemon:
-        yield traind.Client(state_dir=daemon.ctl.state)
 
 
 def batches_of(case):

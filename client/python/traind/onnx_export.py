@@ -12,6 +12,7 @@ import torch
 
 from . import tracing
 from .batches import Arrays, Data, Key
+from .modes import keep_eval_mode
 from .objective import Objective, samples_from
 
 OPSET = 18
@@ -80,6 +81,7 @@ def _export(
     batch_size: int | None,
 ) -> Exported:
     samples = samples_from(arrays, 2)  # An extent of 1 would become fixed.
+    keep_eval_mode(objective, samples_from(arrays, 2))
     state = trainee.state_dict(keep_vars=True)
     trained = {id(weight) for weight in trainee.parameters()}
     try:
@@ -91,10 +93,6 @@ def _export(
         raise TypeError("the module returns no tensor")
     if "loss" in outputs and not outputs["loss"].requires_grad:
         raise ValueError("the loss has no gradient for any of the module's parameters")
-    if tracing.adds_noise_only_in_training(objective, samples_from(arrays, 2)):
-        warnings.warn(
-            "the module adds noise only in training mode, and validation and predict will add it too", stacklevel=2
-        )
     for weight in objective.parameters():
         weight.requires_grad &= id(weight) in trained
     tracing.name_parts_once(objective, changed)

@@ -4,7 +4,7 @@ import builtins
 import copy
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,7 +15,6 @@ from . import stand_ins
 
 # Their own backward passes give the gradient that autograd would.
 PLAIN_FUNCTIONS = ("timm.", "torch.nn.")
-NOISES = (torch.randn, torch.randn_like, torch.normal, torch.Tensor.normal_)
 
 
 def check_hooks(module: Any) -> None:
@@ -75,40 +74,6 @@ def rehearse(module: Any, samples: Sequence[Any], trained: Collection[int]) -> t
             changed.add(id(buffer))
             buffer.data = before[name]
     return outputs, changed
-
-
-class _NoiseCounter(TorchFunctionMode):  # type: ignore[misc]
-    draws = 0
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        self.draws += func in NOISES
-        return func(*args, **kwargs or {})
-
-
-def adds_noise_only_in_training(module: Any, samples: Sequence[Any]) -> bool:
-    """As a variational autoencoder may. A graph has one path, and validation knows to leave out only dropout."""
-
-    def draws() -> int:
-        with torch.random.fork_rng(devices=[]), torch.no_grad(), _NoiseCounter() as counter:
-            module(*samples)
-        return int(counter.draws)
-
-    modes = {part: part.training for part in module.modules()}
-    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
-    try:
-        in_training = draws()
-        for part in modes:
-            part.training = False
-        with suppress(Exception):  # The loss may not fit what eval mode returns.
-            return in_training > 0 and draws() < in_training
-        return True
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
-        for buffer, before in buffers:
-            buffer.data = before
 
 
 def _check_backward(pending: list[Any], trained: Collection[int]) -> None:
