@@ -13,9 +13,9 @@ DEVICE float multiply(float a, float b) {
 #endif
 }
 
-// A pass has some 30 instructions for an element before its arithmetic takes longer than its traffic. expf(), erff()
-// and a division would take all of those, so the activations use the hardware's approximations, to about 2e-7.
-DEVICE float sigmoid(float x) { return reciprocal(1.0f + power_of_two(multiply(x, -1.44269504f))); }
+// A pass has some 30 instructions for an element before its arithmetic takes longer than its traffic. erff() or a
+// division would take most of those, so the activations do without.
+DEVICE float sigmoid(float x) { return reciprocal(1.0f + expf(-x)); }
 
 DEVICE float silu_slope(float x) {
   const float gate = sigmoid(x);
