@@ -312,7 +312,14 @@ Graph update_graph(const StepConfig& config, const OptimizerOptions& options, co
 Graph evaluation_graph(const StepConfig& config, StateTable& state) {
   Graph graph;
   Network network = evaluation_network(graph, config, state);
-  config.task->has_own_loss() ? output_own_scores(network, config) : output_statistics(network, config);
+  if (config.task->has_own_loss()) {
+    // Each sample has draws of its own, as for a mask or a diffusion's time, and the same ones in every pass.
+    const Value first = read_scalar(graph, ports::kFirstSample);
+    network.sample_keys = sample_keys(config.seed, constant(graph, -1), first, config.batch.batch_size());
+    output_own_scores(network, config);
+  } else {
+    output_statistics(network, config);
+  }
   output_failed_checks(graph, config);
   return graph;
 }

@@ -12,7 +12,7 @@ namespace traind {
 namespace ports {
 // Inputs.
 constexpr const char* kStep = "step";                 // i32: the steps done so far.
-constexpr const char* kFirstSample = "first_sample";  // i32: where a micro-batch begins in its rank's share.
+constexpr const char* kFirstSample = "first_sample";  // i32: where a micro-batch or a validation batch begins.
 constexpr const char* kShareBegin = "share_begin";    // i32, with several ranks: where that share begins in the batch.
 
 // Outputs, all f32.
@@ -79,7 +79,7 @@ Graph update_graph(const StepConfig& config, const OptimizerOptions& options, co
 // in `state`. Samples do not affect each other, so a short batch can be padded. But a graph's own loss and scores are
 // those of its whole batch, which each sample is given.
 
-// The batch -> kLoss, which is not smoothed; any kLossWeight; and the task's statistics, under their names.
+// The batch, and kFirstSample for an own loss -> kLoss, unsmoothed; any kLossWeight; the task's statistics, by name.
 Graph evaluation_graph(const StepConfig& config, StateTable& state);
 
 // The batch's image, or its inputs -> kPredictions, as the task gives them. Not for a graph that has its own loss.

@@ -59,6 +59,17 @@ def test_only_training_draws(client, tmp_path, name):
 
 
 @pytest.mark.full
+def test_a_mask_that_eval_mode_draws_too_is_drawn_in_validation(client):
+    def loss(logits, labels):
+        masked = torch.bernoulli(torch.full(logits.shape, 0.25)).bool()
+        return {"loss": functional.cross_entropy(logits * ~masked, labels), "masked": masked.float().mean()}
+
+    many = (X.repeat(25, 1), Y.repeat(25))
+    job = client.run(SPEC, model=nn.Linear(3, 3), loss=loss, data=(X, Y), validation_data=many, progress=False)
+    assert job.validation.scores["masked"] == pytest.approx(0.25, abs=0.05)  # Four standard errors.
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("module", "message"),
     [

@@ -209,6 +209,7 @@ Validator::Queued Validator::queue(const Batch& batch) {
   const bool is_short = short_executor_ && batch.count <= feed_.short_batch();
   Executor& executor = is_short ? *short_executor_ : executor_;
   const int64_t places = is_short ? feed_.short_batch() : feed_.options.batch;
+  if (config_.task->has_own_loss()) executor.write_scalar(ports::kFirstSample, static_cast<int32_t>(batch.indices[0]));
   for (const auto& [name, tensor] : batch.tensors) {
     const int64_t each = std::ssize(tensor) / feed_.options.batch;
     if (!config_.task->has_own_loss() || batch.count == places) {

@@ -13,15 +13,18 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
-DRAWS = (torch.rand, torch.rand_like, torch.randn, torch.randn_like, torch.normal)
-DRAWS_IN_PLACE = (torch.Tensor.uniform_, torch.Tensor.normal_)
+DRAWS: tuple[Any, ...] = (torch.rand, torch.rand_like, torch.Tensor.uniform_)
+DRAWS += (torch.randn, torch.randn_like, torch.normal, torch.Tensor.normal_)
+# A job takes these for stochastic depth, and gives validation their expected value.
+FLIPS = (torch.bernoulli, torch.Tensor.bernoulli, torch.Tensor.bernoulli_)
 
 
 class _DrawCounter(TorchFunctionMode):  # type: ignore[misc]
     """A draw counts for the innermost part that is running, and only once that part has returned."""
 
-    def __init__(self) -> None:
+    def __init__(self, counted: Sequence[Any]) -> None:
         super().__init__()
+        self._counted = counted
         self.draws: Counter[Any] = Counter()
         self._running: list[int] = []
 
@@ -34,9 +37,31 @@ class _DrawCounter(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        if func in (*DRAWS, *DRAWS_IN_PLACE) and self._running:
+        if func in self._counted and self._running:
             self._running[-1] += 1
         return func(*args, **kwargs or {})
+
+
+class _FlipsAsDraws(TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        if func not in FLIPS:
+            return func(*args, **kwargs or {})
+        like, is_in_place = args[0], func is torch.Tensor.bernoulli_
+        chance = args[1] if len(args) > 1 else (kwargs or {}).get("p", 0.5 if is_in_place else like)
+        flips = (torch.rand_like(like, dtype=torch.float32) < chance).to(like.dtype)
+        return like.copy_(flips) if is_in_place else flips
+
+
+def _flip_by_drawing(module: Any) -> None:
+    forward = module.forward
+
+    def drawing(*args: Any) -> Any:
+        with _FlipsAsDraws():
+            return forward(*args)
+
+    module.forward = drawing
 
 
 @contextmanager
@@ -51,9 +76,9 @@ def _in_eval_mode(module: Any) -> Iterator[None]:
             part.training = True
 
 
-def _draws_by_part(module: Any, samples: Sequence[Any]) -> Counter[Any]:
+def _draws_by_part(module: Any, samples: Sequence[Any], counted: Sequence[Any] = DRAWS) -> Counter[Any]:
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
-    with ExitStack() as hooks, torch.random.fork_rng(devices=[]), torch.no_grad(), _DrawCounter() as counter:
+    with ExitStack() as hooks, torch.random.fork_rng(devices=[]), torch.no_grad(), _DrawCounter(counted) as counter:
         for part in module.modules():
             hooks.enter_context(part.register_forward_pre_hook(counter.enter))
             hooks.enter_context(part.register_forward_hook(counter.leave))
@@ -90,11 +115,13 @@ def keep_eval_mode(objective: Any, samples: Sequence[Any]) -> None:
 
     Raises ValueError if such a part holds a batch norm that trains, whose statistics would move twice.
     """
-    in_training = +_draws_by_part(objective, samples)
-    if not in_training:
+    if not _draws_by_part(objective, samples, (*DRAWS, *FLIPS)).total():
         return
     with _in_eval_mode(objective):
+        if _draws_by_part(objective, samples, FLIPS).total():  # As where a loss masks tokens.
+            _flip_by_drawing(objective)
         in_eval = _draws_by_part(objective, samples)
+    in_training = _draws_by_part(objective, samples)
     for path, part in objective.named_modules():
         if part not in in_eval or in_training[part] <= in_eval[part]:
             continue
