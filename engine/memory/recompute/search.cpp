@@ -232,7 +232,7 @@ std::vector<Choice> descend(Timeline& timeline) {
           std::max<int64_t>(static_cast<double>(peak_bytes) * share, is_thorough ? 0 : timeline.floor_bytes());
       Choice next = Search(timeline, choices.back().policies, cap, is_thorough).run();
       if (next.peak_bytes > peak_bytes || (next.peak_bytes == peak_bytes && !is_thorough)) break;
-      reached = next.peak_bytes <= cap;
+      reached = next.peak_bytes <= cap && next.peak_bytes < peak_bytes;
       choices.push_back(std::move(next));
     }
   }
