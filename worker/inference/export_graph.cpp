@@ -126,6 +126,16 @@ int64_t description_bytes(const SavedModel& model, const Metadata& metadata) {
   return kCopies * bytes + output_list_bytes(model.phase().job);
 }
 
+// Opening an imported segmenter tries it out at the job's size, and the matrices of its resizes grow with that.
+int64_t trial_bytes(const PhaseSettings& phase) {
+  if (!phase.job.model().has_onnx() || !phase.model.segments) return 0;
+  StateTable table;
+  prediction_graph(step_config(phase), table);
+  int64_t numbers = 0;
+  for (const StateSpec& spec : table.specs()) numbers += spec.role == StateRole::kConstant ? spec.shape.count() : 0;
+  return numbers * int64_t{2 * sizeof(double)};
+}
+
 }  // namespace
 
 void export_graph(const internal::ExportTask& task, Reporter& reporter) {
@@ -140,8 +150,8 @@ void export_graph(const internal::ExportTask& task, Reporter& reporter) {
           : export_built_in(model.phase(), trained->reader, metadata);
 
   constexpr int64_t kCodeBytes = 4 << 20;  // The pages of the program that an idle worker has not touched.
-  const int64_t bytes =
-      kProcessBytes + kCodeBytes + model.phase().model.host_bytes + description_bytes(model, metadata) + file.bytes;
+  const int64_t bytes = kProcessBytes + kCodeBytes + model.phase().model.host_bytes + trial_bytes(model.phase()) +
+                        description_bytes(model, metadata) + file.bytes;
   internal::Need need;
   task.query().device().has_gpu() ? need.set_host_bytes(bytes) : need.set_bytes(bytes);
   reporter.reserve(need);

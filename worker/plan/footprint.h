@@ -6,7 +6,7 @@
 namespace traind {
 
 // The resident memory of a worker that does nothing.
-inline constexpr int64_t kProcessBytes = 34 << 20;
+inline constexpr int64_t kProcessBytes = 36 << 20;
 
 // What a worker holds at one time, beside its state and itself.
 struct Demand {
