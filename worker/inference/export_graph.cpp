@@ -133,7 +133,8 @@ int64_t trial_bytes(const PhaseSettings& phase) {
   prediction_graph(step_config(phase), table);
   int64_t numbers = 0;
   for (const StateSpec& spec : table.specs()) numbers += spec.role == StateRole::kConstant ? spec.shape.count() : 0;
-  return numbers * int64_t{2 * sizeof(double)};
+  constexpr int64_t kBytesEach = 24;  // The importer's double, and the copies that declaring it makes as a float.
+  return numbers * kBytesEach;
 }
 
 }  // namespace
