@@ -20,6 +20,13 @@ namespace {
 constexpr int64_t kBase = 1 << 16;
 constexpr int64_t kLargestExact = 1 << 24;
 
+// Unset if the nodes so far need no checks.
+Value failed_checks(Graph& graph, int64_t samples) {
+  graph.set_label("indices");
+  const Value failed = index_faults(graph, samples).failed;
+  return failed ? reshape(failed, {samples, 1}) : failed;
+}
+
 }  // namespace
 
 bool has_port(const Program& program, std::string_view name) {
@@ -28,10 +35,8 @@ bool has_port(const Program& program, std::string_view name) {
   });
 }
 
-Value failed_checks(Graph& graph, int64_t samples) {
-  graph.set_label("indices");
-  const Value failed = index_faults(graph, samples).failed;
-  return failed ? reshape(failed, {samples, 1}) : failed;
+void output_failed_checks(Graph& graph, const StepConfig& config) {
+  if (const Value failed = failed_checks(graph, config.batch.batch_size())) output(ports::kFailedCheck, failed);
 }
 
 Value first_fault(Graph& graph, int64_t samples) {

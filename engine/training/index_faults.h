@@ -25,8 +25,8 @@ inline constexpr int64_t kFaultNumbers = 1 + kSampleNumbers;
 
 bool has_port(const Program& program, std::string_view name);
 
-// For ports::kFailedCheck. Unset if the nodes so far need no checks.
-Value failed_checks(Graph& graph, int64_t samples);
+// Adds ports::kFailedCheck, if the nodes so far need checks.
+void output_failed_checks(Graph& graph, const StepConfig& config);
 
 // [1, kFaultNumbers]: the check and the numbers of the first sample that fails one, or zeros. Declares
 // ports::kSampleNumbers. Unset if the nodes so far need no checks.

@@ -86,7 +86,7 @@ Graph outputs_graph(const StepConfig& config, const std::vector<Field>& outputs,
   for (const Field& field : outputs) {
     output(output_port(field.name), values.at(std::ranges::find(names, field.name) - names.begin()));
   }
-  if (const Value failed = failed_checks(graph, config.batch.batch_size())) output(ports::kFailedCheck, failed);
+  output_failed_checks(graph, config);
   return graph;
 }
 

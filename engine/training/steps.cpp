@@ -181,10 +181,6 @@ class Update {
   Value per_weight_;
 };
 
-void output_failed_checks(Graph& graph, const StepConfig& config) {
-  if (const Value failed = failed_checks(graph, config.batch.batch_size())) output(ports::kFailedCheck, failed);
-}
-
 void output_own_scores(Network& network, const StepConfig& config) {
   const Value scores = own_scores(network, config, config.score_names);
   for (int64_t column = 0; const std::string& name : config.score_names) {

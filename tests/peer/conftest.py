@@ -9,6 +9,11 @@ pytest.register_assert_rewrite("exports", "twin")
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("daemon")) as daemon:
-        yield traind.Client(state_dir=daemon.ctl.state)
+def daemon(tmp_path_factory):
+    with Daemon(tmp_path_factory.mktemp("daemon")) as running:
+        yield running
+
+
+@pytest.fixture
+def client(daemon):
+    return traind.Client(state_dir=daemon.ctl.state)

@@ -12,7 +12,6 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 import traind
-from harness import Daemon
 from sample_data import write_image_folder
 from traind.batches import Data
 from traind.objective import Objective
@@ -106,17 +105,6 @@ def test_module_and_loss_get_what_their_parameters_say(call):
     objective = Objective(module, loss, data.form, list(data.first), None, wants_loss=True)
     found = objective(*map(torch.from_numpy, data.first.values()))["loss"]
     torch.testing.assert_close(found, reference(module, X[:2], MASK[:2], Y[:2]))
-
-
-@pytest.fixture(scope="module")
-def daemon(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("calls")) as running:
-        yield running
-
-
-@pytest.fixture
-def client(daemon):
-    return traind.Client(state_dir=daemon.ctl.state)
 
 
 def check_training(client, module, reference, spec=SPEC, **own):

@@ -13,6 +13,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
+from .tracing import run_within
+
 DRAWS: tuple[Any, ...] = (torch.rand, torch.rand_like, torch.Tensor.uniform_)
 DRAWS += (torch.randn, torch.randn_like, torch.normal, torch.Tensor.normal_)
 # A job takes these for stochastic depth, and gives validation their expected value.
@@ -52,16 +54,6 @@ class _FlipsAsDraws(TorchFunctionMode):  # type: ignore[misc]
         chance = args[1] if len(args) > 1 else (kwargs or {}).get("p", 0.5 if is_in_place else like)
         flips = (torch.rand_like(like, dtype=torch.float32) < chance).to(like.dtype)
         return like.copy_(flips) if is_in_place else flips
-
-
-def _flip_by_drawing(module: Any) -> None:
-    forward = module.forward
-
-    def drawing(*args: Any) -> Any:
-        with _FlipsAsDraws():
-            return forward(*args)
-
-    module.forward = drawing
 
 
 @contextmanager
@@ -119,7 +111,7 @@ def keep_eval_mode(objective: Any, samples: Sequence[Any]) -> None:
         return
     with _in_eval_mode(objective):
         if _draws_by_part(objective, samples, FLIPS).total():  # As where a loss masks tokens.
-            _flip_by_drawing(objective)
+            run_within(objective, _FlipsAsDraws)
         in_eval = _draws_by_part(objective, samples)
     in_training = _draws_by_part(objective, samples)
     for path, part in objective.named_modules():

@@ -160,16 +160,21 @@ class _DetachWithoutGrad(_DataAsDetach):
         return tree_map_only(torch.Tensor, lambda tensor: tensor.detach(), result)
 
 
-def detach_without_grad(module: Any) -> None:
-    """Makes the module detach what it computes under `torch.no_grad()` or `inference_mode()`, which an export loses."""
+def run_within(module: Any, mode: Callable[[], Any]) -> None:
+    """Makes each of the module's forward passes run within a new `mode()`."""
     forward = module.forward
 
     @functools.wraps(forward)
-    def detaching(*args: Any, **kwargs: Any) -> Any:
-        with _DetachWithoutGrad():
+    def within(*args: Any, **kwargs: Any) -> Any:
+        with mode():
             return forward(*args, **kwargs)
 
-    module.forward = detaching
+    module.forward = within
+
+
+def detach_without_grad(module: Any) -> None:
+    """Makes the module detach what it computes under `torch.no_grad()` or `inference_mode()`, which an export loses."""
+    run_within(module, _DetachWithoutGrad)
 
 
 class _Redirect(TorchFunctionMode):  # type: ignore[misc]
@@ -190,15 +195,13 @@ def tensors_of(module: Any) -> dict[str, Any]:
 
 def redirect_to_copy(objective: Any, original: Any) -> None:
     """A loss may reach the user's own module, as a weight penalty does. It then gets the tensors of the copy."""
-    forward, names = objective.forward, {id(tensor): name for name, tensor in tensors_of(original).items()}
+    names = {id(tensor): name for name, tensor in tensors_of(original).items()}
 
-    @functools.wraps(forward)
-    def redirecting(*args: Any) -> Any:
+    def redirect() -> _Redirect:
         copies = tensors_of(objective.module)  # An export swaps them for stand-ins.
-        with _Redirect({key: copies[name] for key, name in names.items() if name in copies}):
-            return forward(*args)
+        return _Redirect({key: copies[name] for key, name in names.items() if name in copies})
 
-    objective.forward = redirecting
+    run_within(objective, redirect)
 
 
 @contextmanager
