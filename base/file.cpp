@@ -44,6 +44,7 @@ auto checked(const char* verb, const std::filesystem::path& path, Call call) {
 
 File& File::operator=(File&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
+  contents_.swap(other.contents_);
   path_.swap(other.path_);
   return *this;
 }
@@ -56,13 +57,26 @@ File File::open(const std::filesystem::path& path, int flags, mode_t mode) {
   return {checked("open", path, [&] { return ::open(path.c_str(), flags | O_CLOEXEC, mode); }), path};
 }
 
+File File::share() const {
+  if (contents_) return {contents_, path_};
+  return {checked("open", path_, [&] { return ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0); }), path_};
+}
+
 int64_t File::size() const {
+  if (contents_) return contents_->size();
   struct stat status{};
   checked("inspect", path_, [&] { return ::fstat(descriptor_, &status); });
   return status.st_size;
 }
 
 void File::read_at(int64_t offset, std::span<std::byte> into) const {
+  if (contents_ && !into.empty()) {
+    const int64_t bytes = contents_->size();
+    if (offset < 0 || std::ssize(into) > bytes - offset) {
+      fail(ErrorCode::kDataLoss, "{} ends early, at byte {}", path_.string(), bytes);
+    }
+    return contents_->read_at(offset, into);
+  }
   while (!into.empty()) {
     const ssize_t count =
         checked("read", path_, [&] { return ::pread(descriptor_, into.data(), into.size(), offset); });

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,6 +17,8 @@
 #include "engine/data/transform.h"
 
 namespace traind {
+
+class Source;
 
 inline constexpr int64_t kMaxVoxelClasses = 256;
 // In the masks of a set that has ignored pixels, it stands for those, and is no class.
@@ -36,6 +39,14 @@ struct TableKeys {
   std::string group_column;
   // Whether a column such as "split" decides what is validated on, and leaves the test rows out.
   bool follows_split = false;
+};
+
+// The stored bytes of a sample.
+struct StoredRange {
+  // The file's number within the set.
+  int64_t file = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
 };
 
 // What opening a data set found.
@@ -68,6 +79,8 @@ struct DatasetInfo {
   std::vector<bool> held_out;
   // Whether a set of boxes followed a split of its own.
   bool follows_split = false;
+  // Whether its samples follow each other in large files, so that an epoch is shuffled by runs and within windows.
+  bool is_sharded = false;
   // For a table: the keys that it was read with, whether they were given or found.
   TableKeys table;
 };
@@ -113,6 +126,12 @@ class Dataset {
   virtual std::optional<uint64_t> group_of(int64_t /*index*/) const { return std::nullopt; }
   // Samples with the same stored input have the same key at every effort, and no others have at kWhole.
   virtual uint64_t copy_key(int64_t index, Effort /*effort*/) const { return index; }
+
+  // A set whose samples can be fetched ahead says where they lie. For any other, the source is null.
+  virtual const Source* source() const { return nullptr; }
+  // All that reading the sample takes from the source.
+  virtual StoredRange range_of(int64_t /*index*/) const { return {}; }
+  virtual std::filesystem::path path_of_file(int64_t /*file*/) const { return {}; }
 
   // Opening the set gives each chunk its stamp. There are none if it has no files.
   Fingerprints& fingerprints() const { return fingerprints_; }

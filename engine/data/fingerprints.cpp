@@ -24,6 +24,7 @@ Stamp stamp_of(const struct stat& status) {
 }
 
 Stamp stamp_of(const File& file) {
+  if (const auto& contents = file.contents()) return {contents->size(), contents->version()};
   struct stat status{};
   if (::fstat(file.descriptor(), &status) != 0) {
     fail(ErrorCode::kInternal, "cannot read {}: {}", file.path().string(), std::generic_category().message(errno));

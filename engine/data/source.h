@@ -39,6 +39,14 @@ class Source {
   // A handle on the same source, for a data set to keep.
   virtual std::shared_ptr<const Source> share() const = 0;
 
+  // Whether each read of `path` may cross a network, so that reads are best few, long and many at a time.
+  virtual bool is_remote(const std::filesystem::path& /*path*/) const { return false; }
+  // Reads this part of a remote file now. While the result lives, reads within that part come from memory.
+  virtual std::shared_ptr<const void> prefetch(const std::filesystem::path& /*path*/, int64_t /*offset*/,
+                                               int64_t /*bytes*/) const {
+    return nullptr;
+  }
+
   virtual bool is_folder(const std::filesystem::path& path) const = 0;
   // Refuses anything but a regular file.
   virtual File open(const std::filesystem::path& path) const = 0;
