@@ -72,6 +72,9 @@ struct ScanRequest {
   // For generated data.
   int64_t samples = 0;
   uint64_t seed = 0;
+  // For shards: `data.first_label`, and the job's own folder for their indexes, if it has one.
+  std::optional<int32_t> first_label;
+  std::filesystem::path own_indexes;
 };
 
 // A quick look at a data set, from which a job is drafted. The scan has the last word.
