@@ -172,6 +172,14 @@ v1::Job Client::submit(const v1::SubmitJobRequest& request) const {
   return transport_->call(&Stub::SubmitJob, request, kPlanningTimeout);
 }
 
+v1::Grid Client::submit(const v1::SubmitGridRequest& request) const {
+  return transport_->call(&Stub::SubmitGrid, request, kWorkTimeout);
+}
+
+v1::Comparison Client::compare(const v1::CompareJobsRequest& request) const {
+  return transport_->call(&Stub::CompareJobs, request);
+}
+
 v1::Plan Client::plan(const v1::PlanJobRequest& request) const {
   return transport_->call(&Stub::PlanJob, request, kPlanningTimeout);
 }

@@ -43,6 +43,8 @@ class Client {
   bool is_reachable() const;
 
   v1::Job submit(const v1::SubmitJobRequest& request) const;
+  v1::Grid submit(const v1::SubmitGridRequest& request) const;
+  v1::Comparison compare(const v1::CompareJobsRequest& request) const;
   v1::Plan plan(const v1::PlanJobRequest& request) const;
   v1::Job job(const std::string& id) const;
   v1::Job pause(const std::string& id) const;

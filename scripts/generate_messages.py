@@ -38,7 +38,11 @@ SCALARS = {
 }
 # A spec is a dict, as a job file gives it.
 SPEC = "dict[str, Any]"
-FOREIGN_MESSAGES = {".google.protobuf.Timestamp": "datetime", ".traind.v1.JobSpec": SPEC}
+FOREIGN_MESSAGES = {
+    ".google.protobuf.Timestamp": "datetime",
+    ".google.protobuf.Value": "Any",
+    ".traind.v1.JobSpec": SPEC,
+}
 # These fields hold whole documents. Like specs and bytes, they are left out of a repr.
 DOCUMENTS = {"Plan.picture", "Validation.report"}
 METHODS = {
@@ -90,7 +94,9 @@ def message_class(message: Any, place: tuple[int, ...], comments: Comments) -> I
     yield f"\n\n@dataclass(frozen=True)\nclass {message.name}:\n{docstring(comments[place])}\n"
     for index, field in enumerate(message.field):
         kind = field_type(message, field)
-        is_long = kind in (SPEC, "bytes") or f"{message.name}.{field.name}" in DOCUMENTS
+        is_long = (
+            field.type_name == ".traind.v1.JobSpec" or kind == "bytes" or f"{message.name}.{field.name}" in DOCUMENTS
+        )
         yield f"    {field.name}: {kind}{' = field(repr=False)' if is_long else ''}\n"
         yield docstring(comments[*place, MEMBERS, index])
     yield METHODS.get(message.name, "")

@@ -48,9 +48,20 @@ void move_durably(const std::filesystem::path& from, const std::filesystem::path
   for (const auto& folder : {to, to.parent_path(), to.parent_path().parent_path()}) sync_folder(folder);
 }
 
-void check_room_in(const Queue& queue, size_t limit) {
+void take_over(const Sources& sources, const std::string& id, const StateFolder& folder) {
+  const std::filesystem::path own_sources = folder.sources() / id;
+  if (!sources.folder.empty()) move_durably(sources.folder, own_sources);
+  if (std::filesystem::exists(own_sources / Sources::kModel))
+    move_durably(own_sources / Sources::kModel, folder.model(id));
+}
+
+void check_room_in(const Queue& queue, size_t limit, size_t jobs = 1) {
   if (queue.waiting() >= limit) {
     fail(ErrorCode::kResourceExhausted, "{} jobs are queued, which is the limit; wait, or cancel some", limit);
+  }
+  if (queue.waiting() + jobs > limit) {
+    fail(ErrorCode::kResourceExhausted, "the queue has room for {} more jobs, not for {}; wait, or cancel some",
+         limit - queue.waiting(), jobs);
   }
 }
 
@@ -90,32 +101,45 @@ void Scheduler::stop() {
   threads.swap(threads_);
 }
 
-void Scheduler::check_room() const {
+void Scheduler::check_room(size_t jobs) const {
   const std::lock_guard lock(mutex_);
-  check_room_in(queue_, options_.max_queued_jobs);
+  check_room_in(queue_, options_.max_queued_jobs, jobs);
 }
 
-std::string Scheduler::submit(const v1::Plan& plan, const std::string& request_id, const Sources& sources) {
+std::vector<std::string> Scheduler::submit(std::span<const Submission> submissions) {
   const std::lock_guard lock(mutex_);
-  if (const std::optional<std::string> earlier = components_.store.find_request(request_id)) return *earlier;
-  check_room_in(queue_, options_.max_queued_jobs);
-  JobRecord record{
-      .job = job_from(plan), .data_roots = options_.data_roots, .keeps_data_roots = options_.jobs_keep_data_roots};
-  v1::Job& job = record.job;
-  if (const std::optional<std::string> missing = queue_.missing_for_ranks(queue_entry(job, 0))) {
-    fail(ErrorCode::kFailedPrecondition, "the job needs {}", *missing);
+  std::vector<std::string> ids;
+  for (const Submission& submission : submissions) {
+    if (const auto earlier = components_.store.find_request(submission.request_id)) ids.push_back(*earlier);
   }
-  do {
-    job.set_id(random_name(kIdLength));
-  } while (components_.store.find(job.id()));
-  const std::filesystem::path own_sources = components_.folder.sources() / job.id();
-  if (!sources.folder.empty()) move_durably(sources.folder, own_sources);
-  if (std::filesystem::exists(own_sources / Sources::kModel))
-    move_durably(own_sources / Sources::kModel, components_.folder.model(job.id()));
-  enqueue(job, components_.store.insert(record, request_id, sources.job_ids));
-  log_info("job {}: accepted, with {} steps in {}", job.id(), job.total_steps(), format_bytes(job.planned_bytes()));
+  if (!ids.empty()) return ids;
+  check_room_in(queue_, options_.max_queued_jobs, submissions.size());
+  std::vector<NewJob> jobs;
+  for (const Submission& submission : submissions) {
+    v1::Job job = job_from(submission.plan);
+    if (const std::optional<std::string> missing = queue_.missing_for_ranks(queue_entry(job, 0))) {
+      fail(ErrorCode::kFailedPrecondition, "the job needs {}", *missing);
+    }
+    do {
+      job.set_id(random_name(kIdLength));
+    } while (components_.store.find(job.id()) || std::ranges::count(ids, job.id()) > 0);
+    ids.push_back(job.id());
+    jobs.push_back({.record = {.job = std::move(job),
+                               .data_roots = options_.data_roots,
+                               .keeps_data_roots = options_.jobs_keep_data_roots},
+                    .request_id = submission.request_id,
+                    .sources = submission.sources.job_ids,
+                    .submitted = submission.submitted});
+  }
+  for (size_t i = 0; i < jobs.size(); ++i) take_over(submissions[i].sources, ids[i], components_.folder);
+  const std::vector<int64_t> sequences = components_.store.insert_all(jobs);
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    const v1::Job& job = jobs[i].record.job;
+    enqueue(job, sequences[i]);
+    log_info("job {}: accepted, with {} steps in {}", job.id(), job.total_steps(), format_bytes(job.planned_bytes()));
+  }
   dispatch();
-  return job.id();
+  return ids;
 }
 
 void Scheduler::pause(const std::string& id) {

@@ -8,13 +8,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "server/scheduler/attempt.h"
 #include "server/scheduler/queue.h"
-#include "server/store/sources.h"
+#include "server/scheduler/submission.h"
 
 namespace traind {
 
@@ -60,11 +61,11 @@ class Scheduler {
   // Suspends the running jobs, kills the workers that do not stop in time, and queues the jobs again.
   void stop();
 
-  // Throws if the queue is full.
-  void check_room() const;
-  // Makes a job of the plan, unless one was made for `request_id` before. Returns its id. The job takes over the
-  // folder of `sources`. Refuses a job that has more ranks than could ever run here.
-  std::string submit(const v1::Plan& plan, const std::string& request_id, const Sources& sources);
+  // Throws if the queue has no room for this many jobs.
+  void check_room(size_t jobs = 1) const;
+  // Makes a job of each submission, or of none, and returns their ids. If jobs were made for their request ids before,
+  // it returns those instead. Refuses a job that has more ranks than could ever run here.
+  std::vector<std::string> submit(std::span<const Submission> submissions);
   // pause(), resume() and cancel() are idempotent. They return without waiting for a running job's worker to exit.
   void pause(const std::string& id);
   void resume(const std::string& id);

@@ -117,7 +117,9 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
                                   scheduler_.devices(), call.checker());
   if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
   call.check_wanted();
-  return scheduler_.snapshot(scheduler_.submit(plan, request.request_id(), references.sources())).job;
+  const Submission submission{
+      .plan = plan, .submitted = request.spec(), .request_id = request.request_id(), .sources = references.sources()};
+  return scheduler_.snapshot(scheduler_.submit({&submission, 1}).front()).job;
 }
 
 v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& caller) {

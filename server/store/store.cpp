@@ -70,6 +70,22 @@ void rewind(SQLite::Database& database, v1::Job& job) {
   job.set_lr(found ? last[1].getDouble() : 0);
 }
 
+int64_t insert_job(SQLite::Database& database, const NewJob& added) {
+  const JobRecord& record = added.record;
+  const v1::Job& job = record.job;
+  Statement(database,
+            "INSERT INTO jobs (id, request_id, state, job, keeps_data_roots) VALUES (?, nullif(?, ''), ?, ?, ?)")
+      .run(job.id(), added.request_id, int{job.state()}, job, int{record.keeps_data_roots});
+  const int64_t sequence = database.getLastInsertRowid();
+  Statement add_label(database, "INSERT INTO labels VALUES (?, ?, ?)");
+  for (const auto& [key, value] : job.spec().labels()) add_label.run(job.id(), key, value);
+  Statement add_root(database, "INSERT OR IGNORE INTO data_roots VALUES (?, ?)");
+  for (const std::string& root : record.data_roots) add_root.run(job.id(), root);
+  Statement add_source(database, "INSERT OR IGNORE INTO sources VALUES (?, ?)");
+  for (const std::string& source : added.sources) add_source.run(job.id(), source);
+  return sequence;
+}
+
 // For a job that has no worker any more.
 void settle(SQLite::Database& database, v1::Job& job, int64_t room_wanted) {
   Statement(database, "UPDATE jobs SET pausing = 0, room_wanted = nullif(?, 0) WHERE id = ?")
@@ -153,21 +169,16 @@ void Store::write_job(const v1::Job& job, Urgency urgency, const Change& change)
 }
 
 int64_t Store::insert(const JobRecord& record, const std::string& request_id, const std::vector<std::string>& sources) {
-  const v1::Job& job = record.job;
-  int64_t sequence = 0;
+  const NewJob job{.record = record, .request_id = request_id, .sources = sources};
+  return insert_all({&job, 1}).front();
+}
+
+std::vector<int64_t> Store::insert_all(std::span<const NewJob> jobs) {
+  std::vector<int64_t> sequences;
   write(Urgency::kRoutine, [&](SQLite::Database& database) {
-    Statement(database,
-              "INSERT INTO jobs (id, request_id, state, job, keeps_data_roots) VALUES (?, nullif(?, ''), ?, ?, ?)")
-        .run(job.id(), request_id, int{job.state()}, job, int{record.keeps_data_roots});
-    sequence = database.getLastInsertRowid();
-    Statement add_label(database, "INSERT INTO labels VALUES (?, ?, ?)");
-    for (const auto& [key, value] : job.spec().labels()) add_label.run(job.id(), key, value);
-    Statement add_root(database, "INSERT OR IGNORE INTO data_roots VALUES (?, ?)");
-    for (const std::string& root : record.data_roots) add_root.run(job.id(), root);
-    Statement add_source(database, "INSERT OR IGNORE INTO sources VALUES (?, ?)");
-    for (const std::string& source : sources) add_source.run(job.id(), source);
+    for (const NewJob& job : jobs) sequences.push_back(insert_job(database, job));
   });
-  return sequence;
+  return sequences;
 }
 
 std::optional<JobRecord> Store::find(const std::string& id) const {

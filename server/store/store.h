@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,17 @@ struct JobRecord {
   bool keeps_data_roots = false;
   // The job was asked to pause, and has not paused yet.
   bool pausing = false;
+};
+
+// A job to store, with what is recorded only when it is accepted.
+struct NewJob {
+  JobRecord record;
+  // Empty for none.
+  std::string request_id;
+  // The jobs that it starts from.
+  std::vector<std::string> sources;
+  // The spec before its defaults were filled in.
+  std::optional<v1::JobSpec> submitted;
 };
 
 // How an attempt ended.
@@ -63,6 +75,10 @@ class Store {
   // Returns the job's sequence. An empty `request_id` is none. `sources` are the jobs that it starts from.
   int64_t insert(const JobRecord& record, const std::string& request_id = "",
                  const std::vector<std::string>& sources = {});
+  // Inserts all of the jobs or none, and returns their sequences.
+  std::vector<int64_t> insert_all(std::span<const NewJob> jobs);
+  // NewJob::submitted. A job that was stored before schema 6, or rebuilt from its files, has none.
+  std::optional<v1::JobSpec> submitted_spec(const std::string& id) const;
   std::optional<JobRecord> find(const std::string& id) const;
   // Gives the job's latest and best validations their `classes`, which everything else that is read here lacks.
   void add_class_scores(v1::Job& job) const;

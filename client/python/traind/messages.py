@@ -109,6 +109,105 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Grid:
+    """The jobs that SubmitGrid has queued."""
+
+    sweep: str
+    """The value of the label "sweep" that the jobs share. The daemon chooses one unless the spec has that label."""
+    ids: list[str]
+    """The jobs' ids. The folds vary fastest, and then the last axis."""
+    warnings: list[str]
+    """The jobs' warnings, each once, and 100 at most."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Jobs side by side."""
+
+    jobs: list[ComparedJob]
+    """The jobs, best first: in the order of `settings`, and by their own score within each."""
+    settings: list[ComparedSetting]
+    """The jobs' settings, best first. Those without a rank come last."""
+    fields: list[str]
+    """The fields, such as "optimizer.lr", that some job was submitted with and in which the jobs differ."""
+    metric: str
+    """The `validation.metric` that the ranks are by. Empty if no job validates."""
+    mode: str
+    """Whether `metric` is best at its "min" or its "max"."""
+    warnings: list[str]
+    """What the caller should know about the ranks."""
+
+
+@dataclass(frozen=True)
+class ComparedJob:
+    """A job in a comparison."""
+
+    id: str
+    """The job's id."""
+    name: str
+    """The job's name."""
+    owner: str
+    """The job's owner."""
+    state: JobState
+    """The job's state."""
+    fields: dict[str, Any]
+    """The job's value of each of Comparison.fields that it has. A long value is shortened to a text."""
+    fold: int | None
+    """The fold that the job validates on. Unset if it has no folds."""
+    metric: str
+    """The job's own `validation.metric`."""
+    score: float | None
+    """The value of `metric` at the job's best checkpoint. Unset if it has none yet."""
+    scores: dict[str, float]
+    """The scores of that checkpoint by name, and its "loss"."""
+    step: int
+    """The step of that checkpoint."""
+    setting: int
+    """The place of the job's setting in Comparison.settings, from 0."""
+    rank: int
+    """The rank of the job's setting. 0 if it has none."""
+    mean: float | None
+    """The mean of `metric` over the folds of the job's setting."""
+    std: float | None
+    """The standard deviation that goes with `mean`."""
+
+
+@dataclass(frozen=True)
+class ComparedSetting:
+    """One job, or the jobs that differ only in their fold."""
+
+    rank: int
+    """The setting's rank by the mean of Comparison.metric, from 1. Equal means share a rank. 0 if `note` says why not.
+    """
+    fields: dict[str, Any]
+    """The setting's value of each of Comparison.fields that its jobs agree on."""
+    job_ids: list[str]
+    """The jobs that stand for the setting, in the order of their folds. A fold that was run twice has one of its jobs
+    here: the latest that succeeded.
+    """
+    folds: int
+    """The setting's `data.folds`. 0 if it has no folds."""
+    metric: str
+    """The setting's own `validation.metric`."""
+    scores: dict[str, Spread]
+    """Each score and the "loss" of the jobs' best checkpoints, over those of `job_ids` that have one."""
+    note: str
+    """Why the setting has no rank."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A score over folds."""
+
+    mean: float
+    """The mean."""
+    std: float | None
+    """The sample standard deviation, which divides by `count` - 1. Unset for one value."""
+    count: int
+    """The number of values."""
+
+
+@dataclass(frozen=True)
 class DataWait:
     """How much a job is held up by its data."""
 
