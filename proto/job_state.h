@@ -14,6 +14,9 @@ inline bool has_ended(const v1::Job& job) {
          job.state() == v1::JOB_STATE_CANCELLED;
 }
 
+// A spec that leaves it out, as those of older jobs do, is preemptible.
+inline bool is_preemptible(const v1::JobSpec& spec) { return !spec.has_preemptible() || spec.preemptible(); }
+
 // "queued", "running" and so on.
 inline std::string state_name(v1::JobState state) {
   std::string name = v1::JobState_Name(state).substr(std::string_view("JOB_STATE_").size());

@@ -31,6 +31,8 @@ class Worker {
   // Answers the worker's Need: the memory that it asked for is now reserved.
   virtual void grant() = 0;
   virtual void suspend() = 0;
+  // Sends an urgent Suspend, also after suspend().
+  virtual void suspend_urgently() { suspend(); }
   virtual void kill() = 0;
 
   // resident_bytes() and set_stopped() work only for a worker on this machine. set_stopped() sends SIGSTOP or SIGCONT,

@@ -49,7 +49,7 @@ TEST(Tasks, HaveAllTheLossesThatAJobMayNameAndNoOthers) {
 
 TEST_F(Spec, FillsInEveryDefault) {
   const v1::JobSpec expected = job(
-      R"("tensorboard": false, "task": "classify",
+      R"("tensorboard": false, "preemptible": true, "task": "classify",
          "priority": 0, "seed": 0, "epochs": 10, "size": 224, "batch": 32, "precision": "fp32", "devices": 1, "nodes": 1,
          "optimizer": {"name": "adamw", "lr": 0.001, "betas": [0.9, 0.999], "weight_decay": 0.01,
                        "decay_norm_and_bias": false, "layer_decay": 1, "clip_norm": 0, "ema": 0},

@@ -159,6 +159,7 @@ bool has_phase_rates(const v1::JobSpec& spec) {
 void resolve_run(v1::JobSpec& spec, const Model& model) {
   spec.set_tensorboard(spec.tensorboard());
   spec.set_priority(spec.priority());
+  if (!spec.has_preemptible()) spec.set_preemptible(true);
   spec.set_seed(spec.seed());
   const int ranks = resolve_ranks(spec);
   check_shape(spec, "", model.spatial_axes == 3);

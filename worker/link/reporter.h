@@ -25,6 +25,9 @@ class Reporter {
   // Asked by the training thread after every step and validation batch, so it must not block.
   virtual bool suspend_requested() = 0;
 
+  // Whether the job would lose no more than a step if this worker left now. While so, an urgent Suspend ends it at once.
+  virtual void set_free_to_leave(bool /*is_free*/) {}
+
   // For a query: asks for the memory, and returns once the daemon has reserved it.
   virtual void reserve(const internal::Need& need) = 0;
 

@@ -205,6 +205,8 @@ class Spread:
     """The sample standard deviation, which divides by `count` - 1. Unset for one value."""
     count: int
     """The number of values."""
+    preemptions: int
+    """How many times the job was stopped and queued again for a job of higher priority."""
 
 
 @dataclass(frozen=True)
