@@ -67,6 +67,8 @@ class Job:
     """The memory use that the job's worker last reported."""
     attempt: int
     """How many times the job has been started."""
+    preemptions: int
+    """How many times the job was stopped and queued again for a job of higher priority."""
     create_time: datetime | None
     """When the job was accepted."""
     start_time: datetime | None
@@ -205,8 +207,6 @@ class Spread:
     """The sample standard deviation, which divides by `count` - 1. Unset for one value."""
     count: int
     """The number of values."""
-    preemptions: int
-    """How many times the job was stopped and queued again for a job of higher priority."""
 
 
 @dataclass(frozen=True)
