@@ -42,7 +42,7 @@ std::string_view authorization(const grpc::ServerContextBase& context) {
 }
 
 Caller caller_of(ServerContext* context) {
-  return {.has_left = [context] { return context->IsCancelled(); }};
+  return {.has_left = [context] { return context->IsCancelled(); }, .name = kAdminName, .role = Role::kAdmin};
 }
 
 template <typename Writer>

@@ -37,7 +37,7 @@ void refuse_route(HttpExchange& exchange, const Gate& gate, const Caller& caller
 bool is_rest(const HttpExchange& exchange) { return exchange.target().starts_with("/v1/"); }
 
 void RestApi::serve(HttpExchange& exchange) {
-  const Caller caller{.has_left = [&] { return exchange.has_client_left(); }};
+  const Caller caller{.has_left = [&] { return exchange.has_client_left(); }, .name = kAdminName, .role = Role::kAdmin};
   std::vector<std::string_view> allowed;
   for (const Route& route : routes()) {
     const std::optional<std::string_view> id = match(route.path, path_of(exchange.target()));

@@ -129,11 +129,12 @@ std::vector<internal::DaemonMessage> Attempt::tasks() const {
   internal::DaemonMessage message;
   internal::TrainTask& task = *message.mutable_train();
   task.set_job_id(id_);
+  task.set_owner(job_.owner());
   *task.mutable_spec() = job_.spec();
   task.mutable_data_roots()->Assign(data_roots_.begin(), data_roots_.end());
   task.set_staging_folder(staging_);
   if (start_) task.set_resume_folder(start_->path());
-  *task.mutable_folders() = worker_folders(components_.folder, components_.folder.sources() / id_);
+  *task.mutable_folders() = worker_folders(components_.folder, job_.owner(), components_.folder.sources() / id_);
   task.mutable_folders()->set_model(components_.folder.model(id_));
   task.set_planned_bytes(job_.planned_bytes());
   task.set_planned_host_bytes(job_.planned_host_bytes());

@@ -110,13 +110,16 @@ std::vector<std::string> Scheduler::submit(std::span<const Submission> submissio
   const std::lock_guard lock(mutex_);
   std::vector<std::string> ids;
   for (const Submission& submission : submissions) {
-    if (const auto earlier = components_.store.find_request(submission.request_id)) ids.push_back(*earlier);
+    if (const auto earlier = components_.store.find_request(submission.owner, submission.request_id)) {
+      ids.push_back(*earlier);
+    }
   }
   if (!ids.empty()) return ids;
   check_room_in(queue_, options_.max_queued_jobs, submissions.size());
   std::vector<NewJob> jobs;
   for (const Submission& submission : submissions) {
     v1::Job job = job_from(submission.plan);
+    job.set_owner(submission.owner);
     if (const std::optional<std::string> missing = queue_.missing_for_ranks(queue_entry(job, 0))) {
       fail(ErrorCode::kFailedPrecondition, "the job needs {}", *missing);
     }

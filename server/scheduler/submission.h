@@ -12,7 +12,8 @@ struct Submission {
   v1::Plan plan;
   // The spec before its defaults were filled in.
   v1::JobSpec submitted;
-  // Empty for none.
+  std::string owner;
+  // Empty for none. Each owner has request ids of its own.
   std::string request_id;
   // The job takes over their folder.
   Sources sources;

@@ -46,10 +46,10 @@ Position page_position(const std::string& token, Position first_page) {
 }
 
 v1::Plan make_plan(Planner& planner, const v1::PlanJobRequest& request, const References& references, bool submits,
-                   const StateFolder& folder, const std::vector<v1::Device>& devices,
+                   const StateFolder& folder, const std::string& owner, const std::vector<v1::Device>& devices,
                    const std::function<void()>& check_wanted) {
   internal::PlanTask task;
-  *task.mutable_folders() = worker_folders(folder, references.sources().folder);
+  *task.mutable_folders() = worker_folders(folder, owner, references.sources().folder);
   if (submits && request.spec().model().has_onnx())
     task.mutable_folders()->set_model(references.sources().folder / Sources::kModel);
   task.set_details(!submits);
@@ -103,7 +103,7 @@ class JobService::LongCall {
 
 v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& caller) {
   check_name("request_id", request.request_id());
-  if (const auto earlier = components_.store.find_request(request.request_id())) {
+  if (const auto earlier = components_.store.find_request(caller.name, request.request_id())) {
     return with_class_scores(components_.store, scheduler_.snapshot(*earlier).job);
   }
   scheduler_.check_room();
@@ -113,12 +113,15 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   planning.set_job_file(request.job_file());
   uploads_.renew(request.spec());
   const References references(*planning.mutable_spec(), components_, scheduler_);
-  const v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, components_.folder,
+  const v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, components_.folder, caller.name,
                                   scheduler_.devices(), call.checker());
   if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
   call.check_wanted();
-  const Submission submission{
-      .plan = plan, .submitted = request.spec(), .request_id = request.request_id(), .sources = references.sources()};
+  const Submission submission{.plan = plan,
+                              .submitted = request.spec(),
+                              .owner = caller.name,
+                              .request_id = request.request_id(),
+                              .sources = references.sources()};
   return scheduler_.snapshot(scheduler_.submit({&submission, 1}).front()).job;
 }
 
@@ -127,8 +130,8 @@ v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& calle
   v1::PlanJobRequest planning = request;
   uploads_.renew(request.spec());
   const References references(*planning.mutable_spec(), components_, scheduler_);
-  v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/false, components_.folder, scheduler_.devices(),
-                            call.checker());
+  v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/false, components_.folder, caller.name,
+                            scheduler_.devices(), call.checker());
   const bool is_refused =
       std::ranges::any_of(plan.warnings(), [](const std::string& text) { return text.starts_with(kRefusalWarning); });
   if (const auto misfit = planner_.misfit(plan); misfit && !is_refused)

@@ -213,7 +213,7 @@ void Queries::describe(const v1::Job& job, internal::Query& query) const {
   const std::vector<std::string> roots = scheduler_.data_roots(job.id());
   *query.mutable_spec() = job.spec();
   query.mutable_data_roots()->Assign(roots.begin(), roots.end());
-  *query.mutable_folders() = worker_folders(components_.folder);
+  *query.mutable_folders() = worker_folders(components_.folder, job.owner());
   query.mutable_folders()->set_model(components_.folder.model(job.id()));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/account.h"
 #include "base/error.h"
 #include "server/job_state.h"
 #include "server/log.h"
@@ -58,6 +59,7 @@ FoundJob read_job(const StateFolder& folder, const std::string& id) {
       found.checkpoints.push_back(as_staged(path, manifest));
       if (!job.has_create_time()) *job.mutable_create_time() = manifest.create_time();
       *job.mutable_spec() = manifest.spec();
+      job.set_owner(manifest.owner().empty() ? kAdminName : manifest.owner());
       job.set_step(manifest.cursor().step());
       job.set_total_steps(manifest.total_steps());
       job.set_skipped_samples(manifest.cursor().skipped_files_size());

@@ -6,6 +6,7 @@
 #include <array>
 #include <functional>
 
+#include "base/account.h"
 #include "base/error.h"
 #include "proto/scores.h"
 #include "proto/stored_spec.h"
@@ -71,6 +72,54 @@ void convert_to_schema_5(SQLite::Database& database) {
     Statement(database, "UPDATE jobs SET job = ? WHERE id = ?").run(job, id);
   }
 }
+
+// Gives every job to the admin.
+void convert_to_schema_6(SQLite::Database& database) {
+  Statement jobs(database, "SELECT id, job FROM jobs");
+  while (jobs.next()) {
+    auto job = jobs.message<v1::Job>(1);
+    job.set_owner(kAdminName);
+    Statement(database, "UPDATE jobs SET job = ? WHERE id = ?").run(job, jobs[0].getString());
+  }
+}
+
+// jobs.request_id stays empty from here on: SQLite cannot drop a column that is UNIQUE.
+constexpr const char* kSchema6 = R"sql(
+ALTER TABLE jobs ADD COLUMN owner TEXT NOT NULL DEFAULT 'admin';
+CREATE INDEX jobs_by_owner ON jobs (owner, state);
+
+CREATE TABLE requests (
+  owner TEXT NOT NULL,
+  request_id TEXT NOT NULL,
+  job_id TEXT NOT NULL REFERENCES jobs (id) ON DELETE CASCADE,
+  PRIMARY KEY (owner, request_id)
+) WITHOUT ROWID;
+CREATE INDEX requests_by_job ON requests (job_id);
+INSERT INTO requests SELECT owner, request_id, id FROM jobs WHERE request_id IS NOT NULL;
+UPDATE jobs SET request_id = NULL;
+
+CREATE TABLE tokens (
+  name TEXT NOT NULL PRIMARY KEY,
+  sha256 TEXT NOT NULL,
+  token BLOB NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE events (
+  sequence INTEGER PRIMARY KEY AUTOINCREMENT,
+  actor TEXT NOT NULL,
+  refused INTEGER NOT NULL,
+  job_id TEXT NOT NULL,
+  job_owner TEXT NOT NULL,
+  event BLOB NOT NULL
+);
+CREATE INDEX events_by_actor ON events (actor, refused);
+CREATE INDEX events_by_job ON events (job_id);
+
+CREATE TABLE submitted_specs (
+  job_id TEXT PRIMARY KEY REFERENCES jobs (id) ON DELETE CASCADE,
+  spec BLOB NOT NULL
+);
+)sql";
 
 struct Migration {
   const char* sql;
@@ -167,7 +216,8 @@ CREATE TABLE class_scores (
   PRIMARY KEY (job_id, step)
 );
 )sql",
-                                           convert_to_schema_5}};
+                                           convert_to_schema_5},
+                                 Migration{kSchema6, convert_to_schema_6}};
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/account.h"
 #include "server/store/state_folder.h"
 #include "traind/internal/worker.pb.h"
 
@@ -22,8 +23,9 @@ struct Sources {
   std::vector<std::string> job_ids;
 };
 
-// The folders to give a worker: the cache, the uploads, and the linked checkpoints in `sources`.
-inline internal::Folders worker_folders(const StateFolder& state, const std::filesystem::path& sources = {}) {
+// The folders to give a worker of `owner`: the cache, the uploads, and the linked checkpoints in `sources`.
+inline internal::Folders worker_folders(const StateFolder& state, const std::string& owner,
+                                        const std::filesystem::path& sources = {}) {
   const auto linked = [&](const char* name) {
     return !sources.empty() && std::filesystem::exists(sources / name) ? (sources / name).string() : "";
   };
@@ -33,6 +35,9 @@ inline internal::Folders worker_folders(const StateFolder& state, const std::fil
   folders.set_uploads(state.uploads());
   folders.set_weights(linked(Sources::kWeights));
   folders.set_resume_from(linked(Sources::kResumeFrom));
+  if (owner != kAdminName) {
+    for (const std::filesystem::path& secret : state.secrets()) folders.add_hidden(secret);
+  }
   return folders;
 }
 

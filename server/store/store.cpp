@@ -73,10 +73,12 @@ void rewind(SQLite::Database& database, v1::Job& job) {
 int64_t insert_job(SQLite::Database& database, const NewJob& added) {
   const JobRecord& record = added.record;
   const v1::Job& job = record.job;
-  Statement(database,
-            "INSERT INTO jobs (id, request_id, state, job, keeps_data_roots) VALUES (?, nullif(?, ''), ?, ?, ?)")
-      .run(job.id(), added.request_id, int{job.state()}, job, int{record.keeps_data_roots});
+  Statement(database, "INSERT INTO jobs (id, owner, state, job, keeps_data_roots) VALUES (?, ?, ?, ?, ?)")
+      .run(job.id(), job.owner(), int{job.state()}, job, int{record.keeps_data_roots});
   const int64_t sequence = database.getLastInsertRowid();
+  if (!added.request_id.empty()) {
+    Statement(database, "INSERT INTO requests VALUES (?, ?, ?)").run(job.owner(), added.request_id, job.id());
+  }
   Statement add_label(database, "INSERT INTO labels VALUES (?, ?, ?)");
   for (const auto& [key, value] : job.spec().labels()) add_label.run(job.id(), key, value);
   Statement add_root(database, "INSERT OR IGNORE INTO data_roots VALUES (?, ?)");
@@ -150,6 +152,11 @@ void Store::write(Urgency urgency, const Change& change) {
   }
 }
 
+void Store::read(const std::function<void(SQLite::Database&)>& query) const {
+  const std::lock_guard lock(reader_mutex_);
+  query(*reader_);
+}
+
 void Store::write_job(const v1::Job& job, Urgency urgency, const Change& change) {
   write(urgency, [&](SQLite::Database& database) {
     Statement add_step(database, "INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
@@ -194,9 +201,9 @@ std::optional<JobRecord> Store::find(const std::string& id) const {
                    .pausing = row[2].getInt() != 0};
 }
 
-std::optional<std::string> Store::find_request(const std::string& request_id) const {
+std::optional<std::string> Store::find_request(const std::string& owner, const std::string& request_id) const {
   const std::lock_guard lock(reader_mutex_);
-  Statement row(*reader_, "SELECT id FROM jobs WHERE request_id = ?", request_id);
+  Statement row(*reader_, "SELECT job_id FROM requests WHERE owner = ? AND request_id = ?", owner, request_id);
   return row.next() ? std::optional(row[0].getString()) : std::nullopt;
 }
 
@@ -223,6 +230,7 @@ v1::ListJobsResponse Store::list(const v1::ListJobsRequest& filter, int64_t befo
   const bool by_state = filter.state() != v1::JOB_STATE_UNSPECIFIED;
   std::string sql = "SELECT sequence, " + kJobColumns + " FROM jobs WHERE sequence < ? AND ";
   sql += by_state ? "state = ?" : "state != ?";
+  if (!filter.owner().empty()) sql += " AND owner = ?";
   for (size_t i = 0; i < labels.size(); ++i) {
     sql += " AND EXISTS (SELECT 1 FROM labels WHERE job_id = id AND key = ? AND value = ?)";
   }
@@ -232,6 +240,7 @@ v1::ListJobsResponse Store::list(const v1::ListJobsRequest& filter, int64_t befo
   {
     const std::lock_guard lock(reader_mutex_);
     Statement rows(*reader_, sql + " ORDER BY sequence DESC", before, by_state ? int{filter.state()} : kDeleted);
+    if (!filter.owner().empty()) rows.bind(filter.owner());
     for (const auto& [key, value] : labels) {
       rows.bind(key);
       rows.bind(value);
@@ -285,8 +294,8 @@ std::optional<std::string> Store::find_dependent(const std::string& id) const {
 
 void Store::mark_deleted(const std::string& id) {
   write(Urgency::kUrgent, [&](SQLite::Database& database) {
-    Statement(database, "UPDATE jobs SET state = ?, request_id = NULL, room_wanted = NULL WHERE id = ?")
-        .run(kDeleted, id);
+    Statement(database, "UPDATE jobs SET state = ?, room_wanted = NULL WHERE id = ?").run(kDeleted, id);
+    Statement(database, "DELETE FROM requests WHERE job_id = ?").run(id);
   });
 }
 

@@ -64,6 +64,10 @@ struct Ending {
 // Each method that writes is one transaction: on disk when it returns, and without effect if it throws.
 class Store {
  public:
+  using Change = std::function<void(SQLite::Database&)>;
+  // An urgent write may use up the disk's reserve.
+  enum class Urgency { kRoutine, kUrgent };
+
   // Throws kDataLoss if the file is damaged. When a full disk is in the way of opening it, or of a write that stops a
   // job or frees room, `make_room` is called, and returns whether to try again.
   explicit Store(const std::filesystem::path& path, std::function<bool()> make_room = {});
@@ -71,6 +75,10 @@ class Store {
 
   // Runs SQLite's quick_check, which reads every page.
   bool is_sound() const;
+
+  // For the classes that keep other tables in this database. Their callbacks must not call the store.
+  void write(Urgency urgency, const Change& change);
+  void read(const std::function<void(SQLite::Database&)>& query) const;
 
   // Returns the job's sequence. An empty `request_id` is none. `sources` are the jobs that it starts from.
   int64_t insert(const JobRecord& record, const std::string& request_id = "",
@@ -82,8 +90,8 @@ class Store {
   std::optional<JobRecord> find(const std::string& id) const;
   // Gives the job's latest and best validations their `classes`, which everything else that is read here lacks.
   void add_class_scores(v1::Job& job) const;
-  // The id of the job that was inserted with this request id.
-  std::optional<std::string> find_request(const std::string& request_id) const;
+  // The id of the job that this owner submitted with this request id.
+  std::optional<std::string> find_request(const std::string& owner, const std::string& request_id) const;
   std::vector<std::string> ids_in_state(v1::JobState state) const;
   // All jobs' ids, sorted, including the jobs that are marked as deleted.
   std::vector<std::string> all_ids() const;
@@ -92,8 +100,8 @@ class Store {
   // A job that starts from this one, and has not ended.
   std::optional<std::string> find_dependent(const std::string& id) const;
   std::map<v1::JobState, int64_t> count_by_state() const;
-  // The jobs that have the filter's labels and state and a sequence below `before`, newest first, until there are
-  // `limit` or they take `max_bytes`. The page token is the last one's sequence, if more follow.
+  // The jobs that have the filter's labels, owner and state and a sequence below `before`, newest first, until there
+  // are `limit` or they take `max_bytes`. The page token is the last one's sequence, if more follow.
   v1::ListJobsResponse list(const v1::ListJobsRequest& filter, int64_t before, int limit, size_t max_bytes) const;
 
   // Buffers steps in memory. history() shows them at once, and they reach the disk with the next write of the job.
@@ -136,11 +144,7 @@ class Store {
   std::vector<v1::Checkpoint> checkpoints(const std::string& id) const;
 
  private:
-  using Change = std::function<void(SQLite::Database&)>;
-  enum class Urgency { kRoutine, kUrgent };
-
   void open(const std::filesystem::path& path);
-  void write(Urgency urgency, const Change& change);
   // Commits the buffered steps, then `change`, then the job as `change` left it.
   void write_job(const v1::Job& job, Urgency urgency, const Change& change);
   std::vector<v1::StepRecord> buffered_steps(const std::string& id) const;

@@ -191,8 +191,8 @@ TEST_F(StoreTest, AFailedWriteChangesNothing) {
   store.insert({.job = parse<v1::Job>("id: 'first'")}, "request");
   EXPECT_THROW(store.insert({.job = parse<v1::Job>("id: 'second'")}, "request"), Error);
   EXPECT_FALSE(store.find("second"));
-  EXPECT_EQ(store.find_request("request"), "first");
-  EXPECT_FALSE(store.find_request(""));
+  EXPECT_EQ(store.find_request("", "request"), "first");
+  EXPECT_FALSE(store.find_request("", ""));
 }
 
 TEST(Schema, ANewerDatabaseIsRefusedUntouched) {

@@ -409,6 +409,7 @@ class Trainer {
   internal::Manifest manifest(const std::optional<v1::Validation>& validation) const {
     internal::Manifest manifest;
     manifest.set_job_id(task_.job_id());
+    manifest.set_owner(task_.owner());
     manifest.set_total_steps(recipe_.total_steps);
     manifest.set_finished(is_done());
     internal::Cursor& cursor = *manifest.mutable_cursor() = cursor_;

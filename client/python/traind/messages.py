@@ -104,10 +104,62 @@ class Job:
     """Whether Predict answers with boxes."""
     input_names: list[str]
     """The graph's inputs, if they are fed by name. Predict takes a folder's NAME.npy for each in one call."""
+    owner: str
+    """The name of the token that submitted the job. The daemon's own token is "admin"."""
+    preemptions: int
+    """How many times the job was stopped and queued again for a job of higher priority."""
 
     @property
     def has_ended(self) -> bool:
         return self.state in (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED)
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who a caller is."""
+
+    name: str
+    """The token's name, which owns the jobs that it submits."""
+    role: str
+    """The token's role: "viewer", "member" or "admin"."""
+    max_priority: int | None
+    """The highest `priority` that a member may give a job. Unset for the other roles."""
+
+
+@dataclass(frozen=True)
+class Token:
+    """A named token."""
+
+    name: str
+    """The token's name."""
+    role: str
+    """The token's role: "viewer", "member" or "admin"."""
+    token: str | None
+    """The secret, only in CreateToken's reply."""
+    create_time: datetime | None
+    """When the token was made."""
+    revoke_time: datetime | None
+    """When the token was revoked. Unset while it is valid."""
+    jobs: int
+    """The number of stored jobs that the name owns."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """A call that changed something or used a job's model, or that was refused."""
+
+    time: datetime | None
+    """When the daemon recorded the event."""
+    actor: str
+    """The name of the caller's token. Empty if the daemon does not know the token."""
+    action: str
+    """The RPC, such as "CancelJob"."""
+    job: str
+    """The id of the job, if the call was about one."""
+    detail: str
+    """What else the call was about, or why it was refused."""
+    refused: bool
+    """Whether the call was refused for its token, its role or a job's owner."""
 
 
 @dataclass(frozen=True)
