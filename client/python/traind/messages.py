@@ -67,8 +67,6 @@ class Job:
     """The memory use that the job's worker last reported."""
     attempt: int
     """How many times the job has been started."""
-    preemptions: int
-    """How many times the job was stopped and queued again for a job of higher priority."""
     create_time: datetime | None
     """When the job was accepted."""
     start_time: datetime | None
