@@ -259,8 +259,8 @@ void Client::predict(const v1::PredictRequest& first, std::span<const Upload> up
   transport_->read<v1::PredictResponse>(upload_all, stop, on_answer);
 }
 
-v1::UploadedData Client::upload_data(std::span<const Upload> files, const std::stop_token& stop) const {
-  v1::UploadedData reply;
+v1::Upload Client::upload_data(std::span<const Upload> files, const std::stop_token& stop) const {
+  v1::Upload reply;
   const auto upload_all = [&](Stub& stub, grpc::ClientContext& context) {
     auto stream = stub.UploadData(&context, &reply);
     const auto send = [&](const Upload& file) { return send_file<v1::UploadDataRequest>(*stream, file); };
@@ -269,6 +269,33 @@ v1::UploadedData Client::upload_data(std::span<const Upload> files, const std::s
   };
   transport_->write(upload_all, stop);
   return reply;
+}
+
+void Client::create_upload(const v1::CreateUploadRequest& request,
+                           const std::function<void(const v1::CreateUploadResponse&)>& on_answer,
+                           const std::stop_token& stop) const {
+  transport_->stream(&Stub::CreateUpload, request, stop, on_answer);
+}
+
+v1::UploadBlobsResponse Client::upload_blobs(const std::function<void(const BlobWriter&)>& write_all,
+                                             const std::stop_token& stop) const {
+  v1::UploadBlobsResponse reply;
+  const auto upload_all = [&](Stub& stub, grpc::ClientContext& context) {
+    auto stream = stub.UploadBlobs(&context, &reply);
+    write_all([&](const v1::UploadBlobsRequest& request) { return stream->Write(request); });
+    stream->WritesDone();
+    return stream;
+  };
+  transport_->write(upload_all, stop);
+  return reply;
+}
+
+v1::ListUploadsResponse Client::page(const v1::ListUploadsRequest& request) const {
+  return transport_->call(&Stub::ListUploads, request);
+}
+
+void Client::delete_upload(const v1::DeleteUploadRequest& request) const {
+  transport_->call(&Stub::DeleteUpload, request);
 }
 
 }  // namespace traind

@@ -70,7 +70,16 @@ class Client {
                const std::function<void(const v1::PredictResponse&)>& on_answer,
                const std::stop_token& stop = {}) const;
   // Sends the files of a folder of data. Their names are their paths inside it.
-  v1::UploadedData upload_data(std::span<const Upload> files, const std::stop_token& stop = {}) const;
+  v1::Upload upload_data(std::span<const Upload> files, const std::stop_token& stop = {}) const;
+  void create_upload(const v1::CreateUploadRequest& request,
+                     const std::function<void(const v1::CreateUploadResponse&)>& on_answer,
+                     const std::stop_token& stop = {}) const;
+  // Calls `write_all` once, with a function that sends a message. That returns false once the call has ended.
+  using BlobWriter = std::function<bool(const v1::UploadBlobsRequest&)>;
+  v1::UploadBlobsResponse upload_blobs(const std::function<void(const BlobWriter&)>& write_all,
+                                       const std::stop_token& stop = {}) const;
+  v1::ListUploadsResponse page(const v1::ListUploadsRequest& request) const;
+  void delete_upload(const v1::DeleteUploadRequest& request) const;
 
  private:
   class Transport;

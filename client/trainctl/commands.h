@@ -38,6 +38,9 @@ struct Arguments {
   bool follow = false;
   bool csv = false;
   bool overlay = false;
+  bool upload = false;
+  std::optional<bool> unpack;
+  std::string upload_owner;
 };
 
 // The commands. Each throws an Error if it cannot go on, or Stopped after Ctrl-C.
@@ -79,8 +82,10 @@ void warn_of_damage(const v1::Job& job);
 // The command in predict_command.cpp.
 ExitStatus predict(const Arguments& arguments);
 
-// The command in upload_command.cpp.
+// The commands in upload_command.cpp.
 ExitStatus upload(const Arguments& arguments);
+ExitStatus list_uploads(const Arguments& arguments);
+ExitStatus delete_uploads(const Arguments& arguments);
 
 // Prints the error, and returns the exit status that it stands for.
 ExitStatus report(const std::exception& error);

@@ -45,7 +45,7 @@ ExitStatus upload(const Arguments& arguments) {
   const std::vector<Upload> files = files_in(arguments.path);
   Connection connection(arguments.location, Purpose::kQuery);
   const Interrupt interrupt;
-  const v1::UploadedData data =
+  const v1::Upload data =
       connection.call([&](const Client& client) { return client.upload_data(files, interrupt.token()); });
   arguments.json ? print_json(data) : print_result(data.uri() + '\n');
   return kDone;

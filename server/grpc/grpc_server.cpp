@@ -217,7 +217,7 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
     return serve(__func__, context, [&] { *reply = service_.upload_model(receive, caller_of(context)); });
   }
   Status UploadData(ServerContext* context, grpc::ServerReader<v1::UploadDataRequest>* reader,
-                    v1::UploadedData* reply) override {
+                    v1::Upload* reply) override {
     const auto receive = [&](v1::UploadDataRequest& request) { return reader->Read(&request); };
     return serve(__func__, context, [&] { *reply = service_.upload_data(receive, caller_of(context)); });
   }

@@ -281,7 +281,7 @@ v1::UploadedModel JobService::upload_model(const Source<v1::UploadModelRequest>&
   return keep_uploaded_model(components_.folder, receive, call.checker());
 }
 
-v1::UploadedData JobService::upload_data(const Source<v1::UploadDataRequest>& receive, const Caller& caller) {
+v1::Upload JobService::upload_data(const Source<v1::UploadDataRequest>& receive, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
   return uploads_.add(receive, call.checker());
 }

@@ -45,7 +45,12 @@ class JobService {
   v1::Profile profile(const v1::ProfileJobRequest& request, const Caller& caller);
   v1::ListDevicesResponse list_devices(const v1::ListDevicesRequest& request) const;
   v1::UploadedModel upload_model(const Source<v1::UploadModelRequest>& receive, const Caller& caller);
-  v1::UploadedData upload_data(const Source<v1::UploadDataRequest>& receive, const Caller& caller);
+  v1::Upload upload_data(const Source<v1::UploadDataRequest>& receive, const Caller& caller);
+  void create_upload(const v1::CreateUploadRequest& request, const Caller& caller,
+                     const Sink<v1::CreateUploadResponse>& send);
+  v1::UploadBlobsResponse upload_blobs(const Source<v1::UploadBlobsRequest>& receive, const Caller& caller);
+  v1::ListUploadsResponse list_uploads(const v1::ListUploadsRequest& request) const;
+  v1::DeleteUploadResponse delete_upload(const v1::DeleteUploadRequest& request, const Caller& caller);
 
   // Shuts down in stages: refuses new jobs, suspends the running ones while their watchers still see it, and then
   // ends the streams with kUnavailable.

@@ -83,13 +83,13 @@ class IncomingFolder {
   }
 
   // The name depends on the files' paths and bytes, and not on their order.
-  v1::UploadedData finish() {
+  v1::Upload finish() {
     end_file();
     if (digests_.empty()) refuse("the upload has no files");
     for (const fs::path& folder : folders_) sync_folder(folder);
     Sha256 whole;
     for (const auto& [path, digest] : digests_) whole.add(fmt::format("{}{}{}", digest, path, '\0'));
-    v1::UploadedData data;
+    v1::Upload data;
     data.set_uri(fmt::format("{}{:.32}", kUploadScheme, whole.finish()));
     data.set_files(static_cast<int32_t>(digests_.size()));
     data.set_bytes(bytes_);
@@ -157,7 +157,7 @@ bool touch(const fs::path& folder) {
 
 }  // namespace
 
-v1::UploadedData UploadStore::add(const Source<v1::UploadDataRequest>& receive,
+v1::Upload UploadStore::add(const Source<v1::UploadDataRequest>& receive,
                                   const std::function<void()>& check_wanted) {
   remove_expired();
   const Workspace workspace(folder_);
@@ -173,7 +173,7 @@ v1::UploadedData UploadStore::add(const Source<v1::UploadDataRequest>& receive,
     }
   }
   check_wanted();  // A stream also ends when its caller leaves.
-  v1::UploadedData data = incoming.finish();
+  v1::Upload data = incoming.finish();
 
   const fs::path place = folder_.uploads() / upload_name(data.uri());
   const std::lock_guard lock(mutex_);

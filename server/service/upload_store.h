@@ -16,7 +16,7 @@ class UploadStore {
   UploadStore(const StateFolder& folder, const Store& store) : folder_(folder), store_(store) {}
 
   // The folder is on disk when this returns. If it throws, nothing is left behind.
-  v1::UploadedData add(const Source<v1::UploadDataRequest>& receive, const std::function<void()>& check_wanted);
+  v1::Upload add(const Source<v1::UploadDataRequest>& receive, const std::function<void()>& check_wanted);
   // Gives the uploads that `spec` names another day, so that none goes before the job is stored.
   void renew(const v1::JobSpec& spec);
   // A failure is only logged.
