@@ -2,14 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <thread>
-
 #include "base/error.h"
 #include "base/text.h"
-#include "proto/status.h"
 #include "proto/tensorboard.h"
 #include "server/job_state.h"
-#include "server/launcher/restarts.h"
 #include "server/log.h"
 #include "server/store/sources.h"
 
@@ -20,12 +16,6 @@ using namespace std::chrono_literals;
 using internal::WorkerMessage;
 
 constexpr auto kCommitInterval = 2s;
-constexpr int kMaxCrashes = 3;
-constexpr auto kRetryInterval = 200ms;
-constexpr auto kPatienceWithFolders = 10s;
-constexpr std::string_view kAwaitingFolder = "waiting to publish a checkpoint";
-// What a disk must have beside a checkpoint, and must have gained since it was full.
-constexpr int64_t kSpareBytes = 16 << 20;
 
 std::optional<EventFile> open_events(const StateFolder& folder, const v1::Job& job) {
   if (!job.spec().tensorboard()) return std::nullopt;
@@ -87,11 +77,6 @@ Ending Attempt::run() {
   discard_folder(staging_);
   components_.folder.data_cache().trim();
   return ending;
-}
-
-int64_t Attempt::room_wanted() const {
-  const std::vector<v1::Checkpoint> saved = components_.checkpoints.list(id_);
-  return std::max(components_.folder.available_bytes(), saved.empty() ? 0 : saved.back().bytes()) + kSpareBytes;
 }
 
 bool Attempt::start_worker() {
@@ -196,30 +181,6 @@ Ending Attempt::supervise() {
   return outcome.value_or(Ending{Ending::kCrashed, "the worker " + how_it_ended});
 }
 
-Ending Attempt::ending_of(const internal::Failure& failure) {
-  if (failure.cause() == internal::Failure::CAUSE_DISK_FULL) {
-    components_.metrics.count_checkpoint_failure();
-    return {Ending::kDiskFull, failure.message()};
-  }
-  if (const auto missing = find_missing_folder(components_, job())) throw OutOfReach(*missing);
-  if (failure.cause() == internal::Failure::CAUSE_DAMAGED_CHECKPOINT && start_) {
-    if (!components_.checkpoints.set_aside(id_, start_->step(), failure.message(),
-                                           [this](const std::string& warning) { warn(warning); })) {
-      refuse_damaged(id_, start_->step(), failure.message());
-    }
-    return {Ending::kInterrupted, failure.message()};
-  }
-  if (failure.cause() == internal::Failure::CAUSE_DEVICE_FAULT || failure.cause() == internal::Failure::CAUSE_RESTART) {
-    warn(failure.message());
-    const bool is_crash =
-        failure.cause() == internal::Failure::CAUSE_DEVICE_FAULT ||
-        is_restart_loop(components_.store.endings_since_checkpoint(id_, Ending::kRestarted), failure.message());
-    return {is_crash ? Ending::kCrashed : Ending::kRestarted, failure.message()};
-  }
-  const bool may_pass = to_error_code(failure.code()) == ErrorCode::kUnavailable;
-  return {may_pass ? Ending::kCrashed : Ending::kFailed, failure.message()};
-}
-
 void Attempt::update(bool commit, const std::function<void()>& change) {
   {
     const std::lock_guard lock(mutex_);
@@ -300,122 +261,6 @@ void Attempt::apply(const v1::Plan& plan) {
   });
 }
 
-void Attempt::publish(const internal::StagedCheckpoint& staged) {
-  // The history must reach a checkpoint before a job can go on from it.
-  update(/*commit=*/true, [&] { job_.set_step(std::max(job_.step(), staged.step())); });
-  const v1::Job current = job();
-  if (has_ended(current)) return;
-  try {
-    publish_when_in_reach(staged);
-  } catch (const OutOfReach&) {
-    throw;
-  } catch (const std::exception& error) {
-    components_.metrics.count_checkpoint_failure();
-    fail(is_disk_full(error) ? ErrorCode::kResourceExhausted : ErrorCode::kInternal,
-         "the checkpoint of step {} could not be published: {}", staged.step(), error.what());
-  }
-  components_.checkpoints.prune(id_, current.spec());
-  update(/*commit=*/false, [&] {
-    extras_.saved_time = Metrics::Clock::now();
-    read_best_validation();
-  });
-}
-
-// While the folder is missing, the worker trains on for a while and is then suspended. Checkpoints that it stages
-// meanwhile are published after this one.
-void Attempt::publish_when_in_reach(const internal::StagedCheckpoint& staged) {
-  const Clock::time_point start = Clock::now();
-  while (Clock::now() - start < folder_timeout_) {
-    try {
-      components_.checkpoints.publish(id_, staged);
-      return stop_awaiting_folder();
-    } catch (const OutOfReach& error) {
-      {
-        const std::lock_guard lock(mutex_);
-        if (has_ended(job_) || is_killed_) throw;
-        if (Clock::now() - start > kPatienceWithFolders && !std::exchange(suspending_, true)) worker_->suspend();
-      }
-      update(/*commit=*/false,
-             [&] { job_.set_reason(as_message(fmt::format("{}: {}", kAwaitingFolder, error.what()))); });
-    }
-    std::this_thread::sleep_for(kRetryInterval);
-  }
-  // The folder was probably deleted, and the job must not keep its device from the queue for ever.
-  components_.folder.create_job(id_);
-  components_.checkpoints.publish(id_, staged);
-  warn(fmt::format("the folder of its checkpoints did not come back, so a new one has those from step {} on",
-                   staged.step()));
-  stop_awaiting_folder();
-}
-
-void Attempt::stop_awaiting_folder() {
-  update(/*commit=*/false, [&] {
-    if (job_.reason().starts_with(kAwaitingFolder)) job_.clear_reason();
-  });
-}
-
-void Attempt::read_best_validation() {
-  const v1::Job stored = components_.store.find(id_).value().job;
-  job_.clear_best_validation();
-  if (stored.has_best_validation()) *job_.mutable_best_validation() = stored.best_validation();
-}
-
-void Attempt::decide(const Ending& ending) {
-  const auto go_on_later = [&] { pausing_ ? set_paused(job_) : set_stopped(job_, v1::JOB_STATE_QUEUED, ""); };
-  switch (ending.outcome) {
-    case Ending::kFinished: return set_stopped(job_, v1::JOB_STATE_SUCCEEDED, ending.detail);
-    case Ending::kFailed: return set_stopped(job_, v1::JOB_STATE_FAILED, ending.detail);
-    case Ending::kCancelled: return;
-    case Ending::kSuspended:
-    case Ending::kRestarted:
-    case Ending::kInterrupted: return go_on_later();
-    case Ending::kDiskFull:
-      return set_stopped(
-          job_, v1::JOB_STATE_PAUSED,
-          fmt::format("the disk is full ({}); the job goes on {}", ending.detail,
-                      pausing_ ? "when it is resumed"
-                               : fmt::format("by itself once {} is free", format_bytes(ending.room_wanted))));
-    case Ending::kOutOfReach:
-      return set_stopped(
-          job_, v1::JOB_STATE_PAUSED,
-          fmt::format("{}; the job goes on {} once that is back. If a checkpoint is gone for good, make an "
-                      "empty folder in its place and resume, to go on from the one before",
-                      ending.detail, pausing_ ? "if it is resumed" : "by itself"));
-    case Ending::kCrashed:
-      components_.metrics.count_worker_crash();
-      if (std::ssize(components_.store.endings_since_checkpoint(id_, Ending::kCrashed)) + 1 >= kMaxCrashes) {
-        return set_stopped(job_, v1::JOB_STATE_FAILED,
-                           fmt::format("{} attempts made no new checkpoint; {}", kMaxCrashes, ending.detail));
-      }
-      note(ending.detail.substr(0, ending.detail.find(';')));  // The output's tail is in the log already.
-      return go_on_later();
-  }
-}
-
-bool Attempt::conclude(Ending ending) {
-  const std::lock_guard lock(mutex_);
-  if (has_ended(job_)) ending = {Ending::kCancelled};
-  if (suspending_ && ending.outcome == Ending::kCrashed) ending.outcome = Ending::kInterrupted;
-  bool recorded = true;
-  try {
-    if (ending.outcome == Ending::kDiskFull && !pausing_) ending.room_wanted = room_wanted();
-    // Whatever this frees counts towards that room.
-    if (ending.outcome == Ending::kDiskFull) components_.folder.data_cache().drop_photos();
-    if (ending.outcome == Ending::kOutOfReach && !pausing_) ending.room_wanted = 1;
-    decide(ending);
-    components_.store.end_attempt(job_, ending);
-  } catch (const std::exception& error) {
-    recorded = false;
-    if (ending.outcome != Ending::kCancelled) {
-      set_stopped(job_, v1::JOB_STATE_FAILED, fmt::format("{}; the next daemon will queue it again", error.what()));
-    }
-  }
-  components_.metrics.observe_job(job_, extras_);
-  note(fmt::format("{} at step {}{}{}", state_name(job_.state()), job_.step(), job_.reason().empty() ? "" : ": ",
-                   job_.reason()));
-  return recorded;
-}
-
 v1::Job Attempt::job() const {
   const std::lock_guard lock(mutex_);
   return job_;
@@ -462,22 +307,6 @@ void Attempt::kill() {
 void Attempt::note(const std::string& line) {
   log_info("job {}: {}", id_, line);
   if (log_) log_->append(fmt::format("traind: {}\n", line));
-}
-
-std::optional<std::string> find_missing_folder(const Components& components, const v1::Job& job) {
-  std::vector<std::filesystem::path> needed;
-  if (job.spec().model().has_onnx()) needed.push_back(components.folder.model(job.id()));
-  if (const std::vector<v1::Checkpoint> saved = components.checkpoints.list(job.id()); !saved.empty()) {
-    needed.emplace_back(saved.back().path());
-  } else if (job.spec().has_resume_from() || job.spec().model().weights().starts_with("job://")) {
-    needed.push_back(components.folder.sources() / job.id());
-  }
-  for (const std::filesystem::path& folder : needed) {
-    std::error_code error;
-    const std::filesystem::directory_iterator entries(folder, error);
-    if (error) return fmt::format("cannot open {}: {}", folder.string(), error.message());
-  }
-  return std::nullopt;
 }
 
 void refuse_ended(const v1::Job& job) {
