@@ -759,3 +759,27 @@ class Library:
     """The library's version. Empty if it cannot be loaded."""
     problem: str
     """Why the library cannot be used, and the remedy. Empty if it works."""
+
+
+@dataclass(frozen=True)
+class Upload:
+    """Files that a client has sent. They never change."""
+
+    uri: str
+    """"upload://NAME". The same files get the same name, and "upload://NAME/PATH" names something inside."""
+    files: int
+    """The number of files."""
+    bytes: int
+    """The files' size in all."""
+    owner: str
+    """Who sent it. Only that owner's jobs, and an admin's, can read it."""
+    source: str
+    """What it was made from, such as a folder's name."""
+    finished: bool
+    """False while some of its files are missing."""
+    create_time: datetime | None
+    """When it was first sent."""
+    expire_time: datetime | None
+    """When it will be removed. Unset while a stored job names it."""
+    jobs: list[str]
+    """The owner's stored jobs that name it, newest first, up to 10."""
