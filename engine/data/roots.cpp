@@ -10,6 +10,7 @@
 #include <memory>
 #include <system_error>
 
+#include "base/bucket_uri.h"
 #include "base/error.h"
 #include "base/upload_uri.h"
 
@@ -64,11 +65,27 @@ class LocalFolder final : public Source::Folder {
 
 }  // namespace
 
-DataRoots::DataRoots(const std::vector<fs::path>& roots, fs::path uploads) : uploads_(std::move(uploads)) {
+DataRoots::DataRoots(const std::vector<fs::path>& roots, fs::path uploads, std::shared_ptr<const Source> buckets)
+    : uploads_(std::move(uploads)), buckets_(std::move(buckets)) {
   for (const fs::path& root : roots) {
+    if (is_remote(root)) continue;
     std::error_code unreadable;  // One that is absent stays, so that its files are called absent too.
     if (fs::path real = fs::weakly_canonical(root, unreadable); !unreadable) roots_.push_back(std::move(real));
   }
+}
+
+bool DataRoots::is_remote(const fs::path& path) const { return is_bucket_uri(path.native()); }
+
+const Source& DataRoots::buckets_for(const fs::path& path) const {
+  if (!buckets_) {
+    fail(ErrorCode::kPermissionDenied,
+         "{} is in no bucket that is a data root; start traind with a --data-root that holds it", path.string());
+  }
+  return *buckets_;
+}
+
+std::shared_ptr<const void> DataRoots::prefetch(const fs::path& path, int64_t offset, int64_t bytes) const {
+  return is_remote(path) ? buckets_for(path).prefetch(path, offset, bytes) : nullptr;
 }
 
 void DataRoots::require_inside(const fs::path& named, const fs::path& real) const {
@@ -124,6 +141,7 @@ File DataRoots::locate(const fs::path& path) const {
 }
 
 File DataRoots::open(const fs::path& path) const {
+  if (is_remote(path)) return buckets_for(path).open(path);
   const File place = locate(path);
   if (holds_folder(place)) refuse("{} is a folder, where a file is needed", path.string());
   const int descriptor = ::open(link_to(place).c_str(), O_RDONLY | O_CLOEXEC);
@@ -131,9 +149,12 @@ File DataRoots::open(const fs::path& path) const {
   return {descriptor, path};
 }
 
-bool DataRoots::is_folder(const fs::path& path) const { return holds_folder(locate(path)); }
+bool DataRoots::is_folder(const fs::path& path) const {
+  return is_remote(path) ? buckets_for(path).is_folder(path) : holds_folder(locate(path));
+}
 
 std::unique_ptr<Source::Folder> DataRoots::open_folder(const fs::path& path) const {
+  if (is_remote(path) && buckets_) return buckets_->open_folder(path);
   try {
     return std::make_unique<LocalFolder>(locate(path));
   } catch (const Error&) {
@@ -142,12 +163,14 @@ std::unique_ptr<Source::Folder> DataRoots::open_folder(const fs::path& path) con
 }
 
 Source::Absence DataRoots::why_absent(const fs::path& file, const fs::path& set) const {
+  if (is_remote(file)) return buckets_for(file).why_absent(file, set);
   std::error_code absent;
   if (fs::is_empty(set, absent) || absent || fs::exists(file, absent)) return Absence::kOutOfReach;
   return fs::is_symlink(file, absent) ? Absence::kBrokenLink : Absence::kDeleted;
 }
 
 void DataRoots::visit(const fs::path& folder, const std::function<void(Entry)>& take) const {
+  if (is_remote(folder)) return buckets_for(folder).visit(folder, take);
   const File place = locate(folder);
   if (!holds_folder(place)) refuse("{} is a file, where a folder is needed", folder.string());
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(link_to(place).c_str()), ::closedir);

@@ -4,15 +4,20 @@
 
 namespace traind {
 
-// The local folders that a job may read from. What is checked is where an opened descriptor really is, so neither `..`
-// nor a link, even one swapped in meanwhile, leads outside. Listing refuses a folder that holds a FIFO, a device or a
-// link that leaves the roots.
+// The folders that a job may read from. What is checked of a local one is where an opened descriptor really is, so
+// neither `..` nor a link, even one swapped in meanwhile, leads outside. Listing refuses a folder that holds a FIFO, a
+// device or a link that leaves the roots.
 class DataRoots final : public Source {
  public:
   // "upload://NAME/PATH" is PATH in the folder NAME of `uploads`, and cannot leave that folder.
-  explicit DataRoots(const std::vector<std::filesystem::path>& roots, std::filesystem::path uploads = {});
+  // Paths in buckets go to `buckets`, which holds them to its own roots. Without it, they are refused.
+  explicit DataRoots(const std::vector<std::filesystem::path>& roots, std::filesystem::path uploads = {},
+                     std::shared_ptr<const Source> buckets = nullptr);
 
   std::shared_ptr<const Source> share() const override { return std::make_shared<DataRoots>(*this); }
+  bool is_remote(const std::filesystem::path& path) const override;
+  std::shared_ptr<const void> prefetch(const std::filesystem::path& path, int64_t offset, int64_t bytes) const override;
+  int64_t bytes() const override { return buckets_ ? buckets_->bytes() : 0; }
   bool is_folder(const std::filesystem::path& path) const override;
   File open(const std::filesystem::path& path) const override;
   std::unique_ptr<Folder> open_folder(const std::filesystem::path& path) const override;
@@ -20,12 +25,14 @@ class DataRoots final : public Source {
   Absence why_absent(const std::filesystem::path& file, const std::filesystem::path& set) const override;
 
  private:
+  const Source& buckets_for(const std::filesystem::path& path) const;
   File locate(const std::filesystem::path& path) const;
   File locate_upload(const std::filesystem::path& uri) const;
   void require_inside(const std::filesystem::path& named, const std::filesystem::path& real) const;
 
   std::vector<std::filesystem::path> roots_;
   std::filesystem::path uploads_;
+  std::shared_ptr<const Source> buckets_;
 };
 
 }  // namespace traind

@@ -46,6 +46,8 @@ class Source {
                                                int64_t /*bytes*/) const {
     return nullptr;
   }
+  // The memory that it needs for what has been asked of it so far: listings, connections and buffers.
+  virtual int64_t bytes() const { return 0; }
 
   virtual bool is_folder(const std::filesystem::path& path) const = 0;
   // Refuses anything but a regular file.

@@ -26,10 +26,13 @@ struct Locations {
   DataCache cache() const { return {folders.cache(), folders.cache_limit_bytes()}; }
 };
 
+// All that a worker may read for a job: the local roots, uploads and buckets.
+DataRoots open_roots(const std::vector<std::filesystem::path>& roots, const internal::Folders& folders);
+
 // For a message with `data_roots` and `folders`.
 template <typename Task>
 Locations locations_of(const Task& task) {
-  return {.roots = DataRoots({task.data_roots().begin(), task.data_roots().end()}, task.folders().uploads()),
+  return {.roots = open_roots({task.data_roots().begin(), task.data_roots().end()}, task.folders()),
           .folders = task.folders()};
 }
 
