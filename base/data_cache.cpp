@@ -11,6 +11,8 @@
 #include <tuple>
 #include <utility>
 
+#include "base/cache_hold.h"
+
 // A folder's lock file has a byte for each entry. A hold is a shared lock on that byte, and removing the entry takes
 // an exclusive one. So a hold on thousands of entries needs one descriptor, and the kernel ends it with its process.
 
@@ -104,12 +106,12 @@ void DataCache::trim() const {
   if (!root.empty()) shrink_to(*this, limit_bytes, /*only_if_enough=*/false);
 }
 
-bool DataCache::make_room(int64_t bytes) const {
-  return !root.empty() && shrink_to(*this, limit_bytes - bytes, /*only_if_enough=*/true);
+bool make_room(const DataCache& cache, int64_t bytes) {
+  return !cache.root.empty() && shrink_to(cache, cache.limit_bytes - bytes, /*only_if_enough=*/true);
 }
 
 // A file that is open keeps its space when it is only unlinked. Unlinking comes first, as that stops its refilling.
-void DataCache::drop_photos() const {
+void DataCache::free_disk() const {
   if (root.empty()) return;
   const File unused;
   std::vector<Entry> entries;

@@ -220,6 +220,12 @@ v1::ListDevicesResponse Client::devices() const {
   return transport_->call(&Stub::ListDevices, v1::ListDevicesRequest());
 }
 
+v1::Cache Client::cache() const { return transport_->call(&Stub::GetCache, v1::GetCacheRequest(), kPlanningTimeout); }
+
+v1::ClearedCache Client::clear_cache(const v1::ClearCacheRequest& request) const {
+  return transport_->call(&Stub::ClearCache, request, kPlanningTimeout);
+}
+
 v1::ListJobsResponse Client::page(const v1::ListJobsRequest& request) const {
   return transport_->call(&Stub::ListJobs, request);
 }

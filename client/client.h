@@ -55,6 +55,8 @@ class Client {
   v1::Profile profile(const v1::ProfileJobRequest& request) const;
   v1::ListCheckpointsResponse checkpoints(const std::string& id) const;
   v1::ListDevicesResponse devices() const;
+  v1::Cache cache() const;
+  v1::ClearedCache clear_cache(const v1::ClearCacheRequest& request) const;
 
   // Each returns the page that the request's page_token names.
   v1::ListJobsResponse page(const v1::ListJobsRequest& request) const;

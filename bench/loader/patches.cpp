@@ -36,7 +36,8 @@ double nanoseconds_per_voxel(const VolumeSet& set, const Transform& transform) {
 
 void measure(const std::filesystem::path& folder, const std::filesystem::path& cache, Transform transform) {
   const DataRoots roots({folder});
-  const auto scanned = recognise_format(roots, folder).scan({.source = roots, .path = folder, .cache = cache});
+  const auto scanned =
+      recognise_format(roots, folder).scan({.source = roots, .path = folder, .cache = {cache, int64_t{1} << 40}});
   const auto* set = dynamic_cast<const VolumeSet*>(scanned.get());
   if (!set) refuse("{} holds neither volumes nor images with masks", folder.string());
   const double start = processor_seconds();

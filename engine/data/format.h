@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/data_cache.h"
 #include "engine/data/dataset.h"
 #include "engine/data/label_values.h"
 #include "engine/data/source.h"
@@ -66,9 +67,10 @@ struct ScanRequest {
   // Whether this set settles the job's classes, and whether it is refused if its masks are all background.
   bool is_training_set = false;
   bool needs_foreground = false;
-  // For volumes. The cache is shared by all jobs, and a set that is only planned can do without it.
+  // For volumes.
   Preprocessing preprocessing;
-  std::filesystem::path cache;
+  // For volumes and shards. It is shared by all jobs, and a set that is only planned can do without it.
+  DataCache cache;
   // For generated data.
   int64_t samples = 0;
   uint64_t seed = 0;

@@ -134,7 +134,7 @@ CacheStatus::State PhotoCache::open(const DataCache& cache, uint64_t layout) {
       ::unlink(path.c_str());
       return why;
     };
-    if (!cache.make_room(missing)) return give_up(CacheStatus::kCrowdedOut);
+    if (!make_room(cache, missing)) return give_up(CacheStatus::kCrowdedOut);
     if (!has_room(file, missing)) return give_up(CacheStatus::kDiskFull);
     if (::fallocate(file.descriptor(), 0, 0, bytes_) != 0 &&
         (errno != EOPNOTSUPP || ::ftruncate(file.descriptor(), bytes_) != 0))

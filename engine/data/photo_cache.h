@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/data_cache.h"
+#include "base/cache_hold.h"
 #include "engine/data/cache_slot.h"
 #include "engine/data/cache_status.h"
 #include "engine/data/photo_set.h"

@@ -87,7 +87,7 @@ bool Attempt::conclude(Ending ending) {
   try {
     if (ending.outcome == Ending::kDiskFull && !pausing_) ending.room_wanted = room_wanted();
     // Whatever this frees counts towards that room.
-    if (ending.outcome == Ending::kDiskFull) components_.folder.data_cache().drop_photos();
+    if (ending.outcome == Ending::kDiskFull) components_.folder.data_cache().free_disk();
     if (ending.outcome == Ending::kOutOfReach && !pausing_) ending.room_wanted = 1;
     decide(ending);
     components_.store.end_attempt(job_, ending);

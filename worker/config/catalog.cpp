@@ -122,7 +122,7 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
                       .is_training_set = path == job_.data().train(),
                       .needs_foreground = locations_.is_submission && trains && path == data.train(),
                       .preprocessing = volume_preprocessing(data),
-                      .cache = locations_.folders.cache(),
+                      .cache = locations_.cache(),
                       .samples = data.samples(),
                       .seed = job_.seed()};
   if (inventory_) request.for_each_earlier_name = [&](const auto& take) { inventory_->for_each_name(path, take); };

@@ -700,6 +700,54 @@ class KernelProfile:
 
 
 @dataclass(frozen=True)
+class Cache:
+    """The cache of what the daemon can make or fetch again."""
+
+    limit_bytes: int
+    """The daemon's --cache-limit."""
+    bytes: int
+    """The disk space that its entries take."""
+    in_use_bytes: int
+    """The part of `bytes` that running jobs hold."""
+    kinds: list[CachePart]
+    """One for each kind of entry."""
+    fetched_bytes: int
+    """The bytes that workers have read from buckets since the daemon started."""
+
+
+@dataclass(frozen=True)
+class CachePart:
+    """The cache's entries of one kind."""
+
+    kind: str
+    """"objects" from buckets, "indexes" of shards, preprocessed "volumes" or decoded "photos"."""
+    entries: int
+    """Their number."""
+    bytes: int
+    """The disk space that they take."""
+    in_use_bytes: int
+    """The part of `bytes` that running jobs hold."""
+    hits: int
+    """The reads that the cache has answered since the daemon started."""
+    misses: int
+    """The reads that had to be fetched or made since the daemon started."""
+    hit_rate: float | None
+    """The share of those reads that were hits, from 0 to 1. Absent if there were none."""
+
+
+@dataclass(frozen=True)
+class ClearedCache:
+    """What has been cleared."""
+
+    removed_entries: int
+    """The number of entries that were removed."""
+    removed_bytes: int
+    """The disk space that they took."""
+    cache: Cache | None
+    """What is left."""
+
+
+@dataclass(frozen=True)
 class Device:
     """Something that jobs run on."""
 

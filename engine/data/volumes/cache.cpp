@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "base/data_cache.h"
+#include "base/cache_hold.h"
 #include "base/error.h"
 #include "engine/data/fingerprints.h"
 

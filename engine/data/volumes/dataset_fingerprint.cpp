@@ -255,7 +255,7 @@ DatasetFingerprint take_fingerprint(const VolumeSet& set) {
   const bool are_all = cases.size() == fingerprint.cases.size();
 
   const auto measure_cases = [&] { return measure(set, cases, are_all); };
-  const std::filesystem::path& cache = set.options().cache;
+  const std::filesystem::path cache = set.options().cache.volumes();
   if (cache.empty() || voxels_of(cases) < kLeastVoxelsToRemember) {
     parse_measurements(measure_cases(), fingerprint);
   } else {

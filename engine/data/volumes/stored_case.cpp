@@ -173,7 +173,7 @@ Stamp StoredCase::with_detached(Stamp stamp, const Part& part) const {
 }
 
 uint64_t StoredCase::hash_now(const std::string& path) const {
-  return content_hash(context_->source->open(path), context_->options.cache);
+  return content_hash(context_->source->open(path), context_->options.cache.volumes());
 }
 
 uint64_t StoredCase::hash_now(const Part& part) const {
@@ -199,7 +199,7 @@ LabelValues StoredCase::scan_labels() {
     return fmt::to_string(fmt::join(values, " "));
   };
   note_damage([&] {
-    const fs::path& cache = context_->options.cache;
+    const fs::path cache = context_->options.cache.volumes();
     if (cache.empty() || stored_voxels() < kLeastVoxelsToRemember) {
       scan();
       return;
@@ -359,12 +359,12 @@ fs::path StoredCase::image_entry() const {
     key += fmt::format(" {}", fmt::join(context_->options.preprocessing.clip_of(channel).value_or(Bounds{}), " "));
   }
   for (const Part& image : images()) key += ' ' + key_of(image.hash, image.turn);
-  return cache_entry(context_->options.cache, "image", key);
+  return cache_entry(context_->options.cache.volumes(), "image", key);
 }
 
 fs::path StoredCase::labels_entry(std::string_view kind) const {
   const Part& labels = files_.back();
-  return cache_entry(context_->options.cache, kind,
+  return cache_entry(context_->options.cache.volumes(), kind,
                      fmt::format("{} {} {}", format_extent(extent_), key_of(labels.hash, labels.turn),
                                  context_->options.labels.key()));
 }

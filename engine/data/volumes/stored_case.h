@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/data_cache.h"
+#include "base/cache_hold.h"
 #include "engine/data/fingerprints.h"
 #include "engine/data/masks/census.h"
 #include "engine/data/volumes/cases.h"

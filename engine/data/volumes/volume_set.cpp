@@ -132,8 +132,8 @@ class Volumes final : public VolumeSet {
 
   void prepare(const std::function<void(int64_t)>& on_progress) const override {
     const VolumeOptions& options = context_.options;
-    if (options.cache.empty()) fail(ErrorCode::kInternal, "volumes cannot be prepared without a cache folder");
-    if (!hold_) hold_.emplace(options.cache);
+    if (options.cache.root.empty()) fail(ErrorCode::kInternal, "volumes cannot be prepared without a cache folder");
+    if (!hold_) hold_.emplace(options.cache.volumes());
     const auto prepare_case = [&](int64_t index) {
       const std::optional<SkippedFile> damage = check(index);
       damage ? cases_[index].give_up(*damage) : cases_[index].prepare(*hold_);
@@ -273,7 +273,7 @@ std::shared_ptr<const VolumeSet> open_masks(const Source& source, const fs::path
 
 VolumeOptions volume_options(const ScanRequest& request) {
   return {.preprocessing = request.preprocessing,
-          .cache = DataCache{request.cache}.volumes(),
+          .cache = request.cache,
           .threads = request.threads,
           .label_values = request.label_values,
           .classes = request.outputs,

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/data_cache.h"
 #include "engine/data/dataset.h"
 #include "engine/data/label_values.h"
 #include "engine/data/source.h"
@@ -22,7 +23,7 @@ struct VolumeOptions {
   // Without an orientation, the set takes its commonest one.
   Preprocessing preprocessing;
   // Shared by all jobs, and created when needed. A set that is only planned can do without.
-  std::filesystem::path cache;
+  DataCache cache;
   // For scanning labels and for preprocessing.
   int threads = 1;
   // Without any, the set chooses them for a model of `classes`: see choose_label_values.
@@ -62,6 +63,8 @@ class VolumeSet : public Dataset {
   virtual void prepare(const std::function<void(int64_t)>& on_progress = {}) const = 0;
   // The most that opening the set and `prepare` take. All of it has been freed when they return.
   virtual int64_t preparation_bytes() const = 0;
+  // The most that its prepared cases take in the cache.
+  virtual int64_t cache_bytes() const { return 0; }
 
   // False for MLPerf's arrays, to which no preprocessing applies.
   virtual bool is_preprocessed() const = 0;

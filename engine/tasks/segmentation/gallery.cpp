@@ -55,7 +55,7 @@ int64_t Gallery::bytes(const Subset& cases) {
 
 void Gallery::begin(int64_t index) {
   const VolumeLayout layout = set_.label_layout(index);
-  predicted_.emplace(layout, set_.options().cache);
+  predicted_.emplace(layout, set_.options().cache.volumes());
   plane_ = std::vector<float>(layout.plane_voxels());
 }
 

@@ -105,7 +105,7 @@ std::vector<SkippedFile> validate_volumes(const Subset& cases, const Windows& wi
            set.info().schema.image().shape.back(), set.info().outputs, windows.channels, windows.classes);
   }
   const std::vector<VolumeLayout> layouts = label_layouts(cases);
-  SlidingWindows sliding(windows, layouts, set.options().cache);
+  SlidingWindows sliding(windows, layouts, set.options().cache.volumes());
   std::vector<float> label_plane(largest_plane(layouts));
   std::vector<SkippedFile> skipped;
   for (int64_t i = scoring.rank; i < cases.size(); i += scoring.ranks) {

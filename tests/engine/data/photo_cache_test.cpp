@@ -198,7 +198,7 @@ TEST_F(CachedPhotos, ALoaderGoesOnWhenItsCopyIsDroppedOrCannotBeMade) {
   options.cache = {};
   Loader plain(samples, options);
   for (int epoch = 0; epoch < 8; ++epoch) {
-    if (epoch == 3) cache.drop_photos();
+    if (epoch == 3) cache.free_disk();
     EXPECT_TRUE(cached.next().tensors == plain.next().tensors);
   }
   EXPECT_EQ(cached.cache_status().state, CacheStatus::kUnavailable);

@@ -96,7 +96,7 @@ class MaskFolder : public testing::Test {
 
   ScratchFolder scratch;
   fs::path data = scratch.path / "data";
-  fs::path cache = scratch.path / "cache";
+  DataCache cache{scratch.path / "cache", 1 << 30};
 };
 
 TEST_F(MaskFolder, PairsByStemWithTheUsualWords) {
@@ -139,7 +139,7 @@ TEST_F(MaskFolder, IsNoFolderOfBoxesOrOfScans) {
 TEST_F(MaskFolder, WhiteIsOneAtAnyDepthAndTheCacheKeepsBytes) {
   add("a", block(255, 4, 4, 9));
   EXPECT_EQ(pixels(0), values_of(gradient, 255));
-  for (const fs::directory_entry& entry : fs::directory_iterator(cache)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(cache.volumes())) {
     if (entry.path().extension() != ".image") continue;
     EXPECT_LT(entry.file_size(), kHeight * kWidth + 200);
   }

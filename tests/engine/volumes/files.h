@@ -147,7 +147,7 @@ class VolumeFolder : public testing::Test {
 
   ScratchFolder scratch;
   std::filesystem::path data = scratch.path / "data";
-  std::filesystem::path cache = scratch.path / "cache";
+  DataCache cache{scratch.path / "cache", 1 << 30};
 };
 
 }  // namespace traind

@@ -63,7 +63,7 @@ class Volumes : public VolumeFolder {
     if (labelled) write_gzipped(data / name / "segmentation.nii.gz", nifti_file(kSmall, {stripes}));
   }
   int64_t cached_files() const {
-    return std::distance(fs::directory_iterator(cache), {}) - (fs::exists(cache / ".lock") ? 1 : 0);
+    return std::distance(fs::directory_iterator(cache.volumes()), {}) - (fs::exists(cache.volumes() / ".lock") ? 1 : 0);
   }
 };
 
@@ -84,7 +84,7 @@ TEST_F(Volumes, DecathlonFolder) {
   EXPECT_EQ(set->name(0), "a");
   EXPECT_EQ(set->find("b.nii.gz"), 1);
   EXPECT_EQ(set->find("c"), std::nullopt);
-  EXPECT_FALSE(fs::exists(cache));
+  EXPECT_FALSE(fs::exists(cache.root));
 }
 
 TEST_F(Volumes, KitsTestCasesAreLeftOutButGapsAreRefused) {
@@ -479,7 +479,7 @@ TEST_F(Volumes, ACaseThatVanishesIsSkipped) {
 
 TEST_F(Volumes, EntriesOverTheLimitStayOnlyWhileASetNeedsThem) {
   const DataCache limited{scratch.path / "shared", 0};
-  cache = limited.volumes();
+  cache = limited;
   add_case("a", kSmall, ramp, stripes);
   auto set = prepared();
   limited.trim();
@@ -490,7 +490,7 @@ TEST_F(Volumes, EntriesOverTheLimitStayOnlyWhileASetNeedsThem) {
 }
 
 TEST_F(Volumes, ACacheEntryIsWrittenOnceAndWhole) {
-  const fs::path entry = cache_entry(cache, "test", "key");
+  const fs::path entry = cache_entry(cache.volumes(), "test", "key");
   const auto text = [](std::string_view chars) { return std::as_bytes(std::span(chars)); };
   const auto killed = [&](File& file) {
     file.write(text("the first half of something long"));
