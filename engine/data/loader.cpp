@@ -3,53 +3,28 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <bit>
 #include <chrono>
 #include <cstring>
 #include <fstream>
+#include <limits>
 
 #include "base/error.h"
 #include "engine/data/augment.h"
-#include "engine/data/boxes/placement.h"
+#include "engine/data/batch_order.h"
 #include "engine/data/photo_cache.h"
 
 namespace traind {
 namespace {
 
 constexpr int kMaxReplacements = 100;
-constexpr int64_t kMaxPartnerDraws = 64;
 // Photos differ in cost, so the threads take a batch in small parts.
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kStackBytes = 192 << 10;
 // In Batch::indices, a place that got no sample.
 constexpr int64_t kEmpty = -1;
 
-// Keeps the random streams of one seed and epoch apart.
-enum Stream : uint64_t { kOrder = 1, kAugmentation, kMixing };
-
-// Where a shuffle of [0, size) puts `position`: a Feistel network, applied until it lands in range. Needing no table,
-// it lets any thread work on any epoch.
-uint64_t shuffled(uint64_t position, uint64_t size, uint64_t key) {
-  constexpr uint64_t kRounds = 8;
-  const int half = std::max<int>((std::bit_width(size - 1) + 1) / 2, 3);
-  const uint64_t mask = (uint64_t{1} << half) - 1;
-  do {
-    for (uint64_t round = 0; round < kRounds; ++round) {
-      const uint64_t low = position & mask;
-      position = low << half | ((position >> half ^ Random({key + round, low}).next()) & mask);
-    }
-  } while (position >= size);
-  return position;
-}
-
-int64_t epoch_size(const Subset& samples, const LoaderOptions& options) {
-  return samples.size() * (options.training ? options.repeats : 1);
-}
-
-int64_t group_size(const LoaderOptions& options) { return options.mixing.enabled() ? options.mixing.batches : 1; }
-
 // One batch is in use while the next is filled, or one pair of partners while the next pair is.
-int64_t slot_count(const LoaderOptions& options) { return group_size(options) > 1 ? 4 : 2; }
+int64_t slot_count(const LoaderOptions& options) { return options.group_size() > 1 ? 4 : 2; }
 
 // What a thread needs for a photo that is delivered as floats.
 int64_t pixel_bytes(const Subset& samples, const LoaderOptions& options) {
@@ -59,30 +34,8 @@ int64_t pixel_bytes(const Subset& samples, const LoaderOptions& options) {
   return converted ? options.transform.elements() : 0;
 }
 
-// Whether the samples that a loader's own are mixed with belong to another rank, so that it must read them as well.
-bool borrows_partners(const LoaderOptions& options) { return options.mixing.enabled() && options.ranks > 1; }
-
-// Where a batch lies in the run. A mixing group is handed out from both ends inwards (first, last, second, ...), so a
-// batch is next to the one that holds its partners, and a group of any length needs room for two.
-struct Origin {
-  Origin(int64_t number, int64_t per_epoch, int64_t full_group) : epoch(number / per_epoch) {
-    const int64_t turn = number % per_epoch % full_group;
-    group = number % per_epoch - turn;
-    const int64_t length = std::min(full_group, per_epoch - group);
-    batch = group + (turn % 2 == 0 ? turn / 2 : length - 1 - turn / 2);
-    partner = number - turn + std::min(turn ^ 1, length - 1);
-  }
-
-  uint64_t epoch;
-  // The group's first batch and this one, in the epoch's order of samples.
-  int64_t group;
-  int64_t batch;
-  // The number of the batch that it is mixed with, which may be its own.
-  int64_t partner;
-};
-
-Origin origin_of(int64_t number, const Subset& samples, const LoaderOptions& options) {
-  return {number, Loader::batches_per_epoch(samples, options), group_size(options)};
+int64_t first_number(const Subset& samples, const LoaderOptions& options) {
+  return options.first_epoch * Loader::batches_per_epoch(samples, options) + options.first_batch;
 }
 
 double seconds_since(std::chrono::steady_clock::time_point start) {
@@ -124,7 +77,7 @@ struct Loader::Slot {
 // Some places of one batch. With mixing, their partners' places too.
 struct Loader::Task {
   int64_t number;
-  Origin origin;
+  BatchOrder::Origin origin;
   int64_t begin;
   int64_t end;
   // How many places the tasks of this batch share out.
@@ -138,37 +91,35 @@ class Loader::Filler {
       : loader_(loader),
         samples_(loader.samples_),
         options_(loader.options_),
+        order_(*loader.order_),
         reader_(loader.cache_ ? loader.cache_->photos().reader(options_.transform, *loader.cache_)
                               : samples_.dataset().reader(options_.transform)),
         pixels_(pixel_bytes(samples_, options_)),
-        borrowed_(borrows_partners(options_) ? allocate(loader.schema_.with_batch_size(1)) : Batch()) {}
+        borrowed_(options_.borrows_partners() ? allocate(loader.schema_.with_batch_size(1)) : Batch()) {}
 
   void run(const Task& task) {
-    const Origin& origin = task.origin;
-    if (!options_.mixing.enabled()) {
-      for (int64_t place = task.begin; place < task.end; ++place) fill(task.number, place);
-      return;
-    }
-    const Mix mix(options_.mixing, options_.transform,
-                  Random({options_.seed, kMixing, origin.epoch, static_cast<uint64_t>(origin.group)}));
+    std::optional<Mix> mix;
+    if (options_.mixing.enabled()) mix.emplace(options_.mixing, options_.transform, order_.mixing_random(task.origin));
     for (int64_t place = task.begin; place < task.end; ++place) {
-      fill_mixed(mix, task.number, origin.partner, place);
-      if (borrows_partners(options_) && origin.partner != task.number) {
-        fill_mixed(mix, origin.partner, task.number, place);
-      }
+      const auto work = [&] { mix ? fill_pair(*mix, task, place) : void(fill(task.number, place)); };
+      loader_.ahead_ ? loader_.ahead_->take(task.number * options_.batch + place, work) : work();
     }
   }
 
  private:
-  // A rank's places are counted from the start of its part.
-  int64_t in_whole_batch(int64_t place) const { return options_.rank * options_.batch + place; }
+  // BatchOrder::reads_of must list what this reads.
+  void fill_pair(const Mix& mix, const Task& task, int64_t place) {
+    const int64_t partner = task.origin.partner;
+    fill_mixed(mix, task.number, partner, place);
+    if (options_.borrows_partners() && partner != task.number) fill_mixed(mix, partner, task.number, place);
+  }
 
   // Fills the opposite place of the partner too, unless that is another rank's.
   void fill_mixed(const Mix& mix, int64_t number, int64_t partner, int64_t place) {
-    const int64_t opposite = options_.whole_batch() - 1 - in_whole_batch(place);
+    const int64_t opposite = order_.opposite_of(place);
     const Sample one = fill(number, place);
-    if (partner == number && opposite == in_whole_batch(place)) return;
-    const Sample other = borrows_partners(options_) ? borrow(partner, opposite) : fill(partner, opposite);
+    if (partner == number && opposite == order_.in_whole_batch(place)) return;
+    const Sample other = options_.borrows_partners() ? borrow(partner, opposite) : fill(partner, opposite);
     for (const Field& field : loader_.schema_.fields) {
       const std::span own = one.view<float>(field.name);
       const std::span partners = other.view<float>(field.name);
@@ -185,7 +136,7 @@ class Loader::Filler {
   Sample fill(int64_t number, int64_t place) {
     Slot& slot = loader_.slot_of(number);
     Sample sample = sample_at(slot.batch, place);
-    slot.batch.indices[place] = read(number, in_whole_batch(place), sample).value_or(kEmpty);
+    slot.batch.indices[place] = read(number, order_.in_whole_batch(place), sample).value_or(kEmpty);
     return sample;
   }
 
@@ -202,51 +153,31 @@ class Loader::Filler {
 
   // Gives the index of the sample that was read, if any was.
   std::optional<int64_t> read(int64_t number, int64_t place_in_whole, const Sample& sample) {
-    const Origin origin = origin_of(number, samples_, options_);
-    const uint64_t epoch = origin.epoch;
-    int64_t position = origin.batch * options_.whole_batch() + place_in_whole;
-    const int64_t size = epoch_size(samples_, options_);
-    if (position >= size) return std::nullopt;
-    if (options_.shuffle) position = shuffled(position, size, Random({options_.seed, kOrder, epoch}).next());
-    const int64_t index = samples_[position % samples_.size()];
-    const uint64_t repeat = position / samples_.size();
-    // A photo's index among boxes depends on whether their format lists the validation photos in the same set.
-    const int64_t key = options_.transform.boxes ? position % samples_.size() : index;
-    Random random({options_.seed, kAugmentation, epoch, repeat << 32 | key});
-    choose_parts(index, random);
+    std::optional<BatchOrder::Draw> drawn = order_.draw(number, place_in_whole);
+    if (!drawn) return std::nullopt;
+    Random& random = drawn->random;
     for (int attempt = 1;; ++attempt) {
-      std::optional<SkippedFile> damaged = reader_->read_mosaic(parts_, random, as_stored(sample));
+      std::optional<SkippedFile> damaged = reader_->read_mosaic(drawn->parts, random, as_stored(sample));
       if (!damaged) break;
       if (attempt == kMaxReplacements) {
         fail(ErrorCode::kDataLoss, "{} files in a row could not be read; for {}, {}", attempt, damaged->path,
              damaged->reason);
       }
-      if (options_.training) replace_part(*damaged, random);
+      if (options_.training) replace_part(*damaged, *drawn);
       const std::scoped_lock lock(loader_.mutex_);
       loader_.slot_of(number).batch.skipped.push_back(std::move(*damaged));
       if (!options_.training) return std::nullopt;
     }
     finish(sample, random);
-    return parts_.front();
+    return drawn->parts.front();
   }
 
-  // The photos of a mosaic differ, as far as the samples allow.
-  void choose_parts(int64_t index, Random& random) {
-    parts_ = {index};
-    const std::optional<BoxTransform>& boxes = options_.transform.boxes;
-    if (!boxes || boxes->mosaic == 0 || random.uniform() >= boxes->mosaic) return;
-    for (int64_t draws = 0; std::ssize(parts_) < kMosaicTiles; ++draws) {
-      const int64_t other = samples_[random.below(samples_.size())];
-      if (draws >= kMaxPartnerDraws || std::ranges::count(parts_, other) == 0) parts_.push_back(other);
-    }
-  }
-
-  void replace_part(const SkippedFile& damaged, Random& random) {
+  void replace_part(const SkippedFile& damaged, BatchOrder::Draw& drawn) {
     const auto* photos = dynamic_cast<const PhotoSet*>(&samples_.dataset());
-    const auto part = std::find_if(parts_.begin(), parts_.end() - 1, [&](int64_t index) {
+    const auto part = std::find_if(drawn.parts.begin(), drawn.parts.end() - 1, [&](int64_t index) {
       return photos == nullptr || photos->path_of(index).string() == damaged.path;
     });
-    *part = samples_[random.below(samples_.size())];
+    *part = samples_[drawn.random.below(samples_.size())];
   }
 
   void finish(const Sample& sample, Random& random) {
@@ -264,9 +195,8 @@ class Loader::Filler {
   Loader& loader_;
   const Subset& samples_;
   const LoaderOptions& options_;
+  const BatchOrder& order_;
   std::unique_ptr<SampleReader> reader_;
-  // What the sample is made of: its own index, and then those of a mosaic's other photos.
-  std::vector<int64_t> parts_;
   std::vector<uint8_t> pixels_;
   // Room for one sample of another rank, to mix with.
   Batch borrowed_;
@@ -276,14 +206,20 @@ Loader::Loader(Subset samples, const LoaderOptions& options)
     : samples_(std::move(samples)),
       options_(options),
       schema_(batch_schema(samples_, options)),
+      order_(std::make_unique<BatchOrder>(samples_, options_)),
       slots_(slot_count(options)),
-      next_out_(options.first_epoch * batches_per_epoch(samples_, options) + options.first_batch),
+      next_out_(first_number(samples_, options)),
       // Starting between two partners takes both.
-      released_(std::min(next_out_, origin_of(next_out_, samples_, options).partner)),
+      released_(std::min(next_out_, order_->origin_of(next_out_).partner)),
       unclaimed_batch_(released_) {
   check(samples_, options);
   cache_ = open_cache(samples_, options);
   for (Slot& slot : slots_) slot.batch = allocate(schema_, options.memory);
+  if (order_->is_remote()) {
+    ahead_ = std::make_unique<ReadAhead>(samples_.dataset(), order_->read_ahead_size(), released_ * options.batch,
+                                         [this](int64_t turn) { return order_->reads_of(turn); });
+    ahead_->allow(sure_until(next_out_) * options.batch);
+  }
   try {
     for (int thread = 0; thread < options.threads; ++thread) {
       fillers_.push_back(std::make_unique<Filler>(*this));
@@ -303,6 +239,7 @@ void Loader::stop() {
     stopping_ = true;
   }
   slot_freed_.notify_all();
+  if (ahead_) ahead_->stop();
   for (std::thread& thread : threads_) thread.join();
 }
 
@@ -367,13 +304,22 @@ Schema Loader::batch_schema(const Subset& samples, const LoaderOptions& options)
 
 int64_t Loader::bytes(const Subset& samples, const LoaderOptions& options) {
   const int64_t slot = batch_schema(samples, options).bytes() + options.batch * int64_t{sizeof(int64_t)};
-  const int64_t borrowed = borrows_partners(options) ? slot / options.batch : 0;
+  const int64_t borrowed = options.borrows_partners() ? slot / options.batch : 0;
+  const BatchOrder order(samples, options);
   return slot_count(options) * slot + samples.dataset().reader_bytes(options.transform, options.threads) +
-         options.threads * (kStackBytes + pixel_bytes(samples, options) + borrowed);
+         options.threads * (kStackBytes + pixel_bytes(samples, options) + borrowed) +
+         (order.is_remote() ? order.read_ahead_size().total_bytes() : 0);
 }
 
 int64_t Loader::batches_per_epoch(const Subset& samples, const LoaderOptions& options) {
-  return (epoch_size(samples, options) + (options.training ? 0 : options.whole_batch() - 1)) / options.whole_batch();
+  return (options.epoch_size(samples) + (options.training ? 0 : options.whole_batch() - 1)) / options.whole_batch();
+}
+
+int64_t Loader::sure_until(int64_t number) const {
+  const int64_t per_epoch = batches_per_epoch(samples_, options_);
+  if (!options_.training) return (number / per_epoch + 1) * per_epoch;
+  const int64_t end = first_number(samples_, options_) + options_.batches;
+  return number < end ? end : std::numeric_limits<int64_t>::max() / options_.batch;
 }
 
 CacheStatus Loader::cache_status() const { return cache_ ? cache_->status() : CacheStatus(); }
@@ -397,6 +343,7 @@ Loader::Slot& Loader::slot_of(int64_t number) { return slots_[number % slots_.si
 
 const Batch& Loader::next() {
   Slot& slot = slot_of(next_out_);
+  if (ahead_) ahead_->allow(sure_until(next_out_) * options_.batch);
   {
     std::unique_lock lock(mutex_);
     const auto start = std::chrono::steady_clock::now();
@@ -436,9 +383,8 @@ void Loader::close_gaps(Batch& batch) {
 }
 
 Loader::Task Loader::claim() {
-  const Origin origin = origin_of(unclaimed_batch_, samples_, options_);
-  const bool mixed_with_itself = options_.mixing.enabled() && origin.partner == unclaimed_batch_;
-  const int64_t places = mixed_with_itself && !borrows_partners(options_) ? (options_.batch + 1) / 2 : options_.batch;
+  const BatchOrder::Origin origin = order_->origin_of(unclaimed_batch_);
+  const int64_t places = order_->places_to_fill(unclaimed_batch_);
   const int64_t step = std::max<int64_t>(places / (kTasksPerThread * options_.threads), 1);
   const Task task{unclaimed_batch_, origin, unclaimed_place_, std::min(unclaimed_place_ + step, places), places};
   unclaimed_place_ = task.end % places;
@@ -461,7 +407,7 @@ void Loader::work(Filler& filler) {
   thread_ids_.push_back(::gettid());
   while (true) {
     slot_freed_.wait(lock, [&] {
-      return stopping_ || origin_of(unclaimed_batch_, samples_, options_).partner < released_ + std::ssize(slots_);
+      return stopping_ || order_->origin_of(unclaimed_batch_).partner < released_ + std::ssize(slots_);
     });
     if (stopping_) return;
     const Task task = claim();

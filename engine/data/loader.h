@@ -17,7 +17,9 @@
 
 namespace traind {
 
+class BatchOrder;
 class PhotoCache;
+class ReadAhead;
 
 struct LoaderOptions {
   Transform transform;
@@ -29,6 +31,8 @@ struct LoaderOptions {
   // Starts this many batches after the beginning of this epoch, which may be in a later epoch.
   int64_t first_epoch = 0;
   int64_t first_batch = 0;
+  // How many batches are going to be taken, or 0 if that is not known. No remote sample is fetched for later ones.
+  int64_t batches = 0;
   int threads = 1;
   // How often an epoch of training takes each sample.
   int64_t repeats = 1;
@@ -44,6 +48,11 @@ struct LoaderOptions {
   DataCache cache;
 
   int64_t whole_batch() const { return batch * ranks; }
+  int64_t epoch_size(const Subset& samples) const { return samples.size() * (training ? repeats : 1); }
+  // The batches that are mixed with each other.
+  int64_t group_size() const { return mixing.enabled() ? mixing.batches : 1; }
+  // Whether the samples that a loader's own are mixed with belong to another rank, so that it must read them as well.
+  bool borrows_partners() const { return mixing.enabled() && ranks > 1; }
 };
 
 struct Batch {
@@ -81,6 +90,8 @@ class Loader {
   // The time that `next` has spent blocked.
   double wait_seconds() const { return wait_seconds_; }
   CacheStatus cache_status() const;
+  // Whether it fetches its samples ahead, over a network.
+  bool is_remote() const { return ahead_ != nullptr; }
 
   // The threads' time at work so far, added up. The rest of `busy` was spent waiting for storage or for each other.
   // The other two stay 0 on a kernel that does not tell them.
@@ -98,6 +109,8 @@ class Loader {
   struct Task;
 
   Slot& slot_of(int64_t number);
+  // The end of the batches that are sure to be taken, once this one is.
+  int64_t sure_until(int64_t number) const;
   // claim and complete need the lock.
   Task claim();
   void complete(const Task& task, const std::exception_ptr& error);
@@ -109,6 +122,9 @@ class Loader {
   const Subset samples_;
   const LoaderOptions options_;
   const Schema schema_;
+  const std::unique_ptr<const BatchOrder> order_;
+  // Null unless the samples are remote.
+  std::unique_ptr<ReadAhead> ahead_;
   // Null unless the samples are photos.
   std::unique_ptr<PhotoCache> cache_;
   std::vector<Slot> slots_;

@@ -42,13 +42,17 @@ std::vector<std::string_view> costly_augmentations(const LoaderOptions& options)
 }  // namespace
 
 std::string advise_on_data(const LoaderActivity& activity, const LoaderOptions& options, int cores) {
-  const auto& [times, cache] = activity;
+  const auto& [times, cache, is_remote] = activity;
   const double blocked = times.running > 0 ? times.busy - times.running - times.queued : 0;
   const bool is_cached = cache.hits > cache.misses;
   const bool decodes = cache.misses > 0 && !is_cached;
   std::string cause;
   std::vector<std::string> remedies;
   if (blocked > std::max(times.running, times.queued)) {
+    if (is_remote) {
+      return "the loader mostly waits for the bucket; run the daemon nearer to it, store the set as shards, or raise "
+             "--cache-limit to hold the set for later epochs";
+    }
     if (is_cached) {
       return "the loader mostly waits for the cache's disk; put --state-dir on a faster one, add memory, or try "
              "--cache-limit 0";

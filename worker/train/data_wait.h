@@ -13,6 +13,7 @@ namespace traind {
 struct LoaderActivity {
   Loader::Times times;
   CacheStatus cache;
+  bool is_remote = false;
 };
 
 // Where a loader's time went, and what would help.

@@ -30,9 +30,9 @@ class Pace {
 // What exists only while a phase runs. Its programs are compiled here, once.
 struct Stage {
   Stage(const Phase& phase, std::span<const std::string> output_names, const PhasePrograms& programs,
-        int64_t steps_done, int cores, State& state, Arena& arena, ProcessGroup group)
+        int64_t steps_done, int64_t total_steps, int cores, State& state, Arena& arena, ProcessGroup group)
       : phase(phase),
-        loader(phase.train.samples, loader_options(phase, steps_done, arena, group.rank())),
+        loader(phase.train.samples, loader_options(phase, steps_done, total_steps, arena, group.rank())),
         data_watch(phase.train.options, cores),
         stepper(phase, programs.training, state, arena, group.rank()) {
     if (phase.validation) {
@@ -41,9 +41,11 @@ struct Stage {
     }
   }
 
-  static LoaderOptions loader_options(const Phase& phase, int64_t steps_done, Arena& arena, int rank) {
+  static LoaderOptions loader_options(const Phase& phase, int64_t steps_done, int64_t total_steps, Arena& arena,
+                                      int rank) {
     LoaderOptions options = phase.train.options_of(rank, arena.allocator().backend().pinned_memory());
     options.first_batch = steps_done - phase.first_step;
+    options.batches = std::min(phase.end_step(), total_steps) - steps_done;
     return options;
   }
 
@@ -75,8 +77,9 @@ struct Stage {
   // Takes in the time of a step. Returns whether the watch has renewed its verdict.
   bool add_step(double seconds) {
     pace.add(seconds);
-    return data_watch.add_step(seconds, loader.wait_seconds(),
-                               [&] { return LoaderActivity{loader.times(), loader.cache_status()}; });
+    return data_watch.add_step(seconds, loader.wait_seconds(), [&] {
+      return LoaderActivity{loader.times(), loader.cache_status(), loader.is_remote()};
+    });
   }
 
   double wait_seconds() const { return loader.wait_seconds() + (validator ? validator->wait_seconds() : 0); }

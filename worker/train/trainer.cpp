@@ -228,8 +228,8 @@ class Trainer {
       set_waiting("");
       if (!state_) load_state();
       arena_->reserve(planned.arena_bytes());
-      stage = std::make_unique<Stage>(phase, recipe_.output_names, *programs, cursor_.step(), machine_.cores, *state_,
-                                      *arena_, group_);
+      stage = std::make_unique<Stage>(phase, recipe_.output_names, *programs, cursor_.step(), recipe_.total_steps,
+                                      machine_.cores, *state_, *arena_, group_);
     };
     enter_phase(planned, load);
     if (suspended_) return nullptr;
