@@ -1,5 +1,5 @@
 traind_library(base
   SOURCES address.cpp bucket_uri.cpp channel_files.cpp data_cache.cpp device_name.cpp environment.cpp file.cpp mask_names.cpp
-          scratch_folder.cpp text.cpp utf8.cpp wide_folders.cpp
+          path_pattern.cpp scratch_folder.cpp text.cpp utf8.cpp wide_folders.cpp
   PUBLIC fmt::fmt)
 target_compile_definitions(traind_base PUBLIC TRAIND_VERSION="${PROJECT_VERSION}")

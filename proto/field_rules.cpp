@@ -104,6 +104,7 @@ const std::map<std::string, Rule>& rules() {
       {"DataSpec.validation_fraction", kBelowOne},
       {"DataSpec.folds", Range{2, 1000}},
       {"DataSpec.fold", kNotNegative},
+      {"DataSpec.first_label", Range{-1, 1}},
       {"DataSpec.root", Place{{"upload://"}}},
       {"DataSpec.split_by", Choice{{"name", "position", "column", "set"}}},
       {"DataSpec.alpha", Choice{{"white", "black", "gray", "drop"}}},

@@ -2,6 +2,7 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libexif libhwy libtiff-4 libwebpdemux stb)
+pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 find_package(pugixml REQUIRED)
 find_package(yaml-cpp REQUIRED)
@@ -16,7 +17,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp boxes/*.cpp masks/*.cpp volumes/*.cpp)
 traind_library(data
   SOURCES ${sources}
   PUBLIC traind_tensor Threads::Threads
-  PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::IMAGES PkgConfig::XXHASH ${NIFTI_LIBRARY}
+  PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::IMAGES PkgConfig::ISAL PkgConfig::XXHASH ${NIFTI_LIBRARY}
           ${TEEM_LIBRARY} ${CSV_LIBRARY} PkgConfig::UTF8PROC nlohmann_json::nlohmann_json pugixml::pugixml yaml-cpp)
 target_include_directories(traind_data SYSTEM PRIVATE ${NIFTI_INCLUDE} ${RAPIDJSON_INCLUDE})
 

@@ -117,11 +117,15 @@ struct FormatDef {
   // Whether it can feed a graph's inputs by name, and whether it can do nothing else.
   bool feeds_by_name = false;
   bool only_feeds_by_name = false;
+  // Whether a path may be a glob or a range. No other format is asked about one.
+  bool takes_patterns = false;
 
   // Whether `path` looks like a set in this format, judged by names and a glance. Null if the format reads no files.
   bool (*recognises)(const Source& source, const std::filesystem::path& path) = nullptr;
   // The set in this format that `folder` is or directly holds. Refuses what could be read in two ways. May be null.
   std::optional<Survey> (*survey)(const Source& source, const std::filesystem::path& folder) = nullptr;
+  // The path of the validation set that lies among the training files at `path`, or an empty one. May be null.
+  std::filesystem::path (*own_validation)(const Source& source, const std::filesystem::path& path) = nullptr;
   // Lists the samples, checks all that can be told without decoding them, and refuses a set that has none.
   std::shared_ptr<const Dataset> (*scan)(const ScanRequest& request) = nullptr;
 

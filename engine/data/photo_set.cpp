@@ -150,8 +150,9 @@ std::unique_ptr<SampleReader> PhotoSet::reader(const Transform& transform, Photo
 
 int64_t PhotoSet::reader_bytes(const Transform& transform, int readers) const {
   constexpr int64_t kOpenImageBytes = 192 << 10;  // With the buffer for the cache, while it waits for the pool.
-  return readers * (Renderer::bytes(transform) + Renderer::squashing_bytes(transform, longest_side_) +
-                    BoxRenderer::bytes(transform, info_.most_boxes) + kOpenImageBytes + share_bytes());
+  return readers *
+         (Renderer::bytes(transform) + Renderer::squashing_bytes(transform, longest_side_) +
+          BoxRenderer::bytes(transform, info_.most_boxes) + kOpenImageBytes + open_file_bytes() + share_bytes());
 }
 
 void PhotoSet::plan_for(const Image::Header& header) {

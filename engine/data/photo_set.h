@@ -50,6 +50,8 @@ class PhotoSet : public Dataset {
   PhotoSet() { info_.schema = labelled_image({DType::kU8, {0, 0, 3}}); }
 
   virtual int64_t listing_bytes() const = 0;
+  // The most memory that a file from `open` holds.
+  virtual int64_t open_file_bytes() const { return 0; }
 
   // Makes room to decode such an image. Thread-safe.
   void plan_for(const Image::Header& header);
