@@ -3,3 +3,9 @@ traind_library(base
           path_pattern.cpp scratch_folder.cpp text.cpp utf8.cpp wide_folders.cpp
   PUBLIC fmt::fmt)
 target_compile_definitions(traind_base PUBLIC TRAIND_VERSION="${PROJECT_VERSION}")
+
+# Apart from the rest, so that trainctl does not load libcurl.
+find_package(CURL REQUIRED)
+traind_library(http
+  SOURCES http/certificates.cpp http/retry.cpp
+  PUBLIC traind_base CURL::libcurl)

@@ -1,11 +1,7 @@
 #include "engine/data/cached_renderer.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
-#include <system_error>
 
 #include "base/error.h"
 #include "engine/data/bands.h"
@@ -159,11 +155,7 @@ bool render_centre_crop(PhotoCache& cache, Renderer& renderer, OpenPhoto& photo,
 
 void OpenPhoto::reopen() {
   image.reset();
-  File copy(::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0), file.path());
-  if (copy.descriptor() < 0) {
-    fail(ErrorCode::kInternal, "cannot open {}: {}", file.path().string(), std::generic_category().message(errno));
-  }
-  image = open_image(std::move(copy));
+  image = open_image(file.share());
 }
 
 void render_cached(PhotoCache& cache, Renderer& renderer, OpenPhoto& photo, Random& random, std::span<uint8_t> out) {

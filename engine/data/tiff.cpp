@@ -1,9 +1,9 @@
 #include <tiffio.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <exception>
 #include <new>
 #include <vector>
 
@@ -19,7 +19,7 @@ constexpr uint64_t kMostBlockBytes = uint64_t{2} << 30;
 // An open TIFF file, at its first page. That is stored in blocks: strips, or tiles.
 class TiffFile {
  public:
-  explicit TiffFile(File file) : file_(std::move(file)) {
+  explicit TiffFile(File file) : file_(std::move(file)), size_(file_.size()) {
     const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
                                                                                TIFFOpenOptionsFree);
     if (!options) throw std::bad_alloc();
@@ -30,15 +30,21 @@ class TiffFile {
     };
     TIFFOpenOptionsSetErrorHandlerExtR(options.get(), keep, this);
     TIFFOpenOptionsSetWarningHandlerExtR(options.get(), keep, this);
-    ::lseek(file_.descriptor(), 0, SEEK_SET);  // libtiff reads the header from wherever the file was left.
     // "m" keeps the file from being mapped, which would count as resident memory.
-    tiff_.reset(TIFFFdOpenExt(file_.descriptor(), "TIFF", "rm", options.get()));
-    if (!tiff_) fail_damaged();
+    tiff_.reset(TIFFClientOpenExt(
+        "TIFF", "rm", this,
+        [](thandle_t self, void* into, tmsize_t count) { return static_cast<TiffFile*>(self)->read(into, count); },
+        [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; },
+        [](thandle_t self, toff_t offset, int whence) { return static_cast<TiffFile*>(self)->seek(offset, whence); },
+        [](thandle_t) { return 0; }, [](thandle_t self) { return static_cast<TiffFile*>(self)->size_; }, nullptr,
+        nullptr, options.get()));
+    if (!tiff_ || read_error_) fail_damaged();
   }
 
   TIFF* get() const { return tiff_.get(); }
   char* message() { return message_.data(); }
   [[noreturn]] void fail_damaged() const {
+    if (read_error_) std::rethrow_exception(read_error_);
     fail(ErrorCode::kDataLoss, "it is a truncated or damaged TIFF image ({})", message_.data());
   }
 
@@ -68,11 +74,10 @@ class TiffFile {
   // What libtiff holds while it decodes. Also finds truncation, whichever rows are read later.
   int64_t decoder_bytes() const {
     const uint32_t blocks = is_tiled() ? TIFFNumberOfTiles(get()) : TIFFNumberOfStrips(get());
-    const uint64_t size = file_.size();
     uint64_t largest = 0;
     for (uint32_t block = 0; block < blocks; ++block) {
       const uint64_t bytes = TIFFGetStrileByteCount(get(), block);
-      if (bytes > size || TIFFGetStrileOffset(get(), block) > size - bytes) fail_truncated();
+      if (bytes > size_ || TIFFGetStrileOffset(get(), block) > size_ - bytes) fail_truncated();
       largest = std::max(largest, bytes);
     }
     return kCodecBytes + blocks * int64_t{2 * sizeof(uint64_t)} + largest;
@@ -87,12 +92,32 @@ class TiffFile {
     const auto first = size();
     const bool found = TIFFReadDirectory(get()) != 0 && size() == first &&
                        (field<uint32_t>(TIFFTAG_SUBFILETYPE) & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) == 0;
-    if (TIFFSetDirectory(get(), 0) == 0) fail_damaged();
+    if (TIFFSetDirectory(get(), 0) == 0 || read_error_) fail_damaged();
     return found;
   }
 
  private:
+  tmsize_t read(void* into, tmsize_t wanted) {
+    const uint64_t count = std::min<uint64_t>(wanted, size_ - std::min(position_, size_));
+    try {
+      file_.read_at(static_cast<int64_t>(position_), {static_cast<std::byte*>(into), count});
+    } catch (...) {
+      read_error_ = std::current_exception();
+      return -1;
+    }
+    position_ += count;
+    return static_cast<tmsize_t>(count);
+  }
+
+  toff_t seek(toff_t offset, int whence) {
+    return position_ = offset + (whence == SEEK_CUR ? position_ : (whence == SEEK_END ? size_ : 0));
+  }
+
   File file_;
+  uint64_t size_;
+  uint64_t position_ = 0;
+  // libtiff would take it for damage, or go on without the tag that it was reading.
+  std::exception_ptr read_error_;
   // libtiff's last message, in the size that its interface demands.
   std::array<char, 1024> message_{};
   std::unique_ptr<TIFF, void (*)(TIFF*)> tiff_{nullptr, TIFFCleanup};

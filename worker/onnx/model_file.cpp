@@ -1,6 +1,7 @@
 #include "worker/onnx/model_file.h"
 
 #include <fmt/format.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include <cstring>
 
@@ -107,6 +108,31 @@ std::vector<int> running_order(const pb::GraphProto& graph, const AdjacencyLists
   return order;
 }
 
+// Protobuf takes a failed read for the file's end, so the failure is kept and thrown afterwards.
+bool parse(const File& file, pb::ModelProto& model) {
+  struct Input : google::protobuf::io::CopyingInputStream {
+    explicit Input(const File& file) : file(file) {}
+
+    int Read(void* into, int wanted) override try {
+      const auto count = static_cast<int>(std::min<int64_t>(wanted, file.size() - offset));
+      file.read_at(offset, std::span(static_cast<std::byte*>(into), count));
+      offset += count;
+      return count;
+    } catch (...) {
+      error = std::current_exception();
+      return -1;
+    }
+
+    const File& file;
+    int64_t offset = 0;
+    std::exception_ptr error;
+  } input(file);
+  google::protobuf::io::CopyingInputStreamAdaptor stream(&input, kBlockBytes);
+  const bool is_parsed = model.ParseFromZeroCopyStream(&stream);
+  if (input.error) std::rethrow_exception(input.error);
+  return is_parsed;
+}
+
 }  // namespace
 
 std::optional<Element> element_of(int64_t type) {
@@ -121,7 +147,7 @@ ModelFile::ModelFile(DataRoots roots, std::filesystem::path path) : roots_(std::
     refuse("it has {}, and an ONNX file can have at most 2 GiB; export it with external data",
            format_bytes(file.size()));
   }
-  if (!proto_.ParseFromFileDescriptor(file.descriptor()) || !proto_.has_graph() || proto_.opset_import().empty()) {
+  if (!parse(file, proto_) || !proto_.has_graph() || proto_.opset_import().empty()) {
     refuse("it is not an ONNX model, or it is truncated after {} bytes; export it again", file.size());
   }
   int64_t nodes = 0;

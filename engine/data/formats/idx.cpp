@@ -1,8 +1,5 @@
 // MNIST's format, plain or gzipped, held in memory. It gives u8 with 1 or 3 channels.
 
-#include <unistd.h>
-#include <zlib.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -13,6 +10,7 @@
 #include "engine/data/cells.h"
 #include "engine/data/format.h"
 #include "engine/data/renderer.h"
+#include "engine/data/volumes/byte_stream.h"
 
 namespace traind {
 namespace {
@@ -27,21 +25,20 @@ constexpr int64_t kMostDeflateRatio = 1032;
 class IdxArray {
  public:
   IdxArray(const File& file, int rank, std::string_view contents)
-      : path_(file.path().string()),
-        version_(stamp_of(file).version),
-        stream_(gzdopen(::dup(file.descriptor()), "rb"), gzclose) {
-    if (!stream_) fail(ErrorCode::kInternal, "cannot start reading {}", path_);
+      : path_(file.path().string()), version_(stamp_of(file).version) {
+    const bool is_compressed = is_gzip_at(file, 0);
+    ByteStream stream(file, 0, is_compressed);
     if (file.size() == 0) refuse("{} is empty", path_);
-    if (read_number() != kUnsignedBytes + rank) {
+    if (read_number(stream) != kUnsignedBytes + rank) {
       refuse("{} is not an idx file of {}: those hold unsigned bytes on {} axes", path_, contents, rank);
     }
     double claimed = 1;
     for (int axis = 0; axis < rank; ++axis) {
-      shape_.push_back(read_number());
+      shape_.push_back(read_number(stream));
       claimed *= shape_.back();
     }
     if (claimed == 0) refuse("{} holds no {}: its shape is {}", path_, contents, to_string(shape_));
-    if (claimed > file.size() * (gzdirect(stream_.get()) != 0 ? 1 : kMostDeflateRatio)) {
+    if (claimed > file.size() * (is_compressed ? kMostDeflateRatio : 1)) {
       refuse("{} is truncated: its header claims the shape {}, and it has {}", path_, to_string(shape_),
              format_bytes(file.size()));
     }
@@ -51,10 +48,12 @@ class IdxArray {
     }
     // Left untouched, so that only what the file really holds becomes resident.
     bytes_ = std::make_unique_for_overwrite<uint8_t[]>(shape_.count());
-    read({bytes_.get(), static_cast<size_t>(shape_.count())});
-    gzgetc(stream_.get());  // Reaching the end verifies the checksum.
-    check();
-    stream_.reset();
+    constexpr int64_t kPartBytes = 1 << 30;  // zlib counts in 32 bits.
+    for (int64_t done = 0; done < shape_.count(); done += kPartBytes) {
+      read(stream, {&bytes_[done], static_cast<size_t>(std::min(kPartBytes, shape_.count() - done))});
+    }
+    std::array<uint8_t, 1> beyond{};
+    read_some(stream, beyond);  // Reaching the end verifies the checksum.
   }
 
   const Shape& shape() const { return shape_; }
@@ -63,27 +62,28 @@ class IdxArray {
   Stamp stamp() const { return {shape_.count(), version_}; }
 
  private:
-  void check() {
-    int error = Z_OK;
-    gzerror(stream_.get(), &error);
-    if (error != Z_OK) refuse("{} is truncated or damaged: it cannot be decompressed", path_);
+  int64_t read_some(ByteStream& stream, std::span<uint8_t> into) const {
+    try {
+      return stream.read_some(std::as_writable_bytes(into));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kDataLoss) throw;
+      refuse("{} is truncated or damaged: it cannot be decompressed", path_);
+    }
   }
 
-  void read(std::span<uint8_t> into) {
-    if (gzfread(into.data(), 1, into.size(), stream_.get()) == into.size()) return;
-    check();
-    refuse("{} is truncated: it holds less than its header claims", path_);
+  void read(ByteStream& stream, std::span<uint8_t> into) const {
+    if (read_some(stream, into) < std::ssize(into))
+      refuse("{} is truncated: it holds less than its header claims", path_);
   }
 
-  uint32_t read_number() {
+  uint32_t read_number(ByteStream& stream) const {
     std::array<uint8_t, 4> bytes{};
-    read(bytes);
+    read(stream, bytes);
     return uint32_t{bytes[0]} << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3];
   }
 
   std::string path_;
   uint64_t version_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> stream_;
   Shape shape_;
   std::unique_ptr<uint8_t[]> bytes_;
 };

@@ -24,9 +24,9 @@ double sample_of(const uint8_t* row, int64_t index) {
 }  // namespace
 
 UprightRows::UprightRows(const File& file, Image::Use use)
-    : file_(duplicate(file)),
+    : file_(file.share()),
       use_(use),
-      image_(open_image(duplicate(file), use)),
+      image_(open_image(file.share(), use)),
       header_(image_->header()),
       palette_(image_->palette()),
       is_held_(header_.orientation != 1) {
@@ -47,7 +47,7 @@ int64_t UprightRows::bytes() const {
 
 const uint8_t* UprightRows::decode_row() {
   if (!image_) {
-    image_ = open_image(duplicate(file_), use_);
+    image_ = open_image(file_.share(), use_);
     const Image::Header& now = image_->header();
     if (now.width != header_.width || now.height != header_.height || now.pixel_bytes() != header_.pixel_bytes()) {
       fail(ErrorCode::kFailedPrecondition, "{} has changed while it was read", file_.path().string());

@@ -57,7 +57,7 @@ class CompressedMask final : public MaskWriter {
   // `to` holds the header.
   CompressedMask(File to, LabelValues values, std::string fields)
       : fields_(std::move(fields)),
-        file_(duplicate(to)),
+        file_(to.share()),
         header_bytes_(to.size()),
         stream_(std::move(to), std::move(values), Compression::kZlib) {}
 

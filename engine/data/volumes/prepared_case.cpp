@@ -20,7 +20,7 @@ BoxTarget<T> target_for(const Patch& patch, T* first, int64_t channels) {
 PreparedImage::PreparedImage(File array) : volume_(std::move(array)), channels_(layout().channels) {}
 
 PreparedImage::PreparedImage(const File& preprocessed, const Preprocessing& preprocessing)
-    : volume_(duplicate(preprocessed), /*is_prepared=*/true) {
+    : volume_(preprocessed.share(), /*is_prepared=*/true) {
   for (auto [mean, deviation] : read_moments(preprocessed, layout().channels)) {
     const int64_t channel = std::ssize(channels_);
     if (preprocessing.is_fixed(channel)) {

@@ -58,7 +58,7 @@ template VoxelType voxel_type<int64_t>();
 template VoxelType voxel_type<float>();
 template VoxelType voxel_type<double>();
 
-ScanFile::ScanFile(const File& file) : file_(duplicate(file)) { name_ = file.path().string(); }
+ScanFile::ScanFile(const File& file) : file_(file.share()) { name_ = file.path().string(); }
 
 void ScanFile::detach(std::string name, const Source* source, std::string_view ending) {
   if (source == nullptr) refuse("{} keeps its voxels in another file; {}", name_, conversion_advice(ending));

@@ -160,18 +160,10 @@ std::unique_ptr<VolumeFile> open_volume(const File& file, int64_t channels, cons
   if (is_image(file)) return open_image_volume(file, channels);
   std::string start(std::min<int64_t>(file.size(), 256), '\0');
   file.read_at(0, std::as_writable_bytes(std::span(start)));
-  if (start.starts_with(kNpyMagic)) return std::make_unique<ArrayVolume>(duplicate(file));
+  if (start.starts_with(kNpyMagic)) return std::make_unique<ArrayVolume>(file.share());
   if (start.starts_with(NrrdVolume::kMagic)) return std::make_unique<NrrdVolume>(file, source);
   if (MetaImageVolume::is_start(start)) return std::make_unique<MetaImageVolume>(file, source);
   return std::make_unique<NiftiVolume>(file);
-}
-
-File duplicate(const File& file) {
-  const int descriptor = ::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0);
-  if (descriptor < 0) {
-    fail(ErrorCode::kInternal, "cannot open {}: {}", file.path().string(), std::generic_category().message(errno));
-  }
-  return {descriptor, file.path()};
 }
 
 File nameless_file(const std::filesystem::path& folder) {

@@ -118,9 +118,6 @@ inline int64_t image_channels(int64_t channels, int64_t files) {
   return files == 1 ? channels : 0;
 }
 
-// Another descriptor for the same open file.
-File duplicate(const File& file);
-
 // A new file to write and read, whose space is given back when it is closed.
 File nameless_file(const std::filesystem::path& folder);
 

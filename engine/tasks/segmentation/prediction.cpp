@@ -73,7 +73,7 @@ struct Input {
 
 PreparedImage prepare(const Input& input, std::span<const File> sources, const MaskSettings& settings,
                       const fs::path& scratch_folder) {
-  if (input.first->is_array()) return PreparedImage(duplicate(sources.front()));
+  if (input.first->is_array()) return PreparedImage(sources.front().share());
   File file = nameless_file(scratch_folder);
   ImageWriter writer(input.grid.channels, input.grid.extent, settings.preprocessing, file);
   writer.add(*input.first, input.turns[0]);

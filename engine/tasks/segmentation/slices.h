@@ -24,7 +24,7 @@ class KeptMask {
 
   void add(std::span<const float> plane_of_classes);
   // Once it has every plane.
-  ArrayVolume volume() const { return ArrayVolume(duplicate(file_)); }
+  ArrayVolume volume() const { return ArrayVolume(file_.share()); }
 
  private:
   File file_;
