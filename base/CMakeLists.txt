@@ -6,6 +6,6 @@ target_compile_definitions(traind_base PUBLIC TRAIND_VERSION="${PROJECT_VERSION}
 
 # Apart from the rest, so that trainctl does not load libcurl.
 find_package(CURL REQUIRED)
-traind_library(http
+traind_library(http_client
   SOURCES http/certificates.cpp http/retry.cpp
   PUBLIC traind_base CURL::libcurl)

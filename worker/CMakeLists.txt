@@ -7,7 +7,7 @@ file(GLOB sources CONFIGURE_DEPENDS ${layers})
 traind_library(worker
   SOURCES ${sources}
   PUBLIC traind_checkpoint traind_cpu traind_gpu traind_gpu_platform traind_proto traind_runtime traind_training
-  PRIVATE traind_onnx traind_http nlohmann_json::nlohmann_json PkgConfig::XXHASH)
+  PRIVATE traind_onnx traind_http_client nlohmann_json::nlohmann_json PkgConfig::XXHASH)
 
 add_subdirectory(onnx)
 add_subdirectory(selftest)
