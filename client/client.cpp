@@ -1,6 +1,7 @@
 #include "client/client.h"
 
 #include <fcntl.h>
+#include <google/protobuf/util/message_differencer.h>
 #include <grpcpp/create_channel.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "base/file.h"
 #include "proto/flow_control.h"
 #include "proto/job_state.h"
+#include "proto/revocation.h"
 #include "proto/status.h"
 #include "traind/v1/job_service.grpc.pb.h"
 
@@ -147,8 +149,9 @@ class Client::Transport {
       case grpc::CANCELLED:
       case grpc::DEADLINE_EXCEEDED: fail_unavailable(status.error_message());
       case grpc::UNAUTHENTICATED:
+        if (status.error_message() == kRevokedToken) throw Error(ErrorCode::kUnauthenticated, kRevokedToken);
         fail(ErrorCode::kUnauthenticated,
-             "the daemon at {} {}; set TRAIND_TOKEN to its token, or --state-dir to its state directory",
+             "the daemon at {} {}; set TRAIND_TOKEN to one of its tokens, or --state-dir to its state directory",
              endpoint_.address, endpoint_.token.empty() ? "needs a token" : "refused the token");
       default: throw Error(to_error_code(status.error_code()), status.error_message());
     }
@@ -226,6 +229,24 @@ v1::ClearedCache Client::clear_cache(const v1::ClearCacheRequest& request) const
   return transport_->call(&Stub::ClearCache, request, kPlanningTimeout);
 }
 
+v1::Identity Client::identity() const { return transport_->call(&Stub::WhoAmI, v1::WhoAmIRequest()); }
+
+v1::Token Client::create_token(const v1::CreateTokenRequest& request) const {
+  return transport_->call(&Stub::CreateToken, request);
+}
+
+v1::ListTokensResponse Client::tokens() const { return transport_->call(&Stub::ListTokens, v1::ListTokensRequest()); }
+
+v1::Token Client::revoke_token(const std::string& name) const {
+  v1::RevokeTokenRequest request;
+  request.set_name(name);
+  return transport_->call(&Stub::RevokeToken, request);
+}
+
+v1::ListEventsResponse Client::page(const v1::ListEventsRequest& request) const {
+  return transport_->call(&Stub::ListEvents, request);
+}
+
 v1::ListJobsResponse Client::page(const v1::ListJobsRequest& request) const {
   return transport_->call(&Stub::ListJobs, request);
 }
@@ -237,6 +258,7 @@ v1::History Client::page(const v1::GetHistoryRequest& request) const {
 v1::Job Client::watch(const std::string& id, const JobSink& on_change, const std::stop_token& stop) const {
   v1::Job latest;
   transport_->stream(&Stub::WatchJob, about<v1::WatchJobRequest>(id), stop, [&](const v1::Job& job) {
+    if (google::protobuf::util::MessageDifferencer::Equals(job, latest)) return;  // A keepalive.
     latest = job;
     on_change(job);
   });

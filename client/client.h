@@ -55,11 +55,17 @@ class Client {
   v1::Profile profile(const v1::ProfileJobRequest& request) const;
   v1::ListCheckpointsResponse checkpoints(const std::string& id) const;
   v1::ListDevicesResponse devices() const;
+
+  v1::Identity identity() const;
+  v1::Token create_token(const v1::CreateTokenRequest& request) const;
+  v1::ListTokensResponse tokens() const;
+  v1::Token revoke_token(const std::string& name) const;
   v1::Cache cache() const;
   v1::ClearedCache clear_cache(const v1::ClearCacheRequest& request) const;
 
   // Each returns the page that the request's page_token names.
   v1::ListJobsResponse page(const v1::ListJobsRequest& request) const;
+  v1::ListEventsResponse page(const v1::ListEventsRequest& request) const;
   v1::History page(const v1::GetHistoryRequest& request) const;
 
   // Reports the job now and as it changes, and returns it once it has ended.

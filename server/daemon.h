@@ -19,6 +19,8 @@ class Daemon {
     Address grpc;
     Address http;
     std::string token;
+    int32_t member_max_priority = 0;
+    std::chrono::milliseconds keepalive = kUsualKeepalive;
     std::filesystem::path worker_program;
     Scheduler::Options scheduler;
     // Where a job's relative paths start if the job file is not under a data root.

@@ -1,5 +1,7 @@
 #include "server/listener.h"
 
+#include <netinet/tcp.h>
+
 #include <utility>  // Boost 1.74 uses std::exchange without it.
 
 #include <boost/asio/ip/tcp.hpp>
@@ -25,8 +27,10 @@ struct Listener::Acceptors {
         std::this_thread::sleep_for(std::chrono::milliseconds(100));
       } else {
         std::ignore = socket.set_option(tcp::no_delay(true), error);
-        // Without this, a quiet stream to a lost machine would never end.
+        // Without this, a quiet stream to a lost machine would never end, and a firewall would forget a quiet call.
         std::ignore = socket.set_option(tcp::socket::keep_alive(true), error);
+        const int seconds = kUsualKeepalive.count();
+        ::setsockopt(socket.native_handle(), IPPROTO_TCP, TCP_KEEPIDLE, &seconds, sizeof seconds);
         std::ignore = socket.native_non_blocking(true, error);
         on_connection(socket.release());
       }

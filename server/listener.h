@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -11,6 +12,9 @@ namespace traind {
 
 // The limit on open connections, for each of the daemon's ports.
 inline constexpr size_t kMaxConnections = 256;
+
+// Well under the 60 s after which common proxies and load balancers cut an idle connection.
+inline constexpr std::chrono::seconds kUsualKeepalive{15};
 
 // Accepts TCP connections on a thread of its own, until it is destroyed.
 class Listener {

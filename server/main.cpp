@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <limits>
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -39,6 +40,7 @@ constexpr const char* kExamples = R"(Examples:
   traind --device-memory 8GiB --jobs-per-device 2
 
 Calls need the token in $TRAIND_TOKEN or, if that is not set, in the file `token` in the state directory.
+That is the admin's; `trainctl token create` makes others.
 SIGTERM or Ctrl-C makes running jobs checkpoint; the next daemon goes on with them.)";
 
 struct Flags {
@@ -58,6 +60,8 @@ struct Flags {
   std::optional<std::string> slurm_listen;
   std::vector<std::string> slurm_options;
   double hang_timeout = kUsualHangTimeout.count();
+  double keepalive = kUsualKeepalive.count();
+  int32_t member_max_priority = 0;
   bool rebuilds_index = false;
   std::string private_mode;
 };
@@ -97,6 +101,11 @@ void declare_flags(CLI::App& app, Flags& flags) {
       flag("--tls-key", "FILE", flags.tls_key, "The certificate's private key in PEM")->check(CLI::ExistingFile);
   certificate->needs(key);
   key->needs(certificate);
+  flag("--member-max-priority", "N", flags.member_max_priority,
+       "The highest priority that a member may give a job (default 0)")
+      ->check(CLI::Range(0, std::numeric_limits<int32_t>::max()));
+  flag("--keepalive", "SECONDS", flags.keepalive, "The longest that a stream or a gRPC call stays silent (default 15)")
+      ->check(CLI::Range(0.1, 3600.0));
   flag("--hang-timeout", "SECONDS", flags.hang_timeout,
        "How long a worker may be silent before it is killed (default 60)")
       ->check(CLI::Range(2.0, 1e6));
@@ -142,6 +151,8 @@ Daemon::Options options_from(const Flags& flags) {
   Daemon::Options options{
       .grpc = Address::parse(is_private ? "127.0.0.1:0" : flags.grpc),
       .http = Address::parse(is_private ? "127.0.0.1:0" : flags.http),
+      .member_max_priority = flags.member_max_priority,
+      .keepalive = std::chrono::milliseconds(std::llround(flags.keepalive * 1000)),
       .worker_program = worker_program(),
       .scheduler = {.host_bytes = host_memory_bytes(), .jobs_keep_data_roots = is_private},
       .hang_timeout = std::chrono::milliseconds(std::llround(flags.hang_timeout * 1000)),
@@ -197,6 +208,7 @@ void serve(const Flags& flags) {
   const int64_t cache_limit =
       flags.cache_limit ? about("--cache-limit", [&] { return parse_bytes(*flags.cache_limit); }) : kUsualCacheLimit;
   StateFolder folder(flags.state_dir.empty() ? default_state_directory() : fs::path(flags.state_dir), cache_limit);
+  if (flags.tls_key) folder.add_secret(*flags.tls_key);
   // A private daemon may only be answering a query, and does not know what limit the last daemon had.
   if (!options.is_private) folder.data_cache().trim();
   start_log(options.is_private ? folder.daemon_log() : fs::path());

@@ -26,6 +26,7 @@ v1::ListJobsRequest filter_of(const Arguments& arguments) {
       refuse("--label {} is given twice, and a job has one value for each key", key);
     }
   }
+  request.set_owner(arguments.owner);
   request.set_state(parse_state(arguments.state));
   if (!arguments.state.empty() && request.state() == v1::JOB_STATE_UNSPECIFIED) {
     refuse("--state {}: give queued, running, paused, succeeded, failed or cancelled", arguments.state);
@@ -66,10 +67,16 @@ std::vector<std::string> chosen_ids(Connection& connection, const v1::ListJobsRe
 
 // One job's refusal does not stop the rest.
 ExitStatus act_on_each(const Arguments& arguments, const Action& action) {
-  const v1::ListJobsRequest filter = filter_of(arguments);
-  const bool has_filter = !arguments.labels.empty() || !arguments.state.empty();
-  if (has_filter == !arguments.ids.empty()) refuse("give jobs' ids, or else choose them with --label or --state");
+  v1::ListJobsRequest filter = filter_of(arguments);
+  const bool has_filter = !arguments.labels.empty() || !arguments.state.empty() || !arguments.owner.empty();
+  if (has_filter == !arguments.ids.empty())
+    refuse("give jobs' ids, or else choose them with --label, --state or --owner");
   Connection connection(arguments.location, action.purpose);
+  if (has_filter && filter.owner().empty()) {
+    // Others may use the same labels, and a member can change only their own jobs.
+    const v1::Identity identity = connection.call([](const Client& client) { return client.identity(); });
+    if (identity.role() == "member") filter.set_owner(identity.name());
+  }
   ExitStatus worst = kDone;
   for (const std::string& id : has_filter ? chosen_ids(connection, filter, action) : arguments.ids) {
     try {

@@ -22,6 +22,10 @@ struct Arguments {
   std::vector<std::string> ids;
   std::vector<std::string> labels;
   std::string state;
+  std::string owner;
+  std::string action;
+  std::string name;
+  std::string role;
   std::string path;
   std::vector<std::string> paths;
   std::string output;
@@ -78,6 +82,11 @@ std::string export_format(const std::string& path);
 int64_t download_weights(Connection& connection, const std::string& id, const Arguments& arguments);
 // Warns if one of the job's checkpoints was found damaged when it was used, so that another was used instead.
 void warn_of_damage(const v1::Job& job);
+
+// The commands in account_commands.cpp.
+ExitStatus token(const Arguments& arguments);
+ExitStatus whoami(const Arguments& arguments);
+ExitStatus events(const Arguments& arguments);
 
 // The command in predict_command.cpp.
 ExitStatus predict(const Arguments& arguments);

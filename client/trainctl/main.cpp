@@ -39,6 +39,7 @@ class CommandLine {
     add_job_commands();
     add_bulk_commands();
     add_model_commands();
+    add_account_commands();
     add_set_up_commands();
   }
 
@@ -119,12 +120,15 @@ class CommandLine {
     command.add_option("--state", arguments_.state, "Only jobs in this state, such as failed")
         ->type_name("STATE")
         ->check(unless_empty);
+    command.add_option("--owner", arguments_.owner, "Only the jobs of this token's name")
+        ->type_name("NAME")
+        ->check(unless_empty);
     return command;
   }
 
   void with_ids_or_filter(CLI::App& command) {
     with_filter(command)
-        .add_option("ID", arguments_.ids, "One or more jobs' ids, instead of --label and --state")
+        .add_option("ID", arguments_.ids, "One or more jobs' ids, instead of --label, --state and --owner")
         ->type_name("");
   }
 
@@ -245,6 +249,28 @@ class CommandLine {
         ->option_text("N")
         ->check(CLI::PositiveNumber);
     add_output(profiling, "Also write a Chrome trace, which Perfetto opens", "-o,--trace");
+  }
+
+  void add_account_commands() {
+    CLI::App& tokens = add_command("token", token, "Create, list or revoke the named tokens; for admins",
+                                   {"trainctl token create ada    # prints the token, once",
+                                    "trainctl token create dashboard --role viewer", "trainctl token revoke ada"});
+    tokens.add_option("create|list|revoke", arguments_.action, "What to do")
+        ->required()
+        ->type_name("")
+        ->check(CLI::IsMember({"create", "list", "revoke"}).description(""));
+    tokens.add_option("NAME", arguments_.name, "The token's name, which owns its jobs")->type_name("");
+    tokens.add_option("--role", arguments_.role, "The new token's role; default member")
+        ->type_name("viewer|member|admin")
+        ->check(unless_empty);
+    add_command("whoami", whoami, "Show the name and the role of the token in use", {"trainctl whoami"});
+    CLI::App& logged =
+        add_command("events", events, "List who did what and who was refused, newest first",
+                    {"trainctl events | head", "trainctl events ID", "trainctl events --actor ada --json"});
+    logged.add_option("ID", arguments_.id, "Only this job's events")->type_name("");
+    logged.add_option("--actor", arguments_.name, "Only the calls of this token's name")
+        ->type_name("NAME")
+        ->check(unless_empty);
   }
 
   void add_set_up_commands() {

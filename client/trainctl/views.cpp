@@ -24,10 +24,6 @@ using std::to_string;
 constexpr size_t kMostNameColumns = 32;
 constexpr size_t kMostReasonColumns = 60;
 
-std::string format_time(const Timestamp& time) {
-  return fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::localtime(time.seconds()));
-}
-
 std::string format_steps(const v1::Job& job) { return fmt::format("{}/{}", job.step(), job.total_steps()); }
 
 std::string format_metric(const v1::Validation& validation, const v1::Job& job) {
@@ -100,6 +96,10 @@ std::string describe_scores(const v1::Validation& validation, const v1::Job& job
   return fmt::format("{}loss {}  ({} samples)", text, format_loss(validation.loss()), validation.samples());
 }
 
+std::string format_time(const Timestamp& time) {
+  return fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::localtime(time.seconds()));
+}
+
 std::string format_loss(double loss) { return fmt::format("{:.4f}", loss); }
 
 std::string format_rate(double lr) { return fmt::format("{:.3g}", lr); }
@@ -122,6 +122,7 @@ std::string describe(const v1::Job& job) {
   Table table;
   table.add_field("id", job.id());
   table.add_field("name", printable(job.spec().name()));
+  table.add_field("owner", printable(job.owner()));
   table.add_field("labels", printable(format_labels(job.spec())));
   table.add_field("state", state_name(job.state()));
   table.add_field("reason", job.reason());
@@ -162,14 +163,14 @@ std::string describe(const v1::Job& job) {
 
 Table job_table() {
   Table table;
-  table.add({"ID", "NAME", "MODEL", "STATE", "STEP", "BEST VALIDATION", "SUBMITTED", "REASON"});
+  table.add({"ID", "NAME", "OWNER", "MODEL", "STATE", "STEP", "BEST VALIDATION", "SUBMITTED", "REASON"});
   return table;
 }
 
 std::string describe(const v1::ListJobsResponse& list, Table& table) {
   for (const v1::Job& job : list.jobs()) {
     const std::string_view reason = job.reason();
-    table.add({job.id(), fit(printable(job.spec().name()), kMostNameColumns),
+    table.add({job.id(), fit(printable(job.spec().name()), kMostNameColumns), job.owner(),
                fit(printable(model_name(job.spec())), kMostNameColumns),
                state_name(job.state()) + (job.queue_position() > 0 ? fmt::format(" #{}", job.queue_position()) : ""),
                format_steps(job), format_best(job), format_time(job.create_time()),

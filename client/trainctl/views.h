@@ -27,6 +27,7 @@ std::string model_name(const v1::JobSpec& spec);
 std::string describe_file(const std::string& path, int64_t bytes);
 // The job's metric comes first.
 std::string describe_scores(const v1::Validation& validation, const v1::Job& job);
+std::string format_time(const google::protobuf::Timestamp& time);
 std::string format_loss(double loss);
 std::string format_rate(double lr);
 std::string format_speed(double samples_per_second);

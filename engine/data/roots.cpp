@@ -39,6 +39,10 @@ Source::Kind kind_of(const struct stat& status, const fs::path& folder, const st
   refuse("{} is a FIFO, a socket or a device; only regular files are read", (folder / name).string());
 }
 
+bool holds(const fs::path& outer, const fs::path& inner) {
+  return std::mismatch(outer.begin(), outer.end(), inner.begin(), inner.end()).first == outer.end();
+}
+
 bool holds_folder(const File& file) {
   return kind_of(status_of(file), {}, file.path().string()) == Source::Kind::kFolder;
 }
@@ -46,10 +50,11 @@ bool holds_folder(const File& file) {
 // Only the folder's place is checked, so its files must be no links.
 class LocalFolder final : public Source::Folder {
  public:
-  explicit LocalFolder(File place) : place_(std::move(place)) {}
+  explicit LocalFolder(File place, std::vector<std::string> hidden = {})
+      : place_(std::move(place)), hidden_(std::move(hidden)) {}
 
   std::optional<File> open(const char* name) const override {
-    if (std::strchr(name, '/') != nullptr) return std::nullopt;
+    if (std::strchr(name, '/') != nullptr || std::ranges::count(hidden_, name) > 0) return std::nullopt;
     // A FIFO that was swapped in since the listing must not make this wait.
     const int descriptor =
         ::openat(place_.descriptor(), name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
@@ -61,6 +66,7 @@ class LocalFolder final : public Source::Folder {
 
  private:
   File place_;
+  std::vector<std::string> hidden_;
 };
 
 }  // namespace
@@ -88,11 +94,29 @@ std::shared_ptr<const void> DataRoots::prefetch(const fs::path& path, int64_t of
   return is_remote(path) ? buckets_for(path).prefetch(path, offset, bytes) : nullptr;
 }
 
+bool DataRoots::is_allowed(const fs::path& real) const {
+  return std::ranges::any_of(roots_, [&](const fs::path& root) {
+    const auto covers = [&](const fs::path& hidden) { return holds(root, hidden) && holds(hidden, real); };
+    return holds(root, real) && std::ranges::none_of(hidden_, covers);
+  });
+}
+
+std::vector<std::string> DataRoots::hidden_in(const File& folder) const {
+  std::vector<std::string> names;
+  if (hidden_.empty()) return names;
+  const fs::path real = fs::read_symlink(link_to(folder));
+  for (const fs::path& hidden : hidden_) {
+    if (hidden.parent_path() == real) names.push_back(hidden.filename());
+  }
+  return names;
+}
+
 void DataRoots::require_inside(const fs::path& named, const fs::path& real) const {
-  const auto holds = [&](const fs::path& root) {
-    return std::mismatch(root.begin(), root.end(), real.begin(), real.end()).first == root.end();
-  };
-  if (std::ranges::any_of(roots_, holds)) return;
+  if (is_allowed(real)) return;
+  if (std::ranges::any_of(roots_, [&](const fs::path& root) { return holds(root, real); })) {
+    fail(ErrorCode::kPermissionDenied, "{} leads to the daemon's own files, which only the admin's jobs may read",
+         named.string());
+  }
   std::string roots;
   for (const fs::path& root : roots_) roots += (roots.empty() ? "" : ", ") + root.string();
   fail(ErrorCode::kPermissionDenied,
@@ -156,7 +180,9 @@ bool DataRoots::is_folder(const fs::path& path) const {
 std::unique_ptr<Source::Folder> DataRoots::open_folder(const fs::path& path) const {
   if (is_remote(path) && buckets_) return buckets_->open_folder(path);
   try {
-    return std::make_unique<LocalFolder>(locate(path));
+    File place = locate(path);
+    std::vector<std::string> hidden = hidden_in(place);
+    return std::make_unique<LocalFolder>(std::move(place), std::move(hidden));
   } catch (const Error&) {
     return std::make_unique<LocalFolder>(File());  // No file opens in it.
   }
@@ -175,10 +201,11 @@ void DataRoots::visit(const fs::path& folder, const std::function<void(Entry)>& 
   if (!holds_folder(place)) refuse("{} is a file, where a folder is needed", folder.string());
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(link_to(place).c_str()), ::closedir);
   if (!stream) fail_to_read(folder);
+  const std::vector<std::string> hidden = hidden_in(place);
 
   for (const dirent* found = nullptr; errno = 0, (found = ::readdir(stream.get())) != nullptr;) {
     std::string name = found->d_name;
-    if (name.starts_with('.')) continue;
+    if (name.starts_with('.') || std::ranges::count(hidden, name) > 0) continue;
     struct stat status{};
     if (::fstatat(place.descriptor(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
       if (errno == ENOENT) continue;  // It was deleted after it was listed.

@@ -14,6 +14,9 @@ class DataRoots final : public Source {
   explicit DataRoots(const std::vector<std::filesystem::path>& roots, std::filesystem::path uploads = {},
                      std::shared_ptr<const Source> buckets = nullptr);
 
+  // Takes a folder or a file, by its canonical path, out of the roots that hold it. A root inside it stays whole.
+  void hide(std::filesystem::path path) { hidden_.push_back(std::move(path)); }
+
   std::shared_ptr<const Source> share() const override { return std::make_shared<DataRoots>(*this); }
   bool is_remote(const std::filesystem::path& path) const override;
   std::shared_ptr<const void> prefetch(const std::filesystem::path& path, int64_t offset, int64_t bytes) const override;
@@ -28,9 +31,13 @@ class DataRoots final : public Source {
   const Source& buckets_for(const std::filesystem::path& path) const;
   File locate(const std::filesystem::path& path) const;
   File locate_upload(const std::filesystem::path& uri) const;
+  bool is_allowed(const std::filesystem::path& real) const;
+  // The names of the hidden files and folders that lie directly in an opened folder.
+  std::vector<std::string> hidden_in(const File& folder) const;
   void require_inside(const std::filesystem::path& named, const std::filesystem::path& real) const;
 
   std::vector<std::filesystem::path> roots_;
+  std::vector<std::filesystem::path> hidden_;
   std::filesystem::path uploads_;
   std::shared_ptr<const Source> buckets_;
 };

@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <concepts>
 #include <map>
 
 #include "base/error.h"
@@ -34,6 +35,10 @@ using grpc::Status;
 constexpr int kMaxRequestBytes = 4 << 20;
 constexpr int kHandshakeMilliseconds = 10'000;
 constexpr int kIdleMilliseconds = 60'000;
+// A client that is stopped, as by Ctrl-Z, answers no ping. TCP's own keepalive finds a machine that is gone.
+constexpr int kPingTimeoutMilliseconds = 24 * 3'600'000;
+// gRPC would hang up on a client that pings more often than every 5 minutes.
+constexpr int kLeastClientPingMilliseconds = 1000;
 
 std::string_view authorization(const grpc::ServerContextBase& context) {
   const auto found = context.client_metadata().find("authorization");
@@ -41,8 +46,9 @@ std::string_view authorization(const grpc::ServerContextBase& context) {
   return {found->second.data(), found->second.size()};
 }
 
-Caller caller_of(ServerContext* context) {
-  return {.has_left = [context] { return context->IsCancelled(); }, .name = kAdminName, .role = Role::kAdmin};
+void end_call(grpc::ServerContextBase& context, const Status& status) {
+  grpc_call_cancel_with_status(context.c_call(), static_cast<grpc_status_code>(status.error_code()),
+                               status.error_message().c_str(), nullptr);
 }
 
 template <typename Writer>
@@ -62,7 +68,7 @@ std::shared_ptr<grpc::ServerCredentials> credentials_of(const std::optional<TlsI
 // gRPC's own reflection service has no place for a check, so its calls are stopped on their way in.
 class ReflectionGuard final : public experimental::ServerInterceptorFactoryInterface {
  public:
-  explicit ReflectionGuard(const Gate& gate) : gate_(gate) {}
+  explicit ReflectionGuard(Gate& gate) : gate_(gate) {}
 
   experimental::Interceptor* CreateServerInterceptor(experimental::ServerRpcInfo* call) override {
     const bool is_reflection = std::string_view(call->method()).starts_with("/grpc.reflection.");
@@ -72,26 +78,24 @@ class ReflectionGuard final : public experimental::ServerInterceptorFactoryInter
  private:
   class Check final : public experimental::Interceptor {
    public:
-    Check(const Gate& gate, grpc::ServerContextBase& context) : gate_(gate), context_(context) {}
+    Check(Gate& gate, grpc::ServerContextBase& context) : gate_(gate), context_(context) {}
 
     void Intercept(experimental::InterceptorBatchMethods* batch) override {
       if (batch->QueryInterceptionHookPoint(experimental::InterceptionHookPoints::POST_RECV_INITIAL_METADATA)) {
-        const Status status =
-            gate_.pass("ServerReflectionInfo", authorization(context_), {[] { return false; }}, [] {});
-        if (!status.ok()) {
-          grpc_call_cancel_with_status(context_.c_call(), GRPC_STATUS_UNAUTHENTICATED, status.error_message().c_str(),
-                                       nullptr);
-        }
+        const Call call{.method = "ServerReflectionInfo", .authorization = authorization(context_), .has_left = [] {
+                          return false;
+                        }};
+        if (const Status status = gate_.pass(call, [](const Caller&) {}); !status.ok()) end_call(context_, status);
       }
       batch->Proceed();
     }
 
    private:
-    const Gate& gate_;
+    Gate& gate_;
     grpc::ServerContextBase& context_;
   };
 
-  const Gate& gate_;
+  Gate& gate_;
 };
 
 // gRPC closes the sockets that it is given, and does not say when. One is open while its descriptor has its inode.
@@ -120,7 +124,7 @@ class OpenSockets {
 
 class GrpcServer::Adapter final : public v1::JobService::Service {
  public:
-  Adapter(const Address& address, const std::optional<TlsIdentity>& tls, JobService& service, const Gate& gate)
+  Adapter(const Address& address, const std::optional<TlsIdentity>& tls, JobService& service, Gate& gate)
       : service_(service), gate_(gate), listener_(std::in_place, address, "gRPC", "--grpc") {
     // Never undone: after a large reply, the last grpc_shutdown() would wait up to 10 s for an idle poller.
     grpc_init();
@@ -134,6 +138,10 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
     builder.experimental().SetInterceptorCreators(std::move(guards));
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, static_cast<int>(service.keepalive().count()));
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMilliseconds);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, kLeastClientPingMilliseconds);
     for (const auto& [name, value] : kFixedWindow) builder.AddChannelArgument(name, value);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
     // For streams, for calls that wait for a worker, and as many again for the short ones.
@@ -155,71 +163,100 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
   void report_not_serving() { server_->GetHealthCheckService()->Shutdown(); }
 
   Status SubmitJob(ServerContext* context, const v1::SubmitJobRequest* request, v1::Job* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.submit(*request, caller_of(context)); });
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.submit(*request, caller); });
   }
   Status PlanJob(ServerContext* context, const v1::PlanJobRequest* request, v1::Plan* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.plan(*request, caller_of(context)); });
+    return serve(__func__, context, *request, [&](const Caller& caller) { *reply = service_.plan(*request, caller); });
   }
   Status GetJob(ServerContext* context, const v1::GetJobRequest* request, v1::Job* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.get(*request); });
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.get(*request); });
   }
   Status ListJobs(ServerContext* context, const v1::ListJobsRequest* request, v1::ListJobsResponse* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.list(*request); });
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.list(*request); });
   }
   Status WatchJob(ServerContext* context, const v1::WatchJobRequest* request, ServerWriter<v1::Job>* writer) override {
-    return serve(__func__, context, [&] { service_.watch(*request, caller_of(context), sink_of(writer)); });
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { service_.watch(*request, caller, sink_of(writer)); });
   }
   Status PauseJob(ServerContext* context, const v1::PauseJobRequest* request, v1::Job* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.pause(*request, caller_of(context)); });
+    return serve(__func__, context, *request, [&](const Caller& caller) { *reply = service_.pause(*request, caller); });
   }
   Status ResumeJob(ServerContext* context, const v1::ResumeJobRequest* request, v1::Job* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.resume(*request); });
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.resume(*request, caller); });
   }
   Status DeleteJob(ServerContext* context, const v1::DeleteJobRequest* request, v1::DeleteJobResponse* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.remove(*request); });
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.remove(*request); });
   }
   Status CancelJob(ServerContext* context, const v1::CancelJobRequest* request, v1::Job* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.cancel(*request); });
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.cancel(*request, caller); });
   }
   Status GetHistory(ServerContext* context, const v1::GetHistoryRequest* request, v1::History* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.history(*request); });
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.history(*request); });
   }
   Status StreamLogs(ServerContext* context, const v1::StreamLogsRequest* request,
                     ServerWriter<v1::Chunk>* writer) override {
-    return serve(__func__, context, [&] { service_.stream_logs(*request, caller_of(context), sink_of(writer)); });
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { service_.stream_logs(*request, caller, sink_of(writer)); });
   }
   Status ListCheckpoints(ServerContext* context, const v1::ListCheckpointsRequest* request,
                          v1::ListCheckpointsResponse* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.list_checkpoints(*request); });
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.list_checkpoints(*request); });
   }
   Status ExportWeights(ServerContext* context, const v1::ExportWeightsRequest* request,
                        ServerWriter<v1::Chunk>* writer) override {
-    return serve(__func__, context, [&] { service_.export_weights(*request, caller_of(context), sink_of(writer)); });
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { service_.export_weights(*request, caller, sink_of(writer)); });
   }
   Status EvaluateJob(ServerContext* context, const v1::EvaluateJobRequest* request, v1::Validation* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.evaluate(*request, caller_of(context)); });
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.evaluate(*request, caller); });
   }
   Status Predict(ServerContext* context,
                  grpc::ServerReaderWriter<v1::PredictResponse, v1::PredictRequest>* stream) override {
     const auto receive = [&](v1::PredictRequest& request) { return stream->Read(&request); };
-    return serve(__func__, context, [&] { service_.predict(receive, caller_of(context), sink_of(stream)); });
+    return serve(__func__, context, [&](const Caller& caller) { service_.predict(receive, caller, sink_of(stream)); });
   }
   Status ProfileJob(ServerContext* context, const v1::ProfileJobRequest* request, v1::Profile* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.profile(*request, caller_of(context)); });
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.profile(*request, caller); });
+  }
+  Status WhoAmI(ServerContext* context, const v1::WhoAmIRequest* request, v1::Identity* reply) override {
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.who_am_i(*request, caller); });
+  }
+  Status CreateToken(ServerContext* context, const v1::CreateTokenRequest* request, v1::Token* reply) override {
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.tokens().create(*request, caller); });
+  }
+  Status ListTokens(ServerContext* context, const v1::ListTokensRequest* request,
+                    v1::ListTokensResponse* reply) override {
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.tokens().list(*request); });
+  }
+  Status RevokeToken(ServerContext* context, const v1::RevokeTokenRequest* request, v1::Token* reply) override {
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.tokens().revoke(*request, caller); });
+  }
+  Status ListEvents(ServerContext* context, const v1::ListEventsRequest* request,
+                    v1::ListEventsResponse* reply) override {
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.list_events(*request, caller); });
   }
   Status ListDevices(ServerContext* context, const v1::ListDevicesRequest* request,
                      v1::ListDevicesResponse* reply) override {
-    return serve(__func__, context, [&] { *reply = service_.list_devices(*request); });
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.list_devices(*request); });
   }
   Status UploadModel(ServerContext* context, grpc::ServerReader<v1::UploadModelRequest>* reader,
                      v1::UploadedModel* reply) override {
     const auto receive = [&](v1::UploadModelRequest& request) { return reader->Read(&request); };
-    return serve(__func__, context, [&] { *reply = service_.upload_model(receive, caller_of(context)); });
+    return serve(__func__, context, [&](const Caller& caller) { *reply = service_.upload_model(receive, caller); });
   }
   Status UploadData(ServerContext* context, grpc::ServerReader<v1::UploadDataRequest>* reader,
                     v1::Upload* reply) override {
     const auto receive = [&](v1::UploadDataRequest& request) { return reader->Read(&request); };
-    return serve(__func__, context, [&] { *reply = service_.upload_data(receive, caller_of(context)); });
+    return serve(__func__, context, [&](const Caller& caller) { *reply = service_.upload_data(receive, caller); });
   }
 
  private:
@@ -232,20 +269,30 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
     }
   }
 
-  Status serve(const char* method, ServerContext* context, const std::function<void()>& handle) {
-    return gate_.pass(method, authorization(*context), caller_of(context), handle);
+  Status serve(const char* method, ServerContext* context, const Gate::Handler& handle, std::string id = "") {
+    return gate_.pass({.method = method,
+                       .authorization = authorization(*context),
+                       .id = std::move(id),
+                       .has_left = [context] { return context->IsCancelled(); },
+                       .interrupt = [context](const Status& status) { end_call(*context, status); }},
+                      handle);
+  }
+
+  template <std::derived_from<google::protobuf::Message> Request>
+  Status serve(const char* method, ServerContext* context, const Request& request, const Gate::Handler& handle) {
+    if constexpr (requires { request.id(); }) return serve(method, context, handle, request.id());
+    return serve(method, context, handle);
   }
 
   JobService& service_;
-  const Gate& gate_;
+  Gate& gate_;
   OpenSockets sockets_;
   std::unique_ptr<experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<Listener> listener_;
 };
 
-GrpcServer::GrpcServer(const Address& address, const std::optional<TlsIdentity>& tls, JobService& service,
-                       const Gate& gate) {
+GrpcServer::GrpcServer(const Address& address, const std::optional<TlsIdentity>& tls, JobService& service, Gate& gate) {
   // Debian builds Abseil with this debugging aid on, which puts each of gRPC's locks through one global graph.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   gpr_set_log_function([](gpr_log_func_args* entry) { write_log(LogLevel::kDebug, entry->message); });

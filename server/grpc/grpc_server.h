@@ -15,7 +15,7 @@ namespace traind {
 class GrpcServer {
  public:
   // Throws if it cannot listen.
-  GrpcServer(const Address& address, const std::optional<TlsIdentity>& tls, JobService& service, const Gate& gate);
+  GrpcServer(const Address& address, const std::optional<TlsIdentity>& tls, JobService& service, Gate& gate);
   ~GrpcServer();
 
   // The listening address, with the port that was really bound.

@@ -66,6 +66,8 @@ class Exchange final : public HttpExchange {
     return has_failed_ || ::poll(&watched, 1, 0) > 0;
   }
 
+  void stop_reading() override { socket_.shut_down(Socket::Tcp::shutdown_receive); }
+
   std::string_view read_body() override {
     if (std::exchange(awaits_continue_, false)) send("HTTP/1.1 100 Continue\r\n\r\n");
     piece_.resize(parser_.is_done() ? 0 : kBufferBytes);

@@ -39,6 +39,9 @@ class HttpExchange {
   // The body's next bytes, which are valid until the next call. Empty at its end.
   virtual std::string_view read_body() = 0;
   virtual bool has_client_left() const = 0;
+  // Makes read_body() fail rather than wait, and the client count as gone. A response can still be sent. Any thread may
+  // call this.
+  virtual void stop_reading() = 0;
 
   virtual void respond(const HttpResponse& response) = 0;
   virtual void start_stream(const HttpResponse& head) = 0;

@@ -23,7 +23,7 @@ constexpr const char* kFrame = R"({
   "paths": {},
   "components": {
     "securitySchemes": {"token": {"type": "http", "scheme": "bearer",
-      "description": "The daemon's $TRAIND_TOKEN, or else the file `token` in its state directory."}},
+      "description": "A named token, or the daemon's own: its $TRAIND_TOKEN, or else the file `token` in its state directory."}},
     "responses": {"Error": {"description": "The call was refused, or failed.",
       "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}}},
     "schemas": {
@@ -45,14 +45,14 @@ Json parameters_of(const Route& route, const pb::Descriptor& request, SchemaMake
   Json parameters = Json::array();
   for (int i = 0; i < request.field_count(); ++i) {
     const pb::FieldDescriptor& field = *request.field(i);
-    const bool is_id = field.name() == "id";
-    if (!is_id && (!is_parameter(field) || route.body == Body::kFields)) continue;
+    const bool is_key = field.name() == route.key();
+    if (!is_key && (!is_parameter(route, field) || route.body == Body::kFields)) continue;
     Json parameter{{"name", field.name()},
-                   {"in", is_id ? "path" : "query"},
-                   {"required", is_id},
+                   {"in", is_key ? "path" : "query"},
+                   {"required", is_key},
                    {"description", comment_on(field)},
                    {"schema", schemas.of(field)}};
-    if (is_id) parameter["schema"]["pattern"] = "^[a-z0-9]+$";
+    if (is_key) parameter["schema"]["pattern"] = field.name() == "id" ? "^[a-z0-9]+$" : "^[A-Za-z0-9][A-Za-z0-9._@-]*$";
     if (field.is_map()) parameter.update({{"style", "deepObject"}, {"explode", true}});
     parameters.push_back(parameter);
   }
@@ -85,7 +85,7 @@ Json reply_of(const Route& route, const pb::Descriptor& message, SchemaMaker& sc
     reply["description"] = "The file's own bytes. If the stream fails, the connection is cut before the last chunk.";
   }
   reply["content"][content_type(route.reply)]["schema"] = schema;
-  if (route.body == Body::kFiles) {
+  if (route.body == Body::kFiles || route.reply == Reply::kText) {
     reply["content"][content_type(Reply::kJsonLines)]["schema"] = {
         {"type", "string"}, {"description", "The stream's own messages, one a line."}};
   }

@@ -8,6 +8,7 @@
 namespace traind {
 
 class JobService;
+struct Route;
 
 // Whether the request is for something under /v1.
 bool is_rest(const HttpExchange& exchange);
@@ -18,13 +19,15 @@ class RestApi {
   // A stream holds its connection, so 32 connections are kept free for health probes and short calls.
   static constexpr int kMaxStreams = kMaxConnections - 32;
 
-  RestApi(JobService& service, const Gate& gate) : service_(service), gate_(gate) {}
+  RestApi(JobService& service, Gate& gate) : service_(service), gate_(gate) {}
 
   void serve(HttpExchange& exchange);
 
  private:
+  void serve_route(HttpExchange& exchange, const Route& route, std::string_view key);
+
   JobService& service_;
-  const Gate& gate_;
+  Gate& gate_;
   Quota streams_{kMaxStreams, "streams over HTTP"};
 };
 

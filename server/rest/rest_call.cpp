@@ -17,11 +17,11 @@ namespace {
 using google::protobuf::Message;
 using Field = google::protobuf::FieldDescriptor;
 
-const Field& find_parameter(const Message& request, const std::string& name) {
+const Field& find_parameter(const Route& route, const Message& request, const std::string& name) {
   std::vector<std::string> known;
   for (int i = 0; i < request.GetDescriptor()->field_count(); ++i) {
     const Field& field = *request.GetDescriptor()->field(i);
-    if (!is_parameter(field)) continue;
+    if (!is_parameter(route, field)) continue;
     if (name == field.name() || name == field.json_name()) return field;
     known.push_back(field.name());
   }
@@ -73,9 +73,10 @@ void set_scalar(Message& message, const Field& field, const std::string& text) {
 }
 
 // A map's entry is "labels.KEY", as Google's conventions have it, or "labels[KEY]", as OpenAPI's do.
-void set_parameter(Message& request, const std::string& name, const std::string& text, bool is_repeated) {
+void set_parameter(const Route& route, Message& request, const std::string& name, const std::string& text,
+                   bool is_repeated) {
   const size_t end = std::min(name.find_first_of(".["), name.size());
-  const Field& field = find_parameter(request, name.substr(0, end));
+  const Field& field = find_parameter(route, request, name.substr(0, end));
   const std::string suffix = name.substr(end);
   if (is_repeated && (field.is_map() || !field.is_repeated())) refuse("the parameter {:?} is given twice", name);
   if (!field.is_map()) {
@@ -97,13 +98,13 @@ void set_parameter(Message& request, const std::string& name, const std::string&
 
 void RestCall::read_url(Message& request) const {
   const Query query = query_of(exchange_.target());
-  for (const auto& [name, text] : query) set_parameter(request, name, text, query.count(name) > 1);
-  const Field* field = request.GetDescriptor()->FindFieldByName("id");
+  for (const auto& [name, text] : query) set_parameter(route_, request, name, text, query.count(name) > 1);
+  const Field* field = request.GetDescriptor()->FindFieldByName(std::string(route_.key()));
   if (field == nullptr) return;
-  const std::string id = percent_decoded(id_);
+  const std::string key = percent_decoded(key_);
   const std::string in_body = request.GetReflection()->GetString(request, field);
-  if (!in_body.empty() && in_body != id) refuse("the body names job {:?}, and the path {:?}", in_body, id);
-  set_scalar(request, *field, id);
+  if (!in_body.empty() && in_body != key) refuse("the body names {:?}, and the path {:?}", in_body, key);
+  set_scalar(request, *field, key);
 }
 
 void RestCall::read_json(Message& request, size_t limit, std::string_view what) const {
@@ -129,7 +130,7 @@ void RestCall::check_body_size(size_t limit, std::string_view what) const {
   if (exchange_.body_size() > limit) refuse_size(limit, what);
 }
 
-void RestCall::reply(const Message& message) const { exchange_.respond({kJsonType, to_json(message) + '\n'}); }
+void RestCall::reply(const Message& message) const { reply_ = HttpResponse{kJsonType, to_json(message) + '\n'}; }
 
 void RestCall::send(std::string_view bytes, const std::string& file_name) const {
   if (!exchange_.has_responded()) {

@@ -2,6 +2,7 @@
 
 #include <google/protobuf/message.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,12 +15,15 @@ namespace traind {
 // An HTTP exchange in the terms of an RPC: a request message in, and one message or a stream out.
 class RestCall {
  public:
-  // `id` is the job's, as the path spells it.
-  RestCall(HttpExchange& exchange, const Route& route, std::string_view id, const Caller& caller)
-      : exchange_(exchange), route_(route), id_(id), caller_(caller) {}
+  // `key` is what the path has for the route's key. reply() sets `reply`. Without one, the handler has started a
+  // stream.
+  RestCall(HttpExchange& exchange, const Route& route, std::string_view key, const Caller& caller,
+           std::optional<HttpResponse>& reply)
+      : exchange_(exchange), route_(route), key_(key), caller_(caller), reply_(reply) {}
 
   HttpExchange& exchange() const { return exchange_; }
   const Caller& caller() const { return caller_; }
+  bool sends_lines() const { return route_.reply == Route::Reply::kJsonLines; }
 
   // Sets the request's fields from the URL's path and query string.
   void read_url(google::protobuf::Message& request) const;
@@ -37,8 +41,9 @@ class RestCall {
  private:
   HttpExchange& exchange_;
   const Route& route_;
-  std::string_view id_;
+  std::string_view key_;
   const Caller& caller_;
+  std::optional<HttpResponse>& reply_;
 };
 
 }  // namespace traind

@@ -35,14 +35,27 @@ auto json_call(auto method) {
   };
 }
 
+void create_token(JobService& service, RestCall& call) {
+  call.reply(service.tokens().create(request_of<v1::CreateTokenRequest>(call), call.caller()));
+}
+
+void list_tokens(JobService& service, RestCall& call) {
+  call.reply(service.tokens().list(request_of<v1::ListTokensRequest>(call)));
+}
+
+void revoke_token(JobService& service, RestCall& call) {
+  call.reply(service.tokens().revoke(request_of<v1::RevokeTokenRequest>(call), call.caller()));
+}
+
 void watch(JobService& service, RestCall& call) {
   service.watch(request_of<v1::WatchJobRequest>(call), call.caller(),
                 [&](const v1::Job& job) { call.send(to_json(job) + '\n'); });
 }
 
 void stream_logs(JobService& service, RestCall& call) {
-  service.stream_logs(request_of<v1::StreamLogsRequest>(call), call.caller(),
-                      [&](const v1::Chunk& chunk) { call.send(chunk.data()); });
+  service.stream_logs(request_of<v1::StreamLogsRequest>(call), call.caller(), [&](const v1::Chunk& chunk) {
+    call.send(call.sends_lines() ? to_json(chunk) + '\n' : chunk.data());
+  });
 }
 
 void export_weights(JobService& service, RestCall& call) {
@@ -54,6 +67,11 @@ void export_weights(JobService& service, RestCall& call) {
 }
 
 }  // namespace
+
+std::string_view Route::key() const {
+  const size_t start = path.find('{') + 1;
+  return start == 0 ? "" : path.substr(start, path.find('}') - start);
+}
 
 std::span<const Route> routes() {
   using S = JobService;
@@ -75,6 +93,11 @@ std::span<const Route> routes() {
       {"EvaluateJob", "POST", "/v1/jobs/{id}:evaluate", json_call<v1::EvaluateJobRequest>(&S::evaluate), Body::kFields},
       {"Predict", "POST", "/v1/jobs/{id}:predict", serve_predict, Body::kFiles},
       {"ProfileJob", "POST", "/v1/jobs/{id}:profile", json_call<v1::ProfileJobRequest>(&S::profile), Body::kFields},
+      {"WhoAmI", "GET", "/v1/whoami", json_call<v1::WhoAmIRequest>(&S::who_am_i)},
+      {"CreateToken", "POST", "/v1/tokens", create_token, Body::kFields},
+      {"ListTokens", "GET", "/v1/tokens", list_tokens},
+      {"RevokeToken", "POST", "/v1/tokens/{name}:revoke", revoke_token},
+      {"ListEvents", "GET", "/v1/events", json_call<v1::ListEventsRequest>(&S::list_events)},
       {"ListDevices", "GET", "/v1/devices", json_call<v1::ListDevicesRequest>(&S::list_devices)},
       {"UploadModel", "POST", "/v1/models", serve_model_upload, Body::kBytes},
       {"UploadData", "POST", "/v1/uploads", serve_data_upload, Body::kForm},
@@ -92,9 +115,9 @@ const char* content_type(Route::Reply reply) {
   return kJsonType;
 }
 
-bool is_parameter(const google::protobuf::FieldDescriptor& field) {
+bool is_parameter(const Route& route, const google::protobuf::FieldDescriptor& field) {
   const bool is_plain = !field.message_type() && field.type() != google::protobuf::FieldDescriptor::TYPE_BYTES;
-  return field.is_map() || (is_plain && field.name() != "id");
+  return field.is_map() || (is_plain && field.name() != route.key());
 }
 
 }  // namespace traind

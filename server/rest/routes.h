@@ -15,7 +15,7 @@ class RestCall;
 
 // How one RPC of JobService looks over HTTP. Both the dispatch and the OpenAPI document are made from these.
 struct Route {
-  // What the request's body holds. The id is in the path, and the other fields are in the query.
+  // What the request's body holds. The key is in the path, and the other fields are in the query.
   enum class Body { kNone, kJobFile, kFields, kFiles, kForm, kBytes };
   enum class Reply { kJson, kJsonLines, kText, kBytes };
 
@@ -25,6 +25,9 @@ struct Route {
   std::function<void(JobService&, RestCall&)> handle;
   Body body = Body::kNone;
   Reply reply = Reply::kJson;
+
+  // The request's field that the path holds, such as "id". Empty if there is none.
+  std::string_view key() const;
 };
 
 std::span<const Route> routes();
@@ -32,6 +35,6 @@ std::span<const Route> routes();
 const char* content_type(Route::Reply reply);
 
 // Whether a URL's query string can set this field of a request.
-bool is_parameter(const google::protobuf::FieldDescriptor& field);
+bool is_parameter(const Route& route, const google::protobuf::FieldDescriptor& field);
 
 }  // namespace traind

@@ -140,7 +140,6 @@ void serve_predict(JobService& service, RestCall& call) {
     wants_lines ? write(to_json(answer) + '\n') : merged.add(answer);
   });
   if (!wants_lines) merged.finish();
-  call.exchange().end_stream();
 }
 
 void serve_model_upload(JobService& service, RestCall& call) {

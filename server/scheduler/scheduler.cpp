@@ -129,7 +129,7 @@ std::vector<std::string> Scheduler::submit(std::span<const Submission> submissio
     ids.push_back(job.id());
     jobs.push_back({.record = {.job = std::move(job),
                                .data_roots = options_.data_roots,
-                               .keeps_data_roots = options_.jobs_keep_data_roots},
+                               .keeps_data_roots = options_.jobs_keep_data_roots && submission.owner == kAdminName},
                     .request_id = submission.request_id,
                     .sources = submission.sources.job_ids,
                     .submitted = submission.submitted});

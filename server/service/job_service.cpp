@@ -11,11 +11,13 @@
 #include "server/job_state.h"
 #include "server/service/references.h"
 #include "server/service/uploads.h"
+#include "server/store/events.h"
 
 namespace traind {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 // How soon a waiting stream notices new log lines, a caller that has left, or the shutdown.
 constexpr auto kPollInterval = 200ms;
@@ -30,6 +32,7 @@ struct PageLimits {
   int most;
 };
 constexpr PageLimits kJobPages{.usual = 100, .most = 1000};
+constexpr PageLimits kEventPages{.usual = 100, .most = 1000};
 constexpr PageLimits kHistoryPages{.usual = 10'000, .most = 20'000};
 
 int page_size(int asked, PageLimits limits) {
@@ -58,6 +61,10 @@ v1::Plan make_plan(Planner& planner, const v1::PlanJobRequest& request, const Re
   return plan;
 }
 
+void check_present(const Caller& caller) {
+  if (caller.has_left()) fail(ErrorCode::kUnavailable, "the caller has left");
+}
+
 v1::Job with_class_scores(const Store& store, v1::Job job) {
   store.add_class_scores(job);
   return job;
@@ -76,12 +83,15 @@ class JobService::LongCall {
 
   void check_wanted() const {
     if (service_.stage_ >= ends_at_) fail(ErrorCode::kUnavailable, "the daemon is shutting down");
-    if (caller_.has_left()) fail(ErrorCode::kUnavailable, "the caller has left");
+    check_present(caller_);
   }
 
   std::function<void()> checker() const {
     return [this] { check_wanted(); };
   }
+
+  // For a call that starts workers. The turn lasts as long as the call.
+  void take_turn() { turn_ = service_.rights_.take_turn(caller_, checker()); }
 
   void send_file(const File& file, const Sink<v1::Chunk>& send) const {
     v1::Chunk chunk;
@@ -99,6 +109,7 @@ class JobService::LongCall {
   const Caller& caller_;
   Stage ends_at_;
   Quota::Slot slot_;
+  Turns::Turn turn_;
 };
 
 v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& caller) {
@@ -106,8 +117,11 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   if (const auto earlier = components_.store.find_request(caller.name, request.request_id())) {
     return with_class_scores(components_.store, scheduler_.snapshot(*earlier).job);
   }
+  rights_.check_spec(caller, request.spec());
+  rights_.check_room(caller);
   scheduler_.check_room();
-  const LongCall call(*this, caller, Stage::kDraining);
+  LongCall call(*this, caller, Stage::kDraining);
+  call.take_turn();
   v1::PlanJobRequest planning;
   *planning.mutable_spec() = request.spec();
   planning.set_job_file(request.job_file());
@@ -116,17 +130,23 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   const v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, components_.folder, caller.name,
                                   scheduler_.devices(), call.checker());
   if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
+  rights_.check_spec(caller, plan.spec());
+  rights_.check_room(caller);
   call.check_wanted();
   const Submission submission{.plan = plan,
                               .submitted = request.spec(),
                               .owner = caller.name,
                               .request_id = request.request_id(),
                               .sources = references.sources()};
-  return scheduler_.snapshot(scheduler_.submit({&submission, 1}).front()).job;
+  const std::string id = scheduler_.submit({&submission, 1}).front();
+  caller.record(id, plan.spec().name());
+  return scheduler_.snapshot(id).job;
 }
 
 v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& caller) {
-  const LongCall call(*this, caller, Stage::kDraining);
+  rights_.check_spec(caller, request.spec());
+  LongCall call(*this, caller, Stage::kDraining);
+  call.take_turn();
   v1::PlanJobRequest planning = request;
   uploads_.renew(request.spec());
   const References references(*planning.mutable_spec(), components_, scheduler_);
@@ -155,35 +175,44 @@ v1::ListJobsResponse JobService::list(const v1::ListJobsRequest& request) const 
 void JobService::watch(const v1::WatchJobRequest& request, const Caller& caller, const Sink<v1::Job>& send) {
   const LongCall call(*this, caller, Stage::kStopped);
   v1::Job sent;
+  auto keepalive_time = Clock::time_point::max();
+  const auto send_latest = [&] {
+    send(sent);
+    keepalive_time = Clock::now() + keepalive_;
+  };
   while (true) {
     const Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
     // Only the last message has the classes, as the others come several times a second.
     if (seen.settled) return send(with_class_scores(components_.store, seen.job));
     if (!has_ended(seen.job) && !google::protobuf::util::MessageDifferencer::Equals(seen.job, sent)) {
       sent = seen.job;
-      send(sent);
+      send_latest();
     }
     do {
       call.check_wanted();
+      if (Clock::now() >= keepalive_time) send_latest();
     } while (!scheduler_.wait_for_change(seen, kPollInterval));
+    check_present(caller);
   }
 }
 
 v1::Job JobService::pause(const v1::PauseJobRequest& request, const Caller& caller) {
   scheduler_.pause(request.id());
   // The reply waits for the checkpoint, so that the caller finds the device free.
-  const auto deadline = std::chrono::steady_clock::now() + kPauseTimeout;
+  const auto deadline = Clock::now() + kPauseTimeout;
   Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
   const int32_t attempt = seen.job.attempt();
-  while (seen.job.state() == v1::JOB_STATE_RUNNING && seen.job.attempt() == attempt && !caller.has_left() &&
-         std::chrono::steady_clock::now() < deadline) {
+  while (seen.job.state() == v1::JOB_STATE_RUNNING && seen.job.attempt() == attempt && Clock::now() < deadline) {
+    check_present(caller);
     scheduler_.wait_for_change(seen, kPollInterval);
     seen = scheduler_.snapshot(request.id());
   }
   return with_class_scores(components_.store, std::move(seen.job));
 }
 
-v1::Job JobService::resume(const v1::ResumeJobRequest& request) {
+v1::Job JobService::resume(const v1::ResumeJobRequest& request, const Caller& caller) {
+  const v1::JobState state = scheduler_.snapshot(request.id()).job.state();
+  if (state == v1::JOB_STATE_PAUSED || state == v1::JOB_STATE_FAILED) rights_.check_room(caller);
   scheduler_.resume(request.id());
   return with_class_scores(components_.store, scheduler_.snapshot(request.id()).job);
 }
@@ -194,11 +223,16 @@ v1::DeleteJobResponse JobService::remove(const v1::DeleteJobRequest& request) {
   return {};
 }
 
-v1::Job JobService::cancel(const v1::CancelJobRequest& request) {
+v1::Job JobService::cancel(const v1::CancelJobRequest& request, const Caller& caller) {
   scheduler_.cancel(request.id());
   // The reply waits for the worker to go, so that the caller finds the device free.
   Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
-  while (!seen.settled && scheduler_.wait_for_change(seen, kCancelTimeout)) seen = scheduler_.snapshot(request.id());
+  for (auto deadline = Clock::now() + kCancelTimeout; !seen.settled && Clock::now() < deadline;) {
+    check_present(caller);
+    if (!scheduler_.wait_for_change(seen, kPollInterval)) continue;
+    deadline = Clock::now() + kCancelTimeout;
+    seen = scheduler_.snapshot(request.id());
+  }
   return with_class_scores(components_.store, std::move(seen.job));
 }
 
@@ -218,12 +252,16 @@ void JobService::stream_logs(const v1::StreamLogsRequest& request, const Caller&
   Scheduler::Snapshot seen = scheduler_.snapshot(request.id());
   LogReader log(components_.folder.job_log(seen.job.id()), request.offset());
   v1::Chunk chunk;
-  // An empty chunk tells a follower that the stream has begun.
-  for (bool must_send = request.follow();; must_send = false) {
+  // An empty chunk tells a follower that the stream has begun, and then that it is alive.
+  auto keepalive_time = request.follow() ? Clock::time_point::min() : Clock::time_point::max();
+  while (true) {
     call.check_wanted();
     chunk.set_data(log.read());
     chunk.set_next_offset(log.offset());
-    if (must_send || !chunk.data().empty()) send(chunk);
+    if (!chunk.data().empty() || Clock::now() >= keepalive_time) {
+      send(chunk);
+      if (request.follow()) keepalive_time = Clock::now() + keepalive_;
+    }
     if (!chunk.data().empty()) continue;
     if (seen.settled || !request.follow()) return;
     scheduler_.wait_for_change(seen, kPollInterval);
@@ -240,33 +278,54 @@ v1::ListCheckpointsResponse JobService::list_checkpoints(const v1::ListCheckpoin
 
 void JobService::export_weights(const v1::ExportWeightsRequest& request, const Caller& caller,
                                 const Sink<v1::Chunk>& send) {
-  const LongCall call(*this, caller, Stage::kStopped);
+  LongCall call(*this, caller, Stage::kStopped);
   const v1::Job job = scheduler_.snapshot(request.id()).job;
   if (request.format() == "onnx") {
+    check_role(caller, Role::kMember, "an ONNX export, which starts a worker,");
+    // The graph is one of the owner's files.
+    if (job.spec().model().has_onnx()) check_owner(caller, job.id(), job.owner(), "exporting an imported graph");
+    call.take_turn();
     call.send_file(queries_.export_graph(job, request.checkpoint(), call.checker()), send);
-    return;
+    return caller.record(job.id(), "onnx");
   }
   if (!request.format().empty() && request.format() != "safetensors") {
     refuse(R"(format is {:?}; it is "safetensors" or "onnx")", request.format());
   }
   const auto warn = [&](const std::string& warning) { scheduler_.warn(job.id(), warning); };
   call.send_file(components_.checkpoints.open_weights(job, request.checkpoint(), warn), send);
+  caller.record(job.id(), "safetensors");
 }
 
 v1::Validation JobService::evaluate(const v1::EvaluateJobRequest& request, const Caller& caller) {
-  const LongCall call(*this, caller, Stage::kDraining);
-  return queries_.evaluate(request, call.checker());
+  LongCall call(*this, caller, Stage::kDraining);
+  call.take_turn();
+  return queries_.evaluate(request, caller, call.checker());
 }
 
 void JobService::predict(const Source<v1::PredictRequest>& receive, const Caller& caller,
                          const Sink<v1::PredictResponse>& send) {
-  const LongCall call(*this, caller, Stage::kDraining);
-  queries_.predict(receive, call.checker(), send);
+  LongCall call(*this, caller, Stage::kDraining);
+  call.take_turn();
+  queries_.predict(receive, caller, call.checker(), [&](const v1::PredictResponse& answer) {
+    check_present(caller);
+    send(answer);
+  });
 }
 
 v1::Profile JobService::profile(const v1::ProfileJobRequest& request, const Caller& caller) {
-  const LongCall call(*this, caller, Stage::kDraining);
+  LongCall call(*this, caller, Stage::kDraining);
+  call.take_turn();
   return queries_.profile(request, call.checker());
+}
+
+v1::Identity JobService::who_am_i(const v1::WhoAmIRequest& /*request*/, const Caller& caller) const {
+  return rights_.identity_of(caller);
+}
+
+v1::ListEventsResponse JobService::list_events(const v1::ListEventsRequest& request, const Caller& caller) const {
+  return stored_events(components_.store, request, caller.is_admin() ? "" : caller.name,
+                       page_position(request.page_token(), std::numeric_limits<int64_t>::max()),
+                       page_size(request.page_size(), kEventPages));
 }
 
 v1::ListDevicesResponse JobService::list_devices(const v1::ListDevicesRequest& /*request*/) const {

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 
 #include "server/scheduler/scheduler.h"
 #include "server/service/caller.h"
+#include "server/service/job_rights.h"
 #include "server/service/planner.h"
 #include "server/service/queries.h"
 #include "server/service/quota.h"
+#include "server/service/tokens.h"
 #include "server/service/upload_store.h"
 #include "traind/v1/job_service.pb.h"
 
@@ -20,8 +23,20 @@ class JobService {
   // The most streams at one time, and the most calls that wait for a worker. Other calls are short, and not counted.
   static constexpr int kMaxLongCalls = 256;
 
-  JobService(const Components& components, Scheduler& scheduler, Planner& planner)
+  struct Options {
+    // The daemon's own token.
+    std::string token;
+    int32_t member_max_priority = 0;
+    size_t max_queued_jobs = 0;
+    // The longest that a watch or a followed log stays without a message.
+    std::chrono::milliseconds keepalive{};
+  };
+
+  JobService(const Components& components, Scheduler& scheduler, Planner& planner, const Options& options)
       : components_(components),
+        keepalive_(options.keepalive),
+        tokens_(components.store, options.token),
+        rights_(components.store, options.member_max_priority, options.max_queued_jobs),
         scheduler_(scheduler),
         planner_(planner),
         queries_(components, scheduler, planner),
@@ -33,8 +48,8 @@ class JobService {
   v1::ListJobsResponse list(const v1::ListJobsRequest& request) const;
   void watch(const v1::WatchJobRequest& request, const Caller& caller, const Sink<v1::Job>& send);
   v1::Job pause(const v1::PauseJobRequest& request, const Caller& caller);
-  v1::Job resume(const v1::ResumeJobRequest& request);
-  v1::Job cancel(const v1::CancelJobRequest& request);
+  v1::Job resume(const v1::ResumeJobRequest& request, const Caller& caller);
+  v1::Job cancel(const v1::CancelJobRequest& request, const Caller& caller);
   v1::DeleteJobResponse remove(const v1::DeleteJobRequest& request);
   v1::History history(const v1::GetHistoryRequest& request) const;
   void stream_logs(const v1::StreamLogsRequest& request, const Caller& caller, const Sink<v1::Chunk>& send);
@@ -43,6 +58,9 @@ class JobService {
   v1::Validation evaluate(const v1::EvaluateJobRequest& request, const Caller& caller);
   void predict(const Source<v1::PredictRequest>& receive, const Caller& caller, const Sink<v1::PredictResponse>& send);
   v1::Profile profile(const v1::ProfileJobRequest& request, const Caller& caller);
+  v1::Identity who_am_i(const v1::WhoAmIRequest& request, const Caller& caller) const;
+  v1::ListEventsResponse list_events(const v1::ListEventsRequest& request, const Caller& caller) const;
+  Tokens& tokens() { return tokens_; }
   v1::ListDevicesResponse list_devices(const v1::ListDevicesRequest& request) const;
   v1::UploadedModel upload_model(const Source<v1::UploadModelRequest>& receive, const Caller& caller);
   v1::Upload upload_data(const Source<v1::UploadDataRequest>& receive, const Caller& caller);
@@ -55,6 +73,7 @@ class JobService {
   // Shuts down in stages: refuses new jobs, suspends the running ones while their watchers still see it, and then
   // ends the streams with kUnavailable.
   void stop();
+  std::chrono::milliseconds keepalive() const { return keepalive_; }
   bool accepts_jobs() const { return stage_ == Stage::kServing; }
 
  private:
@@ -62,6 +81,9 @@ class JobService {
   class LongCall;
 
   const Components components_;
+  const std::chrono::milliseconds keepalive_;
+  Tokens tokens_;
+  JobRights rights_;
   Scheduler& scheduler_;
   Planner& planner_;
   Queries queries_;

@@ -71,10 +71,13 @@ void check_alike(const v1::Job& first, const v1::Job& other) {
 
 }  // namespace
 
-v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Check& check_wanted) {
-  const v1::Job job = scheduler_.snapshot(request.id()).job;
+v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Caller& caller,
+                                 const Check& check_wanted) {
+  v1::Job job = scheduler_.snapshot(request.id()).job;
+  if (caller.name == kAdminName) job.set_owner(kAdminName);  // So that the path may be in anyone's upload.
   internal::DaemonMessage message;
   internal::EvaluateTask& task = *message.mutable_evaluate();
+  give_data_roots(job, *task.mutable_query());
   task.set_mistakes(request.has_mistakes() ? request.mistakes() : kUsualMistakes);
   if (task.mistakes() < 0 || task.mistakes() > kMostMistakes) {
     refuse("mistakes is {}, and must be from 0 to {}", task.mistakes(), kMostMistakes);
@@ -95,13 +98,15 @@ v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Ch
   return evaluation_reply(request, job, std::move(result));
 }
 
-void Queries::predict(const Source<v1::PredictRequest>& receive, const Check& check_wanted,
+void Queries::predict(const Source<v1::PredictRequest>& receive, const Caller& caller, const Check& check_wanted,
                       const Sink<v1::PredictResponse>& send) {
   v1::PredictRequest request;
   if (!receive(request)) refuse("the call has no message; the first one gives the job's id");
+  // An input may name files in its folder, so the jobs' files lie in another.
+  const Workspace links(components_.folder);
   const Workspace workspace(components_.folder);
   v1::PredictResponse first_answer;
-  const std::vector<Member> members = link_members(request, workspace, first_answer);
+  const std::vector<Member> members = link_members(request, links, first_answer);
   internal::DaemonMessage message;
   internal::PredictTask& task = *message.mutable_predict();
   task.set_overlay(request.overlay());
@@ -133,6 +138,7 @@ void Queries::predict(const Source<v1::PredictRequest>& receive, const Check& ch
       run_once(member.job, message, *task.mutable_query(), kPurpose, check_wanted, &spool);
     }
   });
+  for (const Member& member : members) caller.record(member.job.id(), fmt::format("{} files", task.inputs_size()));
   spool.send_all(first_answer, send);
   ::malloc_trim(0);  // Or each thread's heap would keep the room that the classes' names took.
 }
@@ -146,6 +152,7 @@ v1::Profile Queries::profile(const v1::ProfileJobRequest& request, const Check& 
   internal::DaemonMessage message;
   internal::ProfileTask& task = *message.mutable_profile();
   task.set_phase(std::max(request.phase(), 1));
+  give_data_roots(job, *task.mutable_query());
   v1::Profile profile = run(job, message, *task.mutable_query(), "profiled the job", check_wanted).profile();
   const v1::Device& device = task.query().device();
   profile.set_device(device.name());
@@ -210,11 +217,14 @@ int32_t Queries::link_weights(const v1::Job& job, const std::string& choice, con
 }
 
 void Queries::describe(const v1::Job& job, internal::Query& query) const {
-  const std::vector<std::string> roots = scheduler_.data_roots(job.id());
   *query.mutable_spec() = job.spec();
-  query.mutable_data_roots()->Assign(roots.begin(), roots.end());
   *query.mutable_folders() = worker_folders(components_.folder, job.owner());
   query.mutable_folders()->set_model(components_.folder.model(job.id()));
+}
+
+void Queries::give_data_roots(const v1::Job& job, internal::Query& query) const {
+  const std::vector<std::string> roots = scheduler_.data_roots(job.id());
+  query.mutable_data_roots()->Assign(roots.begin(), roots.end());
 }
 
 internal::WorkerMessage Queries::run(const v1::Job& job, const internal::DaemonMessage& task, internal::Query& query,

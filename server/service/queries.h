@@ -19,8 +19,8 @@ class Queries {
   Queries(const Components& components, Scheduler& scheduler, const Planner& planner)
       : components_(components), scheduler_(scheduler), planner_(planner) {}
 
-  v1::Validation evaluate(const v1::EvaluateJobRequest& request, const Check& check_wanted);
-  void predict(const Source<v1::PredictRequest>& receive, const Check& check_wanted,
+  v1::Validation evaluate(const v1::EvaluateJobRequest& request, const Caller& caller, const Check& check_wanted);
+  void predict(const Source<v1::PredictRequest>& receive, const Caller& caller, const Check& check_wanted,
                const Sink<v1::PredictResponse>& send);
   v1::Profile profile(const v1::ProfileJobRequest& request, const Check& check_wanted);
   // Returns the job's ONNX graph with a checkpoint's weights, as an open file that is already unlinked.
@@ -43,8 +43,9 @@ class Queries {
   // Links the chosen checkpoint into `folder`, and returns its step.
   int32_t link_weights(const v1::Job& job, const std::string& choice, const std::filesystem::path& folder,
                        internal::Query& query);
-  // Fills in what `query` needs of the job.
+  // Fills in what `query` needs of the job, but for its data roots: only a query that reads the job's data gets those.
   void describe(const v1::Job& job, internal::Query& query) const;
+  void give_data_roots(const v1::Job& job, internal::Query& query) const;
   // Fills in the rest of `query`, which is a part of `task`, and runs that.
   internal::WorkerMessage run(const v1::Job& job, const internal::DaemonMessage& task, internal::Query& query,
                               std::string_view purpose, const Check& check_wanted);

@@ -10,6 +10,10 @@ constexpr std::string_view kScheme = "job://";
 
 }  // namespace
 
+std::string referenced_job(const std::string& reference) {
+  return reference.starts_with(kScheme) ? reference.substr(0, reference.find('@')).substr(kScheme.size()) : "";
+}
+
 References::References(v1::JobSpec& spec, const Components& components, Scheduler& scheduler)
     : components_(components), scheduler_(scheduler) {
   if (spec.model().has_onnx()) sources_.folder = workspace_.emplace(components_.folder).path();
@@ -27,7 +31,7 @@ References::References(v1::JobSpec& spec, const Components& components, Schedule
 std::string References::pin(const std::string& reference, std::string_view field, const char* link_name,
                             CheckpointPart part) {
   const size_t at = reference.find('@');
-  const std::string id = reference.substr(0, at).substr(kScheme.size());
+  const std::string id = referenced_job(reference);
   const bool has_choice = at != std::string::npos;
   const std::string usual_choice = part == CheckpointPart::kWhole ? "latest" : "";
   if (!workspace_) sources_.folder = workspace_.emplace(components_.folder).path();

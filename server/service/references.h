@@ -6,6 +6,9 @@
 
 namespace traind {
 
+// The ID of job://ID[@STEP]. Empty for any other text.
+std::string referenced_job(const std::string& reference);
+
 // Pins the checkpoints that a spec names as job://ID[@STEP], by hard links in a folder that lasts as long as this
 // object. The planner also copies model.onnx into that folder.
 class References {

@@ -107,12 +107,13 @@ CREATE TABLE tokens (
 CREATE TABLE events (
   sequence INTEGER PRIMARY KEY AUTOINCREMENT,
   actor TEXT NOT NULL,
+  action TEXT NOT NULL,
   refused INTEGER NOT NULL,
   job_id TEXT NOT NULL,
   job_owner TEXT NOT NULL,
   event BLOB NOT NULL
 );
-CREATE INDEX events_by_actor ON events (actor, refused);
+CREATE INDEX events_by_actor ON events (actor, action, refused);
 CREATE INDEX events_by_job ON events (job_id);
 
 CREATE TABLE submitted_specs (

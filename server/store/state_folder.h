@@ -60,9 +60,10 @@ class StateFolder {
 
   // What the token file holds. A new token is written if it holds none.
   std::string token() const;
-  // What only the admin's jobs may read: this folder, and the files that were added before any thread started.
+  // What only the admin's jobs may read: this folder, the processes' environments, and the added files.
   const std::vector<std::filesystem::path>& secrets() const { return secrets_; }
-  void add_secret(const std::filesystem::path& file) { secrets_.push_back(std::filesystem::canonical(file)); }
+  // Call it before any thread starts.
+  void add_secret(const std::filesystem::path& file) { secrets_.push_back(std::filesystem::weakly_canonical(file)); }
 
   // Tells clients, and any second daemon, where this one listens. `certificate` is its own in PEM, if it uses TLS.
   void announce(const Address& grpc, const Address& http, bool is_private, const std::string& certificate = "");
@@ -73,7 +74,7 @@ class StateFolder {
   void write_urgently(const std::function<void()>& write) const;
 
   std::filesystem::path root_;
-  std::vector<std::filesystem::path> secrets_{root_};
+  std::vector<std::filesystem::path> secrets_{root_, "/proc"};
   int64_t cache_limit_bytes_;
   File lock_;
   mutable std::mutex reserve_mutex_;

@@ -6,6 +6,7 @@
 #include "proto/scores.h"
 #include "proto/stored_spec.h"
 #include "server/store/checkpoints.h"
+#include "server/store/events.h"
 #include "server/store/job_log.h"
 #include "tests/server/stand_in_checkpoint.h"
 #include "tests/server/support.h"
@@ -192,6 +193,7 @@ TEST_F(StoreTest, AFailedWriteChangesNothing) {
   EXPECT_THROW(store.insert({.job = parse<v1::Job>("id: 'second'")}, "request"), Error);
   EXPECT_FALSE(store.find("second"));
   EXPECT_EQ(store.find_request("", "request"), "first");
+  EXPECT_FALSE(store.find_request("another owner", "request"));
   EXPECT_FALSE(store.find_request("", ""));
 }
 
@@ -202,6 +204,35 @@ TEST(Schema, ANewerDatabaseIsRefusedUntouched) {
   const std::string before = File::open(path, O_RDONLY).read_all();
   EXPECT_THAT(error_of([&] { Store{path}; }), HasSubstr("has schema version 99"));
   EXPECT_EQ(File::open(path, O_RDONLY).read_all(), before);
+}
+
+// Makes today's database one of schema 5, and then runs `sql` on it.
+void go_back(const fs::path& path, const std::string& sql) {
+  SQLite::Database database(path.string(), SQLite::OPEN_READWRITE);
+  const std::string drops = database
+                                .execAndGet(
+                                    "SELECT group_concat('DROP TABLE ' || name, ';') FROM sqlite_schema WHERE type = "
+                                    "'table' AND name NOT IN ('jobs', "
+                                    "'labels', 'data_roots', 'attempts', 'steps', 'validations', 'checkpoints', "
+                                    "'sources', 'class_scores', 'sqlite_sequence')")
+                                .getString();
+  database.exec(drops + "; DROP INDEX jobs_by_owner; ALTER TABLE jobs DROP COLUMN owner; PRAGMA user_version = 5; " +
+                sql);
+}
+
+TEST_F(StoreTest, AnActorPushesOutOnlyTheirOwnEventsOfOneKind) {
+  const auto add = [&](const std::string& text) {
+    const EventRecord record{parse<v1::Event>(text)};
+    store_events(store, {&record, 1}, /*kept=*/2);
+  };
+  add("actor: 'bo' action: 'PauseJob' detail: 'another actor'");
+  add("actor: 'ada' action: 'DeleteJob' detail: 'another action'");
+  add("actor: 'ada' action: 'PauseJob' detail: 'a refusal' refused: true");
+  for (int i = 1; i <= 5; ++i) add(fmt::format("actor: 'ada' action: 'PauseJob' detail: '{}'", i));
+  const v1::ListEventsResponse page = stored_events(store, {}, "", 100, 100);
+  std::vector<std::string> details;
+  for (const v1::Event& event : page.events()) details.push_back(event.detail());
+  EXPECT_THAT(details, ElementsAre("5", "4", "a refusal", "another action", "another actor"));
 }
 
 // Schema 3 stored no 0, whether it was a true one or stood for a score that does not apply.
@@ -228,8 +259,7 @@ TEST(Schema, StoredScoresStayOnlyWhereTheyApply) {
       store.insert({.job = parse<v1::Job>(fmt::format("id: 'j' spec {{ {} }} {}", spec, validation))});
       store.add_checkpoint("j", parse<v1::Checkpoint>("step: 1 " + validation), "");
     }
-    SQLite::Database(path.string(), SQLite::OPEN_READWRITE)
-        .exec("DROP TABLE class_scores; ALTER TABLE checkpoints DROP COLUMN merit; PRAGMA user_version = 3");
+    go_back(path, "DROP TABLE class_scores; ALTER TABLE checkpoints DROP COLUMN merit; PRAGMA user_version = 3");
 
     const Store store(path);
     const v1::Job job = store.find("j")->job;
@@ -263,7 +293,7 @@ TEST(Schema, AStoredJobGetsItsTaskWhereItShows) {
       store.insert({.job = job});
     }
   }
-  SQLite::Database(path.string(), SQLite::OPEN_READWRITE).exec("DROP TABLE class_scores; PRAGMA user_version = 4");
+  go_back(path, "DROP TABLE class_scores; PRAGMA user_version = 4");
 
   const Store store(path);
   for (const auto& [text, task, extension] : cases) {

@@ -3,7 +3,9 @@
 namespace traind {
 
 DataRoots open_roots(const std::vector<std::filesystem::path>& roots, const internal::Folders& folders) {
-  return DataRoots(roots, folders.uploads());
+  DataRoots opened(roots, folders.uploads());
+  for (const std::string& path : folders.hidden()) opened.hide(path);
+  return opened;
 }
 
 }  // namespace traind

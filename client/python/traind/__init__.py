@@ -8,7 +8,9 @@ from .messages import (
     ClassScores,
     ConfusionCell,
     Device,
+    Event,
     Example,
+    Identity,
     Job,
     JobState,
     LegendEntry,
@@ -18,6 +20,7 @@ from .messages import (
     Prediction,
     Profile,
     StepRecord,
+    Token,
     Validation,
 )
 from .replies import History, Predictions
@@ -32,8 +35,10 @@ __all__ = [
     "ConfusionCell",
     "Device",
     "Error",
+    "Event",
     "Example",
     "History",
+    "Identity",
     "Job",
     "JobFailed",
     "JobState",
@@ -45,5 +50,6 @@ __all__ = [
     "Predictions",
     "Profile",
     "StepRecord",
+    "Token",
     "Validation",
 ]

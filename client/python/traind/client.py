@@ -13,6 +13,7 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack
 from urllib.parse import quote
 
 from . import coco, files
+from .accounts import AccountCalls
 from .endpoint import StrPath, find_endpoint
 from .errors import Error, JobFailed
 from .messages import Checkpoint, Device, Job, JobState, LegendEntry, Plan, Prediction, Profile, StepRecord, Validation
@@ -20,7 +21,7 @@ from .progress import ProgressBar
 from .replies import History, Predictions, decode
 from .spool import Spool
 from .tables import write_box_csv, write_csv
-from .transport import Transport, lines_in
+from .transport import Transport, lines_in, messages_in
 
 Spec = Mapping[str, Any] | StrPath
 JobOrId = Job | str
@@ -41,7 +42,7 @@ class Own(TypedDict, total=False):
     validation_data: Any
 
 
-class Client:
+class Client(AccountCalls):
     """Calls a daemon. Thread-safe. A call that the daemon refuses, or that cannot reach it, raises Error.
 
     The daemon is the one at `url` or $TRAIND_URL, else the one that trainctl would use. The token is `token`, else
@@ -118,13 +119,17 @@ class Client:
         """The job as it is now."""
         return decode(Job, self._transport.call("GET", _path(job)))
 
-    def jobs(self, *, labels: Mapping[str, str] | None = None, state: JobState | str | None = None) -> Sequence[Job]:
-        """The jobs that have all of these labels and this state, newest first."""
+    def jobs(
+        self, *, labels: Mapping[str, str] | None = None, state: JobState | str | None = None, owner: str | None = None
+    ) -> Sequence[Job]:
+        """The jobs that have all of these labels, this state and this owner, newest first."""
         query = {f"labels.{key}": value for key, value in (labels or {}).items()}
+        if owner:
+            query["owner"] = owner
         if state:
             query["state"] = f"JOB_STATE_{state.upper()}"
         jobs = Spool[Job]()
-        for page in self._pages("jobs", query):
+        for page in self._transport.pages("jobs", query):
             for job in page["jobs"]:
                 jobs.append(decode(Job, job))
         return jobs.plainest()
@@ -133,14 +138,15 @@ class Client:
         """The job now and as it changes, until it has ended. A daemon that goes away has 30 s to come back."""
         deadline = None if timeout is None else time.monotonic() + timeout
         patient_until = 0.0
+        latest = None
         while True:
             was_reached = False
             try:
-                for line in lines_in(self._transport.stream("GET", _path(job, ":watch"), deadline=deadline)):
-                    if "error" in (message := json.loads(line)):
-                        raise Error(message["error"]["status"], message["error"]["message"])
+                for message in messages_in(self._transport.stream("GET", _path(job, ":watch"), deadline=deadline)):
                     was_reached = True
-                    yield decode(Job, message)
+                    if message != latest:  # The daemon repeats an idle job, as a keepalive.
+                        latest = message
+                        yield decode(Job, message)
                 return
             except Error as error:
                 if was_reached:
@@ -188,7 +194,7 @@ class Client:
     def history(self, job: JobOrId, *, max_points: int | None = None) -> History:
         """Every step, or at most `max_points` evenly spaced ones, and the validations."""
         steps, validations = Spool[StepRecord](), Spool[Validation]()
-        for page in self._pages(_path(job, "/history"), {"max_points": max_points}):
+        for page in self._transport.pages(_path(job, "/history"), {"max_points": max_points}):
             for step in page["steps"]:
                 steps.append(decode(StepRecord, step))
             for validation in page["validations"]:
@@ -197,7 +203,8 @@ class Client:
 
     def logs(self, job: JobOrId, *, follow: bool = False) -> Iterator[str]:
         """The log's lines. With `follow`, they go on until the job has ended."""
-        for line in lines_in(self._transport.stream("GET", _path(job, "/logs"), {"follow": follow})):
+        reply = self._transport.stream("GET", _path(job, "/logs"), {"follow": follow}, accept="application/x-ndjson")
+        for line in lines_in(base64.b64decode(chunk["data"]) for chunk in messages_in(reply)):
             yield line.decode(errors="replace")
 
     def checkpoints(self, job: JobOrId) -> list[Checkpoint]:
@@ -352,13 +359,6 @@ class Client:
         boundary = secrets.token_hex(16)
         body, content_type = files.form_of(pieces, boundary), f"multipart/form-data; boundary={boundary}"
         return str(self._transport.call("POST", "uploads", body=body, content_type=content_type)["uri"])
-
-    def _pages(self, route: str, query: Mapping[str, object]) -> Iterator[dict[str, Any]]:
-        token = None
-        while token != "":
-            page = self._transport.call("GET", route, {**query, "page_token": token})
-            token = page["next_page_token"]
-            yield page
 
     def _warn_of_damage(self, job: JobOrId) -> None:
         """A damaged checkpoint is found when it is used, and another is used instead."""

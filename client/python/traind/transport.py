@@ -25,6 +25,13 @@ class Transport:
     def call(self, method: str, path: str, query: Mapping[str, object] | None = None, **options: Any) -> Any:
         return json.loads(b"".join(self.stream(method, path, query, **options)))
 
+    def pages(self, path: str, query: Mapping[str, object]) -> Iterator[dict[str, Any]]:
+        token = None
+        while token != "":
+            page = self.call("GET", path, {**query, "page_token": token})
+            token = page["next_page_token"]
+            yield page
+
     def stream(
         self,
         method: str,
@@ -71,6 +78,14 @@ def lines_in(pieces: Iterable[bytes]) -> Iterator[bytes]:
         pending += rest
     if pending:
         yield bytes(pending)
+
+
+def messages_in(pieces: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """The messages of a stream of JSON lines. If it fails midway, its last line is raised."""
+    for message in map(json.loads, lines_in(pieces)):
+        if "error" in message:
+            raise Error(message["error"]["status"], message["error"]["message"])
+        yield message
 
 
 def _is_set(value: object) -> bool:
