@@ -15,8 +15,7 @@ struct DataCache {
   // Removes the least recently used entries that are not held, until the rest fit the limit. Neither of these throws
   // for what the file system refuses.
   void trim() const;
-  // Frees disk space in an emergency: all that is not held, and at once all decoded photos and copies of objects, which
-  // their jobs can do without.
+  // Frees the disk space of all decoded photos and copies of objects at once, even of those that are held.
   void free_disk() const;
 
   // Empty if there is no cache.

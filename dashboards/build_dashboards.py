@@ -130,6 +130,7 @@ def training() -> dashboard.Dashboard:
     states = ("running", "queued", "paused", "failed")
     # A stream counts for as long as it is open, and the calls that start a worker for as long as it works.
     quick = f'{DAEMONS}, method=~"Get.*|List.*"'
+    hits, misses = (f"sum by (kind) ({rate(f'cache_{name}_total', DAEMONS)})" for name in ("hits", "misses"))
     return board(
         "training",
         "traind: training and the queue",
@@ -186,6 +187,34 @@ def training() -> dashboard.Dashboard:
                 "s",
                 "Of the calls that get or list.",
                 {"p95": f"histogram_quantile(0.95, sum by (le) ({rate('rpc_duration_seconds_bucket', quick)}))"},
+                span=8,
+            ).min(0),
+            dashed(
+                level(
+                    "Size of the cache",
+                    "bytes",
+                    "The disk space of each kind of entry, and --cache-limit.",
+                    {
+                        "{{kind}}": f"sum by (kind) (traind_cache_bytes{{{DAEMONS}}})",
+                        "all": f"sum(traind_cache_bytes{{{DAEMONS}}})",
+                        "limit": f"sum(traind_cache_limit_bytes{{{DAEMONS}}})",
+                    },
+                    span=8,
+                ),
+                "/^limit$/",
+            ),
+            graph(
+                "Hit rate of the cache",
+                "percentunit",
+                "The share of reads that needed no fetching, decoding or preprocessing. A gap means no reads.",
+                {"{{kind}}": f"{hits} / ({hits} + {misses} > 0)"},
+                span=8,
+            ).min(0),
+            graph(
+                "Fetched from buckets",
+                "Bps",
+                "What the cache did not have.",
+                {"fetched": f"sum({rate('fetched_bytes_total', DAEMONS)})"},
                 span=8,
             ).min(0),
         ],

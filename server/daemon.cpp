@@ -1,5 +1,6 @@
 #include "server/daemon.h"
 
+#include "base/cache_usage.h"
 #include "server/log.h"
 
 namespace traind {
@@ -28,7 +29,11 @@ Daemon::Daemon(StateFolder& folder, const Options& options)
                 .keepalive = options.keepalive}),
       gate_(service_.tokens(), store_, metrics_),
       rest_(service_, gate_),
-      site_{.metrics = [this] { return metrics_.render(scheduler_.devices(), store_.count_by_state()); },
+      site_{.metrics =
+                [this, cache = folder.data_cache()] {
+                  return metrics_.render(scheduler_.devices(), store_.count_by_state()) +
+                         Metrics::render_cache(cache.limit_bytes, counted_cache_bytes(cache), cache_counts());
+                },
             .is_ready = [this] { return service_.accepts_jobs(); }},
       grpc_(options.grpc, options.tls, service_, gate_),
       http_(options.http,

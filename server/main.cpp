@@ -79,7 +79,7 @@ void declare_flags(CLI::App& app, Flags& flags) {
   flag("--data-root", "DIR", flags.data_roots,
        "A folder that jobs may read; repeatable (default the working directory, unless that is / or a home)");
   flag("--cache-limit", "BYTES", flags.cache_limit,
-       "The disk space for decoded photos and preprocessed volumes (default $TRAIND_CACHE_LIMIT, else 50GiB)")
+       "The disk space for cached data (default $TRAIND_CACHE_LIMIT, else a quarter of what is free)")
       ->envname("TRAIND_CACHE_LIMIT");
   flag("--devices", "LIST", flags.devices,
        "cuda:0,cuda:1 | hip:0 | cpu | cpu:0,cpu:1 (default $TRAIND_DEVICES, else every GPU, else cpu)")
@@ -205,12 +205,12 @@ void serve(const Flags& flags) {
   const File signals = catch_stop_signals();
   DeviceRequest request = device_request_from(flags);
   Daemon::Options options = options_from(flags);
-  const int64_t cache_limit =
-      flags.cache_limit ? about("--cache-limit", [&] { return parse_bytes(*flags.cache_limit); }) : kUsualCacheLimit;
+  std::optional<int64_t> cache_limit;
+  if (flags.cache_limit) cache_limit = about("--cache-limit", [&] { return parse_bytes(*flags.cache_limit); });
   StateFolder folder(flags.state_dir.empty() ? default_state_directory() : fs::path(flags.state_dir), cache_limit);
   if (flags.tls_key) folder.add_secret(*flags.tls_key);
   // A private daemon may only be answering a query, and does not know what limit the last daemon had.
-  if (!options.is_private) folder.data_cache().trim();
+  if (!options.is_private) folder.trim_cache();
   start_log(options.is_private ? folder.daemon_log() : fs::path());
   request.cache = folder.cache();
   const FoundDevices found = find_devices(request, [&](const internal::ProbeTask& task) {

@@ -23,6 +23,7 @@
 #include "base/utf8.h"
 #include "engine/backends/gpu/backend.h"
 #include "engine/collectives/gloo.h"
+#include "proto/cache_reads.h"
 #include "proto/status.h"
 #include "traind/internal/worker.grpc.pb.h"
 #include "worker/device/probe.h"
@@ -91,6 +92,7 @@ class Link final : public Reporter {
   [[noreturn]] void conclude(const WorkerMessage& outcome) {
     const std::scoped_lock lock(writing_);  // Nothing may follow the outcome.
     concluded_ = true;
+    send_heartbeat();
     if (!stream_->Write(outcome)) leave();
     stream_->WritesDone();
     listener_.join();
@@ -117,11 +119,19 @@ class Link final : public Reporter {
     return notes_[key];
   }
 
+  // Needs the lock, so that what it takes of the cache's counts is sent before the outcome.
+  void send_heartbeat() {
+    WorkerMessage message;
+    message.mutable_heartbeat()->set_batches(batches());
+    message.mutable_heartbeat()->set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+    *message.mutable_heartbeat()->mutable_cache_reads() = to_message(take_cache_counts());
+    if (!stream_->Write(message)) leave();
+  }
+
   [[noreturn]] void beat() {
-    for (WorkerMessage message;; std::this_thread::sleep_for(std::chrono::seconds(1))) {
-      message.mutable_heartbeat()->set_batches(batches());
-      message.mutable_heartbeat()->set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
-      send(message);
+    for (;; std::this_thread::sleep_for(std::chrono::seconds(1))) {
+      const std::scoped_lock lock(writing_);
+      send_heartbeat();
     }
   }
 

@@ -33,6 +33,8 @@ struct Arguments {
   std::string annotations;
   std::string for_device;
   std::string shell;
+  std::string cache_action;
+  std::vector<std::string> cache_kinds;
   int points = 0;
   int phase = 0;
   std::optional<int> mistakes;
@@ -87,6 +89,9 @@ void warn_of_damage(const v1::Job& job);
 ExitStatus token(const Arguments& arguments);
 ExitStatus whoami(const Arguments& arguments);
 ExitStatus events(const Arguments& arguments);
+
+// The command in cache_command.cpp.
+ExitStatus cache(const Arguments& arguments);
 
 // The command in predict_command.cpp.
 ExitStatus predict(const Arguments& arguments);

@@ -287,6 +287,13 @@ class CommandLine {
         .add_option("PATH", arguments_.path, "The folder")
         ->required()
         ->type_name("");
+    CLI::App& caching = add_command("cache", cache, "Show the cache of data, or clear what no running job holds of it",
+                                    {"trainctl cache", "trainctl cache clear", "trainctl cache clear photos volumes"});
+    caching.add_option("clear", arguments_.cache_action, "Remove entries, which needs an admin")
+        ->type_name("")
+        ->check(CLI::IsMember({"clear"}).description(""));
+    caching.add_option("objects|indexes|volumes|photos", arguments_.cache_kinds, "The kinds to clear; default all")
+        ->type_name("");
     add_command("schema", schema, "Print the job file's JSON Schema, for editors",
                 {"trainctl schema > job.schema.json"});
     add_command("completion", completion, "Print a shell's script for completing trainctl's words",

@@ -9,7 +9,7 @@ struct CacheStatus {
   enum State {
     kOff,  // The samples are no photos, or the loader has no cache.
     kInUse,
-    kOverLimit,    // It alone is larger than the limit.
+    kOverLimit,    // It is larger than the limit, with `object_bytes`.
     kCrowdedOut,   // Running jobs hold too much of the limit.
     kDiskFull,     // What it has so far is read, and no more is added.
     kUnavailable,  // Its file cannot be made, or was removed.
@@ -21,6 +21,8 @@ struct CacheStatus {
   // The photos that came from the copy, and those that were decoded.
   int64_t hits = 0;
   int64_t misses = 0;
+  // What the copies of a remote set's objects take, beside which it must fit.
+  int64_t object_bytes = 0;
 };
 
 }  // namespace traind

@@ -3,14 +3,12 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <ranges>
 
+#include "base/cache_counts.h"
 #include "engine/data/bands.h"
 #include "engine/data/boxes/box_renderer.h"
 #include "engine/data/renderer.h"
@@ -63,12 +61,14 @@ BandLayout layout_of(const PhotoTraits& traits, int shrink) {
   return layout;
 }
 
-// Checkpoints need the disk more than the copy does, so a tenth of it stays free, within bounds.
-bool has_room(const File& file, int64_t bytes) {
-  struct statvfs disk{};
-  if (::fstatvfs(file.descriptor(), &disk) != 0) return false;
-  const auto spared = std::clamp<int64_t>(disk.f_blocks * disk.f_frsize / 10, int64_t{1} << 30, int64_t{8} << 30);
-  return static_cast<int64_t>(disk.f_bavail * disk.f_frsize) >= bytes + spared;
+// The loader fetches a remote photo's bytes even when it has the pixels. So the copies of the objects come first: they
+// are the smaller, and alone save fetching.
+int64_t remote_bytes(const Dataset& set) {
+  const Source* source = set.source();
+  if (source == nullptr || !source->is_remote(set.path_of_file(set.range_of(0).file))) return 0;
+  int64_t bytes = 0;
+  for (int64_t index = 0; index < set.info().samples; ++index) bytes += set.range_of(index).bytes;
+  return bytes;
 }
 
 }  // namespace
@@ -78,16 +78,12 @@ PhotoCache::PhotoCache(const PhotoSet& photos, Subset samples, Transform transfo
       samples_(std::move(samples)),
       has_whole_set_(2 * samples_.size() > photos.info().samples),
       transform_(std::move(transform)),
-      settings_(settings_of(transform_)) {
+      settings_(settings_of(transform_)),
+      hold_(cache, CacheKind::kPhotos) {
   if (cache.root.empty() || photos.fingerprints().size() == 0 || count() == 0) return;
   const uint64_t layout = lay_out();
-  state_ = bytes_ > cache.limit_bytes ? CacheStatus::kOverLimit : open(cache, layout);
-  if (file_.descriptor() < 0) {
-    hold_.reset();
-    return;
-  }
-  hold_->end_turn();
-  ::posix_fadvise(file_.descriptor(), 0, 0, POSIX_FADV_RANDOM);
+  beside_bytes_ = remote_bytes(photos);
+  state_ = beside_bytes_ > 0 && bytes_ + beside_bytes_ > cache.limit_bytes ? CacheStatus::kOverLimit : open(layout);
 }
 
 int64_t PhotoCache::slot_bytes(const PhotoTraits& traits, int shrink) const {
@@ -121,27 +117,26 @@ uint64_t PhotoCache::lay_out() {
   return hash;
 }
 
-// The file gets its whole size at once, and so counts against the limit before it has filled. Where the file system can
-// allocate it too, writing is quicker.
-CacheStatus::State PhotoCache::open(const DataCache& cache, uint64_t layout) {
-  const std::filesystem::path path = cache.photos() / fmt::format("{:016x}.pixels", layout);
-  hold_.emplace(cache.photos());
-  if (!hold_->add(path) || !hold_->take_turn()) return CacheStatus::kUnavailable;
-  File file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600), path);
-  if (file.descriptor() < 0) return CacheStatus::kUnavailable;
-  if (const int64_t missing = bytes_ - file.size(); missing > 0) {
-    const auto give_up = [&](CacheStatus::State why) {
-      ::unlink(path.c_str());
-      return why;
-    };
-    if (!make_room(cache, missing)) return give_up(CacheStatus::kCrowdedOut);
-    if (!has_room(file, missing)) return give_up(CacheStatus::kDiskFull);
-    if (::fallocate(file.descriptor(), 0, 0, bytes_) != 0 &&
-        (errno != EOPNOTSUPP || ::ftruncate(file.descriptor(), bytes_) != 0))
-      return give_up(CacheStatus::kUnavailable);
+CacheStatus::State PhotoCache::open(uint64_t layout) {
+  using Admission = CacheHold::Admission;
+  const std::string name = fmt::format("{:016x}.pixels", layout);
+  switch (hold_.allocate(name, bytes_)) {
+    case Admission::kOverLimit: return CacheStatus::kOverLimit;
+    case Admission::kCrowdedOut: return CacheStatus::kCrowdedOut;
+    case Admission::kDiskFull: return CacheStatus::kDiskFull;
+    case Admission::kUnavailable: return CacheStatus::kUnavailable;
+    case Admission::kAdmitted: break;
   }
-  file_ = std::move(file);
+  const std::filesystem::path path = hold_.path_of(name);
+  file_ = File(::open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW), path);
+  if (file_.descriptor() < 0) return CacheStatus::kUnavailable;
+  ::posix_fadvise(file_.descriptor(), 0, 0, POSIX_FADV_RANDOM);
   return CacheStatus::kInUse;
+}
+
+void PhotoCache::count_read(bool is_hit) {
+  ++(is_hit ? hits_ : misses_);
+  if (!hold_.cache().root.empty()) count_cache_read(CacheKind::kPhotos, is_hit);
 }
 
 std::optional<CacheSlot> PhotoCache::slot(int64_t index, const Image::Header& header, int shrink, uint64_t hash) const {
@@ -167,7 +162,7 @@ bool PhotoCache::may_write() {
   struct stat status{};
   if (::fstat(file_.descriptor(), &status) != 0 || status.st_nlink == 0) {
     state_ = CacheStatus::kUnavailable;
-  } else if (!has_room(file_, 0)) {
+  } else if (!disk_has_room(file_.path(), 0)) {
     state_ = CacheStatus::kDiskFull;
   }
   return state_ == CacheStatus::kInUse;

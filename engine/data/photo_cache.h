@@ -29,9 +29,9 @@ class PhotoCache {
   // Asked before each slot is written. Once the disk is nearly full or a write has failed, it stays false.
   bool may_write();
   void note_failed_write() { state_ = CacheStatus::kDiskFull; }
-  void count_read(bool is_hit) { ++(is_hit ? hits_ : misses_); }
+  void count_read(bool is_hit);
 
-  CacheStatus status() const { return {state_, bytes_, hits_, misses_}; }
+  CacheStatus status() const { return {state_, bytes_, hits_, misses_, beside_bytes_}; }
 
  private:
   // The photos that have slots, in their order.
@@ -44,7 +44,7 @@ class PhotoCache {
   int64_t photo_bytes(int64_t position) const;
   // Fills the offsets, and gives a hash of the layout.
   uint64_t lay_out();
-  CacheStatus::State open(const DataCache& cache, uint64_t layout);
+  CacheStatus::State open(uint64_t layout);
 
   const PhotoSet& photos_;
   const Subset samples_;
@@ -57,8 +57,10 @@ class PhotoCache {
   std::vector<int64_t> offsets_;
   int64_t stride_ = 1;
   int64_t bytes_ = 0;
+  // Of the objects that the photos are read from, if they lie in a bucket.
+  int64_t beside_bytes_ = 0;
 
-  std::optional<CacheHold> hold_;
+  CacheHold hold_;
   File file_;
   std::atomic<CacheStatus::State> state_ = CacheStatus::kOff;
   std::atomic<int64_t> hits_ = 0;

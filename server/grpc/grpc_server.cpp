@@ -248,6 +248,12 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
                      v1::ListDevicesResponse* reply) override {
     return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.list_devices(*request); });
   }
+  Status GetCache(ServerContext* context, const v1::GetCacheRequest* request, v1::Cache* reply) override {
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.cache(*request); });
+  }
+  Status ClearCache(ServerContext* context, const v1::ClearCacheRequest* request, v1::ClearedCache* reply) override {
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.clear_cache(*request); });
+  }
   Status UploadModel(ServerContext* context, grpc::ServerReader<v1::UploadModelRequest>* reader,
                      v1::UploadedModel* reply) override {
     const auto receive = [&](v1::UploadModelRequest& request) { return reader->Read(&request); };

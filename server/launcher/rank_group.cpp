@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "proto/cache_reads.h"
 #include "server/launcher/watchdog.h"
 
 namespace traind {
@@ -109,6 +110,7 @@ class RankGroup final : public Worker {
     if (watchdogs_.at(rank).hear(message)) {
       for (auto& [other, watchdog] : watchdogs_) watchdog.excuse();
     }
+    if (message.has_heartbeat()) add_cache_counts(counts_of(message.heartbeat().cache_reads()));
     if (message.has_note()) {
       DaemonMessage order;
       *order.mutable_note() = std::move(*message.mutable_note());

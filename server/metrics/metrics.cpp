@@ -178,4 +178,18 @@ std::string Metrics::render(const std::vector<v1::Device>& devices, const std::m
   return serializer.Serialize(scrape.Collect()) + serializer.Serialize(state_->lasting.Collect());
 }
 
+std::string Metrics::render_cache(int64_t limit_bytes, const PerCacheKind<int64_t>& bytes, const CacheCounts& counts) {
+  Registry scrape;
+  const Series whole{scrape, {}};
+  whole.gauge("traind_cache_limit_bytes", limit_bytes, "The most disk space that the cache may take.");
+  whole.counter("traind_fetched_bytes_total", counts.fetched_bytes, "What workers have read from buckets.");
+  for (const CacheKind kind : kCacheKinds) {
+    const Series series{scrape, {{"kind", std::string(name_of(kind))}}};
+    series.gauge("traind_cache_bytes", bytes[kind], "The disk space that the cache takes.");
+    series.counter("traind_cache_hits_total", counts.hits[kind], "Reads that the cache answered.");
+    series.counter("traind_cache_misses_total", counts.misses[kind], "Reads that had to be fetched or made.");
+  }
+  return prometheus::TextSerializer().Serialize(scrape.Collect());
+}
+
 }  // namespace traind

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/cache_counts.h"
 #include "traind/v1/job.pb.h"
 
 namespace traind {
@@ -40,6 +41,8 @@ class Metrics {
   // Prometheus's text format.
   std::string render(const std::vector<v1::Device>& devices, const std::map<v1::JobState, int64_t>& job_counts,
                      Clock::time_point now = Clock::now()) const;
+  // The same for the cache, whose entries take `bytes`.
+  static std::string render_cache(int64_t limit_bytes, const PerCacheKind<int64_t>& bytes, const CacheCounts& counts);
 
  private:
   struct State;

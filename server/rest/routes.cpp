@@ -99,6 +99,8 @@ std::span<const Route> routes() {
       {"RevokeToken", "POST", "/v1/tokens/{name}:revoke", revoke_token},
       {"ListEvents", "GET", "/v1/events", json_call<v1::ListEventsRequest>(&S::list_events)},
       {"ListDevices", "GET", "/v1/devices", json_call<v1::ListDevicesRequest>(&S::list_devices)},
+      {"GetCache", "GET", "/v1/cache", json_call<v1::GetCacheRequest>(&S::cache)},
+      {"ClearCache", "POST", "/v1/cache:clear", json_call<v1::ClearCacheRequest>(&S::clear_cache), Body::kFields},
       {"UploadModel", "POST", "/v1/models", serve_model_upload, Body::kBytes},
       {"UploadData", "POST", "/v1/uploads", serve_data_upload, Body::kForm},
   };

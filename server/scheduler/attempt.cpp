@@ -75,7 +75,7 @@ Ending Attempt::run() {
   }
   leaving.reset();
   discard_folder(staging_);
-  components_.folder.data_cache().trim();
+  components_.folder.trim_cache();
   return ending;
 }
 

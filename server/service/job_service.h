@@ -62,6 +62,8 @@ class JobService {
   v1::ListEventsResponse list_events(const v1::ListEventsRequest& request, const Caller& caller) const;
   Tokens& tokens() { return tokens_; }
   v1::ListDevicesResponse list_devices(const v1::ListDevicesRequest& request) const;
+  v1::Cache cache(const v1::GetCacheRequest& request) const;
+  v1::ClearedCache clear_cache(const v1::ClearCacheRequest& request) const;
   v1::UploadedModel upload_model(const Source<v1::UploadModelRequest>& receive, const Caller& caller);
   v1::Upload upload_data(const Source<v1::UploadDataRequest>& receive, const Caller& caller);
   void create_upload(const v1::CreateUploadRequest& request, const Caller& caller,

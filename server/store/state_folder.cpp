@@ -8,9 +8,11 @@
 #include <chrono>
 #include <thread>
 
+#include "base/cache_usage.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "server/log.h"
+#include "server/store/gpu_cache.h"
 #include "server/strings.h"
 
 namespace traind {
@@ -54,15 +56,20 @@ void take_lock(const File& lock) {
 
 }  // namespace
 
-StateFolder::StateFolder(const fs::path& root, int64_t cache_limit_bytes)
+StateFolder::StateFolder(const fs::path& root, std::optional<int64_t> cache_limit_bytes)
     : root_(create_root(root)),
-      cache_limit_bytes_(cache_limit_bytes),
+      cache_limit_bytes_(cache_limit_bytes ? *cache_limit_bytes : default_cache_limit(cache())),
       lock_(File::open(root_ / "lock", O_RDWR | O_CREAT, 0600)) {
   take_lock(lock_);
   fs::remove(announcement());
   fs::resize_file(lock_.path(), 0);
   write_urgently([&] { write_text(lock_, fmt::format("pid {}", ::getpid())); });
   keep_reserve();
+}
+
+void StateFolder::trim_cache() const {
+  data_cache().trim();
+  trim_gpu_cache(cache());
 }
 
 StateFolder::~StateFolder() {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,13 +20,11 @@ struct OutOfReach : Error {
       : Error(ErrorCode::kFailedPrecondition, "a folder of the job is out of reach (" + cause + ")") {}
 };
 
-inline constexpr int64_t kUsualCacheLimit = int64_t{50} << 30;
-
 // The layout of a state directory, and the lock that makes it one daemon's for as long as this object lives.
 class StateFolder {
  public:
   // Creates the folder if need be. If another daemon holds it, throws an Error that names that daemon.
-  explicit StateFolder(const std::filesystem::path& root, int64_t cache_limit_bytes = kUsualCacheLimit);
+  explicit StateFolder(const std::filesystem::path& root, std::optional<int64_t> cache_limit_bytes = {});
   ~StateFolder();
 
   const std::filesystem::path& root() const { return root_; }
@@ -38,6 +37,8 @@ class StateFolder {
   std::filesystem::path device_lock(const std::string& device) const { return staging() / (device + ".lock"); }
   std::filesystem::path cache() const { return root_ / "cache"; }
   DataCache data_cache() const { return {cache(), cache_limit_bytes_}; }
+  // Brings the cache of data and that of GPUs within their limits.
+  void trim_cache() const;
   std::filesystem::path uploads() const { return root_ / "uploads"; }
   std::filesystem::path jobs() const { return root_ / "jobs"; }
   std::filesystem::path job_log(const std::string& id) const { return jobs() / id / "log"; }

@@ -10,8 +10,8 @@ import urllib.request
 
 import pytest
 
-from harness import ROOT, TIMEOUT, TOOLS, phased_job, until
-from sample_data import write_npy
+from harness import ROOT, TIMEOUT, TOOLS, phased_job, tiny_job, until
+from sample_data import write_image_folder, write_npy
 
 DASHBOARDS = ROOT / "dashboards"
 
@@ -53,6 +53,7 @@ def test_every_query_has_data_from_a_real_job(daemon, query):
     ctl = daemon.ctl
     data = {"format": "npy", "train": write_npy(ctl.folder / "a", 16), "validation": write_npy(ctl.folder / "b", 4)}
     until(lambda: query("up == 1"))
+    ctl.train(tiny_job(data={"train": write_image_folder(ctl.folder / "photos", 8)}))  # For the cache's hit rate.
     job_id = ctl.submit(phased_job([{"epochs": 1}, {"epochs": 100_000, "batch": 2}], data=data))
 
     def is_under_way():

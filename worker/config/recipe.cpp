@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/text.h"
 #include "base/utf8.h"
 #include "proto/field_rules.h"
 #include "worker/config/catalog.h"
@@ -160,6 +161,17 @@ void use_cache(Recipe& recipe, const DataCache& cache) {
   }
 }
 
+// Preparing a case again for each of its patches would take far longer than training on it.
+void warn_of_volumes_over_limit(Recipe& recipe, const DataCache& cache) {
+  int64_t bytes = 0;
+  for (const auto& volumes : recipe.volumes) bytes += volumes->cache_bytes();
+  if (cache.root.empty() || bytes <= cache.limit_bytes) return;
+  recipe.warnings.push_back(
+      fmt::format("the preprocessed cases take up to {}, and --cache-limit is {}; the cache exceeds it while the job "
+                  "runs, and each resume preprocesses the rest again",
+                  format_bytes(bytes), format_bytes(cache.limit_bytes)));
+}
+
 void add_findings(Recipe& recipe, const Catalog& catalog) {
   recipe.dataset_bytes = catalog.bytes() + output_list_bytes(recipe.spec);
   recipe.scan_bytes = catalog.scan_bytes();
@@ -190,6 +202,7 @@ Recipe complete(Recipe recipe, Catalog& catalog, const Locations& locations, int
   if (locations.is_submission) check_metric_can_vary(job, recipe.task());
   recipe.optimizer = optimizer_options(job.optimizer());
   add_findings(recipe, catalog);
+  if (locations.is_submission) warn_of_volumes_over_limit(recipe, locations.cache());
   if (locations.is_submission) recipe.skipped.check_limit(ErrorCode::kInvalidArgument);
   // A job that has a checkpoint is first told how its data differs from that.
   if (locations.own_checkpoint.empty()) check_lost_samples(recipe, ErrorCode::kInvalidArgument);

@@ -17,6 +17,10 @@ std::string cache_remedy(const CacheStatus& cache, int64_t limit_bytes) {
   const std::string size = format_bytes(cache.bytes);
   switch (cache.state) {
     case CacheStatus::kOverLimit:
+      if (cache.object_bytes > 0) {
+        return fmt::format("raise --cache-limit from {} to hold the {} of objects and the {} of decoded photos",
+                           format_bytes(limit_bytes), format_bytes(cache.object_bytes), size);
+      }
       return fmt::format("raise --cache-limit from {} to hold the {} of decoded photos", format_bytes(limit_bytes),
                          size);
     case CacheStatus::kCrowdedOut:

@@ -4,8 +4,11 @@ from .client import Client
 from .errors import Error, JobFailed
 from .messages import (
     Box,
+    Cache,
+    CachePart,
     Checkpoint,
     ClassScores,
+    ClearedCache,
     ConfusionCell,
     Device,
     Event,
@@ -29,8 +32,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Box",
+    "Cache",
+    "CachePart",
     "Checkpoint",
     "ClassScores",
+    "ClearedCache",
     "Client",
     "ConfusionCell",
     "Device",

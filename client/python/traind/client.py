@@ -16,7 +16,20 @@ from . import coco, files
 from .accounts import AccountCalls
 from .endpoint import StrPath, find_endpoint
 from .errors import Error, JobFailed
-from .messages import Checkpoint, Device, Job, JobState, LegendEntry, Plan, Prediction, Profile, StepRecord, Validation
+from .messages import (
+    Cache,
+    Checkpoint,
+    ClearedCache,
+    Device,
+    Job,
+    JobState,
+    LegendEntry,
+    Plan,
+    Prediction,
+    Profile,
+    StepRecord,
+    Validation,
+)
 from .progress import ProgressBar
 from .replies import History, Predictions, decode
 from .spool import Spool
@@ -26,6 +39,7 @@ from .transport import Transport, lines_in, messages_in
 Spec = Mapping[str, Any] | StrPath
 JobOrId = Job | str
 CheckpointChoice = Literal["best", "latest"] | int | None
+CacheKind = Literal["objects", "indexes", "volumes", "photos"]
 Module = TypeVar("Module")
 
 RESTART_SECONDS = 30
@@ -340,6 +354,16 @@ class Client(AccountCalls):
     def devices(self) -> list[Device]:
         """The daemon's devices, with the memory that is reserved on each."""
         return decode(list[Device], self._transport.call("GET", "devices")["devices"])
+
+    def cache(self) -> Cache:
+        """What the daemon's cache of data holds, and how often it has helped."""
+        return decode(Cache, self._transport.call("GET", "cache"))
+
+    def clear_cache(self, *kinds: CacheKind) -> ClearedCache:
+        """Removes the cache's entries of these kinds, or of all, but for those that running jobs hold."""
+        return decode(
+            ClearedCache, self._transport.call("POST", "cache:clear", body=json.dumps({"kinds": kinds}).encode())
+        )
 
     def _send_job(self, route: str, spec: Spec, own: Own, query: Mapping[str, object]) -> Any:
         if unknown := own.keys() - Own.__annotations__:

@@ -35,9 +35,9 @@ std::vector<Census> take_censuses(std::span<StoredCase> cases, const VolumeOptio
     pixels += one.stored_voxels();
     key = hash_of(fmt::format("{} {}", one.first_stamp().bytes, one.first_stamp().version), key);
   }
-  if (!options.cache.volumes().empty() && pixels >= kLeastPixelsToRemember) {
-    masks =
-        parse_censuses(remembered(cache_entry(options.cache.volumes(), "census", std::to_string(key)), take_missing));
+  if (pixels >= kLeastPixelsToRemember) {
+    CacheHold hold(options.cache, CacheKind::kVolumes);
+    masks = parse_censuses(remembered(hold, std::to_string(key), "census", take_missing));
     masks.resize(cases.size());
   }
   take_missing();  // Only a damaged mask itself tells what is wrong with it.

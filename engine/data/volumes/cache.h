@@ -1,25 +1,19 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
 
+#include "base/cache_hold.h"
 #include "base/file.h"
 
 namespace traind {
 
-// The name of the entry of this kind whose content follows from `key` alone.
-std::filesystem::path cache_entry(const std::filesystem::path& cache, std::string_view kind, std::string_view key);
+// What `make` gives, which must follow from `key` alone. Where the cache has room for it, it is made only once.
+std::string remembered(CacheHold& hold, std::string_view key, std::string_view extension,
+                       const std::function<std::string()>& make);
 
-// Has `write` fill the entry, unless it exists. One that exists is whole, also after a kill or a loss of power. Of
-// several threads or processes that want the same entry, one writes it and the rest wait.
-void fill_once(const std::filesystem::path& entry, const std::function<void(File&)>& write);
-
-// What `make` gives, which is kept in the entry so that it is called only once.
-std::string remembered(const std::filesystem::path& entry, const std::function<std::string()>& make);
-
-// A hash of all of the file. A large one is read again only when its stamp has moved, unless `cache` is empty.
-uint64_t content_hash(const File& file, const std::filesystem::path& cache);
+// A hash of all of the file. A large one is read again only when its stamp has moved, if the cache has room.
+uint64_t content_hash(const File& file, CacheHold& hold);
 
 }  // namespace traind

@@ -255,13 +255,13 @@ DatasetFingerprint take_fingerprint(const VolumeSet& set) {
   const bool are_all = cases.size() == fingerprint.cases.size();
 
   const auto measure_cases = [&] { return measure(set, cases, are_all); };
-  const std::filesystem::path cache = set.options().cache.volumes();
-  if (cache.empty() || voxels_of(cases) < kLeastVoxelsToRemember) {
+  if (voxels_of(cases) < kLeastVoxelsToRemember) {
     parse_measurements(measure_cases(), fingerprint);
   } else {
     std::string key = fmt::format("{} {}", kVersion, are_all);
     for (const SampledCase& one : cases) key += '\n' + set.stored_key(one.index);
-    parse_measurements(remembered(cache_entry(cache, "fingerprint", key), measure_cases), fingerprint);
+    CacheHold hold(set.options().cache, CacheKind::kVolumes);
+    parse_measurements(remembered(hold, key, "fingerprint", measure_cases), fingerprint);
   }
 
   const std::vector<std::string> names = set.channel_names();

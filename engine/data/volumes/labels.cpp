@@ -72,6 +72,10 @@ void ForegroundIndex::write(VolumeFile& classes, int64_t count, File& to) {
   }
 }
 
+int64_t ForegroundIndex::most_file_bytes(int64_t count) {
+  return std::max<int64_t>(count - 1, 0) * kSpotsPerClass * int64_t{sizeof(Spot)};
+}
+
 ForegroundIndex::ForegroundIndex(File file) : file_(std::move(file)) {}
 
 std::optional<Extent> ForegroundIndex::pick(Random& random) const {

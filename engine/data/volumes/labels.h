@@ -16,6 +16,7 @@ class ForegroundIndex {
  public:
   // Leaves out what is not below `count`, which is ignored.
   static void write(VolumeFile& classes, int64_t count, File& to);
+  static int64_t most_file_bytes(int64_t count);
 
   explicit ForegroundIndex(File file);
   // Every class is equally likely, however small. Empty if the case is all background.

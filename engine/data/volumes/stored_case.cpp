@@ -7,7 +7,10 @@
 #include <iterator>
 #include <sstream>
 
+#include "base/cache_counts.h"
+#include "base/cache_entries.h"
 #include "base/error.h"
+#include "engine/data/cache_entry.h"
 #include "engine/data/masks/image_volume.h"
 #include "engine/data/volumes/cache.h"
 #include "engine/data/volumes/preprocess.h"
@@ -19,6 +22,8 @@ namespace fs = std::filesystem;
 
 // Smaller label files are scanned faster than the result could be saved.
 constexpr int64_t kLeastVoxelsToRemember = int64_t{1} << 22;
+// Of a .npy file.
+constexpr int64_t kMostHeaderBytes = 256;
 
 // Ends what is being done with a case.
 struct Damaged {
@@ -173,7 +178,7 @@ Stamp StoredCase::with_detached(Stamp stamp, const Part& part) const {
 }
 
 uint64_t StoredCase::hash_now(const std::string& path) const {
-  return content_hash(context_->source->open(path), context_->options.cache.volumes());
+  return content_hash(context_->source->open(path), context_->hold);
 }
 
 uint64_t StoredCase::hash_now(const Part& part) const {
@@ -199,13 +204,12 @@ LabelValues StoredCase::scan_labels() {
     return fmt::to_string(fmt::join(values, " "));
   };
   note_damage([&] {
-    const fs::path cache = context_->options.cache.volumes();
-    if (cache.empty() || stored_voxels() < kLeastVoxelsToRemember) {
+    if (stored_voxels() < kLeastVoxelsToRemember) {
       scan();
       return;
     }
     const std::string key = fmt::format("{} {}", labels.stamp.bytes, labels.stamp.version);
-    std::istringstream text(remembered(cache_entry(cache, "values", key), scan));
+    std::istringstream text(remembered(context_->hold, key, "values", scan));
     values.assign(std::istream_iterator<int32_t>(text), {});
   });
   return values;
@@ -315,7 +319,16 @@ uint64_t StoredCase::copy_key(Effort effort) const {
   return hash_of(keys);
 }
 
-void StoredCase::prepare(CacheHold& hold) {
+void StoredCase::hold_entries() {
+  note_damage([&] {
+    for (Part& part : files_) part.hash = reading(part.path, [&] { return hash_now(part); });
+    for (const std::string& entry : {image_entry(), labels_entry("labels"), labels_entry("foreground")}) {
+      context_->hold.keep(entry);
+    }
+  });
+}
+
+void StoredCase::prepare() {
   const VolumeOptions& options = context_->options;
   const auto write_image = [&](File& file) {
     const SampleType widest = std::ranges::max(images(), {}, &Part::sample_type).sample_type;
@@ -328,19 +341,42 @@ void StoredCase::prepare(CacheHold& hold) {
         [&](const PlaneSink& read_plane) { write_classes(labels.layout, read_plane, {labels.turn, extent_}, file); });
   };
   const auto write_foreground = [&](File& file) {
-    ArrayVolume classes(File::open(labels_entry("labels"), O_RDONLY));
+    ArrayVolume classes(open_entry(labels_entry("labels")));
     ForegroundIndex::write(classes, std::ssize(options.labels.classes), file);
   };
-  const auto fill = [&](const fs::path& entry, const std::function<void(File&)>& write) {
-    hold.add(entry);
-    fill_once(entry, write);
+  bool is_hit = true;
+  const auto fill = [&](const std::string& entry, int64_t most_bytes, const std::function<void(File&)>& write) {
+    context_->hold.fill(entry, most_bytes, [&](File& file) {
+      is_hit = false;
+      write(file);
+    });
   };
   note_damage([&] {
-    for (Part& part : files_) part.hash = reading(part.path, [&] { return hash_now(part); });
-    if (context_->is_preprocessed) fill(image_entry(), write_image);
-    fill(labels_entry("labels"), write_labels);
-    fill(labels_entry("foreground"), write_foreground);
+    if (context_->is_preprocessed) fill(image_entry(), image_bytes(), write_image);
+    fill(labels_entry("labels"), labels_bytes(), write_labels);
+    fill(labels_entry("foreground"), foreground_bytes(), write_foreground);
+    count_cache_read(CacheKind::kVolumes, is_hit);
   });
+}
+
+// As ImageWriter writes it: only an image that is not resampled keeps its samples' width.
+int64_t StoredCase::image_bytes() const {
+  const SampleType widest = std::ranges::max(images(), {}, &Part::sample_type).sample_type;
+  const bool is_narrow = context_->has_images && files_.front().layout.extent == extent_ && widest < SampleType::kI16;
+  const int64_t sample_bytes = is_narrow ? (widest == SampleType::kU8 ? 1 : 2) : 4;
+  return kMostHeaderBytes + channels() * (voxels_in(extent_) * sample_bytes + int64_t{sizeof(ChannelMoments)});
+}
+
+int64_t StoredCase::labels_bytes() const { return kMostHeaderBytes + voxels_in(extent_); }
+
+int64_t StoredCase::foreground_bytes() const {
+  return ForegroundIndex::most_file_bytes(std::ssize(context_->options.labels.classes));
+}
+
+int64_t StoredCase::cache_bytes() const {
+  if (damage_) return 0;
+  return (context_->is_preprocessed ? disk_bytes(image_bytes()) : 0) + disk_bytes(labels_bytes()) +
+         disk_bytes(foreground_bytes());
 }
 
 int64_t StoredCase::preparation_bytes() const {
@@ -353,28 +389,30 @@ int64_t StoredCase::preparation_bytes() const {
   return most;
 }
 
-fs::path StoredCase::image_entry() const {
+std::string StoredCase::image_entry() const {
   std::string key = format_extent(extent_);
   for (int64_t channel = 0; channel < channels(); ++channel) {
     key += fmt::format(" {}", fmt::join(context_->options.preprocessing.clip_of(channel).value_or(Bounds{}), " "));
   }
   for (const Part& image : images()) key += ' ' + key_of(image.hash, image.turn);
-  return cache_entry(context_->options.cache.volumes(), "image", key);
+  return cache_entry_name(key, "image");
 }
 
-fs::path StoredCase::labels_entry(std::string_view kind) const {
+std::string StoredCase::labels_entry(std::string_view extension) const {
   const Part& labels = files_.back();
-  return cache_entry(context_->options.cache.volumes(), kind,
-                     fmt::format("{} {} {}", format_extent(extent_), key_of(labels.hash, labels.turn),
-                                 context_->options.labels.key()));
+  return cache_entry_name(
+      fmt::format("{} {} {}", format_extent(extent_), key_of(labels.hash, labels.turn), context_->options.labels.key()),
+      extension);
+}
+
+File StoredCase::open_entry(const std::string& name) const {
+  return File::open(context_->hold.path_of(name), O_RDONLY);
 }
 
 PreparedCase StoredCase::open() const {
-  return {context_->is_preprocessed
-              ? PreparedImage(File::open(image_entry(), O_RDONLY), context_->options.preprocessing)
-              : PreparedImage(context_->source->open(image_path())),
-          ArrayVolume(File::open(labels_entry("labels"), O_RDONLY)),
-          ForegroundIndex(File::open(labels_entry("foreground"), O_RDONLY))};
+  return {context_->is_preprocessed ? PreparedImage(open_entry(image_entry()), context_->options.preprocessing)
+                                    : PreparedImage(context_->source->open(image_path())),
+          ArrayVolume(open_entry(labels_entry("labels"))), ForegroundIndex(open_entry(labels_entry("foreground")))};
 }
 
 }  // namespace traind

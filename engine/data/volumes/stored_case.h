@@ -23,6 +23,8 @@ class StoredCase {
     VolumeOptions options;
     bool is_preprocessed = true;
     bool has_images = false;
+    // On the cases' entries in the cache.
+    mutable CacheHold hold{options.cache, CacheKind::kVolumes};
   };
 
   // Reads the headers.
@@ -75,9 +77,12 @@ class StoredCase {
   // As Dataset::copy_key.
   uint64_t copy_key(Effort effort) const;
 
-  // Fills the cache, once the context has its labels.
-  void prepare(CacheHold& hold);
+  // Once the context has its labels, the first holds what the cache has of it, and the second then makes the rest.
+  void hold_entries();
+  void prepare();
   int64_t preparation_bytes() const;
+  // The most disk space that its entries take.
+  int64_t cache_bytes() const;
   PreparedCase open() const;
 
  private:
@@ -110,8 +115,13 @@ class StoredCase {
   void with_classes(const std::function<void(const PlaneSink& read_plane)>& use) const;
   void require_same_size(const Part& part) const;
   void note_damage(const std::function<void()>& action);
-  std::filesystem::path image_entry() const;
-  std::filesystem::path labels_entry(std::string_view kind) const;
+  std::string image_entry() const;
+  std::string labels_entry(std::string_view extension) const;
+  File open_entry(const std::string& name) const;
+  // The most that each entry's file has.
+  int64_t image_bytes() const;
+  int64_t labels_bytes() const;
+  int64_t foreground_bytes() const;
 
   const Context* context_;
   std::string name_;

@@ -130,15 +130,27 @@ class Volumes final : public VolumeSet {
     return most * context_.options.threads + class_finding_bytes_;
   }
 
+  int64_t cache_bytes() const override {
+    int64_t bytes = 0;
+    for (const StoredCase& one : cases_) bytes += one.cache_bytes();
+    return bytes;
+  }
+
   void prepare(const std::function<void(int64_t)>& on_progress) const override {
     const VolumeOptions& options = context_.options;
     if (options.cache.root.empty()) fail(ErrorCode::kInternal, "volumes cannot be prepared without a cache folder");
-    if (!hold_) hold_.emplace(options.cache.volumes());
-    const auto prepare_case = [&](int64_t index) {
-      const std::optional<SkippedFile> damage = check(index);
-      damage ? cases_[index].give_up(*damage) : cases_[index].prepare(*hold_);
+    const auto for_each_case = [&](void (StoredCase::*step)(), const std::function<void(int64_t)>& on_done) {
+      const auto take_step = [&](int64_t index) {
+        const std::optional<SkippedFile> damage = check(index);
+        damage ? cases_[index].give_up(*damage) : (cases_[index].*step)();
+      };
+      for_each_index(std::ssize(cases_), options.threads, take_step, on_done);
     };
-    for_each_index(std::ssize(cases_), options.threads, prepare_case, on_progress);
+    // Otherwise the room for one case might be taken from a later one.
+    for_each_case(&StoredCase::hold_entries, [&](int64_t /*done*/) {
+      if (on_progress) on_progress(0);
+    });
+    for_each_case(&StoredCase::prepare, on_progress);
     ::malloc_trim(0);
   }
 
@@ -249,8 +261,6 @@ class Volumes final : public VolumeSet {
   StoredCase::Context context_;
   // Sorted by name. `prepare` changes each on one thread, before any is read.
   mutable std::vector<StoredCase> cases_;
-  // On the cases' entries in the cache.
-  mutable std::optional<CacheHold> hold_;
   // Those that the scan found damaged, by name.
   std::map<std::string, SkippedFile> damaged_;
   std::vector<std::string> channel_names_;

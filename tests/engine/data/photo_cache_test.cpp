@@ -3,6 +3,7 @@
 #include <csignal>
 #include <list>
 
+#include "base/cache_entries.h"
 #include "tests/engine/data/fixture.h"
 #include "tests/engine/data/jpeg_files.h"
 
@@ -235,27 +236,15 @@ TEST_F(CachedPhotos, TheLimitHoldsAndTheLeastRecentlyUsedCopyGoesFirst) {
   EXPECT_EQ(refused.state, CacheStatus::kOverLimit);
   EXPECT_FALSE(fs::exists(cache.root));
 
-  cache.limit_bytes = 2 * refused.bytes;
-  const auto make_older = [&] {  // The file system's clock is coarse.
-    for (const fs::path& copy : copies()) {
-      struct stat status{};
-      ::stat(copy.c_str(), &status);
-      --status.st_atim.tv_sec;
-      const std::array times{status.st_atim, status.st_atim};
-      ::utimensat(AT_FDCWD, copy.c_str(), times.data(), 0);
-    }
-  };
-  for (const double share : {0.5, 0.6, 0.5, 0.7}) {
-    EXPECT_EQ(run(cropped(share)).state, CacheStatus::kInUse);
-    make_older();
-  }
+  cache.limit_bytes = 2 * disk_bytes(refused.bytes);
+  for (const double share : {0.5, 0.6, 0.5, 0.7}) EXPECT_EQ(run(cropped(share)).state, CacheStatus::kInUse);
   EXPECT_EQ(copies().size(), 2);
   EXPECT_EQ(run(cropped(0.5)).misses, 0);
   EXPECT_EQ(run(cropped(0.7)).misses, 0);
 
   const Subset samples(open_image_folder(roots, root));
   std::optional<Loader> running(std::in_place, samples, options_for(samples, cropped(0.5)));
-  cache.limit_bytes = 2 * refused.bytes - 1;
+  cache.limit_bytes = 2 * disk_bytes(refused.bytes) - 1;
   EXPECT_EQ(run(cropped(0.6)).state, CacheStatus::kCrowdedOut);
   EXPECT_EQ(copies().size(), 2);
   cache.limit_bytes = 0;

@@ -6,9 +6,10 @@
 #include <future>
 #include <set>
 
-#include "base/data_cache.h"
+#include "base/cache_hold.h"
+#include "base/cache_usage.h"
+#include "engine/data/cache_entry.h"
 #include "engine/data/loader.h"
-#include "engine/data/volumes/cache.h"
 #include "tests/engine/volumes/files.h"
 
 namespace traind {
@@ -62,9 +63,7 @@ class Volumes : public VolumeFolder {
     write_gzipped(data / name / "imaging.nii.gz", nifti_file(kSmall, {ramp}));
     if (labelled) write_gzipped(data / name / "segmentation.nii.gz", nifti_file(kSmall, {stripes}));
   }
-  int64_t cached_files() const {
-    return std::distance(fs::directory_iterator(cache.volumes()), {}) - (fs::exists(cache.volumes() / ".lock") ? 1 : 0);
-  }
+  int64_t cached_files() const { return std::distance(fs::directory_iterator(cache.volumes()), {}); }
 };
 
 TEST_F(Volumes, DecathlonFolder) {
@@ -482,6 +481,7 @@ TEST_F(Volumes, EntriesOverTheLimitStayOnlyWhileASetNeedsThem) {
   cache = limited;
   add_case("a", kSmall, ramp, stripes);
   auto set = prepared();
+  EXPECT_EQ(measure_cache(cache)[CacheKind::kVolumes].bytes, set->cache_bytes());
   limited.trim();
   EXPECT_EQ(cached_files(), 3);
   set.reset();
@@ -490,18 +490,20 @@ TEST_F(Volumes, EntriesOverTheLimitStayOnlyWhileASetNeedsThem) {
 }
 
 TEST_F(Volumes, ACacheEntryIsWrittenOnceAndWhole) {
-  const fs::path entry = cache_entry(cache.volumes(), "test", "key");
+  const std::string name = cache_entry_name("key", "image");
+  const fs::path entry = cache.volumes() / name;
+  const auto fill_once = [&](const auto& write) { CacheHold(cache, CacheKind::kVolumes).fill(name, 100, write); };
   const auto text = [](std::string_view chars) { return std::as_bytes(std::span(chars)); };
   const auto killed = [&](File& file) {
     file.write(text("the first half of something long"));
     std::raise(SIGKILL);
   };
-  EXPECT_EXIT(fill_once(entry, killed), testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EXIT(fill_once(killed), testing::KilledBySignal(SIGKILL), "");
   EXPECT_FALSE(fs::exists(entry));
 
   std::atomic<int> writers = 0;
   const auto job = [&] {
-    fill_once(entry, [&](File& file) {
+    fill_once([&](File& file) {
       ++writers;
       file.write(text("whole"));
     });
