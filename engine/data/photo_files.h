@@ -18,6 +18,10 @@ class PhotoFiles : public PhotoSet {
   uint64_t copy_key(int64_t index, Effort effort) const final;
   uint64_t hash_chunk(int64_t chunk) const final { return hash_of(open(chunk)); }
 
+  const Source* source() const final { return source_.get(); }
+  StoredRange range_of(int64_t index) const final { return {index, 0, fingerprints().get(index).stamp.bytes}; }
+  std::filesystem::path path_of_file(int64_t file) const final { return path_of(file); }
+
  protected:
   // By the photo's index in the listing.
   using Damage = std::map<int64_t, SkippedFile>;
@@ -45,7 +49,6 @@ class PhotoFiles : public PhotoSet {
   // What this holds for each photo, which a format counts with its listing.
   int64_t key_bytes() const { return small_keys_.capacity() * sizeof(uint64_t); }
 
-  const Source& source() const { return *source_; }
   const std::filesystem::path& folder() const { return folder_; }
 
  private:

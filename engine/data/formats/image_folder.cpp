@@ -145,7 +145,7 @@ class Listing {
 class ScannedFolder final : public PhotoFiles {
  public:
   explicit ScannedFolder(const ScanRequest& request) : PhotoFiles(request.source, request.path) {
-    const FolderTree tree = listing_.add(source(), folder());
+    const FolderTree tree = listing_.add(*source(), folder());
     if (tree.own_photos > 0) refuse_loose_photos(tree);
     if (request.classes.empty()) check_class_folders(folder(), tree);
     if (request.for_each_earlier_name) listing_.keep_earlier(request);

@@ -81,7 +81,7 @@ class Table final : public PhotoFiles {
 
   // A missing photo is not skipped, as its row may hold a mistake that the user must hear of.
   File open_listed(int64_t index) const override {
-    return rows_.listing().photos[index].stays ? open(index) : source().open(path_of(index));
+    return rows_.listing().photos[index].stays ? open(index) : source()->open(path_of(index));
   }
 
   // The threads of the scan may have met a later one first.
@@ -90,7 +90,7 @@ class Table final : public PhotoFiles {
     for (int64_t index = 0; index < std::ssize(rows_.listing().photos); ++index) {
       if (rows_.listing().photos[index].stays) continue;
       try {
-        source().open(path_of(index));
+        source()->open(path_of(index));
       } catch (const Error& error) {
         const std::string place = sheet.place(rows_.listing().photos[index].row, sheet.image_column());
         if (error.code() == ErrorCode::kNotFound) {
@@ -113,7 +113,7 @@ class Table final : public PhotoFiles {
         has_others ? "correct the row, or remove it" : "set data.root to the folder where its path starts";
     const fs::path path = path_of(index);
     try {
-      source().visit(path.parent_path(), [&, wanted = folded(path.filename().native())](const Source::Entry& entry) {
+      source()->visit(path.parent_path(), [&, wanted = folded(path.filename().native())](const Source::Entry& entry) {
         if (entry.name == path.filename()) return;
         if (folded(entry.name) == wanted)
           advice = fmt::format("there is {:?}, which differs in case or in how its accents are encoded", entry.name);
