@@ -22,6 +22,19 @@ SHARED = ROOT.parent / "shared"
 TIMEOUT = 600  # Only ends a hang: no test depends on speed.
 
 
+def keep_off_real_stores():
+    """A daemon of a test reaches only the store that the test gives it, and has only its keys."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "GCE_", "CLOUDSDK_"))]:
+        del os.environ[name]
+    # These endpoints are refused before any request.
+    endpoints = ["AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST", "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"]
+    os.environ.update(dict.fromkeys(endpoints, "none://"))
+    os.environ.update(dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "CLOUDSDK_CONFIG"], os.devnull))
+
+
+keep_off_real_stores()
+
+
 def environment(**variables):
     """Daemons use the CPU unless a test asks otherwise, whatever the machine has."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("TRAIND_")}
