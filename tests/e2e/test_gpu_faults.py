@@ -45,14 +45,16 @@ def words_of(job):
     return "\n".join([job["reason"], *job["warnings"]])
 
 
-@pytest.mark.parametrize("share", [None, *(pytest.param(share, marks=pytest.mark.slow) for share in (0, 0.5, 1))])
+@pytest.mark.parametrize(
+    ("share", "stride"), [(None, 4), *(pytest.param(share, 1, marks=pytest.mark.slow) for share in (None, 0, 0.5, 1))]
+)
 @pytest.mark.parametrize(
     ("devices", "calls", "least"),
     [("cuda:0", "(cuda|cudnn|cublasLt|nvrtc)[A-Z]", 60), ("hip:0", "hip", 31), ("cuda:0,cuda:1", "nccl", 6)],
     ids=["cuda", "hip", "nccl"],
 )
-def test_each_call_that_fails_leads_to_a_warning_or_a_remedy(gpus, spec, devices, calls, least, share):
-    """It fails in each worker at that `share` of the way through its uses, or else every time."""
+def test_each_call_that_fails_leads_to_a_warning_or_a_remedy(gpus, spec, devices, calls, least, share, stride):
+    """Every `stride`th call fails in each worker at that `share` of the way through its uses, or else every time."""
     spec["devices"] = len(devices.split(","))
     with gpus.daemon(devices) as daemon:
         ctl = daemon.ctl
@@ -63,7 +65,7 @@ def test_each_call_that_fails_leads_to_a_warning_or_a_remedy(gpus, spec, devices
         assert len(uses) >= least
         shutil.copytree(kernels := ctl.state / "cache/gpu/kernels", compiled := gpus.folder / "compiled")
 
-        for name, count in uses.items():
+        for name, count in sorted(uses.items())[::stride]:
             forget(ctl.state, "choices", "exclusions", *(["kernels"] if "rtc" in name else []))
             use = 0 if share is None else max(1, round(share * count))
             gpus.fail(f"{name} error {use}")
