@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "base/path_pattern.h"
 #include "base/wide_folders.h"
 #include "proto/job_file.h"
 
@@ -81,10 +82,12 @@ void add_set_of_boxes(const fs::path& path, std::vector<fs::path>& roots) {
 }
 
 // A file stands for its folder, where its labels may lie, unless that is a wide one. A missing path stands for itself,
-// so that the daemon can say that it is missing.
-void add_roots(const fs::path& path, std::vector<fs::path>& roots) {
+// so that the daemon can say that it is missing. A pattern stands for the folder that it searches.
+void add_roots(const fs::path& named, std::vector<fs::path>& roots) {
   std::error_code error;
+  const fs::path path = literal_part(named, [&](const std::string& part) { return fs::exists(part, error); });
   const fs::path target = fs::weakly_canonical(path, error);
+  if (path != named && is_wide_folder(target)) return;
   if (fs::exists(target, error)) add_set_of_boxes(target, roots);
   if (!fs::is_regular_file(target, error)) return add_root(target.empty() ? path : target, roots);
   for (const fs::path& file : {fs::canonical(path.parent_path()) / path.filename(), target}) {  // It may be a link.

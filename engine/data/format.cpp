@@ -6,6 +6,7 @@
 
 #include "base/channel_files.h"
 #include "base/error.h"
+#include "engine/data/recognition.h"
 
 namespace traind {
 
@@ -58,7 +59,7 @@ const FormatDef& recognise_format(const Source& source, const std::filesystem::p
   std::vector<std::string_view> layouts;
   for (const FormatDef* format : all_formats()) {
     if (!format->reads_files()) continue;
-    if (format->recognises(source, path)) return *format;
+    if (is_recognised_by(*format, source, path)) return *format;
     layouts.push_back(format->layout);
   }
   refuse("the format of {} cannot be told from its name; set data.format, or give one of these: {}", path.string(),

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "engine/data/cells.h"
 #include "engine/data/photo_set.h"
+#include "engine/data/recognition.h"
 
 namespace traind {
 namespace {
@@ -103,6 +104,10 @@ FoundData survey_file(const Source& source, const fs::path& file) {
 }  // namespace
 
 FoundData survey_data(const Source& source, const fs::path& path) {
+  if (is_pattern(source, path)) {
+    const FormatDef& format = recognise_format(source, path);
+    return {&format, format.survey(source, path).value()};
+  }
   if (!source.is_folder(path)) return survey_file(source, path);
   // A set that follows its own split is named as a whole.
   const FormatDef& boxes = *only_format_with(fields::kBoxes);

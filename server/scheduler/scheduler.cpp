@@ -50,7 +50,7 @@ void move_durably(const std::filesystem::path& from, const std::filesystem::path
 
 void take_over(const Sources& sources, const std::string& id, const StateFolder& folder) {
   const std::filesystem::path own_sources = folder.sources() / id;
-  if (!sources.folder.empty()) move_durably(sources.folder, own_sources);
+  if (!std::filesystem::is_empty(sources.folder)) move_durably(sources.folder, own_sources);
   if (std::filesystem::exists(own_sources / Sources::kModel))
     move_durably(own_sources / Sources::kModel, folder.model(id));
 }

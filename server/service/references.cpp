@@ -15,8 +15,7 @@ std::string referenced_job(const std::string& reference) {
 }
 
 References::References(v1::JobSpec& spec, const Components& components, Scheduler& scheduler)
-    : components_(components), scheduler_(scheduler) {
-  if (spec.model().has_onnx()) sources_.folder = workspace_.emplace(components_.folder).path();
+    : components_(components), scheduler_(scheduler), workspace_(components.folder), sources_{workspace_.path()} {
   if (spec.model().weights().starts_with(kScheme)) {
     spec.mutable_model()->set_weights(
         pin(spec.model().weights(), "model.weights", Sources::kWeights, CheckpointPart::kWeights));
@@ -34,7 +33,6 @@ std::string References::pin(const std::string& reference, std::string_view field
   const std::string id = referenced_job(reference);
   const bool has_choice = at != std::string::npos;
   const std::string usual_choice = part == CheckpointPart::kWhole ? "latest" : "";
-  if (!workspace_) sources_.folder = workspace_.emplace(components_.folder).path();
   try {
     const v1::Job job = scheduler_.snapshot(id).job;
     const auto warn = [&](const std::string& warning) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "server/scheduler/scheduler.h"
 
 namespace traind {
@@ -10,7 +8,7 @@ namespace traind {
 std::string referenced_job(const std::string& reference);
 
 // Pins the checkpoints that a spec names as job://ID[@STEP], by hard links in a folder that lasts as long as this
-// object. The planner also copies model.onnx into that folder.
+// object. The planner also copies model.onnx and the indexes of shards into that folder.
 class References {
  public:
   // Rewrites each reference in `spec` to name its step. Throws if one names no sound checkpoint.
@@ -25,7 +23,7 @@ class References {
 
   const Components& components_;
   Scheduler& scheduler_;
-  std::optional<Workspace> workspace_;
+  Workspace workspace_;
   Sources sources_;
   std::vector<std::string> warnings_;
 };

@@ -10,15 +10,15 @@
 
 namespace traind {
 
-// What a job starts from, in a folder of its own: hard links to other jobs' checkpoints and, until the job exists, its
-// copy of model.onnx.
+// What a job starts from, in a folder of its own: hard links to other jobs' checkpoints, the indexes of its shards
+// and, until the job exists, its copy of model.onnx.
 struct Sources {
   static constexpr const char* kWeights = "weights";
   static constexpr const char* kResumeFrom = "resume_from";
-
+  static constexpr const char* kIndexes = "indexes";
   static constexpr const char* kModel = "model";
 
-  // Empty if the job has no sources.
+  // The folder has no entries if the job has no sources.
   std::filesystem::path folder;
   std::vector<std::string> job_ids;
 };
@@ -35,6 +35,7 @@ inline internal::Folders worker_folders(const StateFolder& state, const std::str
   folders.set_uploads(state.uploads());
   folders.set_weights(linked(Sources::kWeights));
   folders.set_resume_from(linked(Sources::kResumeFrom));
+  if (!sources.empty()) folders.set_indexes(sources / Sources::kIndexes);
   if (owner != kAdminName) {
     for (const std::filesystem::path& secret : state.secrets()) folders.add_hidden(secret);
   }

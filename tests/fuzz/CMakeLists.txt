@@ -53,6 +53,9 @@ traind_fuzzer(safetensors traind_checkpoint engine/checkpoint/safetensors.cpp en
 traind_fuzzer(scan traind_data engine/data/volumes/byte_stream.cpp engine/data/volumes/meta_image.cpp
   engine/data/volumes/nifti.cpp engine/data/volumes/nrrd.cpp engine/data/volumes/orientation.cpp
   engine/data/volumes/scan_file.cpp engine/data/volumes/volume_file.cpp)
+file(GLOB shards CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/engine/data/shards/*.cpp)
+traind_fuzzer(shards traind_data ${shards} base/path_pattern.cpp)
+target_compile_options(shards_fuzzer PRIVATE -fno-sanitize=pointer-overflow)
 traind_fuzzer(table traind_data engine/data/cells.cpp engine/data/delimited_text.cpp engine/data/formats/table.cpp
   engine/data/label_names.cpp engine/data/photo_finder.cpp engine/data/photo_sheet.cpp engine/data/target_columns.cpp)
 traind_fuzzer(validation_list traind_worker worker/config/validation_list.cpp)

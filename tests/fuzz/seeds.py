@@ -5,6 +5,7 @@ import io
 import json
 import struct
 import sys
+import tarfile
 import zlib
 from pathlib import Path
 
@@ -18,6 +19,7 @@ ONNX_CASES = Path("/usr/share/libonnx-testdata/data/node")
 
 sys.path.append(str(ROOT / "tests/e2e"))
 import graphs  # noqa: E402
+import shard_files  # noqa: E402
 
 
 def safetensors(dtype: str, shape: list[int], size: int) -> bytes:
@@ -168,6 +170,33 @@ def box_files() -> dict[str, list[bytes]]:
     }
 
 
+def shards() -> list[bytes]:
+    """shards_fuzzer.cpp says what the first byte and the form feeds mean."""
+    photo = shard_files.photo(0, 0, side=1)
+    pairs: list[list[tuple[str, object]]] = [
+        [("./a.b/0.png", photo), ("./a.b/0.cls", 1)],
+        [("x.1.json", {"label": [2], "label_name": "b", "o": {"n": None}}), ("x.1.png", photo)],
+        [("n" * 101 + ".png", photo), ("n" * 101 + ".cls.txt", "cat")],
+    ]
+    tars = [shard_files.tar_bytes(members) for members in pairs] + [shard_files.tar_bytes(pairs[2], tarfile.GNU_FORMAT)]
+    tars = [tar[: (len(tar.rstrip(b"\0")) + 511) // 512 * 512] for tar in tars]
+    features: list[dict[str, object]] = [
+        {"image/encoded": photo, "image/class/label": 1, "image/class/synset": "n1", "box": [0.5, 1.0]},
+        {"photo": photo, "label": 2.0, "ids": [1, -1]},
+    ]
+    tfds = shard_files.tfds_files({"train": [{"label": 0}]}, {"label": ["a", "b"]}, "a", 1)
+    info = {"splits": {"train": {"filenames": ["a-0.tar"], "shard_lengths": [1], "alt_label": "cls"}}}
+    texts = ["*\f" + tfds["dataset_info.json"], "a-train*\f\f" + tfds["features.json"] + "\fa\nb\n"]
+    texts += ["a-{0..1}.tar\f" + json.dumps(info) + "\f\f1 b\r\n0:a", "{a,b}-[0-9]?tar"]
+    return (
+        [b"\0" + shard for shard in (tars[0] + bytes(512), b"".join(map(shard_files.record, features[:1] * 2)))]
+        + [b"\1" + tar for tar in tars]
+        + [b"\2" + shard_files.example(one) for one in features]
+        + [b"\3" + text.encode() for text in texts]
+        + [b"\4" + bytes([1]) + bytes(7) + b"\3\0\0\0cls" + bytes(28)]
+    )
+
+
 def seeds() -> dict[str, list[bytes]]:
     jobs = [path.read_bytes() for path in ROOT.glob("examples/*.json")]
     settings = [b"", b"\foptimizer.lr=0.1", b"\fphases.0.size=64", b"\flabels.team=a", b"\fdata.mean=[1]"]
@@ -197,6 +226,7 @@ def seeds() -> dict[str, list[bytes]]:
         "validation_list": [b"\xef\xbb\xbf./cat/1.jpg\r\n\r\n  dog/\xe9 2.jpg \n", b"case_1", b"a\0b\0"],
         "table": tables(),
         **box_files(),
+        "shards": shards(),
         "hub_config": [json.dumps(timm | {"pretrained_cfg": trained}).encode(), json.dumps(timm | trained).encode()],
     }
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/data/copies.h"
-#include "engine/data/format.h"
+#include "engine/data/recognition.h"
 #include "worker/artifacts/lineage.h"
 #include "worker/artifacts/manifest.h"
 #include "worker/config/data_defaults.h"
@@ -61,9 +61,9 @@ uint64_t split_key(const v1::DataSpec& data) {
 
 // Photos are photos however they are listed, so a set other than the training set may list them in another way.
 const FormatDef* format_for(const FormatDef* own, const Source& source, const std::string& path) {
-  if (!own->decodes() || own->recognises(source, path)) return own;
+  if (!own->decodes()) return own;
   const auto reads_it = [&](const FormatDef* other) {
-    return other->preparation == own->preparation && other->recognises(source, path);
+    return other->preparation == own->preparation && is_recognised_by(*other, source, path);
   };
   const auto found = std::ranges::find_if(all_formats(), reads_it);
   return found == all_formats().end() ? own : *found;
@@ -124,7 +124,9 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
                       .preprocessing = volume_preprocessing(data),
                       .cache = locations_.cache(),
                       .samples = data.samples(),
-                      .seed = job_.seed()};
+                      .seed = job_.seed(),
+                      .first_label = data.has_first_label() ? std::optional(data.first_label()) : std::nullopt,
+                      .own_indexes = locations_.folders.indexes()};
   if (inventory_) request.for_each_earlier_name = [&](const auto& take) { inventory_->for_each_name(path, take); };
   if (!data.validation_list().empty() && path == data.train()) {
     // A checkpoint knows what was listed, even if the list's file is gone.

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/upload_uri.h"
+#include "base/utf8.h"
 #include "worker/config/fine_tuning.h"
 #include "worker/config/mask_defaults.h"
 #include "worker/config/named_inputs.h"
@@ -177,6 +178,14 @@ bool chooses_validation(const v1::DataSpec& data) {
   return data.has_validation() || data.has_validation_fraction() || !data.validation_list().empty() || data.has_folds();
 }
 
+// A folder of shards may hold several splits. The job then validates on that for validation, unless it says otherwise.
+void use_own_validation(v1::DataSpec& data, const FormatDef& format, const Locations& locations) {
+  if (format.own_validation == nullptr || !locations.is_submission) return;
+  if (chooses_validation(data) && data.validation() != data.train()) return;
+  const std::string path = about("data.train", [&] { return format.own_validation(locations.roots, data.train()); });
+  if (!path.empty() && valid_utf8(path) == path) data.set_validation(path);
+}
+
 void drop_split_keys(v1::DataSpec& data, const std::string& prefix, Warnings& warnings) {
   for (const char* name : {"split_seed", "split_by"})
     drop_field(data, prefix, name, true, "nothing is split off", warnings);
@@ -262,6 +271,7 @@ void resolve_sources(v1::JobSpec& spec, const Model& model, const Locations& loc
     drop_field(data, "data.", "input_columns", false, model.name + " has no inputs that are fed by name", warnings);
   }
   resolve_keys(data, "data.", spec, model, locations, warnings);
+  use_own_validation(data, format, locations);
   if (!format.reads_files() && !data.has_samples()) data.set_samples(kGeneratedSamples);
   // Only the scan can tell whether the data brings a split of its own.
   const bool scan_decides = !chooses_validation(data) && format.may_hold_split;

@@ -6,6 +6,7 @@
 
 #include "base/utf8.h"
 #include "engine/data/cells.h"
+#include "engine/data/recognition.h"
 #include "engine/training/forward.h"
 #include "engine/training/own_outputs.h"
 #include "worker/config/data_defaults.h"
@@ -31,7 +32,8 @@ void choose_format(v1::JobSpec& job, const Signature& signature, const Locations
   if (data.has_train() && !data.has_format()) {
     const std::string path = absolute_path(locations.base, data.train());
     const bool is_arrays = about("data.train", [&] {
-      return locations.roots.is_folder(path) && (signature.image() == nullptr || has_arrays(locations.roots, path));
+      return !is_pattern(locations.roots, path) && locations.roots.is_folder(path) &&
+             (signature.image() == nullptr || has_arrays(locations.roots, path));
     });
     if (is_arrays) data.set_format("npy");
   }

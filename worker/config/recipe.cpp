@@ -47,7 +47,7 @@ void open_with_weights(Recipe& recipe, const Locations& locations) {
 void check_several_classes(const v1::JobSpec& job, const DatasetInfo& train) {
   const bool trains = !job.has_max_steps() || job.max_steps() > 0;
   if (!trains || train.outputs > 1 || !train.schema.has(fields::kLabel) || !job.data().has_train()) return;
-  const bool may_have_table = format_of(job).decodes() && train.table.target_columns.empty();
+  const bool may_have_table = format_of(job).decodes() && train.table.target_columns.empty() && !train.is_sharded;
   refuse("data.train: {} has only one class{}, so there is nothing to learn{}", job.data().train(),
          train.classes.empty() ? "" : fmt::format(", {:?}", train.classes.front()),
          may_have_table ? "; if the labels are in a table, name that file instead" : "");

@@ -37,7 +37,8 @@ void resolve_table_keys(v1::DataSpec& data, const std::string& prefix, const Loc
     input_columns_of(data);  // It refuses a malformed one.
     return;
   }
-  for (const char* key : {"image_column", "input_columns", "target_columns", "label_separator", "group_column"}) {
+  for (const char* key :
+       {"image_column", "input_columns", "target_columns", "label_separator", "group_column", "first_label"}) {
     drop_field(data, prefix, key, false, "every phase reads the job's columns", warnings);
   }
 }
