@@ -27,6 +27,7 @@ from .messages import (
     Validation,
 )
 from .replies import History, Predictions
+from .tracking import track
 
 __version__ = "0.1.0"
 
@@ -58,4 +59,5 @@ __all__ = [
     "StepRecord",
     "Token",
     "Validation",
+    "track",
 ]

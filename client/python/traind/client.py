@@ -205,10 +205,11 @@ class Client(AccountCalls):
         """Removes a job that is not running, with its history, log and checkpoints."""
         self._transport.call("DELETE", _path(job))
 
-    def history(self, job: JobOrId, *, max_points: int | None = None) -> History:
-        """Every step, or at most `max_points` evenly spaced ones, and the validations."""
+    def history(self, job: JobOrId, *, max_points: int | None = None, after_step: int = 0) -> History:
+        """Every step, those after `after_step`, or at most `max_points` evenly spaced ones, and their validations."""
+        query = {"max_points": max_points, "page_token": after_step or None}
         steps, validations = Spool[StepRecord](), Spool[Validation]()
-        for page in self._transport.pages(_path(job, "/history"), {"max_points": max_points}):
+        for page in self._transport.pages(_path(job, "/history"), query):
             for step in page["steps"]:
                 steps.append(decode(StepRecord, step))
             for validation in page["validations"]:

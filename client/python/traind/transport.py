@@ -26,7 +26,7 @@ class Transport:
         return json.loads(b"".join(self.stream(method, path, query, **options)))
 
     def pages(self, path: str, query: Mapping[str, object]) -> Iterator[dict[str, Any]]:
-        token = None
+        token = query.get("page_token")
         while token != "":
             page = self.call("GET", path, {**query, "page_token": token})
             token = page["next_page_token"]
