@@ -173,6 +173,14 @@ Daemon::Options options_from(const Flags& flags) {
   return options;
 }
 
+// A service's user may have no home, under which workers would keep the hub's models. This comes before any thread.
+void cache_hub_without_home(const StateFolder& folder) {
+  const std::string home = environment_variable("HOME");
+  if ((home.empty() || home == "/") && environment_variable("XDG_CACHE_HOME").empty()) {
+    ::setenv("XDG_CACHE_HOME", folder.cache().c_str(), 1);
+  }
+}
+
 // Makes SIGTERM and SIGINT readable instead of fatal. Threads inherit this, so it comes before any of them.
 File catch_stop_signals() {
   std::signal(SIGPIPE, SIG_IGN);
@@ -209,6 +217,7 @@ void serve(const Flags& flags) {
   if (flags.cache_limit) cache_limit = about("--cache-limit", [&] { return parse_bytes(*flags.cache_limit); });
   StateFolder folder(flags.state_dir.empty() ? default_state_directory() : fs::path(flags.state_dir), cache_limit);
   if (flags.tls_key) folder.add_secret(*flags.tls_key);
+  cache_hub_without_home(folder);
   // A private daemon may only be answering a query, and does not know what limit the last daemon had.
   if (!options.is_private) folder.trim_cache();
   start_log(options.is_private ? folder.daemon_log() : fs::path());

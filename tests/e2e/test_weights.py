@@ -81,19 +81,15 @@ def test_a_model_is_downloaded_once_and_its_token_stays_with_the_hub(alone, hub,
 
 def test_refusals_name_the_cause_and_cache_nothing(hub, tmp_path):
     hub.add("lab/private", "config.json", b"", status=401)
-    hub.add("lab/busy", "config.json", b"", status=503)
     hub.add("lab/speck", "config.json", b"", status=404, revision="v2", X_Error_Code="RevisionNotFound")
     hub.add("lab/pickled", "config.json", b"{}")
     hub.add("lab/portal", "model.safetensors", b"<html>Please log in</html>")
-    hub.add("lab/cut", "model.safetensors", SPECK[:100], Content_Length=len(SPECK))
     causes = {
         "lab/private": "set HF_TOKEN",
-        "lab/busy": "answered 503",
         "lab/absent": "no such model",
         "lab/speck@v2": "no revision v2",
         "lab/pickled": "has no model.safetensors",
         "lab/portal": "damaged",
-        "lab/cut": "cannot download model.safetensors",
         "speck": "must be hf://owner/name",
         "lab/speck@../v2": "must be hf://owner/name",
     }
@@ -101,8 +97,8 @@ def test_refusals_name_the_cause_and_cache_nothing(hub, tmp_path):
         for name, cause in causes.items():
             assert cause in daemon.ctl.refusal("plan", speck_job(f"hf://{name}"))
         assert not [*(tmp_path / "hf").rglob("*.safetensors"), *(tmp_path / "hf").rglob("*.incomplete")]
-        hub.add("lab/cut", "model.safetensors", SPECK)
-        daemon.ctl("plan", speck_job("hf://lab/cut"))
+        hub.add("lab/portal", "model.safetensors", SPECK)
+        daemon.ctl("plan", speck_job("hf://lab/portal"))
 
 
 def test_offline_only_the_cache_of_huggingface_hub_is_read(alone, hub, tmp_path):

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <filesystem>
 #include <map>
 #include <string>
-
-#include "base/file.h"
 
 namespace traind {
 
@@ -14,16 +14,20 @@ struct DownloadRequest {
   int64_t most_bytes = 0;
   // How long the server may stay silent.
   int64_t patience_seconds = 0;
+  // How often in a row it is sent again after a failure that may pass. One that brought new bytes is not counted.
+  int retries = 0;
 };
 
 struct DownloadResponse {
+  // 200 once the file is whole, even if it came in parts.
   long status = 0;
   // By lower-case name. Across redirects, the first value counts.
   std::map<std::string, std::string> headers;
 };
 
-// Streams the body of a GET into `file`, unless the status is an error's. Follows the proxy and certificate settings
-// of the environment. Throws kFailedPrecondition if there is no answer, or only part of one.
-DownloadResponse download(const DownloadRequest& request, File& file);
+// Streams the body of a GET into `file` and syncs it, unless the status is an error's. It goes on from what an earlier
+// call left there, if the server still has the same version, which is noted beside the file. Follows the proxy and
+// certificate settings of the environment. Throws kFailedPrecondition if there is no answer, or only part of one.
+DownloadResponse download(const DownloadRequest& request, const std::filesystem::path& file);
 
 }  // namespace traind

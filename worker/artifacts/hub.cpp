@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -11,6 +10,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "engine/checkpoint/safetensors.h"
 #include "worker/artifacts/download.h"
@@ -22,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kDefaultPatienceSeconds = 30;
+constexpr int kRetries = 4;
 constexpr size_t kMaxNameBytes = 96;
 
 struct HubFile {
@@ -86,13 +87,7 @@ std::vector<std::string> steps_of(std::string_view path) {
   return steps;
 }
 
-// A file on its way into the cache. What a killed worker leaves of one, the next download overwrites.
-struct Partial {
-  ~Partial() { ::unlink(path.c_str()); }
-
-  fs::path path;
-};
-
+// One revision of a model. The revision's reference in the cache moves only in move_reference().
 class Repository {
  public:
   explicit Repository(std::string_view address) {
@@ -107,7 +102,11 @@ class Repository {
     const fs::path cache = variable_or("HF_HUB_CACHE", hub_home() / "hub");
     folder_ = cache / fmt::format("models--{}--{}", name_[0], name_[1]);
     work_folder_ = cache / ".locks" / folder_.filename();
+    snapshot_ = referenced_snapshot();
   }
+
+  // The commit of the file that came last, or else the one that the cache refers to.
+  const std::string& snapshot() const { return snapshot_; }
 
   fs::path path_of(const HubFile& file) const { return folder_ / "snapshots" / snapshot() / file.name; }
   bool has(const HubFile& file) const { return fs::exists(path_of(file)); }
@@ -119,18 +118,22 @@ class Repository {
   }
 
   // False if the hub does not have the file.
-  bool fetch(const HubFile& file) const {
+  bool fetch(const HubFile& file, int retries = kRetries) {
     if (has(file)) return true;
     if (is_offline()) {
       fail(ErrorCode::kFailedPrecondition, "its {} is not in the cache, {}, and HF_HUB_OFFLINE is set", file.name,
            folder_.parent_path().string());
     }
-    fs::create_directories(work_folder_);
-    const File turn = File::open(work_folder_ / "traind.lock", O_RDWR | O_CREAT);
-    ::flock(turn.descriptor(), LOCK_EX);
-    if (has(file)) return true;
-    const Partial partial{work_folder_ / "traind.incomplete"};
-    return download_through(partial.path, file);
+    take_turn();
+    return has(file) || download_into_cache(file, retries);
+  }
+
+  void move_reference() const {
+    if (turn_.descriptor() < 0 || snapshot_ == read_line(reference())) return;
+    File pointer = File::open(work_folder_ / "traind.reference", O_WRONLY | O_CREAT | O_TRUNC);
+    pointer.write(std::as_bytes(std::span(snapshot_)));
+    pointer.sync();
+    publish(pointer.path(), reference());
   }
 
  private:
@@ -138,12 +141,20 @@ class Repository {
   fs::path absence_marker(const HubFile& file) const { return folder_ / ".no_exist" / snapshot() / file.name; }
 
   // The revision's commit. Mirrors do not all tell it, and then the revision's own name serves.
-  std::string snapshot() const {
+  std::string referenced_snapshot() const {
     const std::string commit = read_line(reference());
     return is_plain_name(commit) ? commit : fmt::to_string(fmt::join(revision_, "--"));
   }
 
-  bool download_through(const fs::path& partial, const HubFile& file) const {
+  void take_turn() {
+    if (turn_.descriptor() >= 0) return;
+    fs::create_directories(work_folder_);
+    turn_ = File::open(work_folder_ / "traind.lock", O_RDWR | O_CREAT);
+    ::flock(turn_.descriptor(), LOCK_EX);
+    snapshot_ = referenced_snapshot();  // Another process may have fetched the model meanwhile.
+  }
+
+  bool download_into_cache(const HubFile& file, int retries) {
     std::string endpoint = variable_or("HF_ENDPOINT", "https://huggingface.co");
     while (endpoint.ends_with('/')) endpoint.pop_back();
     const DownloadRequest request{
@@ -152,27 +163,22 @@ class Repository {
         .token = hub_token(),
         .most_bytes = file.most_bytes,
         .patience_seconds =
-            parse_count(environment_variable("HF_HUB_DOWNLOAD_TIMEOUT")).value_or(kDefaultPatienceSeconds)};
-    File body = File::open(partial, O_RDWR | O_CREAT | O_TRUNC);
+            parse_count(environment_variable("HF_HUB_DOWNLOAD_TIMEOUT")).value_or(kDefaultPatienceSeconds),
+        .retries = retries};
+    const fs::path partial = work_folder_ / fmt::format("traind.{}.incomplete", file.name);
     DownloadResponse response =
-        about(fmt::format("cannot download {}", file.name), [&] { return download(request, body); });
+        about(fmt::format("cannot download {}", file.name), [&] { return download(request, partial); });
     if (response.status != 200) {
       explain_refusal(response, !request.token.empty());
       return false;
     }
-    body.sync();
-    if (!file.is_sound(std::move(body))) {
+    if (!file.is_sound(File::open(partial, O_RDONLY))) {
+      fs::remove(partial);
       fail(ErrorCode::kFailedPrecondition,
            "what the hub sent as {} is damaged, or is something else; check HF_ENDPOINT", file.name);
     }
-    const std::string& told = response.headers["x-repo-commit"];
-    const std::string commit = is_plain_name(told) ? told : snapshot();
-    publish(partial, folder_ / "snapshots" / commit / file.name);
-
-    File pointer = File::open(partial, O_WRONLY | O_CREAT | O_TRUNC);
-    pointer.write(std::as_bytes(std::span(commit)));
-    pointer.sync();
-    publish(partial, reference());
+    if (const std::string& told = response.headers["x-repo-commit"]; is_plain_name(told)) snapshot_ = told;
+    publish(partial, path_of(file));
     return true;
   }
 
@@ -200,37 +206,57 @@ class Repository {
   std::vector<std::string> revision_;
   fs::path folder_;
   fs::path work_folder_;
+  std::string snapshot_;
+  File turn_;  // Locked from the first download on.
 };
 
 // Transformers caches a model without it, unless its image processor is used too.
-void fetch_preprocessor(const Repository& repository) {
+void fetch_preprocessor(Repository& repository) {
   if (!repository.has(kConfig) || repository.is_known_to_lack(kPreprocessor) || is_offline()) return;
   const ConfigFile config(kConfigFile, File::open(repository.path_of(kConfig), O_RDONLY));
   if (!is_built_in_type(transformers_type(config))) return;
-  if (!repository.fetch(kPreprocessor)) return repository.note_lack(kPreprocessor);
-  repository.fetch(kConfig);  // The revision may have moved on since that was cached.
+  if (!repository.fetch(kPreprocessor)) repository.note_lack(kPreprocessor);
 }
 
-HubModel fetch_model(const Repository& repository) {
-  HubModel model{.why_no_config = "it has no config.json"};
-  bool lacks_config = false;
-  try {
-    lacks_config = !repository.is_known_to_lack(kConfig) && !repository.fetch(kConfig);
-  } catch (const Error& error) {
-    if (!repository.has(kWeights)) throw;  // timm caches the weights alone.
-    model.why_no_config = error.what();
-  }
-  fetch_preprocessor(repository);
-  if (!repository.fetch(kWeights)) {
-    refuse("the hub answered 404: {}", lacks_config
-                                           ? "there is no such model, or it has no model.safetensors; check its name"
-                                           : "the model has no model.safetensors, and no other format is read");
-  }
-  if (lacks_config) repository.note_lack(kConfig);
-  model.weights = repository.path_of(kWeights);
+HubModel files_of(const Repository& repository, std::string why_no_config) {
+  HubModel model{.weights = repository.path_of(kWeights), .why_no_config = std::move(why_no_config)};
   if (repository.has(kConfig)) model.config = repository.path_of(kConfig);
   if (repository.has(kPreprocessor)) model.preprocessor = repository.path_of(kPreprocessor);
   return model;
+}
+
+// All files are of one commit, though the revision may move on between any two.
+void fetch_snapshot(Repository& repository) {
+  constexpr int kMostCommits = 4;
+  bool lacks_config = false;
+  for (int round = 0; round < kMostCommits; ++round) {
+    const std::string snapshot = repository.snapshot();
+    // With the weights at hand, every worker of a machine without a network would wait through the retries.
+    const int retries = repository.has(kWeights) ? 0 : kRetries;
+    lacks_config = lacks_config || (!repository.is_known_to_lack(kConfig) && !repository.fetch(kConfig, retries));
+    fetch_preprocessor(repository);
+    if (!repository.fetch(kWeights)) {
+      refuse("the hub answered 404: {}", lacks_config
+                                             ? "there is no such model, or it has no model.safetensors; check its name"
+                                             : "the model has no model.safetensors, and no other format is read");
+    }
+    if (repository.snapshot() != snapshot) continue;
+    if (lacks_config) repository.note_lack(kConfig);
+    return repository.move_reference();
+  }
+  fail(ErrorCode::kFailedPrecondition, "its revision keeps moving; name a commit, as in hf://owner/name@COMMIT");
+}
+
+HubModel fetch_model(std::string_view address) {
+  try {
+    Repository repository(address);
+    fetch_snapshot(repository);
+    return files_of(repository, "it has no config.json");
+  } catch (const Error& error) {
+    const Repository cached(address);
+    if (!cached.has(kWeights) || cached.has(kConfig)) throw;
+    return files_of(cached, error.what());  // timm caches the weights alone.
+  }
 }
 
 }  // namespace
@@ -238,7 +264,7 @@ HubModel fetch_model(const Repository& repository) {
 HubModel fetch_from_hub(std::string_view address) {
   return about(address, [&] {
     try {
-      return fetch_model(Repository(address));
+      return fetch_model(address);
     } catch (const fs::filesystem_error& error) {
       fail(ErrorCode::kFailedPrecondition,
            "cannot cache it in {}: {}; set HF_HOME to a folder that the daemon can write", error.path1().string(),

@@ -19,7 +19,8 @@ struct HubModel {
 };
 
 // Downloads what the cache lacks of "hf://owner/name[@revision]". A file enters the cache whole or not at all, and
-// several processes may ask at once. What is cached is never asked for again, so all workers of a job see one model.
+// several processes may ask at once. A download that broke off is resumed.
+// What is cached is never asked for again, so all workers of a job see one model.
 HubModel fetch_from_hub(std::string_view address);
 
 }  // namespace traind

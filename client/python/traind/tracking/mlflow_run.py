@@ -50,7 +50,7 @@ class MlflowRun:
     def add(self, rows: Iterable[Row]) -> None:
         batch: list[Metric] = []
         for row in rows:
-            points = {}
+            points: dict[str, float] = {}
             if row.step > self.last_step:
                 points |= row.training
                 self.last_step = row.step
