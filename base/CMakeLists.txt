@@ -1,6 +1,6 @@
 traind_library(base
   SOURCES address.cpp bucket_uri.cpp cache_counts.cpp cache_entries.cpp cache_hold.cpp cache_ledger.cpp hold_file.cpp
-          channel_files.cpp data_cache.cpp device_name.cpp environment.cpp file.cpp mask_names.cpp
+          cgroup.cpp channel_files.cpp cores.cpp data_cache.cpp device_name.cpp environment.cpp file.cpp host.cpp mask_names.cpp
           path_pattern.cpp scratch_folder.cpp text.cpp utf8.cpp wide_folders.cpp
   PUBLIC fmt::fmt)
 target_compile_definitions(traind_base PUBLIC TRAIND_VERSION="${PROJECT_VERSION}")

@@ -46,7 +46,7 @@ spec:
           resources:
             limits:
               cpu: "8"
-              memory: 32Gi # The daemon reads this limit, and admits only the jobs that fit.
+              memory: 32Gi # The daemon reads both limits, and admits only the jobs that fit.
               nvidia.com/gpu: "1" # Or amd.com/gpu with the ROCm image; or neither.
           startupProbe:
             httpGet: {path: /healthz, port: http, scheme: HTTPS}

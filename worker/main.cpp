@@ -6,7 +6,6 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/create_channel_posix.h>
 #include <malloc.h>
-#include <sched.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -27,8 +26,10 @@
 #include "proto/status.h"
 #include "traind/internal/worker.grpc.pb.h"
 #include "worker/device/probe.h"
+#include "worker/device/threads.h"
 #include "worker/inference/queries.h"
 #include "worker/link/log.h"
+#include "worker/link/slurm_rank.h"
 #include "worker/plan/draft.h"
 #include "worker/selftest/command.h"
 #include "worker/train/profile.h"
@@ -64,6 +65,7 @@ class Link final : public Reporter {
   }
 
   const DaemonMessage& task() const { return task_; }
+  void suspend() { suspend_ = true; }
   bool suspend_requested() override { return suspend_; }
 
   void send(const WorkerMessage& message) override {
@@ -158,11 +160,6 @@ void bound_the_heap() {
   ::mallopt(M_MMAP_THRESHOLD, 256 << 10);
 }
 
-int allowed_cores() {
-  cpu_set_t cores;
-  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 WorkerMessage failure(ErrorCode code, const std::string& message) {
   WorkerMessage outcome;
   outcome.mutable_failure()->set_code(to_status_code(code));
@@ -221,10 +218,11 @@ WorkerMessage perform(Link& link, int cores) {
 
 [[noreturn]] void work_as_child(const std::string& descriptor, const std::string& ticket) {
   Link link(grpc::CreateInsecureChannelFromFd("daemon", std::stoi(descriptor)), ticket);
-  link.conclude(perform(link, allowed_cores()));
+  link.conclude(perform(link, limit_threads()));
 }
 
 [[noreturn]] void work_under_slurm(const std::string& daemon, const std::string& ticket_file) {
+  slurm::prepare_rank(ticket_file);
   const std::string ticket = File::open(ticket_file, O_RDONLY).read_all() + "." + environment_variable("SLURM_PROCID");
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -232,9 +230,13 @@ WorkerMessage perform(Link& link, int cores) {
     return Link(grpc::CreateCustomChannel(daemon, grpc::InsecureChannelCredentials(), arguments), ticket,
                 environment_variable("SLURMD_NODENAME"));
   });
-  // Slurm need not confine a task to the cores that it gives it.
-  const int64_t cores = parse_count(environment_variable("SLURM_CPUS_PER_TASK")).value_or(allowed_cores());
-  link.conclude(perform(link, static_cast<int>(cores)));
+  std::thread([&link] { slurm::await_end([&] { link.suspend(); }); }).detach();
+  if (const std::optional<std::string> shortfall = slurm::memory_shortfall(link.task().train())) {
+    WorkerMessage message;
+    message.set_warning(*shortfall);
+    link.send(message);
+  }
+  link.conclude(perform(link, limit_threads()));
 }
 
 }  // namespace
@@ -246,7 +248,10 @@ int main(int argc, char** argv) {
     return arguments.size() == 4 && arguments[0] == first && arguments[2] == second;
   };
   const bool is_child = has_flags("--channel-fd", "--ticket");
-  if (!is_child && !has_flags("--daemon", "--ticket-file")) return traind::selftest::run_command(argc, argv);
+  if (!is_child && !has_flags("--daemon", "--ticket-file")) {
+    traind::limit_threads();
+    return traind::selftest::run_command(argc, argv);
+  }
   traind::bound_the_heap();
   std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails like any other.
   try {

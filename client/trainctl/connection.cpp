@@ -87,9 +87,8 @@ void Connection::connect() {
 
 // Finds a daemon that keeps its state elsewhere, such as a system service. Only $TRAIND_TOKEN could open it.
 bool Connection::connect_to_default_port() {
-  if (!is_default_state_directory_ || environment_variable("TRAIND_TOKEN").empty() || find_daemon(state_directory_)) {
-    return false;
-  }
+  if (!is_default_state_directory_ || environment_variable("TRAIND_TOKEN").empty()) return false;
+  if (const auto daemon = find_daemon(state_directory_); daemon && daemon->other_host.empty()) return false;
   attach(kDefaultAddress, named_trust_);
   if (!client_->is_reachable()) return false;
   named_address_ = kDefaultAddress;
@@ -102,6 +101,7 @@ bool Connection::connect_or_start() {
   const File turn = may_start ? take_turn(state_directory_) : File();
   const std::optional<LocalDaemon> daemon =
       may_start ? find_daemon(state_directory_) : await_lasting_daemon(state_directory_);
+  if (daemon && !daemon->other_host.empty()) refuse_other_host(*daemon, state_directory_);
   const bool can_share = purpose_ != Purpose::kPlan && purpose_ != Purpose::kRun && purpose_ != Purpose::kSubmit;
   is_shared_ = daemon && daemon->is_private && can_share;
   if (daemon && (!daemon->is_private || can_share)) {
@@ -137,6 +137,7 @@ void Connection::start_own_daemon() {
   }
   const std::optional<LocalDaemon> daemon = find_daemon(state_directory_);
   if (!daemon) fail(ErrorCode::kUnavailable, "the private daemon ended; see {}/daemon.log", state_directory_.string());
+  if (!daemon->other_host.empty()) refuse_other_host(*daemon, state_directory_);
   attach(*daemon);
 }
 
@@ -150,6 +151,7 @@ bool Connection::reconnect(Patience patience, const std::stop_token& stop) {
     if (is_shared_ || !named_address_.empty()) {
       connect();
     } else if (const auto daemon = find_daemon(state_directory_)) {
+      if (!daemon->other_host.empty()) refuse_other_host(*daemon, state_directory_);
       // No private daemon is started here: it would lock out the one that is coming back.
       attach(*daemon);
       is_shared_ = daemon->is_private;

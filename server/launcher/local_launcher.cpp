@@ -16,12 +16,21 @@ using internal::DaemonMessage;
 
 constexpr auto kExitGrace = 2s;
 
+// A CPU quota limits time and reserves no core. If every container on a host took the first cores, they would all meet
+// there. So under a quota, only the number of a device's cores counts.
+std::vector<int> affinity_for(const v1::Device& device) {
+  std::vector<int> allowed = allowed_cores();
+  if (usable_cores() < std::ssize(allowed)) return allowed;
+  return {device.cores().begin(), device.cores().end()};
+}
+
 // One worker, and the thread that passes on what it prints.
 class Child {
  public:
   Child(std::vector<std::string> command, const v1::Device& device, const File& channel, Ends pipe,
         const Launcher::Output& output, const std::function<void()>& on_exit)
-      : process_(std::move(command), std::span(device.cores().data(), device.cores_size()), pipe.child, channel),
+      : process_(std::move(command), affinity_for(device), pipe.child, channel,
+                 worker_environment(device.cores_size())),
         output_tail_(std::async(std::launch::async, relay, std::move(pipe.own), output, on_exit)) {}
   ~Child() { kill(); }
 

@@ -12,7 +12,6 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
-#include <string_view>
 #include <system_error>
 
 #include "base/error.h"
@@ -21,18 +20,10 @@
 namespace traind {
 namespace {
 
-std::vector<char*> worker_environment() {
-  std::vector<char*> kept;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!std::string_view(*entry).starts_with("TRAIND_TOKEN=")) kept.push_back(*entry);
-  }
-  // By default OpenMP's threads spin for milliseconds at each kernel's end. Beside any other busy program, that takes
-  // the core from the very thread that they wait for. It reads this only at start-up, and the user's own entry comes
-  // first.
-  static std::string short_spin = "GOMP_SPINCOUNT=2000";
-  kept.push_back(short_spin.data());
-  kept.push_back(nullptr);
-  return kept;
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  for (size_t i = 0; i < texts.size(); ++i) pointers[i] = texts[i].data();
+  return pointers;
 }
 
 // What a child is started with.
@@ -96,12 +87,11 @@ Ends make_socket_pair() {
   return ends_from(::socketpair(AF_UNIX, kAsGrpcNeeds, 0, descriptors.data()), descriptors);
 }
 
-Process::Process(std::vector<std::string> command, std::span<const int> cores, const File& output,
-                 const File& channel) {
-  std::vector<char*> arguments(command.size() + 1);
-  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
-  const std::vector<char*> environment = worker_environment();
-  Spawn spawn{arguments.data(), environment.data(), output.descriptor(), channel.descriptor()};
+Process::Process(std::vector<std::string> command, std::span<const int> cores, const File& output, const File& channel,
+                 Environment environment) {
+  const std::vector<char*> arguments = pointers_to(command);
+  const std::vector<char*> entries = pointers_to(environment);
+  Spawn spawn{arguments.data(), entries.data(), output.descriptor(), channel.descriptor()};
   for (const int core : cores) CPU_SET(core, &spawn.cores);
   pid_ = start(spawn);
 }
@@ -134,10 +124,11 @@ std::string Process::reap() {
               : fmt::format("was killed by signal {}", signal);
 }
 
-std::string output_of(std::vector<std::string> command, std::chrono::seconds timeout) {
+std::string output_of(std::vector<std::string> command, std::chrono::seconds timeout, Environment environment) {
   const std::string name = command[0];
   Ends pipe = make_pipe();
-  Process process(std::move(command), allowed_cores(), pipe.child, File::open("/dev/null", O_RDONLY));
+  Process process(std::move(command), allowed_cores(), pipe.child, File::open("/dev/null", O_RDONLY),
+                  std::move(environment));
   pipe.child = {};
   std::string printed;
   std::array<char, 4096> buffer;
@@ -151,18 +142,6 @@ std::string output_of(std::vector<std::string> command, std::chrono::seconds tim
   const std::string end = process.reap();
   if (!process.succeeded()) fail(ErrorCode::kUnavailable, "{} {}: {}", name, end, trimmed(printed));
   return printed;
-}
-
-std::vector<int> allowed_cores() {
-  cpu_set_t set;
-  if (::sched_getaffinity(0, sizeof set, &set) != 0) {
-    fail(ErrorCode::kInternal, "cannot list the cores: {}", std::generic_category().message(errno));
-  }
-  std::vector<int> cores;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &set)) cores.push_back(core);
-  }
-  return cores;
 }
 
 }  // namespace traind

@@ -9,12 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "base/cores.h"
 #include "base/file.h"
+#include "server/launcher/environment.h"
 
 namespace traind {
 
-// A child process in a session of its own, so that a terminal's Ctrl-C does not reach it. It inherits neither the
-// daemon's token nor any descriptor that is not named here. Destroying this object kills the child and waits for it.
+// A child process in a session of its own, so that a terminal's Ctrl-C does not reach it. It inherits no
+// descriptor that is not named here. Destroying this object kills the child and waits for it.
 // The kernel also kills the child when the thread that started it ends, and so whenever the daemon dies.
 class Process {
  public:
@@ -22,7 +24,8 @@ class Process {
   static constexpr int kChannelDescriptor = 3;
 
   // A bare name is looked for on the PATH. `output` becomes its standard output and error.
-  Process(std::vector<std::string> command, std::span<const int> cores, const File& output, const File& channel);
+  Process(std::vector<std::string> command, std::span<const int> cores, const File& output, const File& channel,
+          Environment environment = child_environment());
   ~Process();
 
   // Signals the child's process group. Thread-safe. Does nothing once the child has been reaped.
@@ -52,9 +55,6 @@ Ends make_socket_pair();
 
 // Runs a program to its end, and returns what it printed on both streams. Throws kUnavailable if it is silent for
 // `timeout`, or with its output if it fails.
-std::string output_of(std::vector<std::string> command, std::chrono::seconds timeout);
-
-// The cores that the calling thread may run on.
-std::vector<int> allowed_cores();
+std::string output_of(std::vector<std::string> command, std::chrono::seconds timeout, Environment environment);
 
 }  // namespace traind

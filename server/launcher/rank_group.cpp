@@ -63,6 +63,7 @@ class RankGroup final : public Worker {
 
   void suspend() override {
     if (processes_->delay()) return kill();
+    processes_->expect_exit();
     DaemonMessage order;
     order.mutable_suspend();
     router_->send(order);
@@ -129,6 +130,7 @@ class RankGroup final : public Worker {
     if (blame == Blame::kFailed && end.message->has_failure()) {
       end.message->mutable_failure()->mutable_message()->insert(0, fmt::format("rank {}: ", end.rank));
     }
+    if (blame == Blame::kLeaderFinished && !end.message->finished().suspended()) processes_->expect_exit();
     if (blame > blame_) {
       blame_ = blame;
       verdict_ = std::move(end);

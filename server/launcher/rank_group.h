@@ -10,11 +10,14 @@ class Processes {
  public:
   virtual ~Processes() = default;
 
-  // Why the processes have not been started yet, or nothing once they have.
+  // Why the processes have not been started yet or are suspended, or nothing while they run.
   virtual std::optional<std::string> delay() { return std::nullopt; }
 
   // Thread-safe, and does not wait.
   virtual void kill() = 0;
+
+  // Thread-safe. The work is done, or the daemon has asked for a stop, so wait() need not learn why they ended.
+  virtual void expect_exit() {}
 
   // See the methods of the same names in Worker.
   virtual int64_t resident_bytes() const { return 0; }
@@ -26,7 +29,7 @@ class Processes {
   };
 
   // Gives the processes a moment to exit, then kills them. Returns how `rank` ended. Throws if the launch failed in a
-  // way that a retry would not fix.
+  // way that a retry would not fix, and PreemptedByCluster if it was preempted.
   virtual ProcessExit wait(int rank) = 0;
 };
 

@@ -59,6 +59,7 @@ bool Router::serve(int rank, const internal::Hello& hello, const Call& call) {
     const bool is_read = call.read(message);
     has_ended = !is_read || is_outcome(message);
     std::unique_lock hearing(mutex_);
+    heard_time_ = std::chrono::steady_clock::now();
     // Only predictions can come faster than the daemon deals with them.
     if (message.has_predictions()) taken_.wait(hearing, [&] { return events_.size() < kMostEvents || is_closed_; });
     if (has_ended) line.call = nullptr;
@@ -121,6 +122,11 @@ std::optional<Router::Event> Router::receive(std::chrono::milliseconds timeout) 
 int Router::attached_count() const {
   const std::lock_guard lock(mutex_);
   return attached_count_;
+}
+
+std::chrono::steady_clock::duration Router::silence() const {
+  const std::lock_guard lock(mutex_);
+  return std::chrono::steady_clock::now() - heard_time_;
 }
 
 class WorkerServer::Service final : public internal::Supervisor::Service {

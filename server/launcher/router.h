@@ -55,6 +55,8 @@ class Router {
 
   std::optional<Event> receive(std::chrono::milliseconds timeout);
   int attached_count() const;
+  // The time since any rank last sent anything.
+  std::chrono::steady_clock::duration silence() const;
 
  private:
   struct Line {
@@ -76,6 +78,7 @@ class Router {
   // Every message given to send(). A deque keeps their addresses stable.
   std::deque<internal::DaemonMessage> orders_;
   int attached_count_ = 0;
+  std::chrono::steady_clock::time_point heard_time_ = std::chrono::steady_clock::now();
   bool is_closed_ = false;
 };
 

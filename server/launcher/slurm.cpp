@@ -14,25 +14,37 @@ namespace {
 // Slurm's commands give up on a silent controller by themselves, after about half of this.
 constexpr std::chrono::seconds kDeadline{30};
 
+std::string run(std::vector<std::string> command) {
+  return trimmed(output_of(std::move(command), kDeadline, slurm_environment()));
+}
+
 }  // namespace
 
-NodeSize largest_node() {
-  NodeSize largest;
-  std::istringstream lines(output_of({"sinfo", "--noheader", "--exact", "--format=%c %m"}, kDeadline));
+std::vector<NodeGroup> node_groups() {
+  std::vector<NodeGroup> groups;
+  std::istringstream lines(run({"sinfo", "--noheader", "--all", "--exact", "--format=%P %D %c %B %m %G"}));
   for (std::string line; std::getline(lines, line);) {
-    int64_t cpus = 0;
+    NodeGroup group;
+    std::string partitions_cpus;  // Or "UNLIMITED".
     int64_t mebibytes = 0;
-    std::istringstream(line) >> cpus >> mebibytes;
-    largest.cpus = std::max(largest.cpus, cpus);
-    if (mebibytes > 1) largest.memory_bytes = std::max(largest.memory_bytes, mebibytes << 20);  // 1 is the default.
+    std::istringstream fields(line);
+    if (!(fields >> group.partition >> group.nodes >> group.cpus >> partitions_cpus >> mebibytes)) continue;
+    group.is_default = group.partition.ends_with('*');
+    if (group.is_default) group.partition.pop_back();
+    group.cpus = std::min(group.cpus, parse_count(partitions_cpus).value_or(group.cpus));
+    group.has_known_memory = mebibytes > 1;  // 1 is the default.
+    std::string resources;
+    fields >> resources;
+    group.has_gpus = resources.find("gpu") != std::string::npos;
+    groups.push_back(std::move(group));
   }
-  return largest;
+  return groups;
 }
 
 std::string submit(const std::vector<std::string>& sbatch_arguments) {
   std::vector<std::string> command{"sbatch", "--parsable"};
   command.insert(command.end(), sbatch_arguments.begin(), sbatch_arguments.end());
-  const std::string printed = trimmed(output_of(std::move(command), kDeadline));
+  const std::string printed = run(std::move(command));
   const std::string last_line = printed.substr(printed.rfind('\n') + 1);  // Warnings come first.
   std::string id = last_line.substr(0, last_line.find(';'));
   if (!parse_count(id)) fail(ErrorCode::kUnavailable, "sbatch gave no job id: {}", printed);
@@ -52,7 +64,7 @@ bool JobState::has_ended() const {
 JobState state_of(const std::string& id) {
   std::string printed;
   try {
-    printed = trimmed(output_of({"squeue", "--noheader", "--states=all", "--format=%T %r", "--jobs=" + id}, kDeadline));
+    printed = run({"squeue", "--noheader", "--states=all", "--format=%T %r", "--jobs=" + id});
   } catch (const Error& error) {
     if (std::string_view(error.what()).find("Invalid job id") == std::string_view::npos) throw;
   }
@@ -60,6 +72,6 @@ JobState state_of(const std::string& id) {
   return {line.substr(0, line.find(' ')), line.substr(line.find(' ') + 1)};
 }
 
-void cancel_by_name(const std::string& name) { output_of({"scancel", "--quiet", "--name=" + name}, kDeadline); }
+void cancel_by_name(const std::string& name) { run({"scancel", "--quiet", "--name=" + name}); }
 
 }  // namespace traind::slurm

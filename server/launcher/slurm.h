@@ -1,7 +1,7 @@
 #pragma once
 
 // Slurm's own commands, which must be on the PATH. Each has a deadline, and throws kUnavailable with what it printed if
-// it fails. No shell sees their arguments.
+// it fails. No shell sees their arguments, and their environment has no secrets.
 
 #include <cstdint>
 #include <string>
@@ -9,12 +9,16 @@
 
 namespace traind::slurm {
 
-// The most CPUs and the most memory that any node has.
-struct NodeSize {
-  int64_t cpus = 1;
-  int64_t memory_bytes = 0;  // 0 where Slurm has not been told.
+// Nodes of one partition that are alike.
+struct NodeGroup {
+  std::string partition;
+  bool is_default = false;  // Of the partition.
+  int64_t nodes = 0;
+  int64_t cpus = 0;  // The most that the partition's jobs may take of a node.
+  bool has_known_memory = false;
+  bool has_gpus = false;
 };
-NodeSize largest_node();
+std::vector<NodeGroup> node_groups();
 
 // Runs sbatch, and returns Slurm's id for the job.
 std::string submit(const std::vector<std::string>& sbatch_arguments);

@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -7,8 +6,12 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/host.h"
+#include "server/launcher/environment.h"
+#include "server/launcher/preempted.h"
 #include "server/launcher/rank_group.h"
 #include "server/launcher/slurm.h"
+#include "server/launcher/slurm_resources.h"
 #include "server/log.h"
 
 namespace traind {
@@ -23,10 +26,12 @@ constexpr auto kLogInterval = 200ms;
 // Others share Slurm's controller, so polling backs off to this interval.
 constexpr auto kLongestPollInterval = 10s;
 constexpr auto kExitGrace = 4s;
-// A GPU's rank has no use for more: this is the most threads that a loader takes.
-constexpr int64_t kMostCpusForGpu = 16;
-// Extra memory to request, for srun and the batch script.
-constexpr int64_t kSpareBytes = 64 << 20;
+// A node that is stuck in its epilog must not hold a job for ever.
+constexpr auto kLongestEpilog = 10min;
+// Ranks send a heartbeat every second, unless Slurm has suspended them.
+constexpr auto kSuspectSilence = 1500ms;
+// Slurm may send it up to a minute earlier still.
+constexpr const char* kSignalBeforeTimeLimit = "--signal=USR1@60";
 
 // Its arguments are the worker's command. Slurm need not confine a task to its cores, so OpenMP is told.
 constexpr std::string_view kScript = R"(#!/bin/sh
@@ -58,23 +63,7 @@ void write_private_file(const fs::path& path, std::string_view text) {
   File::open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600).write(std::as_bytes(std::span(text)));
 }
 
-std::vector<std::string> resources_for(const internal::TrainTask& task) {
-  const slurm::NodeSize node = slurm::largest_node();
-  const int devices = task.spec().devices();
-  const bool on_gpus = task.device().has_gpu();
-  const int64_t most_cpus = on_gpus ? kMostCpusForGpu : task.device().cores_size();
-  std::vector<std::string> options{
-      fmt::format("--nodes={}", task.spec().nodes()), fmt::format("--ntasks-per-node={}", devices),
-      fmt::format("--cpus-per-task={}", std::clamp<int64_t>(node.cpus / devices, 1, most_cpus))};
-  if (on_gpus) options.push_back(fmt::format("--gres=gpu:{}", devices));
-  if (node.memory_bytes > 0) {
-    const int64_t each = on_gpus ? task.planned_host_bytes() : task.planned_bytes();
-    options.push_back(fmt::format("--mem={}M", (devices * each + kSpareBytes) >> 20));
-  }
-  return options;
-}
-
-// One Slurm job. A thread submits it, watches it until all ranks have come, and passes on its log.
+// One Slurm job. A thread submits it, watches it while any rank is not heard from, and passes on its log.
 class Allocation final : public Processes {
  public:
   using Submit = std::function<std::string()>;
@@ -92,21 +81,27 @@ class Allocation final : public Processes {
 
   std::optional<std::string> delay() override {
     const std::lock_guard lock(mutex_);
-    return router_->attached_count() > 0 ? std::nullopt : delay_;
+    if (router_->attached_count() == 0) return delay_;
+    if (!is_suspended_ || router_->silence() < kSuspectSilence) return std::nullopt;
+    return "Slurm has suspended it for another job";
   }
 
   // The ranks exit as their streams end. Slurm is told in wait().
-  void kill() override { is_killed_ = true; }
+  void kill() override { is_killed_ = is_exit_expected_ = true; }
+  void expect_exit() override { is_exit_expected_ = true; }
 
   ProcessExit wait(int /*rank*/) override {
     watcher_ = {};
     if (id_.empty()) fail(ErrorCode::kFailedPrecondition, "Slurm did not take the job: {}", refusal_);
-    const bool is_cancelled_here = is_killed_;
-    const std::string state = await_end(is_cancelled_here);
+    const std::string state = await_end();
     relay_log();
-    if (state == "CANCELLED" && !is_cancelled_here) {
+    if (state == "CANCELLED" && !is_exit_expected_) {
       fail(ErrorCode::kFailedPrecondition,
            "its Slurm job {} was cancelled outside traind; resume the job to go on from its last checkpoint", id_);
+    }
+    if (state == "PREEMPTED" && !is_exit_expected_) {
+      output_(fmt::format("traind: Slurm preempted its job {}\n", id_));
+      throw PreemptedByCluster(fmt::format("Slurm preempted its job {}", id_));
     }
     return {fmt::format("was lost, and Slurm job {} is {}", id_, state.empty() ? "gone" : state), output_tail_};
   }
@@ -123,8 +118,9 @@ class Allocation final : public Processes {
     const Clock::time_point start = Clock::now();
     std::condition_variable_any never;
     for (Clock::time_point next_poll = start; !stop.stop_requested(); relay_log()) {
-      if (const Clock::time_point now = Clock::now();
-          now >= next_poll && router_->attached_count() < router_->ranks()) {
+      const bool lacks_news = router_->attached_count() < router_->ranks() || router_->silence() > kSuspectSilence;
+      if (!lacks_news) is_suspended_ = false;
+      if (const Clock::time_point now = Clock::now(); lacks_news && now >= next_poll) {
         poll();
         next_poll = now + std::clamp<Clock::duration>((now - start) / 10, 1s, kLongestPollInterval);
       }
@@ -138,7 +134,9 @@ class Allocation final : public Processes {
     try {
       const slurm::JobState state = slurm::state_of(id_);
       if (state.is_waiting()) delay = fmt::format("waiting for Slurm to start job {} ({})", id_, state.reason);
-      if (state.has_ended()) router_->close();
+      is_suspended_ = state.name == "SUSPENDED";
+      const bool lacks_ranks = router_->attached_count() < router_->ranks();
+      if (state.has_ended() || (state.name == "COMPLETING" && lacks_ranks)) router_->close();
     } catch (const Error& error) {
       delay = fmt::format("waiting for news of Slurm job {}: {}", id_, error.what());
     }
@@ -146,14 +144,21 @@ class Allocation final : public Processes {
     delay_ = std::move(delay);
   }
 
-  // Returns the last state that was seen.
-  std::string await_end(bool cancels) const {
-    const Clock::time_point deadline = Clock::now() + kExitGrace;
+  // Returns the last state that was seen. Until the nodes' epilogs have run, Slurm says only "COMPLETING", whether the
+  // job was cancelled, was preempted or failed.
+  std::string await_end() const {
+    const Clock::time_point start = Clock::now();
     try {
-      if (cancels) slurm::cancel_by_name(job_name(folder_));
-      for (;; std::this_thread::sleep_for(kLogInterval)) {
+      if (is_killed_) slurm::cancel_by_name(job_name(folder_));
+      while (true) {
         const slurm::JobState state = slurm::state_of(id_);
-        if (state.has_ended() || Clock::now() > deadline) return state.name;
+        const Clock::time_point now = Clock::now();
+        const bool awaits_epilog = state.name == "COMPLETING" && !is_exit_expected_ && now - start < kLongestEpilog;
+        if (state.has_ended() || (!awaits_epilog && now - start > kExitGrace)) return state.name;
+        const Clock::time_point next_poll = now + std::min<Clock::duration>((now - start) / 10, kLongestPollInterval);
+        do {
+          std::this_thread::sleep_for(kLogInterval);
+        } while (Clock::now() < next_poll && !is_exit_expected_);
       }
     } catch (const Error& error) {
       return fmt::format("out of reach ({})", error.what());
@@ -176,6 +181,8 @@ class Allocation final : public Processes {
   const std::shared_ptr<Router> router_;
   const Launcher::Output output_;
   std::atomic<bool> is_killed_ = false;
+  std::atomic<bool> is_exit_expected_ = false;
+  std::atomic<bool> is_suspended_ = false;
   std::mutex mutex_;
   std::optional<std::string> delay_ = "waiting for Slurm to take the job";
 
@@ -189,10 +196,7 @@ class Allocation final : public Processes {
 
 // Where other machines find a server that listens on `host`.
 std::string name_for_others(const std::string& host) {
-  if (host != "0.0.0.0" && host != "[::]") return host;
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
+  return host == "0.0.0.0" || host == "[::]" ? host_name() : host;
 }
 
 class SlurmLauncher final : public Launcher {
@@ -221,12 +225,16 @@ class SlurmLauncher final : public Launcher {
       task.mutable_train()->set_device_lock_file(folder / fmt::format("{}.lock", rank++));
     }
     const auto router = std::make_shared<Router>(std::move(tasks));
-    // Slurm shows a job's arguments to everyone and stores its environment, so the secret goes into a file.
+    // Slurm shows a job's arguments to everyone and stores its environment, so secrets go into files.
     write_private_file(folder / "ticket", worker_server_.expect(router));
+    std::string secrets;
+    for (const std::string& entry : rank_secrets()) secrets += entry + '\0';
+    write_private_file(folder / "secrets", secrets);
     write_private_file(folder / "job.sh", kScript);
 
     const auto submit = [this, first, folder] {
-      std::vector<std::string> arguments = resources_for(first);
+      std::vector<std::string> arguments = slurm::resources_for(first, options_.sbatch_options);
+      arguments.emplace_back(kSignalBeforeTimeLimit);
       arguments.insert(arguments.end(), options_.sbatch_options.begin(), options_.sbatch_options.end());
       arguments.insert(arguments.end(), {"--job-name=" + job_name(folder), "--no-requeue", "--chdir=" + folder.string(),
                                          "--output=" + as_file_pattern(folder / "log"), folder / "job.sh", program_,

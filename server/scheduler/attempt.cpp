@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "proto/tensorboard.h"
 #include "server/job_state.h"
+#include "server/launcher/preempted.h"
 #include "server/log.h"
 #include "server/store/sources.h"
 
@@ -65,6 +66,8 @@ Ending Attempt::run() {
     if (start_worker()) ending = supervise();
   } catch (const OutOfReach& error) {
     ending = {Ending::kOutOfReach, error.what()};
+  } catch (const PreemptedByCluster& error) {
+    ending = {Ending::kInterrupted, error.what()};
   } catch (const std::exception& error) {
     ending = {is_disk_full(error) ? Ending::kDiskFull : Ending::kFailed, error.what()};
   }

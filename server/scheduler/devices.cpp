@@ -5,15 +5,15 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <future>
 #include <set>
 #include <thread>
 
+#include "base/cgroup.h"
+#include "base/cores.h"
 #include "base/device_name.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "server/launcher/process.h"
 #include "server/launcher/query.h"
 #include "server/log.h"
 #include "server/strings.h"
@@ -34,13 +34,18 @@ struct Platform {
 };
 constexpr std::array kPlatforms{Platform{"cuda", "nvidiactl"}, Platform{"hip", "kfd"}};
 
-// Inside a container the group's own folder is mounted as the top one, so every level on the way is read.
-int64_t tightest_limit(fs::path folder, const fs::path& group, const char* file, int64_t limit) {
-  for (const fs::path& level : "." / group.relative_path()) {
-    folder /= level;
-    if (int64_t bytes = 0; std::ifstream(folder / file) >> bytes) limit = std::min(limit, bytes);  // Or "max".
-  }
-  return limit;
+// What a memory limit must leave for the daemon, and for the page cache that data and checkpoints pass through.
+int64_t headroom_under(int64_t limit) {
+  constexpr int64_t kLeastBytes = 128 << 20;
+  constexpr int64_t kMostBytes = int64_t{4} << 30;
+  return std::min(std::clamp(limit / 16, kLeastBytes, kMostBytes), limit / 4);
+}
+
+// The cores that the CPU quota can keep busy, but `least` if there are so many.
+std::vector<int> cores_within_quota(size_t least = 1) {
+  std::vector<int> cores = allowed_cores();
+  cores.resize(std::min(std::max<size_t>(usable_cores(), least), cores.size()));
+  return cores;
 }
 
 // The names in order: cpu alone, or cpu:0 to cpu:N.
@@ -56,7 +61,7 @@ std::vector<std::string> cpu_names(const std::vector<std::string>& names) {
 
 std::vector<v1::Device> split_cpu(const std::vector<std::string>& names, int64_t memory_cap) {
   const std::vector<std::string> cpus = cpu_names(names);
-  const std::vector<int> cores = allowed_cores();
+  const std::vector<int> cores = cores_within_quota(cpus.size());
   if (cpus.size() > cores.size()) {
     refuse("--devices asks for {} CPU devices, and there are only {} cores to split", cpus.size(), cores.size());
   }
@@ -76,7 +81,7 @@ std::vector<v1::Device> split_cpu(const std::vector<std::string>& names, int64_t
 }
 
 void give_all_cores(v1::Device& device) {
-  for (const int core : allowed_cores()) device.add_cores(core);
+  for (const int core : cores_within_quota()) device.add_cores(core);
 }
 
 v1::Device ready_gpu(v1::Device device, const DeviceRequest& request) {
@@ -165,18 +170,9 @@ void log_gpu(const std::string& name, const v1::Gpu& gpu) {
 }  // namespace
 
 int64_t host_memory_bytes(const fs::path& root) {
-  int64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
-  std::ifstream groups(root / "proc/self/cgroup");
-  std::string number;
-  std::string controllers;
-  std::string group;
-  while (std::getline(groups, number, ':') && std::getline(groups, controllers, ':') && std::getline(groups, group)) {
-    if (controllers.empty()) bytes = tightest_limit(root / "sys/fs/cgroup", group, "memory.max", bytes);
-    if (controllers == "memory") {
-      bytes = tightest_limit(root / "sys/fs/cgroup/memory", group, "memory.limit_in_bytes", bytes);
-    }
-  }
-  return bytes;
+  const int64_t physical = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  const std::optional<int64_t> limit = cgroup_memory_bytes(root);
+  return limit ? std::min(physical, *limit - headroom_under(*limit)) : physical;
 }
 
 internal::Probe probe_in_worker(const fs::path& worker_program, const internal::ProbeTask& task,

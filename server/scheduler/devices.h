@@ -47,8 +47,8 @@ FoundDevices find_devices(const DeviceRequest& request, const Prober& probe);
 // Writes the notes to the log, and then each device with its driver, libraries and warnings.
 void log_devices(const FoundDevices& found);
 
-// The machine's memory, or the tightest limit on this process's cgroup (v1 or v2) and its ancestors if that is less.
-// /proc and /sys are looked for under `root`.
+// The memory for workers: the machine's or, if that is less, the cgroup's limit less room for the daemon and page
+// cache. /proc and /sys are looked for under `root`.
 int64_t host_memory_bytes(const std::filesystem::path& root = "/");
 
 }  // namespace traind

@@ -35,7 +35,7 @@ bool has_damaged_database(const StateFolder& folder) {
 }
 
 void set_database_aside(const fs::path& database) {
-  for (const char* suffix : {"-wal", "-shm", ""}) {
+  for (const char* suffix : {"-wal", "-shm", "-journal", ""}) {
     const std::string file = database.string() + suffix;
     if (fs::exists(file)) fs::rename(file, database.string() + ".damaged" + suffix);
   }

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "proto/scores.h"
 #include "proto/stored_spec.h"
+#include "server/store/journal.h"
 #include "server/store/statement.h"
 #include "server/store/upgrade.h"
 
@@ -231,13 +232,15 @@ void record_merit(SQLite::Database& database, const v1::Job& job, const v1::Chec
 }
 
 void migrate(SQLite::Database& database) {
+  prepare_journal(database);
   const size_t found = database.execAndGet("PRAGMA user_version").getUInt();
   if (found > kMigrations.size()) {
     fail(ErrorCode::kFailedPrecondition,
          "{} has schema version {}, and traind {} reads up to version {}; run a newer traind on it",
          database.getFilename(), found, TRAIND_VERSION, kMigrations.size());
   }
-  database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON");
+  choose_journal(database);
+  database.exec("PRAGMA foreign_keys = ON");
   for (size_t version = found; version < kMigrations.size(); ++version) {
     SQLite::Transaction transaction(database);
     database.exec(kMigrations[version].sql);

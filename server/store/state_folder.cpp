@@ -10,6 +10,7 @@
 
 #include "base/cache_usage.h"
 #include "base/error.h"
+#include "base/host.h"
 #include "base/text.h"
 #include "server/log.h"
 #include "server/store/gpu_cache.h"
@@ -47,10 +48,36 @@ void take_lock(const File& lock) {
   while (::flock(lock.descriptor(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK) throw std::system_error(errno, std::generic_category(), lock.path().string());
     if (std::chrono::steady_clock::now() > deadline) {
-      fail(ErrorCode::kFailedPrecondition, "another daemon ({}) is using {}; stop it, or give another --state-dir",
-           lock.read_all(), lock.path().parent_path().string());
+      const fs::path root = lock.path().parent_path();
+      const std::optional<std::string> host = other_host_of(root);
+      fail(ErrorCode::kFailedPrecondition, "another daemon ({}){} is using {}; stop it, or give another --state-dir",
+           lock.read_all(), host ? " on " + *host : "", root.string());
     }
     std::this_thread::sleep_for(20ms);
+  }
+}
+
+// A shared file system may be mounted so that its locks hold only within each machine. Creating a file is atomic there.
+void claim_for_this_host(const fs::path& root) {
+  const fs::path path = root / kHostFile;
+  if (!is_on_shared_file_system(root)) fs::remove(path);  // The lock has shown that its daemon is gone.
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+  if (descriptor < 0) {
+    if (errno != EEXIST) throw std::system_error(errno, std::generic_category(), path.string());
+    const std::optional<std::string> host = other_host_of(root);
+    if (!host) return;
+    fail(ErrorCode::kFailedPrecondition,
+         "a daemon on {} is using {}, or was killed there; stop it, or give another --state-dir. If none runs there, "
+         "remove {}",
+         *host, root.string(), path.string());
+  }
+  try {
+    File file(descriptor, path);
+    write_text(file, host_name() + "\n");
+    file.sync();
+  } catch (const Error&) {
+    fs::remove(path);
+    throw;
   }
 }
 
@@ -61,6 +88,7 @@ StateFolder::StateFolder(const fs::path& root, std::optional<int64_t> cache_limi
       cache_limit_bytes_(cache_limit_bytes ? *cache_limit_bytes : default_cache_limit(cache())),
       lock_(File::open(root_ / "lock", O_RDWR | O_CREAT, 0600)) {
   take_lock(lock_);
+  write_urgently([&] { claim_for_this_host(root_); });
   fs::remove(announcement());
   fs::resize_file(lock_.path(), 0);
   write_urgently([&] { write_text(lock_, fmt::format("pid {}", ::getpid())); });
@@ -76,6 +104,7 @@ StateFolder::~StateFolder() {
   std::error_code ignored;  // Clients trust the announcement only while the lock is held.
   fs::remove(announcement(), ignored);
   keep_reserve();  // The database's journal has just gone, and the next daemon needs that room again.
+  fs::remove(root_ / kHostFile, ignored);
 }
 
 void StateFolder::create_job(const std::string& id) const {
@@ -133,9 +162,9 @@ std::string StateFolder::token() const {
 
 void StateFolder::announce(const Address& grpc, const Address& http, bool is_private, const std::string& certificate) {
   write_text(lock_, fmt::format(", at {}{}", grpc.text(), is_private ? ", started by trainctl" : ""));
-  const std::string text =
-      fmt::format("{{\"pid\": {}, \"grpc\": {:?}, \"http\": {:?}, \"private\": {}, \"certificate\": {:?}}}\n",
-                  ::getpid(), grpc.text(), http.text(), is_private, certificate);
+  const std::string text = fmt::format(
+      "{{\"host\": {:?}, \"pid\": {}, \"grpc\": {:?}, \"http\": {:?}, \"private\": {}, \"certificate\": {:?}}}\n",
+      host_name(), ::getpid(), grpc.text(), http.text(), is_private, certificate);
   write_urgently([&] { replace_file(announcement(), text); });
 }
 

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "base/host.h"
 #include "proto/job_state.h"
 #include "server/store/class_scores.h"
 #include "server/store/schema.h"
@@ -13,7 +14,10 @@
 namespace traind {
 namespace {
 
-constexpr int kBusyMilliseconds = 5000;  // Only another program, such as a back-up, can make the daemon wait.
+// With a WAL, only another program, such as a back-up, can make the daemon wait. On a shared file system, its readers
+// and its writer also wait for each other, and so for a server that may be restarting.
+constexpr int kBusyMilliseconds = 5000;
+constexpr int kBusyMillisecondsIfShared = 300'000;
 constexpr std::array kOutcomeNames{"finished",    "suspended", "failed",       "cancelled", "crashed",
                                    "interrupted", "disk full", "out of reach", "restarted"};
 // In the column of states: the job is gone, but for the rows and files that purge() has yet to remove.
@@ -116,11 +120,11 @@ Store::Store(const std::filesystem::path& path, std::function<bool()> make_room)
 
 void Store::open(const std::filesystem::path& path) {
   writer_.reset();
-  writer_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE,
-                                               kBusyMilliseconds);
+  const int patience = is_on_shared_file_system(path.parent_path()) ? kBusyMillisecondsIfShared : kBusyMilliseconds;
+  writer_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE, patience);
   migrate(*writer_);
-  reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, kBusyMilliseconds);
-  history_reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, kBusyMilliseconds);
+  reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, patience);
+  history_reader_ = std::make_unique<SQLite::Database>(path.string(), SQLite::OPEN_READONLY, patience);
 }
 
 Store::~Store() = default;

@@ -1,1 +1,1 @@
-traind_test(base SOURCES text_test.cpp LIBRARIES traind_base)
+traind_test(base SOURCES cgroup_test.cpp text_test.cpp LIBRARIES traind_base)

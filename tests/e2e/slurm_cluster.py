@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 
 import pytest
@@ -35,18 +35,23 @@ PartitionName=main Nodes=ALL Default=YES
 """
 
 
-def with_own_cluster(test):
+def cluster_with(settings):
+    """with_own_cluster, with further lines for slurm.conf."""
+    return partial(with_own_cluster, settings=settings)
+
+
+def with_own_cluster(test, settings=""):
     """Runs the test again beside a new cluster. All their processes end with their namespace."""
 
     @wraps(test)
     def run(**fixtures):
         if os.environ.get("HAS_OWN_CLUSTER"):
-            start_cluster(Path(os.environ["HAS_OWN_CLUSTER"]))
+            start_cluster(Path(os.environ["HAS_OWN_CLUSTER"]), settings)
             return test(**fixtures)
         unshare = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
         if not shutil.which("slurmctld") or subprocess.run([*unshare, "true"], check=False).returncode != 0:
             pytest.skip("it takes Slurm, which scripts/test --slow installs, and root")
-        node = f"{test.__code__.co_filename}::{test.__name__}"
+        node = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")
         command = [*unshare, sys.executable, "-m", "pytest", "-q", "-m", "", "-p", "no:cacheprovider", node]
         with tempfile.TemporaryDirectory() as folder:  # Short enough for a socket's path.
             variables = {"HAS_OWN_CLUSTER": folder, "SLURM_CONF": f"{folder}/slurm.conf"}
@@ -60,7 +65,7 @@ def slurm(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
 
-def start_cluster(folder):
+def start_cluster(folder, settings):
     def start(*command):
         with (folder / "log").open("a") as log:
             subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
@@ -68,7 +73,7 @@ def start_cluster(folder):
     slurm("hostname", "localhost")
     slurm("ip", "link", "set", "lo", "up")
     slurm("ip", "addr", "add", "127.0.0.2/8", "dev", "lo")  # Without a second address, getaddrinfo finds none.
-    (folder / "slurm.conf").write_text(CONFIGURATION.format(folder=folder))
+    (folder / "slurm.conf").write_text(f"{CONFIGURATION}{settings}\n".format(folder=folder))
     (folder / "munge.key").write_bytes(os.urandom(128))
     (folder / "munge.key").chmod(0o600)
     files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
@@ -77,7 +82,7 @@ def start_cluster(folder):
     start("slurmctld", "-D")
     for node in ("n1", "n2"):
         start("slurmd", "-D", "-N", node)
-    until(lambda: slurm("sinfo", "--noheader", "--format=%D %T") == "2 idle", interval=0.2)
+    until(lambda: slurm("sinfo", "--noheader", "--partition=main", "--format=%D %T") == "2 idle", interval=0.2)
 
 
 def queued_jobs():

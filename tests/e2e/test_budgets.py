@@ -2,8 +2,6 @@
 
 import re
 import sys
-import uuid
-from pathlib import Path
 
 import pytest
 
@@ -140,32 +138,3 @@ def test_the_plan_is_exact_with_real_photos_and_validation(alone, model, budget)
     data = {"train": str(SHARED / "data/pets/train"), "validation_fraction": 0.03}
     job = {"model": {"name": model}, "data": data, "batch": 8, "max_steps": 2}
     expect_exact_plan(alone, with_budget(job, budget) if budget else job)
-
-
-@pytest.fixture
-def cgroup():
-    """A new memory cgroup under this process's own: its folder, and the file that holds its limit."""
-    lines = [line.split(":") for line in Path("/proc/self/cgroup").read_text().splitlines()]
-    paths = {controllers: path.lstrip("/") for _, controllers, path in lines}
-    controller, limit = ("memory", "memory.limit_in_bytes") if "memory" in paths else ("", "memory.max")
-    folder = Path("/sys/fs/cgroup", controller, paths[controller], f"traind-{uuid.uuid4()}")
-    try:
-        folder.mkdir()
-    except OSError as error:
-        pytest.skip(f"cannot make a cgroup: {error}")
-    try:
-        if not (folder / limit).exists():
-            pytest.skip("the memory controller is not delegated")
-        yield folder, folder / limit
-    finally:
-        until(lambda: not (folder / "cgroup.procs").read_text())
-        folder.rmdir()
-
-
-@pytest.mark.slow
-def test_a_job_and_its_daemon_complete_in_a_cgroup_of_the_planned_size(alone, cgroup):
-    folder, limit = cgroup
-    job = roomy_job(size=224, checkpoint={"every_steps": 1})
-    limit.write_text(alone.json("plan", job)["peak_bytes"])
-    with alone.start("run", job, preexec_fn=lambda: (folder / "cgroup.procs").write_text("0")) as process:
-        finish(process)

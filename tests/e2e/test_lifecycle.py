@@ -10,12 +10,9 @@ from harness import (
     Daemon,
     endless_job,
     light_job,
-    mount_tmpfs,
     process_status,
     state_of,
-    tiny_job,
     until,
-    with_own_mounts,
 )
 from sample_data import write_image_folder
 
@@ -172,14 +169,3 @@ def test_a_shutdown_in_a_long_validation_loses_one_step(daemon):
     daemon.ctl.await_step(job_id, 3)
     assert daemon.stop() == 0
     assert (states(daemon.ctl), daemon.ctl.checkpoint_steps(job_id)) == (["QUEUED"], [2])
-
-
-@with_own_mounts
-def test_a_cgroups_limit_is_the_cpus_capacity(alone):
-    groups = Path("/sys/fs/cgroup")
-    mount_tmpfs(groups, "1m")  # Hides the real ones from this test alone.
-    (groups / "memory").mkdir()
-    for limit in ("memory.max", "memory/memory.limit_in_bytes"):
-        (groups / limit).write_text(f"{64 << 20}\n")
-    assert alone.json("devices")["devices"][0]["capacity_bytes"] == str(64 << 20)
-    assert "64.0 MiB" in alone.refusal("run", tiny_job())

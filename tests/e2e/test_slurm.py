@@ -19,7 +19,12 @@ def slurm_daemon(folder, *arguments, **options):
 
 
 def await_reason(ctl, job_id, words):
-    until(lambda: words in ctl.json("status", job_id)["reason"])
+    def has_it():
+        job = ctl.json("status", job_id)
+        assert state_of(job) != "FAILED", job["reason"]
+        return words in job["reason"]
+
+    until(has_it)
 
 
 @with_own_cluster

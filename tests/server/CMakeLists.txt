@@ -21,4 +21,5 @@ if(TRAIND_SANITIZE STREQUAL thread)
 endif()
 
 add_library(fault_injector MODULE fault_injector.cpp)
-set_target_properties(fault_injector PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
+add_library(other_host MODULE other_host.cpp)
+set_target_properties(fault_injector other_host PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)

@@ -10,20 +10,16 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-TEST(Devices, CapacityIsTheTightestCgroupLimit) {
-  const ScratchFolder v2;
-  write_file(v2.path / "proc/self/cgroup", "0::/slice/service\n");
-  write_file(v2.path / "sys/fs/cgroup/slice/memory.max", "4096\n");
-  write_file(v2.path / "sys/fs/cgroup/slice/service/memory.max", "max\n");
-  EXPECT_EQ(host_memory_bytes(v2.path), 4096);
-
-  const ScratchFolder container;
-  write_file(container.path / "proc/self/cgroup", "5:cpu,cpuacct:/docker/1\n4:memory:/docker/1\n0::/\n");
-  write_file(container.path / "sys/fs/cgroup/memory/memory.limit_in_bytes", "8192\n");
-  EXPECT_EQ(host_memory_bytes(container.path), 8192);
-
-  write_file(container.path / "sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
-  EXPECT_EQ(host_memory_bytes(container.path), host_memory_bytes(ScratchFolder().path));
+TEST(Devices, CapacityLeavesRoomUnderACgroupsLimit) {
+  const ScratchFolder root;
+  write_file(root.path / "proc/self/cgroup", "4:memory:/\n");
+  const auto capacity_under = [&](int64_t limit) {
+    write_file(root.path / "sys/fs/cgroup/memory/memory.limit_in_bytes", std::to_string(limit));
+    return host_memory_bytes(root.path);
+  };
+  EXPECT_EQ(capacity_under(64 << 20), 48 << 20);
+  EXPECT_EQ(capacity_under(1024 << 20), 896 << 20);
+  EXPECT_EQ(capacity_under(9223372036854771712), host_memory_bytes(ScratchFolder().path));
 }
 
 TEST(Devices, SplitTheCores) {
@@ -34,7 +30,9 @@ TEST(Devices, SplitTheCores) {
     EXPECT_THAT(device.cores(), testing::Not(IsEmpty()));
     cores.insert(cores.end(), device.cores().begin(), device.cores().end());
   }
-  EXPECT_EQ(cores, allowed_cores());
+  std::vector<int> expected = allowed_cores();
+  expected.resize(std::max(usable_cores(), 2));
+  EXPECT_EQ(cores, expected);
 }
 
 internal::Probe two_gpus(const internal::ProbeTask& /*task*/) {

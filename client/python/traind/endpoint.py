@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import socket
 import ssl
 import time
 from contextlib import suppress
@@ -35,13 +36,15 @@ def find_endpoint(url: str | None, token: str | None, state_dir: StrPath | None,
     tls_ca = tls_ca or os.environ.get("TRAIND_TLS_CA")
 
     url = url or os.environ.get("TRAIND_URL")
+    if url and not tls_ca and (daemon := _announcement(state)) and url == _url_from_elsewhere(daemon):
+        return Endpoint(urlsplit(url).netloc, _trust_only(daemon["certificate"]), token)
     if not url:
         grpc = os.environ.get("TRAIND_ADDRESS")
         daemon = _local_daemon(state)
         if daemon and (not grpc or grpc == daemon["grpc"]):
             return Endpoint(daemon["http"], _trust_only(daemon["certificate"]), token)
         if not grpc and (state_dir or not given_token):
-            raise Error("UNAVAILABLE", f"no daemon is running on {state}. Start one with `traind`, or give its URL")
+            raise Error("UNAVAILABLE", _why_no_daemon(state))
         url = _default_port_beside(grpc or "127.0.0.1:7070")
 
     parts = urlsplit(url if "://" in url else f"{'https' if tls_ca else 'http'}://{url}")
@@ -72,15 +75,40 @@ def _is_held(state: Path) -> bool:
     return False
 
 
+def _announcement(state: Path) -> dict[str, Any] | None:
+    """A killed daemon leaves its own behind. Older daemons name no host."""
+    with suppress(FileNotFoundError, PermissionError):
+        daemon: dict[str, Any] = json.loads((state / "daemon.json").read_text())
+        return daemon | {"is_here": daemon.get("host") in (None, socket.gethostname())}
+    return None
+
+
 def _local_daemon(state: Path) -> dict[str, Any] | None:
-    """What the daemon announces, once it listens. One that a trainctl started for itself does not count."""
+    """What this machine's daemon announces, once it listens. One that a trainctl started for itself does not count."""
     deadline = time.monotonic() + START_SECONDS
     while _is_held(state) and time.monotonic() < deadline:
-        with suppress(FileNotFoundError):
-            daemon: dict[str, Any] = json.loads((state / "daemon.json").read_text())
-            return None if daemon["private"] else daemon
+        if daemon := _announcement(state):
+            return daemon if daemon["is_here"] and not daemon["private"] else None
         time.sleep(0.02)
     return None
+
+
+def _url_from_elsewhere(daemon: dict[str, Any]) -> str | None:
+    """Where this machine reaches a daemon that runs on another, if it can."""
+    host, _, port = daemon["http"].rpartition(":")
+    if daemon["is_here"] or host.startswith("127.") or host in ("[::1]", "localhost"):
+        return None
+    scheme = "https" if daemon["certificate"] else "http"
+    return f"{scheme}://{daemon['host'] if host in ('0.0.0.0', '[::]') else host}:{port}"
+
+
+def _why_no_daemon(state: Path) -> str:
+    daemon = _announcement(state)
+    if not daemon or daemon["is_here"]:
+        return f"no daemon is running on {state}. Start one with `traind`, or give its URL"
+    url = _url_from_elsewhere(daemon)
+    way = f"Reach it with the URL {url}" if url else "Run this there, or give a daemon's URL"
+    return f"{state} is in use by a daemon on {daemon['host']}, and this is {socket.gethostname()}. {way}"
 
 
 def _trust_only(certificate: str) -> ssl.SSLContext | None:

@@ -1,12 +1,12 @@
 #include "engine/backends/gpu/own_kernels.h"
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <atomic>
 #include <future>
 #include <map>
 
+#include "base/cores.h"
 #include "engine/backends/gpu/target.h"
 #include "engine/backends/gpu/unit.h"
 #include "engine/tensor/arithmetic.h"
@@ -22,11 +22,6 @@ struct Batch {
   std::string binary;
   bool was_compiled = false;
 };
-
-int64_t usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 // Rethrows a failure once all threads have stopped.
 void for_each_in_parallel(std::vector<Batch>& batches, const std::function<void(Batch&)>& visit) {
