@@ -19,11 +19,12 @@ server_part(store PUBLIC traind_server_common PRIVATE SQLiteCpp PkgConfig::XXHAS
 server_part(launcher PUBLIC traind_server_common)
 server_part(metrics PUBLIC traind_server_common PRIVATE PkgConfig::PROMETHEUS)
 server_part(scheduler PUBLIC traind_launcher traind_metrics traind_store)
+server_part(webhooks PUBLIC traind_metrics traind_store PRIVATE traind_http_client)
 server_part(service PUBLIC traind_scheduler PRIVATE traind_web OpenSSL::Crypto)
 server_part(grpc PUBLIC traind_service PRIVATE ${GRPC_REFLECTION})
 server_part(http PUBLIC traind_server_common PRIVATE Boost::headers OpenSSL::SSL PkgConfig::URIPARSER)
 server_part(rest PUBLIC traind_http traind_service PRIVATE traind_schema traind_web)
-traind_library(daemon SOURCES daemon.cpp PUBLIC traind_grpc traind_rest)
+traind_library(daemon SOURCES daemon.cpp PUBLIC traind_grpc traind_rest traind_webhooks)
 
 # A folder with a list of its own is a part too.
 file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)

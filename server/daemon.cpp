@@ -10,6 +10,18 @@ bool is_loopback(const Address& address) {
   return address.host == "localhost" || address.host == "[::1]" || address.host.starts_with("127.");
 }
 
+Scheduler::Options with_on_end(Scheduler::Options options, std::function<void(const v1::Job&)> on_end) {
+  options.on_end = std::move(on_end);
+  return options;
+}
+
+Planner::Options planner_options(const Daemon::Options& options) {
+  Planner::Options planning{options.scheduler.host_bytes, options.scheduler.data_roots, options.base_folder,
+                            options.plan_timeout};
+  for (const auto& [name, url] : options.webhooks.urls) planning.webhooks.push_back(name);
+  return planning;
+}
+
 }  // namespace
 
 Daemon::Daemon(StateFolder& folder, const Options& options)
@@ -19,9 +31,9 @@ Daemon::Daemon(StateFolder& folder, const Options& options)
                                                     folder.root() / "slurm")
                               : make_local_launcher(options.worker_program, options.hang_timeout)),
       components_{folder, store_, checkpoints_, *launcher_, metrics_},
-      scheduler_(components_, options.scheduler),
-      planner_(*launcher_, scheduler_,
-               {options.scheduler.host_bytes, options.scheduler.data_roots, options.base_folder, options.plan_timeout}),
+      scheduler_(components_, with_on_end(options.scheduler, [this](const v1::Job& job) { webhooks_.note_end(job); })),
+      webhooks_(store_, metrics_, options.webhooks, std::bind_front(&Scheduler::warn, &scheduler_)),
+      planner_(*launcher_, scheduler_, planner_options(options)),
       service_(components_, scheduler_, planner_,
                {.token = options.token,
                 .member_max_priority = options.member_max_priority,
@@ -46,6 +58,8 @@ Daemon::Daemon(StateFolder& folder, const Options& options)
   if (!options.tls && !(is_loopback(options.grpc) && is_loopback(options.http))) {
     log_warning("calls from other machines carry the token in the clear; give --tls-cert and --tls-key");
   }
+  webhooks_.start();
+  if (!options.is_private) webhooks_.review_unknown();
   if (options.trains) scheduler_.start();
 }
 

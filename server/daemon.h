@@ -9,6 +9,7 @@
 #include "server/http/http_server.h"
 #include "server/rest/rest_api.h"
 #include "server/rest/site.h"
+#include "server/webhooks/webhooks.h"
 
 namespace traind {
 
@@ -30,6 +31,7 @@ class Daemon {
     // Set along with scheduler.uses_cluster.
     std::optional<SlurmOptions> slurm;
     std::optional<TlsIdentity> tls;
+    Webhooks::Options webhooks;
     // Whether trainctl started this daemon for its own use.
     bool is_private = false;
     bool trains = true;
@@ -49,6 +51,7 @@ class Daemon {
   std::unique_ptr<Launcher> launcher_;
   Components components_;
   Scheduler scheduler_;
+  Webhooks webhooks_;
   Planner planner_;
   JobService service_;
   Gate gate_;

@@ -56,6 +56,8 @@ struct Flags {
   std::optional<int> jobs_per_device;
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
+  std::vector<std::string> webhooks;
+  std::optional<std::string> webhook_file;
   std::string launcher = "local";
   std::optional<std::string> slurm_listen;
   std::vector<std::string> slurm_options;
@@ -68,6 +70,9 @@ struct Flags {
 
 void declare_flags(CLI::App& app, Flags& flags) {
   app.footer(kExamples);
+  app.failure_message([](const CLI::App* self, const CLI::Error& error) {
+    return without_urls(CLI::FailureMessage::simple(self, error));
+  });
   app.get_formatter()->column_width(32);
   app.set_version_flag("--version", "traind " TRAIND_VERSION);
   const auto flag = [&](const char* name, const char* value_name, auto& value, const char* help) {
@@ -104,6 +109,10 @@ void declare_flags(CLI::App& app, Flags& flags) {
   flag("--member-max-priority", "N", flags.member_max_priority,
        "The highest priority that a member may give a job (default 0)")
       ->check(CLI::Range(0, std::numeric_limits<int32_t>::max()));
+  flag("--webhook", "NAME=URL", flags.webhooks,
+       "Where to post a job that has NAME in `notify` when it ends; repeatable");
+  flag("--webhook-file", "FILE", flags.webhook_file,
+       "A file with a NAME=URL on each line, which keeps the URLs out of the process list");
   flag("--keepalive", "SECONDS", flags.keepalive, "The longest that a stream or a gRPC call stays silent (default 15)")
       ->check(CLI::Range(0.1, 3600.0));
   flag("--hang-timeout", "SECONDS", flags.hang_timeout,
@@ -167,6 +176,7 @@ Daemon::Options options_from(const Flags& flags) {
     refuse("--slurm-listen and --slurm-option need --launcher slurm");
   }
   if (flags.tls_cert) options.tls = TlsIdentity::load(*flags.tls_cert, *flags.tls_key);
+  options.webhooks.urls = read_webhooks(flags.webhooks, flags.webhook_file);
   options.scheduler.data_roots = data_roots_from(flags);
   options.base_folder =
       is_private || flags.data_roots.empty() ? fs::current_path() : fs::path(options.scheduler.data_roots[0]);
@@ -217,6 +227,7 @@ void serve(const Flags& flags) {
   if (flags.cache_limit) cache_limit = about("--cache-limit", [&] { return parse_bytes(*flags.cache_limit); });
   StateFolder folder(flags.state_dir.empty() ? default_state_directory() : fs::path(flags.state_dir), cache_limit);
   if (flags.tls_key) folder.add_secret(*flags.tls_key);
+  if (flags.webhook_file && fs::is_regular_file(*flags.webhook_file)) folder.add_secret(*flags.webhook_file);
   cache_hub_without_home(folder);
   // A private daemon may only be answering a query, and does not know what limit the last daemon had.
   if (!options.is_private) folder.trim_cache();

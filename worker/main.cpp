@@ -56,6 +56,7 @@ class Link final : public Reporter {
     listener_ = std::thread([this] {
       for (DaemonMessage message; stream_->Read(&message);) {
         if (message.has_suspend()) suspend_ = true;
+        if (message.suspend().urgent()) hurry();
         if (message.has_grant()) granted_.count_down();
         if (message.has_note()) keep(message.note());
       }
@@ -67,6 +68,18 @@ class Link final : public Reporter {
   const DaemonMessage& task() const { return task_; }
   void suspend() { suspend_ = true; }
   bool suspend_requested() override { return suspend_; }
+
+  void set_free_to_leave(bool is_free) override {
+    is_free_ = is_free && task_.train().membership().rank() == 0;  // The others' streams end with rank 0's.
+    leave_if_free();
+  }
+
+  // Acts on an urgent Suspend. Any thread may call it.
+  void hurry() {
+    suspend_ = true;
+    is_urgent_ = true;
+    leave_if_free();
+  }
 
   void send(const WorkerMessage& message) override {
     const std::scoped_lock lock(writing_);
@@ -102,6 +115,16 @@ class Link final : public Reporter {
   }
 
  private:
+  // The listener may be the caller, and conclude() waits for it.
+  void leave_if_free() {
+    if (!is_urgent_ || !is_free_ || is_leaving_.exchange(true)) return;
+    std::thread([this] {
+      WorkerMessage outcome;
+      outcome.mutable_finished()->set_suspended(true);
+      conclude(outcome);
+    }).detach();
+  }
+
   void post(const std::string& key, const std::string& value) {
     WorkerMessage message;
     message.mutable_note()->set_key(key);
@@ -146,6 +169,9 @@ class Link final : public Reporter {
   DaemonMessage task_;
   std::latch granted_{1};
   std::atomic<bool> suspend_ = false;
+  std::atomic<bool> is_urgent_ = false;
+  std::atomic<bool> is_free_ = false;
+  std::atomic<bool> is_leaving_ = false;
   std::atomic<bool> concluded_ = false;
   std::mutex noting_;
   std::condition_variable noted_;
@@ -192,6 +218,7 @@ WorkerMessage perform(Link& link, int cores) {
     } else if (task.has_profile()) {
       *outcome.mutable_profile() = profile(task.profile(), cores, link);
     } else {
+      link.set_free_to_leave(true);
       *outcome.mutable_finished() = train_job(task.train(), cores, link, link.meet());
     }
     return outcome;

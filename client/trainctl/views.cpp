@@ -128,6 +128,8 @@ std::string describe(const v1::Job& job) {
   table.add_field("reason", job.reason());
   if (job.queue_position() > 0) table.add_field("in queue", fmt::format("number {}", job.queue_position()));
   if (job.spec().priority() != 0) table.add_field("priority", to_string(job.spec().priority()));
+  if (!is_preemptible(job.spec())) table.add_field("preemptible", "no");
+  if (job.preemptions() > 0) table.add_field("preemptions", to_string(job.preemptions()));
   table.add_field("model", printable(model_name(job.spec())));
   if (job.train_samples() > 0) {
     table.add_field("data",

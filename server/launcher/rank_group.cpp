@@ -61,13 +61,8 @@ class RankGroup final : public Worker {
     router_->send(order);
   }
 
-  void suspend() override {
-    if (processes_->delay()) return kill();
-    processes_->expect_exit();
-    DaemonMessage order;
-    order.mutable_suspend();
-    router_->send(order);
-  }
+  void suspend() override { ask_to_suspend(/*urgent=*/false); }
+  void suspend_urgently() override { ask_to_suspend(/*urgent=*/true); }
 
   void kill() override {
     processes_->kill();
@@ -85,6 +80,14 @@ class RankGroup final : public Worker {
   }
 
  private:
+  void ask_to_suspend(bool urgent) {
+    if (processes_->delay()) return kill();
+    processes_->expect_exit();
+    DaemonMessage order;
+    order.mutable_suspend()->set_urgent(urgent);
+    router_->send(order);
+  }
+
   std::optional<WorkerMessage> news_of_delay() {
     if (const std::optional<std::string> delay = processes_->delay(); delay == std::exchange(delay_, delay)) {
       return std::nullopt;

@@ -123,6 +123,18 @@ struct Metrics::State {
                                                  .Help("Checkpoints that could not be written or published.")
                                                  .Register(lasting)
                                                  .Add({});
+  prometheus::Counter& preemptions = BuildCounter()
+                                         .Name("traind_preemptions_total")
+                                         .Help("Jobs that were queued again for one of higher priority.")
+                                         .Register(lasting)
+                                         .Add({});
+  prometheus::Family<prometheus::Counter>& deliveries =
+      BuildCounter()
+          .Name("traind_webhook_deliveries_total")
+          .Help("Messages delivered or abandoned, and tries that failed.")
+          .Register(lasting);
+  prometheus::Family<prometheus::Gauge>& pending_deliveries =
+      BuildGauge().Name("traind_webhook_pending").Help("Messages that wait to be delivered.").Register(lasting);
 
   std::mutex mutex;
   std::map<std::string, Observation> jobs;
@@ -145,6 +157,16 @@ void Metrics::observe_job(const v1::Job& job, const Extras& extras) {
 void Metrics::count_worker_crash() { state_->crashes.Increment(); }
 
 void Metrics::count_checkpoint_failure() { state_->checkpoint_failures.Increment(); }
+
+void Metrics::count_preemption() { state_->preemptions.Increment(); }
+
+void Metrics::count_deliveries(const std::string& webhook, const std::string& result, int64_t count) {
+  state_->deliveries.Add({{"webhook", webhook}, {"result", result}}).Increment(count);
+}
+
+void Metrics::observe_pending_deliveries(const std::string& webhook, int64_t count) {
+  state_->pending_deliveries.Add({{"webhook", webhook}}).Set(count);
+}
 
 void Metrics::observe_call(const std::string& method, const std::string& code, std::chrono::duration<double> duration) {
   state_->calls.Add({{"method", method}, {"code", code}}).Increment();

@@ -35,6 +35,10 @@ class Metrics {
   void observe_job(const v1::Job& job, const Extras& extras);
   void count_worker_crash();
   void count_checkpoint_failure();
+  void count_preemption();
+  // `result` is "delivered", "failed" or "abandoned".
+  void count_deliveries(const std::string& webhook, const std::string& result, int64_t count);
+  void observe_pending_deliveries(const std::string& webhook, int64_t count);
   // `code` is a status code's name.
   void observe_call(const std::string& method, const std::string& code, std::chrono::duration<double> duration);
 

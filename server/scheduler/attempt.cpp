@@ -235,7 +235,13 @@ void Attempt::note_rank(const WorkerMessage& message) {
   const std::string& reason = message.has_delay() ? message.delay().reason() : message.progress().waiting_reason();
   waiting_reasons_.erase(message.rank());
   if (!reason.empty()) waiting_reasons_[message.rank()] = as_message(reason);
-  if (!pausing_) job_.set_reason(waiting_reasons_.empty() ? "" : waiting_reasons_.begin()->second);
+  if (!pausing_) show_reason();
+}
+
+void Attempt::show_reason() {
+  if (pausing_) return job_.set_reason("pausing after this step");
+  if (!preemption_.empty()) return job_.set_reason(preemption_ + "; stopping after this step");
+  job_.set_reason(waiting_reasons_.empty() ? "" : waiting_reasons_.begin()->second);
 }
 
 void Attempt::apply(const v1::Validation& validation) {
@@ -275,7 +281,7 @@ void Attempt::set_pausing(bool pausing) {
   if (pausing == pausing_) return;
   components_.store.set_pausing(id_, pausing);
   pausing_ = pausing;
-  job_.set_reason(pausing ? "pausing after this step" : "");
+  show_reason();
   if (!std::exchange(suspending_, true) && worker_) worker_->suspend();
 }
 
@@ -299,6 +305,15 @@ void Attempt::suspend() {
   const std::lock_guard lock(mutex_);
   suspending_ = true;
   if (worker_) worker_->suspend();
+}
+
+void Attempt::preempt(const std::string& id, int32_t priority) {
+  const std::lock_guard lock(mutex_);
+  if (has_ended(job_)) return;
+  suspending_ = true;
+  preemption_ = fmt::format("preempted by job {}, of priority {}", id, priority);
+  show_reason();
+  if (worker_) worker_->suspend_urgently();
 }
 
 void Attempt::kill() {

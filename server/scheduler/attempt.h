@@ -51,6 +51,8 @@ class Attempt {
   void cancel();
   // Asks the worker to checkpoint and stop. A crash after this does not count towards the job's limit on crashes.
   void suspend();
+  // Like suspend(), but urgent, and for the sake of the job `id`. It is counted if the job is then queued again.
+  void preempt(const std::string& id, int32_t priority);
   void kill();
 
  private:
@@ -77,6 +79,8 @@ class Attempt {
   // Runs `change` on the job unless it was cancelled, commits if asked to or due, and tells observers.
   void update(bool commit, const std::function<void()>& change);
   void decide(const Ending& ending);
+  // Shows why the worker is stopping or waiting, if it is. The caller holds the mutex.
+  void show_reason();
   // Writes a line to the job's log and to the daemon's.
   void note(const std::string& line);
 
@@ -100,6 +104,8 @@ class Attempt {
   bool suspending_ = false;
   bool pausing_ = false;
   bool is_killed_ = false;
+  // "preempted by job ID, of priority N", once it has been.
+  std::string preemption_;
   // Only run() sets `log_` and `worker_`, and it does so under the mutex.
   std::unique_ptr<JobLog> log_;
   std::unique_ptr<Worker> worker_;

@@ -48,7 +48,13 @@ int64_t Attempt::room_wanted() const {
 }
 
 void Attempt::decide(const Ending& ending) {
-  const auto go_on_later = [&] { pausing_ ? set_paused(job_) : set_stopped(job_, v1::JOB_STATE_QUEUED, ""); };
+  const auto go_on_later = [&] {
+    if (pausing_) return set_paused(job_);
+    set_stopped(job_, v1::JOB_STATE_QUEUED, preemption_);
+    if (preemption_.empty()) return;
+    job_.set_preemptions(job_.preemptions() + 1);
+    components_.metrics.count_preemption();
+  };
   switch (ending.outcome) {
     case Ending::kFinished: return set_stopped(job_, v1::JOB_STATE_SUCCEEDED, ending.detail);
     case Ending::kFailed: return set_stopped(job_, v1::JOB_STATE_FAILED, ending.detail);

@@ -3,32 +3,30 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <tuple>
 
-#include "base/device_name.h"
 #include "base/error.h"
 #include "base/text.h"
 
 namespace traind {
-namespace {
-
-int64_t free_bytes(const v1::Device& device) { return device.capacity_bytes() - device.reserved_bytes(); }
-
-int64_t all_host_bytes(const Queue::Entry& entry) { return entry.host_bytes * entry.devices; }
-
-bool could_run(const Queue::Entry& entry, const v1::Device& device) {
-  return device.gpu().model() == entry.gpu_model && entry.bytes <= device.capacity_bytes();
-}
-
-}  // namespace
 
 void Queue::push(Entry entry) {
   const int64_t capacity = most_capacity(entry).value_or(0);
   if (entry.min_bytes > 0 && entry.min_bytes <= capacity) entry.bytes = std::min(entry.bytes, capacity);
-  standings_.clear();
-  const auto turn = [](const Entry& one) { return std::pair(-int64_t{one.priority}, one.sequence); };
-  const auto place = std::ranges::upper_bound(waiting_, turn(entry), {}, turn);
-  waiting_.insert(place, std::move(entry));
+  if (!is_homebound(entry)) entry.home.clear();
+  if (std::optional<std::string> lasting = obstacle(entry)) {
+    obstacles_[entry.id] = std::move(*lasting);
+  } else {
+    waiting_.push(std::move(entry));
+  }
+}
+
+bool Queue::is_homebound(const Entry& entry) const {
+  if (uses_cluster_ || !entry.gpu_model.empty() || std::ssize(entry.home) != entry.devices) return false;
+  const auto can_go_back = [&](const v1::Device& device) {
+    return std::ranges::count(entry.home, device.name()) == 1 && entry.bytes <= device.capacity_bytes();
+  };
+  const auto is_odd = [&](const v1::Device& device) { return device.cores_size() != devices_.front().cores_size(); };
+  return std::ranges::any_of(devices_, is_odd) && std::ranges::count_if(devices_, can_go_back) == entry.devices;
 }
 
 std::optional<int64_t> Queue::most_capacity(const Entry& entry) const {
@@ -50,8 +48,8 @@ std::optional<std::string> Queue::missing_for_ranks(const Entry& entry) const {
     return fmt::format("{} devices of one model, and this daemon has {}{}", entry.devices, alike,
                        entry.gpu_model.empty() ? "; --devices cpu:0,cpu:1, or $TRAIND_DEVICES, splits the cores" : "");
   }
-  if (all_host_bytes(entry) <= host_bytes_) return std::nullopt;
-  return fmt::format("{} of host memory for its {} ranks, and there is {}", format_bytes(all_host_bytes(entry)),
+  if (entry.all_host_bytes() <= host_bytes_) return std::nullopt;
+  return fmt::format("{} of host memory for its {} ranks, and there is {}", format_bytes(entry.all_host_bytes()),
                      entry.devices, format_bytes(host_bytes_));
 }
 
@@ -77,112 +75,62 @@ std::optional<std::string> Queue::obstacle(const Entry& entry) const {
   return std::nullopt;
 }
 
-int64_t Queue::free_host_bytes() const {
-  int64_t bytes = host_bytes_ - reserved_host_bytes_;
-  for (const auto& [id, entry] : placed_) bytes -= uses_cluster_ ? 0 : all_host_bytes(entry);
-  return bytes;
+size_t Queue::index_of(const std::string& device) const {
+  return std::ranges::find(devices_, device, &v1::Device::name) - devices_.begin();
 }
 
-bool Queue::fits_now(const Entry& entry, const v1::Device& device) const {
-  return device.job_ids_size() < jobs_per_device_ && entry.bytes <= free_bytes(device);
-}
-
-std::vector<size_t> Queue::choose_devices(const Entry& entry, const std::vector<bool>& claimed) const {
-  const auto merit = [&](size_t index) {
-    const v1::Device& device = devices_[index];
-    return std::tuple(fits_now(entry, device), -device.job_ids_size(), free_bytes(device));
-  };
-  std::vector<size_t> best;
-  for (size_t index = 0; index < devices_.size(); ++index) {
-    if (!claimed[index] && could_run(entry, devices_[index])) best.push_back(index);
+FreeRoom Queue::free_room() const {
+  FreeRoom room{.host_bytes = host_bytes_ - reserved_host_bytes_};
+  for (const v1::Device& device : devices_) {
+    room.devices.push_back(
+        {jobs_per_device_ - device.job_ids_size(), device.capacity_bytes() - device.reserved_bytes()});
   }
-  if (std::ssize(best) < entry.devices) return {};
-  std::ranges::stable_sort(best, std::greater{}, merit);
-  best.resize(entry.devices);
-  std::ranges::sort(best);
-  return best;
+  for (const auto& [id, job] : placed_) room.host_bytes -= uses_cluster_ ? 0 : job.holding.host_bytes;
+  return room;
 }
 
-std::optional<Queue::Placement> Queue::place_next() {
-  if (uses_cluster_) return hand_to_cluster();
-  std::vector<bool> claimed(devices_.size());
-  for (auto entry = waiting_.begin(); entry != waiting_.end(); ++entry) {
-    const std::vector<size_t> chosen = choose_devices(*entry, claimed);
-    if (chosen.empty() || entry->nodes > 1 || all_host_bytes(*entry) > host_bytes_) continue;
-    if (!std::ranges::all_of(chosen, [&](size_t index) { return fits_now(*entry, devices_[index]); })) {
-      for (const size_t index : chosen) claimed[index] = true;
-      continue;
-    }
-    if (all_host_bytes(*entry) > free_host_bytes()) break;
-    return reserve(entry, chosen);
-  }
-  return std::nullopt;
-}
-
-Queue::Placement Queue::reserve(std::vector<Entry>::iterator entry, const std::vector<size_t>& chosen) {
-  Placement placement{entry->id, {}, entry->bytes};
-  for (const size_t index : chosen) {
-    v1::Device& device = devices_[index];
-    device.set_reserved_bytes(device.reserved_bytes() + entry->bytes);
-    device.add_job_ids(entry->id);
-    placement.devices.push_back(device);
-  }
-  placed_[entry->id] = *entry;
-  standings_.clear();
-  waiting_.erase(entry);
-  return placement;
-}
-
-std::optional<Queue::Placement> Queue::hand_to_cluster() {
-  if (placed_.size() >= kMostClusterJobs) return std::nullopt;
-  const auto entry = std::ranges::find_if(waiting_, [&](const Entry& one) { return !obstacle(one); });
-  if (entry == waiting_.end()) return std::nullopt;
-  const Entry& job = *entry;
-  std::vector<v1::Device> devices;
-  v1::Device device = *std::ranges::find_if(devices_, [&](const v1::Device& one) { return could_run(job, one); });
-  const std::string platform = DeviceName::parse(device.name()).platform;
-  for (int rank = 0; rank < job.devices * job.nodes; ++rank) {
-    device.set_name(DeviceName{platform, rank % job.devices}.text());
-    devices.push_back(device);
-  }
-  Placement placement = reserve(entry, {});
-  placement.devices = std::move(devices);
-  return placement;
+FreeRoom Queue::unpromised_room() const {
+  FreeRoom room = free_room();
+  for (const auto& [id, job] : promises_) room.take(job.holding);
+  return room;
 }
 
 void Queue::remove(const std::string& id) {
-  standings_.clear();
-  std::erase_if(waiting_, [&](const Entry& entry) { return entry.id == id; });
+  waiting_.remove(id);
+  obstacles_.erase(id);
+  promises_.erase(id);
   const auto job = placed_.extract(id);
-  for (v1::Device& device : devices_) {
-    const auto held = std::find(device.job_ids().begin(), device.job_ids().end(), id);
-    if (held == device.job_ids().end()) continue;
-    device.set_reserved_bytes(device.reserved_bytes() - job.mapped().bytes);
-    device.mutable_job_ids()->erase(held);
+  if (!job) return;
+  for (const size_t index : job.mapped().holding.devices) {
+    v1::Device& device = devices_[index];
+    device.set_reserved_bytes(device.reserved_bytes() - job.mapped().holding.bytes);
+    device.mutable_job_ids()->erase(std::find(device.job_ids().begin(), device.job_ids().end(), id));
   }
 }
 
 std::optional<std::string> Queue::try_reserve(const Reservation& reservation) {
-  const v1::Device& device = *std::ranges::find(devices_, reservation.device, &v1::Device::name);
+  const size_t index = index_of(reservation.device);
+  const v1::Device& device = devices_[index];
   if (reservation.bytes > device.capacity_bytes()) {
     fail(ErrorCode::kFailedPrecondition, "it needs {}, and {} has {}", format_bytes(reservation.bytes), device.name(),
          format_bytes(device.capacity_bytes()));
   }
-  if (reservation.bytes > free_bytes(device)) {
+  const FreeRoom room = unpromised_room();
+  if (const int64_t free = std::max<int64_t>(room.devices[index].bytes, 0); reservation.bytes > free) {
     return fmt::format("it needs {}, and {} of {} is free on {}, which is running {}", format_bytes(reservation.bytes),
-                       format_bytes(free_bytes(device)), format_bytes(device.capacity_bytes()), device.name(),
+                       format_bytes(free), format_bytes(device.capacity_bytes()), device.name(),
                        fmt::join(device.job_ids(), ", "));
   }
-  if (reservation.host_bytes > free_host_bytes()) {
+  if (const int64_t free = std::max<int64_t>(room.host_bytes, 0); reservation.host_bytes > free) {
     return fmt::format("it needs {} of host memory, and {} of {} is free", format_bytes(reservation.host_bytes),
-                       format_bytes(free_host_bytes()), format_bytes(host_bytes_));
+                       format_bytes(free), format_bytes(host_bytes_));
   }
   record(reservation);
   return std::nullopt;
 }
 
 void Queue::record(const Reservation& reservation) {
-  v1::Device& device = *std::ranges::find(devices_, reservation.device, &v1::Device::name);
+  v1::Device& device = devices_[index_of(reservation.device)];
   device.set_reserved_bytes(device.reserved_bytes() + reservation.bytes);
   reserved_host_bytes_ += reservation.host_bytes;
   ++reservation_count_;
@@ -196,56 +144,71 @@ int64_t Queue::spare_host_bytes() const {
 }
 
 std::optional<Queue::Reservation> Queue::reserve_for_planning(const std::string& device, int64_t bytes) {
-  const v1::Device& source = *std::ranges::find(devices_, device, &v1::Device::name);
-  const int64_t from_device = source.has_gpu() ? 0 : std::clamp<int64_t>(free_bytes(source), 0, bytes);
+  const size_t index = index_of(device);
+  const FreeRoom room = unpromised_room();
+  const int64_t from_device = devices_[index].has_gpu() ? 0 : std::clamp<int64_t>(room.devices[index].bytes, 0, bytes);
   Reservation reservation{device, from_device, bytes - from_device};
-  const int64_t held_host_bytes = host_bytes_ - free_host_bytes();
+  const int64_t held_host_bytes = host_bytes_ - room.host_bytes;
   if (reservation.host_bytes > 0 && reservation.host_bytes > spare_host_bytes() - held_host_bytes) return std::nullopt;
   record(reservation);
   return reservation;
 }
 
 int64_t Queue::most_for_planning(const std::string& device) const {
-  const v1::Device& source = *std::ranges::find(devices_, device, &v1::Device::name);
+  const v1::Device& source = devices_[index_of(device)];
   return spare_host_bytes() + (source.has_gpu() ? 0 : source.capacity_bytes());
 }
 
 void Queue::release(const Reservation& reservation) {
-  v1::Device& device = *std::ranges::find(devices_, reservation.device, &v1::Device::name);
+  v1::Device& device = devices_[index_of(reservation.device)];
   device.set_reserved_bytes(device.reserved_bytes() - reservation.bytes);
   reserved_host_bytes_ -= reservation.host_bytes;
   --reservation_count_;
 }
 
-Queue::Standing Queue::standing(const std::string& id) const {
-  if (standings_.empty()) {
-    int position = 0;
-    for (const Entry& entry : waiting_) standings_[entry.id] = {&entry, obstacle(entry) ? 0 : ++position};
+std::string Queue::reason(const std::string& id) const {
+  if (const auto lasting = obstacles_.find(id); lasting != obstacles_.end()) return lasting->second;
+  const Entry* entry = waiting_.find(id);
+  if (entry == nullptr) return {};
+  if (promises_.contains(id)) {
+    std::vector<std::string> leaving;
+    for (const auto& [other, job] : placed_) {
+      if (job.fate != Fate::kStays) leaving.push_back(other);
+    }
+    return fmt::format("waiting for {} to stop and make room", fmt::join(leaving, ", "));
   }
-  const auto found = standings_.find(id);
-  return found == standings_.end() ? Standing() : found->second;
+  if (const int ahead = position(id) - 1; ahead > 0) {
+    return fmt::format("waiting behind {} queued job{}", ahead, ahead == 1 ? "" : "s");
+  }
+  if (uses_cluster_) return fmt::format("waiting for one of the {} jobs that Slurm has to end", kMostClusterJobs);
+  if (const Entry* victim = victim_ahead_of(*entry)) {
+    return fmt::format("waiting behind {}, which is being preempted", victim->id);
+  }
+  std::vector<std::string> firm;
+  for (const auto& [other, job] : placed_) {
+    const Entry& running = job.entry;
+    if (!running.is_preemptible && running.priority < entry->priority && running.gpu_model == entry->gpu_model) {
+      firm.push_back(other);
+    }
+  }
+  if (firm.empty()) return reason_of_first(*entry);
+  return fmt::format("{}; {} {} not preemptible", reason_of_first(*entry), fmt::join(firm, ", "),
+                     firm.size() == 1 ? "is" : "are");
 }
 
-int Queue::position(const std::string& id) const { return standing(id).position; }
-
-std::string Queue::reason(const std::string& id) const {
-  const auto [entry, position] = standing(id);
-  if (entry == nullptr) return {};
-  if (const std::optional<std::string> lasting = obstacle(*entry)) return *lasting;
-  if (position > 1) return fmt::format("waiting behind {} queued job{}", position - 1, position == 2 ? "" : "s");
-
-  if (uses_cluster_) return fmt::format("waiting for one of the {} jobs that Slurm has to end", kMostClusterJobs);
-  const auto is_ready = [&](size_t index) { return fits_now(*entry, devices_[index]); };
-  const v1::Device& device =
-      devices_[std::ranges::min(choose_devices(*entry, std::vector<bool>(devices_.size())), {}, is_ready)];
-  if (entry->bytes > free_bytes(device)) {
+std::string Queue::reason_of_first(const Entry& entry) const {
+  const FreeRoom room = unpromised_room();
+  const auto is_ready = [&](size_t index) { return room.has_room_on(index, entry.bytes); };
+  const size_t index =
+      std::ranges::min(choose_devices(demand_of(entry, std::vector<bool>(devices_.size())), room), {}, is_ready);
+  const v1::Device& device = devices_[index];
+  if (const int64_t free = std::max<int64_t>(room.devices[index].bytes, 0); entry.bytes > free) {
     return fmt::format("waiting for memory on {}: it needs {}, and {} of {} is free", device.name(),
-                       format_bytes(entry->bytes), format_bytes(free_bytes(device)),
-                       format_bytes(device.capacity_bytes()));
+                       format_bytes(entry.bytes), format_bytes(free), format_bytes(device.capacity_bytes()));
   }
-  if (fits_now(*entry, device)) {
+  if (is_ready(index)) {
     return fmt::format("waiting for host memory: it needs {}, and {} of {} is free",
-                       format_bytes(all_host_bytes(*entry)), format_bytes(free_host_bytes()),
+                       format_bytes(entry.all_host_bytes()), format_bytes(std::max<int64_t>(room.host_bytes, 0)),
                        format_bytes(host_bytes_));
   }
   return fmt::format("waiting for {}, which is running {} (--jobs-per-device is {})", device.name(),

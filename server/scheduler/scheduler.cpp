@@ -5,6 +5,7 @@
 #include "server/job_state.h"
 #include "server/log.h"
 #include "server/store/recovery.h"
+#include "server/store/turn.h"
 #include "server/strings.h"
 
 namespace traind {
@@ -24,19 +25,6 @@ v1::Job job_from(const v1::Plan& plan) {
   job.set_gpu_model(plan.gpu_model());
   *job.mutable_create_time() = timestamp_now();
   return job;
-}
-
-// A job that an earlier version stored may lack `devices` and `nodes`.
-Queue::Entry queue_entry(const v1::Job& job, int64_t sequence) {
-  return {job.id(),
-          job.spec().priority(),
-          sequence,
-          job.planned_bytes(),
-          job.planned_host_bytes(),
-          job.gpu_model(),
-          job.min_bytes(),
-          std::max(job.spec().devices(), 1),
-          std::max(job.spec().nodes(), 1)};
 }
 
 void move_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
@@ -72,9 +60,11 @@ Scheduler::Scheduler(const Components& components, Options options)
       options_(std::move(options)),
       queue_(options_.devices, options_.jobs_per_device, options_.host_bytes, options_.uses_cluster) {
   recover(components_.folder, components_.store, components_.checkpoints);
+  StoredTurns turns = load_turns(components_.store);
+  queue_.restore(turns);
   for (const std::string& id : components_.store.ids_in_state(v1::JOB_STATE_QUEUED)) {
     const JobRecord record = load(id);
-    enqueue(record.job, record.sequence);
+    enqueue(record.job, record.sequence, turns.by_job[id]);
   }
 }
 
@@ -120,7 +110,7 @@ std::vector<std::string> Scheduler::submit(std::span<const Submission> submissio
   for (const Submission& submission : submissions) {
     v1::Job job = job_from(submission.plan);
     job.set_owner(submission.owner);
-    if (const std::optional<std::string> missing = queue_.missing_for_ranks(queue_entry(job, 0))) {
+    if (const std::optional<std::string> missing = queue_.missing_for_ranks(queue_entry(job, 0, 0))) {
       fail(ErrorCode::kFailedPrecondition, "the job needs {}", *missing);
     }
     do {
@@ -147,8 +137,11 @@ std::vector<std::string> Scheduler::submit(std::span<const Submission> submissio
 
 void Scheduler::pause(const std::string& id) {
   const std::lock_guard lock(mutex_);
-  if (const auto running = running_.find(id); running != running_.end())
-    return running->second.attempt->set_pausing(true);
+  if (const auto running = running_.find(id); running != running_.end()) {
+    running->second.attempt->set_pausing(true);
+    queue_.set_pausing(id, true);
+    return dispatch();
+  }
   JobRecord record = load(id);
   if (has_ended(record.job)) refuse_ended(record.job);
   set_paused(record.job);
@@ -157,8 +150,10 @@ void Scheduler::pause(const std::string& id) {
 
 void Scheduler::resume(const std::string& id) {
   const std::lock_guard lock(mutex_);
-  if (const auto running = running_.find(id); running != running_.end())
-    return running->second.attempt->set_pausing(false);
+  if (const auto running = running_.find(id); running != running_.end()) {
+    running->second.attempt->set_pausing(false);
+    return queue_.set_pausing(id, false);
+  }
   JobRecord record = load(id);
   if (record.job.state() == v1::JOB_STATE_QUEUED) return;
   if (is_final(record.job)) {
@@ -174,7 +169,10 @@ void Scheduler::resume(const std::string& id) {
 
 void Scheduler::cancel(const std::string& id) {
   const std::lock_guard lock(mutex_);
-  if (const auto running = running_.find(id); running != running_.end()) return running->second.attempt->cancel();
+  if (const auto running = running_.find(id); running != running_.end()) {
+    running->second.attempt->cancel();
+    return queue_.set_cancelled(id);
+  }
   JobRecord record = load(id);
   if (record.job.state() == v1::JOB_STATE_CANCELLED) return;
   if (has_ended(record.job) && !unrecorded_.contains(id)) refuse_ended(record.job);
@@ -311,8 +309,9 @@ void Scheduler::refresh(google::protobuf::RepeatedPtrField<v1::Job>& stored) con
 }
 
 void Scheduler::explain_wait(v1::Job& queued) const {
-  queued.set_reason(dispatching_ ? queue_.reason(queued.id())
-                                 : "waiting for a daemon; start traind on this state directory");
+  const std::string wait =
+      dispatching_ ? queue_.reason(queued.id()) : "waiting for a daemon; start traind on this state directory";
+  queued.set_reason(queued.reason().empty() ? wait : fmt::format("{}; {}", queued.reason(), wait));
   queued.set_queue_position(queue_.position(queued.id()));
 }
 
@@ -349,10 +348,13 @@ void Scheduler::change_state(JobRecord record) {
   unrecorded_.erase(job.id());
   queue_.remove(job.id());
   if (job.state() == v1::JOB_STATE_QUEUED) enqueue(job, record.sequence);
+  if (has_ended(job)) options_.on_end(job);
   dispatch();
 }
 
-void Scheduler::enqueue(const v1::Job& job, int64_t sequence) { queue_.push(queue_entry(job, sequence)); }
+void Scheduler::enqueue(const v1::Job& job, int64_t sequence, int64_t turn) {
+  queue_.push(queue_entry(job, sequence, turn));
+}
 
 uint64_t Scheduler::revision_of(const std::string& id) const {
   const auto running = running_.find(id);
@@ -371,8 +373,26 @@ void Scheduler::dispatch() {
       queue_.remove(placement->id);
     }
   }
+  preempt_victims();
+  save_given_turns();
   queue_revision_ = ++last_revision_;
   changed_.notify_all();
+}
+
+void Scheduler::preempt_victims() {
+  for (const auto& [victim, id, priority] : queue_.take_preemptions()) {
+    Running& running = running_.at(victim);
+    running.attempt->preempt(id, priority);
+    running.revision = ++last_revision_;
+  }
+}
+
+void Scheduler::save_given_turns() {
+  try {
+    if (const std::vector<GivenTurn> turns = queue_.take_turns(); !turns.empty()) save_turns(components_.store, turns);
+  } catch (const Error& error) {
+    log_warning("the next daemon may start the waiting jobs in another order: {}", error.what());
+  }
 }
 
 void Scheduler::start_attempt(const Queue::Placement& placement) {
@@ -387,12 +407,12 @@ void Scheduler::start_attempt(const Queue::Placement& placement) {
   };
   const auto attempt = std::make_shared<Attempt>(components_, std::move(record.job), placement.devices,
                                                  std::move(roots), options_.folder_timeout, on_change);
-  threads_.push_back(
-      std::async(std::launch::async, [this, id, sequence = record.sequence, attempt] { run(id, sequence, *attempt); }));
+  threads_.push_back(std::async(std::launch::async, [this, id, sequence = record.sequence, turn = placement.turn,
+                                                     attempt] { run(id, sequence, turn, *attempt); }));
   running_[id] = {attempt, ++last_revision_};
 }
 
-void Scheduler::run(const std::string& id, int64_t sequence, Attempt& attempt) {
+void Scheduler::run(const std::string& id, int64_t sequence, int64_t turn, Attempt& attempt) {
   Ending ending = attempt.run();
   // Under the lock, so that whoever sees the job's end also sees its memory free.
   const std::lock_guard lock(mutex_);
@@ -402,7 +422,8 @@ void Scheduler::run(const std::string& id, int64_t sequence, Attempt& attempt) {
   if (recorded && is_final(job)) discard_folder(components_.folder.sources() / id);
   running_.erase(id);
   queue_.remove(id);
-  if (job.state() == v1::JOB_STATE_QUEUED) enqueue(job, sequence);
+  if (job.state() == v1::JOB_STATE_QUEUED) enqueue(job, sequence, turn);
+  if (recorded && has_ended(job)) options_.on_end(job);
   dispatch();
 }
 

@@ -41,6 +41,8 @@ class Scheduler {
     std::chrono::milliseconds reservation_timeout = std::chrono::seconds(60);
     // How long a new checkpoint waits for its job's missing folder, before the folder is created again.
     std::chrono::milliseconds folder_timeout = std::chrono::minutes(10);
+    // Called once a job's end has been committed. It must neither block nor call the scheduler.
+    std::function<void(const v1::Job&)> on_end = [](const v1::Job&) {};
   };
 
   struct Snapshot {
@@ -99,15 +101,17 @@ class Scheduler {
 
   // Resumes the jobs that a full disk or a missing folder paused, once there is room or the folder is back.
   void watch_disk(const std::stop_token& stop);
-  void run(const std::string& id, int64_t sequence, Attempt& attempt);
+  void run(const std::string& id, int64_t sequence, int64_t turn, Attempt& attempt);
   Reserved as_reserved(const Queue::Reservation& reservation);
 
   // The caller of each method below holds the mutex.
   JobRecord load(const std::string& id) const;
-  void enqueue(const v1::Job& job, int64_t sequence);
+  void enqueue(const v1::Job& job, int64_t sequence, int64_t turn = 0);
   void explain_wait(v1::Job& queued) const;
   void change_state(JobRecord record);
   void dispatch();
+  void preempt_victims();
+  void save_given_turns();
   void start_attempt(const Queue::Placement& placement);
   std::vector<std::string> roots_of(const JobRecord& record) const;
   uint64_t revision_of(const std::string& id) const;

@@ -53,6 +53,17 @@ void check_spec(const v1::JobSpec& spec) {
   check_known_fields(spec, "spec");
 }
 
+void check_notify(const v1::JobSpec& spec, const std::vector<std::string>& webhooks) {
+  for (const std::string& name : spec.notify()) {
+    if (std::ranges::count(webhooks, name) > 0) continue;
+    const std::string known = webhooks.empty()
+                                  ? "this daemon has none; its operator adds one with traind --webhook NAME=URL"
+                                  : fmt::format("this daemon has {}", fmt::join(webhooks, ", "));
+    if (name.find('/') != std::string::npos) refuse("notify takes the names of webhooks, not URLs; {}", known);
+    refuse("notify: there is no webhook {:?}; {}", name.substr(0, kMaxNameBytes), known);
+  }
+}
+
 // Returns the first device of each model, as the first CPU has the most cores. The least busy models come first, then
 // the largest.
 std::vector<v1::Device> one_of_each_model(const std::vector<v1::Device>& devices) {
@@ -100,6 +111,7 @@ fs::path Planner::base_folder(const fs::path& beside) const {
 v1::Plan Planner::plan(const v1::PlanJobRequest& request, internal::PlanTask task,
                        const std::vector<v1::Device>& devices, const std::function<void()>& check_wanted) {
   check_spec(request.spec());
+  if (request.for_device().empty()) check_notify(request.spec(), options_.webhooks);
   check_name("for_device", request.for_device());
   *task.mutable_spec() = request.spec();
   task.set_base_folder(base_folder(request.job_file()));

@@ -24,6 +24,8 @@ class Planner {
     // Where a relative path starts if the caller's own folder is not under a data root.
     std::filesystem::path base_folder;
     std::chrono::milliseconds timeout;
+    // The names that a job's `notify` may hold.
+    std::vector<std::string> webhooks;
   };
 
   Planner(Launcher& launcher, Scheduler& scheduler, Options options)

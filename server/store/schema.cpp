@@ -121,6 +121,32 @@ CREATE TABLE submitted_specs (
   job_id TEXT PRIMARY KEY REFERENCES jobs (id) ON DELETE CASCADE,
   spec BLOB NOT NULL
 );
+
+CREATE TABLE job_turns (
+  job_id TEXT NOT NULL PRIMARY KEY REFERENCES jobs (id) ON DELETE CASCADE,
+  turn INTEGER NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE lane_turns (
+  priority INTEGER NOT NULL,
+  owner TEXT NOT NULL,
+  gpu_model TEXT NOT NULL,
+  turn INTEGER NOT NULL,
+  PRIMARY KEY (priority, owner, gpu_model)
+) WITHOUT ROWID;
+
+CREATE TABLE deliveries (
+  sequence INTEGER PRIMARY KEY AUTOINCREMENT,
+  id TEXT NOT NULL,
+  webhook TEXT NOT NULL,
+  job_id TEXT NOT NULL,
+  queue_time INTEGER NOT NULL DEFAULT (unixepoch()),
+  tries INTEGER NOT NULL DEFAULT 0,
+  not_before INTEGER NOT NULL DEFAULT 0,
+  job BLOB NOT NULL
+);
+CREATE INDEX deliveries_in_order ON deliveries (webhook, tries, sequence);
+CREATE INDEX deliveries_by_not_before ON deliveries (webhook, not_before);
 )sql";
 
 struct Migration {

@@ -8,6 +8,7 @@
 #include "base/host.h"
 #include "proto/job_state.h"
 #include "server/store/class_scores.h"
+#include "server/store/deliveries.h"
 #include "server/store/schema.h"
 #include "server/store/statement.h"
 
@@ -96,7 +97,8 @@ int64_t insert_job(SQLite::Database& database, const NewJob& added) {
 void settle(SQLite::Database& database, v1::Job& job, int64_t room_wanted) {
   Statement(database, "UPDATE jobs SET pausing = 0, room_wanted = nullif(?, 0) WHERE id = ?")
       .run(room_wanted, job.id());
-  if (!has_ended(job)) rewind(database, job);
+  if (job.state() != v1::JOB_STATE_QUEUED) Statement(database, "DELETE FROM job_turns WHERE job_id = ?").run(job.id());
+  has_ended(job) ? queue_deliveries(database, job) : rewind(database, job);
 }
 
 }  // namespace

@@ -127,7 +127,7 @@ def test_plan_trains_nothing(ctl):
 
 
 def test_the_queue_runs_by_priority_then_age(ctl):
-    blocker = ctl.submit(endless_job())
+    blocker = ctl.submit(endless_job(preemptible=False))
     running = ctl.await_step(blocker)
     (device,) = ctl.json("devices")["devices"]
     assert (device["job_ids"], device["reserved_bytes"]) == ([blocker], running["planned_bytes"])

@@ -7,7 +7,8 @@ target_compile_options(scripted_worker PRIVATE -O0)
 set_target_properties(scripted_worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 traind_test(server SOURCES daemon_test.cpp devices_test.cpp gpu_faults_test.cpp http_test.cpp lifecycle_test.cpp
-                           queue_test.cpp report_test.cpp store_test.cpp watchdog_test.cpp
+                           preemption_test.cpp queue_test.cpp report_test.cpp store_test.cpp
+                           victims_test.cpp watchdog_test.cpp
             LIBRARIES traind_daemon SQLiteCpp)
 target_compile_definitions(server_test PRIVATE SCRIPTED_WORKER="$<TARGET_FILE:scripted_worker>")
 add_dependencies(server_test scripted_worker)

@@ -113,6 +113,13 @@ class DaemonTest : public testing::Test {
     return job;
   }
 
+  void await_state(const std::string& id, v1::JobState state) {
+    Context context;
+    const auto reader = stub->WatchJob(&context, about<v1::WatchJobRequest>(id));
+    v1::Job job;
+    while (job.state() != state) ASSERT_TRUE(reader->Read(&job));
+  }
+
   ScratchFolder scratch;
   StateFolder folder{scratch.path / "state"};
   Daemon::Options options{

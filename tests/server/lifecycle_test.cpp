@@ -24,13 +24,6 @@ class LifecycleTest : public DaemonTest {
     return whole;
   }
 
-  void await_state(const std::string& id, v1::JobState state) {
-    Context context;
-    const auto reader = stub->WatchJob(&context, about<v1::WatchJobRequest>(id));
-    v1::Job job;
-    while (job.state() != state) ASSERT_TRUE(reader->Read(&job));
-  }
-
   // As a daemon that was killed would have left it.
   void leave_running(int step) {
     Store(folder.database())

@@ -5,7 +5,7 @@
 
 #include "server/launcher/process.h"
 #include "server/scheduler/devices.h"
-#include "tests/server/support.h"
+#include "tests/server/queue_support.h"
 
 namespace traind {
 namespace {
@@ -13,24 +13,6 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
-
-std::vector<v1::Device> devices_of(int count, int64_t capacity) {
-  std::vector<v1::Device> devices;
-  devices.reserve(count);
-  for (int i = 0; i < count; ++i) {
-    devices.push_back(parse<v1::Device>(fmt::format("name: 'cpu:{}' capacity_bytes: {}", i, capacity)));
-  }
-  return devices;
-}
-
-std::vector<std::string> place_all(Queue& queue) {
-  std::vector<std::string> placed;
-  while (const auto placement = queue.place_next()) {
-    placed.push_back(placement->id);
-    for (const v1::Device& device : placement->devices) placed.back() += "@" + device.name();
-  }
-  return placed;
-}
 
 TEST(Queue, RunsByPriorityThenAge) {
   Queue queue(devices_of(1, 100), 3);

@@ -151,6 +151,8 @@ class Player {
       if (word == "checkpoint") checkpoint(/*written=*/true);
       if (word == "lost_checkpoint") checkpoint(/*written=*/false);
       if (word == "describe") describe();
+      if (word.starts_with("await_file=")) await_file(argument);
+      if (word == "await_suspend") await_suspend();
       if (word == "until_suspended") suspend();
       if (word == "hang_up") context_.TryCancel();
       if (word == "hang") ::pause();
@@ -204,8 +206,16 @@ class Player {
                              std::getenv("TRAIND_TOKEN") ? "seen" : "absent", task_.train().data_roots_size());
   }
 
-  void suspend() {
+  static void await_file(const fs::path& path) {
+    while (!fs::exists(path)) ::usleep(1000);
+  }
+
+  void await_suspend() {
     if (DaemonMessage order; !stream_->Read(&order) || !order.has_suspend()) std::_Exit(1);
+  }
+
+  void suspend() {
+    await_suspend();
     take_steps(1);
     checkpoint(/*written=*/true);
     message_.mutable_finished()->set_suspended(true);

@@ -86,7 +86,7 @@ struct Stage {
 
   // Whether the next validation may outlast the time that a daemon gives its workers to stop. It errs towards yes.
   bool validates_slowly() const {
-    constexpr double kQuickSeconds = 5;
+    constexpr double kQuickSeconds = 3;
     if (validation_seconds) return *validation_seconds > kQuickSeconds;
     if (phase.validation->windows || pace.seconds_per_step() == 0) return true;
     return pace.seconds_per_step() * phase.validation->samples.size() / phase.batch() > kQuickSeconds;

@@ -201,6 +201,7 @@ class Trainer {
       if (state_ && has_unsaved_steps(cursor_.step())) save(std::nullopt);
       return;
     }
+    reporter_.set_free_to_leave(false);
     while (cursor_.step() < stage->phase.end_step() && !is_over()) {
       keep_spare_if_needed(*stage);
       follow_step(*stage, start_step(*stage));
@@ -297,14 +298,21 @@ class Trainer {
             (ends_epoch(stage.phase, step) && validates_after(recipe_.spec.validation(), epoch_of(stage.phase, step))));
   }
 
-  // A step's checkpoint follows its validation, which a daemon that is stopping cannot always wait for. With a spare of
-  // the step before, that costs one step.
+  // A step's checkpoint follows its validation, which a daemon that is stopping or preempting cannot always wait for.
+  // With a spare of the step before, that costs one step.
   void keep_spare_if_needed(Stage& stage) {
     const int32_t steps = steps_started(stage);
     if (!group_.leads() || !validates_at(stage, steps + 1) || !has_unsaved_steps(steps) || !stage.validates_slowly())
       return;
     if (stage.queued) finish_step(stage);
     saver_.keep_spare(manifest(std::nullopt), *state_);
+  }
+
+  void fall_back_on_spare(const Stage& stage) {
+    saver_.use_spare();
+    if (!stage.validates_slowly() || has_unsaved_steps(cursor_.step() - 1)) return;
+    saver_.flush();
+    reporter_.set_free_to_leave(true);
   }
 
   // Data that is out of reach or was edited can be put back, so the steps until here are saved first.
@@ -385,9 +393,10 @@ class Trainer {
                                   note_skipped(skipped);
                                   reporter_.count_batch();
                                   suspended_ = suspended_ || reporter_.suspend_requested();
-                                  if (suspended_) saver_.use_spare();
+                                  if (suspended_) fall_back_on_spare(stage);
                                 })
                                 .validation;
+    reporter_.set_free_to_leave(false);
     stage.validation_seconds = seconds_since(start);
     saver_.drop_spare();
     agree_with_ranks();
