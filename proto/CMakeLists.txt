@@ -25,8 +25,8 @@ traind_library(messages SOURCES ${outputs} PUBLIC PkgConfig::GRPC PkgConfig::PRO
 target_include_directories(traind_messages SYSTEM PUBLIC ${generated})
 target_compile_options(traind_messages PRIVATE -O1 -w)
 
-traind_library(proto SOURCES evaluation.cpp field_rules.cpp job_file.cpp json.cpp scores.cpp status.cpp stored_spec.cpp
-                             tensorboard.cpp
+traind_library(proto SOURCES evaluation.cpp field_rules.cpp grid.cpp job_file.cpp json.cpp scores.cpp spec_fields.cpp
+                             status.cpp stored_spec.cpp tensorboard.cpp
                PUBLIC traind_base traind_messages PRIVATE nlohmann_json::nlohmann_json)
 
 # The generated code's descriptors have no comments, and the JSON Schemas need them.

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "client/trainctl/commands.h"
+#include "client/trainctl/comparison_view.h"
 #include "client/trainctl/results.h"
 #include "proto/job_state.h"
 
@@ -27,6 +28,8 @@ v1::ListJobsRequest filter_of(const Arguments& arguments) {
     }
   }
   request.set_owner(arguments.owner);
+  if (printable_lines(arguments.search) != arguments.search) refuse("--search has a control code, or is not UTF-8");
+  request.set_search(arguments.search);
   request.set_state(parse_state(arguments.state));
   if (!arguments.state.empty() && request.state() == v1::JOB_STATE_UNSPECIFIED) {
     refuse("--state {}: give queued, running, paused, succeeded, failed or cancelled", arguments.state);
@@ -115,6 +118,46 @@ ExitStatus list(const Arguments& arguments) {
   });
   json.finish();
   return kDone;
+}
+
+ExitStatus compare(const Arguments& arguments) {
+  if (arguments.csv && arguments.json) refuse("give --csv or --json, not both");
+  const v1::ListJobsRequest filter = filter_of(arguments);
+  v1::CompareJobsRequest request;
+  request.mutable_ids()->Assign(arguments.ids.begin(), arguments.ids.end());
+  *request.mutable_labels() = filter.labels();
+  request.set_state(filter.state());
+  request.set_search(filter.search());
+  request.set_owner(filter.owner());
+  Connection connection(arguments.location, Purpose::kQuery);
+  const v1::Comparison comparison = connection.call([&](const Client& client) { return client.compare(request); });
+  if (comparison.jobs().empty()) fail(ErrorCode::kNotFound, "no job matches");
+  if (arguments.json) {
+    print_json(comparison);
+  } else {
+    print_result(arguments.csv ? comparison_csv(comparison) : describe_comparison(comparison));
+  }
+  for (const std::string& warning : comparison.warnings()) print_warning(warning);
+  return kDone;
+}
+
+ExitStatus wait(const Arguments& arguments) {
+  const v1::ListJobsRequest filter = filter_of(arguments);
+  const bool has_filter = filter.ByteSizeLong() > 0;
+  if (has_filter == !arguments.ids.empty())
+    refuse("give jobs' ids, or else choose them with --label, --state or --owner");
+  Connection connection(arguments.location, Purpose::kWait);
+  std::vector<std::string> ids = arguments.ids;
+  // A wrong id is refused before any waiting.
+  for (const std::string& id : ids) connection.call([&](const Client& client) { return client.job(id); });
+  if (has_filter) {
+    connection.for_each_page(filter, [&](const v1::ListJobsResponse& page) {
+      for (const v1::Job& job : page.jobs()) ids.push_back(job.id());
+    });
+    if (ids.empty()) fail(ErrorCode::kNotFound, "no job matches");
+    std::ranges::reverse(ids);
+  }
+  return wait_for(connection, arguments, ids);
 }
 
 ExitStatus pause(const Arguments& arguments) {

@@ -96,6 +96,7 @@ std::string json_text(std::string_view text) {
 }  // namespace
 
 ExitStatus submit(const Arguments& arguments) {
+  if (!arguments.grid.empty() || arguments.folds) return submit_grid(arguments);
   const JobSource source = read_job(arguments.job_file, arguments.assignments);
   Connection connection(arguments.location, Purpose::kSubmit);
   const v1::Job job = connection.client().submit(request_for<v1::SubmitJobRequest>(source));
@@ -154,18 +155,20 @@ ExitStatus status(const Arguments& arguments) {
   return query(arguments, [&](const Client& client) { return client.job(arguments.id); });
 }
 
-ExitStatus wait(const Arguments& arguments) {
-  Connection connection(arguments.location, Purpose::kWait);
-  std::vector<v1::Job> jobs(arguments.ids.size());  // A wrong id is refused before any waiting.
-  std::ranges::transform(arguments.ids, jobs.begin(), [&](const std::string& id) {
-    return connection.call([&](const Client& client) { return client.job(id); });
-  });
-  ExitStatus worst = kDone;
-  for (const v1::Job& job : jobs) {
-    if (!arguments.json && &job != jobs.data()) print_result("\n");
-    worst = std::max(worst, conclude(arguments, watch_or_detach(connection, job)));
+ExitStatus wait_for(Connection& connection, const Arguments& arguments, const std::vector<std::string>& ids) {
+  size_t succeeded = 0;
+  for (const std::string& id : ids) {
+    if (!arguments.json && &id != ids.data()) print_result("\n");
+    try {
+      const v1::Job job = connection.follow([&](const Client& client) { return client.job(id); });
+      if (conclude(arguments, watch_or_detach(connection, job)) == kDone) ++succeeded;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kNotFound || ids.size() == 1) throw;
+      report(error);  // It has been deleted meanwhile.
+    }
   }
-  return worst;
+  if (ids.size() > 1) print_note("{} of {} jobs succeeded", succeeded, ids.size());
+  return succeeded == ids.size() ? kDone : kFailed;
 }
 
 ExitStatus logs(const Arguments& arguments) {

@@ -18,6 +18,8 @@ struct Arguments {
   bool json = false;
   std::string job_file;
   std::vector<std::string> assignments;
+  std::vector<std::string> grid;
+  std::optional<int> folds;
   std::string id;
   std::vector<std::string> ids;
   std::vector<std::string> labels;
@@ -26,6 +28,7 @@ struct Arguments {
   std::string action;
   std::string name;
   std::string role;
+  std::string search;
   std::string path;
   std::vector<std::string> paths;
   std::string output;
@@ -54,14 +57,18 @@ ExitStatus submit(const Arguments& arguments);
 ExitStatus run(const Arguments& arguments);
 ExitStatus plan(const Arguments& arguments);
 ExitStatus status(const Arguments& arguments);
-ExitStatus wait(const Arguments& arguments);
 ExitStatus logs(const Arguments& arguments);
 ExitStatus history(const Arguments& arguments);
 ExitStatus checkpoints(const Arguments& arguments);
 ExitStatus devices(const Arguments& arguments);
 ExitStatus schema(const Arguments& arguments);
+// Follows the jobs to their ends, one after another, and prints each. Ctrl-C only detaches.
+ExitStatus wait_for(Connection& connection, const Arguments& arguments, const std::vector<std::string>& ids);
 // Throws if the plan warns that the daemon would refuse the job.
 void check_accepted(const v1::Plan& plan);
+
+// What submit does with --grid or --folds, in grid_command.cpp.
+ExitStatus submit_grid(const Arguments& arguments);
 
 // The commands in init.cpp and completion.cpp.
 ExitStatus init(const Arguments& arguments);
@@ -69,6 +76,8 @@ ExitStatus completion(const Arguments& arguments);
 
 // The commands in bulk_commands.cpp, which can choose jobs by their labels.
 ExitStatus list(const Arguments& arguments);
+ExitStatus compare(const Arguments& arguments);
+ExitStatus wait(const Arguments& arguments);
 ExitStatus pause(const Arguments& arguments);
 ExitStatus resume(const Arguments& arguments);
 ExitStatus cancel(const Arguments& arguments);

@@ -78,7 +78,7 @@ Words job_fields(const std::string& typed) {
 
 Words values_of(const std::string& kind, const std::string& typed, const Location& location) {
   if (kind == "ID") return job_ids(location);
-  if (kind == "FIELD=VALUE") return job_fields(typed);
+  if (kind.starts_with("FIELD=VALUE")) return job_fields(typed);
   Words values;
   if (kind == "STATE") {
     for (int state = v1::JOB_STATE_QUEUED; state <= v1::JobState_MAX; ++state) {

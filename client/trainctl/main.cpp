@@ -108,10 +108,6 @@ class CommandLine {
     return command;
   }
 
-  void with_ids(CLI::App& command) {
-    command.add_option("ID", arguments_.ids, "One or more jobs' ids")->required()->type_name("");
-  }
-
   CLI::App& with_filter(CLI::App& command) {
     command.add_option("--label", arguments_.labels, "Only jobs with this label; may be repeated")
         ->type_name("KEY=VALUE")
@@ -126,10 +122,27 @@ class CommandLine {
     return command;
   }
 
-  void with_ids_or_filter(CLI::App& command) {
+  CLI::App& with_ids_or_filter(CLI::App& command) {
     with_filter(command)
         .add_option("ID", arguments_.ids, "One or more jobs' ids, instead of --label, --state and --owner")
         ->type_name("");
+    return command;
+  }
+
+  CLI::App& with_search(CLI::App& command) {
+    command.add_option("--search", arguments_.search, "Only jobs with these words in id, name, owner, model or labels")
+        ->type_name("WORDS")
+        ->check(unless_empty);
+    return command;
+  }
+
+  void add_grid_options(CLI::App& command) {
+    command.add_option("--grid", arguments_.grid, "Queue a job for each of these values; may be repeated")
+        ->type_name("FIELD=VALUE,...")
+        ->allow_extra_args(false);
+    command.add_option("--folds", arguments_.folds, "Cross-validate: queue a job for each of this many folds")
+        ->option_text("N")
+        ->check(unless_empty);
   }
 
   CLI::App& with_checkpoint(CLI::App& command) {
@@ -146,8 +159,10 @@ class CommandLine {
   void add_job_file_commands() {
     with_job_file(add_command("submit", submit, "Queue a job on a running daemon and print its id",
                               {"trainctl submit job.json --set optimizer.lr=0.1 --set labels.sweep=a",
+                               "trainctl submit job.json --grid optimizer.lr=1e-3,1e-4 --folds 5",
                                "trainctl submit job.json --wait --json"}))
         .add_flag("--wait", arguments_.wait, "Follow the job to its end; Ctrl-C only detaches");
+    add_grid_options(*app_.get_subcommand("submit"));
     add_output(with_job_file(add_command("run", run, "Train a job, with a progress bar; Ctrl-C cancels it",
                                          {"trainctl run job.json -o model.safetensors",
                                           "trainctl run job.json --set phases.0.size=64 --set max_steps=100"})),
@@ -166,12 +181,17 @@ class CommandLine {
   }
 
   void add_job_commands() {
-    with_filter(add_command("list", list, "List jobs, newest first",
-                            {"trainctl list", "trainctl list --label sweep=a --state failed --json"}));
+    with_search(with_filter(add_command("list", list, "List jobs, newest first",
+                                        {"trainctl list", "trainctl list --label sweep=a --state failed --json"})));
+    with_search(with_ids_or_filter(add_command(
+                    "compare", compare, "Rank jobs by their best scores, averaged over folds, and show how they differ",
+                    {"trainctl compare ID1 ID2", "trainctl compare --label sweep=a --csv > sweep.csv"})))
+        .add_flag("--csv", arguments_.csv, "Print a row for each job, for spreadsheets and pandas");
     with_id(
         add_command("status", status, "Show a job", {"trainctl status ID", "trainctl status ID --json | jq .spec"}));
-    with_ids(add_command("wait", wait, "Follow jobs to their end; Ctrl-C only detaches",
-                         {"trainctl wait \"$(trainctl submit job.json)\"", "trainctl wait ID1 ID2 --json"}));
+    with_ids_or_filter(
+        add_command("wait", wait, "Follow jobs to their end; Ctrl-C only detaches",
+                    {"trainctl wait \"$(trainctl submit job.json)\"", "trainctl wait --label sweep=a --json"}));
     with_id(add_command("logs", logs, "Print a job's log", {"trainctl logs ID", "trainctl logs ID -f"}))
         .add_flag("-f,--follow", arguments_.follow, "Keep printing until the job has ended");
     CLI::App& histories =

@@ -21,7 +21,8 @@ namespace {
 using google::protobuf::Timestamp;
 using std::to_string;
 
-constexpr size_t kMostNameColumns = 32;
+constexpr size_t kMostNameColumns = 48;
+constexpr size_t kMostLabelColumns = 48;
 constexpr size_t kMostReasonColumns = 60;
 
 std::string format_steps(const v1::Job& job) { return fmt::format("{}/{}", job.step(), job.total_steps()); }
@@ -165,7 +166,7 @@ std::string describe(const v1::Job& job) {
 
 Table job_table() {
   Table table;
-  table.add({"ID", "NAME", "OWNER", "MODEL", "STATE", "STEP", "BEST VALIDATION", "SUBMITTED", "REASON"});
+  table.add({"ID", "NAME", "OWNER", "MODEL", "STATE", "STEP", "BEST VALIDATION", "SUBMITTED", "LABELS", "REASON"});
   return table;
 }
 
@@ -176,6 +177,7 @@ std::string describe(const v1::ListJobsResponse& list, Table& table) {
                fit(printable(model_name(job.spec())), kMostNameColumns),
                state_name(job.state()) + (job.queue_position() > 0 ? fmt::format(" #{}", job.queue_position()) : ""),
                format_steps(job), format_best(job), format_time(job.create_time()),
+               fit(printable(format_labels(job.spec())), kMostLabelColumns),
                fit(printable(reason.substr(0, reason.find('\n'))), kMostReasonColumns)});
   }
   return table.to_string();

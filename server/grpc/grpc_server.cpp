@@ -166,6 +166,13 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
     return serve(__func__, context, *request,
                  [&](const Caller& caller) { *reply = service_.submit(*request, caller); });
   }
+  Status SubmitGrid(ServerContext* context, const v1::SubmitGridRequest* request, v1::Grid* reply) override {
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.submit_grid(*request, caller); });
+  }
+  Status CompareJobs(ServerContext* context, const v1::CompareJobsRequest* request, v1::Comparison* reply) override {
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.compare(*request); });
+  }
   Status PlanJob(ServerContext* context, const v1::PlanJobRequest* request, v1::Plan* reply) override {
     return serve(__func__, context, *request, [&](const Caller& caller) { *reply = service_.plan(*request, caller); });
   }

@@ -77,8 +77,10 @@ std::span<const Route> routes() {
   using S = JobService;
   static const std::vector<Route> all{
       {"SubmitJob", "POST", "/v1/jobs", json_call<v1::SubmitJobRequest>(&S::submit), Body::kJobFile},
+      {"SubmitGrid", "POST", "/v1/jobs:grid", json_call<v1::SubmitGridRequest>(&S::submit_grid), Body::kJobFile},
       {"PlanJob", "POST", "/v1/jobs:plan", json_call<v1::PlanJobRequest>(&S::plan), Body::kJobFile},
       {"ListJobs", "GET", "/v1/jobs", json_call<v1::ListJobsRequest>(&S::list)},
+      {"CompareJobs", "GET", "/v1/jobs:compare", json_call<v1::CompareJobsRequest>(&S::compare)},
       {"GetJob", "GET", "/v1/jobs/{id}", json_call<v1::GetJobRequest>(&S::get)},
       {"DeleteJob", "DELETE", "/v1/jobs/{id}", json_call<v1::DeleteJobRequest>(&S::remove)},
       {"WatchJob", "GET", "/v1/jobs/{id}:watch", watch, Body::kNone, Reply::kJsonLines},

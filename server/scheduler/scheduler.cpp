@@ -111,7 +111,8 @@ std::vector<std::string> Scheduler::submit(std::span<const Submission> submissio
     v1::Job job = job_from(submission.plan);
     job.set_owner(submission.owner);
     if (const std::optional<std::string> missing = queue_.missing_for_ranks(queue_entry(job, 0, 0))) {
-      fail(ErrorCode::kFailedPrecondition, "the job needs {}", *missing);
+      fail(ErrorCode::kFailedPrecondition, "the job{} needs {}",
+           submissions.size() > 1 ? fmt::format(" {:?}", job.spec().name()) : "", *missing);
     }
     do {
       job.set_id(random_name(kIdLength));

@@ -9,9 +9,12 @@
 #include "base/text.h"
 #include "proto/warnings.h"
 #include "server/job_state.h"
+#include "server/service/grids.h"
+#include "server/service/job_search.h"
 #include "server/service/references.h"
 #include "server/service/uploads.h"
 #include "server/store/events.h"
+#include "server/strings.h"
 
 namespace traind {
 namespace {
@@ -23,6 +26,7 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kPollInterval = 200ms;
 constexpr auto kCancelTimeout = 5s;
 constexpr auto kPauseTimeout = 45s;
+constexpr size_t kSweepNameLength = 6;
 constexpr int64_t kChunkBytes = 1 << 20;
 // Replies stay under the 4 MiB that gRPC clients accept by default.
 constexpr size_t kMaxPageBytes = 2 << 20;
@@ -122,25 +126,52 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   scheduler_.check_room();
   LongCall call(*this, caller, Stage::kDraining);
   call.take_turn();
+  v1::JobSpec spec = request.spec();
+  const References references(spec, components_, scheduler_);
+  Submission submission = prepare(spec, request.job_file(), references, caller, call);
+  submission.request_id = request.request_id();
+  return scheduler_.snapshot(enqueue({&submission, 1}, caller).front()).job;
+}
+
+v1::Grid JobService::submit_grid(const v1::SubmitGridRequest& request, const Caller& caller) {
+  check_name("request_id", request.request_id());
+  if (const auto earlier = find_grid(components_.store, caller.name, request.request_id()); !earlier.empty()) {
+    return describe_grid(scheduler_, earlier);
+  }
+  LongCall call(*this, caller, Stage::kDraining);
+  call.take_turn();
+  std::vector<GridPoint> points = expand_grid(request, random_name(kSweepNameLength));
+  for_each_point(points, [&](size_t index) { rights_.check_spec(caller, points[index].spec); });
+  rights_.check_room(caller, points.size());
+  scheduler_.check_room(points.size());
+  const GridReferences references(points, components_, scheduler_);
+  std::vector<Submission> submissions;
+  for_each_point(points, [&](size_t index) {
+    submissions.push_back(prepare(points[index].spec, request.job_file(), references[index], caller, call));
+    submissions.back().request_id = grid_request_id(request.request_id(), index);
+  });
+  return describe_grid(scheduler_, enqueue(submissions, caller));
+}
+
+std::vector<std::string> JobService::enqueue(std::span<const Submission> submissions, const Caller& caller) {
+  rights_.check_room(caller, submissions.size());
+  std::vector<std::string> ids = scheduler_.submit(submissions);
+  for (size_t i = 0; i < ids.size(); ++i) caller.record(ids[i], submissions[i].plan.spec().name());
+  return ids;
+}
+
+Submission JobService::prepare(const v1::JobSpec& spec, const std::string& job_file, const References& references,
+                               const Caller& caller, const LongCall& call) {
   v1::PlanJobRequest planning;
-  *planning.mutable_spec() = request.spec();
-  planning.set_job_file(request.job_file());
-  uploads_.renew(request.spec());
-  const References references(*planning.mutable_spec(), components_, scheduler_);
-  const v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, components_.folder, caller.name,
-                                  scheduler_.devices(), call.checker());
+  *planning.mutable_spec() = spec;
+  planning.set_job_file(job_file);
+  uploads_.renew(spec);
+  v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, components_.folder, caller.name,
+                            scheduler_.devices(), call.checker());
   if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
   rights_.check_spec(caller, plan.spec());
-  rights_.check_room(caller);
   call.check_wanted();
-  const Submission submission{.plan = plan,
-                              .submitted = request.spec(),
-                              .owner = caller.name,
-                              .request_id = request.request_id(),
-                              .sources = references.sources()};
-  const std::string id = scheduler_.submit({&submission, 1}).front();
-  caller.record(id, plan.spec().name());
-  return scheduler_.snapshot(id).job;
+  return {.plan = std::move(plan), .submitted = spec, .owner = caller.name, .sources = references.sources()};
 }
 
 v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& caller) {
@@ -167,9 +198,13 @@ v1::ListJobsResponse JobService::list(const v1::ListJobsRequest& request) const 
   check_labels(request.labels());
   const int limit = page_size(request.page_size(), kJobPages);
   const int64_t before = page_position(request.page_token(), std::numeric_limits<int64_t>::max());
-  v1::ListJobsResponse page = components_.store.list(request, before, limit, kMaxPageBytes);
+  v1::ListJobsResponse page = search_jobs(components_.store, request, before, limit, kMaxPageBytes);
   scheduler_.refresh(*page.mutable_jobs());
   return page;
+}
+
+v1::Comparison JobService::compare(const v1::CompareJobsRequest& request) const {
+  return compare_found_jobs(components_.store, scheduler_, request);
 }
 
 void JobService::watch(const v1::WatchJobRequest& request, const Caller& caller, const Sink<v1::Job>& send) {

@@ -10,6 +10,7 @@
 #include "server/service/planner.h"
 #include "server/service/queries.h"
 #include "server/service/quota.h"
+#include "server/service/references.h"
 #include "server/service/tokens.h"
 #include "server/service/upload_store.h"
 #include "traind/v1/job_service.pb.h"
@@ -43,9 +44,11 @@ class JobService {
         uploads_(components.folder, components.store) {}
 
   v1::Job submit(const v1::SubmitJobRequest& request, const Caller& caller);
+  v1::Grid submit_grid(const v1::SubmitGridRequest& request, const Caller& caller);
   v1::Plan plan(const v1::PlanJobRequest& request, const Caller& caller);
   v1::Job get(const v1::GetJobRequest& request) const;
   v1::ListJobsResponse list(const v1::ListJobsRequest& request) const;
+  v1::Comparison compare(const v1::CompareJobsRequest& request) const;
   void watch(const v1::WatchJobRequest& request, const Caller& caller, const Sink<v1::Job>& send);
   v1::Job pause(const v1::PauseJobRequest& request, const Caller& caller);
   v1::Job resume(const v1::ResumeJobRequest& request, const Caller& caller);
@@ -81,6 +84,11 @@ class JobService {
  private:
   enum class Stage { kServing, kDraining, kStopped };
   class LongCall;
+
+  // Plans a job, whose `references` are pinned, and refuses one that cannot run here.
+  Submission prepare(const v1::JobSpec& spec, const std::string& job_file, const References& references,
+                     const Caller& caller, const LongCall& call);
+  std::vector<std::string> enqueue(std::span<const Submission> submissions, const Caller& caller);
 
   const Components components_;
   const std::chrono::milliseconds keepalive_;

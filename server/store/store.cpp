@@ -90,6 +90,7 @@ int64_t insert_job(SQLite::Database& database, const NewJob& added) {
   for (const std::string& root : record.data_roots) add_root.run(job.id(), root);
   Statement add_source(database, "INSERT OR IGNORE INTO sources VALUES (?, ?)");
   for (const std::string& source : added.sources) add_source.run(job.id(), source);
+  if (added.submitted) Statement(database, "INSERT INTO submitted_specs VALUES (?, ?)").run(job.id(), *added.submitted);
   return sequence;
 }
 
@@ -192,6 +193,12 @@ std::vector<int64_t> Store::insert_all(std::span<const NewJob> jobs) {
     for (const NewJob& job : jobs) sequences.push_back(insert_job(database, job));
   });
   return sequences;
+}
+
+std::optional<v1::JobSpec> Store::submitted_spec(const std::string& id) const {
+  const std::lock_guard lock(reader_mutex_);
+  Statement row(*reader_, "SELECT spec FROM submitted_specs WHERE job_id = ?", id);
+  return row.next() ? std::optional(row.message<v1::JobSpec>(0)) : std::nullopt;
 }
 
 std::optional<JobRecord> Store::find(const std::string& id) const {

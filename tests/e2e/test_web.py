@@ -16,6 +16,7 @@ import shapes
 from harness import TIMEOUT, phased_job, state_of, tiny_job
 from sample_data import COLOURS, write_npy
 from test_overlays import train_on_images
+from test_sweeps import quick_job
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 
@@ -154,12 +155,12 @@ def test_a_live_job_is_followed_paused_resumed_compared_and_cancelled(daemon, vi
         page.get_by_label(f"Compare {name}").check()
     visit.click("Compare 2")
     assert page.url.endswith(f"#/compare/{first},{job_id}")
-    visit.see("td", "phases.1.batch")
+    visit.see("th", "phases.1.batch")
     visit.click("by time")
     visit.see(".dygraph-axis-label-x", " s")
     legend = visit.card("Training loss, smoothed").locator(".legend").text_content()
-    assert MARKUP in legend
-    assert "first" in legend
+    assert "epochs=3" in legend
+    visit.see(".ranking a", MARKUP)
     visit.shoot("compare")
     assert visit.dialogs == [f"Cancel {MARKUP}? It cannot be resumed. Its checkpoints stay."]
 
@@ -297,3 +298,74 @@ def test_a_detector_shows_its_scores_and_draws_truth_beside_prediction(daemon, v
     visit.shoot("detector")
     visit.page.set_viewport_size({"width": 390, "height": 800})
     assert visit.page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.slow
+def test_all_jobs_are_searched_and_a_sweep_is_ranked_sorted_and_drawn(daemon, visit):
+    ctl, page = daemon.ctl, visit.page
+    job = quick_job(ctl.folder, name=MARKUP, epochs=6, labels={"sweep": "<i>&=rates"})
+    ctl("submit", job, "--grid", "optimizer.lr=0.3,0.03,0.003,1e30", "--folds", 3, "--wait", status=1)
+    ctl("submit", quick_job(ctl.folder, max_steps=0), "--grid", "seed=" + ",".join(map(str, range(50))), "--wait")
+    expected = ctl.json("compare", "--label", "sweep=<i>&=rates")["settings"]
+    visit.sign_in()
+    visit.see("tbody a", "seed=49")
+    assert page.locator("tbody a", has_text=MARKUP).count() == 0
+    page.get_by_label("Search").fill("ONERROR fold=1")
+    page.locator("tbody tr").nth(4).wait_for(state="detached")
+    assert page.locator("tbody a", has_text=MARKUP).count() == 4
+    visit.see("tbody .tag", "rates").click()
+    page.get_by_label("Search").fill("")
+    page.locator("tbody tr").nth(11).wait_for()
+    visit.shoot("filtered")
+    page.get_by_label("Label", exact=True).fill("other=")
+    page.keyboard.press("Enter")
+    visit.see(".empty", "No job matches")
+    visit.see(".condition", "other=").click()
+    visit.click("Compare all")
+
+    best = expected[0]
+    assert f"lr={best['fields']['optimizer.lr']}, with the lowest mean loss" in visit.see("p.winner").text_content()
+    shown = visit.see("tr.winner td", "±").text_content().split(" ± ")
+    assert list(map(float, shown)) == pytest.approx([best["scores"]["loss"][key] for key in ("mean", "std")], rel=0.05)
+    visit.see("tr:last-child .unranked", "folds 0, 1, 2 failed")
+    legend = visit.card("Validation loss").locator(".legend span")
+    legend.nth(2).wait_for()
+    names = [f"lr={setting['fields']['optimizer.lr']}" for setting in expected[:3]]
+    assert legend.evaluate_all("(spans) => spans.map((span) => span.childNodes[1].data)")[:3] == names
+    visit.shoot("sweep")
+    rates = page.locator(".ranking td.value")
+    visit.click("optimizer.lr")
+    assert rates.all_text_contents() == ["0.003", "0.03", "0.3", "1e+30"]
+    visit.click("optimizer.lr ↑")
+    assert rates.all_text_contents() == ["1e+30", "0.3", "0.03", "0.003"]
+    page.locator("tr.winner input").uncheck()
+    legend.nth(2).wait_for(state="detached")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("() => document.documentElement.scrollWidth <= 390")
+    visit.shoot("sweep-phone")
+
+    page.goto(f"{visit.home}#/compare/{best['job_ids'][0]},gone")
+    visit.see(".note", "There is no job gone")
+    visit.see("tr.winner")
+    assert visit.dialogs == []
+
+
+@pytest.mark.slow
+def test_each_role_is_offered_what_it_may_do(daemon, visit):
+    ctl, page = daemon.ctl, visit.page
+    roles = {"ann": "member", "bob": "member", "eve": "viewer"}
+    tokens = {name: ctl.json("token", "create", name, "--role", role)["token"] for name, role in roles.items()}
+    job = ctl.json("submit", quick_job(ctl.folder, epochs=100_000), env={"TRAIND_TOKEN": tokens["ann"]})
+    ctl.pause_after(job["id"], 1)
+    for name, role in roles.items():
+        page.goto(visit.home)
+        visit.sign_in(tokens[name])
+        visit.see("#account", f"{name} · {role}")
+        visit.see("button.owner", "ann")
+        visit.see("tbody a").click()
+        visit.see(".facts", "by ann")
+        assert page.get_by_role("button", name="Resume").count() == (name == "ann")
+        assert page.locator(".evaluation").count() == (name == "ann")
+        assert visit.card("Memory plan").count() == (role == "member")
+        visit.shoot(name)
+        visit.click("Sign out")

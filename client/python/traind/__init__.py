@@ -9,10 +9,14 @@ from .messages import (
     Checkpoint,
     ClassScores,
     ClearedCache,
+    ComparedJob,
+    ComparedSetting,
+    Comparison,
     ConfusionCell,
     Device,
     Event,
     Example,
+    Grid,
     Identity,
     Job,
     JobState,
@@ -22,11 +26,13 @@ from .messages import (
     Plan,
     Prediction,
     Profile,
+    Spread,
     StepRecord,
     Token,
     Validation,
 )
 from .replies import History, Predictions
+from .sweeps import sweep
 from .tracking import track
 
 __version__ = "0.1.0"
@@ -39,11 +45,15 @@ __all__ = [
     "ClassScores",
     "ClearedCache",
     "Client",
+    "ComparedJob",
+    "ComparedSetting",
+    "Comparison",
     "ConfusionCell",
     "Device",
     "Error",
     "Event",
     "Example",
+    "Grid",
     "History",
     "Identity",
     "Job",
@@ -56,8 +66,10 @@ __all__ = [
     "Prediction",
     "Predictions",
     "Profile",
+    "Spread",
     "StepRecord",
     "Token",
     "Validation",
+    "sweep",
     "track",
 ]

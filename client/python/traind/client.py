@@ -16,6 +16,7 @@ from . import coco, files
 from .accounts import AccountCalls
 from .endpoint import StrPath, find_endpoint
 from .errors import Error, JobFailed
+from .grids import GridCalls, filter_of
 from .messages import (
     Cache,
     Checkpoint,
@@ -56,7 +57,7 @@ class Own(TypedDict, total=False):
     validation_data: Any
 
 
-class Client(AccountCalls):
+class Client(AccountCalls, GridCalls):
     """Calls a daemon. Thread-safe. A call that the daemon refuses, or that cannot reach it, raises Error.
 
     The daemon is the one at `url` or $TRAIND_URL, else the one that trainctl would use. The token is `token`, else
@@ -134,16 +135,19 @@ class Client(AccountCalls):
         return decode(Job, self._transport.call("GET", _path(job)))
 
     def jobs(
-        self, *, labels: Mapping[str, str] | None = None, state: JobState | str | None = None, owner: str | None = None
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        state: JobState | str | None = None,
+        owner: str | None = None,
+        search: str | None = None,
     ) -> Sequence[Job]:
-        """The jobs that have all of these labels, this state and this owner, newest first."""
-        query = {f"labels.{key}": value for key, value in (labels or {}).items()}
-        if owner:
-            query["owner"] = owner
-        if state:
-            query["state"] = f"JOB_STATE_{state.upper()}"
+        """The jobs that have all of these labels, this state and this owner, newest first.
+
+        Each word of `search` must be somewhere in a job's id, name, owner, model or labels.
+        """
         jobs = Spool[Job]()
-        for page in self._transport.pages("jobs", query):
+        for page in self._transport.pages("jobs", filter_of(labels, state, owner, search)):
             for job in page["jobs"]:
                 jobs.append(decode(Job, job))
         return jobs.plainest()
@@ -367,18 +371,24 @@ class Client(AccountCalls):
         )
 
     def _send_job(self, route: str, spec: Spec, own: Own, query: Mapping[str, object]) -> Any:
+        body, own_query = self._job_request(spec, own)
+        return self._transport.call("POST", route, {**query, **own_query}, body=body)
+
+    def _job_request(self, spec: Spec, own: Own) -> tuple[bytes, dict[str, object]]:
+        """Uploads what is the caller's own, and returns the job file and the parameters that go with it."""
+        query: dict[str, object] = {}
         if unknown := own.keys() - Own.__annotations__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if isinstance(spec, Mapping):
             body = _to_json(spec)
         else:
             body = Path(spec).read_bytes()
-            query = {**query, "job_file": Path(spec).resolve()}
+            query["job_file"] = Path(spec).resolve()
         if any(value is not None for value in own.values()):
             from .own_job import with_uploads
 
             body = _to_json(with_uploads(json.loads(body), self.upload_model, self._upload_files, **own))
-        return self._transport.call("POST", route, query, body=body)
+        return body, query
 
     def _upload_files(self, pieces: Mapping[str, Iterable[bytes]]) -> str:
         boundary = secrets.token_hex(16)

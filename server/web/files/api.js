@@ -16,10 +16,11 @@ export class ApiError extends Error {
   }
 }
 
-// Returns a successful Response. `body` is a FormData, or else is sent as JSON.
+// Returns a successful Response. `body` is a FormData, or else is sent as JSON. `query` is a list of names and values,
+// or an object, whose false and empty values are left out.
 // A refused token is also announced to the window, as a "refused" event.
 export async function request(path, { method = "GET", query = {}, body, signal } = {}) {
-  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  const search = new URLSearchParams(Array.isArray(query) ? query : Object.entries(query).filter(([, value]) => value));
   const isJson = body && !(body instanceof FormData);
   const headers = { Authorization: `Bearer ${token.get()}`, ...(isJson && { "Content-Type": "application/json" }) };
   const options = { method, headers, body: isJson ? JSON.stringify(body) : body, signal, cache: "no-store" };

@@ -1,5 +1,6 @@
 // Signs in, and shows the view that the URL's fragment names.
 
+import { identify } from "./account.js";
 import { token } from "./api.js";
 import { showComparison } from "./compare.js";
 import { showJob } from "./job.js";
@@ -19,11 +20,15 @@ function route() {
   element("trouble").hidden = true;
   element("sign-in").hidden = Boolean(token.get());
   element("sign-out").hidden = !token.get();
+  element("account").textContent = "";
   if (!token.get()) return element("token").focus();
+  identify(view.signal).catch(() => {}); // The view tells of any trouble.
 
-  const [, kind, ids] = location.hash.split("/");
+  // "#/compare/ID,ID" names jobs, and "#/compare?labels.KEY=VALUE" chooses them.
+  const [, kind, ids, filter] = location.hash.match(/^#\/(\w+)(?:\/([^/?]*))?(?:\?(.*))?/) ?? [];
+  const query = new URLSearchParams(ids ? ids.split(",").map((id) => ["ids", id]) : filter);
   if (kind === "jobs" && ids) showJob(root, view.signal, ids);
-  else if (kind === "compare" && ids) showComparison(root, view.signal, ids.split(","));
+  else if (kind === "compare") showComparison(root, view.signal, query);
   else showOverview(root, view.signal);
 }
 

@@ -134,14 +134,17 @@ export class Chart {
     context.restore();
   }
 
-  // Shows the values under the pointer, or else the latest.
+  // Shows the values under the pointer, or else the latest. Series of the same name share an entry, with their mean.
   #drawLegend() {
     const { series, x } = this.#content;
     const pointer = this.#pointer ?? Infinity;
     patch(this.#legend,
-      series.filter(({ name }) => name).map(({ name, colour, points }) => {
-        const point = points.findLast(([at]) => at <= pointer);
-        return h("span", null, swatch(colour), name, point && h("b", null, this.format(point[1])));
+      [...new Set(series.map(({ name }) => name))].filter(Boolean).map((name) => {
+        const named = series.filter((one) => one.name === name);
+        const points = named.map((one) => one.points.findLast(([at]) => at <= pointer)).filter(Boolean);
+        const mean = points.reduce((sum, [, y]) => sum + y, 0) / points.length;
+        return h("span", { title: named.length > 1 ? `The mean of ${points.length} curves` : "" },
+          swatch(named[0].colour), name, points.length > 0 && h("b", null, this.format(mean)));
       }),
       pointer < Infinity && h("span.pointer", null, x.format(pointer)));
   }

@@ -47,8 +47,13 @@ export const nameOf = (job) => job.spec.name || modelOf(job);
 
 export const jobLink = (job) => h("a.name", { href: `#/jobs/${encodeURIComponent(job.id)}` }, nameOf(job));
 
-export const labelsOf = (job) =>
-  Object.entries(job.spec.labels ?? {}).sort().map(([key, value]) => h("span.tag", null, `${key}=${value}`));
+// Each label is a button, which calls `choose` with its key and value.
+export const labelsOf = (job, title, choose) =>
+  Object.entries(job.spec.labels ?? {}).sort().map(([key, value]) =>
+    h("button.tag", { title, onclick: () => choose(key, value) }, `${key}=${value}`));
+
+export const preemptionsOf = ({ preemptions }) =>
+  preemptions > 0 && `preempted ${preemptions === 1 ? "once" : `${count(preemptions)} times`}`;
 
 export const lossOf = (job) => (job.step > 0 ? number(job.loss) : NONE);
 

@@ -1,5 +1,6 @@
 // One job: its state, curves, scores, mistakes, memory plan, checkpoints and log.
 
+import { identify, mayChange, mayStartWorkers } from "./account.js";
 import { call, historyReader, jobPath, poll, request } from "./api.js";
 import { Chart, pointsOf, scorePoints, smoothed } from "./charts.js";
 import { ClassTable } from "./classes.js";
@@ -7,7 +8,7 @@ import { bar, card, h, patch, save, table } from "./dom.js";
 import { Evaluation } from "./evaluation.js";
 import {
   ago, bestOf, bestStepOf, bytes, colourAt, count, duration, headline, labelsOf, lossOf, modelOf, nameOf, number,
-  score, scoreNames, stateBadge, stateOf,
+  preemptionsOf, score, scoreNames, stateBadge, stateOf,
 } from "./format.js";
 import { Log } from "./log.js";
 import { Plot } from "./plot.js";
@@ -148,10 +149,13 @@ export function showJob(root, signal, id) {
     patch(summary,
       h("div.title", null,
         h("h1", null, nameOf(job)), stateBadge(job),
-        h("div.tools", null, ACTIONS.filter(({ from }) => from.includes(state)).map(actionButton))),
+        h("div.tools", null, ACTIONS.filter(({ from }) => mayChange(job) && from.includes(state)).map(actionButton))),
       h("p.muted.facts", null,
-        [job.id, modelOf(job), job.device].filter(Boolean).join(" · "), " · submitted ", ago(job.create_time),
-        labelsOf(job)),
+        [job.id, modelOf(job), job.device, preemptionsOf(job)].filter(Boolean).join(" · "),
+        " · submitted ", ago(job.create_time), " by ", h("bdi", null, job.owner),
+        labelsOf(job, "Compare the jobs with this label", (key, value) => {
+          location.hash = `#/compare?${new URLSearchParams({ [`labels.${key}`]: value })}`;
+        })),
       h("div", null,
         failure && h("p.note.error", { role: "alert" }, failure),
         job.reason && h(state === "failed" ? "p.note.error" : "p.note", null, job.reason),
@@ -159,12 +163,13 @@ export function showJob(root, signal, id) {
       h(`section.card.${state}`, null, figures(job, history), bar([{ share: job.step / Math.max(job.total_steps, 1) }])));
     patch(saved, checkpointTable(job, checkpoints, downloadButton));
     classes.show(job);
-    evaluation.show(job, history, checkpoints);
-    predictor.show(job);
+    if (mayChange(job)) evaluation.show(job, history, checkpoints);
+    if (mayStartWorkers()) predictor.show(job);
     patch(jobFile, asJobFile(job.spec));
   }
 
   const hurry = poll(signal, async () => {
+    await identify(signal);
     const fresh = await call(jobPath(id), { signal }).catch((error) => {
       if (error.status !== 404) throw error;
     });
@@ -175,10 +180,11 @@ export function showJob(root, signal, id) {
     if (isFirst) {
       document.title = `${nameOf(job)} · traind`;
       root.replaceChildren(allJobsLink(), summary, curves.element,
-        h("div.pair", null, classes.element, predictor.element), evaluation.element, plot.element,
+        h("div.pair", null, classes.element, predictor.element),
+        ...[mayChange(job) && evaluation.element, mayStartWorkers() && plot.element].filter(Boolean),
         h("div.pair", null, card("Checkpoints", null, saved), card("Log", null, log.element)),
         h("details.card", null, h("summary", null, "The job file, with every default"), jobFile));
-      plot.show(job);
+      if (mayStartWorkers()) plot.show(job);
     }
     draw();
     if (history !== drawn) curves.draw(job, history);

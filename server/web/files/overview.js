@@ -1,20 +1,20 @@
 // The devices and the list of jobs.
 
 import { call, poll } from "./api.js";
-import { bar, card, h, patch, swatch, switcher, table } from "./dom.js";
+import { bar, card, h, patch, swatch, table } from "./dom.js";
+import { Filter } from "./filter.js";
 import {
-  ago, bestOf, bestStepOf, bytes, colourAt, count, duration, jobLink, labelsOf, lossOf, modelOf, nameOf, stateBadge,
-  stateOf,
+  ago, bestOf, bestStepOf, bytes, colourAt, count, duration, jobLink, labelsOf, lossOf, modelOf, nameOf,
+  preemptionsOf, stateBadge, stateOf,
 } from "./format.js";
 
-const STATES = ["running", "queued", "paused", "succeeded", "failed", "cancelled"];
 const COLUMNS = [
-  ["th", ""], ["th", "Job"], ["th", "State"], ["th", "Progress"], ["th.number", "Loss"],
+  ["th", ""], ["th", "Job"], ["th", "Owner"], ["th", "State"], ["th", "Progress"], ["th.number", "Loss"],
   ["th.number", "Best validation"], ["th.number", "Planned memory"], ["th.number", "Submitted"],
 ];
 
 // These outlive the view, so that Back returns to the same list.
-let state = "";
+const query = new URLSearchParams();
 let pageTokens = [];
 const chosen = new Set();
 
@@ -48,11 +48,15 @@ function progressNote(job) {
   return stateOf(job) === "running" && job.eta_seconds > 0 && ` · ${duration(job.eta_seconds)} left`;
 }
 
-function jobRow(job, toggle) {
+function jobRow(job, toggle, filter) {
+  const labels = labelsOf(job, "Show only the jobs with this label", (key, value) => filter.set(`labels.${key}`, value));
+  const byOwner = { title: "Show only this owner's jobs", onclick: () => filter.set("owner", job.owner) };
   const box = { type: "checkbox", ariaLabel: `Compare ${nameOf(job)}`, checked: chosen.has(job.id) };
   return h("tr", null,
     h("td.narrow", null, h("input", { ...box, onchange: () => toggle(job.id) })),
-    h("td.wrap", null, jobLink(job), labelsOf(job), h("div.muted.small", null, `${job.id} · ${modelOf(job)}`)),
+    h("td.wrap", null, jobLink(job), labels,
+      h("div.muted.small", null, [job.id, modelOf(job), preemptionsOf(job)].filter(Boolean).join(" · "))),
+    h("td", null, h("button.owner.clip", byOwner, job.owner)),
     h("td", null, stateBadge(job), h("div.muted.small.clip", { title: job.reason }, job.reason)),
     h(`td.progress.${stateOf(job)}`, null,
       bar([{ share: job.step / Math.max(job.total_steps, 1) }]),
@@ -64,14 +68,18 @@ function jobRow(job, toggle) {
 }
 
 const nothingListed = () =>
-  state || pageTokens.length
-    ? h("p.empty", null, `There are no ${state || "older"} jobs.`)
+  query.size > 0 || pageTokens.length > 0
+    ? h("p.empty", null, pageTokens.length > 0 ? "There are no older jobs." : "No job matches.")
     : h("p.empty", null, "There are no jobs yet. Start one with ", h("code", null, "trainctl submit job.json"), ".");
 
 export function showOverview(root, signal) {
   const devices = h("div.devices");
-  const list = h("div");
-  root.append(devices, list);
+  const [tools, list] = [h("div.tools"), h("div")];
+  const filter = new Filter(query, () => {
+    pageTokens = [];
+    hurry();
+  });
+  root.append(devices, card("Jobs", tools, filter.element, list));
   let page;
 
   const ask = (change) => (value) => {
@@ -83,28 +91,29 @@ export function showOverview(root, signal) {
     drawList();
   };
   const compare = () => {
-    location.hash = `#/compare/${[...chosen]}`;
+    location.hash = chosen.size > 0 ? `#/compare/${[...chosen]}` : `#/compare?${query}`;
     chosen.clear();
   };
 
   function drawList() {
     const next = page.next_page_token;
-    const filter = switcher([["", "All"], ...STATES.map((name) => [name, name])], state,
-      ask((value) => ([state, pageTokens] = [value, []])));
-    const comparing = { disabled: chosen.size < 2, title: "Tick two or more jobs", onclick: compare };
-    patch(list, card("Jobs",
-      h("div.tools", null, filter, h("button", comparing, "Compare", chosen.size > 0 && ` ${chosen.size}`)),
-      page.jobs.length ? table(COLUMNS, page.jobs.map((job) => jobRow(job, toggle))) : nothingListed(),
+    const comparing = {
+      disabled: chosen.size === 1 || (chosen.size === 0 && page.jobs.length === 0),
+      title: "Compare the ticked jobs, or else all that match", onclick: compare,
+    };
+    patch(tools, h("button", comparing, `Compare ${chosen.size || "all"}`));
+    patch(list,
+      page.jobs.length ? table(COLUMNS, page.jobs.map((job) => jobRow(job, toggle, filter))) : nothingListed(),
       (next || pageTokens.length > 0) && h("div.tools.pages", null,
         h("button", { disabled: !pageTokens.length, onclick: ask(() => pageTokens.pop()) }, "Newer"),
         h("button", { disabled: !next, onclick: ask(() => pageTokens.includes(next) || pageTokens.push(next)) },
-          "Older"))));
+          "Older")));
   }
 
   const hurry = poll(signal, async () => {
-    const query = { page_size: 50, page_token: pageTokens.at(-1), state: state && `JOB_STATE_${state.toUpperCase()}` };
+    const paging = [["page_size", 50], ["page_token", pageTokens.at(-1) ?? ""]];
     const [listed, running, found] = await Promise.all([
-      call("jobs", { query, signal }),
+      call("jobs", { query: [...query, ...paging], signal }),
       call("jobs", { query: { state: "JOB_STATE_RUNNING" }, signal }),
       call("devices", { signal }),
     ]);

@@ -23,6 +23,8 @@ export class Plot {
     this.#figure.ariaBusy = "true";
     // Where the weights start makes no difference to the plan, and that file may be gone.
     const body = { ...job.spec, model: { ...job.spec.model, weights: undefined }, resume_from: undefined };
+    // Nor do these, and a member may not repeat an admin's.
+    for (const field of ["priority", "preemptible", "notify"]) delete body[field];
     try {
       const query = { picture: true, picture_phase: phase };
       const { picture } = await call("jobs:plan", { method: "POST", query, body, signal });
