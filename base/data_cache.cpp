@@ -56,19 +56,21 @@ PerCacheKind<CacheUsage> measure_cache(const DataCache& cache) {
   return usage;
 }
 
+// Freeing blocks can take milliseconds, and running jobs need the lock meanwhile. So it is taken for one entry at a
+// time, and the entry stays open until it has been released.
 CacheUsage clear_cache(const DataCache& cache, std::span<const CacheKind> kinds) {
   CacheUsage removed;
   if (!is_there(cache.root)) return removed;
-  // Without a limit, its trim only counts what is left.
-  CacheLedger ledger({cache.root, std::numeric_limits<int64_t>::max()});
-  const std::vector<HoldFile> holds = HoldFile::list(cache.root);
   for_each_entry(cache.root, [&](const CacheEntry& entry) {
-    if (std::ranges::find(kinds, entry.kind) == kinds.end() || entry.is_held(holds)) return;
-    if (::unlink(entry.path.c_str()) != 0) return;
+    if (std::ranges::find(kinds, entry.kind) == kinds.end()) return;
+    const File file(::open(entry.path.c_str(), O_PATH | O_CLOEXEC | O_NOFOLLOW), entry.path);
+    const CacheLedger ledger(cache);
+    if (entry.is_held(HoldFile::list(cache.root)) || ::unlink(entry.path.c_str()) != 0) return;
     ++removed.entries;
     removed.bytes += entry.bytes;
   });
-  ledger.trim();
+  // Without a limit, this only counts what is left.
+  DataCache{cache.root, std::numeric_limits<int64_t>::max()}.trim();
   return removed;
 }
 

@@ -1,13 +1,17 @@
-"""--cache-limit, and what a job says when it waits for its data."""
+"""The cache and its limit, and what a job says when it waits for its data."""
 
 import io
+import os
+import re
 import shutil
 
 import numpy as np
 from PIL import Image
 
+import traind
 from harness import Daemon, Trainctl, endless_job, finish, mount_tmpfs, tiny_job, until, with_own_mounts
 from sample_data import write_image_folder
+from test_masks import job_for, write_set
 
 
 def entries(ctl, kind="photos"):
@@ -41,6 +45,59 @@ def test_a_job_has_the_same_bits_without_the_cache_with_it_and_across_a_resume(t
             assert ctl.json("status", job_id)["validation"] == plain["validation"]
             assert ctl.weights(job_id) == ctl.weights(plain["id"])
         assert '--cache-limit: "lots"' in daemon.refusal("--cache-limit", "lots", status=2)
+
+
+def test_the_cache_is_shown_and_cleared_but_for_what_a_running_job_holds(tmp_path):
+    data = {"train": write_image_folder(tmp_path / "photos", 30), "validation_fraction": 0}
+    with Daemon(tmp_path, "--cache-limit", "64MiB") as daemon:
+        ctl, client = daemon.ctl, traind.Client(state_dir=daemon.ctl.state)
+        assert [(part.entries, part.hit_rate) for part in client.cache().kinds] == [(0, None)] * 4
+        ctl.train(tiny_job(data=data, epochs=10))
+        (ended,) = entries(ctl)
+        cache = client.cache()
+        photos = cache.kinds[3]
+        assert (cache.limit_bytes, cache.in_use_bytes, photos.kind, photos.entries) == (64 << 20, 0, "photos", 1)
+        assert cache.bytes == photos.bytes == ended.stat().st_blocks * 512 + 256
+        assert photos.misses >= 30
+        assert photos.hit_rate == photos.hits / (photos.hits + photos.misses) > 0.5
+        metrics = daemon.get("/metrics").splitlines()
+        assert f'traind_cache_bytes{{kind="photos"}} {photos.bytes}' in metrics
+        assert f'traind_cache_hits_total{{kind="photos"}} {photos.hits}' in metrics
+        assert f"traind_cache_limit_bytes {64 << 20}" in metrics
+        assert re.search(rf"^photos +1 .* {photos.hit_rate:.1%}$", ctl("cache").stdout, re.M)
+
+        job_id = ctl.submit(endless_job(data=data, size=24))
+        ctl.await_step(job_id)
+        (stranger := ended.with_name("0123456789abcdef.txt")).write_text("not traind's")
+        assert client.clear_cache("objects", "volumes").removed_entries == 0
+        assert 'no kind "photo"' in ctl("cache", "clear", "photo", status=2).stderr
+        assert re.fullmatch(r"removed 1 entry, .*; running jobs hold .*\n", ctl("cache", "clear").stdout)
+        assert not ended.exists()
+        assert client.cache().in_use_bytes == client.cache().bytes > 0
+        ctl("pause", job_id)
+        assert client.clear_cache().cache.bytes == 0
+        assert entries(ctl) == [stranger]
+
+
+def test_volumes_over_the_limit_get_a_warning_and_stay_only_while_their_job_runs(tmp_path):
+    spec = job_for(write_set(tmp_path / "masks"))
+    for limit, warnings in (("1GiB", 0), ("0", 1)):
+        with Daemon(tmp_path, "--cache-limit", limit) as daemon:
+            job = daemon.ctl.train(spec)
+            assert sum("--cache-limit is 0 B" in warning for warning in job["warnings"]) == warnings
+            assert bool(entries(daemon.ctl, "volumes")) == (warnings == 0)
+
+
+def test_the_oldest_gpu_kernels_go_once_they_pass_their_bound(tmp_path):
+    gpu = Trainctl(tmp_path).state / "cache/gpu"
+    files = [gpu / "exclusions" / ("0" * 32), gpu / "kernels/notes", *(gpu / "kernels" / (n * 32) for n in "123")]
+    for age, path in enumerate(files):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        os.truncate(path, 400 << 20)  # Sparse.
+        os.utime(path, (age, age))
+    with Daemon(tmp_path):
+        assert [path.exists() for path in files] == [True, True, False, True, True]
 
 
 def damaged_photo(index):
