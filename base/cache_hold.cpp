@@ -151,14 +151,22 @@ Admission CacheHold::make(std::string_view name, int64_t bytes) {
   return has_size ? Admission::kAdmitted : failure;
 }
 
+void CacheHold::remove(std::string_view name) {
+  const fs::path path = path_of(name);
+  if (cache_.root.empty() || !status_of(path)) return;
+  try {
+    CacheLedger ledger(cache_);
+    const int64_t bytes = disk_bytes_of(path);
+    if (::unlink(path.c_str()) == 0) ledger.add(kind_, -bytes);
+  } catch (const Error&) {
+    ::unlink(path.c_str());
+  }
+}
+
 bool CacheHold::store(std::string_view name, std::string_view contents) {
   if (cache_.root.empty() || disk_bytes(std::ssize(contents)) > cache_.limit_bytes) return false;
   try {
-    if (const fs::path path = path_of(name); status_of(path)) {
-      CacheLedger ledger(cache_);
-      const int64_t bytes = disk_bytes_of(path);
-      if (::unlink(path.c_str()) == 0) ledger.add(kind_, -bytes);
-    }
+    remove(name);
     return write_whole(name, std::ssize(contents), /*is_needed=*/false,
                        [&](File& file) { file.write(std::as_bytes(std::span(contents))); });
   } catch (const Error&) {

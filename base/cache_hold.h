@@ -47,6 +47,9 @@ class CacheHold {
   // zeros. It leaves the last of the disk to checkpoints.
   Admission allocate(std::string_view name, int64_t bytes);
 
+  // For an entry that has proved wrong, whoever holds it.
+  void remove(std::string_view name);
+
   // These two make an entry that is whole or absent, also after a kill or a loss of power.
   // Replaces the entry, and returns false if there is no room.
   bool store(std::string_view name, std::string_view contents);

@@ -52,7 +52,7 @@ def test_the_cache_is_shown_and_cleared_but_for_what_a_running_job_holds(tmp_pat
     with Daemon(tmp_path, "--cache-limit", "64MiB") as daemon:
         ctl, client = daemon.ctl, traind.Client(state_dir=daemon.ctl.state)
         assert [(part.entries, part.hit_rate) for part in client.cache().kinds] == [(0, None)] * 4
-        ctl.train(tiny_job(data=data, epochs=10))
+        ctl.train(tiny_job(data=data, batch=15, epochs=4))
         (ended,) = entries(ctl)
         cache = client.cache()
         photos = cache.kinds[3]
@@ -66,7 +66,7 @@ def test_the_cache_is_shown_and_cleared_but_for_what_a_running_job_holds(tmp_pat
         assert f"traind_cache_limit_bytes {64 << 20}" in metrics
         assert re.search(rf"^photos +1 .* {photos.hit_rate:.1%}$", ctl("cache").stdout, re.M)
 
-        job_id = ctl.submit(endless_job(data=data, size=24))
+        job_id = ctl.submit(endless_job(data=data | {"train": write_image_folder(tmp_path / "others", 9)}))
         ctl.await_step(job_id)
         (stranger := ended.with_name("0123456789abcdef.txt")).write_text("not traind's")
         assert client.clear_cache("objects", "volumes").removed_entries == 0

@@ -301,27 +301,27 @@ TEST_F(Cache, JobsThatFillItAtOnceKeepItWithinTheLimit) {
 }
 
 TEST_F(Cache, ThousandsOfEntriesAreHeldAndEvictedInOrder) {
-  constexpr int kEach = 2500;
-  cache.limit_bytes = 2 * kEach * entry_bytes;
-  const auto add = [&](CacheHold& hold, int first, int count) {
-    for (int number = first; number < first + count; ++number) {
-      ASSERT_EQ(hold.allocate(name(number), kBlock), Admission::kAdmitted);
-    }
+  constexpr int kEach = 2100;
+  cache.limit_bytes = 3 * kEach * disk_bytes(0);
+  fs::create_directories(cache.photos());
+  for (int number = 0; number < 3 * kEach; ++number) std::ofstream(cache.photos() / name(number)).close();
+  const auto count = [&](int first, const auto& test) {
+    int passed = 0;
+    for (int number = first; number < first + kEach; ++number) passed += test(number) ? 1 : 0;
+    return passed;
   };
-  const auto kept = [&](int first) {
-    int count = 0;
-    for (int number = first; number < first + kEach; ++number) count += has(number) ? 1 : 0;
-    return count;
-  };
-  for (const int first : {0, kEach}) {
-    CacheHold ended(cache, CacheKind::kPhotos);
-    add(ended, first, kEach);
-  }
   CacheHold running(cache, CacheKind::kPhotos);
-  add(running, 2 * kEach, 1000);
-  EXPECT_EQ(kept(kEach), kEach);
-  EXPECT_NEAR(kept(0), kEach - 1100, 100);
-  EXPECT_EQ(measure_cache(cache)[CacheKind::kPhotos].held_bytes, 1000 * entry_bytes);
+  count(0, [&](int number) { return running.keep(name(number)); });
+  {
+    CacheHold ended(cache, CacheKind::kPhotos);
+    count(kEach, [&](int number) { return ended.keep(name(number)); });
+  }
+  ASSERT_EQ(use(-1, 1000 * disk_bytes(0)), Admission::kAdmitted);
+  const auto is_kept = [&](int number) { return has(number); };
+  EXPECT_EQ(count(0, is_kept), kEach);
+  EXPECT_EQ(count(kEach, is_kept), kEach);
+  // A thirty-second of the limit may be freed ahead.
+  EXPECT_NEAR(count(2 * kEach, is_kept), kEach - 1120, 120);
 }
 
 TEST_F(Cache, TheDefaultLimitDoesNotShrinkAsTheCacheFills) {
