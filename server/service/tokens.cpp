@@ -53,7 +53,7 @@ void check_token_name(const std::string& name) {
            kMaxNameBytes);
   }
   if (are_same_but_for_case(name, kAdminName)) {
-    refuse("{:?} is the name of the daemon's own token; a token of another name can have the role admin", kAdminName);
+    refuse("{} is the name of the daemon's own token; a token of another name can have the role admin", kAdminName);
   }
 }
 
