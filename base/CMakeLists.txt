@@ -10,3 +10,6 @@ find_package(CURL REQUIRED)
 traind_library(http_client
   SOURCES http/certificates.cpp http/retry.cpp
   PUBLIC traind_base CURL::libcurl)
+
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+traind_library(listing SOURCES sha256.cpp upload_listing.cpp PUBLIC traind_base PRIVATE OpenSSL::Crypto)

@@ -323,7 +323,7 @@ v1::ListUploadsResponse Client::page(const v1::ListUploadsRequest& request) cons
 }
 
 void Client::delete_upload(const v1::DeleteUploadRequest& request) const {
-  transport_->call(&Stub::DeleteUpload, request);
+  transport_->call(&Stub::DeleteUpload, request, kWorkTimeout);
 }
 
 }  // namespace traind

@@ -10,8 +10,7 @@ namespace traind {
 inline constexpr int64_t kMaxUploadBytes = int64_t{8} << 30;  // For each file to predict on.
 inline constexpr int64_t kMaxModelBytes = int64_t{1} << 30;
 inline constexpr int kMaxUploads = 1000;
-inline constexpr int64_t kMaxDataBytes = int64_t{64} << 30;  // For a folder of data.
-inline constexpr int kMaxDataFiles = 10'000;
+inline constexpr int kMaxFilesInOneCall = 100'000;  // Of UploadData.
 inline constexpr int kMaxAveragedJobs = 32;
 
 // Strips a Predict call's first reply down to the fields that describe the whole answer.

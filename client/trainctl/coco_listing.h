@@ -33,6 +33,7 @@ class CocoListing {
   static CocoListing require(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
+  const std::vector<Entry>& images() const { return images_; }
   std::vector<Entry> read_categories() const;
 
   // An entry goes to the photo whose path shares the longest ending with its file_name. The paths are absolute.

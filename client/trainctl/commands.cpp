@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "client/trainctl/interrupt.h"
 #include "client/trainctl/job_source.h"
+#include "client/trainctl/job_uploads.h"
 #include "client/trainctl/output_file.h"
 #include "client/trainctl/progress.h"
 #include "client/trainctl/results.h"
@@ -29,6 +30,10 @@ Request request_for(const JobSource& source) {
   *request.mutable_spec() = source.spec;
   request.set_job_file(source.file);
   return request;
+}
+
+void upload_if_asked(Connection& connection, const Arguments& arguments, JobSource& source) {
+  if (arguments.upload) JobUploader(connection, arguments, source.file).rewrite(source.spec);
 }
 
 void announce(const v1::Job& job) {
@@ -97,8 +102,9 @@ std::string json_text(std::string_view text) {
 
 ExitStatus submit(const Arguments& arguments) {
   if (!arguments.grid.empty() || arguments.folds) return submit_grid(arguments);
-  const JobSource source = read_job(arguments.job_file, arguments.assignments);
+  JobSource source = read_job(arguments.job_file, arguments.assignments);
   Connection connection(arguments.location, Purpose::kSubmit);
+  upload_if_asked(connection, arguments, source);
   const v1::Job job = connection.client().submit(request_for<v1::SubmitJobRequest>(source));
   if (arguments.wait) return conclude(arguments, watch_or_detach(connection, job));
   for (const std::string& warning : job.warnings()) print_warning(warning);
@@ -107,13 +113,14 @@ ExitStatus submit(const Arguments& arguments) {
 }
 
 ExitStatus run(const Arguments& arguments) {
-  const JobSource source = read_job(arguments.job_file, arguments.assignments);
+  JobSource source = read_job(arguments.job_file, arguments.assignments);
   const bool exports = !arguments.output.empty();
   if (exports) {
     const OutputFile trial(arguments.output);  // A bad path is found now, not after the training.
     export_format(arguments.output);           // So is a bad ending.
   }
   Connection connection(arguments.location, Purpose::kRun, data_roots_for(source));
+  upload_if_asked(connection, arguments, source);
   const v1::Job job = submit_and_watch_or_cancel(connection, source);
   const ExitStatus outcome = conclude(arguments, job);
   if (exports && outcome == kDone)
@@ -122,7 +129,7 @@ ExitStatus run(const Arguments& arguments) {
 }
 
 ExitStatus plan(const Arguments& arguments) {
-  const JobSource source = read_job(arguments.job_file, arguments.assignments);
+  JobSource source = read_job(arguments.job_file, arguments.assignments);
   std::optional<OutputFile> picture;
   if (!arguments.output.empty()) {
     if (!arguments.output.ends_with(".svg")) refuse("the picture is SVG, so {:?} must end in .svg", arguments.output);
@@ -131,6 +138,7 @@ ExitStatus plan(const Arguments& arguments) {
   const bool needs_other_jobs = source.spec.has_resume_from() || source.spec.model().weights().starts_with("job://");
   Connection connection(arguments.location, needs_other_jobs ? Purpose::kCompute : Purpose::kPlan,
                         data_roots_for(source));
+  upload_if_asked(connection, arguments, source);
   auto request = request_for<v1::PlanJobRequest>(source);
   request.set_for_device(arguments.for_device);
   request.set_picture(picture.has_value());

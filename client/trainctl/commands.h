@@ -49,7 +49,7 @@ struct Arguments {
   bool overlay = false;
   bool upload = false;
   std::optional<bool> unpack;
-  std::string upload_owner;
+  bool hidden_links = false;
 };
 
 // The commands. Each throws an Error if it cannot go on, or Stopped after Ctrl-C.
@@ -107,8 +107,7 @@ ExitStatus predict(const Arguments& arguments);
 
 // The commands in upload_command.cpp.
 ExitStatus upload(const Arguments& arguments);
-ExitStatus list_uploads(const Arguments& arguments);
-ExitStatus delete_uploads(const Arguments& arguments);
+ExitStatus uploads(const Arguments& arguments);
 
 // Prints the error, and returns the exit status that it stands for.
 ExitStatus report(const std::exception& error);

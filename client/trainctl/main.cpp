@@ -93,7 +93,14 @@ class CommandLine {
 
   CLI::App& with_job_file(CLI::App& command) {
     command.add_option("JOB", arguments_.job_file, "The job file, or - for standard input")->required()->type_name("");
+    CLI::Option* uploading =
+        command.add_flag("--upload", arguments_.upload, "First send the local data and weights that the job names");
+    add_hidden_links(command)->needs(uploading);
     return with_assignments(command);
+  }
+
+  CLI::Option* add_hidden_links(CLI::App& command) {
+    return command.add_flag("--hidden-links", arguments_.hidden_links, "Also follow links into hidden folders");
   }
 
   CLI::App& with_assignments(CLI::App& command) {
@@ -293,6 +300,30 @@ class CommandLine {
         ->check(unless_empty);
   }
 
+  void add_upload_commands() {
+    CLI::App& sending =
+        add_command("upload", upload, "Send a file, a folder or an archive to the daemon, and print its upload://NAME",
+                    {"trainctl upload photos", "trainctl upload pets.zip",
+                     "trainctl submit job.json --set data.train=\"$(trainctl upload photos)\""});
+    sending.add_option("PATH", arguments_.path, "A zip or tar archive is sent as its unpacked folder")
+        ->required()
+        ->type_name("")
+        ->check(unless_empty);
+    CLI::Option* unpacking = sending.add_flag_callback(
+        "--unpack", [this] { arguments_.unpack = true; }, "Unpack it, even if it looks like a WebDataset shard");
+    sending.add_flag_callback(
+               "--no-unpack", [this] { arguments_.unpack = false; }, "Send an archive as it is")
+        ->excludes(unpacking);
+    add_hidden_links(sending);
+    CLI::App& listing = add_command("uploads", uploads, "List the uploads, newest first, or delete some",
+                                    {"trainctl uploads", "trainctl uploads delete upload://NAME"});
+    listing.add_option("list|delete", arguments_.action, "What to do; default list")
+        ->type_name("")
+        ->check(CLI::IsMember({"list", "delete"}).description(""));
+    listing.add_option("UPLOAD", arguments_.ids, "The uploads to delete")->type_name("");
+    listing.add_option("--owner", arguments_.owner, "Only this owner's")->type_name("NAME")->check(unless_empty);
+  }
+
   void add_set_up_commands() {
     CLI::App& drafting = with_assignments(
         add_command("init", init, "Look at a folder or a table, and write a job file that trains on it",
@@ -302,11 +333,7 @@ class CommandLine {
         ->required()
         ->type_name("");
     add_output(drafting, "The job file, which must not exist yet; default job.json, and - prints it");
-    add_command("upload", upload, "Send a folder of data to the daemon, and print its upload://NAME",
-                {"trainctl upload arrays", "trainctl submit job.json --set data.train=\"$(trainctl upload arrays)\""})
-        .add_option("PATH", arguments_.path, "The folder")
-        ->required()
-        ->type_name("");
+    add_upload_commands();
     CLI::App& caching = add_command("cache", cache, "Show the cache of data, or clear what no running job holds of it",
                                     {"trainctl cache", "trainctl cache clear", "trainctl cache clear photos volumes"});
     caching.add_option("clear", arguments_.cache_action, "Remove entries, which needs an admin")

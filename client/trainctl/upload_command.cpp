@@ -1,54 +1,85 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/text.h"
-#include "base/utf8.h"
-#include "client/trainctl/commands.h"
-#include "client/trainctl/interrupt.h"
+#include "base/upload_uri.h"
 #include "client/trainctl/results.h"
-#include "proto/uploads.h"
+#include "client/trainctl/upload/sender.h"
 
 namespace traind::trainctl {
 namespace {
 
 namespace fs = std::filesystem;
 
-// No format reads hidden files, so they are left out. A link that leads round in a circle ends in the system's error.
-std::vector<Upload> files_in(const fs::path& folder) {
-  if (!fs::is_directory(folder)) {
-    refuse("{}: {}", folder.string(), fs::exists(folder) ? "name the folder that holds it" : "there is no such folder");
+std::string describe_stay(const v1::Upload& upload) {
+  constexpr int kJobsShown = 3;
+  if (upload.has_expire_time()) {
+    return fmt::format("until {}{}", format_time(upload.expire_time()), upload.finished() ? "" : ", unfinished");
   }
-  std::vector<Upload> files;
-  int64_t bytes = 0;
-  fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink);
-  for (; entry != fs::recursive_directory_iterator(); ++entry) {
-    const std::string name = entry->path().lexically_relative(folder);
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (!entry->is_directory()) {
-      if (!entry->is_regular_file()) refuse("{} is neither a file nor a folder", entry->path().string());
-      if (valid_utf8(name) != name) refuse("{}: the path is not UTF-8", entry->path().string());
-      files.push_back({entry->path(), name});
-      bytes += static_cast<int64_t>(entry->file_size());
-    }
-    if (std::ssize(files) > kMaxDataFiles || bytes > kMaxDataBytes) {
-      refuse("{} has over {} files or {}, which are the limits for an upload; put it under a data root instead",
-             folder.string(), kMaxDataFiles, format_bytes(kMaxDataBytes));
+  const auto& jobs = upload.jobs();
+  return fmt::format("for {}{}", fmt::join(jobs.begin(), jobs.begin() + std::min(jobs.size(), kJobsShown), ", "),
+                     jobs.size() > kJobsShown ? ", ..." : "");
+}
+
+ExitStatus list_uploads(Connection& connection, const Arguments& arguments) {
+  v1::ListUploadsRequest request;
+  request.set_owner(arguments.owner);
+  v1::ListUploadsResponse all;
+  connection.for_each_page(
+      request, [&](const v1::ListUploadsResponse& page) { all.mutable_uploads()->MergeFrom(page.uploads()); });
+  std::ranges::sort(*all.mutable_uploads(), std::greater(), [](const v1::Upload& upload) {
+    return std::pair(upload.create_time().seconds(), upload.create_time().nanos());
+  });
+  if (arguments.json) {
+    print_json(all);
+    return kDone;
+  }
+  Table table;
+  table.add({"UPLOAD", "SOURCE", "OWNER", "FILES", "SIZE", "SENT", "KEPT"});
+  for (const v1::Upload& upload : all.uploads()) {
+    table.add({upload.uri(), upload.source(), upload.owner(), std::to_string(upload.files()),
+               format_bytes(upload.bytes()), format_time(upload.create_time()), describe_stay(upload)});
+  }
+  print_result(table.to_string());
+  return kDone;
+}
+
+ExitStatus delete_uploads(Connection& connection, const Arguments& arguments) {
+  ExitStatus worst = kDone;
+  for (const std::string& given : arguments.ids) {
+    v1::DeleteUploadRequest request;
+    request.set_id(upload_name(given).empty() ? given : std::string(upload_name(given)));
+    request.set_owner(arguments.owner);
+    try {
+      connection.call([&](const Client& client) { client.delete_upload(request); });
+      const std::string uri = std::string(kUploadScheme) + request.id();
+      arguments.json ? print_json({{"uri", uri}}) : print_result(uri + '\n');
+    } catch (const Error& error) {
+      worst = std::max(worst, report(error));
+      if (worst == kNoDaemon) break;
     }
   }
-  if (files.empty()) refuse("{} has no files", folder.string());
-  return files;
+  return worst;
 }
 
 }  // namespace
 
 ExitStatus upload(const Arguments& arguments) {
-  const std::vector<Upload> files = files_in(arguments.path);
+  const fs::path path = local_path(fs::current_path(), arguments.path);
+  if (!fs::exists(path)) refuse("{}: there is no such file or folder", arguments.path);
+  if (arguments.unpack == true && !is_file(path)) refuse("--unpack is for an archive, and {} is none", arguments.path);
   Connection connection(arguments.location, Purpose::kQuery);
-  const Interrupt interrupt;
-  const v1::Upload data =
-      connection.call([&](const Client& client) { return client.upload_data(files, interrupt.token()); });
-  arguments.json ? print_json(data) : print_result(data.uri() + '\n');
+  const v1::Upload upload = Sender(connection, arguments).send_path(path);
+  arguments.json ? print_json(upload) : print_result(printable(upload.uri()) + '\n');
   return kDone;
+}
+
+ExitStatus uploads(const Arguments& arguments) {
+  const bool deletes = arguments.action == "delete";
+  if (deletes == arguments.ids.empty()) refuse("give `trainctl uploads`, or `trainctl uploads delete UPLOAD...`");
+  Connection connection(arguments.location, Purpose::kQuery);
+  return deletes ? delete_uploads(connection, arguments) : list_uploads(connection, arguments);
 }
 
 }  // namespace traind::trainctl

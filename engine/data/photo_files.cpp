@@ -1,10 +1,13 @@
 #include "engine/data/photo_files.h"
 
 #include "base/error.h"
+#include "base/upload_uri.h"
 #include "engine/data/parallel.h"
 #include "engine/data/row_converter.h"
 
 namespace traind {
+
+std::filesystem::path PhotoFiles::path_of(int64_t index) const { return path_from(folder_, relative_path(index)); }
 
 File PhotoFiles::open(int64_t index) const {
   try {
@@ -42,7 +45,7 @@ PhotoFiles::Damage PhotoFiles::read_headers(int64_t count, const ScanRequest& re
       const size_t start = path.rfind('/') + 1;  // 0 if there is no slash.
       if (!parent || path.compare(0, start, parent_name) != 0) {
         parent_name = path.substr(0, start);
-        parent = source_->open_folder(folder_ / parent_name);
+        parent = source_->open_folder(path_from(folder_, parent_name));
       }
       std::optional<File> file = parent->open(&path[start]);
       if (!file) file = open_listed(index);

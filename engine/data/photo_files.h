@@ -12,7 +12,7 @@ namespace traind {
 // out the damaged ones.
 class PhotoFiles : public PhotoSet {
  public:
-  std::filesystem::path path_of(int64_t index) const final { return folder_ / relative_path(index); }
+  std::filesystem::path path_of(int64_t index) const final;
   // A photo that is gone is skipped, but not if its whole set was moved or unmounted, even for a moment.
   File open(int64_t index) const override;
   uint64_t copy_key(int64_t index, Effort effort) const final;

@@ -128,7 +128,9 @@ void DataRoots::require_inside(const fs::path& named, const fs::path& real) cons
 File DataRoots::locate_upload(const fs::path& uri) const {
   const std::string_view name = upload_name(uri.native());
   if (std::error_code unreadable; name.empty() || uploads_.empty() || !fs::exists(uploads_ / name, unreadable)) {
-    fail(ErrorCode::kNotFound, "there is no {}; an upload that no job names is kept for a day", uri.string());
+    fail(ErrorCode::kNotFound,
+         "there is no {}; an upload serves only those who have sent it, and one that no job names is kept for a week",
+         uri.string());
   }
   const fs::path inside = fs::path(uri.native().substr(kUploadScheme.size() + name.size())).relative_path();
   const fs::path normal = inside.lexically_normal();

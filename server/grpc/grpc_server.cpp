@@ -271,6 +271,25 @@ class GrpcServer::Adapter final : public v1::JobService::Service {
     const auto receive = [&](v1::UploadDataRequest& request) { return reader->Read(&request); };
     return serve(__func__, context, [&](const Caller& caller) { *reply = service_.upload_data(receive, caller); });
   }
+  Status CreateUpload(ServerContext* context, const v1::CreateUploadRequest* request,
+                      ServerWriter<v1::CreateUploadResponse>* writer) override {
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { service_.create_upload(*request, caller, sink_of(writer)); });
+  }
+  Status UploadBlobs(ServerContext* context, grpc::ServerReader<v1::UploadBlobsRequest>* reader,
+                     v1::UploadBlobsResponse* reply) override {
+    const auto receive = [&](v1::UploadBlobsRequest& request) { return reader->Read(&request); };
+    return serve(__func__, context, [&](const Caller& caller) { *reply = service_.upload_blobs(receive, caller); });
+  }
+  Status ListUploads(ServerContext* context, const v1::ListUploadsRequest* request,
+                     v1::ListUploadsResponse* reply) override {
+    return serve(__func__, context, *request, [&](const Caller&) { *reply = service_.list_uploads(*request); });
+  }
+  Status DeleteUpload(ServerContext* context, const v1::DeleteUploadRequest* request,
+                      v1::DeleteUploadResponse* reply) override {
+    return serve(__func__, context, *request,
+                 [&](const Caller& caller) { *reply = service_.delete_upload(*request, caller); });
+  }
 
  private:
   void admit(int descriptor) {

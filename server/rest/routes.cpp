@@ -52,6 +52,11 @@ void watch(JobService& service, RestCall& call) {
                 [&](const v1::Job& job) { call.send(to_json(job) + '\n'); });
 }
 
+void create_upload(JobService& service, RestCall& call) {
+  service.create_upload(request_of<v1::CreateUploadRequest>(call), call.caller(),
+                        [&](const v1::CreateUploadResponse& answer) { call.send(to_json(answer) + '\n'); });
+}
+
 void stream_logs(JobService& service, RestCall& call) {
   service.stream_logs(request_of<v1::StreamLogsRequest>(call), call.caller(), [&](const v1::Chunk& chunk) {
     call.send(call.sends_lines() ? to_json(chunk) + '\n' : chunk.data());
@@ -105,6 +110,10 @@ std::span<const Route> routes() {
       {"ClearCache", "POST", "/v1/cache:clear", json_call<v1::ClearCacheRequest>(&S::clear_cache), Body::kFields},
       {"UploadModel", "POST", "/v1/models", serve_model_upload, Body::kBytes},
       {"UploadData", "POST", "/v1/uploads", serve_data_upload, Body::kForm},
+      {"CreateUpload", "POST", "/v1/uploads:create", create_upload, Body::kFields, Reply::kJsonLines},
+      {"UploadBlobs", "POST", "/v1/blobs", serve_blob_upload, Body::kForm},
+      {"ListUploads", "GET", "/v1/uploads", json_call<v1::ListUploadsRequest>(&S::list_uploads)},
+      {"DeleteUpload", "DELETE", "/v1/uploads/{id}", json_call<v1::DeleteUploadRequest>(&S::delete_upload)},
   };
   return all;
 }

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "base/text.h"
+#include "base/upload_listing.h"
 #include "base/utf8.h"
 #include "proto/json.h"
 #include "proto/prediction_json.h"
@@ -17,9 +19,8 @@ namespace {
 // JSON is held in memory, and a form is not.
 constexpr size_t kMaxJsonBytes = 64 << 20;
 constexpr size_t kMaxFormBytes = kMaxUploadBytes + (1 << 20);
-constexpr size_t kMaxDataFormBytes = kMaxDataBytes + (64 << 20);
 
-// The files of a form, as the parts that Predict and UploadData take.
+// The files of a form, as the parts that Predict, UploadData and UploadBlobs take.
 class FormFiles {
  public:
   explicit FormFiles(HttpExchange& exchange)
@@ -107,6 +108,23 @@ class MergedAnswer {
   std::string unencoded_;
 };
 
+void check_form(RestCall& call) {
+  if (!is_multipart(call.exchange().header("Content-Type"))) {
+    refuse("the body is not a form; send the files as in `curl -F file=@x.npy -F file=@y.npy`");
+  }
+  call.check_body_size(kMaxListedBytes, "the form");
+}
+
+// A blob that does not start at its first byte is called "SHA256-BYTES-OFFSET".
+void take_offset_from_name(v1::FilePart& part) {
+  const size_t dash = part.path().rfind('-');
+  if (dash == part.path().find('-')) return;
+  const std::optional<int64_t> offset = parse_count(std::string_view(part.path()).substr(dash + 1));
+  if (!offset || *offset > kMaxListedBytes) refuse("{:?} does not end in an offset", part.path().substr(0, 200));
+  part.set_offset(part.offset() + *offset);
+  part.mutable_path()->resize(dash);
+}
+
 }  // namespace
 
 void serve_predict(JobService& service, RestCall& call) {
@@ -157,18 +175,29 @@ void serve_model_upload(JobService& service, RestCall& call) {
 }
 
 void serve_data_upload(JobService& service, RestCall& call) {
-  if (!is_multipart(call.exchange().header("Content-Type"))) {
-    refuse("the body is not a form; send the files as in `curl -F file=@x.npy -F file=@y.npy`");
-  }
-  call.check_body_size(kMaxDataFormBytes, "the form");
-  v1::UploadDataRequest without_parameters;
-  call.read_url(without_parameters);
+  check_form(call);
+  v1::UploadDataRequest parameters;
+  call.read_url(parameters);
   FormFiles form(call.exchange());
   const auto receive = [&](v1::UploadDataRequest& request) {
-    request.Clear();
+    request = parameters;
     return form.next(*request.add_files());
   };
   call.reply(service.upload_data(receive, call.caller()));
+}
+
+void serve_blob_upload(JobService& service, RestCall& call) {
+  check_form(call);
+  v1::UploadBlobsRequest without_parameters;
+  call.read_url(without_parameters);
+  FormFiles form(call.exchange());
+  const auto receive = [&](v1::UploadBlobsRequest& request) {
+    request.Clear();
+    if (!form.next(*request.add_blobs())) return false;
+    take_offset_from_name(*request.mutable_blobs(0));
+    return true;
+  };
+  call.reply(service.upload_blobs(receive, call.caller()));
 }
 
 }  // namespace traind

@@ -11,7 +11,8 @@ void serve_predict(JobService& service, RestCall& call);
 
 void serve_model_upload(JobService& service, RestCall& call);
 
-// Takes the files of a form as they arrive.
+// These take the files of a form as they arrive.
 void serve_data_upload(JobService& service, RestCall& call);
+void serve_blob_upload(JobService& service, RestCall& call);
 
 }  // namespace traind

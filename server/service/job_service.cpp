@@ -12,7 +12,6 @@
 #include "server/service/grids.h"
 #include "server/service/job_search.h"
 #include "server/service/references.h"
-#include "server/service/uploads.h"
 #include "server/store/events.h"
 #include "server/strings.h"
 
@@ -127,6 +126,7 @@ v1::Job JobService::submit(const v1::SubmitJobRequest& request, const Caller& ca
   LongCall call(*this, caller, Stage::kDraining);
   call.take_turn();
   v1::JobSpec spec = request.spec();
+  const UploadStore::Hold uploads = uploads_.claim(spec, caller);
   const References references(spec, components_, scheduler_);
   Submission submission = prepare(spec, request.job_file(), references, caller, call);
   submission.request_id = request.request_id();
@@ -144,6 +144,8 @@ v1::Grid JobService::submit_grid(const v1::SubmitGridRequest& request, const Cal
   for_each_point(points, [&](size_t index) { rights_.check_spec(caller, points[index].spec); });
   rights_.check_room(caller, points.size());
   scheduler_.check_room(points.size());
+  std::vector<UploadStore::Hold> uploads;
+  for_each_point(points, [&](size_t index) { uploads.push_back(uploads_.claim(points[index].spec, caller)); });
   const GridReferences references(points, components_, scheduler_);
   std::vector<Submission> submissions;
   for_each_point(points, [&](size_t index) {
@@ -165,7 +167,6 @@ Submission JobService::prepare(const v1::JobSpec& spec, const std::string& job_f
   v1::PlanJobRequest planning;
   *planning.mutable_spec() = spec;
   planning.set_job_file(job_file);
-  uploads_.renew(spec);
   v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/true, components_.folder, caller.name,
                             scheduler_.devices(), call.checker());
   if (const auto misfit = planner_.misfit(plan)) throw Error(ErrorCode::kFailedPrecondition, *misfit);
@@ -179,7 +180,7 @@ v1::Plan JobService::plan(const v1::PlanJobRequest& request, const Caller& calle
   LongCall call(*this, caller, Stage::kDraining);
   call.take_turn();
   v1::PlanJobRequest planning = request;
-  uploads_.renew(request.spec());
+  const UploadStore::Hold uploads = uploads_.claim(request.spec(), caller);
   const References references(*planning.mutable_spec(), components_, scheduler_);
   v1::Plan plan = make_plan(planner_, planning, references, /*submits=*/false, components_.folder, caller.name,
                             scheduler_.devices(), call.checker());
@@ -253,8 +254,9 @@ v1::Job JobService::resume(const v1::ResumeJobRequest& request, const Caller& ca
 }
 
 v1::DeleteJobResponse JobService::remove(const v1::DeleteJobRequest& request) {
+  const v1::Job job = scheduler_.snapshot(request.id()).job;
+  uploads_.renew(job.spec(), job.owner());
   scheduler_.remove(request.id());
-  uploads_.remove_expired();
   return {};
 }
 
@@ -372,12 +374,32 @@ v1::ListDevicesResponse JobService::list_devices(const v1::ListDevicesRequest& /
 
 v1::UploadedModel JobService::upload_model(const Source<v1::UploadModelRequest>& receive, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
-  return keep_uploaded_model(components_.folder, receive, call.checker());
+  return uploads_.add_model(receive, caller, call.checker());
 }
 
 v1::Upload JobService::upload_data(const Source<v1::UploadDataRequest>& receive, const Caller& caller) {
   const LongCall call(*this, caller, Stage::kDraining);
-  return uploads_.add(receive, call.checker());
+  return uploads_.add_files(receive, caller, call.checker());
+}
+
+void JobService::create_upload(const v1::CreateUploadRequest& request, const Caller& caller,
+                               const Sink<v1::CreateUploadResponse>& send) {
+  const LongCall call(*this, caller, Stage::kDraining);
+  uploads_.create(request, caller, call.checker(), send);
+}
+
+v1::UploadBlobsResponse JobService::upload_blobs(const Source<v1::UploadBlobsRequest>& receive, const Caller& caller) {
+  const LongCall call(*this, caller, Stage::kDraining);
+  return uploads_.add_blobs(receive, caller, call.checker());
+}
+
+v1::ListUploadsResponse JobService::list_uploads(const v1::ListUploadsRequest& request) const {
+  return uploads_.list(request, page_size(request.page_size(), kJobPages));
+}
+
+v1::DeleteUploadResponse JobService::delete_upload(const v1::DeleteUploadRequest& request, const Caller& caller) {
+  uploads_.remove(request, caller);
+  return {};
 }
 
 void JobService::stop() {

@@ -12,7 +12,7 @@
 #include "server/service/quota.h"
 #include "server/service/references.h"
 #include "server/service/tokens.h"
-#include "server/service/upload_store.h"
+#include "server/uploads/upload_store.h"
 #include "traind/v1/job_service.pb.h"
 
 namespace traind {

@@ -8,17 +8,13 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "proto/uploads.h"
-#include "server/strings.h"
 
 namespace traind {
 namespace {
 
-namespace fs = std::filesystem;
-
 // With this, the task that lists all the files fits in one message.
 constexpr size_t kMaxPathBytes = 2048;
 constexpr size_t kEndingBytes = 32;
-constexpr std::chrono::hours kModelLifetime{24};
 
 // The end of a name, which tells its format, with nothing that means something in a path.
 std::string safe_ending(const std::string& name) {
@@ -55,35 +51,6 @@ void Uploads::add(const v1::FilePart& part) {
   }
   file_.write(std::as_bytes(std::span(part.data())));
   bytes_ += std::ssize(part.data());
-}
-
-v1::UploadedModel keep_uploaded_model(const StateFolder& folder, const Source<v1::UploadModelRequest>& receive,
-                                      const std::function<void()>& check_wanted) {
-  const fs::path uploads_folder = folder.cache() / "uploads";
-  for (const fs::path& model : entries_of(uploads_folder)) {
-    std::error_code gone;
-    if (fs::last_write_time(model, gone) < fs::file_time_type::clock::now() - kModelLifetime) fs::remove(model, gone);
-  }
-  const Workspace workspace(folder);
-  File file = File::open(workspace.path() / "model.onnx", O_WRONLY | O_CREAT | O_EXCL, 0600);
-  int64_t bytes = 0;
-  for (v1::UploadModelRequest part; receive(part);) {
-    bytes += std::ssize(part.data());
-    if (bytes > kMaxModelBytes) {
-      refuse("the model is larger than {}, which is the limit for an upload; put it under a data root instead",
-             format_bytes(kMaxModelBytes));
-    }
-    file.write(std::as_bytes(std::span(part.data())));
-    check_wanted();
-  }
-  check_wanted();  // A stream also ends when its caller leaves.
-  if (bytes == 0) refuse("the upload is empty; send the bytes of an ONNX file");
-  const std::string name = random_name(32);
-  fs::create_directories(uploads_folder);
-  fs::rename(file.path(), uploads_folder / (name + ".onnx"));
-  v1::UploadedModel model;
-  model.set_uri("upload://" + name);
-  return model;
 }
 
 }  // namespace traind

@@ -4,8 +4,6 @@
 #include <vector>
 
 #include "base/file.h"
-#include "server/service/caller.h"
-#include "server/store/state_folder.h"
 #include "traind/internal/worker.pb.h"
 #include "traind/v1/job_service.pb.h"
 
@@ -28,9 +26,5 @@ class Uploads {
   File file_;
   int64_t bytes_ = 0;
 };
-
-// Writes a caller's ONNX file where workers look for "upload://NAME", and removes those that are over a day old.
-v1::UploadedModel keep_uploaded_model(const StateFolder& folder, const Source<v1::UploadModelRequest>& receive,
-                                      const std::function<void()>& check_wanted);
 
 }  // namespace traind

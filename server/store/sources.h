@@ -6,6 +6,7 @@
 
 #include "base/account.h"
 #include "server/store/state_folder.h"
+#include "server/store/upload_owners.h"
 #include "traind/internal/worker.pb.h"
 
 namespace traind {
@@ -32,7 +33,7 @@ inline internal::Folders worker_folders(const StateFolder& state, const std::str
   internal::Folders folders;
   folders.set_cache(state.cache());
   folders.set_cache_limit_bytes(state.data_cache().limit_bytes);
-  folders.set_uploads(state.uploads());
+  folders.set_uploads(owner == kAdminName ? state.uploads() : state.uploads() / kUploadOwnersFolder / owner_key(owner));
   folders.set_weights(linked(Sources::kWeights));
   folders.set_resume_from(linked(Sources::kResumeFrom));
   if (!sources.empty()) folders.set_indexes(sources / Sources::kIndexes);

@@ -162,7 +162,7 @@ def test_files_past_the_limit_or_the_data_roots_are_refused(ctl, tmp_path):
     os.truncate(path, 3 << 30)
     assert "at most 2 GiB" in ctl.refusal("submit", job)
     path.unlink()
-    assert "no such upload" in ctl.refusal("submit", tiny_job(model={"onnx": "upload://../../token"}))
+    assert "there is no upload://" in ctl.refusal("submit", tiny_job(model={"onnx": "upload://../../token"}))
 
 
 def test_fields_that_contradict_the_graph_are_refused(ctl):

@@ -35,6 +35,8 @@ list(FILTER onnx EXCLUDE REGEX "checksums|weight_summary")
 set(boxes annotations box_set layout photo_paths cleaning)
 list(TRANSFORM boxes REPLACE ".+" "engine/data/boxes/\\0.cpp")
 
+traind_fuzzer(archive traind_trainctl client/trainctl/upload/archive_contents.cpp
+  client/trainctl/upload/archive_reader.cpp client/trainctl/upload/contents.cpp client/trainctl/upload/names.cpp)
 traind_fuzzer(coco traind_data ${boxes} engine/data/boxes/coco.cpp engine/data/boxes/coco_folders.cpp
   engine/data/text_file.cpp)
 # RapidJSON 1.1 adds to a null pointer to learn that its stack has no room yet.
@@ -49,6 +51,9 @@ traind_fuzzer(manifest traind_store server/store/manifest.cpp)
 traind_fuzzer(multipart traind_http server/http/multipart.cpp)
 traind_fuzzer(npy traind_data engine/data/npy_array.cpp engine/tensor/type.cpp)
 traind_fuzzer(onnx traind_onnx ${onnx} engine/ops/view.cpp engine/ops/window.cpp engine/tensor/type.cpp)
+traind_fuzzer(references traind_trainctl client/trainctl/upload/box_references.cpp
+  client/trainctl/upload/photo_search.cpp client/trainctl/upload/references.cpp
+  client/trainctl/upload/table_references.cpp)
 traind_fuzzer(safetensors traind_checkpoint engine/checkpoint/safetensors.cpp engine/tensor/type.cpp)
 traind_fuzzer(scan traind_data engine/data/volumes/byte_stream.cpp engine/data/volumes/meta_image.cpp
   engine/data/volumes/nifti.cpp engine/data/volumes/nrrd.cpp engine/data/volumes/orientation.cpp
@@ -58,6 +63,7 @@ traind_fuzzer(shards traind_data ${shards} base/path_pattern.cpp)
 target_compile_options(shards_fuzzer PRIVATE -fno-sanitize=pointer-overflow)
 traind_fuzzer(table traind_data engine/data/cells.cpp engine/data/delimited_text.cpp engine/data/formats/table.cpp
   engine/data/label_names.cpp engine/data/photo_finder.cpp engine/data/photo_sheet.cpp engine/data/target_columns.cpp)
+traind_fuzzer(upload_listing traind_listing base/upload_listing.cpp)
 traind_fuzzer(validation_list traind_worker worker/config/validation_list.cpp)
 traind_fuzzer(voc traind_data ${boxes} engine/data/boxes/pairing.cpp engine/data/boxes/voc.cpp)
 traind_fuzzer(yolo traind_data ${boxes} engine/data/boxes/yolo.cpp engine/data/boxes/yolo_description.cpp)

@@ -1,11 +1,13 @@
 """Writes each fuzzer's first inputs into FOLDER/NAME: valid files, and ones that claim a huge size."""
 
 import gzip
+import hashlib
 import io
 import json
 import struct
 import sys
 import tarfile
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -197,6 +199,39 @@ def shards() -> list[bytes]:
     )
 
 
+def archives() -> list[bytes]:
+    files = {"./set/cat/1.jpg": b"cat" * 30, "set/dog/é.jpg": b"dog", "set\\b.txt": b"", "__MACOSX/._set": b"x"}
+    found = []
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as zipped:
+            for name, contents in files.items():
+                zipped.writestr(zipfile.ZipInfo(name), contents, method)
+        found.append(buffer.getvalue())
+    for form in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w", format=form) as tar:
+            for name, contents in files.items():
+                (header := tarfile.TarInfo(name)).size = len(contents)
+                tar.addfile(header, io.BytesIO(contents))
+        found.append(buffer.getvalue()[: tar.offset])
+    return [*found, gzip.compress(found[-1], mtime=0)]
+
+
+def upload_files() -> dict[str, list[bytes]]:
+    entries = [("a", b"1"), ("a.b/c d", b"22"), ("b/c/", b""), ("b/d", b"")]
+    lines = [f"{hashlib.sha256(contents).hexdigest()} {len(contents)} {path}\0" for path, contents in entries]
+    return {
+        "archive": archives(),
+        "upload_listing": ["".join(lines).encode(), lines[0].encode()],
+        "references": [
+            b'file,kind\r\n1.jpg,cat\r\n".2.jpg",dog\r\n.env,dog',
+            "id;kind\n1;cat\n".encode("utf-16"),
+            b'{"images": [{"id": 1, "file_name": "1.jpg"}, {"id": 2, "file_name": ".env"}]}',
+            b"path: .\ntrain: [images, ..]\nval: .env\nnames: {0: cat}",
+            b"\n\x08location\x12\x07weights\n\x08location\x12\x04.env",
+        ],
+    }
+
+
 def seeds() -> dict[str, list[bytes]]:
     jobs = [path.read_bytes() for path in ROOT.glob("examples/*.json")]
     settings = [b"", b"\foptimizer.lr=0.1", b"\fphases.0.size=64", b"\flabels.team=a", b"\fdata.mean=[1]"]
@@ -227,6 +262,7 @@ def seeds() -> dict[str, list[bytes]]:
         "table": tables(),
         **box_files(),
         "shards": shards(),
+        **upload_files(),
         "hub_config": [json.dumps(timm | {"pretrained_cfg": trained}).encode(), json.dumps(timm | trained).encode()],
     }
 

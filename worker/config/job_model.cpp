@@ -18,14 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-onnx::UserGraph open_upload(const std::string& address, const Locations& locations) {
-  const std::string name = address.substr(kUploadScheme.size());
-  const fs::path shelf = fs::path(locations.folders.cache()) / "uploads";
-  const bool is_plain = std::ranges::all_of(name, [](unsigned char letter) { return std::isalnum(letter) != 0; });
-  if (std::error_code unreadable; !is_plain || !fs::exists(shelf / (name + ".onnx"), unreadable)) {
-    refuse("there is no such upload; one is kept for a day");
-  }
-  return onnx::UserGraph::open(DataRoots({shelf}), shelf / (name + ".onnx"));
+// UploadModel's answer has no file's name.
+bool is_uploaded_model(const std::string& path) {
+  return path.starts_with(kUploadScheme) && path.find('/', kUploadScheme.size()) == std::string::npos;
 }
 
 onnx::UserGraph open_graph(const v1::ModelSpec& model, const Locations& locations, Warnings& warnings,
@@ -34,7 +29,7 @@ onnx::UserGraph open_graph(const v1::ModelSpec& model, const Locations& location
   const fs::path copy = locations.folders.model();
   if (!locations.is_submission) return onnx::UserGraph::open_kept(copy);
   onnx::UserGraph graph =
-      name.starts_with(kUploadScheme) ? open_upload(name, locations) : onnx::UserGraph::open(locations.roots, name);
+      onnx::UserGraph::open(locations.roots, is_uploaded_model(name) ? name + "/" + kUploadedModelFile : name);
   if (!graph.folding().empty() && !model.allow_folded()) {
     refuse("{}. To train the folded graph as it stands, set model.allow_folded", graph.folding());
   }
@@ -129,8 +124,8 @@ std::shared_ptr<const Model> open_model(v1::JobSpec& spec, const Locations& loca
   if (!model.has_onnx())
     refuse("model.name is required, such as \"resnet18\"; or else model.onnx, or model.weights that name it");
 
-  const bool is_upload = model.onnx().starts_with(kUploadScheme);
-  if (!is_upload) model.set_onnx(absolute_path(locations.base, model.onnx()));
+  model.set_onnx(absolute_path(locations.base, model.onnx()));
+  const bool is_upload = is_uploaded_model(model.onnx());
   std::vector<int64_t> extents = spec.phases().empty() ? std::vector<int64_t>() : given_extents(spec.phases(0));
   if (extents.empty()) extents = given_extents(spec);
   return about(fmt::format("model.onnx: {}", model.onnx()), [&] {

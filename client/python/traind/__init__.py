@@ -29,6 +29,7 @@ from .messages import (
     Spread,
     StepRecord,
     Token,
+    Upload,
     Validation,
 )
 from .replies import History, Predictions
@@ -69,6 +70,7 @@ __all__ = [
     "Spread",
     "StepRecord",
     "Token",
+    "Upload",
     "Validation",
     "sweep",
     "track",

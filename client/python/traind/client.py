@@ -17,6 +17,7 @@ from .accounts import AccountCalls
 from .endpoint import StrPath, find_endpoint
 from .errors import Error, JobFailed
 from .grids import GridCalls, filter_of
+from .job_uploads import with_paths_uploaded
 from .messages import (
     Cache,
     Checkpoint,
@@ -36,6 +37,7 @@ from .replies import History, Predictions, decode
 from .spool import Spool
 from .tables import write_box_csv, write_csv
 from .transport import Transport, lines_in, messages_in
+from .uploads import Sender, UploadCalls
 
 Spec = Mapping[str, Any] | StrPath
 JobOrId = Job | str
@@ -55,9 +57,10 @@ class Own(TypedDict, total=False):
     loss: Callable[..., Any] | None
     data: Any
     validation_data: Any
+    upload: bool
 
 
-class Client(AccountCalls, GridCalls):
+class Client(AccountCalls, GridCalls, UploadCalls):
     """Calls a daemon. Thread-safe. A call that the daemon refuses, or that cannot reach it, raises Error.
 
     The daemon is the one at `url` or $TRAIND_URL, else the one that trainctl would use. The token is `token`, else
@@ -78,8 +81,9 @@ class Client(AccountCalls, GridCalls):
         """Queues a job, which is a dict with a job file's fields, or such a file's path.
 
         `model` is a torch.nn.Module to train, `loss` its loss, and `example` a batch. `data` and `validation_data` are
-        data sets or dicts of arrays to upload. A second call with the same `request_id` returns the first one's job.
-        The job's warnings are issued as Python's.
+        data sets or dicts of arrays to upload. With `upload`, the local data and weights that the job names are sent
+        first. A second call with the same `request_id` returns the first one's job. The job's warnings are issued as
+        Python's.
         """
         job = decode(Job, self._send_job("jobs", spec, own, {"request_id": request_id}))
         for warning in job.warnings:
@@ -110,25 +114,6 @@ class Client(AccountCalls, GridCalls):
         """
         query = {"for_device": for_device, "picture": picture, "draft": draft}
         return decode(Plan, self._send_job("jobs:plan", spec, own, query))
-
-    def upload(self, data: Any) -> str:
-        """Sends a folder, or a data set or dict of arrays as NAME.npy files. Returns what to give as `data.train`.
-
-        The items of a pair are named x and y.
-        """
-        if isinstance(data, str | os.PathLike):
-            return self._upload_files(files.folder_to_upload(Path(data)))
-        from .batches import Data
-
-        with ExitStack() as stack:
-            arrays = Data(data, "`data`")
-            return self._upload_files(arrays.files(arrays.plain_names(), stack))
-
-    def upload_model(self, path: StrPath) -> str:
-        """Sends an ONNX file that holds all of its weights, and returns what to give as `model.onnx`."""
-        files.check_upload(Path(path), files.MAX_MODEL_GIB)
-        body = files.pieces_of(Path(path))
-        return str(self._transport.call("POST", "models", body=body, content_type="application/octet-stream")["uri"])
 
     def job(self, job: JobOrId) -> Job:
         """The job as it is now."""
@@ -371,29 +356,25 @@ class Client(AccountCalls, GridCalls):
         )
 
     def _send_job(self, route: str, spec: Spec, own: Own, query: Mapping[str, object]) -> Any:
-        body, own_query = self._job_request(spec, own)
-        return self._transport.call("POST", route, {**query, **own_query}, body=body)
+        body, job_query = self._job_request(spec, own)
+        return self._transport.call("POST", route, {**query, **job_query}, body=body)
 
     def _job_request(self, spec: Spec, own: Own) -> tuple[bytes, dict[str, object]]:
-        """Uploads what is the caller's own, and returns the job file and the parameters that go with it."""
-        query: dict[str, object] = {}
+        """Uploads what the job takes from this machine. Returns the request's body, and its part of the query."""
         if unknown := own.keys() - Own.__annotations__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if isinstance(spec, Mapping):
-            body = _to_json(spec)
+            body, file = _to_json(spec), None
         else:
-            body = Path(spec).read_bytes()
-            query["job_file"] = Path(spec).resolve()
-        if any(value is not None for value in own.values()):
+            body, file = Path(spec).read_bytes(), Path(spec).resolve()
+        objects: dict[str, Any] = {key: value for key, value in own.items() if key != "upload" and value is not None}
+        if own.get("upload"):
+            body = _to_json(with_paths_uploaded(body, file.parent if file else Path.cwd(), Sender(self._transport)))
+        if objects:
             from .own_job import with_uploads
 
-            body = _to_json(with_uploads(json.loads(body), self.upload_model, self._upload_files, **own))
-        return body, query
-
-    def _upload_files(self, pieces: Mapping[str, Iterable[bytes]]) -> str:
-        boundary = secrets.token_hex(16)
-        body, content_type = files.form_of(pieces, boundary), f"multipart/form-data; boundary={boundary}"
-        return str(self._transport.call("POST", "uploads", body=body, content_type=content_type)["uri"])
+            body = _to_json(with_uploads(json.loads(body), self.upload_model, self._upload_files, **objects))
+        return body, {"job_file": file}
 
     def _warn_of_damage(self, job: JobOrId) -> None:
         """A damaged checkpoint is found when it is used, and another is used instead."""

@@ -18,8 +18,7 @@ BYTES_PER_CALL = 256 << 20
 BYTES_PER_CALL_OF_AVERAGED_MASKS = 32 << 20
 MAX_INPUT_GIB = 8
 MAX_MODEL_GIB = 1
-MAX_DATA_GIB = 64
-MAX_DATA_FILES = 10_000
+MAX_DATA_GIB = 4096
 
 # The programs that open such files read neither safetensors nor ONNX. trainctl has the same list.
 OTHER_FORMAT = re.compile(
@@ -215,34 +214,6 @@ def form_of(files: Mapping[str, Iterable[bytes]], boundary: str) -> Iterator[byt
         yield from pieces
         yield b"\r\n"
     yield f"--{boundary}--\r\n".encode()
-
-
-def folder_to_upload(folder: Path) -> dict[str, Iterable[bytes]]:
-    """The pieces of each file by its path inside the folder, but for hidden files, which no format reads."""
-    if not folder.is_dir():
-        raise ValueError(
-            f"{folder}: {'name the folder that holds it' if folder.exists() else 'there is no such folder'}"
-        )
-    found: dict[str, Iterable[bytes]] = {}
-    size, pending = 0, [folder]
-    while pending:
-        for path in pending.pop().iterdir():
-            if path.name.startswith("."):
-                continue
-            if path.is_dir():
-                pending.append(path)
-                continue
-            if not path.is_file():
-                raise ValueError(f"{path} is neither a file nor a folder")
-            if UNSENDABLE.search(name := path.relative_to(folder).as_posix()):
-                raise ValueError(f"{name!r} has a control code, or is not UTF-8; rename it")
-            found[name], size = pieces_of(path), size + path.stat().st_size
-            if len(found) > MAX_DATA_FILES or size > MAX_DATA_GIB << 30:
-                raise ValueError(
-                    f"{folder} has over {MAX_DATA_FILES} files or {MAX_DATA_GIB} GiB, which are the limits for an "
-                    "upload; put it under a data root instead"
-                )
-    return found
 
 
 def export_format(path: Path) -> str:

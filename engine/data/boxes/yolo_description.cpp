@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/upload_uri.h"
 #include "engine/data/boxes/photo_paths.h"
 #include "engine/data/boxes/readers.h"
 #include "engine/data/text_file.h"
@@ -106,7 +107,7 @@ class Description {
   }
 
   static fs::path joined(const fs::path& folder, std::string_view path) {
-    const fs::path whole = (folder / path).lexically_normal();
+    const fs::path whole = path_from(folder, path).lexically_normal();
     return whole.has_filename() ? whole : whole.parent_path();
   }
 
@@ -118,7 +119,8 @@ class Description {
     std::vector<fs::path> places;
     if (const std::string top(stripped(value("path").Scalar())); !top.empty()) {
       const std::string root = about(file_.native(), [&] { return portable_path(top); });
-      for (const std::string_view ending : path_endings(root)) places.push_back(joined(own / ending, written));
+      for (const std::string_view ending : path_endings(root))
+        places.push_back(joined(path_from(own, ending), written));
     }
     if (written.starts_with("../"))
       places.insert(places.empty() ? places.end() : places.begin() + 1, joined(own, written.substr(3)));

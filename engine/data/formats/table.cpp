@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/upload_uri.h"
 #include "base/utf8.h"
 #include "engine/data/photo_files.h"
 #include "engine/data/table_rows.h"
@@ -59,7 +60,7 @@ class Table final : public PhotoFiles {
     const std::string last = rows_.listing().name_of(rows_.listing().photos.back());
     const std::string_view shared(first.begin(), std::ranges::mismatch(first, last).in1);
     const size_t slash = shared.rfind('/');
-    return slash == std::string_view::npos ? folder() : folder() / shared.substr(0, slash);
+    return slash == std::string_view::npos ? folder() : path_from(folder(), shared.substr(0, slash));
   }
 
   void scan_photos(const ScanRequest& request, const PhotoSheet& sheet) {
