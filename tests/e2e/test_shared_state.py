@@ -89,7 +89,7 @@ def test_a_daemon_that_listens_for_others_is_offered_by_its_hosts_name(daemon):
     second = on_nfs("login2")
     grpc, http = (address.replace("127.0.0.1", "localhost") for address in (daemon.grpc, daemon.http))
     assert f"Reach it with --address {grpc}," in daemon.ctl("list", env=second, status=3).stderr
-    assert f"Reach it with the URL http://{http}\n" in python(daemon.ctl.state, second).stderr
+    assert f"Reach it with the URL http://{http}. " in python(daemon.ctl.state, second).stderr
     assert daemon.ctl.json("list", "--address", grpc, env=second)["jobs"] == []
     assert python(daemon.ctl.state, second, f"http://{http}").stdout == "[]\n"
 

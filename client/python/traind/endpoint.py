@@ -77,7 +77,7 @@ def _is_held(state: Path) -> bool:
 
 def _announcement(state: Path) -> dict[str, Any] | None:
     """A killed daemon leaves its own behind. Older daemons name no host."""
-    with suppress(FileNotFoundError, PermissionError):
+    with suppress(OSError):
         daemon: dict[str, Any] = json.loads((state / "daemon.json").read_text())
         return daemon | {"is_here": daemon.get("host") in (None, socket.gethostname())}
     return None
@@ -108,7 +108,10 @@ def _why_no_daemon(state: Path) -> str:
         return f"no daemon is running on {state}. Start one with `traind`, or give its URL"
     url = _url_from_elsewhere(daemon)
     way = f"Reach it with the URL {url}" if url else "Run this there, or give a daemon's URL"
-    return f"{state} is in use by a daemon on {daemon['host']}, and this is {socket.gethostname()}. {way}"
+    return (
+        f"{state} is in use by a daemon on {daemon['host']}, and this is {socket.gethostname()}. {way}. "
+        "If none runs there, start one with `traind`"
+    )
 
 
 def _trust_only(certificate: str) -> ssl.SSLContext | None:
