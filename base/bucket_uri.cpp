@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "base/upload_uri.h"
 
 namespace traind {
 namespace {
@@ -83,7 +84,7 @@ BucketUri BucketUri::parent() const {
 }
 
 fs::path joined_path(const fs::path& base, const fs::path& written) {
-  return is_bucket_uri(written.native()) ? written : base / written;
+  return is_bucket_uri(written.native()) ? written : path_from(base, written.native());
 }
 
 fs::path normal_path(const fs::path& path) {

@@ -9,6 +9,7 @@
 #include <optional>
 #include <variant>
 
+#include "base/bucket_uri.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/text.h"
@@ -83,10 +84,10 @@ const std::map<std::string, Rule>& rules() {
       {"JobSpec.nodes", kCount},
       {"PhaseSpec.lr", kNotNegative},
       {"PhaseSpec.lr_end", kNotNegative},
-      {"ModelSpec.onnx", Place{{"upload://"}}},
+      {"ModelSpec.onnx", Place{{"s3://", "gs://", "upload://"}}},
       {"ModelSpec.num_classes", Range{1, kMaxClasses}},
       {"ModelSpec.in_channels", Range{1, 65536}},
-      {"ModelSpec.weights", Place{{"hf://", "job://"}}},
+      {"ModelSpec.weights", Place{{"s3://", "gs://", "upload://", "hf://", "job://"}}},
       {"ModelSpec.drop_rate", kBelowOne},
       {"ModelSpec.drop_path_rate", kBelowOne},
       {"ModelSpec.layer_norm_eps", Range{1e-20, 1}},
@@ -99,13 +100,13 @@ const std::map<std::string, Rule>& rules() {
       {"LoraSpec.rank", Range{1, 512}},
       {"LoraSpec.alpha", kPositiveFloat},
       {"DataSpec.format", Choice{{std::begin(records::format_names), std::end(records::format_names)}}},
-      {"DataSpec.train", Place{{"upload://"}}},
-      {"DataSpec.validation", Place{{"upload://"}}},
+      {"DataSpec.train", Place{{"s3://", "gs://", "upload://"}}},
+      {"DataSpec.validation", Place{{"s3://", "gs://", "upload://"}}},
       {"DataSpec.validation_fraction", kBelowOne},
       {"DataSpec.folds", Range{2, 1000}},
       {"DataSpec.fold", kNotNegative},
       {"DataSpec.first_label", Range{-1, 1}},
-      {"DataSpec.root", Place{{"upload://"}}},
+      {"DataSpec.root", Place{{"s3://", "gs://", "upload://"}}},
       {"DataSpec.split_by", Choice{{"name", "position", "column", "set"}}},
       {"DataSpec.alpha", Choice{{"white", "black", "gray", "drop"}}},
       {"DataSpec.pixel_range", Range{INT16_MIN, UINT16_MAX}},
@@ -232,6 +233,7 @@ void check(const Setting& setting, const Place& place) {
   const bool is_path = !value.empty() && value.find("://") == std::string::npos;
   const auto starts_it = [&](const std::string& scheme) { return value.starts_with(scheme); };
   const bool allowed = is_path ? place.may_be_path : std::ranges::any_of(place.schemes, starts_it);
+  if (allowed && is_bucket_uri(value)) about(setting.path, [&] { BucketUri::parse_plain(value); });
   if (allowed && value.find('\0') == std::string::npos) return;
   std::vector<std::string> forms;
   if (place.may_be_path) forms.emplace_back("be a path on the daemon's machine");

@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <limits>
 
+#include "base/bucket_uri.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/gpu_features.h"
@@ -82,7 +83,8 @@ void declare_flags(CLI::App& app, Flags& flags) {
   flag("--grpc", "HOST:PORT", flags.grpc, "Where trainctl connects (default 127.0.0.1:7070)");
   flag("--http", "HOST:PORT", flags.http, "Serves REST, the page, /metrics and health (default 127.0.0.1:7071)");
   flag("--data-root", "DIR", flags.data_roots,
-       "A folder that jobs may read; repeatable (default the working directory, unless that is / or a home)");
+       "A folder, or an s3:// or gs:// prefix, that jobs may read; repeatable (default the working directory, unless "
+       "that is / or a home)");
   flag("--cache-limit", "BYTES", flags.cache_limit,
        "The disk space for cached data (default $TRAIND_CACHE_LIMIT, else a quarter of what is free)")
       ->envname("TRAIND_CACHE_LIMIT");
@@ -147,9 +149,14 @@ DeviceRequest device_request_from(const Flags& flags) {
 std::vector<std::string> data_roots_from(const Flags& flags) {
   std::vector<std::string> roots;
   for (const std::string& root : flags.data_roots) {
+    if (is_bucket_uri(root)) {
+      roots.push_back(about("--data-root", [&] { return BucketUri::parse_plain(root).text(); }));
+      continue;
+    }
     if (flags.private_mode.empty() && !fs::is_directory(root)) refuse("--data-root: {} is not a folder", root);
     roots.push_back(flags.private_mode.empty() ? fs::canonical(root) : fs::path(root));
   }
+  std::ranges::stable_partition(roots, std::not_fn(is_bucket_uri));  // Relative paths start at the first.
   if (roots.empty() && !is_wide_folder(fs::current_path())) roots.push_back(fs::current_path());
   return roots;
 }

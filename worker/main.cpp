@@ -22,6 +22,8 @@
 #include "base/utf8.h"
 #include "engine/backends/gpu/backend.h"
 #include "engine/collectives/gloo.h"
+#include "engine/data/buckets/bucket_source.h"
+#include "engine/data/buckets/outage.h"
 #include "proto/cache_reads.h"
 #include "proto/status.h"
 #include "traind/internal/worker.grpc.pb.h"
@@ -55,7 +57,7 @@ class Link final : public Reporter {
     }
     listener_ = std::thread([this] {
       for (DaemonMessage message; stream_->Read(&message);) {
-        if (message.has_suspend()) suspend_ = true;
+        if (message.has_suspend()) suspend();
         if (message.suspend().urgent()) hurry();
         if (message.has_grant()) granted_.count_down();
         if (message.has_note()) keep(message.note());
@@ -66,7 +68,11 @@ class Link final : public Reporter {
   }
 
   const DaemonMessage& task() const { return task_; }
-  void suspend() { suspend_ = true; }
+  void suspend() {
+    suspend_ = true;
+    // Before its first batch, a job has nothing to finish or to save.
+    hurry_store_requests(batches() == 0 ? Haste::kNoRequests : Haste::kBriefRetries);
+  }
   bool suspend_requested() override { return suspend_; }
 
   void set_free_to_leave(bool is_free) override {
@@ -76,7 +82,7 @@ class Link final : public Reporter {
 
   // Acts on an urgent Suspend. Any thread may call it.
   void hurry() {
-    suspend_ = true;
+    suspend();
     is_urgent_ = true;
     leave_if_free();
   }
@@ -150,6 +156,9 @@ class Link final : public Reporter {
     message.mutable_heartbeat()->set_batches(batches());
     message.mutable_heartbeat()->set_cpu_seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
     *message.mutable_heartbeat()->mutable_cache_reads() = to_message(take_cache_counts());
+    message.mutable_heartbeat()->set_awaits_store(take_store_activity());
+    const std::string trouble = store_trouble();
+    if (!std::exchange(has_store_trouble_, !trouble.empty()) && !trouble.empty()) log("{}", trouble);
     if (!stream_->Write(message)) leave();
   }
 
@@ -173,6 +182,7 @@ class Link final : public Reporter {
   std::atomic<bool> is_free_ = false;
   std::atomic<bool> is_leaving_ = false;
   std::atomic<bool> concluded_ = false;
+  bool has_store_trouble_ = false;
   std::mutex noting_;
   std::condition_variable noted_;
   std::map<std::string, std::string> notes_;
@@ -199,12 +209,21 @@ WorkerMessage failure(const Error& error, internal::Failure::Cause cause) {
   return outcome;
 }
 
+WorkerMessage failure(const StoreOutage& outage) {
+  WorkerMessage outcome = failure(Error(outage.code, outage.message), internal::Failure::CAUSE_STORE_AWAY);
+  outcome.mutable_failure()->set_path(valid_utf8(outage.path));
+  return outcome;
+}
+
 WorkerMessage perform(Link& link, int cores) {
   try {
     const DaemonMessage& task = link.task();
     WorkerMessage outcome;
     if (task.has_probe()) {
       *outcome.mutable_probe() = probe_gpus(task.probe());
+    } else if (task.has_reach()) {
+      reach_store(task.reach().path());
+      outcome.mutable_finished();
     } else if (task.has_plan()) {
       *outcome.mutable_plan() = (task.plan().draft() ? plan_draft : plan_job)(task.plan(), cores);
     } else if (task.has_evaluate()) {
@@ -221,6 +240,7 @@ WorkerMessage perform(Link& link, int cores) {
       link.set_free_to_leave(true);
       *outcome.mutable_finished() = train_job(task.train(), cores, link, link.meet());
     }
+    if (!task.has_train()) throw_if_store_away();
     return outcome;
   } catch (const PlanChanged& change) {
     WorkerMessage outcome;
@@ -235,7 +255,8 @@ WorkerMessage perform(Link& link, int cores) {
   } catch (const gpu::DeviceError& error) {
     return failure(error, internal::Failure::CAUSE_DEVICE_FAULT);
   } catch (const Error& error) {
-    return failure(error.code(), error.what());
+    const std::optional<StoreOutage> outage = store_outage();
+    return outage ? failure(*outage) : failure(error.code(), error.what());
   } catch (const std::bad_alloc&) {
     return failure(ErrorCode::kResourceExhausted, "the system refused the worker more memory");
   } catch (const std::exception& error) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/bucket_uri.h"
 #include "base/path_pattern.h"
 #include "base/text.h"
 #include "base/utf8.h"
@@ -17,15 +18,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::string whole_path_of(const std::string& path) {
+  if (is_bucket_uri(path)) return BucketUri::parse_plain(path).text();
+  if (!fs::exists(path) && !has_pattern_letters(path)) refuse("{}: there is no such folder or file", path);
+  // A table's photos lie beside it, even where it is a link.
+  const fs::path named = fs::absolute(path);
+  return fs::is_directory(named) ? fs::canonical(named) : fs::weakly_canonical(named.parent_path()) / named.filename();
+}
+
 // What the user has chosen. Paths become absolute, as a relative one would start elsewhere if the job file lay under no
 // data root.
 v1::JobSpec choices_in(const Arguments& arguments) {
-  if (!fs::exists(arguments.path) && !has_pattern_letters(arguments.path))
-    refuse("{}: there is no such folder or file", arguments.path);
-  // A table's photos lie beside it, even where it is a link.
-  const fs::path named = fs::absolute(arguments.path);
-  const std::string data =
-      fs::is_directory(named) ? fs::canonical(named) : fs::weakly_canonical(named.parent_path()) / named.filename();
+  const std::string data = whole_path_of(arguments.path);
   if (valid_utf8(data) != data) refuse("{}: the path is not UTF-8, so a job file cannot hold it", data);
   v1::JobSpec spec;
   spec.mutable_data()->set_train(data);

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "base/bucket_uri.h"
 #include "base/error.h"
 #include "base/path_pattern.h"
 #include "base/wide_folders.h"
@@ -46,7 +47,6 @@ std::vector<std::string> named_paths(const v1::JobSpec& spec) {
   };
   add_data(spec.data());
   for (const v1::PhaseSpec& phase : spec.phases()) add_data(phase.data());
-  std::erase_if(paths, [](const std::string& path) { return path.empty() || path.find("://") != std::string::npos; });
   return paths;
 }
 
@@ -95,6 +95,16 @@ void add_roots(const fs::path& named, std::vector<fs::path>& roots) {
   }
 }
 
+// Only its store could say whether a path in a bucket is a file with others beside it, so it stands for the bucket.
+void add_roots(const fs::path& base, const std::string& named, std::vector<fs::path>& roots) {
+  if (is_bucket_uri(named)) {
+    const BucketUri uri = BucketUri::parse(named);
+    add_root(BucketUri{uri.scheme, uri.bucket}.text(), roots);
+  } else if (!named.empty() && named.find("://") == std::string::npos) {
+    add_roots(base / named, roots);
+  }
+}
+
 std::vector<fs::path> working_folder_unless_wide() {
   return is_wide_folder(fs::current_path()) ? std::vector<fs::path>() : std::vector{fs::current_path()};
 }
@@ -119,13 +129,13 @@ std::vector<fs::path> data_roots_for(const JobSource& job) {
   std::vector<fs::path> roots = working_folder_unless_wide();
   const fs::path base = job.file.empty() ? fs::current_path() : fs::path(job.file).parent_path();
   if (!job.file.empty()) add_root(is_wide_folder(base) ? fs::path(job.file) : base, roots);
-  for (const std::string& path : named_paths(job.spec)) add_roots(base / path, roots);
+  for (const std::string& path : named_paths(job.spec)) add_roots(base, path, roots);
   return roots;
 }
 
 std::vector<fs::path> data_roots_for(const fs::path& data) {
   std::vector<fs::path> roots = working_folder_unless_wide();
-  if (!data.empty() && data.native().find("://") == std::string::npos) add_roots(fs::current_path() / data, roots);
+  add_roots(fs::current_path(), data, roots);
   return roots;
 }
 

@@ -29,6 +29,7 @@ struct BFloat16 {
 
 template <typename Stored>
 void read_floats(const File& file, int64_t offset, std::span<float> into) {
+  if constexpr (std::is_same_v<Stored, float>) return file.read_at(offset, std::as_writable_bytes(into));
   std::array<Stored, 8192> buffer;
   while (!into.empty()) {
     const std::span part = std::span(buffer).first(std::min(buffer.size(), into.size()));

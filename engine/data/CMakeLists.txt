@@ -1,4 +1,5 @@
 find_package(JPEG REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS SSL)
 find_package(PNG REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -14,13 +15,13 @@ find_library(NIFTI_LIBRARY nifti2 REQUIRED)
 find_path(NIFTI_INCLUDE nifti2_io.h PATH_SUFFIXES nifti REQUIRED)
 find_library(TEEM_LIBRARY teem REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp boxes/*.cpp masks/*.cpp shards/*.cpp volumes/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp boxes/*.cpp buckets/*.cpp masks/*.cpp shards/*.cpp volumes/*.cpp)
 traind_library(data
   SOURCES ${sources}
   PUBLIC traind_tensor Threads::Threads
   PRIVATE JPEG::JPEG PNG::PNG ZLIB::ZLIB PkgConfig::IMAGES PkgConfig::ISAL PkgConfig::XXHASH ${NIFTI_LIBRARY}
           ${TEEM_LIBRARY} ${CSV_LIBRARY} PkgConfig::UTF8PROC nlohmann_json::nlohmann_json pugixml::pugixml yaml-cpp
-          protobuf::libprotobuf)
+          protobuf::libprotobuf traind_http_client OpenSSL::SSL)
 target_include_directories(traind_data SYSTEM PRIVATE ${NIFTI_INCLUDE} ${RAPIDJSON_INCLUDE})
 
 # A path has the first format that recognises it.

@@ -4,16 +4,18 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "engine/data/source.h"
 
 namespace traind {
 namespace {
 
 // Checkpoints store a hash of each chunk, so its size must stay.
 constexpr int64_t kChunkBytes = 1 << 20;
+constexpr int64_t kMostHeldBytes = 64 << 20;
 
 }  // namespace
 
-void ArraySet::take_arrays(std::vector<const NpyArray*> arrays) {
+void ArraySet::take_arrays(const Source& source, std::vector<const NpyArray*> arrays) {
   arrays_ = std::move(arrays);
   info_.samples = arrays_.front()->shape()[0];
   if (info_.samples > INT32_MAX) {
@@ -25,6 +27,27 @@ void ArraySet::take_arrays(std::vector<const NpyArray*> arrays) {
   for (int64_t chunk = 0; chunk < fingerprints().size(); ++chunk) {
     fingerprints().set(chunk, {{bytes_of(samples_in(chunk)), version}});
   }
+  if (!source.is_remote(arrays_.front()->file().path())) return;
+  source_ = source.share();
+  hold_small_arrays();
+}
+
+// A request for each label would cost as much as one for each input.
+void ArraySet::hold_small_arrays() {
+  for (const NpyArray* array : arrays_) {
+    const int64_t bytes = array->file().size();
+    if (bytes <= kMostHeldBytes) {
+      held_.push_back(source_->prefetch(array->file().path(), 0, bytes));
+      held_bytes_ += bytes;
+    } else if (streamed_ == nullptr || bytes > streamed_->file().size()) {
+      streamed_ = array;
+    }
+  }
+}
+
+StoredRange ArraySet::range_of(int64_t index) const {
+  if (streamed_ == nullptr) return {};
+  return {0, streamed_->offset_of(index * streamed_->per_row()), streamed_->bytes_of(streamed_->per_row())};
 }
 
 // The header says what the bytes mean, so it counts too.
@@ -39,6 +62,7 @@ uint64_t ArraySet::hash_chunk(int64_t chunk) const {
 }
 
 void ArraySet::check(int64_t index) const {
+  if (source_) return;  // Each request names the object's version.
   const int64_t chunk = index / info_.samples_per_chunk;
   check_unchanged(chunk, {bytes_of(samples_in(chunk)), version_now()});
 }

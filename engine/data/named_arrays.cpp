@@ -63,7 +63,7 @@ class NamedArrays final : public ArraySet {
       info_.schema.fields.push_back(input.field());
     }
     if (request.needs_targets) arrays.push_back(&open_targets(request, folder));
-    take_arrays(std::move(arrays));
+    take_arrays(request.source, std::move(arrays));
   }
 
   std::unique_ptr<SampleReader> reader(const Transform& /*transform*/) const override {

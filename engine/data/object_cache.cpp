@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/cache_counts.h"
+#include "engine/data/buckets/checksum.h"
 #include "engine/data/cache_entry.h"
 #include "engine/data/fingerprints.h"
 #include "engine/data/object_copy.h"
@@ -101,7 +102,12 @@ class ObjectCache::Object final : public FileContents {
   }
 
   void fetch(int64_t offset, std::span<std::byte> into) const {
-    remote_->read_at(offset, into);
+    try {
+      remote_->read_at(offset, into);
+    } catch (const ChecksumMismatch&) {
+      cache_->hold_.remove(name_);
+      throw;
+    }
     count_fetched_bytes(std::ssize(into));
   }
 

@@ -47,16 +47,18 @@ class PhotoFiles : public PhotoSet {
   virtual std::filesystem::path common_folder() const { return folder_; }
 
   // What this holds for each photo, which a format counts with its listing.
-  int64_t key_bytes() const { return small_keys_.capacity() * sizeof(uint64_t); }
+  int64_t key_bytes() const { return probes_.capacity() * sizeof(uint64_t) + scan_bytes_; }
 
   const std::filesystem::path& folder() const { return folder_; }
 
  private:
   std::shared_ptr<const Source> source_;
   std::filesystem::path folder_;
-  // The copy key of each photo that is so small that reading its header has brought in all of it; otherwise 0. Such
-  // photos often have one size, and finding their copies would open each twice more.
-  std::vector<uint64_t> small_keys_;
+  // The copy key at Effort::kProbe of each photo whose scan has given it; otherwise 0. A small photo is read whole with
+  // its header, and such photos often have one size, so finding their copies would open each twice more.
+  std::vector<uint64_t> probes_;
+  // The heap may keep what the scan of a remote set has freed.
+  int64_t scan_bytes_ = 0;
 };
 
 }  // namespace traind

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/bucket_uri.h"
 #include "base/error.h"
-#include "base/upload_uri.h"
 #include "engine/data/cells.h"
 #include "engine/data/photo_set.h"
 
@@ -30,10 +30,10 @@ std::string PhotoFinder::name_of(std::string_view written) {
   std::string name(written);
   std::ranges::replace(name, '\\', '/');
   if (name.starts_with('/') || name.find("./") != kNone || name.find("//") != kNone) {
-    const fs::path whole = path_from(folder_, name).lexically_normal();
+    const fs::path whole = normal_path(joined_path(folder_, name));
     const fs::path relative = whole.lexically_relative(folder_);
-    if (name.starts_with('/') && (relative.empty() || *relative.begin() == "..")) {
-      name = fs::path(name).lexically_normal();
+    if ((name.starts_with('/') || is_bucket_uri(name)) && (relative.empty() || *relative.begin() == "..")) {
+      name = normal_path(name);
     } else {
       name = relative.empty() ? whole : relative;
     }
@@ -54,7 +54,7 @@ bool PhotoFinder::finds(std::string_view written) {
   try {
     const std::string name = name_of(written);
     is_named = true;
-    const File file = source_.open(path_from(folder_, name));
+    const File file = source_.open(joined_path(folder_, name));
     return has_photo_extension(name) || is_image(file);
   } catch (const Error& error) {
     return !is_named && error.code() == ErrorCode::kInvalidArgument;  // Then there are two.
@@ -65,7 +65,7 @@ const std::vector<PhotoFinder::Photo>& PhotoFinder::photos_in(std::string_view i
   if (const auto known = listings_.find(inner); known != listings_.end()) return known->second;
   std::vector<Photo>& photos = listings_[std::string(inner)];
   try {
-    source_.visit(path_from(folder_, inner), [&](const Source::Entry& entry) {
+    source_.visit(joined_path(folder_, inner), [&](const Source::Entry& entry) {
       if (entry.kind == Source::Kind::kFolder || !has_photo_extension(entry.name)) return;
       const size_t dot = entry.name.rfind('.');
       photos.push_back(

@@ -23,7 +23,8 @@ bool Watchdog::hear(const internal::WorkerMessage& message) {
     has_new_batch = std::exchange(batches_, message.heartbeat().batches()) < message.heartbeat().batches();
   }
   if (has_new_batch) note_batch();
-  if (!has_new_batch && message.progress().waiting_reason().empty()) return false;
+  if (!has_new_batch && message.progress().waiting_reason().empty() && !message.heartbeat().awaits_store())
+    return false;
   excuse();
   return true;
 }

@@ -11,7 +11,8 @@ namespace traind {
 
 // Tells a hung worker from a slow one. A worker is hung if it is silent for `timeout`, or if it finishes no batch for
 // 30 timeouts and for 20 times as long as it has ever needed for one. Before its first batch, when it may be preparing
-// data for hours, it is enough that it uses the processor. Waiting for its device is no hang.
+// data for hours, it is enough that it uses the processor. Waiting for its device is no hang, nor is
+// waiting for a store, which the worker gives up by itself.
 class Watchdog {
  public:
   using Seconds = std::chrono::duration<double>;

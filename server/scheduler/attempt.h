@@ -43,6 +43,8 @@ class Attempt {
   bool conclude(Ending ending);
 
   v1::Job job() const;
+  // What run() could not read, if it ended because a bucket's store stayed away. Only for the thread that ran it.
+  const std::string& unreached_path() const { return unreached_path_; }
   // Commits the request to pause, and has the worker checkpoint and stop. If the request is withdrawn before the
   // attempt ends, the job is queued again instead.
   void set_pausing(bool pausing);
@@ -94,6 +96,7 @@ class Attempt {
 
   // The checkpoint that this attempt starts from. Only run() uses it.
   std::optional<v1::Checkpoint> start_;
+  std::string unreached_path_;
 
   mutable std::mutex mutex_;
   v1::Job job_;

@@ -24,6 +24,12 @@ Ending Attempt::ending_of(const internal::Failure& failure) {
     return {Ending::kDiskFull, failure.message()};
   }
   if (const auto missing = find_missing_folder(components_, job())) throw OutOfReach(*missing);
+  if (failure.cause() == internal::Failure::CAUSE_STORE_AWAY) {
+    const std::lock_guard lock(mutex_);
+    if (suspending_) return {Ending::kSuspended};
+    unreached_path_ = failure.path();
+    return {Ending::kOutOfReach, failure.message()};
+  }
   if (failure.cause() == internal::Failure::CAUSE_DAMAGED_CHECKPOINT && start_) {
     if (!components_.checkpoints.set_aside(id_, start_->step(), failure.message(),
                                            [this](const std::string& warning) { warn(warning); })) {
@@ -69,6 +75,11 @@ void Attempt::decide(const Ending& ending) {
                       pausing_ ? "when it is resumed"
                                : fmt::format("by itself once {} is free", format_bytes(ending.room_wanted))));
     case Ending::kOutOfReach:
+      if (!unreached_path_.empty()) {
+        return set_stopped(job_, v1::JOB_STATE_PAUSED,
+                           fmt::format("{}; the job goes on {}", ending.detail,
+                                       pausing_ ? "when it is resumed" : "by itself once that can be read"));
+      }
       return set_stopped(
           job_, v1::JOB_STATE_PAUSED,
           fmt::format("{}; the job goes on {} once that is back. If a checkpoint is gone for good, make an "

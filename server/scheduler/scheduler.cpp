@@ -257,6 +257,7 @@ void Scheduler::watch_disk(const std::stop_token& stop) {
     try {
       components_.folder.keep_reserve();
       for (const std::string& id : components_.store.ids_with_room(components_.folder.available_bytes())) {
+        if (stores_.is_waiting(id)) continue;
         JobRecord record = load(id);
         // A checkpoint that is still being copied back would be taken for a damaged one.
         if (find_missing_folder(components_, record.job) || !components_.checkpoints.has_latest_in_full(id)) continue;
@@ -419,6 +420,7 @@ void Scheduler::run(const std::string& id, int64_t sequence, int64_t turn, Attem
   const std::lock_guard lock(mutex_);
   const bool recorded = attempt.conclude(std::move(ending));
   const v1::Job job = attempt.job();
+  stores_.note(id, attempt.unreached_path());
   if (!recorded) unrecorded_[id] = job;
   if (recorded && is_final(job)) discard_folder(components_.folder.sources() / id);
   running_.erase(id);

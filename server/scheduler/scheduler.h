@@ -15,6 +15,7 @@
 
 #include "server/scheduler/attempt.h"
 #include "server/scheduler/queue.h"
+#include "server/scheduler/store_watch.h"
 #include "server/scheduler/submission.h"
 
 namespace traind {
@@ -99,7 +100,7 @@ class Scheduler {
     uint64_t revision = 0;
   };
 
-  // Resumes the jobs that a full disk or a missing folder paused, once there is room or the folder is back.
+  // Resumes the jobs that a full disk, a missing folder or an absent store paused, once that is over.
   void watch_disk(const std::stop_token& stop);
   void run(const std::string& id, int64_t sequence, int64_t turn, Attempt& attempt);
   Reserved as_reserved(const Queue::Reservation& reservation);
@@ -131,6 +132,7 @@ class Scheduler {
   // Progress wakes only a running job's watchers. All other jobs share one revision.
   uint64_t last_revision_ = 0;
   uint64_t queue_revision_ = 0;
+  StoreWatch stores_{components_.launcher, options_.devices.empty() ? v1::Device() : options_.devices.front()};
   std::jthread disk_watcher_;
 };
 

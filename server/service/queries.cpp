@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/bucket_uri.h"
 #include "base/error.h"
 #include "base/upload_uri.h"
 #include "proto/uploads.h"
@@ -85,6 +86,8 @@ v1::Validation Queries::evaluate(const v1::EvaluateJobRequest& request, const Ca
   task.set_thumbnails(request.thumbnails() || request.report());
   if (request.path().starts_with(kUploadScheme)) {
     task.set_path(request.path());
+  } else if (is_bucket_uri(request.path())) {
+    task.set_path(BucketUri::parse_plain(request.path()).text());
   } else if (!request.path().empty()) {
     const fs::path near = fs::path(request.working_folder()) / request.path();
     std::error_code absent;

@@ -180,7 +180,7 @@ class _Handler(BaseHTTPRequestHandler):
             with self.store._lock:
                 self.store._at_once -= 1
 
-    do_POST = do_PUT = do_GET  # noqa: N815
+    do_POST = do_PUT = do_GET
 
     def understand(self):
         if found := re.fullmatch(r"(/download)?/storage/v1/b/([^/]+)/o(?:/(.+))?", self.plain_path, re.DOTALL):

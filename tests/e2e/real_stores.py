@@ -1,4 +1,4 @@
-"""Others' servers on the loopback, for slow tests and benchmarks. Each has MockStore's put, put_folder and environment."""
+"""Others' servers on the loopback, for slow tests and benchmarks. They are filled and named as a MockStore is."""
 
 import hashlib
 import json

@@ -47,6 +47,8 @@ traind_fuzzer(idx traind_data engine/data/formats/idx.cpp)
 traind_fuzzer(image traind_data engine/data/bmp_gif.cpp engine/data/image.cpp engine/data/jpeg.cpp engine/data/png.cpp
   engine/data/tiff.cpp engine/data/webp.cpp)
 traind_fuzzer(job_file traind_proto proto/job_file.cpp)
+traind_fuzzer(listing traind_data engine/data/buckets/checksum.cpp engine/data/buckets/folder_listing.cpp
+  engine/data/buckets/replies.cpp)
 traind_fuzzer(manifest traind_store server/store/manifest.cpp)
 traind_fuzzer(multipart traind_http server/http/multipart.cpp)
 traind_fuzzer(npy traind_data engine/data/npy_array.cpp engine/tensor/type.cpp)

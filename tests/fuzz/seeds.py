@@ -135,6 +135,25 @@ def form(*dispositions: str) -> bytes:
     return f'multipart/form-data; boundary="cut"\n{"".join(parts)}--cut--\r\n'.encode()
 
 
+def listings() -> list[bytes]:
+    keys = ["a/", "a/b+c%2B%C3%A9.jpg", "a//d", "a/e", "a/..", "b/f"]
+    objects = "".join(
+        f"<Contents><Key>{key}</Key><ETag>&quot;{size:032x}&quot;</ETag><Size>{size}</Size></Contents>"
+        for size, key in enumerate(keys)
+    )
+    rest = "<IsTruncated>true</IsTruncated><NextContinuationToken>+/=</NextContinuationToken>"
+    folders = "<CommonPrefixes><Prefix>a/e/</Prefix></CommonPrefixes><EncodingType>url</EncodingType>"
+    item = {"size": "3", "generation": 17, "md5Hash": "ndTkYSaMgDT1yFZOFVxnpg==", "crc32c": "qTxfkw=="}
+    page = {"items": [{"name": key} | item for key in keys], "prefixes": ["a/e/", "a//"], "nextPageToken": "x"}
+    texts = [
+        f"<ListBucketResult>{rest}{objects}{folders}</ListBucketResult>",
+        "<Error><Code>SlowDown</Code><Message>Wait</Message></Error>",
+        *map(json.dumps, [page, {"name": "a/b", "contentEncoding": "gzip"} | item, {"error": {"code": 401}}]),
+        "bytes 0-0/12",
+    ]
+    return [text.encode() for text in texts]
+
+
 def tables() -> list[bytes]:
     """The first byte chooses the task, the separator of labels and the group column."""
     texts = [
@@ -257,6 +276,7 @@ def seeds() -> dict[str, list[bytes]]:
         ],
         "image": photos(),
         "onnx": onnx_files(),
+        "listing": listings(),
         "multipart": [form('name="a"; filename="b\\"\\c.jpg"', "name=d"), form('filename=""')],
         "validation_list": [b"\xef\xbb\xbf./cat/1.jpg\r\n\r\n  dog/\xe9 2.jpg \n", b"case_1", b"a\0b\0"],
         "table": tables(),

@@ -27,6 +27,13 @@ class WatchdogTest : public testing::Test {
   internal::WorkerMessage heartbeat;
 };
 
+TEST_F(WatchdogTest, WaitingForAStoreIsNoHang) {
+  heartbeat.mutable_heartbeat()->set_awaits_store(true);
+  EXPECT_EQ(beat(10h, 0), std::nullopt);
+  heartbeat.mutable_heartbeat()->set_awaits_store(false);
+  EXPECT_THAT(beat(1h, 0), Optional(HasSubstr("finished no batch")));
+}
+
 TEST_F(WatchdogTest, SilenceIsAHang) {
   EXPECT_FALSE(watchdog.pass(60s));
   EXPECT_THAT(watchdog.pass(1s), Optional(HasSubstr("sent nothing for 60 s")));

@@ -141,7 +141,7 @@ TEST_F(Spec, RefusalsNameTheFieldAndTheCause) {
       {job(R"("optimizer": {"name": "lars", "betas": [0.5, 0.5]})", photos), "lars has momentum instead"},
       {job(R"("memory": {"budget": "lots"})", photos), "memory.budget must be \"min\" or a size"},
       {job(R"("optimizer": {"ema": 1})", photos), "optimizer.ema must be at least 0 and below 1"},
-      {job("", photos, R"("weights": "s3://a/b")"), "or start with hf:// or job://"},
+      {job("", photos, R"("weights": "ftp://a/b")"), "or start with s3:// or gs:// or upload://"},
       {job(R"("resume_from": "last.safetensors")", photos), "resume_from must start with job://"},
       {job("", photos, R"("freeze": ["layer5"])"), "layer5"},
       {job("", photos, R"("filters": [8])"), "model.filters"},

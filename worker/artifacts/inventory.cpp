@@ -8,10 +8,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/bucket_uri.h"
 #include "base/error.h"
 #include "base/utf8.h"
 #include "engine/collectives/process_group.h"
 #include "engine/data/photo_set.h"
+#include "engine/data/remote_scan.h"
 #include "engine/tensor/arithmetic.h"
 #include "worker/artifacts/weights_file.h"
 
@@ -125,13 +127,18 @@ std::string path_of(const UsedSet& set, int64_t chunk) {
 }
 
 // A file that was only touched or moved has another stamp too, so its content decides.
-bool was_edited(const Dataset& dataset, int64_t chunk, const Fingerprint& before, const Fingerprint& now) {
+bool was_edited(const UsedSet& set, int64_t chunk, const Fingerprint& before, const Fingerprint& now) {
   if (before.stamp == now.stamp || before.stamp == Stamp()) return false;
   if (before.stamp.bytes != now.stamp.bytes) return true;
-  return before.hash != 0 && before.hash != dataset.hash_chunk(chunk);
+  return before.hash != 0 ? before.hash != set.dataset->hash_chunk(chunk) : set.is_remote();
 }
 
 }  // namespace
+
+// A table's photos need not be where the table is.
+bool UsedSet::is_remote() const {
+  return dataset->source() != nullptr ? traind::is_remote(*dataset) : is_bucket_uri(path);
+}
 
 internal::StoredFile write_inventory(File& file, std::span<const UsedSet> sets, std::span<const Subset> trained) {
   MessageWriter writer(file);
@@ -261,7 +268,7 @@ void Inventory::restore(const UsedSet& set, const std::set<std::string>& skipped
     }
     if (now.stamp == Stamp() || (now.stamp != before.stamp && skipped.contains(path_of(set, index)))) {
       fingerprints.set(index, before);  // It is checked if it can ever be read again.
-    } else if (was_edited(dataset, index, before, now)) {
+    } else if (was_edited(set, index, before, now)) {
       fail_data_changed(set,
                         has_single_samples ? fmt::format("has another {:?} than it had", chunk.name()) : "was edited");
     } else if (now.hash == 0) {

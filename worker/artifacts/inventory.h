@@ -26,6 +26,9 @@ struct UsedSet {
   std::shared_ptr<const Dataset> dataset;
   // By a hash of the keys that asked for each.
   std::map<uint64_t, Split> splits;
+
+  // Whether its samples are in a bucket, where a new stamp means other bytes, and reading them to see would be costly.
+  bool is_remote() const;
 };
 
 // `trained` has the samples that each phase trains on. Gives the file's entry in the manifest, and leaves it unsynced.

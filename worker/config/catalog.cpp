@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include "engine/data/buckets/outage.h"
 #include "engine/data/copies.h"
 #include "engine/data/recognition.h"
+#include "engine/data/remote_scan.h"
 #include "worker/artifacts/lineage.h"
 #include "worker/artifacts/manifest.h"
 #include "worker/config/data_defaults.h"
@@ -138,6 +140,7 @@ std::shared_ptr<const Dataset> Catalog::open_anew(const v1::DataSpec& data, cons
   if (stored != rooted) request.root_belongs_to = rooted;
   const FormatDef& format = stored == data.train() ? format_ : *format_for(&format_, locations_.roots, stored);
   std::shared_ptr<const Dataset> set = format.scan(request);
+  throw_if_store_away();  // The format may have taken that for a file that is not there.
   if (format_.resamples()) {
     volumes_.push_back(std::dynamic_pointer_cast<const VolumeSet>(set));
     if (locations_.is_submission) check_same_kind(*volumes_.back(), volumes_.front()->is_preprocessed());
@@ -226,7 +229,9 @@ std::vector<bool> Catalog::choose_held_out(const UsedSet& set, const v1::DataSpe
 }
 
 std::vector<bool> Catalog::choose_by_name(const UsedSet& set, const v1::DataSpec& data) {
-  SplitOptions options{.fraction = data.validation_fraction(), .seed = data.split_seed(), .threads = cores_};
+  SplitOptions options{.fraction = data.validation_fraction(),
+                       .seed = data.split_seed(),
+                       .threads = set.is_remote() ? kRemoteReaders : cores_};
   const std::string& parent = job_.has_resume_from() ? locations_.folders.resume_from() : locations_.folders.weights();
   std::optional<Lineage> lineage;
   bool has_met_trained = false;
@@ -264,7 +269,7 @@ void Catalog::check_overlap(const Subset& train, const Subset& validation) {
   if (!locations_.is_submission || !format_.reads_files()) return;
   // Boxes are grouped by their photos' names, which different photos may share.
   if (!format_.letterboxes()) check_groups(train, validation);
-  const int64_t count = count_in_both(train, validation, cores_);
+  const int64_t count = count_in_both(train, validation, locations_.roots.bytes() > 0 ? kRemoteReaders : cores_);
   if (count == 0) return;
   warnings_.push_back(fmt::format(
       "{} of the {} validation samples are in the training set too, byte for byte, which flatters the scores", count,
@@ -272,7 +277,7 @@ void Catalog::check_overlap(const Subset& train, const Subset& validation) {
 }
 
 int64_t Catalog::bytes() const {
-  int64_t total = validation_list_bytes(job_);
+  int64_t total = validation_list_bytes(job_) + locations_.roots.bytes();
   for (const UsedSet& set : sets_) {
     total += set.dataset->bytes() + set.dataset->fingerprints().bytes();
     for (const auto& [key, split] : set.splits) total += split.kept.index_bytes() + split.held_out.index_bytes();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/bucket_uri.h"
 #include "base/upload_uri.h"
 #include "base/utf8.h"
 #include "worker/config/fine_tuning.h"
@@ -229,7 +230,8 @@ void add_usual_letterboxing(bool has_colours, const DatasetInfo& train, v1::Data
 
 std::string absolute_path(const fs::path& base, const std::string& given) {
   if (given.starts_with(kUploadScheme)) return given.ends_with('/') ? given.substr(0, given.size() - 1) : given;
-  fs::path path = base / given;
+  fs::path path = joined_path(base, given);
+  if (is_bucket_uri(path.native())) return BucketUri::parse_plain(path.native()).text();
   // After a link, `..` is the parent of where the link leads, so only the file system can remove it.
   if (std::find(path.begin(), path.end(), "..") != path.end()) {
     std::error_code unresolved;
@@ -240,8 +242,9 @@ std::string absolute_path(const fs::path& base, const std::string& given) {
 }
 
 void resolve_weights_path(v1::JobSpec& spec, const Locations& locations) {
-  if (spec.model().has_weights() && spec.model().weights().find("://") == std::string::npos) {
-    spec.mutable_model()->set_weights(absolute_path(locations.base, spec.model().weights()));
+  const std::string& weights = spec.model().weights();
+  if (spec.model().has_weights() && !weights.starts_with("hf://") && !weights.starts_with("job://")) {
+    spec.mutable_model()->set_weights(absolute_path(locations.base, weights));
   }
 }
 

@@ -10,6 +10,7 @@ void hash_ahead(std::span<const UsedSet> sets, Reporter& reporter) {
   constexpr int64_t kLeastBytesPerFile = 16 << 10;
   int64_t bytes_left = 256 << 20;
   for (const UsedSet& set : sets) {
+    if (set.is_remote()) continue;
     const Fingerprints& fingerprints = set.dataset->fingerprints();
     for (int64_t chunk = 0; chunk < fingerprints.size() && !reporter.suspend_requested(); ++chunk) {
       const Fingerprint known = fingerprints.get(chunk);

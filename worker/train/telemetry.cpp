@@ -1,5 +1,8 @@
 #include "worker/train/telemetry.h"
 
+#include "base/utf8.h"
+#include "engine/data/buckets/outage.h"
+
 #include <unistd.h>
 
 #include <chrono>
@@ -87,7 +90,8 @@ void Telemetry::queue_progress() {
   if (data_wait_) *progress.mutable_data_wait() = *data_wait_;
   progress.set_skipped_samples(status_.skipped_samples);
   progress.set_wrong_kernels(status_.wrong_kernels);
-  progress.set_waiting_reason(status_.waiting_reason);
+  const std::string trouble = store_trouble();
+  progress.set_waiting_reason(trouble.empty() ? status_.waiting_reason : valid_utf8(trouble));
 
   const MemoryStats stats = allocator_ ? allocator_->stats() : MemoryStats();
   v1::MemoryUsage& memory = *progress.mutable_memory();

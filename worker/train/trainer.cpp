@@ -7,6 +7,8 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "engine/collectives/gloo.h"
+#include "engine/data/remote_scan.h"
 #include "worker/checkpoint/starting_point.h"
 #include "worker/config/defaults.h"
 #include "worker/config/lost_samples.h"
@@ -302,10 +304,13 @@ class Trainer {
   // With a spare of the step before, that costs one step.
   void keep_spare_if_needed(Stage& stage) {
     const int32_t steps = steps_started(stage);
-    if (!group_.leads() || !validates_at(stage, steps + 1) || !has_unsaved_steps(steps) || !stage.validates_slowly())
-      return;
+    if (!group_.leads() || !validates_at(stage, steps + 1) || !has_unsaved_steps(steps)) return;
+    // A store may go away at any time.
+    const bool is_at_risk = is_remote(stage.phase.validation->samples.dataset());
+    if (!is_at_risk && !stage.validates_slowly()) return;
     if (stage.queued) finish_step(stage);
     saver_.keep_spare(manifest(std::nullopt), *state_);
+    if (is_at_risk && group_.size() > 1) saver_.use_spare();  // Another rank's failure would leave no time for that.
   }
 
   void fall_back_on_spare(const Stage& stage) {
@@ -317,15 +322,23 @@ class Trainer {
 
   // Data that is out of reach or was edited can be put back, so the steps until here are saved first.
   const Batch& next_batch(Stage& stage) {
+    const Batch* batch = nullptr;
+    std::exception_ptr error;
+    // Unless the ranks agree on it first, the others may be in the next step already.
+    const bool may_save = group_.size() == 1 || is_remote(stage.phase.train.samples.dataset());
     try {
-      return stage.next_batch();
+      batch = &stage.next_batch();
     } catch (const Error&) {
-      if (group_.size() > 1) throw;  // The others may be in the next step already.
-      if (stage.queued) finish_step(stage);
-      if (has_unsaved_steps(cursor_.step())) save(std::nullopt);
-      saver_.flush();
-      throw;
+      if (!may_save) throw;
+      error = std::current_exception();
     }
+    if (!may_save || !group_.any(error != nullptr)[0]) return *batch;
+    if (stage.queued) finish_step(stage);
+    if (has_unsaved_steps(cursor_.step())) save(std::nullopt);
+    saver_.flush();
+    group_.any(false);  // The first rank to fail ends them all.
+    if (error) std::rethrow_exception(error);
+    throw LostRank("another rank could not read its data");
   }
 
   // Queues a step before it waits for the one before, so that the device always has work. Returns the step's number.
@@ -374,7 +387,7 @@ class Trainer {
 
     std::optional<v1::Validation> validation;
     if (validates) {
-      validation = validate(stage);
+      validation = validate_or_save(stage);
       forget_inflated_best(recipe_.spec.validation(), *validation, cursor_);
       const bool new_best = track_best(recipe_.spec.validation(), *validation, cursor_);
       stop_reason_ = reason_to_stop(recipe_.spec.validation(), cursor_);
@@ -384,6 +397,16 @@ class Trainer {
       for (const UsedSet& set : recipe_.sets) share_hashes(*set.dataset, group_);
     }
     if (saves) save(validation);
+  }
+
+  v1::Validation validate_or_save(Stage& stage) {
+    try {
+      return validate(stage);
+    } catch (const Error&) {
+      saver_.use_spare();
+      saver_.flush();
+      throw;
+    }
   }
 
   v1::Validation validate(Stage& stage) {

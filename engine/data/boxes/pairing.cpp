@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/data/boxes/photo_paths.h"
+#include "engine/data/remote_scan.h"
 #include "engine/data/text_file.h"
 
 namespace traind {
@@ -231,7 +232,12 @@ void read_pairs(const ScanRequest& request, const BoxExport& from, const Pairing
   into.has_unread_tests |= (present & ~wanted & bit_of(Part::kTest)) != 0;
   Occurrences unlisted;
   Occurrences unlabelled;
-  for (const Pairing::Pair& pair : pairing.pairs) {
+  FilesAhead labels(request.source, std::ssize(pairing.pairs), [&](int64_t index) {
+    const Pairing::Pair& pair = pairing.pairs[index];
+    return (pair.parts & wanted) == 0 || pair.label.empty() ? fs::path() : from.labels / pair.label;
+  });
+  for (int64_t index = 0; const Pairing::Pair& pair : pairing.pairs) {
+    labels.reach(index++);
     const auto path = [&] { return (from.photos / pair.photo).string(); };
     if (pair.parts == 0 && !pair.label.empty()) unlisted.add(path);
     if ((pair.parts & wanted) == 0) continue;

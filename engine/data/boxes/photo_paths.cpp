@@ -4,8 +4,8 @@
 #include <climits>
 #include <unordered_map>
 
+#include "base/bucket_uri.h"
 #include "base/error.h"
-#include "base/upload_uri.h"
 #include "engine/data/boxes/layout.h"
 
 namespace traind {
@@ -24,7 +24,7 @@ struct Start {
 
 std::optional<fs::path> find_photo(const Source& source, const Start& start, std::string_view written) {
   for (const std::string_view ending : start.takes_endings ? path_endings(written) : std::vector{written}) {
-    if (fs::path path = path_from(start.folder, ending).lexically_normal(); finds_file(source, path)) return path;
+    if (fs::path path = normal_path(joined_path(start.folder, ending)); finds_file(source, path)) return path;
   }
   return std::nullopt;
 }
@@ -108,7 +108,7 @@ void locate_photos(const ScanRequest& request, const FolderGroups& groups, std::
   for (std::string& path : paths) {
     const std::string written(folder_in(path));
     const auto [folder, is_new] = folders.try_emplace(written);
-    if (is_new) folder->second = path_from(start.folder, start.takes_endings ? "" : written).lexically_normal();
+    if (is_new) folder->second = normal_path(joined_path(start.folder, start.takes_endings ? "" : written));
     std::string own = folder->second + path.substr(written.size());
     const uint64_t origin = hash_of(path.starts_with("./") ? path.substr(2) : path);
     if (folders.size() > 1 && origins.try_emplace(hash_of(own), origin).first->second != origin) {

@@ -6,6 +6,7 @@
 #include "engine/data/boxes/pairing.h"
 #include "engine/data/boxes/photo_paths.h"
 #include "engine/data/boxes/readers.h"
+#include "engine/data/remote_scan.h"
 #include "engine/data/text_file.h"
 
 namespace traind {
@@ -124,12 +125,17 @@ void read_listed(const ScanRequest& request, const BoxExport& from, RowReader& r
   constexpr int64_t kPerPath = 160;
   into.note_reading(4 * text.capacity() + kPerPath * paths.size());
   std::map<fs::path, fs::path> label_folders;
-  for (std::string& path : paths) {
-    const fs::path own = path;
-    const int32_t photo = into.add_photo(std::move(path), bit_of(*from.part));
+  const auto label_of = [&](int64_t index) {
+    const fs::path own = paths[index];
     const auto [labels, is_new] = label_folders.try_emplace(own.parent_path());
     if (is_new) labels->second = labels_for(request.source, own.parent_path());
-    const fs::path label = labels->second / own.filename().replace_extension(".txt");
+    return labels->second / own.filename().replace_extension(".txt");
+  };
+  FilesAhead labels(request.source, std::ssize(paths), label_of);
+  for (int64_t index = 0; index < std::ssize(paths); ++index) {
+    labels.reach(index);
+    const fs::path label = label_of(index);
+    const int32_t photo = into.add_photo(std::move(paths[index]), bit_of(*from.part));
     if (into.photos[photo].file >= 0 || !finds_file(request.source, label)) continue;
     into.photos[photo].file = into.add_file(label, AnnotationFormat::kYolo);
     reader.read(label, photo);

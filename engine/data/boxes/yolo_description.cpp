@@ -2,9 +2,9 @@
 
 #include <yaml-cpp/yaml.h>
 
+#include "base/bucket_uri.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "base/upload_uri.h"
 #include "engine/data/boxes/photo_paths.h"
 #include "engine/data/boxes/readers.h"
 #include "engine/data/text_file.h"
@@ -107,7 +107,7 @@ class Description {
   }
 
   static fs::path joined(const fs::path& folder, std::string_view path) {
-    const fs::path whole = path_from(folder, path).lexically_normal();
+    const fs::path whole = normal_path(joined_path(folder, path));
     return whole.has_filename() ? whole : whole.parent_path();
   }
 
@@ -120,7 +120,7 @@ class Description {
     if (const std::string top(stripped(value("path").Scalar())); !top.empty()) {
       const std::string root = about(file_.native(), [&] { return portable_path(top); });
       for (const std::string_view ending : path_endings(root))
-        places.push_back(joined(path_from(own, ending), written));
+        places.push_back(joined(joined_path(own, ending), written));
     }
     if (written.starts_with("../"))
       places.insert(places.empty() ? places.end() : places.begin() + 1, joined(own, written.substr(3)));
@@ -159,7 +159,7 @@ std::vector<BoxExport> read_yolo_description(const ScanRequest& request, const f
 YoloClasses find_yolo_classes(const Source& source, const fs::path& folder) {
   constexpr int kLevels = 3;
   fs::path place = folder;
-  for (int level = 0; level < kLevels; ++level, place = place.parent_path()) {
+  for (int level = 0; level < kLevels && !place.empty(); ++level, place = place.parent_path()) {
     for (const char* name : {"data.yaml", "dataset.yaml"}) {
       if (!finds_file(source, place / name)) continue;
       if (YoloClasses classes = Description(source, place / name).classes(); !classes.names.empty()) return classes;

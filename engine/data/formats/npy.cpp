@@ -54,7 +54,7 @@ class Npy final : public ArraySet {
         per_sample_(sample_.count()),
         y_(request.source.open(request.path / "y.npy"), request, x_.shape()[0], sample_) {
     y_.describe({DType::kF32, sample_}, info_);
-    take_arrays({&x_, &y_.array()});
+    take_arrays(request.source, {&x_, &y_.array()});
   }
 
   std::unique_ptr<SampleReader> reader(const Transform& transform) const override {

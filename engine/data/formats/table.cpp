@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
+#include "base/bucket_uri.h"
 #include "base/error.h"
-#include "base/upload_uri.h"
 #include "base/utf8.h"
 #include "engine/data/photo_files.h"
 #include "engine/data/table_rows.h"
@@ -60,7 +60,7 @@ class Table final : public PhotoFiles {
     const std::string last = rows_.listing().name_of(rows_.listing().photos.back());
     const std::string_view shared(first.begin(), std::ranges::mismatch(first, last).in1);
     const size_t slash = shared.rfind('/');
-    return slash == std::string_view::npos ? folder() : path_from(folder(), shared.substr(0, slash));
+    return slash == std::string_view::npos ? folder() : joined_path(folder(), shared.substr(0, slash));
   }
 
   void scan_photos(const ScanRequest& request, const PhotoSheet& sheet) {
@@ -107,7 +107,7 @@ class Table final : public PhotoFiles {
 
   std::string advice_on_missing(int64_t index, bool has_others) const {
     if (valid_utf8(name(index)) != name(index)) return "its name is not UTF-8, so save the table as CSV in UTF-8";
-    if (name(index).find(":/") != std::string::npos) {
+    if (name(index).find(":/") != std::string::npos && !is_bucket_uri(name(index))) {
       return "it is a URL or a path on another computer, so write the path from the table's folder or from data.root";
     }
     std::string advice =

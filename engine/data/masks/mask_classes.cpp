@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "engine/data/masks/strays.h"
 #include "engine/data/parallel.h"
+#include "engine/data/remote_scan.h"
 #include "engine/data/volumes/cache.h"
 
 namespace traind {
@@ -21,11 +22,18 @@ constexpr size_t kMostStraysToList = 8;
 // Copies of a count, in the cache's text, in the totals and in their maps.
 constexpr int64_t kBytesPerCount = 8 * sizeof(LabelCount);
 
-std::vector<Census> take_censuses(std::span<StoredCase> cases, const VolumeOptions& options) {
+std::vector<Census> take_censuses(std::span<StoredCase> cases, const Source& source, const VolumeOptions& options) {
   std::vector<Census> masks(cases.size());
   const auto take_missing = [&] {
+    std::vector<bool> is_wanted(cases.size());
+    for (size_t index = 0; index < cases.size(); ++index) {
+      is_wanted[index] = masks[index].counts.empty() && !cases[index].damage();
+    }
+    FilesAhead files(source, std::ssize(cases),
+                     [&](int64_t index) { return is_wanted[index] ? cases[index].labels_path() : ""; });
     for_each_index(std::ssize(cases), options.threads, [&](int64_t index) {
-      if (masks[index].counts.empty() && !cases[index].damage()) masks[index] = cases[index].take_census();
+      files.reach(index);
+      if (is_wanted[index]) masks[index] = cases[index].take_census();
     });
     return serialise(masks);
   };
@@ -96,7 +104,7 @@ class ClassChooser {
       : cases_(cases),
         options_(context.options),
         folder_(context.folder.string()),
-        masks_(take_censuses(cases, options_)),
+        masks_(take_censuses(cases, *context.source, options_)),
         palettes_(masks_) {}
 
   SetClasses choose(const DatasetJson& description) {

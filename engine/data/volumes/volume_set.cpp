@@ -13,6 +13,7 @@
 #include "engine/data/masks/mask_classes.h"
 #include "engine/data/masks/pairs.h"
 #include "engine/data/parallel.h"
+#include "engine/data/remote_scan.h"
 #include "engine/data/volumes/patches.h"
 #include "engine/data/volumes/preprocess.h"
 #include "engine/data/volumes/stored_case.h"
@@ -50,11 +51,7 @@ class Volumes final : public VolumeSet {
     context_.is_preprocessed = listing.is_preprocessed;
     info_.warnings = std::move(listing.warnings);
     check_preprocessing(context_.options.preprocessing);
-    cases_.reserve(listing.cases.size());
-    for (const CaseFiles& files : listing.cases) {
-      cases_.emplace_back(files, context_);
-      files_ += std::ssize(files.images) + 1;
-    }
+    read_headers(listing.cases);
     set_damaged_aside();
     if (has_images) unify_channels();
     place_cases();
@@ -155,6 +152,19 @@ class Volumes final : public VolumeSet {
   }
 
  private:
+  // A volume's header takes more memory to read than a photo's.
+  int header_readers() const { return context_.source->is_remote(context_.folder) ? kRemoteReaders / 4 : 1; }
+
+  void read_headers(const std::vector<CaseFiles>& listed) {
+    cases_.reserve(listed.size());
+    for (const CaseFiles& files : listed) {
+      cases_.emplace_back(files.name, context_);
+      files_ += std::ssize(files.images) + 1;
+    }
+    for_each_index(std::ssize(listed), header_readers(),
+                   [&](int64_t index) { cases_[index] = StoredCase(listed[index], context_); });
+  }
+
   std::optional<int64_t> find_among(std::initializer_list<std::string_view> names) const {
     for (const std::string_view wanted : names) {
       const auto found = std::ranges::lower_bound(cases_, wanted, std::less<>(), &StoredCase::name);
@@ -168,9 +178,9 @@ class Volumes final : public VolumeSet {
     const auto is_rgb = [](const StoredCase& one) { return one.image_files() == 1 && one.channels() == 3; };
     if (context_.options.channels != 0 || std::ranges::none_of(cases_, is_rgb)) return;
     context_.options.channels = 3;
-    for (StoredCase& one : cases_) {
-      if (!is_rgb(one)) one.read_headers();
-    }
+    for_each_index(std::ssize(cases_), header_readers(), [&](int64_t index) {
+      if (!is_rgb(cases_[index])) cases_[index].read_headers();
+    });
     set_damaged_aside();
   }
 

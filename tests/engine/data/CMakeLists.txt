@@ -10,5 +10,6 @@ traind_test(data
 traind_test(box_samples SOURCES box_samples_test.cpp LIBRARIES traind_data JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 traind_test(box_formats SOURCES box_layouts_test.cpp box_reading_test.cpp
   LIBRARIES traind_data JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+traind_test(bucket SOURCES bucket_test.cpp LIBRARIES traind_data)
 traind_test(read_ahead SOURCES read_ahead_test.cpp LIBRARIES traind_data)
 traind_test(cache SOURCES cache_test.cpp LIBRARIES traind_data)
