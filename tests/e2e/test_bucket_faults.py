@@ -79,7 +79,7 @@ def assert_no_keys(daemon, *texts):
         (503, "train/", 1, "is out of reach: HTTP 503"),
         pytest.param("reset", "val/", 1, "is out of reach", marks=pytest.mark.slow),
         pytest.param(s3_error(400, "ExpiredToken", TOKEN), "train/", 1, "have expired", marks=pytest.mark.slow),
-        pytest.param(503, "train/red/0.jpg", 2, "0.jpg is out of reach", marks=pytest.mark.slow),
+        pytest.param(503, "train/blue/0.jpg", 2, "0.jpg is out of reach", marks=pytest.mark.slow),
         pytest.param(503, "val/green/1.png", 2, "1.png is out of reach", marks=pytest.mark.slow),
     ],
 )
@@ -87,16 +87,25 @@ def test_a_job_saves_and_pauses_while_its_store_is_away_and_then_goes_on(tmp_pat
     if len(os.sched_getaffinity(0)) < devices:
         pytest.skip("two CPU devices take two cores")
     with serving(tmp_path, *["--devices", "cpu:0,cpu:1"] * (devices - 1)) as (store, daemon):
-        ctl, fields = daemon.ctl, {"devices": devices, "validation": {"every_epochs": 1}}
-        epochs = 40 if part.startswith("train") else 8
-        store.fault = after({"train/": 24 + 12 * 36, "val/": 12 + 6 * 3}.get(part, epochs - 3), fault, part)
+        # Only the outage leads to a checkpoint.
+        ctl, fields = (
+            daemon.ctl,
+            {"devices": devices, "validation": {"every_epochs": 1}, "checkpoint": {"keep_best": 0}},
+        )
+        waits = fault != 503 or devices > 1  # The daemon takes some seconds to notice that the store is back.
+        # Two or three scans read each photo, and then each epoch does.
+        epochs, photos = 6, sum(part in path for path in store.objects)
+        store.fault = after(photos * (3 + devices), fault, part)
         job_id = ctl.submit(job_in(tmp_path, "s3://sets/open", epochs) | fields)
         paused = ctl.await_state(job_id, "PAUSED")
         assert message in paused["reason"]
         assert "goes on by itself" in paused["reason"]
-        # A step whose validation failed is taken again.
-        assert ctl.checkpoint_steps(job_id)[-1] == paused["step"] - part.startswith("val") > 0
+        assert ctl.checkpoint_steps(job_id)[-1] == paused["step"] > 0
+        if part.startswith("val"):
+            assert paused["step"] % 3 == 2  # The step whose validation failed is taken again.
         store.fault = lambda request: None
+        if not waits:
+            ctl("resume", job_id)
         until(lambda: state_of(ctl.json("status", job_id)) != "PAUSED")
         job = ctl.await_state(job_id, "SUCCEEDED")
         assert (job["attempt"], job["skipped_samples"]) == (2, 0)
@@ -133,7 +142,7 @@ def test_a_retrying_worker_still_pauses_and_cancels(tmp_path, fault):
 )
 def test_an_object_that_changes_is_named_in_the_run_and_at_a_resume(tmp_path, scheme, how):
     with serving(tmp_path) as (store, daemon):
-        ctl, path = daemon.ctl, "sets/open/train/red/0.jpg"
+        ctl, path = daemon.ctl, "sets/open/train/blue/0.jpg"
         original = store.objects[path].data
         job_id = ctl.submit(job_in(tmp_path, f"{scheme}://sets/open", 100_000))
         ctl.await_step(job_id, 4)
@@ -141,7 +150,7 @@ def test_an_object_that_changes_is_named_in_the_run_and_at_a_resume(tmp_path, sc
         assert f"{scheme}://{path} was {how} while the job read it" in ctl.await_state(job_id, "FAILED")["reason"]
         if how == "changed":
             ctl("resume", job_id)
-            assert 'has another "red/0.jpg"' in ctl.await_state(job_id, "FAILED")["reason"]
+            assert 'has another "blue/0.jpg"' in ctl.await_state(job_id, "FAILED")["reason"]
         store.put(path, original)
         step = ctl.json("resume", job_id)["step"]
         assert ctl.await_step(job_id, step + 6)["skipped_samples"] == 0

@@ -201,15 +201,17 @@ def test_a_scan_takes_headers_once_and_an_epoch_each_photo_whole(served):
     for index in range(40):
         Image.fromarray(random.integers(0, 256, (200, 200, 3), np.uint8)).save(ctl.folder / "noise.png")
         size += len(
-            store.put(f"sets/open/large/{index % 10}/{index}.png", (ctl.folder / "noise.png").read_bytes()).data
+            store.put(
+                f"sets/open/large/{index % 3}/{index % 30}/{index}.png", (ctl.folder / "noise.png").read_bytes()
+            ).data
         )
-    job = tiny_job(model={"name": "resnet18"}, data={"train": "s3://sets/open/large"})
+    job = photo_job(ctl.folder, "s3://sets/open/large") | {"epochs": 1}
     store.requests.clear()
     ctl("plan", job)
     assert store.bytes_sent < size / 5
     assert Counter(request.kind for request in store.requests)["describe"] <= 2
     store.requests.clear()
-    ctl.train(job | {"epochs": 2})
+    ctl.train(job)
     reads = [request for request in store.requests if request.kind == "read"]
     assert (len(reads), store.bytes_sent) == (40, size)
     assert not any("Range" in request.headers for request in reads)

@@ -15,9 +15,14 @@ struct State {
   std::string trouble;
 };
 
+State& process_state() {
+  static State state;
+  return state;
+}
+
 template <typename Use>
 auto with_state(Use use) {
-  static State state;
+  State& state = process_state();
   const std::scoped_lock lock(state.mutex);
   return use(state);
 }

@@ -77,7 +77,7 @@ void Retries::wait(const std::string& why, RetrySeconds asked) {
   if (has_tried_enough && time_left() <= 0s) {
     give_up_on_store(
         {ErrorCode::kUnavailable, path_,
-         fmt::format("{} is out of reach: {} ({} tries in {:.0f} s)", path_, why, failures_, spent.count())});
+         fmt::format("{} is out of reach: {} ({} tries in {:.1f} s)", path_, why, failures_, spent.count())});
   }
   if (spent > std::min(link_.patience, kUsualPatience) / 20)
     activity_.note_trouble(fmt::format("retrying {}: {}", path_, why));
