@@ -66,6 +66,7 @@ void add_lines(WebhookUrls& urls, const std::filesystem::path& path) {
   text.resize(file.gcount());
   if (text.find('\0') != std::string::npos) refuse("{} is not UTF-8 text; was it saved as UTF-16?", path.string());
   if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; text.starts_with(kMark)) text.erase(0, kMark.size());
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::istringstream lines(text);
   int number = 0;
   for (std::string line; std::getline(lines, line);) {

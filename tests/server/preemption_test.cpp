@@ -26,6 +26,7 @@ class PreemptionTest : public DaemonTest {
 };
 
 TEST_F(PreemptionTest, AVictimKeepsItsStepsAndItsPlaceAndSaysWhy) {
+  options.scheduler.suspend_timeout = 10ms;
   begin_preemption("until_suspended");
   const std::string cause = fmt::format("preempted by job {}, of priority 5; ", urgent);
   EXPECT_EQ(get(victim).reason(), cause + "stopping after this step");
@@ -35,7 +36,6 @@ TEST_F(PreemptionTest, AVictimKeepsItsStepsAndItsPlaceAndSaysWhy) {
   EXPECT_THAT(get(victim).reason(), StartsWith(cause + "waiting for cpu"));
   EXPECT_THAT(metrics(), HasSubstr("traind_preemptions_total 1"));
 
-  options.scheduler.suspend_timeout = 10ms;
   daemon.reset();
   Store(folder.database()).insert({.job = parse<v1::Job>("id: 'other' owner: 'bob' state: JOB_STATE_QUEUED")});
   restart();
