@@ -117,6 +117,24 @@ TEST_F(DaemonTest, ARequestIdMakesRetriesSafeUpToAFullQueue) {
   EXPECT_THAT(error_of([&] { submit(""); }), refused(grpc::RESOURCE_EXHAUSTED, "which is the limit"));
 }
 
+TEST_F(DaemonTest, MembersHaveAShareOfTheQueueAndLeaveRoomForTheAdmin) {
+  options.trains = false;
+  options.scheduler.max_queued_jobs = 10;
+  std::vector<int> accepted;
+  for (int member = 0; member < 6; ++member) {
+    const v1::Token token = call(&Stub::CreateToken, parse<v1::CreateTokenRequest>(fmt::format("name: 'm{}'", member)));
+    grpc::Status status;
+    for (accepted.push_back(-1); status.ok(); ++accepted.back()) {
+      Context context("Bearer " + token.token());
+      v1::Job job;
+      status = stub->SubmitJob(&context, {}, &job);
+    }
+    EXPECT_EQ(status.error_code(), grpc::RESOURCE_EXHAUSTED);
+  }
+  EXPECT_THAT(accepted, ElementsAre(2, 2, 2, 2, 1, 0));
+  EXPECT_EQ(get(submit("")).owner(), "admin");
+}
+
 TEST_F(DaemonTest, ListsNewestFirstByLabelAndPage) {
   const std::string label = R"(labels { key: "it's" value: '%' })";
   const std::string oldest = submit("", label);
