@@ -49,6 +49,7 @@ Json SchemaMaker::of(const pb::Descriptor& message) {
   if (message.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_TIMESTAMP) {
     return {{"type", "string"}, {"format", "date-time"}};
   }
+  if (message.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_VALUE) return Json::object();  // Any JSON.
   if (!definitions_.contains(message.name())) {
     definitions_[message.name()] = nullptr;  // So that it comes before its parts.
     Json schema{{"type", "object"}, {"description", comment_on(message)}, {"properties", Json::object()}};
