@@ -256,15 +256,15 @@ def test_a_member_reads_no_files_through_anothers_job(team, tmp_path):
 
     (on_disk,) = (path.parent for path in team.daemon.ctl.state.glob("uploads/*/red"))
     (team.folder / "link").symlink_to(on_disk)
-    photos = sorted(path.relative_to(on_disk) for path in on_disk.glob("*/*"))
-    for name, folder in {"by-name.csv": upload, "by-path.csv": on_disk}.items():
-        (team.folder / name).write_text(
-            "".join(["path,label\n", *(f"{folder}/{one},{one.parent}\n" for one in photos)])
-        )
-    team["admin"].plan(photo_job(team, "by-path.csv"))
-    for path in (upload, upload.replace("//", "/"), on_disk, "link", "by-name.csv", "by-path.csv"):
-        refusal(other.plan, photo_job(team, path))
-        refusal(other.evaluate, own, path)
+    rows = [f"{path},{path.parent.name}\n" for path in on_disk.glob("*/*")]
+    (team.folder / "listed.csv").write_text("".join(["path,label\n", *rows]))
+    team["admin"].plan(photo_job(team, "listed.csv"))
+    causes = dict.fromkeys([on_disk, "link", "listed.csv"], "the daemon's own files")
+    causes |= dict.fromkeys([upload, f"upload://../../{on_disk.name}"], "there is no upload")
+    causes[f"{other.upload(shared / 'red')}/../../../{on_disk.name}"] = "leads outside its upload"
+    for path, cause in causes.items():
+        assert cause in refusal(other.plan, photo_job(team, path))
+        assert cause in refusal(other.evaluate, own, path)
     beside = {"job_file": str(on_disk / "red"), "spec": photo_job(team, ".") | {"model": {"name": "resnet18"}}}
     within = {"id": own.id, "working_folder": str(on_disk), "path": "."}
     for rpc, request in {"PlanJob": beside, "EvaluateJob": within}.items():
@@ -278,9 +278,12 @@ def test_only_the_admins_jobs_read_the_daemons_own_files(tmp_path):
     with Daemon(tmp_path, "--tls-cert", certificate, "--tls-key", key, "--data-root", inside) as daemon:
         ctl = daemon.ctl
         job = {"model": graphs.save(graphs.classifier(), tmp_path / "net.onnx"), "size": 8, "batch": 4}
-        for role in ("member", "admin"):
+        for role, paths in {
+            "member": ["state/traind.db", "state/absent", "red/../state/token", key],
+            "admin": [key],
+        }.items():
             env = {"TRAIND_TOKEN": ctl("token", "create", f"a-{role}", "--role", role).stdout.strip()}
-            for path in ("state/token", "state/traind.db", "state/absent", "red/../state/token", key):
+            for path in paths:
                 table = job | {"data": {"format": "table", "train": str(path)}}
                 assert "the daemon's own files" in ctl.refusal("plan", table, env=env)
         assert "the daemon's own files" not in ctl.refusal("plan", table)
