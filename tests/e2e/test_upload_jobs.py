@@ -54,7 +54,7 @@ def write_yolo(top, part, count):
 def folders_and_phases(home):
     for seed, name in enumerate(("train", "more")):
         write_image_folder(home / name, 12, seed)
-    write(home / "lists/held.txt", "red/0.jpg\ngreen/1.png\n")
+    write(home / "lists/held.txt", "blue/0.jpg\ngreen/1.png\n")
     job = on_photos(home, train="train/", validation_list=["lists/held.txt"])
     job["model"] = save(
         classifier(), home / "net.onnx", save_as_external_data=True, size_threshold=0, location="w" * 200
@@ -89,7 +89,7 @@ def tables_with_a_root(home):
 def coco_beside_its_photos(home):
     for seed, part in enumerate(("train", "val")):
         photos = [
-            (pixels, [(2, 2, 20, 20, label)]) for pixels, label in zip(*coloured_images(6, seed, 32, 32), strict=True)
+            (pixels, [(2, 2, 20, 20, int(label))]) for pixels, label in zip(*coloured_images(6, seed, 32, 32), strict=True)
         ]
         listed = Path(write_coco(home / f"coco/{part}2017", photos))
         write(home / f"coco/annotations/instances_{part}2017.json", listed.read_text())
