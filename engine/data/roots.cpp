@@ -192,6 +192,14 @@ std::unique_ptr<Source::Folder> DataRoots::open_folder(const fs::path& path) con
 
 Source::Absence DataRoots::why_absent(const fs::path& file, const fs::path& set) const {
   if (is_remote(file)) return buckets_for(file).why_absent(file, set);
+  if (!file.empty() && *file.begin() == "upload:") {
+    try {
+      locate(set);
+      return Absence::kDeleted;
+    } catch (const Error&) {
+      return Absence::kOutOfReach;
+    }
+  }
   std::error_code absent;
   if (fs::is_empty(set, absent) || absent || fs::exists(file, absent)) return Absence::kOutOfReach;
   return fs::is_symlink(file, absent) ? Absence::kBrokenLink : Absence::kDeleted;

@@ -89,7 +89,8 @@ def tables_with_a_root(home):
 def coco_beside_its_photos(home):
     for seed, part in enumerate(("train", "val")):
         photos = [
-            (pixels, [(2, 2, 20, 20, int(label))]) for pixels, label in zip(*coloured_images(6, seed, 32, 32), strict=True)
+            (pixels, [(2, 2, 20, 20, int(label))])
+            for pixels, label in zip(*coloured_images(6, seed, 32, 32), strict=True)
         ]
         listed = Path(write_coco(home / f"coco/{part}2017", photos))
         write(home / f"coco/annotations/instances_{part}2017.json", listed.read_text())
@@ -161,6 +162,31 @@ def test_an_uploaded_job_gives_the_weights_of_the_local_one(daemon, layout):
     assert daemon.ctl.losses(uploaded["id"]) == daemon.ctl.losses(local["id"])
     assert uploaded.get("validation", {}).get("loss") == local.get("validation", {}).get("loss")
     assert tensors_of(daemon, uploaded) == tensors_of(daemon, local)
+
+
+@pytest.mark.slow
+def test_weights_are_uploaded_as_a_file_or_a_folder(daemon, tmp_path):
+    job = SMALL | {"model": {"name": "resnet18"}, "data": {"train": write_image_folder(tmp_path / "photos", 12)}}
+    first = daemon.ctl.train(job, "--upload")
+    write(tmp_path / "saved/model.safetensors", daemon.ctl.weights(first["id"]))
+    expected = daemon.ctl.losses(
+        daemon.ctl.train(job | {"model": {"weights": f"job://{first['id']}"}}, "--upload")["id"]
+    )
+    for path in (tmp_path / "saved", tmp_path / "saved/model.safetensors"):
+        tuned = daemon.ctl.train(job | {"model": {"weights": str(path)}}, "--upload")
+        assert daemon.ctl.losses(tuned["id"]) == expected
+        assert f"job {tuned['id']} names" in daemon.ctl.refusal("uploads", "delete", tuned["spec"]["model"]["weights"])
+
+
+@pytest.mark.slow
+def test_a_listed_photo_that_is_missing_is_skipped_as_it_is_here(daemon):
+    home = daemon.ctl.folder / "missing"
+    file = Path(write_coco(home, [(pixels, [(2, 2, 20, 20, 0)]) for pixels in coloured_images(120, 0, 32, 32)[0]]))
+    (home / "007.png").unlink()
+    job = DETECTOR | {"data": {"train": str(file)}}
+    local, uploaded = (daemon.ctl.json("plan", job, *flags)["phases"][0] for flags in ([], ["--upload"]))
+    assert uploaded["train_samples"] + uploaded["validation_samples"] == 119
+    assert uploaded["train_samples"] == local["train_samples"]
 
 
 def tensors_of(daemon, job):

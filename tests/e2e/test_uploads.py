@@ -283,6 +283,7 @@ def test_what_no_job_names_expires(tmp_path):
         assert {upload.uri: upload.expire_time is None for upload in client.uploads()} == {named: True, fresh: False}
 
 
+@pytest.mark.slow
 @with_own_mounts
 def test_an_upload_leaves_room_for_checkpoints(tmp_path):
     mount_tmpfs(tmp_path / "state", "280M")
