@@ -125,8 +125,13 @@ class StorageEmulator(_Store):
         self._send("POST", "/storage/v1/b", json.dumps({"name": bucket}).encode(), {"Content-Type": "application/json"})
 
     def _put(self, bucket, key, data):
-        path = f"/upload/storage/v1/b/{bucket}/o?uploadType=media&name={quote(key, safe='')}"
-        self._send("POST", path, data, {"Content-Type": "application/octet-stream"})
+        # Its simple uploads cannot be empty.
+        cut = hashlib.sha1(data).hexdigest()
+        start = f"--{cut}\r\nContent-Type: application/json\r\n\r\n{json.dumps({'name': key})}\r\n"
+        start += f"--{cut}\r\nContent-Type: application/octet-stream\r\n\r\n"
+        headers = {"Content-Type": f"multipart/related; boundary={cut}"}
+        body = start.encode() + data + f"\r\n--{cut}--".encode()
+        self._send("POST", f"/upload/storage/v1/b/{bucket}/o?uploadType=multipart", body, headers)
 
 
 class Proxy:

@@ -60,7 +60,9 @@ def test_a_profile_gives_the_keys_and_the_store_its_region(plan):
     (plan.folder / "credentials").write_text(
         f"\ufeff[default]\r\naws_access_key_id=x\r\n; a note\r\n[ team ]\r\n{keys}"
     )
-    (plan.folder / "config").write_text(f"[profile team]\nregion=us-west-2\ns3 =\n  endpoint_url = {plan.store.url}\n")
+    (plan.folder / "config").write_text(
+        f"[profile team]\nregion=us-west-2\ns3 =\n  endpoint_url = {plan.store.url}\n", "utf-16"
+    )
     files = {"AWS_SHARED_CREDENTIALS_FILE": plan.folder / "credentials", "AWS_CONFIG_FILE": plan.folder / "config"}
     plan(**files, AWS_PROFILE="team")
     assert "/us-west-2/" in plan.store.requests[0].headers["Authorization"]

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "engine/data/text_file.h"
 
 namespace traind {
 
@@ -48,11 +49,7 @@ std::string fetch_credentials(const HttpRequest& request, std::string_view servi
 std::string read_settings_file(const std::string& path) {
   constexpr int64_t kMostBytes = 4 << 20;
   try {
-    const File file = File::open(path, O_RDONLY);
-    if (file.size() > kMostBytes) refuse("{} is over {}, which is the limit", path, format_bytes(kMostBytes));
-    const std::string text = file.read_all();
-    constexpr std::string_view kMark = "\uFEFF";
-    return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+    return read_text(File::open(path, O_RDONLY), kMostBytes);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kNotFound) return "";
     throw Error(ErrorCode::kFailedPrecondition, error.what());
