@@ -130,7 +130,7 @@ std::vector<int> folds_of(const Group& group) {
 
 // Equal for two groups just when difference() finds none.
 std::string kind_of(const Group& group) {
-  std::string kind = group.setting.metric();
+  std::string kind = fmt::format("{:?} {}", group.setting.metric(), group.first().folds);
   for (const JobSettings* job : group.counted) {
     kind += fmt::format("\n{} {}", job->row.fold(), job->samples);
     for (const auto& [field, text] : job->basis) kind += fmt::format(" {}={:?}", field, text);
@@ -149,11 +149,11 @@ std::string difference(const Group& group, const Group& ranked) {
   if (group.setting.metric() != ranked.setting.metric()) {
     return fmt::format("goes by {}, not {}", group.setting.metric(), ranked.setting.metric());
   }
-  if (group.first().folds == ranked.first().folds && folds_of(group) != folds_of(ranked)) {
+  if (group.first().folds != ranked.first().folds) return "other validation data: data.folds differs";
+  if (folds_of(group) != folds_of(ranked)) {
     return fmt::format("has fold{} {}, not {}", group.counted.size() > 1 ? "s" : "", fmt::join(folds_of(group), ", "),
                        fmt::join(folds_of(ranked), ", "));
   }
-  // Groups with different numbers of folds differ in their first job's basis, so `i` is within both.
   for (size_t i = 0; i < group.counted.size(); ++i) {
     const JobSettings &job = *group.counted[i], &other = *ranked.counted[i];
     if (const std::optional<std::string> field = differing_basis(job, other)) {

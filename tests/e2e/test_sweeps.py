@@ -178,6 +178,29 @@ def test_a_search_pages_through_all_jobs(served, folded):
     assert not client.jobs(search="%")
 
 
+def test_the_paths_that_a_grid_varies_are_uploaded(served, tmp_path):
+    job = quick_job(tmp_path, max_steps=0, data={"train": "absent", "validation": "set"})
+    for name, samples in (("a,b", 8), ("c", 12)):
+        write_npy(tmp_path / name, samples, seed=1)
+    (file := tmp_path / "job.json").write_text(json.dumps(job))
+    client = client_of(served)
+    by_trainctl = served("submit", file, "--upload", "--grid", 'data.train="a,b",c', "--grid", "seed=1,2").stdout
+    by_python = client.submit_grid(file, {"data.train": ["a,b", tmp_path / "c"], "seed": [1, 2]}, upload=True).ids
+    jobs = [client.wait(one, progress=False) for one in [*by_trainctl.split(), *by_python]]
+    assert [(job.train_samples, job.validation_samples) for job in jobs] == [(8, 24), (8, 24), (12, 24), (12, 24)] * 2
+    assert [job.spec["data"] for job in jobs[:4]] == [job.spec["data"] for job in jobs[4:]]
+    inside = 'data={"train":"c"},{"train":"set"}'
+    assert "run `trainctl upload` first" in served.refusal("submit", file, "--upload", "--grid", inside)
+
+
+def test_a_members_grid_is_theirs_and_keeps_to_their_rights(served):
+    member = {"TRAIND_TOKEN": served.json("token", "create", "ann")["token"]}
+    job = quick_job(served.folder, max_steps=0)
+    assert "With priority=1: " in served.refusal("submit", job, "--grid", "priority=0,1", env=member)
+    ids = served("submit", job, "--grid", "priority=0,-1", env=member).stdout.split()
+    assert [one["id"] for one in served.json("list", "--owner", "ann")["jobs"]] == ids[::-1]
+
+
 def test_a_grid_that_a_crash_interrupts_is_queued_once(daemon):
     ctl = daemon.ctl
     job = quick_job(ctl.folder, max_steps=0)

@@ -156,7 +156,7 @@ class _Search:
         self._warnings: set[str] = set()
 
     def run(self, choose: Callable[[optuna.Trial], Mapping[str, Any]], trials: int, parallel: int, bar: Any) -> None:
-        asked = 0
+        asked = counted = 0
         while asked < trials or self._runs:
             if asked < trials and len(self._runs) < parallel:
                 asked += 1
@@ -166,7 +166,9 @@ class _Search:
                 time.sleep(POLL_SECONDS)
             for run in list(self._runs):
                 self._follow(run)
-            bar.update(asked - len(self._runs) - bar.n)
+            if ended := asked - len(self._runs) - counted:
+                bar.update(ended)
+                counted += ended
 
     def abandon(self) -> None:
         """Cancels the jobs that are left. The newest go first, or each would start as the one before it stopped."""
