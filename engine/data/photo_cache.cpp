@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "base/cache_counts.h"
+#include "base/cache_entries.h"
 #include "engine/data/bands.h"
 #include "engine/data/boxes/box_renderer.h"
 #include "engine/data/renderer.h"
@@ -67,8 +68,11 @@ int64_t remote_bytes(const Dataset& set) {
   const Source* source = set.source();
   if (source == nullptr || !source->is_remote(set.path_of_file(set.range_of(0).file))) return 0;
   int64_t bytes = 0;
-  for (int64_t index = 0; index < set.info().samples; ++index) bytes += set.range_of(index).bytes;
-  return bytes;
+  for (int64_t index = 0; index < set.info().samples; ++index) {
+    bytes += set.info().is_sharded ? set.range_of(index).bytes : disk_bytes(set.range_of(index).bytes);
+  }
+  // For what lies between the samples, and the room that objects leave to indexes.
+  return bytes + bytes / 16;
 }
 
 }  // namespace

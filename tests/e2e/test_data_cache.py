@@ -4,12 +4,14 @@ import io
 import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 import traind
 from harness import Daemon, Trainctl, endless_job, finish, mount_tmpfs, tiny_job, until, with_own_mounts
+from object_store import MockStore
 from sample_data import write_image_folder
 from test_masks import job_for, write_set
 
@@ -77,6 +79,36 @@ def test_the_cache_is_shown_and_cleared_but_for_what_a_running_job_holds(tmp_pat
         ctl("pause", job_id)
         assert client.clear_cache().cache.bytes == 0
         assert entries(ctl) == [stranger]
+
+
+def test_objects_are_fetched_once_come_before_decoded_photos_and_need_their_data_root(tmp_path):
+    spec = tiny_job(data={"train": "s3://sets/photos", "validation_fraction": 0}, batch=15, epochs=3)
+    with MockStore() as store:
+        store.put_folder("sets/photos", Path(write_image_folder(tmp_path / "photos", 30)))
+        size = sum(path.stat().st_size for path in (tmp_path / "photos").glob("*/*"))
+        weights = set()
+
+        def train(daemon):
+            """Gives the bytes that the job fetched, and the cache's entries."""
+            before = daemon.ctl.json("cache").get("fetched_bytes", 0)
+            weights.add(daemon.ctl.weights(daemon.ctl.train(spec)["id"]))
+            fetched = int(daemon.ctl.json("cache")["fetched_bytes"]) - int(before)
+            return fetched, len(entries(daemon.ctl, "objects")), len(entries(daemon.ctl, "photos"))
+
+        def daemon_with(limit, root="s3://sets"):
+            return Daemon(tmp_path, "--data-root", root, "--cache-limit", limit, env=store.environment())
+
+        # The objects take 30 blocks, and so do the decoded photos.
+        with daemon_with("200KiB") as daemon:
+            assert train(daemon) == (size, 30, 0)
+        with daemon_with("300KiB") as daemon:
+            assert train(daemon) == (0, 30, 1)
+        with daemon_with("300KiB", "s3://sets/other") as daemon:
+            assert "data root" in daemon.ctl.refusal("submit", spec)
+        with daemon_with("50KiB") as daemon:
+            assert train(daemon)[0] > size
+            assert sum(path.stat().st_blocks for path in daemon.ctl.state.glob("cache/*/[0-9a-f]*")) * 512 <= 50 << 10
+    assert len(weights) == 1
 
 
 def test_volumes_over_the_limit_get_a_warning_and_stay_only_while_their_job_runs(tmp_path):

@@ -14,6 +14,7 @@
 #include "base/cache_usage.h"
 #include "base/error.h"
 #include "base/scratch_folder.h"
+#include "engine/data/buckets/checksum.h"
 #include "engine/data/cache_entry.h"
 #include "engine/data/object_cache.h"
 #include "engine/tensor/random.h"
@@ -36,15 +37,15 @@ class Remote final : public FileContents {
   uint64_t version() const override { return 1; }
   void read_at(int64_t offset, std::span<std::byte> into) const override {
     if (is_away) fail(ErrorCode::kUnavailable, "away");
+    if (is_wrong) throw ChecksumMismatch(ErrorCode::kDataLoss, "wrong");
     std::memcpy(into.data(), text().data() + offset, into.size());
     fetched += std::ssize(into);
-    ++requests;
   }
   std::string_view text() const { return {reinterpret_cast<const char*>(words_.data()), static_cast<size_t>(bytes_)}; }
 
   mutable std::atomic<int64_t> fetched = 0;
-  mutable std::atomic<int64_t> requests = 0;
   bool is_away = false;
+  bool is_wrong = false;
 
  private:
   std::vector<uint64_t> words_;
@@ -160,6 +161,16 @@ TEST_F(Cache, ACopyServesOnlyItsOwnObjectAndPassesErrorsOn) {
   }
   EXPECT_EQ(epoch(*job()->over("etag 2", second), *second, {1, 9000}, 0), 40'000);
   EXPECT_EQ(fs::status(copy).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+}
+
+TEST_F(Cache, NothingIsKeptOfAnObjectThatFailsItsStoresChecksum) {
+  const auto remote = std::make_shared<Remote>(40'000, 1);
+  const auto file = job()->over("a", remote);
+  expect_range(*file, *remote, {0, 30'000});
+  remote->is_wrong = true;
+  EXPECT_THROW(expect_range(*file, *remote, {30'000, 10'000}), ChecksumMismatch);
+  remote->is_wrong = false;
+  EXPECT_EQ(epoch(*file, *remote, {1, 9000}, 0), 40'000);
 }
 
 TEST_F(Cache, DamageToACopyNeverGivesWrongBytesAndIsMended) {
