@@ -1,5 +1,7 @@
 #include "engine/data/known_headers.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "base/cache_counts.h"
@@ -39,13 +41,19 @@ std::vector<Photo> read_entry(const File& file) {
 
 }  // namespace
 
-KnownHeaders::KnownHeaders(const DataCache& cache, const std::string& set, int64_t count)
-    : hold_(cache, CacheKind::kIndexes),
-      name_(cache_entry_name(fmt::format("headers {} {} {} {}", TRAIND_VERSION, kFormatVersion, sizeof(Photo), set),
-                             "index")) {
+KnownHeaders::KnownHeaders(const ScanRequest& request, int64_t photos)
+    : hold_(request.cache, CacheKind::kIndexes),
+      name_(cache_entry_name(
+          fmt::format("headers {} {} {} {}", TRAIND_VERSION, kFormatVersion, sizeof(Photo), request.path.native()),
+          "index")),
+      own_folder_(request.own_indexes) {
   if (const std::optional<File> file = hold_.find(name_)) known_ = read_entry(*file);
+  if (known_.empty() && !own_folder_.empty()) {
+    const File own(::open((own_folder_ / name_).c_str(), O_RDONLY | O_CLOEXEC), name_);
+    if (own.descriptor() >= 0) known_ = read_entry(own);
+  }
   count_cache_read(CacheKind::kIndexes, !known_.empty());
-  added_.reserve(count + 1);
+  added_.reserve(photos + 1);
 }
 
 std::optional<Photo> KnownHeaders::find(Stamp stamp) const {
@@ -70,7 +78,15 @@ void KnownHeaders::save(bool is_complete) {
   added_.reserve(added_.size() + 1);
   const uint64_t hash = hash_of(bytes_of(added_));
   added_.push_back({.probe = hash});
-  hold_.store(name_, bytes_of(added_));
+  if (hold_.store(name_, bytes_of(added_)) || own_folder_.empty()) return;
+  // What another rank reads half written fails its hash. If the disk refuses, the next worker scans again.
+  std::error_code ignored;
+  std::filesystem::create_directories(own_folder_, ignored);
+  try {
+    File::open(own_folder_ / name_, O_WRONLY | O_CREAT | O_TRUNC, 0600).write(std::as_bytes(std::span(added_)));
+  } catch (const Error&) {
+    std::filesystem::remove(own_folder_ / name_, ignored);
+  }
 }
 
 }  // namespace traind

@@ -4,12 +4,13 @@
 
 #include "base/cache_hold.h"
 #include "engine/data/fingerprints.h"
+#include "engine/data/format.h"
 #include "engine/data/image.h"
 
 namespace traind {
 
-// What a scan learns of each photo in a remote set, kept in the cache, so that a later scan requests only the photos
-// that are new. Thread-safe.
+// What a scan learns of each photo in a remote set, so that a later scan requests only the photos that are new. It is
+// kept in the cache or, if that has no room, in the job's own folder. Thread-safe.
 class KnownHeaders {
  public:
   struct Photo {
@@ -19,8 +20,7 @@ class KnownHeaders {
     uint64_t probe = 0;
   };
 
-  // `set` tells it from other sets, and is to have about `count` photos.
-  KnownHeaders(const DataCache& cache, const std::string& set, int64_t count);
+  KnownHeaders(const ScanRequest& request, int64_t photos);
 
   // The memory that it takes for each photo.
   static int64_t bytes_each() { return 3 * sizeof(Photo); }
@@ -33,6 +33,8 @@ class KnownHeaders {
  private:
   CacheHold hold_;
   const std::string name_;
+  // Empty if the job has no folder yet.
+  const std::filesystem::path own_folder_;
   // By stamp.
   std::vector<Photo> known_;
   std::mutex mutex_;

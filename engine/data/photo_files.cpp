@@ -56,7 +56,7 @@ PhotoFiles::Damage PhotoFiles::read_headers(int64_t count, const ScanRequest& re
                                             const std::function<void(int64_t, const Image::Header&)>& keep) {
   std::optional<KnownHeaders> known;
   if (count > 0 && source_->is_remote(path_of(0))) {
-    known.emplace(request.cache, request.path, count);
+    known.emplace(request, count);
     scan_bytes_ = count * KnownHeaders::bytes_each();
   }
   const int64_t per_task = known ? 1 : 256;

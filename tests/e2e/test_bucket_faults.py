@@ -67,6 +67,13 @@ def test_passing_faults_change_no_weight(tmp_path, scheme):
         assert store.connections > 10
 
 
+@pytest.mark.slow
+def test_a_job_scans_its_photos_once_even_with_no_cache(tmp_path):
+    with serving(tmp_path) as (store, daemon):
+        daemon.ctl.train(job_in(tmp_path, "s3://sets/open", 1))
+        assert sum(request.kind == "read" for request in store.requests) == 2 * len(store.objects)
+
+
 def assert_no_keys(daemon, *texts):
     files = [file for file in daemon.ctl.state.rglob("*") if file.is_file()]
     for text in [*(file.read_bytes() for file in files), daemon.log().encode(), *map(str.encode, texts)]:
@@ -93,9 +100,9 @@ def test_a_job_saves_and_pauses_while_its_store_is_away_and_then_goes_on(tmp_pat
             {"devices": devices, "validation": {"every_epochs": 1}, "checkpoint": {"keep_best": 0}},
         )
         waits = fault != 503 or devices > 1  # The daemon takes some seconds to notice that the store is back.
-        # Two or three scans read each photo, and then each epoch does.
+        # The scan reads each photo, and then each epoch does.
         epochs, photos = 6, sum(part in path for path in store.objects)
-        store.fault = after(photos * (3 + devices), fault, part)
+        store.fault = after(photos * 3, fault, part)
         job_id = ctl.submit(job_in(tmp_path, "s3://sets/open", epochs) | fields)
         paused = ctl.await_state(job_id, "PAUSED")
         assert message in paused["reason"]
