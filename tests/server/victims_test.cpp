@@ -122,7 +122,7 @@ TEST(Victims, AmongHundredsNoneCouldBeSparedAndNoneIsHigherThanNeeded) {
 // "VICTIM>ID" for each.
 std::vector<std::string> preempted(Queue& queue) {
   std::vector<std::string> found;
-  for (const auto& [victim, id, priority] : queue.take_preemptions()) found.push_back(victim + ">" + id);
+  for (const auto& [victim, id, priority] : queue.take_preemptions()) found.push_back(fmt::format("{}>{}", victim, id));
   return found;
 }
 
