@@ -3,6 +3,8 @@
 // The cache's entries as files. An entry's name is a hash in hexadecimal, a dot and an extension that its kind has.
 // Any other file is someone else's, and is neither counted nor removed.
 
+#include <sys/stat.h>
+
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -10,8 +12,6 @@
 
 #include "base/cache_kind.h"
 #include "base/hold_file.h"
-
-struct stat;
 
 namespace traind {
 
