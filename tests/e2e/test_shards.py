@@ -109,6 +109,9 @@ LAYOUTS = {
     ),
     "the ImageNet tools without names": records_with(lambda label: {"image/class/label": label + 1}),
     "TF-Slim": records_with(lambda label: {"image/class/label": 2 - label}) | {"labels.txt": "0:red\n1:green\n2:blue"},
+    "a folder for each split": webdataset_files(photos(3), 1, "train/a")
+    | webdataset_files([(content, 2 - label) for content, label in SAMPLES], 2, "val/a")
+    | {"classnames.txt": "red\ngreen\nblue"},
     "features of other names": records_with(lambda label: {"target": float(label), "id": "a"}, "jpg"),
     "TFDS with its classes in another order": {
         f"1.0.0/{name}": content
@@ -189,6 +192,7 @@ REFUSALS = [
     (webdataset_files(SAMPLES), "data-{000..003}.tar", "data-002.tar is missing, and so are 1 more"),
     (webdataset_files(SAMPLES), "other-*.tar", "no file matches"),
     (webdataset_files(SAMPLES), "{0..99999999}.tar", "too long a range"),
+    (as_folders(SAMPLES), "*/*.png", "it is a photo, and no shard"),
     ({"0.tar.gz": gzip.compress(TAR)}, "", "0.tar.gz: it is compressed with gzip"),
     ({"train-00000-of-00001": gzip.compress(RECORD)}, "", "it is compressed with gzip"),
     ({"a-val-0.tar": TAR, "a-test-0.tar": TAR}, "", "and none is called train"),
@@ -233,7 +237,7 @@ def test_only_the_training_split_of_a_folder_is_trained_on(ctl):
 
 
 def test_a_pattern_names_its_shards_in_a_folder_whose_name_looks_like_one(ctl):
-    files = webdataset_files(photos(24), 4, "set [1]/a-train") | webdataset_files(photos(3, 30), 1, "set [1]/a-test")
+    files = webdataset_files(photos(24), 4, "set [1]/a-train") | webdataset_files(photos(3, 30), 1, "set [1]/a-testset")
     folder = place(ctl, files) / "set [1]"
     for pattern, samples in (("", 24), ("*.tar", 24), ("a-train-{001..002}.tar", 12), ("a-train-00[013].tar", 18)):
         assert sizes_of(ctl.json("plan", job_on(folder / pattern, validation_fraction=0))) == (samples, 0)

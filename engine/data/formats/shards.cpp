@@ -1,8 +1,5 @@
 // Photos and their classes in WebDataset tar files or TFRecord files.
 
-#include <algorithm>
-
-#include "engine/data/photo_set.h"
 #include "engine/data/recognition.h"
 #include "engine/data/shards/shard_list.h"
 #include "engine/data/shards/shard_pattern.h"
@@ -13,24 +10,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A folder of classes may also hold the archive that it came from.
-bool holds_shards(const Source& source, const fs::path& folder) {
-  const std::vector<Source::Entry> entries = source.list(folder);
-  const auto is_folder = [](const Source::Entry& entry) { return entry.kind == Source::Kind::kFolder; };
-  const auto is_shard = [&](const Source::Entry& entry) { return !is_folder(entry) && is_shard_name(entry.name); };
-  const auto may_hold_photos = [&](const Source::Entry& entry) {
-    return is_folder(entry) || has_photo_extension(entry.name);
-  };
-  const auto may_be_class = [&](const Source::Entry& entry) {
-    return is_folder(entry) && std::ranges::any_of(source.list(folder / entry.name), may_hold_photos);
-  };
-  return std::ranges::any_of(entries, is_shard) && std::ranges::none_of(entries, may_be_class);
-}
-
 bool recognises(const Source& source, const fs::path& path) {
   if (is_pattern(source, path)) return true;
-  return source.is_folder(path) ? holds_shards(source, shard_folder(source, path))
-                                : is_shard_name(path.filename().native());
+  return source.is_folder(path) ? holds_shards(source, path) : is_shard_name(path.filename().native());
 }
 
 std::optional<Survey> survey(const Source& source, const fs::path& folder) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/data/shards/index_builder.h"
 #include "engine/data/shards/tar.h"
 #include "engine/data/shards/tfrecord.h"
 #include "engine/data/shards/webdataset.h"
@@ -40,6 +41,8 @@ ShardKind kind_of(std::string_view start, const std::filesystem::path& path) {
         "compression, which gains little on photos",
         compression);
   }
+  if (is_image(file_over(start)))
+    refuse("it is a photo, and no shard; for photos, name the folder that has their classes");
   if (start.starts_with("version https://git-lfs")) refuse("it is a pointer of Git LFS; fetch it with `git lfs pull`");
   if (path.filename().native().find(".array_record") != std::string::npos) {
     refuse(R"(it is an ArrayRecord file; have TFDS prepare the set with file_format="tfrecord")");

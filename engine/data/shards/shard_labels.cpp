@@ -179,11 +179,15 @@ class Numbering {
       refuse("{} has the label {}, and the first class has {}", place_of(lowest()), lowest(), first_);
   }
 
+  // Whether counting from 1 would make the labels fit so many classes.
+  bool may_be_shifted(int64_t count) const {
+    return may_count_from_one() && first_ == 0 && highest() == count && !facts_.list.first;
+  }
+
   [[noreturn]] void refuse_beyond(int64_t count, std::string_view whose) const {
-    const bool may_be_shifted = may_count_from_one() && first_ == 0 && highest() == count && !facts_.list.first;
     refuse("{} has the label {}, and {} {} classes, from {} to {}{}", place_of(highest()), highest(), whose, count,
            first_, first_ + count - 1,
-           may_be_shifted ? "; if the labels are counted from 1, set data.first_label to 1" : "");
+           may_be_shifted(count) ? "; if the labels are counted from 1, set data.first_label to 1" : "");
   }
 
   void name_classes() {
@@ -216,8 +220,7 @@ class Numbering {
   }
 
   void keep_own_classes() {
-    if (request_.outputs > 0 && highest() - first_ >= request_.outputs)
-      refuse_beyond(request_.outputs, "the model has");
+    if (request_.outputs > 1 && may_be_shifted(request_.outputs)) refuse_beyond(request_.outputs, "the model has");
     assign([&](int64_t number) { return number - first_; });
     if (const size_t empty = own_.size() - by_number_.size(); empty > 0) {
       int64_t example = first_;

@@ -24,8 +24,11 @@ constexpr const char* kTrain = "train";
 constexpr const char* kValidation = "validation";
 constexpr const char* kTest = "test";
 
-// Empty for a word that names no split.
+// Empty for a word that names no split. "testset" is "test".
 std::string split_called(std::string_view word) {
+  for (const std::string_view ending : {"set", "data"}) {
+    if (word.ends_with(ending)) word.remove_suffix(ending.size());
+  }
   if (is_among(word, "train training")) return kTrain;
   if (is_among(word, "val valid validation validate dev eval")) return kValidation;
   if (is_among(word, "test testing holdout")) return kTest;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/path_pattern.h"
+#include "engine/data/photo_set.h"
 #include "engine/data/recognition.h"
 
 namespace traind {
@@ -74,6 +75,34 @@ void keep_shards(std::vector<std::string>& names, bool keeps_others_if_none) {
   if (!shards.empty() || !keeps_others_if_none) names = std::move(shards);
 }
 
+bool is_folder(const Source::Entry& entry) { return entry.kind == Source::Kind::kFolder; }
+bool is_shard(const Source::Entry& entry) { return !is_folder(entry) && is_shard_name(entry.name); }
+bool may_hold_photos(const Source::Entry& entry) { return is_folder(entry) || has_photo_extension(entry.name); }
+
+struct Layout {
+  fs::path folder;
+  std::string glob = "*";
+};
+
+// A folder of classes may also hold the archive that it came from, and a class may be called "train".
+std::optional<Layout> find_layout(const Source& source, fs::path folder) {
+  std::vector<Source::Entry> entries = source.list(folder);
+  if (entries.size() == 1 && is_folder(entries.front()) && matches("[0-9]*.[0-9]*.[0-9]*", entries.front().name)) {
+    entries = source.list(folder /= entries.front().name);
+  }
+  if (std::ranges::any_of(entries, is_shard)) {
+    const auto may_be_class = [&](const Source::Entry& entry) {
+      return is_folder(entry) && std::ranges::any_of(source.list(folder / entry.name), may_hold_photos);
+    };
+    return std::ranges::none_of(entries, may_be_class) ? std::optional(Layout{folder}) : std::nullopt;
+  }
+  const auto train = std::ranges::find(entries, "train", &Source::Entry::name);
+  if (train == entries.end() || !is_folder(*train)) return std::nullopt;
+  entries = source.list(folder / "train");
+  if (std::ranges::none_of(entries, is_shard) || std::ranges::any_of(entries, may_hold_photos)) return std::nullopt;
+  return Layout{folder, "*/*"};
+}
+
 }  // namespace
 
 bool is_shard_name(std::string_view name) {
@@ -85,12 +114,7 @@ bool is_shard_name(std::string_view name) {
   return stem != name && (stem.ends_with("-of-") || stem.ends_with(".tfrecord-") || stem.ends_with(".tfrecords-"));
 }
 
-fs::path shard_folder(const Source& source, const fs::path& folder) {
-  const std::vector<Source::Entry> entries = source.list(folder);
-  const bool has_one_version = entries.size() == 1 && entries.front().kind == Source::Kind::kFolder &&
-                               matches("[0-9]*.[0-9]*.[0-9]*", entries.front().name);
-  return has_one_version ? folder / entries.front().name : folder;
-}
+bool holds_shards(const Source& source, const fs::path& folder) { return find_layout(source, folder).has_value(); }
 
 ShardPattern::ShardPattern(const Source& source, const fs::path& path) : folder_(literal_part_of(source, path)) {
   const bool is_literal = folder_.native() == path.native();
@@ -100,8 +124,13 @@ ShardPattern::ShardPattern(const Source& source, const fs::path& path) : folder_
     names_ = {text_ = path.filename()};
     return;
   }
-  if (is_literal) folder_ = shard_folder(source, path);
-  text_ = is_literal ? "*" : path.native().substr(path.native().find_first_not_of('/', folder_.native().size()));
+  if (is_literal) {
+    Layout layout = find_layout(source, path).value_or(Layout{path});
+    folder_ = std::move(layout.folder);
+    text_ = std::move(layout.glob);
+  } else {
+    text_ = path.native().substr(path.native().find_first_not_of('/', folder_.native().size()));
+  }
   if (text_.find("**") != std::string::npos) refuse("{} has **, which is not read; write */ for each level", text_);
 
   Globber globber(source, folder_);

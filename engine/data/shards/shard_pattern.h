@@ -22,7 +22,7 @@ class ShardPattern {
   const std::filesystem::path& folder() const { return folder_; }
   // From the folder, and sorted. Of what a wildcard matches, only the shards count, if any are named as such.
   const std::vector<std::string>& names() const { return names_; }
-  // As it was written. For a folder it is "*".
+  // As it was written. For a folder it is "*" or "*/*".
   const std::string& text() const { return text_; }
   // Whether a file of this name would be among them if it were there.
   bool would_match(const std::string& name) const;
@@ -35,7 +35,8 @@ class ShardPattern {
   std::vector<std::string> names_;
 };
 
-// The folder in which the shards of a set are looked for. TFDS keeps them below the set's, in one such as "1.0.0".
-std::filesystem::path shard_folder(const Source& source, const std::filesystem::path& folder);
+// Whether the folder is a set of shards. They may also lie in its only entry, if that is a version of TFDS such as
+// "1.0.0", or in a folder "train" and those beside it.
+bool holds_shards(const Source& source, const std::filesystem::path& folder);
 
 }  // namespace traind
