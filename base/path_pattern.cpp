@@ -68,7 +68,8 @@ std::vector<std::string> expand_braces(std::string_view text) {
     }
     std::vector<std::string> longer;
     for (const std::string& start : expanded) {
-      for (const std::string& choice : choices) longer.push_back(start + std::string(rest.substr(0, open)) + choice);
+      for (const std::string& choice : choices)
+        longer.push_back(fmt::format("{}{}{}", start, rest.substr(0, open), choice));
     }
     expanded = std::move(longer);
     rest.remove_prefix(std::min(close + 1, rest.size()));

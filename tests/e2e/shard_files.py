@@ -120,10 +120,12 @@ def tfds_files(splits, classes, name="colours", shards=2):
         files |= tfrecord_files(examples, shards, f"{name}-{split}.tfrecord")
         described.append({"name": split, "shardLengths": [str(len(examples[at::shards])) for at in range(shards)]})
     keys = {"tuple": {"items": [{"featureKey": "image"}, {"featureKey": "label"}]}}
-    files["dataset_info.json"] = json.dumps({"name": name, "splits": described, "supervisedKeys": keys})
     features = {feature: {"classLabel": {"numClasses": str(len(names))}} for feature, names in classes.items()}
-    files["features.json"] = json.dumps({"featuresDict": {"features": features | {"image": {"image": {}}}}})
-    return files | {f"{feature}.labels.txt": "\n".join(names) + "\n" for feature, names in classes.items()}
+    texts = {
+        "dataset_info.json": json.dumps({"name": name, "splits": described, "supervisedKeys": keys}),
+        "features.json": json.dumps({"featuresDict": {"features": features | {"image": {"image": {}}}}}),
+    } | {f"{feature}.labels.txt": "\n".join(names) + "\n" for feature, names in classes.items()}
+    return files | {file: text.encode() for file, text in texts.items()}
 
 
 def as_folders(samples, top=""):

@@ -13,7 +13,9 @@ from safetensors.numpy import load, load_file
 
 from harness import ROOT, Daemon, figures_of, tiny_job
 from mock_hub import hub_environment
+from object_store import MockStore
 from sample_data import write_image_folder, write_npy
+from shard_files import photo, tfds_files
 
 
 def unet_job(**fields):
@@ -182,6 +184,15 @@ def write_mae_encoder(path, width=1024, depth=24):
     os.truncate(path, 8 + len(text) + end)
 
 
+def put_tfds_imagenet(store):
+    tiny = photo(0, 0, side=1, kind="bmp")
+    examples = [{"image": tiny, "label": label} for label in range(1000)]
+    splits = {"train": examples * 2, "validation": examples}
+    synsets = [f"n{label:08}" for label in range(1000)]
+    for name, content in tfds_files(splits, {"label": synsets}, "imagenet2012").items():
+        store.put(f"your-bucket/tensorflow_datasets/imagenet2012/5.1.0/{name}", content)
+
+
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
     """The client of a daemon that has data and weights of the shapes that the examples name."""
@@ -195,7 +206,12 @@ def stand_ins(tmp_path_factory):
     write_coco_split(folder / "coco", "train2017", 160)
     write_coco_split(folder / "coco", "val2017", 80)
     write_mae_encoder(cached_model(folder / "hf", "vit_large_patch16_224.mae"))
-    with Daemon(folder, env=hub_environment(folder / "hf", "", HF_HUB_OFFLINE="1")) as daemon:
+    offline = hub_environment(folder / "hf", "", HF_HUB_OFFLINE="1")
+    with (
+        MockStore() as store,
+        Daemon(folder, "--data-root", "gs://your-bucket", env=offline | store.environment()) as daemon,
+    ):
+        put_tfds_imagenet(store)
         untrained = {"model": {"name": "efficientnet_b3"}, "data": {"format": "synthetic"}, "max_steps": 0}
         daemon.ctl("run", untrained, "-o", cached_model(folder / "hf", "efficientnet_b3.ra2_in1k"))
         yield daemon.ctl

@@ -207,7 +207,7 @@ def shards() -> list[bytes]:
     ]
     tfds = shard_files.tfds_files({"train": [{"label": 0}]}, {"label": ["a", "b"]}, "a", 1)
     info = {"splits": {"train": {"filenames": ["a-0.tar"], "shard_lengths": [1], "alt_label": "cls"}}}
-    texts = ["*\f" + tfds["dataset_info.json"], "a-train*\f\f" + tfds["features.json"] + "\fa\nb\n"]
+    texts = ["*\f" + tfds["dataset_info.json"].decode(), "a-train*\f\f" + tfds["features.json"].decode() + "\fa\nb\n"]
     texts += ["a-{0..1}.tar\f" + json.dumps(info) + "\f\f1 b\r\n0:a", "{a,b}-[0-9]?tar"]
     return (
         [b"\0" + shard for shard in (tars[0] + bytes(512), b"".join(map(shard_files.record, features[:1] * 2)))]

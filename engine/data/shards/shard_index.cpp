@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -81,8 +80,7 @@ class Parser {
   template <typename Value>
   Value value() {
     Value value{};
-    const std::string_view bytes = take(sizeof value);
-    if (is_sound_) std::memcpy(&value, bytes.data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
   std::string text() { return std::string(take(value<uint32_t>())); }

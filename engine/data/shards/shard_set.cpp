@@ -75,6 +75,7 @@ class LabelTally {
   // Its `of_label` goes by the numbers that `add` gave. The order in which the shards came makes no difference.
   ShardClasses settle(const LabelFacts& facts, const ScanRequest& request) const {
     std::vector<FoundLabel> sorted;
+    sorted.reserve(entries_.size());
     for (const auto& [label, entry] : entries_) sorted.push_back({label, entry.place, entry.samples});
     ShardClasses classes = settle_classes(sorted, facts, request);
     const std::vector<int32_t> by_position = classes.of_label;
