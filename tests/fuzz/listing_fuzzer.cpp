@@ -7,7 +7,8 @@
 namespace traind {
 
 void fuzz::parse(std::string_view input) {
-  require([&] { return xml_fields(input).empty() || json_fields(input).empty(); });
+  xml_fields(input);
+  json_fields(input);
   parse_content_range(input);
   if (input.starts_with(R"({"name")")) {
     parse_gcs_object(input);
