@@ -193,6 +193,15 @@ def test_the_paths_that_a_grid_varies_are_uploaded(served, tmp_path):
     assert "run `trainctl upload` first" in served.refusal("submit", file, "--upload", "--grid", inside)
 
 
+def test_a_grid_starts_from_one_checkpoint_of_another_job(served, folded):
+    client, job = client_of(served), quick_job(served.folder, max_steps=0)
+    job["model"]["weights"] = f"job://{folded[0]}"
+    jobs = [client.wait(one, progress=False) for one in client.submit_grid(job, {"seed": [1, 2]}).ids]
+    step = client.job(folded[0]).best_validation.step
+    assert [job.spec["model"]["weights"] for job in jobs] == [f"job://{folded[0]}@{step}"] * 2
+    assert jobs[0].validation.loss == jobs[1].validation.loss
+
+
 def test_a_members_grid_is_theirs_and_keeps_to_their_rights(served):
     member = {"TRAIND_TOKEN": served.json("token", "create", "ann")["token"]}
     job = quick_job(served.folder, max_steps=0)

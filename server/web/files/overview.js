@@ -49,7 +49,8 @@ function progressNote(job) {
 }
 
 function jobRow(job, toggle, filter) {
-  const labels = labelsOf(job, "Show only the jobs with this label", (key, value) => filter.set(`labels.${key}`, value));
+  const byLabel = (key, value) => filter.set(`labels.${key}`, value);
+  const labels = labelsOf(job, "Show only the jobs with this label", byLabel);
   const byOwner = { title: "Show only this owner's jobs", onclick: () => filter.set("owner", job.owner) };
   const box = { type: "checkbox", ariaLabel: `Compare ${nameOf(job)}`, checked: chosen.has(job.id) };
   return h("tr", null,

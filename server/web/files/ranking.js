@@ -87,7 +87,9 @@ export class Ranking {
     const columns = columnsOf(comparison);
     const sorting = columns.find(({ kind, title }) => kind + title === this.#column);
     const settings = [...comparison.settings];
-    if (sorting) settings.sort((one, other) => compareValues(sorting.value(one), sorting.value(other), this.#direction));
+    if (sorting) {
+      settings.sort((one, other) => compareValues(sorting.value(one), sorting.value(other), this.#direction));
+    }
     const cellOf = ({ value, cell }, setting) =>
       value(setting) === undefined ? NONE : cell?.(setting) ?? valueText(value(setting));
     const rowOf = (setting) => {
