@@ -4,6 +4,14 @@
 #include "proto/status.h"
 
 namespace traind {
+namespace {
+
+// Data that is out of reach must not be taken for a daemon that is, for which clients wait and call again.
+ErrorCode code_for_caller(ErrorCode code) {
+  return code == ErrorCode::kUnavailable ? ErrorCode::kFailedPrecondition : code;
+}
+
+}  // namespace
 
 internal::WorkerMessage run_query(Launcher& launcher, internal::DaemonMessage task, const v1::Device& device,
                                   std::string_view purpose, const QueryHooks& hooks) {
@@ -17,7 +25,7 @@ internal::WorkerMessage run_query(Launcher& launcher, internal::DaemonMessage ta
     switch (reply.kind_case()) {
       case internal::WorkerMessage::kFailure:
         if (reply.failure().cause() == internal::Failure::CAUSE_RESTART) throw RestartWanted(reply.failure().message());
-        throw Error(to_error_code(reply.failure().code()), reply.failure().message());
+        throw Error(code_for_caller(to_error_code(reply.failure().code())), reply.failure().message());
       case internal::WorkerMessage::kNeed:
         is_metered = false;
         hooks.admit(reply.need());

@@ -21,7 +21,8 @@ struct QueryHooks {
 };
 
 // Runs a worker that does not train, and returns its outcome once it has exited. A failure that it reports is thrown as
-// an Error with the same code, or as RestartWanted. If it dies, the message starts "the worker that" + `purpose`.
+// an Error with the same code (but never kUnavailable), or as RestartWanted. If it dies, the message starts "the worker
+// that" + `purpose`.
 internal::WorkerMessage run_query(Launcher& launcher, internal::DaemonMessage task, const v1::Device& device,
                                   std::string_view purpose, const QueryHooks& hooks);
 

@@ -215,8 +215,25 @@ def test_wrong_bytes_are_fetched_again_and_named_if_they_stay_wrong(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_redirect_is_not_followed(tmp_path):
+def test_the_cache_keeps_no_part_of_an_object_that_was_read_in_parts_and_came_wrong(tmp_path):
+    with MockStore() as store, Daemon(tmp_path, *ROOTS, env=store.environment()) as daemon:
+        store.put_folder("sets/open/t", Path(write_image_folder(tmp_path / "t", 6)))
+        rows = [f"{path[12:]},{path.split('/')[3]}{' ' * 30_000}\n" for path in store.objects]
+        store.put("sets/open/t/all.csv", ("image,label\n" + "".join(rows)).encode())
+        flips = iter(["flip"])
+        store.fault = lambda request: next(flips, None) if request.kind == "read" else None
+        job = photo_job(tmp_path, "s3://sets/open/t/all.csv", validation_fraction=0)
+        assert "all.csv does not match the checksum" in daemon.ctl.refusal("plan", job)
+        store.requests.clear()
+        daemon.ctl("plan", job)
+        assert store.bytes_sent >= len(store.objects["sets/open/t/all.csv"].data)
+
+
+@pytest.mark.slow
+def test_a_submit_says_that_the_store_is_away_and_follows_no_redirect(tmp_path):
     with serving(tmp_path) as (store, daemon), MockStore() as other:
+        store.fault = lambda request: 503
+        assert "train is out of reach: HTTP 503" in daemon.ctl.refusal("submit", job_in(tmp_path, "s3://sets/open"))
         store.fault = lambda request: (307, {"Location": f"{other.url}/sets/open/train"}, b"")
         assert "no redirect is followed" in daemon.ctl.refusal("plan", job_in(tmp_path, "s3://sets/open"))
         assert other.connections == 0

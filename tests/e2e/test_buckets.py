@@ -178,6 +178,16 @@ def test_weights_init_and_evaluate_take_buckets_without_a_daemon(real, tmp_path)
     assert (draft["data"]["train"], draft["data"]["format"]) == ("s3://sets/mine/train", "image_folder")
 
 
+@pytest.mark.slow
+def test_a_real_server_refuses_wrong_keys(real, tmp_path):
+    (s3, _), _ = real
+    for wrong in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        error = Trainctl(tmp_path).refusal(
+            "plan", photo_job(tmp_path, "s3://first"), env=s3.environment() | {wrong: "x9"}
+        )
+        assert "its store refuses the keys from AWS_ACCESS_KEY_ID" in error
+
+
 def samples_in(plan):
     return plan["phases"][0]["train_samples"] + plan["phases"][0]["validation_samples"]
 

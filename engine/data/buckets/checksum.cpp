@@ -61,7 +61,8 @@ Checksum Checksum::from_hex(Kind kind, std::string_view text) {
   Checksum checksum{kind};
   for (; !text.empty(); text.remove_prefix(2)) {
     uint8_t byte = 0;
-    if (std::from_chars(text.data(), text.data() + 2, byte, 16).ptr != text.data() + 2) return {};
+    const std::string_view digits = text.substr(0, 2);
+    if (std::from_chars(digits.begin(), digits.end(), byte, 16).ptr != digits.end()) return {};
     checksum.bytes += static_cast<char>(byte);
   }
   return checksum;

@@ -160,7 +160,7 @@ HttpReply ObjectStore::ask(const BucketUri& uri, Retries& retries, const std::fu
     } else if (verdict.kind != Verdict::kMisdirected || std::exchange(was_misdirected, true)) {
       const std::string advice =
           reply->status / 100 == 3 ? "no redirect is followed, so give the daemon the right endpoint" : verdict.advice;
-      retries.give_up(summary + (advice.empty() ? "" : "; ") + advice);
+      retries.give_up(advice.empty() ? summary : fmt::format("{}; {}", summary, advice));
     }
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <thread>
 
 #include "base/environment.h"
@@ -32,7 +33,7 @@ RetrySeconds store_patience() {
   if (text.empty()) return kUsualPatience;
   double seconds = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
-  if (error != std::errc() || *end != '\0' || !(seconds > 0 && seconds <= kMostPatience.count())) {
+  if (error != std::errc() || *end != '\0' || std::isnan(seconds) || seconds <= 0 || seconds > kMostPatience.count()) {
     fail(ErrorCode::kFailedPrecondition, "the daemon's TRAIND_STORE_TIMEOUT is {:?}, and must be seconds, up to {}",
          text, kMostPatience.count());
   }
