@@ -106,7 +106,7 @@ class SpecUploads {
   // Nothing for a URI, for a path of the daemon's, and for an archive or a path inside one, which this takes care of.
   std::optional<fs::path> local(const std::string& written) {
     if (written.empty() || written.find("://") != std::string::npos) return std::nullopt;
-    const fs::path path = local_path(base_, written);
+    fs::path path = local_path(base_, written);
     fs::path existing = path;
     for (std::error_code absent; !fs::exists(existing, absent) && existing.has_relative_path();) {
       existing = existing.parent_path();

@@ -120,6 +120,7 @@ class Assembly {
     description.set_owner(caller_.name);
     description.set_source(request_.source());
     std::vector<fs::path> pages;
+    pages.reserve(request_.pages_size());
     for (const std::string& page : request_.pages()) pages.push_back(blobs_.path({key_, page}));
     catalogue_.begin(record, description, pages);
   }

@@ -102,6 +102,16 @@ def coco_beside_its_photos(home):
     return DETECTOR | {"data": files}
 
 
+def coco_in_a_folder_of_its_own(home):
+    photos = [(pixels, [(2, 2, 20, 20, 0)]) for pixels in coloured_images(6, 0, 32, 32)[0]]
+    listed = Path(write_coco(home / "images", photos))
+    write(home / "export/boxes.json", listed.read_text())
+    listed.unlink()
+    for index in range(6):
+        write(home / f"holiday/{index:03}.png", PRIVATE)
+    return DETECTOR | {"data": {"train": "export/boxes.json"}}
+
+
 def yolo_with_a_whole_path(home):
     write_yolo(home / "sets/pets", "train", 6)
     write_yolo(home / "sets/pets", "val", 3)
@@ -127,7 +137,7 @@ def idx_file(home):
 
 
 LAYOUTS = [folders_and_phases, table_of_ids, table_of_whole_paths, tables_with_a_root, coco_beside_its_photos]
-LAYOUTS += [yolo_with_a_whole_path, yolo_part, idx_file]
+LAYOUTS += [coco_in_a_folder_of_its_own, yolo_with_a_whole_path, yolo_part, idx_file]
 
 
 def job_file(home, layout):

@@ -91,8 +91,19 @@ def select_photos_of_coco(file: str, roots: PhotoRoots, selection: Selection) ->
         folders = folders_near(own) + (folders_near(dirname(own)) if basename(own).lower() in LABEL_FOLDERS else [])
         return folders + [one for root in roots.folders for one in folders_near(root) + twins_of(root)]
 
+    def around_set() -> list[str]:
+        """There, a folder must be named for photos, for a part or for the file. Any other may be private."""
+        stem = Path(file).stem.lower()
+        return [
+            one
+            for folder in inner_folders([dirname(own)])
+            for name in [basename(folder).lower()]
+            if name.startswith(("train", "val", "test")) or name in PHOTO_FOLDERS or stem.endswith(name)
+            for one in folders_near(folder)
+        ]
+
     names = [image.name for image in coco.Listing.read(Path(file)).images]
-    tiers: list[Tier] = [in_set] if roots.are_certain else [in_set, lambda: folders_near(dirname(own))]
+    tiers: list[Tier] = [in_set] if roots.are_certain else [in_set, around_set]
     return _select_listed(names, tiers, selection)
 
 
@@ -123,6 +134,8 @@ def select_parts_of_yolo(file: str, selection: Selection) -> None:
             photos = join(path, "images") if isdir(join(path, "images")) else path
             for folder in (photos, _labels_for(photos)):
                 selection.add_folder(folder, lambda name: is_photo(name) or name.lower().endswith(".txt"))
+            if "names" not in keys:
+                _select_class_names(_labels_for(photos), selection)
         elif path.lower().endswith(".txt"):
             _select_yolo_list(path, own, selection)
 
@@ -136,8 +149,7 @@ def select_labels_of_folder(folder: str, selection: Selection) -> None:
         if labels != folder:
             selection.add_folder(labels, lambda name: name.lower().endswith((".txt", ".xml")))
     for labels in places:
-        for above, name in product((labels, dirname(labels), dirname(dirname(labels))), YOLO_NAMES):
-            selection.add_file(join(above, name))
+        _select_class_names(labels, selection)
 
 
 def select_external_data(onnx_file: str, selection: Selection) -> None:
@@ -266,6 +278,11 @@ def _labels_for(photos: str) -> str:
     above = next((one for one in (Path(photos), *Path(photos).parents) if one.name.lower() in PHOTO_FOLDERS), None)
     places = [above.with_name(name) / Path(photos).relative_to(above) for name in ("labels", "Labels")] if above else []
     return str(next(filter(isdir, places), photos))
+
+
+def _select_class_names(labels: str, selection: Selection) -> None:
+    for above, name in product((labels, dirname(labels), dirname(dirname(labels))), YOLO_NAMES):
+        selection.add_file(join(above, name))
 
 
 def _select_yolo_list(file: str, top: str, selection: Selection) -> None:

@@ -10,7 +10,7 @@
 #include "base/file.h"
 
 struct archive;
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's.
 
 namespace traind::trainctl {
 

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "client/trainctl/coco_listing.h"
+#include "client/trainctl/inputs.h"
 #include "client/trainctl/upload/names.h"
 #include "client/trainctl/upload/references.h"
 
@@ -60,10 +61,11 @@ void select_class_names(fs::path labels, Selection& selection) {
 
 bool is_photo_or_label(const std::string& name) { return is_photo(name) || has_ending(name, ".txt"); }
 
-void select_yolo_folder(fs::path photos, Selection& selection) {
+void select_yolo_folder(fs::path photos, bool needs_names, Selection& selection) {
   if (is_folder(photos / "images")) photos /= "images";
   selection.add_folder(photos, is_photo_or_label);
   selection.add_folder(labels_for(photos), is_photo_or_label);
+  if (needs_names) select_class_names(labels_for(photos), selection);
 }
 
 void select_yolo_list(const fs::path& list, const fs::path& top, Selection& selection) {
@@ -119,14 +121,27 @@ Folders select_photos_of_coco(const fs::path& file, const PhotoRoots& roots, Sel
     }
     return folders;
   };
-  const std::vector<PhotoSearch::Tier> tiers{in_set, [&] { return folders_near(own.parent_path()); }};
+  // Outside the set, a folder must be named for photos, for a part or for the file. Any other may be private.
+  const auto around_set = [&] {
+    const std::string stem = lower_name(file.stem());
+    Folders folders;
+    for (const fs::path& folder : inner_folders({own.parent_path()})) {
+      const std::string name = lower_name(folder);
+      const bool is_part = name.starts_with("train") || name.starts_with("val") || name.starts_with("test");
+      if (is_part || is_called(folder, kPhotoFolders) || stem.ends_with(name)) {
+        std::ranges::copy(folders_near(folder), std::back_inserter(folders));
+      }
+    }
+    return folders;
+  };
+  const std::vector<PhotoSearch::Tier> tiers{in_set, around_set};
   return select_listed(names, std::span(tiers).first(roots.are_certain ? 1 : 2), selection);
 }
 
 void select_parts_of_yolo(const fs::path& file, Selection& selection) {
   if (fs::file_size(file) > kMostDescriptionBytes) return;
   std::string root;
-  std::string names;
+  std::optional<std::string> names;
   std::vector<std::string> parts;
   try {
     const YAML::Node keys = YAML::Load(read_text_file(file));
@@ -151,11 +166,11 @@ void select_parts_of_yolo(const fs::path& file, Selection& selection) {
     if (!place.empty()) keep_way(own, place, selection);
     return place.empty() ? fs::path() : normal_join(own, place);
   };
-  if (has_ending(names, ".txt .names .labels")) selection.add_file(follow(names));
+  if (names && has_ending(*names, ".txt .names .labels")) selection.add_file(follow(*names));
   for (const std::string& part : parts) {
     const fs::path path = follow(part);
     if (is_hidden(path.filename().native())) continue;
-    if (is_folder(path)) select_yolo_folder(path, selection);
+    if (is_folder(path)) select_yolo_folder(path, !names, selection);
     if (is_file(path) && has_ending(path.native(), ".txt")) select_yolo_list(path, own, selection);
   }
 }

@@ -60,7 +60,7 @@ Folders PhotoSearch::choose(std::span<const Tier> tiers, std::span<const std::st
   return best;
 }
 
-void PhotoSearch::select(const Folders& folders, std::string name, Selection& selection) {
+void PhotoSearch::select(const Folders& folders, const std::string& name, Selection& selection) {
   for (const fs::path& folder : folders) {
     const Found found = find(folder, name);
     if (!found.photos.empty()) keep_way(folder, found.written, selection);

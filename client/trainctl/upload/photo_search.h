@@ -26,7 +26,7 @@ class PhotoSearch {
   // The folders of the first tier in which one has at least half of the examples, or else the folder that has most.
   Folders choose(std::span<const Tier> tiers, std::span<const std::string> examples);
   // Selects what the name means in each folder.
-  void select(const Folders& folders, std::string name, Selection& selection);
+  void select(const Folders& folders, const std::string& name, Selection& selection);
 
  private:
   struct Found {

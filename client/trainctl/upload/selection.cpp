@@ -132,6 +132,7 @@ std::unique_ptr<Contents> Selection::contents(const Meter& meter) const {
   const size_t start = (top / "").native().size();
   const std::string prefix = keeps_whole_paths_ ? fmt::format("{}/", kUploadedRoot) : "";
   std::vector<ListedFile> files;
+  files.reserve(sizes_.size() + folders_.size());
   for (const auto& [path, bytes] : sizes_) files.push_back({.path = prefix + path.substr(start), .bytes = bytes});
   for (const std::string& folder : folders_) {
     if (folder.size() > start) files.push_back({.path = prefix + folder.substr(start) + '/'});
