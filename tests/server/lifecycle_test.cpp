@@ -219,6 +219,7 @@ TEST_F(LifecycleTest, PlanningIsInTheLedger) {
   options.scheduler.devices[0].set_capacity_bytes(400 << 20);
   options.scheduler.host_bytes = 400 << 20;
   options.scheduler.reservation_timeout = 10ms;
+  options.scheduler.suspend_timeout = 10ms;
   restart();
   const auto taking = [](int mebibytes) {
     return fmt::format("spec {{ data {{ format: 'take={} hang' }} }}", mebibytes);
