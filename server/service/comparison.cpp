@@ -157,8 +157,8 @@ std::string difference(const Group& group, const Group& ranked) {
   for (size_t i = 0; i < group.counted.size(); ++i) {
     const JobSettings &job = *group.counted[i], &other = *ranked.counted[i];
     if (const std::optional<std::string> field = differing_basis(job, other)) {
-      return fmt::format("{}: {} differs", field->starts_with("data.") ? "other validation data" : "scored another way",
-                         *field);
+      const bool is_of_data = field->starts_with("data.") && *field != "data.target_std";
+      return fmt::format("{}: {} differs", is_of_data ? "other validation data" : "scored another way", *field);
     }
     if (job.samples != other.samples) {
       return fmt::format("other validation data: {} samples, not {}", job.samples, other.samples);

@@ -23,8 +23,9 @@ constexpr std::array kValidationKeys{
     "samples"sv,    "labels"sv,          "target_columns"sv,      "label_separator"sv, "ignore_label"sv};
 // These do so too, where the validation set is a part of the training set.
 constexpr std::array kSplitKeys{"train"sv, "group_column"sv};
-// Label smoothing is not among them, as validation leaves it out.
-constexpr std::array kLossFields{"loss.name"sv, "loss.class_weights"sv, "loss.gamma"sv, "loss.delta"sv};
+// Label smoothing is not among them, as validation leaves it out. A regression's loss is in units of `target_std`.
+constexpr std::array kLossFields{"loss.name"sv, "loss.class_weights"sv, "loss.gamma"sv, "loss.delta"sv,
+                                 "data.target_std"sv};
 
 bool is_among(std::string_view name, const auto& names) { return std::ranges::count(names, name) > 0; }
 

@@ -123,6 +123,17 @@ def test_only_jobs_that_are_scored_alike_are_ranked_and_defaults_are_no_differen
     assert "3 of 7 settings have no rank" in served("compare", *others, *grid.ids).stderr
 
 
+def test_losses_of_targets_in_other_units_are_not_ranked_together(served):
+    client = client_of(served)
+    data = {"train": write_npy(served.folder / "values", 16, float_targets=True), "validation_fraction": 0.25}
+    job = {"task": "regress", "model": {"name": "resnet18"}, "data": data, "batch": 4, "max_steps": 0}
+    for metric, notes in {"loss": ["", "scored another way: data.target_std differs"], "mae": ["", ""]}.items():
+        grid = client.submit_grid(job | {"validation": {"metric": metric}}, {"data.target_std": [[1], [100]]})
+        for one in grid.ids:
+            client.wait(one, progress=False)
+        assert [setting.note for setting in client.compare(grid).settings] == notes
+
+
 def test_lists_objects_and_texts_are_values_and_stay_text_in_a_spreadsheet(served):
     grid = ["--grid", 'name=@SUM(A1),"=1,\\"2"', "--grid", "loss.class_weights=[1, 2,3],balanced"]
     submitted = served("submit", quick_job(served.folder), *grid, "--wait", "--json").stdout.splitlines()
