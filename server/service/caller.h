@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/account.h"
+#include "server/account.h"
 
 namespace traind {
 

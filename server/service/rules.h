@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "base/account.h"
+#include "server/account.h"
 
 namespace traind {
 

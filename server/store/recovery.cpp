@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/account.h"
 #include "base/error.h"
+#include "server/account.h"
 #include "server/job_state.h"
 #include "server/log.h"
 #include "server/store/class_scores.h"

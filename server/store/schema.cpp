@@ -6,10 +6,10 @@
 #include <array>
 #include <functional>
 
-#include "base/account.h"
 #include "base/error.h"
 #include "proto/scores.h"
 #include "proto/stored_spec.h"
+#include "server/account.h"
 #include "server/store/journal.h"
 #include "server/store/statement.h"
 #include "server/store/upgrade.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/account.h"
+#include "server/account.h"
 #include "server/store/state_folder.h"
 #include "server/store/upload_owners.h"
 #include "traind/internal/worker.pb.h"
