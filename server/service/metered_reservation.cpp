@@ -1,7 +1,9 @@
 #include "server/service/metered_reservation.h"
 
+#include <optional>
 #include <thread>
 
+#include "base/cache_ledger.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -13,6 +15,8 @@ using namespace std::chrono_literals;
 // About what a process can allocate between two calls of cover().
 constexpr int64_t kHeadroomBytes = 32 << 20;
 constexpr auto kRetryInterval = 100ms;
+// A signal takes a moment to reach all threads.
+constexpr auto kTimeToStop = 20ms;
 
 }  // namespace
 
@@ -25,6 +29,17 @@ bool MeteredReservation::reserve_up_to(int64_t total) {
   return true;
 }
 
+// Running jobs need the cache's lock, also to end and so to make room. So the worker must not be stopped with it.
+void MeteredReservation::stop(Worker& worker) const {
+  std::optional<CacheLedger> lock;
+  try {
+    if (!cache_.root.empty()) lock.emplace(cache_);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): then the worker cannot have it either.
+  }
+  worker.set_stopped(true);
+  std::this_thread::sleep_for(kTimeToStop);
+}
+
 void MeteredReservation::cover(Worker& worker) {
   const int64_t resident = worker.resident_bytes();
   if (resident + kHeadroomBytes / 2 <= bytes_ || reserve_up_to(resident + kHeadroomBytes) || reserve_up_to(resident))
@@ -33,7 +48,7 @@ void MeteredReservation::cover(Worker& worker) {
     fail(ErrorCode::kFailedPrecondition,
          "planning takes more than the {} that there is for it; use a smaller model or less data", format_bytes(most));
   }
-  worker.set_stopped(true);
+  stop(worker);
   const auto deadline = std::chrono::steady_clock::now() + scheduler_.reservation_timeout();
   while (!reserve_up_to(resident)) {
     if (std::chrono::steady_clock::now() > deadline) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/data_cache.h"
 #include "server/scheduler/scheduler.h"
 
 namespace traind {
@@ -13,8 +14,11 @@ namespace traind {
 class MeteredReservation {
  public:
   // `check_wanted` is called several times a second during a wait, and ends it by throwing.
-  MeteredReservation(Scheduler& scheduler, std::string device, std::function<void()> check_wanted)
-      : scheduler_(scheduler), device_(std::move(device)), check_wanted_(std::move(check_wanted)) {}
+  MeteredReservation(Scheduler& scheduler, std::string device, DataCache cache, std::function<void()> check_wanted)
+      : scheduler_(scheduler),
+        device_(std::move(device)),
+        cache_(std::move(cache)),
+        check_wanted_(std::move(check_wanted)) {}
 
   // Grows the reservation to cover the worker. Call it every few milliseconds. Throws if no room is to be had.
   void cover(Worker& worker);
@@ -23,9 +27,11 @@ class MeteredReservation {
  private:
   // Returns false if there is no room now.
   bool reserve_up_to(int64_t total);
+  void stop(Worker& worker) const;
 
   Scheduler& scheduler_;
   const std::string device_;
+  const DataCache cache_;
   const std::function<void()> check_wanted_;
   std::vector<Scheduler::Reserved> reservations_;
   int64_t bytes_ = 0;

@@ -155,7 +155,8 @@ v1::Plan Planner::plan_for(const v1::Device& device, const internal::PlanTask& t
   // Whichever device the plan is for, planning takes host memory.
   const v1::Device emptiest = std::ranges::max(
       scheduler_.devices(), {}, [](const v1::Device& one) { return one.capacity_bytes() - one.reserved_bytes(); });
-  MeteredReservation reservation(scheduler_, emptiest.name(), check);
+  const DataCache cache{task.folders().cache(), task.folders().cache_limit_bytes()};
+  MeteredReservation reservation(scheduler_, emptiest.name(), cache, check);
   v1::Plan plan = run_query(launcher_, std::move(message), device, "planned the job",
                             {check, std::bind_front(&MeteredReservation::cover, &reservation)})
                       .plan();

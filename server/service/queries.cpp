@@ -262,7 +262,7 @@ internal::WorkerMessage Queries::run_once(const v1::Job& job, const internal::Da
   *query.mutable_device() = device;
   query.set_device_lock_file(components_.folder.device_lock(device.name()));
 
-  MeteredReservation planning(scheduler_, device.name(), check_wanted);
+  MeteredReservation planning(scheduler_, device.name(), components_.folder.data_cache(), check_wanted);
   Scheduler::Reserved reservation;
   const auto admit = [&](const internal::Need& need) {
     planning.release();

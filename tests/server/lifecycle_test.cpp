@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "base/cache_ledger.h"
 #include "proto/uploads.h"
 #include "tests/server/daemon_fixture.h"
 #include "tests/server/stand_in_checkpoint.h"
@@ -239,6 +240,21 @@ TEST_F(LifecycleTest, PlanningIsInTheLedger) {
   watch(submit("steps=1 hang", "batch: 350"), 1);
   EXPECT_THAT(error_of([&] { submit_request(taking(60)); }), refused(grpc::RESOURCE_EXHAUSTED, "no room to plan"));
   EXPECT_EQ(device().reserved_bytes(), 350 << 20);
+}
+
+TEST_F(LifecycleTest, APlannerIsNotStoppedWhileItMayHaveTheLockOfTheCache) {
+  options.scheduler.devices[0].set_capacity_bytes(400 << 20);
+  options.scheduler.host_bytes = 400 << 20;
+  options.scheduler.reservation_timeout = 10ms;
+  restart();
+  watch(submit("steps=1 hang", "batch: 350"), 1);
+  std::optional<CacheLedger> lock(folder.data_cache());
+  auto call = std::async(std::launch::async,
+                         [&] { return error_of([&] { submit_request("spec { data { format: 'take=60 hang' } }"); }); });
+  // The wait for room, which would be over by now, begins only once the worker is stopped.
+  EXPECT_EQ(call.wait_for(500ms), std::future_status::timeout);
+  lock.reset();
+  EXPECT_THAT(call.get(), refused(grpc::RESOURCE_EXHAUSTED, "no room to plan"));
 }
 
 TEST_F(LifecycleTest, UploadsComeInPartsAndTheirNamesAreOnlyText) {
