@@ -182,6 +182,7 @@ class SpecUploads {
         select_photos_of_coco(file, roots, selection);
     }
     select_labels_of_folder(folder, selection);
+    select_classes_above_shards(folder, selection);
   }
 
   const Sender& sender_;

@@ -12,6 +12,8 @@ import traind
 from graphs import classifier, save
 from harness import Daemon
 from sample_data import coloured_images, write_coco, write_idx, write_image_folder
+from shard_files import photos as labelled_photos
+from shard_files import webdataset_files, write_files
 from uploading import files_in, place_of
 
 SMALL = {"size": 8, "batch": 4, "steps": 2}
@@ -136,8 +138,18 @@ def idx_file(home):
     return SMALL | {"model": {"name": "resnet18"}, "data": {"train": path}}
 
 
+def shards_below_their_classes(home):
+    """Without the list, the labels would count from 0, and be one too many for the model."""
+    for seed, stem in enumerate(("train/a", "val/a")):
+        samples = [(photo, label + 1) for photo, label in labelled_photos(6, 10 * seed)]
+        write_files(home / "set", webdataset_files(samples, stem=stem))
+    write(home / "set/classes.txt", "1 blue\n2 green\n3 red\n")
+    write(home / "set/notes.txt", PRIVATE)
+    return on_photos(home, train="set/train", validation="set/val/*.tar")
+
+
 LAYOUTS = [folders_and_phases, table_of_ids, table_of_whole_paths, tables_with_a_root, coco_beside_its_photos]
-LAYOUTS += [coco_in_a_folder_of_its_own, yolo_with_a_whole_path, yolo_part, idx_file]
+LAYOUTS += [coco_in_a_folder_of_its_own, yolo_with_a_whole_path, yolo_part, idx_file, shards_below_their_classes]
 
 
 def job_file(home, layout):

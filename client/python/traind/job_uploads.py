@@ -164,6 +164,7 @@ def _add_references_of_folder(folder: str, roots: PhotoRoots, selection: Selecti
         if lacks_photos and file.lower().endswith(".json") and folder in (dirname(file), dirname(dirname(file))):
             references.select_photos_of_coco(file, roots, selection)
     references.select_labels_of_folder(folder, selection)
+    references.select_classes_above_shards(folder, selection)
 
 
 def _part(parent: Any, key: str) -> dict[str, Any]:

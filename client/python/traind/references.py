@@ -41,10 +41,9 @@ LABEL_FOLDERS = ("annotations", "annotation", "annots", "anno", "ann", "labels",
 PHOTO_FOLDERS = ("images", "image", "imgs", "img", "photos", "jpegimages", "data", "obj")
 PARTS = ("train", "training", "trainval", "val", "valid", "validation", "dev", "eval", "test", "testing", "holdout")
 YOLO_NAMES = ("data.yaml", "dataset.yaml", "classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
-SHARD_DESCRIPTIONS = (
-    *("dataset_info.json", "features.json", "_info.json", "info.json"),
-    *("classnames.txt", "classes.txt", "labels.txt"),
-)
+CLASS_LISTS = ("classnames.txt", "classes.txt", "labels.txt")
+SHARD_DESCRIPTIONS = ("dataset_info.json", "features.json", "_info.json", "info.json", *CLASS_LISTS)
+SHARD_NAME = re.compile(r"(?i:\.(tar|tfrec|record))\Z|\.tfrecord|-of-")
 PATTERN_LETTERS = re.compile(r"[*?\[{]")
 YAML_KEY = re.compile(r"""^["']?(\w+)["']?[ \t]*:(.*(?:\n(?:[ \t#-].*|(?=\n)))*)""", re.MULTILINE)
 YAML_VALUE = re.compile(r"""(?<!\S)#.*|"((?:[^"\\]|\\.)*)"|'((?:[^']|'')*)'|-(?!\S)|([^\s,\[\]](?:(?!\s#)[^\n,\]])*)""")
@@ -192,6 +191,15 @@ def select_classes_of_shards(folder: str, selection: Selection) -> None:
     for path in visible_entries(folder):
         if basename(path).lower() in SHARD_DESCRIPTIONS or path.lower().endswith(".labels.txt"):
             selection.add_file(path)
+    select_classes_above_shards(folder, selection)
+
+
+def select_classes_above_shards(folder: str, selection: Selection) -> None:
+    """For a folder of shards such as train/: the list of classes above it."""
+    split = basename(folder).lower().removesuffix("set").removesuffix("data")
+    if split in (*PARTS, "validate") and any(SHARD_NAME.search(basename(path)) for path in visible_entries(folder)):
+        for name in CLASS_LISTS:
+            selection.add_file(join(dirname(folder), name))
 
 
 def _expanded(pattern: str) -> Iterator[str]:

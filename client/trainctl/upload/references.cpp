@@ -89,6 +89,25 @@ void select_classes_of_shards(const fs::path& folder, Selection& selection) {
   for (const fs::path& path : visible_entries(folder)) {
     if (is_called(path, kDescriptions) || has_ending(path.native(), ".labels.txt")) selection.add_file(path);
   }
+  select_classes_above_shards(folder, selection);
+}
+
+void select_classes_above_shards(const fs::path& folder, Selection& selection) {
+  constexpr std::string_view kSplits =
+      "train training trainval val valid validate validation dev eval test testing holdout";
+  std::string split = folder.filename();
+  for (const std::string_view ending : {"set", "data"}) {
+    if (has_ending(split, ending)) split.resize(split.size() - ending.size());
+  }
+  const auto is_shard = [](const fs::path& path) {
+    const std::string name = path.filename();
+    return has_ending(name, ".tar .tfrec .record") || name.find(".tfrecord") != std::string::npos ||
+           name.find("-of-") != std::string::npos;
+  };
+  if (!is_called(split, kSplits) || std::ranges::none_of(visible_entries(folder), is_shard)) return;
+  for (const char* name : {"classnames.txt", "classes.txt", "labels.txt"}) {
+    selection.add_file(folder.parent_path() / name);
+  }
 }
 
 }  // namespace traind::trainctl

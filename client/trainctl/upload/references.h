@@ -27,6 +27,8 @@ void select_labels_of_folder(const std::filesystem::path& folder, Selection& sel
 // The shards that a glob or a range names, and the names of their classes. Returns how many shards there are.
 int64_t select_shards(const std::filesystem::path& pattern, Selection& selection);
 void select_classes_of_shards(const std::filesystem::path& folder, Selection& selection);
+// For a folder of shards such as train/: the list of classes above it.
+void select_classes_above_shards(const std::filesystem::path& folder, Selection& selection);
 
 // The whole file in UTF-8, without a byte order mark.
 std::string read_text_file(const std::filesystem::path& path);
