@@ -86,11 +86,13 @@ class SpecUploads {
   // Sends it all. Returns the URI for each path, as it was written.
   std::map<std::string, std::string> send() {
     std::map<std::string, std::string> uris;
-    std::map<fs::path, v1::Upload> archives;
+    std::map<fs::path, Sender::Unpacked> archives;
     for (const auto& [written, place] : in_archives_) {
-      const auto& [archive, inside] = place;
-      if (!archives.contains(archive)) archives[archive] = sender_.send_path(archive);
-      uris[written] = uri_inside(archives[archive], inside == "." ? "" : "/" + inside.string());
+      auto [archive, inside] = place;
+      if (!archives.contains(archive)) archives[archive] = sender_.send_archive(archive);
+      const auto& [upload, top] = archives[archive];
+      if (*inside.begin() == top) inside = inside.lexically_relative(top);
+      uris[written] = uri_inside(upload, inside == "." ? "" : "/" + inside.string());
     }
     for (const auto& [written, place] : alone_) {
       const auto& [path, selection] = place;

@@ -229,9 +229,12 @@ def test_paths_may_be_archives_patterns_uris_or_the_daemons_own(daemon, tmp_path
     with pytest.raises(ValueError, match=f"there is no {home}/absent"):
         client.plan(home / "job.json", upload=True)
     uri = client.upload(home / "pets")
-    for train in ("pets.tgz/train", f"{uri}/train"):
+    for train in ("pets.tgz/train", "pets.tgz/pets/train", f"{uri}/train"):
         plan = daemon.ctl.json("plan", home / "job.json", "--upload", "--set", f"data.train={train}")
         assert plan["spec"]["data"]["train"] == f"{uri}/train"
+    write(home / "job.json", json.dumps({"data": {"train": "pets.tgz/pets/train", "validation": "pets.tgz/pets"}}))
+    data = json.loads(client._job_request(home / "job.json", {"upload": True})[0])["data"]
+    assert data == {"train": f"{uri}/train", "validation": uri}
 
     for index, name in enumerate(["a-08.tar", "a-09.tar", "a-10.tar", "a-11.tar", "b-09.tar", "classes.txt", "a.md"]):
         write(home / "shards" / name, np.random.default_rng(index).bytes(100))

@@ -108,6 +108,9 @@ class ArchiveContents:
                 self.files = settled(inside)
             except ValueError as error:
                 raise Refusal(error) from None
+        # The name of the top folder. Empty if there is none, or if it holds one of that name.
+        is_repeated = any(one.path.startswith(self._top) for one in self.files)
+        self.dropped_folder = "" if is_repeated else os.fsdecode(self._top[:-1])
 
     def read(self, wanted: dict[str, int]) -> Iterator[Piece]:
         with _opened(self._path) as archive, closing(_members(archive)) as members:

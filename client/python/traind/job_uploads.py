@@ -88,9 +88,12 @@ class _SpecUploads:
     def send(self) -> dict[str, str]:
         """Sends it all. Returns the URI for each path, as it was written."""
         archives = {
-            archive: self._sender.send_path(archive) for archive in {one for one, _ in self._in_archives.values()}
+            archive: self._sender.send_archive(archive) for archive in {one for one, _ in self._in_archives.values()}
         }
-        uris = {written: "/".join([archives[one], *inside]) for written, (one, inside) in self._in_archives.items()}
+        uris = {}
+        for written, (archive, inside) in self._in_archives.items():
+            uri, top = archives[archive]
+            uris[written] = "/".join([uri, *(inside[1:] if inside[:1] == (top,) else inside)])
         for written, (path, selection) in self._alone.items():
             uris[written] = self._sender.send(selection.contents, basename(path)) + selection.suffix_of(path)
         if self._in_shared:

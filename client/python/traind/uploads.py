@@ -7,7 +7,6 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -101,10 +100,22 @@ class Sender:
     def send_path(self, path: str) -> str:
         """The URI of a file that is sent as it is ends in its name."""
         if self.unpacks(path):
-            return self.send(partial(ArchiveContents, path), os.path.basename(path))
+            return self.send_archive(path)[0]
         selection = self.new_selection()
         selection.add_named(path)
         return self.send(selection.contents, os.path.basename(path)) + selection.suffix_of(path)
+
+    def send_archive(self, path: str) -> tuple[str, str]:
+        """Returns its URI and its `dropped_folder`."""
+        dropped_folder = ""
+
+        def hash_files(meter: Meter) -> Contents:
+            nonlocal dropped_folder
+            contents = ArchiveContents(path, meter)
+            dropped_folder = contents.dropped_folder
+            return contents
+
+        return self.send(hash_files, os.path.basename(path)), dropped_folder
 
     def send(self, hash_files: Callable[[Meter], Contents], source: str) -> str:
         # Hashing may take minutes, so first learn whether the daemon takes uploads, by a page that nobody has.

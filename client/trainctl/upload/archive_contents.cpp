@@ -57,6 +57,12 @@ class ArchiveContents final : public Contents {
 
   std::string place_of(const ListedFile& /*file*/) const override { return file_.path(); }
 
+  std::string dropped_folder() const override {
+    const bool is_repeated =
+        std::ranges::any_of(files_, [&](const ListedFile& one) { return one.path.starts_with(top_); });
+    return is_repeated ? "" : top_.substr(0, top_.size() - 1);
+  }
+
  private:
   void hash_members(const Meter& meter) {
     ArchiveReader reader(file_);

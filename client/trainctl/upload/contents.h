@@ -29,6 +29,8 @@ class Contents {
   virtual void read(Wanted wanted, const Take& take) const = 0;
   // Names the file on this machine.
   virtual std::string place_of(const ListedFile& file) const = 0;
+  // The name of an archive's top folder that was dropped. Empty if there is none, or if it holds one of that name.
+  virtual std::string dropped_folder() const { return ""; }
 
  protected:
   std::vector<ListedFile> files_;

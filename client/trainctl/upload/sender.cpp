@@ -154,13 +154,20 @@ bool Sender::unpacks(const fs::path& path) const {
   return is_archive(path.native()) && !about(path.native(), [&] { return is_shard(File::open(path, O_RDONLY)); });
 }
 
+Sender::Unpacked Sender::send_archive(const fs::path& path) const {
+  Unpacked sent;
+  const auto hash = [&](const Meter& meter) {
+    std::unique_ptr<Contents> contents =
+        about(path.native(), [&] { return archive_contents(File::open(path, O_RDONLY), meter); });
+    sent.dropped_folder = contents->dropped_folder();
+    return contents;
+  };
+  sent.upload = send(hash, path.filename());
+  return sent;
+}
+
 v1::Upload Sender::send_path(const fs::path& path) const {
-  if (unpacks(path)) {
-    const auto hash = [&](const Meter& meter) {
-      return about(path.native(), [&] { return archive_contents(File::open(path, O_RDONLY), meter); });
-    };
-    return send(hash, path.filename());
-  }
+  if (unpacks(path)) return send_archive(path).upload;
   if (!unpack_ && is_archive(path.native()) && is_file(path)) {
     print_note("{} is a WebDataset shard, and is sent as it is", printable(path.filename().native()));
   }

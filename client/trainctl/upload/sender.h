@@ -21,6 +21,12 @@ class Sender {
 
   // A folder, a file or an archive. The URI of a file that is sent as it is ends in its name.
   v1::Upload send_path(const std::filesystem::path& path) const;
+  struct Unpacked {
+    v1::Upload upload;
+    // As Contents has it.
+    std::string dropped_folder;
+  };
+  Unpacked send_archive(const std::filesystem::path& path) const;
   // `source` is shown as the upload's.
   v1::Upload send(const Selection& selection, const std::string& source) const;
 
