@@ -196,6 +196,7 @@ REFUSALS = [
     ({"0.tar.gz": gzip.compress(TAR)}, "", "0.tar.gz: it is compressed with gzip"),
     ({"train-00000-of-00001": gzip.compress(RECORD)}, "", "it is compressed with gzip"),
     ({"a-val-0.tar": TAR, "a-test-0.tar": TAR}, "", "and none is called train"),
+    ({"a-trainval-0.tar": TAR, "a-test-0.tar": TAR}, "", "/a-trainval-0.tar"),
     ({"0.tar": tar_bytes(as_folders(SAMPLES).items())}, "", "if this is an archive of class folders"),
     ({"0.tar": tar_bytes(usual_members(SAMPLES)[:-1])}, "", '"0008.png" has no label "cls"'),
     (tar_with(lambda label: {"cls": label, "jpg": photo(0, 0)}), "", "choose one with data.image_column"),

@@ -121,11 +121,14 @@ const Names& choose_split(const Splits& splits, const fs::path& path, bool is_on
   const auto& all = splits.names();
   const char* chosen = is_only_scored ? (all.contains(kValidation) ? kValidation : kTest) : kTrain;
   if (!all.contains(chosen)) {
+    // The advice must not be to train on what is for scoring.
+    const auto other =
+        std::ranges::find_if(all, [](const auto& split) { return split.first != kValidation && split.first != kTest; });
     refuse(
         "{} has shards of several splits, such as {}, and none is called {}; name those to use with a pattern, such as "
         "{}",
         path.string(), examples_of(splits, {}), is_only_scored ? "validation or test" : kTrain,
-        splits.glob_for(all.begin()->first).string());
+        splits.glob_for(other == all.end() ? all.rbegin()->first : other->first).string());
   }
   // Nobody expects the usual others to be trained on.
   if (const std::string others = examples_of(splits, {kTrain, kValidation, kTest});
