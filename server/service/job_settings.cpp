@@ -18,9 +18,10 @@ using namespace std::string_view_literals;
 constexpr size_t kMostValueBytes = 200;
 constexpr std::array kBookkeeping{"name"sv, "priority"sv, "preemptible"sv, "notify"sv};
 // The keys of `data` that decide which samples are validated on, and what their truth is.
-constexpr std::array kValidationKeys{
-    "validation"sv, "validation_list"sv, "validation_fraction"sv, "folds"sv,           "split_seed"sv,  "split_by"sv,
-    "samples"sv,    "labels"sv,          "target_columns"sv,      "label_separator"sv, "ignore_label"sv};
+constexpr std::array kValidationKeys{"validation"sv,      "validation_list"sv, "validation_fraction"sv,
+                                     "folds"sv,           "split_seed"sv,      "split_by"sv,
+                                     "samples"sv,         "labels"sv,          "target_columns"sv,
+                                     "label_separator"sv, "ignore_label"sv,    "label_values"sv};
 // These do so too, where the validation set is a part of the training set.
 constexpr std::array kSplitKeys{"train"sv, "group_column"sv};
 // Label smoothing is not among them, as validation leaves it out. A regression's loss is in units of `target_std`.

@@ -25,7 +25,7 @@ class Reporter {
   // Asked by the training thread after every step and validation batch, so it must not block.
   virtual bool suspend_requested() = 0;
 
-  // Whether the job would lose no more than a step if this worker left now. While so, an urgent Suspend ends it at once.
+  // Whether the job would lose a step at most if this worker left now. While so, an urgent Suspend ends it at once.
   virtual void set_free_to_leave(bool /*is_free*/) {}
 
   // For a query: asks for the memory, and returns once the daemon has reserved it.
