@@ -80,7 +80,8 @@ def test_an_exception_or_a_lost_answer_leaves_no_job_running(client, tmp_path, m
 
 
 def test_ctrl_c_leaves_no_job_running(client, daemon, tmp_path):
-    script = f"""import traind
+    script = f"""import signal, traind
+signal.signal(signal.SIGINT, signal.default_int_handler)  # Tests that run in the background inherit an ignored one.
 client = traind.Client(state_dir={str(daemon.ctl.state)!r})
 traind.sweep({quick_job(tmp_path, epochs=ENDLESS)!r}, {{"seed": [1, 2]}}, parallel=2, client=client)"""
     env = environment(PYTHONPATH=str(ROOT / "client/python"))
