@@ -198,6 +198,7 @@ class IncomingFiles {
   std::vector<std::string> store(BlobStore& blobs, const std::string& key) {
     end_file();
     std::vector<const ListedFile*> sorted;
+    sorted.reserve(files_.size());
     for (const ListedFile& file : files_) sorted.push_back(&file);
     std::ranges::sort(sorted, {}, &ListedFile::path);
     Listing listing;

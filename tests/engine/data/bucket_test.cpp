@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <numeric>
-#include <random>
 
 #include "engine/data/buckets/buffered_contents.h"
 #include "engine/data/buckets/provider.h"
+#include "engine/tensor/random.h"
 
 namespace traind {
 namespace {
@@ -50,11 +50,11 @@ TEST(Buckets, AnyReadsGiveTheObjectsBytesHoweverManyFilesShareTheBuffers) {
   const auto remote = std::make_shared<Counted>();
   std::vector<std::pair<std::shared_ptr<const FileContents>, int64_t>> files(8);
   for (auto& [file, offset] : files) file = buffered(remote);
-  std::mt19937 random(0);
+  Random random({0});
   for (int turn = 0; turn < 400; ++turn) {
-    auto& [file, offset] = files[random() % files.size()];
-    if (random() % 16 == 0 || offset == file->size()) offset = static_cast<int64_t>(random() % file->size());
-    std::vector<std::byte> bytes(std::min<int64_t>(1 + random() % (1 << random() % 20), file->size() - offset));
+    auto& [file, offset] = files[random.below(std::ssize(files))];
+    if (random.below(16) == 0 || offset == file->size()) offset = random.below(file->size());
+    std::vector<std::byte> bytes(std::min<int64_t>(1 + random.below(1 << random.below(20)), file->size() - offset));
     file->read_at(offset, bytes);
     ASSERT_TRUE(
         std::ranges::all_of(bytes, [next = &offset](std::byte byte) { return byte == Counted::at((*next)++); }));
