@@ -4,7 +4,7 @@
 
 #include "engine/data/boxes/placement.h"
 #include "engine/data/held_ranges.h"
-#include "engine/data/source.h"
+#include "engine/data/remote_scan.h"
 
 namespace traind {
 namespace {
@@ -75,11 +75,7 @@ int64_t BatchOrder::places_to_fill(int64_t number) const {
   return is_mixed_with_itself && !options_.borrows_partners() ? (options_.batch + 1) / 2 : options_.batch;
 }
 
-bool BatchOrder::is_remote() const {
-  const Dataset& dataset = samples_.dataset();
-  return packing_.sample_bytes > 0 &&
-         dataset.source()->is_remote(dataset.path_of_file(dataset.range_of(samples_[0]).file));
-}
+bool BatchOrder::is_remote() const { return samples_.size() > 0 && traind::is_remote(samples_.dataset()); }
 
 ReadAhead::Size BatchOrder::read_ahead_size() const {
   constexpr int64_t kMostBytesPerRequest = 1 << 20;

@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 
 #include "base/error.h"
+#include "base/sha256.h"
 #include "proto/timestamp.h"
 #include "server/store/accounts.h"
 #include "server/strings.h"
@@ -22,14 +22,6 @@ constexpr size_t kMaxTokens = 10'000;
 // With about 228 random bits, a secret needs neither a salt nor a slow hash. The prefix lets scanners find one.
 constexpr size_t kSecretLetters = 48;
 constexpr const char* kSecretPrefix = "traind_";
-
-std::string sha256(std::string_view text) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  if (SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data()) == nullptr) {
-    fail(ErrorCode::kInternal, "OpenSSL cannot compute SHA-256");
-  }
-  return fmt::format("{:02x}", fmt::join(digest, ""));
-}
 
 bool are_same_but_for_case(std::string_view one, std::string_view other) {
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
@@ -71,7 +63,7 @@ void check_name_is_free(const std::string& name, const std::vector<TokenRecord>&
 
 const char* role_name(Role role) { return kRoleNames.at(static_cast<size_t>(role)); }
 
-Tokens::Tokens(Store& store, std::string_view own_secret) : store_(store), own_digest_(sha256(own_secret)) {
+Tokens::Tokens(Store& store, std::string_view own_secret) : store_(store), own_digest_(Sha256::of(own_secret)) {
   if (!std::ranges::all_of(own_secret, [](char symbol) { return symbol >= ' ' && symbol <= '~'; })) {
     refuse("the token must be one line of printable ASCII, as it travels in a header");
   }
@@ -85,7 +77,7 @@ Tokens::Holder Tokens::holder_of(std::string_view authorization) const {
   constexpr std::string_view kScheme = "Bearer ";
   const bool bearer = are_same_but_for_case(authorization.substr(0, kScheme.size()), kScheme);
   if (bearer) {
-    const std::string digest = sha256(authorization.substr(kScheme.size()));
+    const std::string digest = Sha256::of(authorization.substr(kScheme.size()));
     // The operator may have chosen a weak secret, so not even its digest may show in the time.
     if (CRYPTO_memcmp(digest.data(), own_digest_.data(), digest.size()) == 0) return {kAdminName, Role::kAdmin};
     const std::lock_guard lock(mutex_);
@@ -106,7 +98,7 @@ v1::Token Tokens::create(const v1::CreateTokenRequest& request, const Caller& ca
   const std::lock_guard changing(change_mutex_);
   check_name_is_free(name, stored_tokens(store_));
   const std::string secret = kSecretPrefix + random_name(kSecretLetters);
-  const std::string digest = sha256(secret);
+  const std::string digest = Sha256::of(secret);
   v1::Token token;
   token.set_name(name);
   token.set_role(role_name(role));
